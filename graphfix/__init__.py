@@ -1,0 +1,40 @@
+"""Rewrites the operators that PyTorch cannot export into standard ONNX.
+
+Rules are written with `graphfix.language`. Every other submodule is private.
+"""
+
+from typing import TYPE_CHECKING
+
+from .errors import GraphFixError, GraphFixWarning, ModelError, RuleError, UnresolvedError
+from .report import Problem, Report
+
+if TYPE_CHECKING:
+    from .api import Result, analyze, convert, fix
+
+__version__ = "0.1.0"
+__all__ = [
+    "GraphFixError",
+    "GraphFixWarning",
+    "ModelError",
+    "Problem",
+    "Report",
+    "Result",
+    "RuleError",
+    "UnresolvedError",
+    "analyze",
+    "convert",
+    "fix",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        """Import onnx only when it is needed, so that `graphfix --help` is quick."""
+        if name not in __all__:
+            raise AttributeError(f"module 'graphfix' has no attribute {name!r}")
+        from . import api
+
+        return getattr(api, name)
+
+    def __dir__():
+        return [*__all__, "__version__"]

@@ -1,0 +1,117 @@
+"""The `graphfix` command."""
+
+import io
+import sys
+import warnings
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+
+import graphfix
+
+from ..errors import GraphFixError, GraphFixWarning, UnresolvedError
+from ..report import Report
+from ..stages.save import staged
+from ..text import printable
+from . import summary
+from .progress import progress
+
+_PATH = click.Path(path_type=Path, readable=False)
+
+
+def _parse_shapes(
+    _context: click.Context, _option: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, Any]:
+    shapes = {}
+    for text in texts:
+        name, _, listed = text.rpartition(":")
+        sizes = [size.strip() for size in listed.split(",")]
+        if not name or not all(size.isdecimal() or size in ("?", "-1") for size in sizes):
+            raise click.BadParameter(
+                f"{text!r} is not like img:1,3,512,512 (or img:?,3,512,512 to leave an axis)"
+            )
+        shapes[name] = [int(size) if size.isdecimal() else None for size in sizes]
+    return shapes
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"]}, no_args_is_help=True)
+@click.argument("model", type=_PATH, required=False, metavar="IN.onnx")
+@click.argument("output", type=_PATH, required=False, metavar="[OUT.onnx]")
+@click.option("--rules", multiple=True, metavar="FILE_OR_MODULE", help="Your own rules. Repeatable.")
+@click.option(
+    "--input-shape",
+    "input_shapes",
+    multiple=True,
+    callback=_parse_shapes,
+    metavar="NAME:1,3,512,512",
+    help="Pin an input's dynamic axes; ? leaves one dynamic. Repeatable.",
+)
+@click.option(
+    "--keep", multiple=True, metavar="OP_OR_DOMAIN", help="Your runtime has these nodes. Repeatable."
+)
+@click.option(
+    "--keep-unresolved", is_flag=True, help="Write the file although nodes without a rule remain; exit 1."
+)
+@click.option("--strict", is_flag=True, help="A warning is a failure.")
+@click.option("--no-fold", is_flag=True, help="Rewrite only: do not fold constants or simplify.")
+@click.option("--report", "report_path", type=_PATH, metavar="FILE.json", help="Write the report as JSON.")
+@click.option("--list-rules", is_flag=True, help="List the operators that have a rule, and exit.")
+@click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors.")
+@click.option("-v", "--verbose", is_flag=True, help="Also print each stage and what was simplified.")
+@click.version_option(graphfix.__version__, prog_name="graphfix", message="%(prog)s %(version)s")
+def main(
+    model: Path | None,
+    output: Path | None,
+    report_path: Path | None,
+    list_rules: bool,
+    no_fold: bool,
+    quiet: bool,
+    verbose: bool,
+    **options: Any,
+) -> None:
+    """Rewrite the placeholders in IN.onnx into standard ONNX, simplify, validate, and save as OUT.onnx.
+
+    Without OUT.onnx, write nothing: list what is not standard, and whether a rule covers it.
+
+    Exits 0 if the model is (or would be) fully legal, 1 if not, and 2 on wrong usage.
+    """
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    if report_path and any(path and path.resolve() == report_path.resolve() for path in (model, output)):
+        raise click.UsageError("--report would overwrite the model. Give it a file of its own.")
+    try:
+        if list_rules:
+            click.echo(summary.rule_list(options["rules"]))
+            return
+        if model is None:
+            raise click.UsageError("Missing argument 'IN.onnx'.")
+        with ExitStack() as stack:
+            draft = report_path and stack.enter_context(
+                staged(report_path)
+            )  # A bad path fails before the work.
+            with progress(quiet, verbose):
+                report, error = _convert(model, output, fold=not no_fold, **options)
+            if draft:
+                draft.write_text(report.to_json(), encoding="utf-8")
+    except GraphFixError as failure:
+        report, error = failure.report, failure
+    listing = output is None and isinstance(error, UnresolvedError)
+    if not quiet and (error is None or listing):
+        click.echo(summary.of_run(report, str(model), output and str(output), verbose))
+    for message in report.warnings:
+        if printable(message) not in str(error):
+            click.echo(f"{click.style('warning:', fg='yellow', bold=True)} {printable(message)}", err=True)
+    if error is not None and (quiet or not listing):
+        click.echo(f"{click.style('error:', fg='red', bold=True)} {error}", err=True)
+    sys.exit(0 if report.ok else 1)
+
+
+def _convert(model: Path, output: Path | None, **options: Any) -> tuple[Report, GraphFixError | None]:
+    with warnings.catch_warnings(action="ignore", category=GraphFixWarning):
+        try:
+            return graphfix.convert(model, output, **options).report, None
+        except GraphFixError as error:
+            return error.report, error

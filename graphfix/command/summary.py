@@ -1,0 +1,56 @@
+"""What the command prints."""
+
+from collections.abc import Sequence
+
+from ..report import Report
+from ..text import count, file_size, printable, table
+
+
+def of_run(report: Report, model: str, output: str | None, verbose: bool) -> str:
+    lines = _operators("Rewrote" if output else "Rules cover", report.rewritten)
+    lines += _operators("Kept for your runtime:", report.kept)
+    if report.problems:
+        from ..stages.problems import explain
+
+        lines += explain(report.problems).split("\n")
+    lines = lines or ["Every node is standard already."]
+    if report.nodes_after is None:
+        return "\n".join(lines)
+    sizes = f"{file_size(report.bytes_before or 0)} -> {file_size(report.bytes_after or 0)}"
+    rows = [("nodes", f"{report.nodes_before:,} -> {report.nodes_after:,}"), ("size", sizes)]
+    rows += _listed("outputs", [f"{name}: {kind}" for name, kind in report.outputs.items()], verbose)
+    if verbose:
+        rows += _listed(
+            "simplified", [f"{what} ×{times}" for what, times in report.simplified.items()], verbose
+        )
+    rows += [("checked", ", ".join(report.checked))] if report.checked else []
+    rows += _listed("not checked", report.not_checked, True)
+    opset = f" (opset {report.opset})" if report.opset else ""
+    heading = (
+        f"Wrote {output}{opset}"
+        if output
+        else f"Nothing was written; name an output file to save {model}{opset}"
+    )
+    return "\n".join([*lines, printable(heading), *table(rows)])
+
+
+def rule_list(sources: Sequence[str]) -> str:
+    from ..engine.packs import load_rules
+
+    rules = load_rules(sources)
+    by_name = sorted(rules.rules.items(), key=lambda item: ("::" not in item[0], item[0]))
+    patterns = dict.fromkeys(pattern.replacement for pattern in rules.patterns)
+    lines = ["Rules:", *table([(name, rule.pack, rule.summary) for name, rule in by_name])]
+    return "\n".join(
+        [*lines, "Patterns:", *table([(rule.name, rule.pack, rule.summary) for rule in patterns])]
+    )
+
+
+def _operators(verb: str, counts: dict[str, int]) -> list[str]:
+    rows = table([(operator, f"×{times}") for operator, times in counts.items()])
+    return [f"{verb} {count(sum(counts.values()), 'node')}", *rows] if counts else []
+
+
+def _listed(title: str, items: Sequence[str], whole: bool) -> list[tuple[str, str]]:
+    shown = items if whole or len(items) <= 5 else [*items[:4], f"and {len(items) - 4} more"]
+    return [("" if index else title, item) for index, item in enumerate(shown)]

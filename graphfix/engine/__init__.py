@@ -1,0 +1,1 @@
+"""Finding rules, and applying them to a graph."""

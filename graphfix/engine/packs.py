@@ -1,0 +1,117 @@
+"""Loading rules from installed packs, modules, files and single functions."""
+
+import importlib
+import importlib.metadata
+import os
+import pkgutil
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeAlias
+
+from ..errors import RuleError
+from ..language.definitions import OPERATORS, PATTERNS
+from .matching import trace
+from .rules import Pattern, Rule, RuleSet, blamed_on
+
+RuleSource: TypeAlias = str | os.PathLike[str] | ModuleType | Callable[..., Any]
+
+ENTRY_POINTS = "graphfix.rules"
+_DOMAIN_SPELLINGS = {"org.pytorch.aten": "aten", "org.pytorch.prim": "prim", "ai.onnx": ""}
+
+
+def canonical(operator: str) -> str:
+    """The one spelling of an operator's name."""
+    domain, _, name = operator.rpartition("::")
+    domain = _DOMAIN_SPELLINGS.get(domain, domain)
+    return f"{domain}::{name}" if domain else name
+
+
+def load_rules(sources: Iterable[RuleSource] = ()) -> RuleSet:
+    """graphfix's own pack, then other installed packs, then `sources`. Later ones win."""
+    rules, seen = RuleSet(), set[Callable[..., Any]]()
+    entries = importlib.metadata.entry_points(group=ENTRY_POINTS)
+    for entry in sorted(entries, key=lambda entry: (entry.name != "graphfix", entry.name)):
+        with blamed_on(f"the installed rule pack {entry.name!r} ({entry.value})", ""):
+            functions = list(_marked(entry.load()))
+        _add(rules, entry.name, [function for function in functions if function not in seen])
+        seen.update(functions)
+    for source in sources:
+        name = (
+            os.fspath(source)
+            if isinstance(source, str | os.PathLike)
+            else getattr(source, "__name__", "rules")
+        )
+        holder = _import(name) if isinstance(source, str | os.PathLike) else source
+        with blamed_on(f"loading {name}", ""):
+            functions = list(_marked(holder))
+        if not functions:
+            raise RuleError(
+                f'{name} has no rules. Mark each function with @rule("Operator") or @pattern(...).'
+            )
+        imported = seen if isinstance(holder, ModuleType) else set()  # A pack may call another's rules.
+        _add(rules, name, [function for function in functions if function not in imported])
+        seen.update(functions)
+    return rules
+
+
+def _add(rules: RuleSet, pack: str, functions: Iterable[Callable[..., Any]]) -> None:
+    added: dict[str, Rule] = {}
+    patterns = []
+    for function in dict.fromkeys(functions):
+        rule = Rule(function, pack)
+        for operator in map(canonical, getattr(function, OPERATORS, ())):
+            if operator in added:
+                raise RuleError(
+                    f"{pack} has two rules for {operator}: `{added[operator].name}` and `{rule.name}`. Remove one."
+                )
+            added[operator] = rule
+        for target in getattr(function, PATTERNS, ()):
+            with blamed_on(f"the pattern of `{rule.name}`", rule.filename):
+                patterns.append(Pattern(trace(target), rule))
+    rules.rules |= added
+    rules.patterns[:0] = patterns
+
+
+def _marked(holder: object) -> Iterator[Callable[..., Any]]:
+    """The rules and patterns in a module or a whole package, or the function itself."""
+    candidates = [holder]
+    if isinstance(holder, ModuleType):
+        inner = pkgutil.walk_packages(getattr(holder, "__path__", []), f"{holder.__name__}.")
+        modules = [
+            importlib.import_module(info.name) for info in inner if not info.name.endswith(".__main__")
+        ]
+        candidates = [item for module in (holder, *modules) for item in vars(module).values()]
+    for item in candidates:
+        if callable(item) and not getattr(item, "__dict__", {}).keys().isdisjoint((OPERATORS, PATTERNS)):
+            yield item
+
+
+def _import(name: str) -> ModuleType:
+    """A file, a package's folder or an importable module. The working directory comes first."""
+    stem = name if Path(name).exists() else name.replace(".", "/")
+    for path in (Path(name), Path(f"{stem}.py"), Path(stem, "__init__.py")):
+        if path.is_file():
+            return _run(path.resolve())
+    if name.endswith(".py") or not all(part.isidentifier() for part in name.split(".")):
+        raise RuleError(f"there is no rule file {name}. Check the path given for the rules.")
+    with blamed_on(f"importing the rules {name!r}", ""):
+        return importlib.import_module(name)
+
+
+def _run(path: Path) -> ModuleType:
+    """Run a rule file under a private name, with its neighbours importable as they are for a script."""
+    name, is_package = f"_graphfix_rules_{abs(hash(path))}", path.name == "__init__.py"
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
+    if is_package:
+        module.__package__, module.__path__ = name, [str(path.parent)]
+    folder = str(path.parents[is_package])
+    sys.path.append(folder)
+    try:
+        with blamed_on(f"the rule file {path}", str(path)):
+            exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    finally:
+        sys.path.remove(folder)
+    return module

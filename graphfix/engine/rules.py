@@ -1,0 +1,117 @@
+"""A rule as the engine holds it, and the set of rules that is in force."""
+
+import inspect
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..errors import GraphFixError, Refusal, RuleError
+from ..graph.ir import Call, Value, decode
+from ..language import Complex, Tensor, tensor
+from ..standard.schemas import schema_of
+from ..standard.versions import least_opset
+from .binding import Argument, Signature
+
+
+@contextmanager
+def blamed_on(culprit: str, filename: str) -> Iterator[None]:
+    """Turn an exception in other people's code into a `RuleError` that gives the line."""
+    try:
+        yield
+    except GraphFixError:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if frame.filename == filename]
+        place = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
+        raise RuleError(f"{culprit} raised {type(error).__name__}{place}: {error}") from error
+
+
+class Rule:
+    def __init__(self, function: Callable[..., Any], pack: str) -> None:
+        self.function = function
+        self.pack = pack
+        self.name: str = getattr(function, "__name__", repr(function))
+        self.filename: str = getattr(getattr(inspect.unwrap(function), "__code__", None), "co_filename", pack)
+        self.summary = (inspect.getdoc(function) or "").partition("\n")[0]
+        with blamed_on(f"the signature of the rule `{self.name}` in {pack}", self.filename):
+            self.signature = Signature(function)
+
+    def apply(
+        self, operands: Sequence[Argument], attributes: Mapping[str, Any], arity: int
+    ) -> list[Argument]:
+        """The results for a node with `arity` outputs. A tuple is several outputs; a list is one."""
+        with blamed_on(f"the rule `{self.name}`", self.filename):
+            args, kwargs = self.signature.bind(operands, attributes)
+            returned = self.function(*args, **kwargs)
+            several = isinstance(returned, tuple) or (isinstance(returned, list) and arity > 1)
+            return [self._result(x) for x in (returned if several else [returned])]
+
+    def _result(self, x: Any) -> Argument:
+        if x is None or isinstance(x, Tensor | Complex):
+            return x
+        if isinstance(x, list):
+            return list(map(self._result, x))
+        if isinstance(x, int | float | np.ndarray | np.generic):
+            return tensor(x)
+        raise RuleError(
+            f"the rule `{self.name}` in {self.filename} returned {type(x).__name__}, not a tensor"
+        )
+
+
+@dataclass
+class Pattern:
+    target: Value
+    """The output of a small graph whose leaves are variables and constants."""
+    replacement: Rule
+
+
+@dataclass
+class RuleSet:
+    rules: dict[str, Rule] = field(default_factory=dict)
+    patterns: list[Pattern] = field(default_factory=list)
+
+
+class Lowering:
+    """Builds the standard operators that an opset lacks, by the rules that bear their names."""
+
+    def __init__(self, rules: RuleSet, opset: int) -> None:
+        self.rules = rules.rules
+        self.opset = opset
+        self.active: list[tuple[str, list[int]]] = []
+
+    def __call__(self, call: Call) -> Sequence[Value]:
+        key = call.op, [value.facts.dtype for value in call.inputs]
+        if call.op not in self.rules or key in self.active[-1:]:  # Its own rule has met the same limit.
+            raise self.refusal(call)
+        if key in self.active:
+            raise RuleError(
+                f"the rules for {', '.join(op for op, _ in self.active)} emit one another for ever"
+            )
+        operands = [None if value.absent else Tensor(value) for value in call.inputs]
+        attributes = {name: decode(attribute) for name, attribute in call.attrs.items()}
+        self.active.append(key)
+        try:
+            results = self.rules[call.op].apply(operands, attributes, call.arity)
+        except Refusal as reason:
+            raise self.refusal(call) from reason
+        finally:
+            self.active.pop()
+        values = [x._value for x in results[: call.arity] if isinstance(x, Tensor)]
+        if len(values) < call.arity:
+            raise self.refusal(call)
+        return values
+
+    def refusal(self, call: Call) -> Refusal:
+        operands = ", ".join(str(value.facts) for value in call.inputs if not value.absent)
+        if least := least_opset(call, self.opset):
+            return Refusal(
+                f"it needs {call.op}({operands}), which opset {self.opset} cannot express; "
+                f"export the model at opset {least} or later"
+            )
+        signature = schema_of(call)
+        return Refusal(f"ONNX's {call.op} {signature and signature.objection(call)}")

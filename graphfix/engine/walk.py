@@ -1,0 +1,170 @@
+"""One pass over a graph in topological order, into its subgraphs, building the graph that replaces it."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Generic, TypeVar
+
+from ..errors import ModelError, Refusal
+from ..graph.facts import Facts
+from ..graph.ir import Call, Graph, Node, Value
+from ..language import Complex, Tensor, op
+from ..language.borders import Operand, build_body, build_branches, halves, set_inputs, set_outputs, wholes
+from ..language.builder import Builder
+from ..standard.control import body_inputs
+from ..standard.inference import MALFORMED, infer
+from ..standard.schemas import schema_of
+from .binding import Argument
+from .rules import Lowering, RuleSet
+
+Event = TypeVar("Event")
+
+FOLD_ALLOWANCE = 2**14
+"""The bytes by which folding one of the model's own nodes may grow it."""
+
+_log = logging.getLogger("graphfix")
+
+
+class Walk(ABC, Generic[Event]):
+    """The old graph stays as it is, so a loop's body can be walked again when its sizes turn out to vary."""
+
+    takes_known_branches = True
+
+    def __init__(self, old: Graph, opset: int, rules: RuleSet) -> None:
+        self.old = old
+        self.builder = Builder(old.blank(), opset, Lowering(rules, opset))
+        self.events: list[Event] = []
+        self.successors: dict[Value, Argument] = {}
+        self.exported = {value for graph in old.graphs() for value in graph.outputs}
+        self.visited = 0
+
+    @abstractmethod
+    def visit(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
+        """What takes the place of each output of a node that is not an If, a Loop or a Scan."""
+
+    @abstractmethod
+    def believed(self, node: Node) -> Sequence[Facts | None]:
+        """What may be believed of the old node's outputs, where inference says nothing."""
+
+    def initializer(self, value: Value) -> Argument:
+        self.builder.graph.initializers.append(twin := value.twin())
+        return Tensor(twin)
+
+    def run(self) -> Graph:
+        with self.builder.active():
+            like = list(map(Tensor, self.old.inputs))
+            inputs = set_inputs([value.facts for value in self.old.inputs], like, self.old)
+            results = self.results(self.old, inputs)
+            set_outputs([x.packed() if isinstance(x, Complex) else x for x in results], self.old)
+        return self.builder.root
+
+    def contents(self, old: Graph, inputs: Sequence[Argument]) -> list[Argument]:
+        """Build the old graph's nodes into the current one, and return its outputs."""
+        self.successors.update(zip(old.inputs, inputs, strict=True))
+        given = dict(zip(old.inputs, inputs, strict=True))
+        for value in old.initializers:
+            if isinstance(default_of := given.get(value), Tensor):
+                self.builder.graph.initializers.append(default_of._value)
+            else:
+                self.successors[value] = self.initializer(value)
+        for node in old.nodes:
+            self.builder.origin = node.label
+            operands = [self.successors.get(value) for value in node.call.inputs]
+            branches = node.operator in ("If", "Loop", "Scan")
+            results = self.control_flow(node, operands) if branches else self.visit(node, operands)
+            self.successors.update((v, x) for v, x in zip(node.results, results, strict=True) if not v.absent)
+            self.visited += 1
+            if self.visited % 500 == 0:
+                _log.debug("%d nodes", self.visited)
+        return [self.successors[value] for value in old.outputs]
+
+    def results(self, old: Graph, inputs: Sequence[Argument]) -> list[Operand]:
+        return list(map(_crossing, self.contents(old, inputs)))
+
+    def facts(self, node: Node, call: Call) -> list[Facts]:
+        try:
+            results = infer(call)
+        except MALFORMED:  # It may stand in a branch that is never taken. If not, validation tells.
+            results = [Facts()] * call.arity
+        return list(map(Facts.refined, results, self.believed(node)))
+
+    def with_subgraphs(self, node: Node, inputs: Sequence[Value]) -> Call:
+        """The node's call on new inputs. Nothing is assumed about how it calls any subgraphs it has."""
+        graphs = {}
+        for name, old in node.call.graphs.items():
+            with self.builder.inside(old.blank()) as graphs[name]:
+                like = list(map(Tensor, old.inputs))
+                set_outputs(self.results(old, set_inputs([v.facts for v in old.inputs], like, old)), old)
+        return replace(node.call, inputs=inputs, graphs=graphs)
+
+    def control_flow(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
+        signature = schema_of(node.call)
+        if signature is None or set(node.call.graphs) != signature.required & {
+            "body",
+            "then_branch",
+            "else_branch",
+        }:
+            raise ModelError(
+                f"the {node.operator} node {node.label!r} lacks a subgraph. Export the model again."
+            )
+        inputs = [Tensor(Value("")) if x is None else _crossing(x) for x in operands]
+        return self._if(node, inputs) if node.operator == "If" else self._loop(node, inputs)
+
+    def _if(self, node: Node, inputs: Sequence[Operand]) -> Sequence[Argument]:
+        olds = {name: node.call.graphs[name] for name in ("then_branch", "else_branch")}
+        known = halves(inputs)[0].facts.data
+        if known is not None and self.takes_known_branches:
+            taken = olds["then_branch" if known.array().all() else "else_branch"]
+            for value in taken.defines():
+                value.generated = True  # Its name may be in use out here.
+            return self.contents(taken, [])
+        graphs, like = build_branches(
+            [partial(self.results, old, []) for old in olds.values()], [*olds.values()]
+        )
+        return self._add(node, inputs, dict(zip(olds, graphs, strict=True)), like)
+
+    def _loop(self, node: Node, inputs: Sequence[Operand]) -> Sequence[Argument]:
+        old, mark = node.call.graphs["body"], len(self.events)
+        if node.operator == "Scan" and any(isinstance(x, Complex) for x in inputs):
+            raise _complex_in_scan(node)
+
+        def step(arguments: Sequence[Operand]) -> Sequence[Operand]:
+            del self.events[mark:]
+            return self.results(old, arguments)
+
+        before, after = body_inputs(replace(node.call, inputs=halves(inputs)))
+        state = slice(len(before), len(inputs) - len(after))
+        body, initial, results = build_body(step, inputs[state], old, before, after)
+        if node.operator == "Scan" and any(isinstance(x, Complex) for x in results):
+            raise _complex_in_scan(node)
+        inputs = [*inputs[: state.start], *initial, *inputs[state.stop :]]
+        return self._add(node, inputs, {"body": body}, results[bool(before) :])
+
+    def _add(
+        self, node: Node, inputs: Sequence[Operand], graphs: dict[str, Graph], like: Sequence[Operand]
+    ) -> Sequence[Argument]:
+        """The successor of a control-flow node, with two outputs for each complex one."""
+        olds = [
+            old for old, x in zip(node.results, like, strict=False) for _ in range(1 + isinstance(x, Complex))
+        ]
+        call = replace(node.call, inputs=halves(inputs), graphs=graphs, arity=len(olds))
+        believed = self.believed(node) if len(olds) == len(node.results) else [None] * len(olds)
+        outputs = [
+            old.twin(facts.refined(hint))
+            for old, facts, hint in zip(olds, infer(call), believed, strict=False)
+        ]
+        self.builder.graph.nodes.append(Node(call, outputs, node.name, node.source))
+        return wholes(outputs, like[: len(node.results)])
+
+
+def _crossing(x: Argument) -> Operand:
+    """The form in which a value enters or leaves a graph."""
+    if x is None or (isinstance(x, list) and not all(isinstance(item, Tensor) for item in x)):
+        raise Refusal("a graph's output is None or a list of complex values, which ONNX cannot express")
+    return op.SequenceConstruct(*x) if isinstance(x, list) else x
+
+
+def _complex_in_scan(node: Node) -> Refusal:
+    return Refusal(f"a complex value enters or leaves the Scan {node.label!r}; pass it as `view_as_real`")

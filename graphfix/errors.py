@@ -1,0 +1,32 @@
+"""The exceptions and the warning that graphfix raises."""
+
+from .report import Report
+from .text import printable
+
+
+class GraphFixError(Exception):
+    """graphfix will not produce a model. `report` holds what it had found by then."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("\n".join(map(printable, message.split("\n"))))
+        self.report = Report()
+
+
+class ModelError(GraphFixError):
+    """The input cannot be read, or is not a well-formed model."""
+
+
+class UnresolvedError(GraphFixError):
+    """Nodes remain that no rule could rewrite. `report.problems` lists them."""
+
+
+class RuleError(GraphFixError):
+    """A rule could not be loaded, or raised an exception."""
+
+
+class Refusal(GraphFixError):
+    """Raised inside a rule that cannot be exact for this node. The message says why."""
+
+
+class GraphFixWarning(UserWarning):
+    """The model was produced, but may not compute what its author meant."""

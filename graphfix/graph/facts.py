@@ -1,0 +1,178 @@
+"""What is known of a value at conversion time."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import TensorProto, TypeProto, helper, numpy_helper
+
+from ..errors import ModelError
+from .sizes import UNKNOWN, Expr, Size, as_natural, symbol
+
+Array: TypeAlias = NDArray[Any]
+Shape: TypeAlias = tuple[Size, ...]
+
+MAX_ELEMENTS = 32  # Enough for shapes, pads and the like.
+_DTYPES = {code: helper.tensor_dtype_to_np_dtype(code) for code in helper.get_all_tensor_dtypes()}
+
+
+def numpy_dtype(code: int) -> np.dtype[Any]:
+    if code not in _DTYPES:
+        raise ModelError(f"the model uses the element type {code}, which this version of onnx does not know")
+    return _DTYPES[code]
+
+
+class Data:
+    """The contents of a constant. Weights stay in their protobuf and are decoded only on demand."""
+
+    def __init__(self, source: TensorProto | Array) -> None:
+        self.source = source
+        if isinstance(source, TensorProto):
+            self.dtype, self.shape = source.data_type, tuple(source.dims)
+        else:
+            self.dtype, self.shape = helper.np_dtype_to_tensor_dtype(source.dtype), source.shape
+
+    def array(self) -> Array:
+        if not isinstance(self.source, TensorProto):
+            return self.source
+        try:
+            return numpy_helper.to_array(self.source)
+        except (ValueError, TypeError, KeyError) as error:
+            raise ModelError(
+                f"the tensor {self.source.name!r} is damaged ({error}). Export or copy the model again."
+            ) from error
+
+    def proto(self) -> TensorProto:
+        return self.source if isinstance(self.source, TensorProto) else numpy_helper.from_array(self.source)
+
+    @cached_property
+    def key(self) -> tuple[object, ...]:
+        """Equal for constants with the same type, shape and bits."""
+        array = self.array()
+        if self.dtype == TensorProto.STRING:
+            return self.dtype, self.shape, tuple(array.flat)
+        return self.dtype, self.shape, hashlib.sha256(array.reshape(-1).view(np.uint8).data).digest()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Facts:
+    dtype: int = TensorProto.UNDEFINED
+    shape: Shape | None = None
+    """None where even the rank is not known."""
+    data: Data | None = None
+    elements: Array | None = None
+    """For a small int64 or bool tensor, a `Size` for each element."""
+    container: TypeProto | None = None
+    """The type of a sequence, a map or an optional."""
+
+    @staticmethod
+    def of(source: Data | TensorProto | Array) -> Facts:
+        data = source if isinstance(source, Data) else Data(source)
+        small = _has_elements(data.dtype, data.shape)
+        elements = data.array().astype(np.int64).astype(object) if small else None
+        return Facts(data.dtype, data.shape, data, elements)
+
+    @staticmethod
+    def of_elements(dtype: int, elements: object) -> Facts:
+        array = np.asarray(elements, dtype=object)
+        if not _has_elements(dtype, array.shape) or any(_overflows(size) for size in array.flat):
+            return Facts(dtype, array.shape)
+        if any(isinstance(size, Expr) for size in array.flat):
+            return Facts(dtype, array.shape, elements=array)
+        return Facts.of(array.astype(numpy_dtype(dtype)))
+
+    @property
+    def static_shape(self) -> tuple[int, ...] | None:
+        dims = tuple(dim for dim in self.shape or () if isinstance(dim, int))
+        return dims if dims == self.shape else None
+
+    @property
+    def nbytes(self) -> int | None:
+        shape = self.static_shape
+        if shape is None or self.dtype in (TensorProto.UNDEFINED, TensorProto.STRING):
+            return None
+        return math.prod(shape) * numpy_dtype(self.dtype).itemsize
+
+    def refined(self, other: Facts | None = None) -> Facts:
+        """These facts, with gaps filled from `other` (true of the same value) or by new symbols."""
+        if other is None:
+            other = _NOTHING
+        if self.data or other.data:
+            return self if self.data else other
+        dtype = self.dtype or other.dtype
+        shape = other.shape if self.shape is None else self.shape
+        if shape is not None:
+            spare = other.shape if other.shape is not None and len(other.shape) == len(shape) else shape
+            shape = tuple(map(_better, shape, spare))
+        elements = other.elements if self.elements is None else self.elements
+        if elements is None and shape is not None and _has_elements(dtype, shape):
+            fresh = np.frompyfunc(lambda _: symbol(natural=dtype == TensorProto.BOOL), 1, 1)
+            elements = np.asarray(fresh(np.empty(Facts(dtype, shape).static_shape or ())), dtype=object)
+        return Facts(dtype, shape, None, elements, self.container or other.container)
+
+    def common(self, other: Facts) -> Facts:
+        """What holds of a value that is sometimes this one and sometimes the other."""
+        shape = None
+        if self.shape is not None and other.shape is not None and len(self.shape) == len(other.shape):
+            shape = tuple(a if a == b else UNKNOWN for a, b in zip(self.shape, other.shape, strict=True))
+        container = self.container or other.container
+        if container is not None and self.container != other.container:
+            container = without_shapes(container)
+        return Facts(self.dtype or other.dtype, shape, container=container)
+
+    def contradicts(self, other: Facts) -> bool:
+        """Whether these cannot both be true of one value."""
+        if self.dtype and other.dtype and self.dtype != other.dtype:
+            return True
+        if self.shape is None or other.shape is None:
+            return False
+        pairs = zip(self.shape, other.shape, strict=False)
+        return len(self.shape) != len(other.shape) or any(_differ(a, b) or _differ(b, a) for a, b in pairs)
+
+    def __str__(self) -> str:
+        if self.container is not None:
+            return str(self.container.WhichOneof("value")).removesuffix("_type")
+        name = "string" if self.dtype == TensorProto.STRING else str(_DTYPES.get(self.dtype, "?"))
+        if self.shape is None:
+            return f"{name}[...]" if self.dtype else name
+        return f"{name}[{','.join(str(d) if isinstance(d, int) else d.label or '?' for d in self.shape)}]"
+
+
+_NOTHING = Facts()
+
+
+def without_shapes(container: TypeProto) -> TypeProto:
+    result = inner = TypeProto.FromString(container.SerializeToString())
+    while (kind := inner.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        inner = getattr(inner, kind).elem_type
+    if kind == "tensor_type":
+        inner.tensor_type.ClearField("shape")
+    return result
+
+
+def _better(dim: Size, spare: Size) -> Size:
+    if dim is UNKNOWN or (isinstance(dim, Expr) and isinstance(spare, int)):
+        dim = spare
+    return symbol() if dim is UNKNOWN else as_natural(dim)
+
+
+def _differ(a: Size, b: Size) -> bool:
+    return isinstance(a, int) and a != b and (isinstance(b, int) or b.follows_input)
+
+
+def _has_elements(dtype: int, shape: Shape) -> bool:
+    return (
+        dtype in (TensorProto.INT64, TensorProto.BOOL)
+        and all(isinstance(dim, int) and 0 <= dim <= MAX_ELEMENTS for dim in shape)
+        and math.prod(dim for dim in shape if isinstance(dim, int)) <= MAX_ELEMENTS
+    )
+
+
+def _overflows(size: Size) -> bool:
+    return isinstance(size, int) and not -(2**63) <= size < 2**63

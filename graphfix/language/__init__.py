@@ -1,0 +1,31 @@
+"""The language that rules are written in. These names are public; the modules behind them are not."""
+
+from ..errors import Refusal
+from .complex import Complex
+from .control import cond, loop
+from .definitions import pattern, rule
+from .functions import arange, cat, full, maximum, minimum, stack, surely, where
+from .operators import op
+from .tensors import Dim, Tensor, promote, tensor
+
+__all__ = [
+    "Complex",
+    "Dim",
+    "Refusal",
+    "Tensor",
+    "arange",
+    "cat",
+    "cond",
+    "full",
+    "loop",
+    "maximum",
+    "minimum",
+    "op",
+    "pattern",
+    "promote",
+    "rule",
+    "stack",
+    "surely",
+    "tensor",
+    "where",
+]

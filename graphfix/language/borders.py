@@ -1,0 +1,150 @@
+"""Passing values into and out of subgraphs. A complex value crosses in halves."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from onnx import AttributeProto
+
+from ..graph.facts import Facts, numpy_dtype
+from ..graph.ir import Call, Graph, Port, Value
+from .builder import current
+from .complex import Complex
+from .promotion import Strength, result_type
+from .tensors import Tensor
+
+Operand: TypeAlias = Tensor | Complex
+
+
+def halves(operands: Iterable[Operand]) -> list[Value]:
+    return [half._value for x in operands for half in ((x.real, x.imag) if isinstance(x, Complex) else (x,))]
+
+
+def wholes(values: Iterable[Value], like: Sequence[Operand]) -> list[Operand]:
+    """The inverse of `halves`, for values that are complex where `like` is."""
+    tensors = map(Tensor, values)
+    return [_pair(next(tensors), next(tensors)) if isinstance(x, Complex) else next(tensors) for x in like]
+
+
+def graph_attributes(*names: str) -> dict[str, AttributeProto]:
+    return {name: AttributeProto(name=name, type=AttributeProto.GRAPH) for name in names}
+
+
+def build_branches(
+    sides: Sequence[Callable[[], Sequence[Operand]]], models: Sequence[Graph | None]
+) -> tuple[list[Graph], Sequence[Operand]]:
+    """A graph for each side of an If, with outputs of the same types, and one side's results.
+
+    `models` are the graphs that they replace, if any, and give them their names.
+    """
+    builder = current()
+    graphs = [model.blank() if model else Graph(f"{builder.origin}/branch") for model in models]
+    results = []
+    for graph, side in zip(graphs, sides, strict=True):
+        with builder.inside(graph):
+            results.append(side())
+    for index, (graph, model) in enumerate(zip(graphs, models, strict=True)):
+        with builder.inside(graph):
+            results[index] = [_widen(*pair) for pair in zip(results[index], results[1 - index], strict=True)]
+            set_outputs(results[index], model)
+    return graphs, results[0]
+
+
+def build_body(
+    step: Callable[[Sequence[Operand]], Sequence[Operand]],
+    initial: Sequence[Operand],
+    model: Graph | None,
+    before: Sequence[Facts] = (),
+    after: Sequence[Facts] = (),
+) -> tuple[Graph, Sequence[Operand], Sequence[Operand]]:
+    """The body of a Loop or Scan, its initial state and its results.
+
+    It takes `before`, the state and `after`. The state is first assumed to keep its type and sizes, and the
+    body is built again with less assumed until that is so.
+    """
+    builder = current()
+    offset = min(len(before), 1)  # A Loop's body returns its condition first.
+    assumed = [value.facts.common(value.facts) for value in halves(initial)]
+    while True:
+        with builder.inside(model.blank() if model else Graph(f"{builder.origin}/body")) as graph:
+            like = [*_stand_ins(before), *initial, *_stand_ins(after)]
+            results = list(step(set_inputs([*before, *assumed, *after], like, model)))
+            carried = slice(offset, offset + len(initial))
+            results[carried] = [_widen(*pair) for pair in zip(results[carried], initial, strict=True)]
+            set_outputs(results, model)
+            final = halves(results[carried])
+        widened = [_widen(*pair) for pair in zip(initial, results[carried], strict=True)]
+        if any(a is not b for a, b in zip(initial, widened, strict=True)):
+            initial, assumed = widened, [value.facts.common(value.facts) for value in halves(widened)]
+            continue
+        common = [facts.common(value.facts) for facts, value in zip(assumed, final, strict=True)]
+        if [(f.shape, f.container) for f in common] == [(f.shape, f.container) for f in assumed]:
+            return graph, initial, results
+        assumed = common
+
+
+def set_inputs(facts: Sequence[Facts], like: Sequence[Operand], model: Graph | None) -> list[Operand]:
+    graph = current().graph
+    for known, (old, port) in zip(
+        facts, _ports(like, model and (model.inputs, model.input_ports)), strict=True
+    ):
+        graph.inputs.append(old.twin(known.refined()))
+        graph.input_ports.append(port)
+    return wholes(graph.inputs, like)
+
+
+def set_outputs(results: Sequence[Operand], model: Graph | None) -> None:
+    """Make these the outputs of the current graph. Each must be computed in it, and have its own name."""
+    builder, values = current(), halves(results)
+    graph = builder.graph
+    local, free = set(graph.defines()), {value for node in graph.nodes for value in node.results}
+    ports = _ports(results, model and (model.outputs, model.output_ports))
+    free -= {value for value, (old, _) in zip(values, ports, strict=True) if _is_successor(value, old)}
+    for value, (old, port) in zip(values, ports, strict=True):
+        if value in free:
+            free.remove(value)
+        elif not (value in local and _is_successor(value, old)):
+            like = old.producer if old.producer and old.producer.operator == "Identity" else None
+            builder.origin = builder.origin if old.generated else old.name
+            copy = replace(like.call, inputs=[value]) if like else Call("Identity", builder.opset, [value])
+            (value,) = builder.add(copy, [value.facts], like)
+        value.name, value.generated = old.name, old.generated
+        graph.outputs.append(value)
+        graph.output_ports.append(port)
+
+
+def _is_successor(value: Value, old: Value) -> bool:
+    return value.name == old.name and not value.generated
+
+
+def _ports(
+    operands: Sequence[Operand], old: tuple[Sequence[Value], Sequence[Port]] | None
+) -> list[tuple[Value, Port]]:
+    """The value whose name each half is to take, and its declaration."""
+    ports = []
+    for index, operand in enumerate(operands):
+        name = old[0][index].name if old else f"{current().origin}/state"
+        if isinstance(operand, Complex):
+            ports += [(Value(f"{name}_{half}", generated=True), Port()) for half in ("real", "imag")]
+        else:
+            ports.append((old[0][index], old[1][index]) if old else (Value(name, generated=True), Port()))
+    return ports
+
+
+def _stand_ins(facts: Sequence[Facts]) -> list[Tensor]:
+    return [Tensor(Value("", known)) for known in facts]
+
+
+def _pair(real: Tensor, imag: Tensor) -> Complex:
+    imag._value.facts = replace(imag._value.facts, shape=real._value.facts.shape)
+    return Complex(real, imag)
+
+
+def _widen(x: Operand, other: Operand) -> Operand:
+    """`x`, in a type that holds `other` too. It emits nothing for `other`, which is in another scope."""
+    codes = [(z._form[0] if isinstance(z, Complex) else z)._value.facts.dtype for z in (x, other)]
+    if all(codes) and codes[0] != codes[1]:
+        dtype = result_type((numpy_dtype(code), Strength.TENSOR) for code in codes)
+        if dtype != numpy_dtype(codes[0]):
+            x = x.to(dtype)
+    return Complex(x) if isinstance(x, Tensor) and isinstance(other, Complex) else x

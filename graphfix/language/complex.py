@@ -1,0 +1,138 @@
+"""`Complex`: a complex tensor, held as real ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..errors import Refusal
+from .functions import full, maximum, stack, surely, where
+from .operators import op
+from .promotion import DType
+from .tensors import Dim, Tensor, promote, wrap_axis
+
+
+class Complex:
+    """A pair of tensors, or one tensor with an axis of 2. It changes form only when asked for the other."""
+
+    __array_ufunc__ = None
+    _form: tuple[Tensor, Tensor | int]
+
+    def __init__(self, real: Tensor, imag: Tensor | None = None) -> None:
+        """The halves are promoted to one float type and broadcast. Without `imag` it is zero."""
+        real, imag = promote(real, full(real.shape, 0, real.dtype) if imag is None else imag, floating=True)
+        if real._value.facts.shape != imag._value.facts.shape:
+            real, imag = real.expand(*imag.shape), imag.expand(*real.shape)
+        self._form = real, imag
+
+    @staticmethod
+    def from_packed(packed: Tensor, axis: int = -1) -> Complex:
+        """From a tensor that has the real and imaginary parts along `axis`."""
+        if surely(packed.shape[packed.axis(axis)] != 2):
+            raise Refusal(f"a complex view of {packed} needs an axis of length 2")
+        z = Complex.__new__(Complex)
+        z._form = packed, packed.axis(axis)
+        return z
+
+    def packed(self, axis: int = -1) -> Tensor:
+        """As one tensor, with the real and imaginary parts along the new axis `axis`."""
+        first, second = self._form
+        return first.moveaxis(second, axis) if isinstance(second, int) else stack([first, second], axis)
+
+    @property
+    def packed_axis(self) -> int | None:
+        """The axis for which `packed` costs nothing, if there is one."""
+        return self._form[1] if isinstance(self._form[1], int) else None
+
+    @property
+    def real(self) -> Tensor:
+        first, second = self._form
+        return first.take(0, second) if isinstance(second, int) else first
+
+    @property
+    def imag(self) -> Tensor:
+        first, second = self._form
+        return first.take(1, second) if isinstance(second, int) else second
+
+    @property
+    def real_dtype(self) -> DType:
+        return self._form[0].dtype
+
+    @property
+    def ndim(self) -> int:
+        return self._form[0].ndim - (self.packed_axis is not None)
+
+    @property
+    def shape(self) -> tuple[Dim, ...]:
+        return tuple(dim for axis, dim in enumerate(self._form[0].shape) if axis != self.packed_axis)
+
+    def axis(self, axis: int) -> int:
+        return wrap_axis(axis, self.ndim)
+
+    def __repr__(self) -> str:
+        return f"complex {self.real}"
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> Complex:
+        """Apply a function that is linear over the reals to each half."""
+        return Complex(function(self.real), function(self.imag))
+
+    def to(self, real_dtype: DTypeLike) -> Complex:
+        """With halves of this float type."""
+        first, second = self._form
+        if isinstance(second, int):
+            return Complex.from_packed(first.to(real_dtype), second)
+        return Complex(first.to(real_dtype), second.to(real_dtype))
+
+    def conj(self) -> Complex:
+        return Complex(self.real, -self.imag)
+
+    def __neg__(self) -> Complex:
+        return self.map(lambda half: -half)
+
+    def __abs__(self) -> Tensor:
+        # Scaled by the larger half, since the squares can overflow or vanish where the result does not.
+        scale = _safe_scale(self)
+        a, b = self.real / scale, self.imag / scale
+        return op.Sqrt(a * a + b * b) * scale
+
+    def __add__(self, other: Number) -> Complex:
+        real, imag = _halves(other)
+        return Complex(self.real + real, self.imag if imag is None else self.imag + imag)
+
+    def __sub__(self, other: Number) -> Complex:
+        real, imag = _halves(other)
+        return Complex(self.real - real, self.imag if imag is None else self.imag - imag)
+
+    def __rsub__(self, other: Number) -> Complex:
+        return -self + other
+
+    def __mul__(self, other: Number) -> Complex:
+        (a, b), (c, d) = (self.real, self.imag), _halves(other)
+        return Complex(a * c, b * c) if d is None else Complex(a * c - b * d, a * d + b * c)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __truediv__(self, other: Number) -> Complex:
+        if isinstance(other, Complex):
+            return other.__rtruediv__(self)
+        return self * (1 / other) if isinstance(other, complex) else self.map(lambda half: half / other)
+
+    def __rtruediv__(self, other: Number) -> Complex:
+        scale = _safe_scale(self)
+        unit = self / scale
+        return unit.conj() * other / ((unit.real * unit.real + unit.imag * unit.imag) * scale)
+
+
+Number: TypeAlias = Complex | Tensor | complex
+
+
+def _halves(x: Number) -> tuple[Tensor | float, Tensor | float | None]:
+    return (x.real, x.imag) if isinstance(x, Complex | complex) else (x, None)
+
+
+def _safe_scale(z: Complex) -> Tensor:
+    larger = maximum(abs(z.real), abs(z.imag))
+    return where((larger > 0) & (larger < np.inf), larger, 1)

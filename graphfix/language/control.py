@@ -1,0 +1,85 @@
+"""`cond` and `loop`: control flow from Python functions."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from onnx import TensorProto
+
+from ..graph.facts import Facts
+from ..graph.ir import Call
+from ..standard.schemas import RULE_OPSET
+from .borders import Operand, build_body, build_branches, graph_attributes, halves, wholes
+from .builder import current
+from .complex import Complex
+from .functions import surely
+from .tensors import Dim, Tensor, size_of, tensor
+
+State = TypeVar("State")
+"""A `Tensor`, a `Complex` or a number, or a tuple of them."""
+
+
+def cond(condition: bool | Tensor, then: Callable[[], State], otherwise: Callable[[], State]) -> State:
+    """`then()` if the condition holds, else `otherwise()`. An If, unless the condition is known now."""
+    test = tensor(condition, bool)
+    if test._value.facts.data is not None:
+        return then() if test else otherwise()
+    returned: list[State] = []
+
+    def side(function: Callable[[], State]) -> Callable[[], Sequence[Operand]]:
+        def run() -> Sequence[Operand]:
+            returned.append(function())
+            return _flatten(returned[-1])
+
+        return run
+
+    graphs, like = build_branches([side(then), side(otherwise)], [None, None])
+    named = dict(zip(("then_branch", "else_branch"), graphs, strict=True))
+    call = Call(
+        "If", RULE_OPSET, [test._value], graph_attributes(*named), len(graphs[0].outputs), graphs=named
+    )
+    return _unflatten(wholes(current().emit(call), like), returned[0])
+
+
+def loop(
+    count: Dim,
+    body: Callable[[Dim, State], State],
+    state: State,
+    *,
+    until: Callable[[State], bool | Tensor] | None = None,
+    unroll: int = 16,
+) -> State:
+    """`state = body(i, state)` for i below `count`, stopping early once `until(state)` holds.
+
+    It is a Loop, unless `count` is a constant of at most `unroll` and `until` is decided now too.
+    """
+
+    def going(state: State) -> Tensor:
+        return tensor(True) if until is None else ~tensor(until(state), bool).reshape()
+
+    done, trips = 0, size_of(count)
+    while isinstance(trips, int) and trips <= unroll and done < trips and surely(going(state)):
+        state, done = body(done, state), done + 1
+    if surely(count <= done) or surely(~going(state)):
+        return state
+
+    def step(inputs: Sequence[Operand]) -> Sequence[Operand]:
+        index = Tensor(halves(inputs[:1])[0])
+        following = body(index + done if done else index, _unflatten(inputs[2:], state))
+        return [going(following), *_flatten(following)]
+
+    header = [Facts(TensorProto.INT64, ()), Facts(TensorProto.BOOL, ())]
+    graph, initial, _ = build_body(step, _flatten(state), None, header)
+    inputs = halves([tensor(count - done if done else count, np.int64), going(state), *initial])
+    call = Call("Loop", RULE_OPSET, inputs, graph_attributes("body"), len(inputs) - 2, graphs={"body": graph})
+    return _unflatten(wholes(current().emit(call), initial), state)
+
+
+def _flatten(state: Any) -> list[Operand]:
+    items = state if isinstance(state, tuple) else (state,)
+    return [item if isinstance(item, Complex) else tensor(item) for item in items]
+
+
+def _unflatten(operands: Sequence[Operand], like: State) -> State:
+    state: Any = tuple(operands) if isinstance(like, tuple) else operands[0]
+    return state  # type: ignore[no-any-return]

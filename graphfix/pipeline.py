@@ -1,0 +1,83 @@
+"""load → normalise → rewrite → simplify → declare → validate → save"""
+
+import gc
+import logging
+import os
+from dataclasses import dataclass
+
+import onnx
+
+from .engine.rules import RuleSet
+from .errors import GraphFixError
+from .graph.read import default_opset, nested_nodes, read_graph
+from .graph.write import write_model
+from .report import Report
+from .stages.declare import declare
+from .stages.frozen import warn_of_frozen_sizes
+from .stages.load import ModelSource, load
+from .stages.normalise import InputShapes, normalise, pin_inputs
+from .stages.problems import settle
+from .stages.rewrite import rewrite
+from .stages.save import staged
+from .stages.simplify import simplify
+from .stages.validate import validate
+from .standard.schemas import RULE_OPSET
+from .standard.target import Target
+
+_log = logging.getLogger("graphfix")
+
+
+@dataclass(frozen=True)
+class Settings:
+    rules: RuleSet
+    input_shapes: InputShapes
+    keep: frozenset[str]
+    keep_unresolved: bool
+    strict: bool
+    fold: bool
+
+
+def run(
+    source: ModelSource, output: str | os.PathLike[str] | None, settings: Settings, report: Report
+) -> onnx.ModelProto:
+    with staged(output) as draft:
+        model = _transform(source, settings, report)
+        gc.collect()  # The input's weights hang in the graph's reference cycles.
+        _log.info("validating")
+        report.bytes_after = draft.write_bytes(model.SerializeToString(deterministic=True))
+        validate(draft, report)
+        if settings.strict and report.warnings:
+            raise GraphFixError(
+                "\n".join(["a warning is a failure under --strict; nothing was written", *report.warnings])
+            )
+    report.ok = not report.problems
+    return model
+
+
+def _transform(source: ModelSource, settings: Settings, report: Report) -> onnx.ModelProto:
+    _log.info("loading")
+    model, report.bytes_before = load(source)
+    report.opset, report.nodes_before = default_opset(model), _count_nodes(model)
+    target = Target(report.opset or RULE_OPSET, settings.keep)
+    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+    graph = read_graph(model.graph, target.opset)
+
+    _log.info("rewriting")
+    pinned = pin_inputs(graph, settings.input_shapes)
+    stale = normalise(graph, pinned, functions)
+    graph = rewrite(graph, functions, target, settings.rules, report, fold=settings.fold, stale=stale)
+    if report.rewritten or model.producer_name == "pytorch":
+        warn_of_frozen_sizes(graph, target.opset, pinned, report)
+    settle(report, settings.keep_unresolved)
+
+    if settings.fold:
+        _log.info("simplifying")
+        graph = simplify(graph, target.opset, settings.rules, report)
+    declare(graph, bool(pinned), report)
+    model = write_model(model, graph)
+    report.nodes_after = _count_nodes(model)
+    return model
+
+
+def _count_nodes(model: onnx.ModelProto) -> int:
+    return sum(1 for _ in nested_nodes(model.graph.node))

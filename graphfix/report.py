@@ -1,0 +1,46 @@
+"""What a run found and did."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Literal
+
+ProblemKind = Literal["missing", "refused", "failed", "lost", "blocked"]
+
+
+@dataclass(kw_only=True)
+class Problem:
+    """Nodes of one operator that could not be rewritten, all for the same reason."""
+
+    operator: str
+    kind: ProblemKind
+    """`missing`: no rule. `refused`: the rule cannot be exact. `failed`: the rule raised an exception.
+    `lost`: the exporter dropped the operands. `blocked`: not judged, as an earlier node is unresolved."""
+    reason: str
+    node: str
+    """The name of the first such node."""
+    arguments: str
+    """Its operand types and attributes."""
+    count: int = 1
+
+
+@dataclass(kw_only=True)
+class Report:
+    ok: bool = False
+    """Whether the run finished with a fully legal model."""
+    error: str | None = None
+    rewritten: dict[str, int] = field(default_factory=dict)
+    kept: dict[str, int] = field(default_factory=dict)
+    simplified: dict[str, int] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    opset: int | None = None
+    nodes_before: int | None = None
+    nodes_after: int | None = None
+    bytes_before: int | None = None
+    bytes_after: int | None = None
+    outputs: dict[str, str] = field(default_factory=dict)
+    checked: list[str] = field(default_factory=list)
+    not_checked: list[str] = field(default_factory=list)
+
+    def to_json(self) -> str:
+        return json.dumps({"format": 1, **asdict(self)}, indent=2) + "\n"

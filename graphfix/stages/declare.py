@@ -1,0 +1,81 @@
+"""Declare: write true types and shapes wherever the old declaration is stale, missing or false."""
+
+import re
+from collections.abc import Sequence
+
+import onnx
+
+from ..graph.facts import Facts, without_shapes
+from ..graph.ir import Graph, Port, Value
+from ..graph.read import input_facts
+from ..graph.sizes import UNKNOWN, Size
+from ..report import Report
+
+_Dimension = onnx.TensorShapeProto.Dimension
+
+
+def declare(graph: Graph, pinned: bool, report: Report) -> None:
+    outputs = "|".join(re.escape(value.name) for value in graph.outputs)
+    made_up = re.compile(rf"\w+({outputs})_dim_\d+|unk__\d+")  # By the exporter and by ONNX's inference.
+    for inner in graph.graphs():
+        false = {
+            v.name
+            for v in inner.defines()
+            if v.name in inner.value_info and _is_false(v, inner.value_info[v.name])
+        }
+        inner.value_info = {name: info for name, info in inner.value_info.items() if name not in false}
+        if inner is not graph:
+            inner.input_ports = list(map(_inner_port, inner.inputs, inner.input_ports))
+            inner.output_ports = list(map(_inner_port, inner.outputs, inner.output_ports))
+    for index, (value, port) in enumerate(zip(graph.outputs, graph.output_ports, strict=True)):
+        tensor = port.info.type.tensor_type
+        untyped = value.facts.container is None and not (tensor.elem_type and tensor.HasField("shape"))
+        if port.stale or _is_false(value, port.info) or (untyped and value.facts.dtype):
+            graph.output_ports[index] = _declared(
+                value, port, _output_dims(value, tensor.shape.dim, made_up, pinned)
+            )
+            graph.value_info.pop(value.name, None)
+        report.outputs[value.name] = str(input_facts(graph.output_ports[index].info.type))
+
+
+def _is_false(value: Value, info: onnx.ValueInfoProto) -> bool:
+    declared = input_facts(info.type)
+    fixed = declared.shape and tuple(size if isinstance(size, int) else UNKNOWN for size in declared.shape)
+    return value.facts.contradicts(Facts(declared.dtype, fixed))
+
+
+def _inner_port(value: Value, port: Port) -> Port:
+    if not port.stale and not _is_false(value, port.info):
+        return port
+    shape = value.facts.shape
+    dims = [_Dimension(dim_value=size) if isinstance(size, int) else _Dimension() for size in shape or ()]
+    return _declared(value, port, None if shape is None else dims)
+
+
+def _output_dims(
+    value: Value, declared: Sequence[_Dimension], made_up: re.Pattern[str], pinned: bool
+) -> list[_Dimension]:
+    """The checker demands a rank, so where there is no one rank the declared one stays."""
+    shape: Sequence[Size] = [UNKNOWN] * len(declared) if value.facts.shape is None else value.facts.shape
+    dims = []
+    for axis, size in enumerate(shape):
+        name = declared[axis].dim_param if axis < len(declared) else ""
+        if name and not made_up.fullmatch(name) and not (pinned and isinstance(size, int)):
+            dims.append(_Dimension(dim_param=name))
+        elif isinstance(size, int):
+            dims.append(_Dimension(dim_value=size))
+        else:
+            dims.append(_Dimension(dim_param=size.label or f"{value.name}_dim_{axis}"))
+    return dims
+
+
+def _declared(value: Value, port: Port, dims: list[_Dimension] | None) -> Port:
+    info = onnx.ValueInfoProto.FromString(port.info.SerializeToString())
+    if value.facts.container is not None or info.type.WhichOneof("value") not in ("tensor_type", None):
+        info.type.CopyFrom(without_shapes(value.facts.container or info.type))
+    elif dtype := value.facts.dtype or info.type.tensor_type.elem_type:
+        shape = None if dims is None else onnx.TensorShapeProto(dim=dims)
+        info.type.tensor_type.CopyFrom(onnx.TypeProto.Tensor(elem_type=dtype, shape=shape))
+    else:
+        info.ClearField("type")
+    return Port(info, stale=False)

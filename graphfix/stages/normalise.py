@@ -1,0 +1,101 @@
+"""Normalise: one name for each placeholder, the exporter's malformed nodes repaired, stale sizes dropped."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, TensorProto, helper
+
+from ..engine.packs import canonical
+from ..errors import GraphFixError
+from ..graph.flow import downstream
+from ..graph.ir import Graph, Node, Port, Value, decode
+from ..graph.read import input_facts
+from ..standard.target import is_foreign
+
+InputShapes = Mapping[str, Sequence[int | None]]
+
+_ATEN_LABELS = ("operator", "overload_name")
+
+
+def normalise(graph: Graph, changed: Collection[Value], functions: Collection[tuple[str, str, str]]) -> bool:
+    """Returns whether anything is stale: downstream of a placeholder or of the `changed` inputs."""
+    for node in graph.all_nodes():
+        node.operator = _operator(node)
+        _repair_string(node)
+    stale = downstream(graph, lambda node: is_foreign(node) and function_key(node) not in functions, changed)
+    for inner in graph.graphs():
+        for value in stale.intersection(inner.defines()):
+            if value.producer is None or not is_foreign(value.producer):  # A kept node needs its declaration.
+                inner.value_info.pop(value.name, None)
+        ports = [*zip(inner.outputs, inner.output_ports, strict=True)]
+        ports += zip(inner.inputs, inner.input_ports, strict=True) if inner is not graph else []
+        for value, port in ports:
+            port.stale |= value in stale
+    return bool(stale)
+
+
+def function_key(node: Node) -> tuple[str, str, str]:
+    return node.call.domain, node.call.op, node.source.overload if node.source else ""
+
+
+def attributes(node: Node) -> dict[str, Any]:
+    """The attributes that are arguments of the operator."""
+    labels = _ATEN_LABELS if node.call.op == "ATen" else ()
+    return {name: decode(attribute) for name, attribute in node.call.attrs.items() if name not in labels}
+
+
+def pin_inputs(graph: Graph, shapes: InputShapes) -> list[Value]:
+    """Give inputs these sizes, where None leaves an axis as it is. Returns the inputs that changed."""
+    positions = {value.name: index for index, value in enumerate(graph.inputs)}
+    changed = []
+    for name, shape in shapes.items():
+        if name not in positions:
+            known = ", ".join(value.name for value in graph.inputs if value.stored is None)
+            raise GraphFixError(f"cannot pin the shape of {name!r}: the model's inputs are {known}")
+        value, port = graph.inputs[positions[name]], graph.input_ports[positions[name]]
+        sizes = value.facts.shape if value.facts.shape is not None else [None] * len(shape)
+        fits = len(sizes) == len(shape) and value.facts.container is None
+        if not fits or not all(map(_can_pin, sizes, shape)):
+            raise GraphFixError(
+                f"cannot pin {name!r} to {list(shape)}: the model has it as {value.facts}. "
+                "Give a size for every axis, and change only the dynamic ones."
+            )
+        info = onnx.ValueInfoProto.FromString(port.info.SerializeToString())
+        dims = info.type.tensor_type.shape.dim
+        dims.extend(onnx.TensorShapeProto.Dimension() for _ in shape[len(dims) :])
+        for dim, size in zip(dims, shape, strict=True):
+            if size is not None:
+                dim.dim_value = size
+        if info != port.info:
+            graph.input_ports[positions[name]], value.facts = Port(info, stale=False), input_facts(info.type)
+            changed.append(value)
+    return changed
+
+
+def _can_pin(size: object, wanted: int | None) -> bool:
+    if wanted is None:
+        return True
+    return (
+        hasattr(wanted, "__index__") and 0 <= wanted < 2**63 and (size == wanted or not isinstance(size, int))
+    )
+
+
+def _operator(node: Node) -> str:
+    name = canonical(node.operator)
+    if name in ("ATen", "aten::ATen") and isinstance(label := node.call.attribute("operator"), str):
+        name = label if "::" in label else f"aten::{label}"
+    if name.startswith(
+        "aten::__"
+    ):  # The exporter takes the last underscore of `__not__` for an in-place mark.
+        return f"{name.rstrip('_')}__"
+    return name.removesuffix("_") if name.startswith("aten::") else name
+
+
+def _repair_string(node: Node) -> None:
+    """PyTorch writes a string argument as a Constant whose tensor is a bare string, which ONNX forbids."""
+    attribute = node.call.attrs.get("value")
+    if node.operator == "Constant" and attribute is not None and attribute.type == AttributeProto.STRING:
+        text = onnx.TensorProto(data_type=TensorProto.STRING, string_data=[attribute.s])
+        node.call = replace(node.call, attrs={"value": helper.make_attribute("value", text)})

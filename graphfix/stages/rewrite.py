@@ -1,0 +1,180 @@
+"""Rewrite: keep each legal node, and apply a rule to each other one."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import onnx
+from onnx import TensorProto
+
+from ..engine.binding import Argument
+from ..engine.rules import RuleSet
+from ..engine.walk import FOLD_ALLOWANCE, Walk
+from ..errors import ModelError, Refusal, RuleError
+from ..graph.facts import Facts
+from ..graph.flow import prune
+from ..graph.ir import Call, Graph, Node, Value
+from ..graph.read import read_function
+from ..language import Complex, Tensor, op, tensor
+from ..report import ProblemKind, Report
+from ..standard.evaluation import evaluate
+from ..standard.schemas import schema_of
+from ..standard.target import COMPLEX_TYPES, Target, is_foreign
+from ..standard.versions import with_positive_axes
+from .normalise import attributes, function_key, normalise
+from .problems import Unresolved, describe, diagnose, group
+
+Functions = dict[tuple[str, str, str], onnx.FunctionProto]
+
+_MAX_CALL_DEPTH = 64
+
+
+@dataclass(frozen=True)
+class _Done:
+    operator: str
+    kept: bool = False
+
+
+def rewrite(
+    graph: Graph,
+    functions: Functions,
+    target: Target,
+    rules: RuleSet,
+    report: Report,
+    *,
+    fold: bool,
+    stale: bool,
+) -> Graph:
+    """The graph with every node legal, but for those that go into `report.problems`."""
+    if fold:
+        prune(graph)
+    unused = {value.name for inner in graph.graphs() for value in inner.defines() if not value.consumers}
+    walk = _Rewriter(graph, functions, target, rules)
+    walk.takes_known_branches = fold or stale  # With new sizes, the side that is not taken may be invalid.
+    graph = walk.run()
+    prune(graph, lambda value: not (fold or value.generated) and value.name in unused)
+    done = [event for event in walk.events if isinstance(event, _Done)]
+    report.rewritten = dict(Counter(event.operator for event in done if not event.kept).most_common())
+    report.kept = dict(Counter(event.operator for event in done if event.kept).most_common())
+    report.problems = group([event for event in walk.events if isinstance(event, Unresolved)], graph)
+    return graph
+
+
+class _Rewriter(Walk[_Done | Unresolved]):
+    def __init__(self, graph: Graph, functions: Functions, target: Target, rules: RuleSet) -> None:
+        super().__init__(graph, target.opset, rules)
+        self.functions, self.target, self.rules = functions, target, rules.rules
+        self.depth = 0
+
+    def believed(self, node: Node) -> Sequence[Facts | None]:
+        return [None if schema_of(node.call) else value.facts for value in node.results]
+
+    def initializer(self, value: Value) -> Argument:
+        return _complex_constant(value.facts) or super().initializer(value)
+
+    def visit(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
+        if (function := self.functions.get(function_key(node))) is not None:
+            return self._call(node, operands, function)
+        objection = self.target.objection(node, replace(node.call, inputs=list(map(_stand_in, operands))))
+        if objection is None:
+            if is_foreign(node):
+                self.events.append(_Done(node.operator, kept=True))
+            return [_complex_constant(x._value.facts) or x for x in self._keep(node, operands)]
+        kind: ProblemKind
+        if node.operator not in self.rules:
+            kind, reason = diagnose(node, objection)
+        else:
+            try:
+                return self._apply(node, operands)
+            except Refusal as refusal:
+                kind, reason = "refused", str(refusal)
+            except RuleError as error:
+                kind, reason = "failed", str(error)
+        results = self._keep(node, operands, trusted=False)
+        self.events.append(Unresolved(self.builder.graph.nodes[-1], kind, reason, describe(node, operands)))
+        return results
+
+    def _apply(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
+        rule = self.rules[node.operator]
+        results = rule.apply(operands, attributes(node), node.call.arity)
+        results += [None] * (node.call.arity - len(results))
+        for index, (old, new) in enumerate(zip(node.results, results, strict=False)):
+            if new is None and node.call.inputs and (old.consumers or old in self.exported):
+                raise RuleError(
+                    f"the rule `{rule.name}` in {rule.filename} returned nothing for output {index}"
+                )
+            if isinstance(new, Tensor) and new._value.generated and new._value.producer and not old.absent:
+                new._value.name = old.name
+        self.events.append(_Done(node.operator))
+        return results[: node.call.arity]
+
+    def _keep(
+        self, node: Node, operands: Sequence[Argument], trusted: bool = True, known: Sequence[Facts] = ()
+    ) -> list[Tensor]:
+        call = self.with_subgraphs(node, list(map(self._as_value, operands)))
+        if trusted and schema_of(call):
+            call = with_positive_axes(call)
+        results = known or self.facts(node, call if trusted else replace(call, domain="unresolved"))
+        if trusted and not all(facts.data for facts in results):
+            results = evaluate(call, results, FOLD_ALLOWANCE) or results
+        return list(map(Tensor, self.builder.add(call, results, node)))
+
+    def _call(
+        self, node: Node, operands: Sequence[Argument], function: onnx.FunctionProto
+    ) -> Sequence[Argument]:
+        """A function has no types of its own, so a call that needs rewriting is inlined. Others stay."""
+        if self.depth == _MAX_CALL_DEPTH or len(operands) > len(function.input):
+            raise ModelError(f"the call of the function {node.operator} is recursive or has too many inputs")
+        body, mark = read_function(function, node), len(self.events)
+        normalise(body, body.inputs, self.functions)
+        self.exported.update(value for inner in body.graphs() for value in inner.outputs)
+        self.depth += 1
+        with self.builder.inside(Graph(function.name)) as inlined:
+            results = self.contents(body, [*operands, *[None] * (len(body.inputs) - len(operands))])
+        self.depth -= 1
+        results = results[: node.call.arity]
+        untouched = all(isinstance(event, _Done) and event.kept for event in self.events[mark:])
+        real = [x._value.facts for x in results if isinstance(x, Tensor)]
+        if (
+            untouched
+            and len(real) == len(results)
+            and all(x is None or isinstance(x, Tensor) for x in operands)
+        ):
+            return self._keep(node, operands, known=real)
+        self.builder.graph.nodes += inlined.nodes
+        self.builder.graph.initializers += inlined.initializers
+        return results
+
+    def _as_value(self, operand: Argument) -> Value:
+        """An operand for a node that stays. What ONNX has no value for becomes a placeholder again."""
+        if isinstance(operand, Complex):
+            call = Call(
+                "view_as_complex", self.target.opset, [operand.packed()._value], domain="org.pytorch.aten"
+            )
+        elif isinstance(operand, list):
+            items = list(map(self._as_value, operand))
+            try:
+                if all(item.facts.dtype for item in items):
+                    return op.SequenceConstruct(*map(Tensor, items))._value
+            except Refusal:
+                pass
+            call = Call("ListConstruct", self.target.opset, items, domain="prim")
+        else:
+            return Value("") if operand is None else operand._value
+        return self.builder.add(call, [Facts()])[0]
+
+
+def _stand_in(operand: Argument) -> Value:
+    """A value that has the operand's type, for judging legality."""
+    if isinstance(operand, Tensor):
+        return operand._value
+    if isinstance(operand, list) and not any(isinstance(item, Complex) for item in operand):
+        return Value("list")
+    return Value("") if operand is None else Value("complex", Facts(TensorProto.COMPLEX64))
+
+
+def _complex_constant(facts: Facts) -> Complex | None:
+    if facts.dtype not in COMPLEX_TYPES or facts.data is None:
+        return None
+    array = facts.data.array()
+    return Complex(tensor(array.real.copy()), tensor(array.imag.copy()))

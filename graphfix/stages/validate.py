@@ -1,0 +1,85 @@
+"""Validate: ONNX's full checker and an onnxruntime session, on the very file that is to be saved."""
+
+import re
+from pathlib import Path
+
+import onnx
+import onnxruntime
+from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
+
+from ..errors import GraphFixError
+from ..graph.read import default_opset, nested_nodes
+from ..report import Report
+from ..standard.evaluation import session_options
+from ..standard.schemas import schema
+
+_CHECKER, _SESSION = "ONNX's full checker", "an onnxruntime session"
+_TOO_NEW = re.compile(r"Unsupported model IR version|official support for domain|under development")
+_PRIVATE_DOMAIN = "graphfix.kept"
+
+
+def validate(path: Path, report: Report) -> None:
+    if report.problems:
+        report.not_checked += [f"{_CHECKER} and {_SESSION}, as nodes are unresolved"]
+    elif report.kept:
+        _check(_with_kept_nodes_set_apart(onnx.load(path, format="protobuf")), report)
+        report.not_checked.append(f"{_SESSION}, as it lacks the kept operators")
+    else:
+        _check(path, report)
+        _open(path, report)
+    report.not_checked.append("the numbers; compare the outputs with PyTorch's")
+
+
+def _check(model: Path | onnx.ModelProto, report: Report) -> None:
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (
+        onnx.checker.ValidationError,
+        onnx.shape_inference.InferenceError,
+        ValueError,
+        RuntimeError,
+    ) as error:
+        raise _invalid(_CHECKER, error) from error
+    report.checked.append(_CHECKER)
+
+
+def _open(path: Path, report: Report) -> None:
+    try:
+        onnxruntime.InferenceSession(path, session_options(), ["CPUExecutionProvider"])
+    except Exception as error:  # onnxruntime's errors share no base class.
+        if not isinstance(error, runtime_errors.NotImplemented) and not _TOO_NEW.search(str(error)):
+            raise _invalid(_SESSION, error, path) from error
+        report.not_checked.append(_SESSION)
+        report.warnings.append(
+            f"the model is valid, but onnxruntime {onnxruntime.__version__} cannot run it on the CPU: "
+            f"{_gist(error, path)}"
+        )
+    else:
+        report.checked.append(_SESSION)
+
+
+def _invalid(check: str, error: Exception, path: Path | None = None) -> GraphFixError:
+    return GraphFixError(
+        f"the result fails {check}; nothing was written\n  {_gist(error, path)}\n"
+        "If the node is one of the model's own, check its export and any --input-shape; if a rule made it, the rule."
+    )
+
+
+def _gist(error: Exception, path: Path | None) -> str:
+    text = " ".join(str(error).replace(f"Load model from {path} failed:", "").split())
+    return re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)[:600]
+
+
+def _with_kept_nodes_set_apart(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The checker skips the nodes of a domain that it does not know, but not unknown ones of its own."""
+    opset, own = (
+        default_opset(model) or 0,
+        {function.name for function in model.functions if not function.domain},
+    )
+    bodies = [(model.graph.node, model.opset_import), *((f.node, f.opset_import) for f in model.functions)]
+    for nodes, imports in bodies:
+        imports.add(domain=_PRIVATE_DOMAIN, version=1)
+        for node in nested_nodes(nodes):
+            if not node.domain and node.op_type not in own and schema(node.op_type, opset) is None:
+                node.domain = _PRIVATE_DOMAIN
+    return model

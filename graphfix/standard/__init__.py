@@ -1,0 +1,1 @@
+"""All that the engine knows of standard ONNX operators."""

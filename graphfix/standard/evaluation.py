@@ -1,0 +1,97 @@
+"""Computing a call on constants, in onnxruntime."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import TensorProto, helper
+
+from ..graph.facts import Array, Facts
+from ..graph.ir import Call
+from .schemas import as_proto, schema_of
+
+_RANDOM = {"Bernoulli", "Dropout", "Multinomial"}
+_RANDOM |= {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+_NUMPY_TYPES = set(range(TensorProto.FLOAT, TensorProto.UINT64 + 1)) - {TensorProto.STRING}
+
+
+def is_pure(call: Call) -> bool:
+    """Whether the call may be replaced by its result, or by an equal call.
+
+    Quantisation nodes are deterministic, but runtimes need them in place to pick integer kernels.
+    """
+    quantises = "quantize" in call.op.lower()
+    return not (quantises or call.op in _RANDOM or call.graphs or schema_of(call) is None)
+
+
+def evaluate(call: Call, results: Sequence[Facts], limit: int) -> list[Facts] | None:
+    """The call's outputs as constants, if its operands are constant and `results` fit in `limit` bytes."""
+    operands = [(index, value.facts.data) for index, value in enumerate(call.inputs) if not value.absent]
+    known = {f"i{index}": data for index, data in operands if data is not None}
+    if len(known) < len(operands) or not is_pure(call):
+        return None
+    sizes = [facts.nbytes for facts in results]
+    dtypes = {facts.dtype for facts in results} | {data.dtype for data in known.values()}
+    if None in sizes or sum(filter(None, sizes)) > limit or not dtypes <= _NUMPY_TYPES:
+        return None
+    feeds = {name: data.array() for name, data in known.items()}
+    if _would_trap(call, feeds):
+        return None
+    signature = schema_of(call)
+    types = tuple((name, data.dtype) for name, data in known.items())
+    session = _session(
+        as_proto(call).SerializeToString(), signature.since if signature else call.opset, types
+    )
+    try:
+        arrays = session.run(None, feeds, _quiet()) if session else None
+    except Exception:  # onnxruntime's errors share no base class. The node stays, to fail at run time.
+        return None
+    return arrays and [Facts.of(array) for array in arrays]
+
+
+def session_options() -> onnxruntime.SessionOptions:
+    """With its optimiser on, onnxruntime would fold constants itself, without a size limit."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.enable_cpu_mem_arena = False
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    return options
+
+
+def _would_trap(call: Call, feeds: dict[str, Array]) -> bool:
+    """An integer division by zero, or of the least integer by -1, can kill the process."""
+    if call.op not in ("Div", "Mod") or feeds["i1"].dtype.kind not in "iu":
+        return False
+    a, b = feeds["i0"], feeds["i1"]
+    return bool(
+        (b == 0).any() or (b.dtype.kind == "i" and (b == -1).any() and (a == np.iinfo(a.dtype).min).any())
+    )
+
+
+def _quiet() -> onnxruntime.RunOptions:
+    options = onnxruntime.RunOptions()
+    options.log_severity_level = 4
+    return options
+
+
+@lru_cache(maxsize=256)
+def _session(
+    node: bytes, opset: int, types: tuple[tuple[str, int], ...]
+) -> onnxruntime.InferenceSession | None:
+    proto = onnx.NodeProto.FromString(node)
+    inputs = [helper.make_tensor_value_info(name, dtype, None) for name, dtype in types]
+    outputs = [onnx.ValueInfoProto(name=name) for name in proto.output]
+    opsets = [helper.make_opsetid("", max(opset, 7))]
+    model = helper.make_model(
+        helper.make_graph([proto], "fold", inputs, outputs), opset_imports=opsets, ir_version=8
+    )
+    try:
+        return onnxruntime.InferenceSession(
+            model.SerializeToString(), session_options(), ["CPUExecutionProvider"]
+        )
+    except Exception:  # No kernel for these types.
+        return None

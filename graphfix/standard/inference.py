@@ -1,0 +1,127 @@
+"""The facts of a call's outputs: by our own functions first, and by ONNX's inference for the rest."""
+
+import math
+from contextlib import suppress
+
+import numpy as np
+import onnx
+from onnx import TensorProto, TypeProto, shape_inference
+
+from ..graph.facts import MAX_ELEMENTS, Facts
+from ..graph.ir import Call
+from ..graph.sizes import UNKNOWN, Size
+from .control import output_facts
+from .elements import elements_of
+from .schemas import NotKnown, Schema, as_proto, schema_of
+from .shapes import SHAPES
+
+MALFORMED = (
+    ValueError,
+    IndexError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+    RuntimeError,
+    shape_inference.InferenceError,
+    onnx.checker.ValidationError,
+)
+"""What `infer` raises when the operands or attributes make no sense."""
+
+_CONSTANT_ATTRIBUTES = {"value_int": np.int64, "value_ints": np.int64, "value_float": np.float32}
+_CONSTANT_ATTRIBUTES["value_floats"] = np.float32
+_NUMPY_BROADCASTING_SINCE = 7
+
+
+def infer(call: Call) -> list[Facts]:
+    """Facts for each output, with `UNKNOWN` for the sizes that cannot be told."""
+    signature = schema_of(call)
+    if signature is None:
+        return [Facts()] * call.arity
+    if call.op == "Constant" and (constant := _constant(call)):
+        return [constant]
+    if call.op in ("If", "Loop", "Scan"):
+        return output_facts(call)
+    if call.op == "Identity":
+        return [call.inputs[0].facts]
+    if call.opset < _NUMPY_BROADCASTING_SINCE or call.graphs:
+        return _by_onnx(call, signature)
+    results = _by_formula(call, signature) or _by_onnx(call, signature)
+    first = results[0]
+    shape = first.static_shape
+    if first.dtype in (TensorProto.INT64, TensorProto.BOOL) and shape is not None:
+        with suppress(NotKnown):
+            if math.prod(shape) <= MAX_ELEMENTS:
+                results[0] = Facts.of_elements(first.dtype, elements_of(call, first))
+    return results
+
+
+def _constant(call: Call) -> Facts | None:
+    ((name, attribute),) = call.attrs.items()
+    if name == "value" and attribute.type == onnx.AttributeProto.TENSOR:
+        return Facts.of(attribute.t)
+    if name == "value_string":
+        return Facts.of(np.array(call.attribute(name), object))
+    if name in _CONSTANT_ATTRIBUTES:
+        return Facts.of(np.array(call.attribute(name), _CONSTANT_ATTRIBUTES[name]))
+    return None
+
+
+def _by_formula(call: Call, signature: Schema) -> list[Facts] | None:
+    if call.op not in SHAPES:
+        return None
+    try:
+        shape = tuple(SHAPES[call.op](call))
+    except NotKnown:
+        return None
+    if any(isinstance(dim, int) and dim < 0 for dim in shape):
+        raise ValueError("the result would have a negative size")
+    return [Facts(_dtype(call, signature, index), shape) for index in range(call.arity)]
+
+
+def _dtype(call: Call, signature: Schema, index: int) -> int:
+    if call.op == "Cast":
+        return int(call.attribute("to"))
+    if call.op == "ConstantOfShape":
+        return call.attrs["value"].t.data_type if "value" in call.attrs else TensorProto.FLOAT
+    return signature.output_dtype(call, index)
+
+
+def _by_onnx(call: Call, signature: Schema) -> list[Facts]:
+    operands = {f"i{index}": value.facts for index, value in enumerate(call.inputs) if not value.absent}
+    if call.graphs or not all(facts.dtype or facts.container for facts in operands.values()):
+        return [Facts(_dtype(call, signature, index)) for index in range(call.arity)]
+    names: dict[Size, str] = {}
+    types = {name: _type_proto(facts, names) for name, facts in operands.items()}
+    small = {name: f.data.proto() for name, f in operands.items() if f.data and (f.nbytes or 0) <= 1024}
+    opsets = [onnx.helper.make_opsetid("", call.opset)]
+    inferred = shape_inference.infer_node_outputs(
+        signature.source, as_proto(call), types, small, None, opsets
+    )
+    symbols = {name: size for size, name in names.items()}
+    return [
+        _facts(inferred.get(f"o{index}", TypeProto()), symbols, _dtype(call, signature, index))
+        for index in range(call.arity)
+    ]
+
+
+def _type_proto(facts: Facts, names: dict[Size, str]) -> TypeProto:
+    if facts.container is not None:
+        return facts.container
+    # A container's type outlives this call, so the names in it must mean the same in the next one.
+    shape = facts.shape and [
+        d if isinstance(d, int) else names.setdefault(d, f"s{hash(d)}") for d in facts.shape
+    ]
+    return onnx.helper.make_tensor_type_proto(facts.dtype, shape)
+
+
+def _facts(inferred: TypeProto, symbols: dict[str, Size], dtype: int) -> Facts:
+    if inferred.WhichOneof("value") not in ("tensor_type", None):
+        return Facts(container=inferred)
+    tensor = inferred.tensor_type
+    shape = tuple(
+        dim.dim_value
+        if dim.HasField("dim_value") and dim.dim_value >= 0
+        else symbols.get(dim.dim_param, UNKNOWN)
+        for dim in tensor.shape.dim
+    )
+    return Facts(tensor.elem_type or dtype, shape if tensor.HasField("shape") else None)

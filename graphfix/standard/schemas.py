@@ -1,0 +1,169 @@
+"""Operator signatures, and a call's arguments by name, whether an opset has them as inputs or attributes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, TensorProto, defs
+
+from ..graph.ir import Call, Value, decode
+from ..graph.sizes import Size
+
+NEWEST_OPSET = defs.onnx_opset_version()
+RULE_OPSET = min(28, NEWEST_OPSET)
+"""The form in which rules write standard operators. It is fixed, so that a newer onnx changes no rule."""
+
+_TENSOR_TYPES = {f"tensor({name.lower()})": code for name, code in TensorProto.DataType.items()}
+_Option = defs.OpSchema.FormalParameterOption
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    dtypes: frozenset[int]
+    variable: str | None
+    """Parameters with the same type variable have the same type."""
+    required: bool
+    variadic: bool
+
+
+class Schema:
+    def __init__(self, schema: defs.OpSchema) -> None:
+        self.source = schema
+        self.since: int = schema.since_version
+        self.inputs = [self._parameter(formal) for formal in schema.inputs]
+        self.outputs = [self._parameter(formal) for formal in schema.outputs]
+        self.positions = {parameter.name: index for index, parameter in enumerate(self.inputs)}
+        attributes = schema.attributes.items()
+        self.attributes = {name: AttributeProto.AttributeType.Value(a.type.name) for name, a in attributes}
+        self.required = {name for name, a in attributes if a.required}
+        self.defaults = {name: decode(a.default_value) for name, a in attributes if a.default_value.type}
+
+    @staticmethod
+    def _parameter(formal: defs.OpSchema.FormalParameter) -> Parameter:
+        dtypes = frozenset(_TENSOR_TYPES[name] for name in formal.types if name in _TENSOR_TYPES)
+        variable = formal.type_str if formal.is_homogeneous else None
+        optional, variadic = formal.option == _Option.Optional, formal.option == _Option.Variadic
+        return Parameter(formal.name, dtypes, variable, not (optional or variadic), variadic)
+
+    def input(self, index: int) -> Parameter | None:
+        if index < len(self.inputs):
+            return self.inputs[index]
+        return self.inputs[-1] if self.inputs and self.inputs[-1].variadic else None
+
+    def operands(self, call: Call) -> Iterator[tuple[Parameter, Value]]:
+        for index, value in enumerate(call.inputs):
+            if not value.absent and (parameter := self.input(index)):
+                yield parameter, value
+
+    def objection(self, call: Call) -> str | None:
+        """Why this version of the operator does not take this call, if it does not."""
+        if unknown := [name for name in call.attrs if name not in self.attributes and name[:2] != "__"]:
+            return f"has no attribute {unknown[0]!r}"
+        if call.inputs and self.input(len(call.inputs) - 1) is None:
+            return f"does not take {len(call.inputs)} inputs"
+        if call.arity > self.source.max_output:
+            return f"does not have {call.arity} outputs"
+        needed = {parameter.name for parameter in self.inputs if parameter.required} | self.required
+        if missing := needed - {parameter.name for parameter, _ in self.operands(call)} - set(call.attrs):
+            return f"needs {min(missing)!r}"
+        bound: dict[str, Value] = {}
+        for parameter, value in self.operands(call):
+            if not value.facts.dtype:
+                continue
+            if value.facts.dtype not in parameter.dtypes:
+                return f"does not take {value.facts} as {parameter.name!r}"
+            first = bound.setdefault(parameter.variable, value) if parameter.variable else value
+            if first.facts.dtype != value.facts.dtype:
+                return f"does not take {first.facts} together with {value.facts}"
+        return None
+
+    def output_dtype(self, call: Call, index: int) -> int:
+        """An output's type as far as the signature alone fixes it."""
+        output = self.outputs[min(index, len(self.outputs) - 1)]
+        if len(output.dtypes) == 1:
+            return min(output.dtypes)
+        tied = (
+            v.facts.dtype for p, v in self.operands(call) if output.variable and p.variable == output.variable
+        )
+        return next(filter(None, tied), TensorProto.UNDEFINED)
+
+
+@cache
+def schema(op: str, opset: int, domain: str = "") -> Schema | None:
+    try:
+        found = defs.get_schema(op, opset, domain)
+    except (defs.SchemaError, TypeError):
+        return None
+    return None if found.deprecated else Schema(found)
+
+
+def schema_of(call: Call) -> Schema | None:
+    return schema(call.op, call.opset) if call.in_default_domain else None
+
+
+def is_commutative(op: str) -> bool:
+    return op in ("Add", "Mul", "And", "Or", "Xor", "Equal", "Max", "Min")
+
+
+def argument(call: Call, name: str) -> Any:
+    """The input (a `Value`) or the attribute of this name, else its default, else None."""
+    if name in call.attrs:
+        return decode(call.attrs[name])
+    if (signature := schema_of(call)) is None:
+        return None
+    index = signature.positions.get(name, len(call.inputs))
+    if index < len(call.inputs) and not call.inputs[index].absent:
+        return call.inputs[index]
+    return signature.defaults.get(name)
+
+
+class NotKnown(Exception):
+    """Something that an inference needs is known only at run time."""
+
+
+def sizes(call: Call, name: str) -> list[Size] | None:
+    """An argument that is a list of integers, symbolic ones included. None if it is left out."""
+    found = argument(call, name)
+    if not isinstance(found, Value):
+        return None if found is None else list(found)
+    if found.facts.elements is not None:
+        return list(found.facts.elements.flat)
+    if found.facts.data is not None and found.facts.dtype == TensorProto.INT32:
+        return list(map(int, found.facts.data.array().flat))
+    raise NotKnown
+
+
+def integers(call: Call, name: str) -> list[int] | None:
+    """An argument that is a list of constant integers. None if it is left out."""
+    found = sizes(call, name)
+    if found is None:
+        return None
+    known = [size for size in found if isinstance(size, int)]
+    if len(known) < len(found):
+        raise NotKnown
+    return known
+
+
+def make_attribute(name: str, value: Any, kind: "AttributeProto.AttributeType") -> AttributeProto:
+    if kind == AttributeProto.FLOAT:
+        value = float(value)
+    elif kind == AttributeProto.FLOATS:
+        value = list(map(float, value))
+    elif kind == AttributeProto.INT:
+        value = value.__index__()
+    elif kind == AttributeProto.INTS:
+        value = [item.__index__() for item in value]
+    return onnx.helper.make_attribute(name, value, attr_type=kind)
+
+
+def as_proto(call: Call) -> onnx.NodeProto:
+    """The call as a lone node, with inputs i0, i1, ... and outputs o0, o1, ..."""
+    return onnx.NodeProto(
+        op_type=call.op,
+        input=["" if value.absent else f"i{index}" for index, value in enumerate(call.inputs)],
+        output=[f"o{index}" for index in range(call.arity)],
+        attribute=call.attrs.values(),
+    )

@@ -1,0 +1,309 @@
+"""Output shapes with symbolic arithmetic, for the operators where ONNX's inference has none."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+from ..graph.facts import Shape
+from ..graph.ir import Call, Value
+from ..graph.sizes import UNKNOWN, Expr, Size, derived, is_natural, maximum
+from .schemas import NotKnown, argument, integers, sizes
+
+_Function = Callable[[Call], Sequence[Size]]
+SHAPES: dict[str, _Function] = {}
+"""The shape of an operator's first output. Raises `NotKnown`, or `ValueError` for a malformed call."""
+
+_BEYOND_ANY_SIZE = 2**62
+
+
+def _shape(*ops: str) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        SHAPES.update(dict.fromkeys(ops, function))
+        return function
+
+    return register
+
+
+def dims(value: Value) -> list[Size]:
+    if value.facts.shape is None:
+        raise NotKnown
+    return list(value.facts.shape)
+
+
+def broadcast(*shapes: Sequence[Size]) -> Shape:
+    rank = max(map(len, shapes))
+    padded = [[1] * (rank - len(shape)) + list(shape) for shape in shapes]
+    return tuple(reduce(_broadcast_pair, column) for column in zip(*padded, strict=True))
+
+
+def slices(call: Call) -> list[tuple[int, Size, Size, int]]:
+    """A Slice's axis, start, end and step for each axis that it names."""
+    starts, ends = sizes(call, "starts") or [], sizes(call, "ends") or []
+    axes = integers(call, "axes") or range(len(starts))
+    return list(zip(axes, starts, ends, integers(call, "steps") or [1] * len(starts), strict=True))
+
+
+def indices(length: int, start: int, end: int, step: int) -> range:
+    """The indices that ONNX's Slice takes. Unlike Python, it clamps a backward start to the first element."""
+    return range(length)[max(start, -length) if step < 0 else start : end : step]
+
+
+def _broadcast_pair(a: Size, b: Size) -> Size:
+    if a == 1 or a == b:
+        return b
+    if b == 1:
+        return a
+    if isinstance(a, int) and isinstance(b, int):
+        raise ValueError(f"the sizes {a} and {b} do not broadcast")
+    if isinstance(a, int) or isinstance(b, int):
+        return a if isinstance(a, int) else b
+    return derived("broadcast", *sorted((a, b), key=hash), natural=True, label=a.label * (a.label == b.label))
+
+
+def _run_time_shape(call: Call, index: int) -> list[Size]:
+    elements = call.inputs[index].facts.elements
+    if elements is None:
+        raise NotKnown
+    return list(elements.flat)
+
+
+def _axis(axis: int, rank: int) -> int:
+    return range(rank)[axis]
+
+
+@_shape(
+    "Abs", "Cast", "Clip", "Cos", "Erf", "Exp", "Identity", "Neg", "Not", "Relu", "Sigmoid", "Sin", "Sqrt"
+)
+def _unchanged(call: Call) -> Sequence[Size]:
+    return dims(call.inputs[0])
+
+
+@_shape("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Min", "Max", "Sum", "Mean", "And", "Or", "Xor", "Where")
+@_shape("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual")
+def _elementwise(call: Call) -> Sequence[Size]:
+    return broadcast(*map(dims, call.inputs))
+
+
+@_shape("Expand")
+def _expand(call: Call) -> Sequence[Size]:
+    return broadcast(dims(call.inputs[0]), _run_time_shape(call, 1))
+
+
+@_shape("ConstantOfShape")
+def _constant_of_shape(call: Call) -> Sequence[Size]:
+    return _run_time_shape(call, 0)
+
+
+@_shape("Tile")
+def _tile(call: Call) -> Sequence[Size]:
+    return [dim * times for dim, times in zip(dims(call.inputs[0]), _run_time_shape(call, 1), strict=True)]
+
+
+@_shape("Range")
+def _range(call: Call) -> Sequence[Size]:
+    (start,), (limit,), (step,) = (_run_time_shape(call, index) for index in range(3))
+    if isinstance(step, Expr) or step == 0:
+        return [UNKNOWN]
+    span = limit - start if step > 0 else start - limit
+    return [maximum((span + (abs(step) - 1)) // abs(step), 0)]
+
+
+@_shape("Reshape")
+def _reshape(call: Call) -> Sequence[Size]:
+    source, wanted = call.inputs[0].facts.shape, _run_time_shape(call, 1)
+    shape: list[Size] = []
+    for axis, size in enumerate(wanted):
+        if size == 0 and not call.attribute("allowzero"):
+            size = UNKNOWN if source is None else source[axis]
+        shape.append(size if is_natural(size) else UNKNOWN)  # What may be negative may be -1.
+    given = [size for size in shape if size is not UNKNOWN]
+    if source is not None and len(given) == len(shape) - 1 and 0 not in given:
+        shape[shape.index(UNKNOWN)] = _ratio(list(source), given)
+    return shape
+
+
+def _ratio(factors: list[Size], divisors: list[Size]) -> Size:
+    rest: list[Size] = []
+    for divisor in divisors:
+        if divisor in factors:
+            factors.remove(divisor)
+        else:
+            rest.append(divisor)
+    return _product(factors) // _product(rest)
+
+
+def _product(factors: Sequence[Size]) -> Size:
+    return math.prod(factors)  # type: ignore[type-var]
+
+
+@_shape("Flatten")
+def _flatten(call: Call) -> Sequence[Size]:
+    shape, axis = dims(call.inputs[0]), argument(call, "axis")
+    return [_product(shape[:axis]), _product(shape[axis:])]
+
+
+@_shape("Transpose")
+def _transpose(call: Call) -> Sequence[Size]:
+    shape, order = call.inputs[0].facts.shape, call.attribute("perm")
+    if order is None:
+        return dims(call.inputs[0])[::-1]
+    if sorted(order) != list(range(len(order) if shape is None else len(shape))):
+        raise ValueError(f"{order} is not an order of the axes of {call.inputs[0].facts}")
+    return [UNKNOWN if shape is None else shape[axis] for axis in order]
+
+
+@_shape("Unsqueeze")
+def _unsqueeze(call: Call) -> Sequence[Size]:
+    shape, axes = dims(call.inputs[0]), integers(call, "axes") or []
+    for axis in sorted(_axis(axis, len(shape) + len(axes)) for axis in axes):
+        shape.insert(axis, 1)
+    return shape
+
+
+@_shape("Squeeze")
+def _squeeze(call: Call) -> Sequence[Size]:
+    shape, axes = dims(call.inputs[0]), integers(call, "axes")
+    if not axes:
+        if any(isinstance(dim, Expr) for dim in shape):
+            raise NotKnown
+        return [dim for dim in shape if dim != 1]
+    dropped = {_axis(axis, len(shape)) for axis in axes}
+    return [dim for axis, dim in enumerate(shape) if axis not in dropped]
+
+
+@_shape("Concat")
+def _concat(call: Call) -> Sequence[Size]:
+    columns = list(zip(*map(dims, call.inputs), strict=True))
+    shape = [next((dim for dim in column if isinstance(dim, int)), column[0]) for column in columns]
+    axis = call.attribute("axis")
+    shape[axis] = sum(columns[axis])
+    return shape
+
+
+@_shape("Gather")
+def _gather(call: Call) -> Sequence[Size]:
+    shape = dims(call.inputs[0])
+    axis = _axis(argument(call, "axis"), len(shape))
+    return shape[:axis] + dims(call.inputs[1]) + shape[axis + 1 :]
+
+
+@_shape("Slice")
+def _slice(call: Call) -> Sequence[Size]:
+    shape = dims(call.inputs[0])
+    for axis, start, end, step in slices(call):
+        shape[axis] = _sliced(shape[axis], start, end, step)
+    return shape
+
+
+def _sliced(length: Size, start: Size, end: Size, step: int) -> Size:
+    if isinstance(length, int) and isinstance(start, int) and isinstance(end, int):
+        return len(indices(length, start, end, step))
+    if step == -1 and start == -1 and isinstance(end, int) and end <= -_BEYOND_ANY_SIZE:
+        return length
+    if isinstance(end, int) and end >= _BEYOND_ANY_SIZE:
+        end = length
+    if step > 0 and is_natural(start, end - start, length - end):
+        return (end - start + (step - 1)) // step
+    return derived("slice", length, start, end, step, natural=True)
+
+
+@_shape("Pad")
+def _pad(call: Call) -> Sequence[Size]:
+    shape, pads = dims(call.inputs[0]), sizes(call, "pads") or []
+    axes = integers(call, "axes") or range(len(shape))
+    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        shape[axis] += before + after
+    return shape
+
+
+@_shape("MatMul")
+def _matmul(call: Call) -> Sequence[Size]:
+    a, b = map(dims, call.inputs)
+    inner = a[-1], b[-2 if len(b) > 1 else 0]
+    if inner[0] != inner[1] and all(isinstance(dim, int) for dim in inner):
+        raise ValueError(f"{call.inputs[0].facts} cannot be multiplied by {call.inputs[1].facts}")
+    return [*broadcast(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else [])]
+
+
+@_shape("Conv")
+def _conv(call: Call) -> Sequence[Size]:
+    channels, _, *kernel = dims(call.inputs[1])
+    if call.inputs[0].facts.shape is None:
+        return [UNKNOWN, channels] + [UNKNOWN] * len(kernel)
+    return [dims(call.inputs[0])[0], channels, *_windows(call, kernel)]
+
+
+@_shape("AveragePool", "MaxPool", "LpPool")
+def _pool(call: Call) -> Sequence[Size]:
+    kernel = call.attribute("kernel_shape")
+    # With ceil_mode, ONNX's inference and the runtimes disagree about a last window in the padding.
+    if call.inputs[0].facts.shape is None or call.attribute("ceil_mode"):
+        return [*(call.inputs[0].facts.shape or (UNKNOWN, UNKNOWN))[:2], *_agreed_windows(call, kernel)]
+    return dims(call.inputs[0])[:2] + _windows(call, kernel)
+
+
+def _agreed_windows(call: Call, kernel: Sequence[Size]) -> list[Size]:
+    if call.inputs[0].facts.shape is None or argument(call, "auto_pad") != "NOTSET":
+        return [UNKNOWN] * len(kernel)
+    strides, pads = call.attribute("strides", [1] * len(kernel)), call.attribute("pads", [0] * len(kernel))
+    counts = _windows(call, kernel, round_up=True)
+    axes = zip(counts, dims(call.inputs[0])[2:], strides, pads, strict=False)
+    return [
+        n if is_natural(length + pad - 1 - (n - 1) * stride) else UNKNOWN for n, length, stride, pad in axes
+    ]
+
+
+def _windows(call: Call, kernel: Sequence[Size], round_up: bool = False) -> list[Size]:
+    rank = len(kernel)
+    strides, dilations = (call.attribute(name, [1] * rank) for name in ("strides", "dilations"))
+    pads = call.attribute("pads", [0] * 2 * rank)
+    counts: list[Size] = []
+    for axis, (length, size) in enumerate(zip(dims(call.inputs[0])[2:], kernel, strict=True)):
+        stride = strides[axis]
+        if argument(call, "auto_pad").startswith("SAME"):
+            counts.append((length + stride - 1) // stride)
+            continue
+        room = length + pads[axis] + pads[axis + rank] - dilations[axis] * (size - 1) - 1
+        fits = isinstance(room, Expr) or room >= 0
+        counts.append((room + (stride - 1) * round_up) // stride + 1 if fits else UNKNOWN)
+    return counts
+
+
+@_shape("ConvTranspose")
+def _conv_transpose(call: Call) -> Sequence[Size]:
+    if "output_shape" in call.attrs or argument(call, "auto_pad") != "NOTSET":
+        raise NotKnown
+    (batch, _, *lengths), (_, channels, *kernel) = dims(call.inputs[0]), dims(call.inputs[1])
+    rank = len(kernel)
+    strides, dilations = (call.attribute(name, [1] * rank) for name in ("strides", "dilations"))
+    pads, extra = call.attribute("pads", [0] * 2 * rank), call.attribute("output_padding", [0] * rank)
+    return [batch, channels * argument(call, "group")] + [
+        (lengths[i] - 1) * strides[i]
+        + dilations[i] * (kernel[i] - 1)
+        + 1
+        + extra[i]
+        - pads[i]
+        - pads[i + rank]
+        for i in range(rank)
+    ]
+
+
+@_shape("Resize")
+def _resize(call: Call) -> Sequence[Size]:
+    shape, scales = dims(call.inputs[0]), argument(call, "scales")
+    if "axes" in call.attrs or call.attribute("keep_aspect_ratio_policy", "stretch") != "stretch":
+        raise NotKnown
+    if wanted := sizes(call, "sizes"):
+        return wanted
+    if call.attribute("coordinate_transformation_mode") == "tf_crop_and_resize" or scales.facts.data is None:
+        return [UNKNOWN] * len(shape)
+    return [_scaled(dim, scale) for dim, scale in zip(shape, scales.facts.data.array(), strict=True)]
+
+
+def _scaled(length: Size, scale: float) -> Size:
+    if float(scale).is_integer():
+        return length * int(scale)
+    if isinstance(length, Expr):
+        return derived(("scale", float(scale)), length, natural=True)
+    single, double = int(length * scale), int(length * float(scale))  # Runtimes differ in the precision.
+    return single if single == double else UNKNOWN

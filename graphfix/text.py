@@ -1,0 +1,31 @@
+"""Formatting for messages. Names come from untrusted files, so they pass through `printable`."""
+
+from collections.abc import Sequence
+
+
+def printable(text: str) -> str:
+    """Spell out line breaks, terminal escapes and other invisible characters."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def file_size(size: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if size < 1000:
+            return f"{size:.{unit != 'B':d}f} {unit}"
+        size /= 1000
+    return f"{size:.1f} GB"
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Indented lines with aligned columns. Nothing is wrapped or cut, so names can be copied."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

@@ -1,0 +1,1 @@
+"""graphfix's built-in rules, a file for each family of operators."""

@@ -1,0 +1,68 @@
+"""Standard operators that an older opset lacks, or lacks for some types, out of ones that it has."""
+
+from functools import reduce
+from typing import Literal
+
+import numpy as np
+
+from graphfix.language import Dim, Refusal, Tensor, cat, full, maximum, op, promote, rule, surely, where
+
+
+@rule("Range")
+def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+    """The positions of the elements in a vector of ones."""
+    count = (-((start - limit) // delta)).to(np.int64)
+    positions = op.NonZero(full([maximum(count, 0)], True)).squeeze(0)
+    return positions.to(start.dtype) * delta + start
+
+
+@rule("Equal")
+def equal(a: Tensor, b: Tensor) -> Tensor:
+    """Neither is less than the other, and neither is NaN."""
+    a, b = promote(a, b)
+    if not a.is_floating:
+        return a.to(np.int64) == b.to(np.int64)
+    return ~((a < b) | (a > b) | op.IsNaN(a) | op.IsNaN(b))
+
+
+@rule("LessOrEqual")
+def less_or_equal(a: Tensor, b: Tensor) -> Tensor:
+    """Not greater, or for floats (which may be NaN) less or equal."""
+    return (a < b) | (a == b) if a.is_floating or b.is_floating else ~(a > b)
+
+
+@rule("GreaterOrEqual")
+def greater_or_equal(a: Tensor, b: Tensor) -> Tensor:
+    """LessOrEqual, turned round."""
+    return less_or_equal(b, a)
+
+
+@rule("Min")
+def min_(*operands: Tensor) -> Tensor:
+    """Of integers, by Where."""
+    return reduce(lambda a, b: op.Min(a, b) if a.is_floating else where(a < b, a, b), promote(*operands))
+
+
+@rule("Max")
+def max_(*operands: Tensor) -> Tensor:
+    """Of integers, by Where."""
+    return reduce(lambda a, b: op.Max(a, b) if a.is_floating else where(a < b, b, a), promote(*operands))
+
+
+@rule("Pad")
+def pad(
+    x: Tensor, pads: list[Dim], value: Tensor | None = None, *, mode: Literal["constant"] = "constant"
+) -> Tensor:
+    """With a constant and run-time widths, by Concat. A negative width crops."""
+    if len(pads) != 2 * x.ndim:
+        raise Refusal("`pads` must have two widths for each axis")
+    for axis, (before, after) in enumerate(zip(pads[: x.ndim], pads[x.ndim :], strict=True)):
+        head, length, tail = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+        start, stop = maximum(-before, 0), length - maximum(-after, 0)
+        blocks = [
+            full([*head, maximum(n, 0), *tail], 0 if value is None else value, x.dtype)
+            for n in (before, after)
+        ]
+        pieces = [blocks[0], x.narrow(axis, start, stop - start), blocks[1]]
+        x = cat([piece for piece in pieces if not surely(piece.shape[axis] == 0)] or pieces, axis)
+    return x

@@ -1,0 +1,180 @@
+"""Average and max pooling: adaptive, or with a kernel and a stride that come from a shape."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphfix.language import Dim, Refusal, Tensor, arange, op, rule, surely, where
+
+from .pool_windows import Windows
+
+Sizes: TypeAlias = Sequence[Dim]
+
+
+@dataclass(frozen=True)
+class _Pool:
+    """The windows along each of a tensor's last axes."""
+
+    windows: dict[int, Windows]
+    standard: dict[str, Any] | None
+    """The attributes of the standard pool that has exactly these windows, if there is one."""
+    whole: bool
+    """Whether there is just one window, of everything."""
+
+
+@rule("aten::adaptive_avg_pool1d", "aten::adaptive_avg_pool2d", "aten::adaptive_avg_pool3d")
+@rule("aten::_adaptive_avg_pool2d", "aten::_adaptive_avg_pool3d")
+def adaptive_avg_pool(x: Tensor, output_size: Sizes) -> Tensor:
+    """AveragePool where the windows are equal and evenly spaced, else a Gather and a weighted sum."""
+    return _average(x, _adaptive(x, output_size))
+
+
+@rule("aten::adaptive_max_pool1d", "aten::adaptive_max_pool2d", "aten::adaptive_max_pool3d")
+def adaptive_max_pool(x: Tensor, output_size: Sizes) -> tuple[Tensor, Tensor]:
+    """MaxPool where the windows are equal and evenly spaced, else a Gather and a ReduceMax."""
+    return _largest(x, _adaptive(x, output_size))
+
+
+def _avg_pool(rank: int) -> Callable[..., Tensor]:
+    @rule(f"aten::avg_pool{rank}d")
+    def avg_pool(
+        x: Tensor,
+        kernel_size: Sizes,
+        stride: Sizes = (),
+        padding: Sizes = (0,),
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: Dim | None = None,
+    ) -> Tensor:
+        """With a run-time kernel: a mean if it covers everything, else a Gather and a weighted sum."""
+        pool = _strided(x, rank, kernel_size, stride, padding, (1,), ceil_mode)
+        return _average(x, pool, count_include_pad, divisor_override)
+
+    return avg_pool
+
+
+def _max_pool(rank: int) -> Callable[..., tuple[Tensor, Tensor]]:
+    @rule(f"aten::max_pool{rank}d", f"aten::max_pool{rank}d_with_indices")
+    def max_pool(
+        x: Tensor,
+        kernel_size: Sizes,
+        stride: Sizes = (),
+        padding: Sizes = (0,),
+        dilation: Sizes = (1,),
+        ceil_mode: bool = False,
+    ) -> tuple[Tensor, Tensor]:
+        """With a run-time kernel: a ReduceMax, after a Gather unless it covers everything."""
+        return _largest(x, _strided(x, rank, kernel_size, stride, padding, dilation, ceil_mode))
+
+    return max_pool
+
+
+avg_pool1d, avg_pool2d, avg_pool3d = map(_avg_pool, (1, 2, 3))
+max_pool1d, max_pool2d, max_pool3d = map(_max_pool, (1, 2, 3))
+
+
+def _adaptive(x: Tensor, sizes: Sizes) -> _Pool:
+    axes = dict(zip(_last_axes(x, len(sizes)), sizes, strict=True))
+    windows = {axis: Windows.adaptive(x.shape[axis], count) for axis, count in axes.items()}
+    even = [_evenly_spaced(x.shape[axis], count) for axis, count in axes.items()]
+    standard = None
+    if None not in even:
+        kernel, strides = zip(*filter(None, even), strict=True)
+        standard = {"kernel_shape": kernel, "strides": strides, "pads": [0] * 2 * len(sizes)}
+    return _Pool(windows, standard, whole=all(surely(count == 1) for count in sizes))
+
+
+def _evenly_spaced(length: Dim, count: Dim) -> tuple[int, int] | None:
+    """The kernel and the stride of adaptive windows, if they have them."""
+    if not (isinstance(length, int) and isinstance(count, int) and 0 < count <= length):
+        return None
+    index = np.arange(count)
+    starts, ends = index * length // count, -(-(index + 1) * length // count)
+    stride = length // count
+    regular = (starts == index * stride).all() and (ends == starts + ends[0]).all()
+    return (int(ends[0]), stride) if regular else None
+
+
+def _strided(
+    x: Tensor, rank: int, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
+) -> _Pool:
+    lists = [
+        [*sizes] * (rank if len(sizes) == 1 else 1) for sizes in (kernel, stride or kernel, padding, dilation)
+    ]
+    if any(len(sizes) != rank for sizes in lists):
+        raise Refusal(f"the kernel, stride, padding and dilation must have 1 or {rank} sizes each")
+    kernel, stride, padding, dilation = lists
+    axes = _last_axes(x, rank)
+    windows = {
+        axis: Windows.strided(x.shape[axis], k, s, p, d, ceil_mode)
+        for axis, k, s, p, d in zip(axes, *lists, strict=True)
+    }
+    # Runtimes disagree about the last window of ceil_mode.
+    static = not ceil_mode and all(isinstance(size, int) for sizes in lists for size in sizes)
+    standard = {
+        "kernel_shape": kernel,
+        "strides": stride,
+        "pads": [*padding, *padding],
+        "dilations": dilation,
+    }
+    covers = all(surely(x.shape[axis] == size) for axis, size in zip(axes, kernel, strict=True))
+    whole = covers and all(surely(p == 0) and surely(d == 1) for p, d in zip(padding, dilation, strict=True))
+    return _Pool(windows, standard if static else None, whole)
+
+
+def _last_axes(x: Tensor, rank: int) -> range:
+    if x.ndim - rank not in (1, 2):
+        raise Refusal(f"a {rank}-D pool takes {rank + 1} or {rank + 2} axes, not {x.ndim}")
+    return range(x.ndim - rank, x.ndim)
+
+
+def _average(x: Tensor, pool: _Pool, include_pad: bool = False, divisor: Dim | None = None) -> Tensor:
+    if not x.is_floating:
+        raise Refusal("an average pool of integers is not supported; cast to float first")
+    if divisor is None and pool.standard and _has_pool_kernel(x):
+        attributes = {name: sizes for name, sizes in pool.standard.items() if name != "dilations"}
+        return _batched(op.AveragePool, x, **attributes, count_include_pad=include_pad)
+    result = x if x.dtype == np.float64 else x.to(np.float32)
+    if divisor is None and pool.whole:
+        return result.mean(*pool.windows, keepdim=True).to(x.dtype)
+    for axis, windows in pool.windows.items():
+        counts = windows.padded_counts if include_pad else windows.counts
+        result = windows.sum(result, axis, counts if divisor is None else 1)
+    return (result if divisor is None else result / divisor).to(x.dtype)
+
+
+def _largest(x: Tensor, pool: _Pool) -> tuple[Tensor, Tensor]:
+    """The maxima and their indices. Whichever the model does not use is dropped."""
+    if pool.standard and _has_pool_kernel(x):
+        values = _batched(op.MaxPool, x, **{"dilations": [1] * len(pool.windows), **pool.standard})
+    elif pool.whole:
+        values = x.amax(*pool.windows, keepdim=True)
+    else:
+        values = x
+        for axis, windows in pool.windows.items():
+            values = windows.gather(values, axis).amax(axis + 1)
+    return values, _argmax(x, pool)
+
+
+def _argmax(x: Tensor, pool: _Pool) -> Tensor:
+    """Where each window's first maximum is, counted within its plane as PyTorch does."""
+    first = min(pool.windows)
+    total = x.flatten(first).shape[-1]
+    places = arange(total).reshape(*[1] * first, *x.shape[first:])
+    for axis, windows in pool.windows.items():
+        candidates = windows.gather(x, axis)
+        x = candidates.amax(axis + 1)
+        places = where(candidates < x.unsqueeze(axis + 1), total, windows.gather(places, axis)).amin(axis + 1)
+    return places
+
+
+def _has_pool_kernel(x: Tensor) -> bool:
+    return x.dtype in (np.float32, np.float16)
+
+
+def _batched(pool: Callable[..., Tensor], x: Tensor, **attributes: Any) -> Tensor:
+    """ONNX's pools need a batch axis."""
+    has_batch = x.ndim == len(attributes["kernel_shape"]) + 2
+    return pool(x, **attributes) if has_batch else pool(x[None], **attributes).squeeze(0)
