@@ -96,5 +96,6 @@ def _settings(options: Options) -> pipeline.Settings:
 def _unexpected(cause: Exception) -> GraphFixError:
     return GraphFixError(
         f"graphfix could not process this model ({type(cause).__name__}: {cause}); nothing was written\n"
-        "Either the model is damaged, which onnx.checker may confirm, or this is a bug in graphfix: please report it."
+        "Either the model is damaged, which onnx.checker may confirm, "
+        "or this is a bug in graphfix: please report it."
     )

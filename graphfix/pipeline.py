@@ -67,7 +67,7 @@ def _transform(source: ModelSource, settings: Settings, report: Report) -> onnx.
     stale = normalise(graph, pinned, functions)
     graph = rewrite(graph, functions, target, settings.rules, report, fold=settings.fold, stale=stale)
     if report.rewritten or model.producer_name == "pytorch":
-        warn_of_frozen_sizes(graph, target.opset, pinned, report)
+        warn_of_frozen_sizes(graph, target.opset, {value.name for value in pinned}, report)
     settle(report, settings.keep_unresolved)
 
     if settings.fold:

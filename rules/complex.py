@@ -76,8 +76,7 @@ def cast(x: Value, *, to: int, saturate: int = 1) -> Complex:
             "it casts a complex value to a real type, as the exporter does when a scripted model hides "
             "the type from it; trace the model instead, or take `.real`"
         )
-    x = x.to(np.float32 if to == TensorProto.COMPLEX64 else np.float64)
-    return x if isinstance(x, Complex) else Complex(x)
+    return Complex.of(x.to(np.float32 if to == TensorProto.COMPLEX64 else np.float64))
 
 
 @rule("aten::add", "Add")

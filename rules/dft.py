@@ -64,7 +64,7 @@ def _at_most(x: Tensor, axis: int, n: Dim) -> Tensor:
 
 
 def _contract(x: Tensor, axis: int, matrix: Tensor, count: int) -> Tensor:
-    """Contract `count` axes of `x` from `axis` on with the first of `matrix`, whose others take their place."""
+    """Contract `count` axes of `x`, from `axis` on, with the first of `matrix`. Its others replace them."""
     lead, trail = x.shape[:axis], x.shape[axis + count :]
     inner, outer = _product(matrix.shape[:count]), _product(matrix.shape[count:])
     flat = matrix.reshape(inner, outer)

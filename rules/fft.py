@@ -64,7 +64,7 @@ def irfftn(x: Signal, s: Sizes = None, dim: Axes = None, norm: Norm = None) -> T
     """The real signal of a one-sided spectrum, by a MatMul for each axis."""
     *others, (last, n) = _lengths(x, s, dim, hermitian=True)
     x, dtype = _widened(x)
-    z = x if isinstance(x, Complex) else Complex(x)
+    z = Complex.of(x)
     for axis, length in sorted(others, key=lambda pair: pair[0]):
         z = complex_to_complex(
             z, axis, length, _INVERSE, _scale(length, _INVERSE, norm, dtype), pack_after=True
@@ -84,7 +84,7 @@ def _to_complex(
             x = complex_to_complex(x, axis, n, sign, scale, pack_after=False)
         else:
             x = real_to_complex(x, axis, n, n // 2 + 1 if one_sided else n, sign, scale)
-    return (x if isinstance(x, Complex) else Complex(x)).to(dtype)
+    return Complex.of(x).to(dtype)
 
 
 def _lengths(x: Signal, s: Sizes, dim: Axes, hermitian: bool = False) -> list[tuple[int, Dim]]:

@@ -49,16 +49,24 @@ class Windows:
         steps = minimum(arange(self.width), self.counts[:, None] - 1)
         return x.take(self.starts[:, None] + steps * self.dilation, axis)
 
-    def sum(self, x: Tensor, axis: int, divisors: Tensor | int) -> Tensor:
+    def sum(self, x: Tensor, axis: int, divisors: Tensor) -> Tensor:
         """Each window's sum over its divisor. Only the elements of a window touch its result."""
-        weights, windows = self._weights(divisors, x.dtype), self.gather(x, axis)
-        if axis == x.ndim - 1:
-            return (windows * weights).sum(-1)
-        sums = weights[:, None] @ windows.flatten(axis + 2)
+        if axis == x.ndim - 1:  # Gather copies whole rows far faster than single elements.
+            return self.sum(x.moveaxis(-1, 0), 0, divisors).moveaxis(0, -1)
+        windows = self.gather(x, axis)
+        sums = self._weights(divisors, x.dtype)[:, None] @ windows.flatten(axis + 2)
         return sums.reshape(*windows.shape[: axis + 1], *x.shape[axis + 1 :])
 
-    def _weights(self, divisors: Tensor | int, dtype: np.dtype[Any]) -> Tensor:
+    def dense_sum(self, x: Tensor, axis: int, divisors: Tensor) -> Tensor:
+        """The same by one MatMul, which copies nothing. But an infinity or NaN reaches every window."""
+        offsets = arange(x.shape[axis]) - self.starts[:, None]
+        matrix = ((offsets > -1) & (offsets < self.counts[:, None])).to(x.dtype) / divisors[:, None]
+        if axis == x.ndim - 1:
+            return x @ matrix.transpose(0, 1)
+        return (matrix @ x.flatten(axis + 1)).unflatten(-1, *x.shape[axis + 1 :])
+
+    def _weights(self, divisors: Tensor, dtype: np.dtype[Any]) -> Tensor:
         """The repeats share their element's weight, since a weight of zero would make NaN of an infinity."""
         last = self.counts[:, None] - 1
         repeats = where(arange(self.width) < last, 1, self.width - last)
-        return 1 / (repeats * (divisors[:, None] if isinstance(divisors, Tensor) else divisors)).to(dtype)
+        return 1 / (repeats * divisors[:, None]).to(dtype)

@@ -6,11 +6,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Dim, Refusal, Tensor, arange, op, rule, surely, where
+from graphfix.language import Dim, Refusal, Tensor, arange, cond, op, rule, surely, tensor, where
 
 from .pool_windows import Windows
 
 Sizes: TypeAlias = Sequence[Dim]
+
+_DENSE_WINDOWS = 32  # Up to this many along an axis, a dense MatMul is faster than gathering them.
 
 
 @dataclass(frozen=True)
@@ -136,13 +138,23 @@ def _average(x: Tensor, pool: _Pool, include_pad: bool = False, divisor: Dim | N
     if divisor is None and pool.standard and _has_pool_kernel(x):
         attributes = {name: sizes for name, sizes in pool.standard.items() if name != "dilations"}
         return _batched(op.AveragePool, x, **attributes, count_include_pad=include_pad)
-    result = x if x.dtype == np.float64 else x.to(np.float32)
+    wide = x if x.dtype == np.float64 else x.to(np.float32)
     if divisor is None and pool.whole:
-        return result.mean(*pool.windows, keepdim=True).to(x.dtype)
-    for axis, windows in pool.windows.items():
-        counts = windows.padded_counts if include_pad else windows.counts
-        result = windows.sum(result, axis, counts if divisor is None else 1)
-    return (result if divisor is None else result / divisor).to(x.dtype)
+        return wide.mean(*pool.windows, keepdim=True).to(x.dtype)
+
+    def by(window_sum: Callable[[Windows, Tensor, int, Tensor], Tensor]) -> Tensor:
+        result = wide
+        for axis, windows in pool.windows.items():
+            counts = windows.padded_counts if include_pad else windows.counts
+            result = window_sum(windows, result, axis, counts if divisor is None else tensor([1]))
+        return result if divisor is None else result / divisor
+
+    # A static graph stays free of If, which many accelerators lack.
+    few = all(surely(windows.starts.shape[0] <= _DENSE_WINDOWS) for windows in pool.windows.values())
+    if not few or all(isinstance(x.shape[axis], int) for axis in pool.windows):
+        return by(Windows.sum).to(x.dtype)
+    quick = by(Windows.dense_sum)
+    return cond(abs(quick.sum()) < np.inf, lambda: quick, lambda: by(Windows.sum)).to(x.dtype)
 
 
 def _largest(x: Tensor, pool: _Pool) -> tuple[Tensor, Tensor]:

@@ -2,7 +2,9 @@
 
 import math
 
-from graphfix.language import Dim, Refusal, Tensor, arange, rule, surely
+from graphfix.language import Dim, Refusal, Tensor, arange, cond, rule, surely
+
+_LEAST_BLOCK = 4
 
 
 @rule("aten::unfold")
@@ -16,8 +18,18 @@ def unfold(x: Tensor, dimension: int, size: Dim, step: Dim) -> Tensor:
         raise Refusal("the window must fit in the axis, and the step be positive")
     # Gather copies single elements slowly, so take the longest blocks that windows are made of.
     block = math.gcd(size, step) if isinstance(size, int) and isinstance(step, int) else 1
+    if block < _LEAST_BLOCK or axis < x.ndim - 1:
+        block = 1
     starts = arange((length - size) // step + 1) * (step // block)
-    if block > 1:
-        x = x.narrow(axis, 0, length // block * block).unflatten(axis, length // block, block)
-    windows = x.take(starts[:, None] + arange(size // block), axis)
-    return windows.flatten(axis + 1, axis + 1 + (block > 1)).moveaxis(axis + 1, -1)
+    indices = starts[:, None] + arange(size // block)
+
+    def gather(blocks: Tensor) -> Tensor:
+        return blocks.unflatten(axis, length // block, block).take(indices, axis)
+
+    if block == 1:
+        return x.take(indices, axis).moveaxis(axis + 1, -1)
+    # Cutting off the rest copies the whole signal, so it is done only if there is a rest.
+    windows = cond(
+        length % block == 0, lambda: gather(x), lambda: gather(x.narrow(axis, 0, length // block * block))
+    )
+    return windows.flatten(axis + 1)

@@ -100,7 +100,7 @@ def main(
         report, error = failure.report, failure
     listing = output is None and isinstance(error, UnresolvedError)
     if not quiet and (error is None or listing):
-        click.echo(summary.of_run(report, str(model), output and str(output), verbose))
+        click.echo(summary.of_run(report, str(model), str(output) if output else None, verbose))
     for message in report.warnings:
         if printable(message) not in str(error):
             click.echo(f"{click.style('warning:', fg='yellow', bold=True)} {printable(message)}", err=True)

@@ -35,7 +35,9 @@ class Signature:
         self, operands: Sequence[Argument], named: Mapping[str, Any]
     ) -> tuple[list[Any], dict[str, Any]]:
         """Positional parameters take the operands in order; any parameter without one takes an attribute."""
-        args, kwargs, rest, unused = [], {}, list(operands), dict(named)
+        args: list[Any] = []
+        kwargs: dict[str, Any] = {}
+        rest, unused = list(operands), dict(named)
         for name, parameter in self.parameters.items():
             if parameter.kind is parameter.VAR_POSITIONAL:
                 args += [self._convert(name, operand) for operand in rest]

@@ -53,7 +53,7 @@ def matches(wanted: Any, found: Any, bound: Bindings) -> Iterator[Bindings]:
 
 
 def _match_call(wanted: Call, found: Call, bound: Bindings) -> Iterator[Bindings]:
-    """Arguments are compared by name, so one pattern serves every opset. Unmentioned ones must be defaults."""
+    """Arguments are compared by name, so one pattern serves every opset. The rest must be defaults."""
     if wanted.op != found.op or changes_meaning(found.op, wanted.opset, found.opset):
         return
     new, old = schema_of(wanted), schema_of(found)
@@ -66,7 +66,9 @@ def _match_call(wanted: Call, found: Call, bound: Bindings) -> Iterator[Bindings
     else:
         names, operands = {*new.attributes, *old.attributes, *new.positions, *old.positions}, 0
     for call in [found, replace(found, inputs=found.inputs[::-1])][: 1 + is_commutative(found.op)]:
-        pairs = [(wanted.inputs[index], call.inputs[index]) for index in range(operands)]
+        pairs: list[tuple[Any, Any]] = [
+            (wanted.inputs[index], call.inputs[index]) for index in range(operands)
+        ]
         for name in sorted(names):
             if name in old.attributes or name in old.positions:
                 pairs.append((_wanted(wanted, name), argument(call, name)))

@@ -64,7 +64,8 @@ def _add(rules: RuleSet, pack: str, functions: Iterable[Callable[..., Any]]) -> 
         for operator in map(canonical, getattr(function, OPERATORS, ())):
             if operator in added:
                 raise RuleError(
-                    f"{pack} has two rules for {operator}: `{added[operator].name}` and `{rule.name}`. Remove one."
+                    f"{pack} has two rules for {operator}: "
+                    f"`{added[operator].name}` and `{rule.name}`. Remove one."
                 )
             added[operator] = rule
         for target in getattr(function, PATTERNS, ()):

@@ -114,15 +114,15 @@ class Walk(ABC, Generic[Event]):
 
     def _if(self, node: Node, inputs: Sequence[Operand]) -> Sequence[Argument]:
         olds = {name: node.call.graphs[name] for name in ("then_branch", "else_branch")}
-        known = halves(inputs)[0].facts.data
+        (condition,) = halves(inputs)
+        known = condition.facts.data
         if known is not None and self.takes_known_branches:
             taken = olds["then_branch" if known.array().all() else "else_branch"]
             for value in taken.defines():
                 value.generated = True  # Its name may be in use out here.
             return self.contents(taken, [])
-        graphs, like = build_branches(
-            [partial(self.results, old, []) for old in olds.values()], [*olds.values()]
-        )
+        sides = [partial(self.results, old, []) for old in olds.values()]
+        graphs, like = build_branches(Tensor(condition), sides, [*olds.values()])
         return self._add(node, inputs, dict(zip(olds, graphs, strict=True)), like)
 
     def _loop(self, node: Node, inputs: Sequence[Operand]) -> Sequence[Argument]:

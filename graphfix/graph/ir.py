@@ -113,8 +113,8 @@ class Graph(_Identity, gs.Graph):
     """Nodes in topological order. `source` is its protobuf, if it came from the input file."""
 
     nodes: list[Node]
-    inputs: list[Value]  # type: ignore[assignment]
-    outputs: list[Value]  # type: ignore[assignment]
+    inputs: list[Value]
+    outputs: list[Value]
 
     def __init__(self, name: str, source: onnx.GraphProto | None = None) -> None:
         super().__init__(name=name)

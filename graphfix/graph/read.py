@@ -105,12 +105,12 @@ class _Reader:
         graph.inputs = [define(info.name) for info in proto.input]
         overridable = {value.name: value for value in graph.inputs}
         for tensor in proto.initializer:
-            value = overridable.pop(tensor.name, None) or define(tensor.name, Facts.of(tensor))
+            value = overridable.get(tensor.name) or define(tensor.name, Facts.of(tensor))
             value.stored = tensor
             graph.initializers.append(value)
         for sparse in proto.sparse_initializer:
             facts = Facts(sparse.values.data_type, tuple(sparse.dims))
-            value = overridable.pop(sparse.values.name, None) or define(sparse.values.name, facts)
+            value = overridable.get(sparse.values.name) or define(sparse.values.name, facts)
             value.stored = sparse
             graph.initializers.append(value)
         for node in _in_order(proto.node):

@@ -4,12 +4,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
+import numpy as np
 from onnx import AttributeProto
 
-from ..graph.facts import Facts, numpy_dtype
+from ..graph.facts import Facts, Shape, numpy_dtype
 from ..graph.ir import Call, Graph, Port, Value
+from ..standard.control import IF_SHAPES_MAY_DIFFER_SINCE
 from .builder import current
 from .complex import Complex
+from .operators import op
 from .promotion import Strength, result_type
 from .tensors import Tensor
 
@@ -31,7 +34,7 @@ def graph_attributes(*names: str) -> dict[str, AttributeProto]:
 
 
 def build_branches(
-    sides: Sequence[Callable[[], Sequence[Operand]]], models: Sequence[Graph | None]
+    condition: Tensor, sides: Sequence[Callable[[], Sequence[Operand]]], models: Sequence[Graph | None]
 ) -> tuple[list[Graph], Sequence[Operand]]:
     """A graph for each side of an If, with outputs of the same types, and one side's results.
 
@@ -39,15 +42,23 @@ def build_branches(
     """
     builder = current()
     graphs = [model.blank() if model else Graph(f"{builder.origin}/branch") for model in models]
-    results = []
+    origin, results = builder.origin, []
     for graph, side in zip(graphs, sides, strict=True):
         with builder.inside(graph):
             results.append(side())
+    changed = any(model is None or any(port.stale for port in model.output_ports) for model in models)
     for index, (graph, model) in enumerate(zip(graphs, models, strict=True)):
         with builder.inside(graph):
-            results[index] = [_widen(*pair) for pair in zip(results[index], results[1 - index], strict=True)]
-            set_outputs(results[index], model)
-    return graphs, results[0]
+            builder.origin = origin
+            pairs = zip(results[index], results[1 - index], strict=True)
+            outputs = [_widen(x, other) for x, other in pairs]
+            if changed and builder.opset < IF_SHAPES_MAY_DIFFER_SINCE:
+                taken = (~condition if index else condition).reshape().to(np.int64)
+                outputs = [
+                    _veiled(x, other, taken) for x, other in zip(outputs, results[1 - index], strict=True)
+                ]
+            set_outputs(outputs, model)
+    return graphs, outputs
 
 
 def build_body(
@@ -86,7 +97,7 @@ def build_body(
 def set_inputs(facts: Sequence[Facts], like: Sequence[Operand], model: Graph | None) -> list[Operand]:
     graph = current().graph
     for known, (old, port) in zip(
-        facts, _ports(like, model and (model.inputs, model.input_ports)), strict=True
+        facts, _ports(like, (model.inputs, model.input_ports) if model else None), strict=True
     ):
         graph.inputs.append(old.twin(known.refined()))
         graph.input_ports.append(port)
@@ -98,7 +109,7 @@ def set_outputs(results: Sequence[Operand], model: Graph | None) -> None:
     builder, values = current(), halves(results)
     graph = builder.graph
     local, free = set(graph.defines()), {value for node in graph.nodes for value in node.results}
-    ports = _ports(results, model and (model.outputs, model.output_ports))
+    ports = _ports(results, (model.outputs, model.output_ports) if model else None)
     free -= {value for value, (old, _) in zip(values, ports, strict=True) if _is_successor(value, old)}
     for value, (old, port) in zip(values, ports, strict=True):
         if value in free:
@@ -147,4 +158,26 @@ def _widen(x: Operand, other: Operand) -> Operand:
         dtype = result_type((numpy_dtype(code), Strength.TENSOR) for code in codes)
         if dtype != numpy_dtype(codes[0]):
             x = x.to(dtype)
-    return Complex(x) if isinstance(x, Tensor) and isinstance(other, Complex) else x
+    return Complex.of(x) if isinstance(other, Complex) else x
+
+
+def _veiled(x: Operand, other: Operand, one: Tensor) -> Operand:
+    """`x`, with the sizes in which it differs from `other` hidden from ONNX's inference by a run-time 1.
+
+    The old If takes either side's sizes for both, or fails on them, though runtimes run it.
+    """
+    if isinstance(x, Complex):
+        return Complex(*map(Tensor, halves([_veiled(x.real, other, one), _veiled(x.imag, other, one)])))
+    mine, theirs, producer = x._value.facts.shape, _sizes(other), x._value.producer
+    veiled = producer and producer.operator == "Reshape" and producer.call.inputs[1].facts.data is None
+    if veiled or mine is None or theirs is None or mine == theirs or len(mine) != len(theirs):
+        return x
+    return op.Reshape(
+        x, [dim if a == b else dim * one for dim, a, b in zip(x.shape, mine, theirs, strict=True)]
+    )
+
+
+def _sizes(x: Operand) -> Shape | None:
+    form = x._form[0] if isinstance(x, Complex) else x
+    shape, packed = form._value.facts.shape, x.packed_axis if isinstance(x, Complex) else None
+    return shape and tuple(size for axis, size in enumerate(shape) if axis != packed)

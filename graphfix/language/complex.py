@@ -21,12 +21,17 @@ class Complex:
     __array_ufunc__ = None
     _form: tuple[Tensor, Tensor | int]
 
-    def __init__(self, real: Tensor, imag: Tensor | None = None) -> None:
-        """The halves are promoted to one float type and broadcast. Without `imag` it is zero."""
-        real, imag = promote(real, full(real.shape, 0, real.dtype) if imag is None else imag, floating=True)
+    def __init__(self, real: Tensor, imag: Tensor) -> None:
+        """The halves are promoted to one float type, and broadcast."""
+        real, imag = promote(real, imag, floating=True)
         if real._value.facts.shape != imag._value.facts.shape:
             real, imag = real.expand(*imag.shape), imag.expand(*real.shape)
         self._form = real, imag
+
+    @staticmethod
+    def of(x: Tensor | Complex) -> Complex:
+        """`x` itself, or a real one with a zero imaginary half."""
+        return x if isinstance(x, Complex) else Complex(x, full(x.shape, 0, x.dtype))
 
     @staticmethod
     def from_packed(packed: Tensor, axis: int = -1) -> Complex:

@@ -33,7 +33,7 @@ def cond(condition: bool | Tensor, then: Callable[[], State], otherwise: Callabl
 
         return run
 
-    graphs, like = build_branches([side(then), side(otherwise)], [None, None])
+    graphs, like = build_branches(test, [side(then), side(otherwise)], [None, None])
     named = dict(zip(("then_branch", "else_branch"), graphs, strict=True))
     call = Call(
         "If", RULE_OPSET, [test._value], graph_attributes(*named), len(graphs[0].outputs), graphs=named

@@ -22,7 +22,7 @@ class Operator:
         self._schema = signature
 
     @overload
-    def __call__(self, *inputs: Any, outputs: int, **arguments: Any) -> tuple[Tensor, ...]: ...  # type: ignore[overload-overlap]
+    def __call__(self, *inputs: Any, outputs: int, **arguments: Any) -> tuple[Tensor, ...]: ...
     @overload
     def __call__(self, *inputs: Any, **arguments: Any) -> Tensor: ...
     def __call__(
@@ -69,7 +69,7 @@ class _Operators:
 op = _Operators()
 
 
-def _attribute(name: str, value: Any, kind: "AttributeProto.AttributeType") -> AttributeProto:
+def _attribute(name: str, value: Any, kind: int) -> AttributeProto:
     if isinstance(value, Variable):
         return AttributeProto(name=name, ref_attr_name=value._value.name)
     if kind == AttributeProto.TENSOR:

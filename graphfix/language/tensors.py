@@ -64,7 +64,8 @@ class Tensor:
         """The contents of a constant."""
         if self._value.facts.data is None:
             raise Refusal(
-                "the rule needs a value that is known only at run time; if it is a size, pin it with --input-shape"
+                "the rule needs a value that is known only at run time; "
+                "if it is a size, pin it with --input-shape"
             )
         return self._value.facts.data.array()
 
@@ -268,7 +269,7 @@ class Tensor:
         """Lengthen one axis with a constant."""
         if size_of(before) == size_of(after) == 0:
             return self
-        pads: list[Dim] = [0] * 2 * self.ndim
+        pads: list[Dim] = [0 for _ in range(2 * self.ndim)]
         pads[self.axis(axis) :: self.ndim] = before, after
         return emit("Pad", self, vector(pads), tensor(value, self.dtype))
 

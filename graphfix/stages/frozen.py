@@ -1,6 +1,6 @@
 """Finding what the exporter has already broken: traced sizes baked into nodes that look standard."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..graph.flow import downstream
@@ -28,9 +28,9 @@ class _Frozen:
     backwards: bool = False
 
 
-def warn_of_frozen_sizes(graph: Graph, opset: int, pinned: Sequence[Value], report: Report) -> None:
+def warn_of_frozen_sizes(graph: Graph, opset: int, pinned: Collection[str], report: Report) -> None:
     dynamic = any(value.facts.static_shape is None for value in graph.inputs)
-    after_pins = downstream(graph, lambda node: False, pinned) if pinned else set()
+    after_pins = downstream(graph, lambda node: False, [v for v in graph.inputs if v.name in pinned])
     wrong: dict[tuple[str, str], list[Node]] = {}
     for frozen in _find(graph):
         repinned = frozen.node.results[0] in after_pins

@@ -76,20 +76,23 @@ def _read(path: Path) -> tuple[onnx.ModelProto, int]:
 def _check_size(name: str, size: int) -> None:
     if size > MAX_BYTES:
         raise ModelError(
-            f"{name} is over {file_size(MAX_BYTES)}, the most that graphfix handles. Export the model in parts."
+            f"{name} is over {file_size(MAX_BYTES)}, the most that graphfix handles. "
+            "Export the model in parts."
         )
 
 
 def _load_weights(tensor: onnx.TensorProto, folder: Path | None) -> int:
     if folder is None:
         raise ModelError(
-            f"the data of {tensor.name!r} is in an external file. Pass the model's path, or load it with its data."
+            f"the data of {tensor.name!r} is in an external file. "
+            "Pass the model's path, or load it with its data."
         )
     try:  # onnx refuses a location outside the folder.
         onnx.external_data_helper.load_external_data_for_tensor(tensor, str(folder))
     except (OSError, ValueError, onnx.checker.ValidationError) as error:
         raise ModelError(
-            f"cannot read the weights of {tensor.name!r}: {error}\nThe weights file must be whole, and beside the model."
+            f"cannot read the weights of {tensor.name!r}: {error}\n"
+            "The weights file must be whole, and beside the model."
         ) from error
     tensor.ClearField("data_location")
     tensor.ClearField("external_data")

@@ -78,7 +78,8 @@ def group(unresolved: Sequence[Unresolved], graph: Graph) -> list[Problem]:
     problems: dict[tuple[str, str, str], Problem] = {}
     for item in (item for item in unresolved if item.node in live):
         blocked = item.kind == "refused" and not uncertain.isdisjoint(item.node.call.inputs)
-        kind, reason = ("blocked", "") if blocked else (item.kind, item.reason)
+        kind: ProblemKind = "blocked" if blocked else item.kind
+        reason = "" if blocked else item.reason
         key = item.node.operator, kind, "" if kind == "missing" else reason
         first = Problem(
             operator=key[0], kind=kind, reason=reason, node=item.node.label, arguments=item.arguments, count=0

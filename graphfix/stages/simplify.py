@@ -112,8 +112,9 @@ class _Simplifier(Walk[str]):
                     continue
                 if not isinstance(result, Tensor) or result._value.facts.contradicts(value.facts):
                     raise RuleError(
-                        f"the pattern `{rule.name}` in {rule.filename} turns {node.label} from {value.facts} into "
-                        f"{result}. A replacement must keep the type and shape; return None to decline."
+                        f"the pattern `{rule.name}` in {rule.filename} turns {node.label} "
+                        f"from {value.facts} into {result}. "
+                        "A replacement must keep the type and shape; return None to decline."
                     )
                 self.events.append(rule.name)
                 result._value.facts = result._value.facts.refined(value.facts)

@@ -61,7 +61,8 @@ def _open(path: Path, report: Report) -> None:
 def _invalid(check: str, error: Exception, path: Path | None = None) -> GraphFixError:
     return GraphFixError(
         f"the result fails {check}; nothing was written\n  {_gist(error, path)}\n"
-        "If the node is one of the model's own, check its export and any --input-shape; if a rule made it, the rule."
+        "If the node is one of the model's own, check its export and any --input-shape; "
+        "if a rule made it, the rule."
     )
 
 

@@ -6,6 +6,8 @@ from ..graph.facts import Facts
 from ..graph.ir import Call
 from ..graph.sizes import UNKNOWN
 
+IF_SHAPES_MAY_DIFFER_SINCE = 11
+
 
 def body_inputs(call: Call) -> tuple[list[Facts], list[Facts]]:
     """The inputs of a Loop's or Scan's body that come before its state, and those that come after."""

@@ -48,7 +48,7 @@ def evaluate(call: Call, results: Sequence[Facts], limit: int) -> list[Facts] | 
         arrays = session.run(None, feeds, _quiet()) if session else None
     except Exception:  # onnxruntime's errors share no base class. The node stays, to fail at run time.
         return None
-    return arrays and [Facts.of(array) for array in arrays]
+    return [Facts.of(np.asarray(array)) for array in arrays] if arrays else None
 
 
 def session_options() -> onnxruntime.SessionOptions:

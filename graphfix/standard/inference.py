@@ -108,10 +108,8 @@ def _type_proto(facts: Facts, names: dict[Size, str]) -> TypeProto:
     if facts.container is not None:
         return facts.container
     # A container's type outlives this call, so the names in it must mean the same in the next one.
-    shape = facts.shape and [
-        d if isinstance(d, int) else names.setdefault(d, f"s{hash(d)}") for d in facts.shape
-    ]
-    return onnx.helper.make_tensor_type_proto(facts.dtype, shape)
+    shape = [d if isinstance(d, int) else names.setdefault(d, f"s{hash(d)}") for d in facts.shape or ()]
+    return onnx.helper.make_tensor_type_proto(facts.dtype, None if facts.shape is None else shape)
 
 
 def _facts(inferred: TypeProto, symbols: dict[str, Size], dtype: int) -> Facts:

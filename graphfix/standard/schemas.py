@@ -37,7 +37,7 @@ class Schema:
         self.outputs = [self._parameter(formal) for formal in schema.outputs]
         self.positions = {parameter.name: index for index, parameter in enumerate(self.inputs)}
         attributes = schema.attributes.items()
-        self.attributes = {name: AttributeProto.AttributeType.Value(a.type.name) for name, a in attributes}
+        self.attributes = {name: int(a.type) for name, a in attributes}  # type: ignore[call-overload]
         self.required = {name for name, a in attributes if a.required}
         self.defaults = {name: decode(a.default_value) for name, a in attributes if a.default_value.type}
 
@@ -147,7 +147,7 @@ def integers(call: Call, name: str) -> list[int] | None:
     return known
 
 
-def make_attribute(name: str, value: Any, kind: "AttributeProto.AttributeType") -> AttributeProto:
+def make_attribute(name: str, value: Any, kind: Any) -> AttributeProto:
     if kind == AttributeProto.FLOAT:
         value = float(value)
     elif kind == AttributeProto.FLOATS:

@@ -32,7 +32,7 @@ def dims(value: Value) -> list[Size]:
 
 def broadcast(*shapes: Sequence[Size]) -> Shape:
     rank = max(map(len, shapes))
-    padded = [[1] * (rank - len(shape)) + list(shape) for shape in shapes]
+    padded = [[*[1] * (rank - len(shape)), *shape] for shape in shapes]
     return tuple(reduce(_broadcast_pair, column) for column in zip(*padded, strict=True))
 
 
@@ -133,7 +133,7 @@ def _ratio(factors: list[Size], divisors: list[Size]) -> Size:
 
 
 def _product(factors: Sequence[Size]) -> Size:
-    return math.prod(factors)  # type: ignore[type-var]
+    return math.prod(factors)
 
 
 @_shape("Flatten")

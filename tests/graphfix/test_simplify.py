@@ -1,0 +1,165 @@
+import numpy as np
+import onnx
+import pytest
+from onnx.numpy_helper import from_array
+
+import graphfix
+from graphfix.language import Tensor, op, pattern
+
+from ..support import fix, operators, parse, run
+
+X = np.random.default_rng(0).normal(size=(2, 3, 4)).astype(np.float32) * 100
+
+
+def model_of(body, output="float[a,b,c]", opset=17, **weights):
+    model = parse(f"g (float[n,3,4] x) => ({output} y) {{ {body} }}", opset)
+    del model.opset_import[1:]
+    model.graph.initializer.extend(from_array(array, name) for name, array in weights.items())
+    return model
+
+
+CASES = {
+    "constants": ("a = Constant<value_float=2.5>() b = Mul(a, a) y = Add(x, b)", {"Add": 1}),
+    "shape arithmetic": (
+        "s = Shape<start=1>(x) p = ReduceProd(s) f = Cast<to=1>(p) y = Mul(x, f)",
+        {"Mul": 1},
+    ),
+    "duplicates": (
+        "a = Relu(x) b = Relu(x) c = Neg(a) d = Neg(b) y = Add(c, d)",
+        {"Relu": 1, "Neg": 1, "Add": 1},
+    ),
+    "different attributes": (
+        "a = Softmax<axis=0>(x) b = Softmax<axis=1>(x) y = Add(a, b)",
+        {"Softmax": 2, "Add": 1},
+    ),
+    "dead nodes": ("a = Relu(x) b = Neg(a) y = Abs(x)", {"Abs": 1}),
+    "identities": ("a = Identity(x) b = Relu(a) y = Identity(b)", {"Relu": 1}),
+    "input as output": ("a = Identity(x) y = Identity(a)", {"Identity": 1}),
+    "transposes cancel": (
+        "a = Transpose<perm=[1,2,0]>(x) b = Transpose<perm=[2,0,1]>(a) y = Relu(b)",
+        {"Relu": 1},
+    ),
+    "transposes merge": ("a = Transpose<perm=[1,2,0]>(x) y = Transpose(a)", {"Transpose": 1}),
+    "idle cast": ("a = Cast<to=1>(x) y = Relu(a)", {"Relu": 1}),
+    "cast through double": ("a = Cast<to=11>(x) b = Cast<to=1>(a) y = Relu(b)", {"Relu": 1}),
+    "cast through half": ("a = Cast<to=10>(x) y = Cast<to=1>(a)", {"Cast": 2}),
+    "cast through int": ("a = Cast<to=7>(x) y = Cast<to=1>(a)", {"Cast": 2}),
+    "known branch": (
+        """s = Shape<start=2>(x) k = Constant<value_ints=[4]>() c = Equal(s, k)
+        y = If(c) <then_branch = t () => (float[a,b,c] r) { r = Relu(x) },
+                   else_branch = e () => (float[a,b,c] r) { r = Neg(x) }>""",
+        {"Relu": 1},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_simplifies_without_changing_the_result(name):
+    model = model_of(CASES[name][0])
+    fixed = fix(model)
+    assert operators(fixed) == CASES[name][1]
+    np.testing.assert_array_equal(run(fixed, X), run(model, X))
+    assert (fixed.graph.input, fixed.graph.output) == (model.graph.input, model.graph.output)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_no_fold_leaves_a_standard_model_as_it_is(name):
+    model = model_of(CASES[name][0])
+    assert graphfix.fix(model, fold=False) == model
+
+
+def test_random_nodes_are_neither_folded_nor_merged():
+    body = """a = RandomNormal<shape=[4]>() b = RandomNormal<shape=[4]>() c = RandomUniformLike(w)
+        on = Constant<value=bool {1}>() d = Dropout(w, "", on) y = Sum(x, a, b, c, d)"""
+    model = model_of(body, w=X[0, 0])
+    assert operators(fix(model)) == operators(model) - operators(model_of("y = Constant<value_int=1>()"))
+
+
+def test_quantisation_is_not_folded():
+    body = "q = QuantizeLinear(w, s) d = DequantizeLinear(q, s) y = Add(x, d)"
+    model = model_of(body, w=X[0], s=np.array(0.5, np.float32))
+    assert operators(fix(model)) == operators(model)
+
+
+@pytest.mark.parametrize("ir_version", [3, 8])
+def test_an_initializer_that_is_an_input_stays_overridable(ir_version):
+    model = model_of(
+        "k = Constant<value=float {2}>() m = Neg(k) a = Mul(w, m) y = Add(x, a)", opset=9, w=X[0]
+    )
+    model.graph.input.append(onnx.helper.make_tensor_value_info("w", 1, [3, 4]))
+    model.ir_version = ir_version
+    fixed = fix(model)
+    assert [value.name for value in fixed.graph.input] == ["x", "w"]
+    assert (operators(fixed)["Mul"], operators(fixed)["Neg"]) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "s = Constant<value_ints=[100000, 100000, 100000]>() big = ConstantOfShape(s)",
+        "s = Constant<value_ints=[1000, 1000]>() big = Expand(one, s)",
+        "n = Constant<value_float=1e12>() big = Range(one, n, one)",
+        "s = Constant<value_ints=[9, 9, 9, 9, 9, 9, 9, 9]>() big = Tile(cube, s)",
+    ],
+)
+def test_large_result_is_not_computed(body):
+    weights = {"one": np.array(1, np.float32), "cube": np.ones((2,) * 8, np.float32)}
+    model = model_of(f"{body} t = ReduceMax<keepdims=0>(big) y = Add(x, t)", **weights)
+    assert fix(model).ByteSize() <= model.ByteSize() + 100
+
+
+def test_weights_are_folded_only_if_the_old_copy_goes():
+    w = np.arange(160_000, dtype=np.float32).reshape(4, -1)
+    alone = fix(model_of("t = Transpose(w) n = Neg(t) u = Transpose(n) y = MatMul(x, u)", w=w))
+    shared = fix(model_of("t = Transpose(w) a = MatMul(x, w) y = MatMul(a, t)", w=w))
+    assert (operators(alone), operators(shared)["Transpose"]) == ({"MatMul": 1}, 1)
+    assert max(alone.ByteSize(), shared.ByteSize()) < 1.01 * w.nbytes
+
+
+def test_equal_weights_are_stored_once_but_zeros_keep_their_sign():
+    zeros = np.zeros(4, np.float32)
+    fixed = fix(model_of("y = Sum(x, a, b, c)", a=zeros, b=zeros, c=-zeros))
+    assert [tensor.name for tensor in fixed.graph.initializer] == ["a", "c"]
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_integer_division_by_zero_is_left_for_run_time(dtype):
+    model = model_of(
+        "d = Div(a, b) f = Cast<to=1>(d) y = Add(x, f)", a=np.ones(4, dtype), b=np.zeros(4, dtype)
+    )
+    model.graph.initializer[1].name = "zero"
+    model.graph.node.insert(0, onnx.helper.make_node("Abs", ["zero"], ["b"]))
+    try:
+        assert operators(graphfix.fix(model))["Div"] == 1
+    except graphfix.GraphFixError as error:  # onnxruntime may refuse a constant zero divisor outright.
+        assert "division by zero" in str(error).lower()
+
+
+@pattern(lambda x: 1 / op.Sqrt(x) * x)
+def plain_root(x: Tensor) -> Tensor:
+    return op.Sqrt(x)
+
+
+@pytest.mark.parametrize(("numerator", "left"), [(1, 1), (2, 3)])
+def test_users_pattern_with_a_literal_and_swapped_operands(numerator, left):
+    model = model_of("s = Sqrt(x) r = Div(k, s) y = Mul(x, r)", k=np.array(numerator, np.float32))
+    assert len(fix(model, rules=plain_root).graph.node) == left
+
+
+def test_pattern_needs_unmentioned_attributes_to_be_defaults():
+    drop = pattern(lambda x: op.LeakyRelu(op.Relu(x)))(lambda x: op.Relu(x))
+    for attribute, left in [("", 1), ("<alpha=0.5>", 2)]:
+        assert len(fix(model_of(f"r = Relu(x) y = LeakyRelu{attribute}(r)"), rules=drop).graph.node) == left
+
+
+@pytest.mark.parametrize(
+    ("replacement", "message"),
+    [
+        (lambda x: x.sum(), "must keep the type and shape"),
+        (lambda x: op.Relu(op.Relu(x + 0)), "never stop applying"),
+        (lambda x: x.no_such_method(), "AttributeError at .*test_simplify.py"),
+    ],
+)
+def test_faulty_pattern_is_named(replacement, message):
+    with pytest.raises(graphfix.RuleError, match=message):
+        graphfix.fix(model_of("y = Relu(x)"), rules=pattern(lambda x: op.Relu(x))(replacement))

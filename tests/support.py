@@ -1,0 +1,134 @@
+"""Exporting from PyTorch, running in onnxruntime, and comparing the two."""
+
+import io
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+import torch
+
+import graphfix
+from graphfix.graph.read import nested_nodes
+
+SAMPLES = Path(__file__).parents[1] / "samples"
+FALLTHROUGH = torch.onnx.OperatorExportTypes.ONNX_FALLTHROUGH
+ATEN_FALLBACK = torch.onnx.OperatorExportTypes.ONNX_ATEN_FALLBACK
+OPSETS = [10, 13, 20]
+
+
+class Wrapper(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+def export(function, *inputs, opset=17, dynamic=True, dialect=FALLTHROUGH, force=(), **options):
+    """A real export. `dynamic` is a bool or the dynamic axes of every input; `force` names placeholders."""
+    names = [f"x{index}" for index in range(len(inputs))]
+    axes = {
+        name: {axis: f"{name}_{axis}" for axis in (range(x.ndim) if dynamic is True else dynamic or ())}
+        for name, x in zip(names, inputs, strict=True)
+    }
+    module = function if isinstance(function, torch.nn.Module) else Wrapper(function)
+    file = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        for name in force:
+            torch.onnx.register_custom_op_symbolic(f"aten::{name}", lambda g, *args: None, opset)
+        try:
+            options = {"input_names": names, "dynamic_axes": axes if dynamic else None, **options}
+            torch.onnx.export(
+                module,
+                inputs,
+                file,
+                dynamo=False,
+                opset_version=opset,
+                operator_export_type=dialect,
+                **options,
+            )
+        finally:
+            for name in force:
+                torch.onnx.unregister_custom_op_symbolic(f"aten::{name}", opset)
+    return onnx.load_from_string(file.getvalue())
+
+
+def script(function):
+    with warnings.catch_warnings(action="ignore"):
+        return torch.jit.script(function)
+
+
+def parse(text, opset=17, ir_version=8):
+    """A model from ONNX's text form, for what PyTorch does not write."""
+    imports = f'"": {opset}, "org.pytorch.aten": 1, "acme": 1, "local": 1'
+    return onnx.parser.parse_model(f"<ir_version: {ir_version}, opset_import: [{imports}]>\n{text}")
+
+
+def session(model, threads=1, optimise=True):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def run(model, *inputs, optimise=True):
+    """The outputs, each checked against the shape that the model declares for it."""
+    runner = session(model, optimise=optimise)
+    outputs = runner.run(
+        None, {i.name: np.asarray(x) for i, x in zip(runner.get_inputs(), inputs, strict=True)}
+    )
+    for declared, output in zip(model.graph.output, outputs, strict=True):
+        for dim, size in zip(declared.type.tensor_type.shape.dim, output.shape, strict=True):
+            assert not dim.HasField("dim_value") or dim.dim_value == size
+    return outputs
+
+
+def error_of(actual, expected):
+    """The largest difference, relative to the output's scale. NaN and infinities must match exactly."""
+    expected = np.asarray(expected)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(actual[~finite], expected[~finite])
+    a, b = actual[finite].astype(np.float64), expected[finite].astype(np.float64)
+    return np.abs(a - b).max(initial=0) / (np.abs(b).max(initial=0) or 1)
+
+
+def assert_matches(model, function, *inputs, tolerance=1e-5):
+    with torch.no_grad():
+        expected = function(*inputs)
+    expected = expected if isinstance(expected, tuple | list) else [expected]
+    for actual, wanted in zip(run(model, *inputs), expected, strict=True):
+        assert error_of(actual, wanted) <= tolerance
+
+
+def fix(model, **options):
+    """`graphfix.fix`, with the promises that hold for every model checked."""
+    before = model.SerializeToString()
+    fixed = graphfix.fix(model, **options)
+    assert model.SerializeToString() == before
+    assert (fixed.opset_import[0], fixed.ir_version) == (model.opset_import[0], model.ir_version)
+    assert graphfix.fix(fixed, **options).SerializeToString() == fixed.SerializeToString()
+    return fixed
+
+
+def check(function, traced, *others, tolerance=1e-5, rules=(), **options):
+    """Export, fix and compare with eager, on the traced inputs and, if dynamic, on the others."""
+    traced, *others = (inputs if isinstance(inputs, tuple) else (inputs,) for inputs in (traced, *others))
+    fixed = fix(export(function, *traced, **options), rules=rules)
+    for inputs in [traced, *others] if options.get("dynamic", True) else [traced]:
+        assert_matches(fixed, function, *inputs, tolerance=tolerance)
+    return fixed
+
+
+def operators(model):
+    return Counter(node.op_type for node in nested_nodes(model.graph.node))
+
+
+def dims(value_info):
+    return [dim.dim_param or dim.dim_value for dim in value_info.type.tensor_type.shape.dim]
