@@ -10,10 +10,10 @@ import onnx
 from .engine.rules import RuleSet
 from .errors import GraphFixError
 from .graph.read import default_opset, nested_nodes, read_graph
-from .graph.write import write_model
+from .graph.write import write_file, write_model
 from .report import Report
+from .stages.damage import warn_of_damage
 from .stages.declare import declare
-from .stages.frozen import warn_of_frozen_sizes
 from .stages.load import ModelSource, load
 from .stages.normalise import InputShapes, normalise, pin_inputs
 from .stages.problems import settle
@@ -42,9 +42,10 @@ def run(
 ) -> onnx.ModelProto:
     with staged(output) as draft:
         model = _transform(source, settings, report)
-        gc.collect()  # The input's weights hang in the graph's reference cycles.
+        if (report.bytes_before or 0) > 2**24:
+            gc.collect()  # The input's weights hang in the graph's reference cycles.
         _log.info("validating")
-        report.bytes_after = draft.write_bytes(model.SerializeToString(deterministic=True))
+        report.bytes_after = write_file(model, draft)
         validate(draft, report)
         if settings.strict and report.warnings:
             raise GraphFixError(
@@ -67,7 +68,7 @@ def _transform(source: ModelSource, settings: Settings, report: Report) -> onnx.
     stale = normalise(graph, pinned, functions)
     graph = rewrite(graph, functions, target, settings.rules, report, fold=settings.fold, stale=stale)
     if report.rewritten or model.producer_name == "pytorch":
-        warn_of_frozen_sizes(graph, target.opset, {value.name for value in pinned}, report)
+        warn_of_damage(graph, target.opset, {value.name for value in pinned}, report)
     settle(report, settings.keep_unresolved)
 
     if settings.fold:

@@ -79,7 +79,7 @@ def test_fnet_base(tmp_path, opset):
 
 
 @pytest.mark.real_model
-@pytest.mark.parametrize("opset", [10, 11, 17])
+@pytest.mark.parametrize("opset", [11, 17])
 def test_upernet_convnext_tiny(tmp_path, opset):
     network = networks.upernet()
     model = export(network, torch.randn(1, 3, 224, 224), opset=opset, dynamic=[0, 2, 3])

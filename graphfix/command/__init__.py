@@ -1,5 +1,6 @@
 """The `graphfix` command."""
 
+import gc
 import io
 import sys
 import warnings
@@ -111,7 +112,11 @@ def main(
 
 def _convert(model: Path, output: Path | None, **options: Any) -> tuple[Report, GraphFixError | None]:
     with warnings.catch_warnings(action="ignore", category=GraphFixWarning):
+        convert = graphfix.convert
+        # A graph is many small objects, none of which is garbage for a long while; nor are the imports.
+        gc.set_threshold(200_000)
+        gc.freeze()
         try:
-            return graphfix.convert(model, output, **options).report, None
+            return convert(model, output, **options).report, None
         except GraphFixError as error:
             return error.report, error

@@ -126,6 +126,13 @@ class Facts:
             container = without_shapes(container)
         return Facts(self.dtype or other.dtype, shape, container=container)
 
+    def same_as(self, other: Facts) -> bool:
+        """A quick test that these say no more and no less."""
+        kept = (
+            self.data is other.data and self.elements is other.elements and self.container is other.container
+        )
+        return kept and self.dtype == other.dtype and self.shape == other.shape
+
     def contradicts(self, other: Facts) -> bool:
         """Whether these cannot both be true of one value."""
         if self.dtype and other.dtype and self.dtype != other.dtype:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from pathlib import Path
 
 import onnx
 from google.protobuf.message import Message
@@ -32,6 +33,36 @@ def write_model(source: onnx.ModelProto, graph: Graph) -> onnx.ModelProto:
     for domain in sorted(used - {entry.domain for entry in model.opset_import} - {"", "ai.onnx"}):
         model.opset_import.add(domain=domain, version=versions.get(domain, 1))
     return model
+
+
+def write_file(model: onnx.ModelProto, path: Path) -> int:
+    """The bytes of `SerializeToString`, but a weight at a time, which takes a third of the memory."""
+    weights = [
+        _field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, [tensor.SerializeToString()])
+        for tensor in model.graph.initializer
+    ]
+    graph = _around(model.graph, "initializer", [piece for weight in weights for piece in weight])
+    with path.open("wb") as file:
+        file.writelines(_around(model, "graph", _field(onnx.ModelProto.GRAPH_FIELD_NUMBER, graph)))
+        return file.tell()
+
+
+def _around(message: Message, name: str, pieces: list[bytes]) -> list[bytes]:
+    """The message's other fields, with `pieces` in the place of this one."""
+    numbers = {field.name: field.number for field in message.DESCRIPTOR.fields}
+    before, after = type(message)(), type(message)()
+    _copy(message, before, without={other for other in numbers if numbers[other] >= numbers[name]})
+    _copy(message, after, without={other for other in numbers if numbers[other] <= numbers[name]})
+    return [before.SerializeToString(), *pieces, after.SerializeToString()]
+
+
+def _field(number: int, pieces: list[bytes]) -> list[bytes]:
+    """A length-delimited protobuf field."""
+    header, length = bytearray([number << 3 | 2]), sum(map(len, pieces))
+    while length >= 0x80:
+        header.append(length & 0x7F | 0x80)
+        length >>= 7
+    return [bytes([*header, length]), *pieces]
 
 
 class _Names:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from enum import IntEnum
-from functools import reduce
+from functools import cache, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,6 +20,7 @@ class Strength(IntEnum):
     TENSOR = 2
 
 
+@cache
 def is_floating(dtype: DType) -> bool:
     return "float" in dtype.name
 

@@ -1,5 +1,6 @@
 """Load: a path or a `ModelProto` to a model that has its weights, or an error that says what the file is."""
 
+import mmap
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -54,19 +55,19 @@ def _read(path: Path) -> tuple[onnx.ModelProto, int]:
         if not path.is_file():
             what = "is not a file" if path.exists() else "does not exist"
             raise ModelError(f"{path} {what}. Give the path of an .onnx file.")
-        _check_size(str(path), path.stat().st_size)
-        data = path.read_bytes()
+        if not (size := path.stat().st_size):
+            raise ModelError(f"{path} is empty. Export or download it again.")
+        _check_size(str(path), size)
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            for start, what in _OTHER_FILES.items():
+                if data[:256].lstrip().lower().startswith(start):
+                    raise ModelError(f"{path} is not an ONNX model but {what}.")
+            with memoryview(data) as view:
+                return onnx.ModelProto.FromString(view), size  # type: ignore[arg-type]
     except OSError as error:
         raise ModelError(
             f"cannot read {path}: {error.strerror}. Check the path and its permissions."
         ) from error
-    if not data:
-        raise ModelError(f"{path} is empty. Export or download it again.")
-    for start, what in _OTHER_FILES.items():
-        if data[:256].lstrip().lower().startswith(start):
-            raise ModelError(f"{path} is not an ONNX model but {what}.")
-    try:
-        return onnx.ModelProto.FromString(data), len(data)
     except DecodeError as error:
         raise ModelError(
             f"{path} is not an ONNX model, or is cut short. Export or download it again."

@@ -71,7 +71,10 @@ class _Simplifier(Walk[str]):
             self.events += ["identity"] * (node.results[0] not in self.exported)
             return operands
         call = self.with_subgraphs(node, [x._value if isinstance(x, Tensor) else Value("") for x in operands])
-        results = self.facts(node, call)
+        unchanged = all(
+            new.facts.same_as(old.facts) for new, old in zip(call.inputs, node.call.inputs, strict=True)
+        )
+        results = self.believed(node) if unchanged else self.facts(node, call)
         constants = (
             results if all(f.data for f in results) else evaluate(call, results, self._fold_limit(node))
         )

@@ -42,7 +42,7 @@ def refused(folder, *arguments, code=1):
 def test_summary_and_report(folder):
     output = command(FOURIER, "out.onnx", "--report", "report.json")
     report, fixed = json.loads((folder / "report.json").read_text()), onnx.load("out.onnx")
-    assert fixed == graphfix.fix(FOURIER)
+    assert (folder / "out.onnx").read_bytes() == graphfix.fix(FOURIER).SerializeToString()
     assert report["ok"] and report["rewritten"]["aten::fft_rfftn"] == 1
     assert (report["nodes_after"], report["bytes_after"]) == (operators(fixed).total(), fixed.ByteSize())
     for part in ("aten::fft_rfftn", "×1", f"-> {report['nodes_after']}", "kB", "full checker", "the numbers"):

@@ -39,9 +39,10 @@ def test_if_inside_a_loop_with_a_stacked_output():
         y, sizes = Loop(n, "", x) <body = b (int64 i, bool go, float[3,4,5] v)
             => (bool on, float[3,4,5] w, int64[3] s) {{
             on = Identity(go)  s = Shape(v)  odd = Cast<to=9>(i)
-            w = If(odd) <then_branch = t () => (float[3,4,5] r) {{
+            w = If(odd) <
+                then_branch = t () => (float[3,4,5] r) {{
                             r = org.pytorch.aten.rot90(v, k, d) }},
-                         else_branch = e () => (float[3,4,5] r) {{ r = Neg(v) }}> }}> }}""")
+                else_branch = e () => (float[3,4,5] r) {{ r = Neg(v) }}> }}> }}""")
     y, sizes = run(fix(model), X, np.array(4))
     np.testing.assert_array_equal(y, torch.rot90(-X, 3))
     assert sizes.tolist() == [[3, 4, 5], [3, 4, 5], [4, 3, 5], [3, 4, 5]]
@@ -50,7 +51,8 @@ def test_if_inside_a_loop_with_a_stacked_output():
 FUNCTIONS = """
 <domain: "local", opset_import: ["": 17, "org.pytorch.aten": 1]>
 Turn <times: int = 1> (x) => (y) {
-    k = Constant<value_int: int = @times>() d = Constant<value_ints=[0,1]>() y = org.pytorch.aten.rot90(x, k, d) }
+    k = Constant<value_int: int = @times>() d = Constant<value_ints=[0,1]>()
+    y = org.pytorch.aten.rot90(x, k, d) }
 <domain: "local", opset_import: ["": 17, "local": 1]>
 Outer <n> (x) => (y) { t = local.Turn<times: int = @n>(x) y = local.Plain(t) }
 <domain: "local", opset_import: ["": 17]>

@@ -56,3 +56,12 @@ def test_lookalikes_give_no_warning(function):
 def test_static_unfold_on_a_negative_axis_is_exported_wrongly(axis, opset):
     with pytest.warns(graphfix.GraphFixWarning, match="negative axis"):
         graphfix.fix(export(lambda x: x.unfold(axis, 4, 2), X, opset=opset, dynamic=False))
+
+
+def test_linear_resize_of_opset_10_is_not_pytorchs():
+    def function(x):
+        return F.interpolate(F.adaptive_avg_pool2d(x, 3), x.shape[2:], mode="bilinear")
+
+    with pytest.warns(graphfix.GraphFixWarning, match="samples other points.*opset 11"):
+        graphfix.fix(export(function, X, opset=10))
+    check(function, X, opset=11)

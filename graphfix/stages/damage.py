@@ -1,4 +1,4 @@
-"""Finding what the exporter has already broken: traced sizes baked into nodes that look standard."""
+"""Finding what the exporter has already broken: nodes that are standard, but not what the model does."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -28,7 +28,21 @@ class _Frozen:
     backwards: bool = False
 
 
-def warn_of_frozen_sizes(graph: Graph, opset: int, pinned: Collection[str], report: Report) -> None:
+def warn_of_damage(graph: Graph, opset: int, pinned: Collection[str], report: Report) -> None:
+    _warn_of_frozen_sizes(graph, opset, pinned, report)
+    resizes = [node for node in graph.all_nodes() if node.operator in ("Resize", "Upsample")]
+    if opset < 11 and (linear := [node for node in resizes if node.call.attribute("mode") == "linear"]):
+        report.warnings.append(
+            f"{_listed(linear)} is a linear resize of opset {opset}, which samples other points than "
+            "PyTorch's `interpolate`, so results differ. Export again at opset 11 or later."
+        )
+
+
+def _listed(nodes: Sequence[Node]) -> str:
+    return nodes[0].label + (f" (and {count(len(nodes) - 1, 'more node')})" if len(nodes) > 1 else "")
+
+
+def _warn_of_frozen_sizes(graph: Graph, opset: int, pinned: Collection[str], report: Report) -> None:
     dynamic = any(value.facts.static_shape is None for value in graph.inputs)
     after_pins = downstream(graph, lambda node: False, [v for v in graph.inputs if v.name in pinned])
     wrong: dict[tuple[str, str], list[Node]] = {}
@@ -48,12 +62,11 @@ def warn_of_frozen_sizes(graph: Graph, opset: int, pinned: Collection[str], repo
             continue
         wrong.setdefault((frozen.operator, fault), []).append(frozen.node)
     for (operator, fault), nodes in wrong.items():
-        others = f" (and {count(len(nodes) - 1, 'more node')})" if len(nodes) > 1 else ""
         other_cure = (
             "use a positive axis" if "negative" in fault else "pin the traced size with --input-shape"
         )
         report.warnings.append(
-            f"{nodes[0].label}{others} looks like an {operator} {fault}. Export again after "
+            f"{_listed(nodes)} looks like an {operator} {fault}. Export again after "
             f'`torch.onnx.register_custom_op_symbolic("aten::{operator}", lambda g, *args: None, {opset})`, '
             f"or {other_cure}."
         )
