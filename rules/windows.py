@@ -2,12 +2,13 @@
 
 import math
 
-from graphfix.language import Dim, Refusal, Tensor, arange, cond, rule, surely
+from graphfix.language import Dim, Refusal, Tensor, arange, cond, linear, rule, surely
 
 _LEAST_BLOCK = 4
 
 
 @rule("aten::unfold")
+@linear("x")
 def unfold(x: Tensor, dimension: int, size: Dim, step: Dim) -> Tensor:
     """Sliding windows along one axis, as one Gather."""
     if x.ndim == 0:

@@ -5,6 +5,7 @@ from .complex import Complex
 from .control import cond, loop
 from .definitions import pattern, rule
 from .functions import arange, cat, full, maximum, minimum, stack, surely, where
+from .lifting import linear, multilinear
 from .operators import op
 from .tensors import Dim, Tensor, promote, tensor
 
@@ -17,9 +18,11 @@ __all__ = [
     "cat",
     "cond",
     "full",
+    "linear",
     "loop",
     "maximum",
     "minimum",
+    "multilinear",
     "op",
     "pattern",
     "promote",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -115,20 +116,34 @@ class Complex:
         return -self + other
 
     def __mul__(self, other: Number) -> Complex:
-        (a, b), (c, d) = (self.real, self.imag), _halves(other)
-        return Complex(a * c, b * c) if d is None else Complex(a * c - b * d, a * d + b * c)
+        if not isinstance(other, Complex | complex):
+            return self._scaled(operator.mul, other)
+        a, b, c, d = self.real, self.imag, other.real, other.imag
+        return Complex(a * c - b * d, a * d + b * c)
 
     __radd__, __rmul__ = __add__, __mul__
 
     def __truediv__(self, other: Number) -> Complex:
         if isinstance(other, Complex):
             return other.__rtruediv__(self)
-        return self * (1 / other) if isinstance(other, complex) else self.map(lambda half: half / other)
+        return self * (1 / other) if isinstance(other, complex) else self._scaled(operator.truediv, other)
 
     def __rtruediv__(self, other: Number) -> Complex:
         scale = _safe_scale(self)
         unit = self / scale
         return unit.conj() * other / ((unit.real * unit.real + unit.imag * unit.imag) * scale)
+
+    def _scaled(
+        self, function: Callable[[Tensor, Tensor | float], Tensor], factor: Tensor | float
+    ) -> Complex:
+        """Both halves at once where they are packed, which saves splitting and joining them."""
+        packed, axis = self._form
+        if not isinstance(axis, int) or not self.ndim:
+            return self.map(lambda half: function(half, factor))
+        behind = self.ndim - axis
+        if isinstance(factor, Tensor) and factor.ndim > behind:
+            factor = factor.unsqueeze(-1 - behind)
+        return Complex.from_packed(function(packed, factor), -1 - behind)
 
 
 Number: TypeAlias = Complex | Tensor | complex
