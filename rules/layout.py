@@ -2,7 +2,69 @@
 
 from collections.abc import Sequence
 
-from graphfix.language import Refusal, Tensor, linear, rule
+import numpy as np
+
+from graphfix.language import Dim, Refusal, Tensor, arange, cat, linear, maximum, op, rule, surely, tensor
+
+from .complex import Value, conj
+from .shapes import with_rank
+
+
+@rule("aten::permute")
+@linear("x")
+def permute(x: Tensor, dims: Sequence[int]) -> Tensor:
+    """One Transpose."""
+    return x.permute(*dims)
+
+
+@rule("aten::transpose", "aten::swapaxes", "aten::swapdims", "aten::mT")
+@linear("x")
+def transpose(x: Tensor, dim0: int = -2, dim1: int = -1) -> Tensor:
+    """One Transpose."""
+    return x.transpose(dim0, dim1) if x.ndim else x
+
+
+@rule("aten::t", "aten::numpy_T")
+@linear("x")
+def reverse_axes(x: Tensor) -> Tensor:
+    """One Transpose."""
+    return x.permute(*reversed(range(x.ndim)))
+
+
+@rule("aten::mH", "aten::matrix_H", "aten::adjoint")
+def adjoint(x: Value) -> Value:
+    """The conjugate of the transpose."""
+    return conj(transpose(x))
+
+
+@rule("aten::movedim", "aten::moveaxis")
+@linear("x")
+def movedim(x: Tensor, source: Sequence[int], destination: Sequence[int]) -> Tensor:
+    """One Transpose, in which the other axes keep their order."""
+    moved = dict(zip(map(x.axis, destination), map(x.axis, source), strict=True))
+    others = (axis for axis in range(x.ndim) if axis not in moved.values())
+    return x.permute(*(moved[place] if place in moved else next(others) for place in range(x.ndim)))
+
+
+@rule("aten::flip")
+@linear("x")
+def flip(x: Tensor, dims: Sequence[int]) -> Tensor:
+    """One backward Slice."""
+    return x.flip(*dims) if x.ndim else x
+
+
+@rule("aten::flipud")
+@linear("x")
+def flipud(x: Tensor) -> Tensor:
+    """`flip` of the first axis."""
+    return x.flip(0)
+
+
+@rule("aten::fliplr")
+@linear("x")
+def fliplr(x: Tensor) -> Tensor:
+    """`flip` of the second axis."""
+    return x.flip(1)
 
 
 @rule("aten::rot90")
@@ -14,3 +76,62 @@ def rot90(x: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     a, b = dims
     x = x.flip(*[(), (b,), (a, b), (a,)][k % 4])
     return x.transpose(a, b) if k % 2 else x
+
+
+@rule("aten::roll")
+@linear("x")
+def roll(x: Tensor, shifts: Sequence[Dim], dims: Sequence[int] = ()) -> Tensor:
+    """Each axis cut in two, and joined the other way round."""
+    if not dims:
+        return _rolled(x.reshape(-1), shifts[0], 0).reshape(*x.shape)
+    for shift, axis in zip(shifts, dims, strict=True):
+        x = _rolled(x, shift, axis)
+    return x
+
+
+@rule("aten::fft_fftshift")
+def fftshift(x: Value, dim: Sequence[int] | None = None) -> Value:
+    """A roll forwards by half of each length."""
+    return _roll_by_half(x, dim, 1)
+
+
+@rule("aten::fft_ifftshift")
+def ifftshift(x: Value, dim: Sequence[int] | None = None) -> Value:
+    """A roll backwards by half of each length."""
+    return _roll_by_half(x, dim, -1)
+
+
+@rule("aten::repeat", "aten::tile")
+@linear("x")
+def tile(x: Tensor, repeats: Sequence[Dim]) -> Tensor:
+    """One Tile, with the counts aligned at the last axis."""
+    counts = [*[1] * (x.ndim - len(repeats)), *repeats]
+    return op.Tile(with_rank(x, len(counts)), tensor(counts, np.int64))
+
+
+@rule("aten::repeat_interleave")
+@linear("x")
+def repeat_interleave(x: Tensor, repeats: Tensor, dim: int | None, output_size: Dim | None) -> Tensor:
+    """An Expand for one count, and a Gather for a count per element."""
+    x, axis = (x.reshape(-1), 0) if dim is None else (x, x.axis(dim))
+    repeats = repeats.to(np.int64)
+    if all(surely(size == 1) for size in repeats.shape):
+        copies = x.unsqueeze(axis + 1).expand(repeats.reshape(), *[1] * (x.ndim - axis - 1))
+        return copies.flatten(axis, axis + 1)
+    counts = repeats.expand(x.shape[axis])
+    return x.take(op.NonZero(arange(counts.amax()) < counts[:, None])[0], axis)
+
+
+def _rolled(x: Tensor, shift: Dim, axis: int) -> Tensor:
+    length = x.shape[x.axis(axis)]
+    cut = -shift % maximum(length, 1)
+    if surely(cut == 0):
+        return x
+    joined = cat([x.narrow(axis, cut, length - cut), x.narrow(axis, 0, cut)], axis)
+    # Inference cannot tell that pieces cut at run time add up to the old length.
+    return joined if isinstance(cut, int) else op.Reshape(joined, op.Shape(x))
+
+
+def _roll_by_half(x: Value, dims: Sequence[int] | None, direction: int) -> Value:
+    axes = range(x.ndim) if dims is None else [x.axis(dim) for dim in dims]
+    return roll(x, [x.shape[axis] // 2 * direction for axis in axes], axes) if axes else x

@@ -1,6 +1,6 @@
 """What TorchScript's own constructs leave in an export."""
 
-from graphfix.language import Complex, Tensor, rule, tensor
+from graphfix.language import Complex, Refusal, Tensor, rule, tensor
 
 
 @rule("aten::__not__", "Not")
@@ -15,7 +15,35 @@ def constant(*, value: str | Tensor | None = None) -> Tensor | None:
     return None if value is None else tensor(value)
 
 
-@rule("prim::ListConstruct")
+@rule("prim::ListConstruct", "SequenceConstruct")
 def list_construct(*items: Tensor | Complex | None) -> list[Tensor | Complex | None]:
     """A list, for the operator that takes it."""
     return list(items)
+
+
+@rule("prim::ListUnpack")
+def list_unpack(items: list[Tensor | Complex]) -> tuple[Tensor | Complex, ...]:
+    """An output for each item."""
+    return tuple(items)
+
+
+@rule("SequenceAt", "aten::__getitem__")
+def list_item(items: list[Tensor | Complex], position: int) -> Tensor | Complex:
+    """The item itself."""
+    if not -len(items) <= position < len(items):
+        raise Refusal(f"there is no item {position} in a list of {len(items)}")
+    return items[position]
+
+
+@rule("SequenceInsert")
+def list_insert(
+    items: list[Tensor | Complex], item: Tensor | Complex, position: int | None = None
+) -> list[Tensor | Complex]:
+    """A longer list."""
+    return [*items, item] if position is None else [*items[:position], item, *items[position:]]
+
+
+@rule("SequenceLength")
+def list_length(items: list[Tensor | Complex]) -> int:
+    """A constant."""
+    return len(items)

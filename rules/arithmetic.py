@@ -1,0 +1,112 @@
+"""Arithmetic and comparison.
+
+A scripted model has the standard operators on complex or mismatched operands, so those are named here too.
+"""
+
+from graphfix.language import Complex, Refusal, Tensor, op, promote, rule, tensor
+
+from .complex import Operand, Value
+
+
+@rule("aten::add", "Add")
+def add(a: Operand, b: Operand, alpha: Operand = 1) -> Value:
+    """With complex or mismatched operands."""
+    return _value(a + _times(b, alpha))
+
+
+@rule("aten::sub", "Sub")
+def sub(a: Operand, b: Operand, alpha: Operand = 1) -> Value:
+    """With complex or mismatched operands."""
+    return _value(a - _times(b, alpha))
+
+
+@rule("aten::rsub")
+def rsub(a: Operand, b: Operand, alpha: Operand = 1) -> Value:
+    """`sub`, turned round."""
+    return sub(b, a, alpha)
+
+
+@rule("aten::mul")
+def mul(a: Operand, b: Operand) -> Value:
+    """With complex or mismatched operands."""
+    return _value(a * b)
+
+
+@rule("Mul")
+def standard_mul(a: Operand, b: Operand) -> Value:
+    """With complex or mismatched operands."""
+    if isinstance(a, Complex) and a is b:
+        raise Refusal(
+            "it multiplies a complex value by itself, which in a scripted model the exporter also writes for "
+            "the squared magnitude in `var`, `std` and `norm`; trace the model instead, or write `z ** 2`"
+        )
+    return mul(a, b)
+
+
+@rule("aten::square")
+def square(x: Value) -> Value:
+    """The value times itself."""
+    return mul(x, x)
+
+
+@rule("aten::addcmul")
+def addcmul(x: Value, a: Value, b: Value, value: Operand = 1) -> Value:
+    """A product, scaled and added."""
+    return add(x, a * b, value)
+
+
+@rule("aten::div", "aten::true_divide")
+def div(a: Operand, b: Operand, rounding_mode: None = None) -> Value:
+    """With complex or mismatched operands."""
+    return _value(a / b)
+
+
+@rule("Div")
+def standard_div(a: Operand, b: Operand) -> Value:
+    """With complex or mismatched operands. Between integers it rounds towards zero."""
+    return div(a, b) if isinstance(a, Complex) or isinstance(b, Complex) else op.Div(*promote(a, b))
+
+
+@rule("aten::reciprocal", "Reciprocal")
+def reciprocal(z: Complex) -> Complex:
+    """Of a complex value, without overflow."""
+    return 1 / z
+
+
+@rule("aten::neg", "Neg")
+def neg(z: Complex) -> Complex:
+    """Of a complex value."""
+    return -z
+
+
+@rule("aten::abs", "Abs")
+def abs_(z: Complex) -> Tensor:
+    """Of a complex value, without overflow."""
+    return abs(z)
+
+
+@rule("aten::eq")
+def eq(a: Operand, b: Operand) -> Tensor:
+    """Both halves are equal."""
+    (p, q), (r, s) = ((x.real, x.imag) if isinstance(x, Complex) else (x, 0) for x in (a, b))
+    return tensor(p == r) & tensor(q == s)
+
+
+@rule("aten::ne")
+def ne(a: Operand, b: Operand) -> Tensor:
+    """Either half differs."""
+    return ~eq(a, b)
+
+
+@rule("aten::isnan", "IsNaN")
+def isnan(z: Complex) -> Tensor:
+    """Either half is NaN."""
+    return ne(z, z)
+
+
+def _times(x: Operand, alpha: Operand) -> Operand:
+    return x if isinstance(alpha, int | float) and alpha == 1 else x * alpha
+
+
+def _value(x: Operand) -> Value:
+    return x if isinstance(x, Tensor | Complex) else tensor(x)

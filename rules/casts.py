@@ -1,0 +1,105 @@
+"""Changing a value's type, and new values in the type of another."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import TensorProto
+
+from graphfix.language import Complex, Dim, Refusal, Tensor, rule, tensor
+
+from .arithmetic import ne
+from .complex import Value
+from .shapes import expand
+
+_ATEN_TYPES = dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]))
+_ATEN_TYPES |= {9: "complex64", 10: "complex128", 11: "bool"}
+
+
+@rule("Identity", "aten::resolve_conj", "aten::resolve_neg", "aten::detach", "aten::alias", "aten::positive")
+def identity(x: Value) -> Value:
+    """The value itself."""
+    return x
+
+
+@rule("aten::clone", "aten::contiguous")
+def clone(x: Value, memory_format: int | None = None) -> Value:
+    """The value itself, since ONNX has no memory formats."""
+    return x
+
+
+@rule("Cast")
+def cast(x: Value, *, to: int, saturate: int = 1) -> Complex:
+    """To a complex type."""
+    if to not in (TensorProto.COMPLEX64, TensorProto.COMPLEX128):
+        raise Refusal(
+            "it casts a complex value to a real type, as the exporter does when a scripted model hides "
+            "the type from it; trace the model instead, or take `.real`"
+        )
+    return Complex.of(x.to(np.float32 if to == TensorProto.COMPLEX64 else np.float64))
+
+
+@rule("aten::to")
+def to(x: Value, target: str | int | Value | None, following: int | None = None, *options: object) -> Value:
+    """To a type, which may follow a device, or to that of another tensor."""
+    if isinstance(target, Tensor | Complex):
+        return type_as(x, target)
+    return as_type(x, following if isinstance(target, str) else target)
+
+
+@rule("aten::type_as")
+def type_as(x: Value, other: Value) -> Value:
+    """To the type of another tensor."""
+    return Complex.of(x.to(other.real_dtype)) if isinstance(other, Complex) else _to_real(x, other.dtype)
+
+
+@rule("aten::new_full")
+def new_full(x: Value, size: Sequence[Dim], fill: Value, dtype: int | None = None, *options: object) -> Value:
+    """The number, cast and expanded."""
+    filled: Value = expand(type_as(fill, x) if dtype is None else as_type(fill, dtype), size)
+    return filled
+
+
+@rule("aten::new_zeros")
+def new_zeros(x: Value, size: Sequence[Dim], dtype: int | None = None, *options: object) -> Value:
+    """`new_full` with 0."""
+    return new_full(x, size, tensor(0), dtype)
+
+
+@rule("aten::new_ones")
+def new_ones(x: Value, size: Sequence[Dim], dtype: int | None = None, *options: object) -> Value:
+    """`new_full` with 1."""
+    return new_full(x, size, tensor(1), dtype)
+
+
+@rule("aten::full_like")
+def full_like(x: Value, fill: Value, dtype: int | None = None, *options: object) -> Value:
+    """`new_full` in the same shape."""
+    return new_full(x, x.shape, fill, dtype)
+
+
+@rule("aten::zeros_like")
+def zeros_like(x: Value, dtype: int | None = None, *options: object) -> Value:
+    """`new_zeros` in the same shape."""
+    return new_zeros(x, x.shape, dtype)
+
+
+@rule("aten::ones_like")
+def ones_like(x: Value, dtype: int | None = None, *options: object) -> Value:
+    """`new_ones` in the same shape."""
+    return new_ones(x, x.shape, dtype)
+
+
+def as_type(x: Value, code: int | None) -> Value:
+    """In the type that has this code in ATen, if one is given."""
+    if code is None:
+        return x
+    if code not in _ATEN_TYPES:
+        raise Refusal(f"ATen's type {code} is not one of {', '.join(_ATEN_TYPES.values())}")
+    dtype = np.dtype(_ATEN_TYPES[code])
+    return Complex.of(x.to(np.finfo(dtype).dtype)) if dtype.kind == "c" else _to_real(x, dtype)
+
+
+def _to_real(x: Value, dtype: np.dtype[np.generic]) -> Tensor:
+    if isinstance(x, Complex):
+        x = ne(x, 0) if dtype.kind == "b" else x.real
+    return x.to(dtype)
