@@ -67,6 +67,8 @@ def _convert(source: ModelSource, output: str | os.PathLike[str] | None, options
         raise TypeError(
             f"there is no option {min(unknown)!r}; the options are {', '.join(Options.__annotations__)}"
         )
+    if output is not None and not isinstance(output, str | os.PathLike):
+        raise TypeError(f"`output` must be a path, not {type(output).__name__}")
     report = Report()
     try:
         model = pipeline.run(source, output, _settings(options), report)

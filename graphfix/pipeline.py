@@ -1,8 +1,8 @@
 """load → normalise → rewrite → simplify → declare → validate → save"""
 
-import gc
 import logging
 import os
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import onnx
@@ -10,7 +10,7 @@ import onnx
 from .engine.rules import RuleSet
 from .errors import GraphFixError
 from .graph.read import default_opset, nested_nodes, read_graph
-from .graph.write import write_file, write_model
+from .graph.write import write_back, write_file
 from .report import Report
 from .stages.damage import warn_of_damage
 from .stages.declare import declare
@@ -18,7 +18,7 @@ from .stages.load import ModelSource, load
 from .stages.normalise import InputShapes, normalise, pin_inputs
 from .stages.problems import settle
 from .stages.rewrite import rewrite
-from .stages.save import staged
+from .stages.save import flushing, staged
 from .stages.simplify import simplify
 from .stages.validate import validate
 from .standard.schemas import RULE_OPSET
@@ -42,11 +42,10 @@ def run(
 ) -> onnx.ModelProto:
     with staged(output) as draft:
         model = _transform(source, settings, report)
-        if (report.bytes_before or 0) > 2**24:
-            gc.collect()  # The input's weights hang in the graph's reference cycles.
         _log.info("validating")
         report.bytes_after = write_file(model, draft)
-        validate(draft, report)
+        with flushing(draft) if output else nullcontext():
+            validate(draft, report)
         if settings.strict and report.warnings:
             raise GraphFixError(
                 "\n".join(["a warning is a failure under --strict; nothing was written", *report.warnings])
@@ -73,9 +72,9 @@ def _transform(source: ModelSource, settings: Settings, report: Report) -> onnx.
 
     if settings.fold:
         _log.info("simplifying")
-        graph = simplify(graph, target.opset, settings.rules, report)
-    declare(graph, bool(pinned), report)
-    model = write_model(model, graph)
+        simplify(graph, target.opset, settings.rules, report)
+    declare(graph, target.opset, bool(pinned), report)
+    write_back(model, graph)
     report.nodes_after = _count_nodes(model)
     return model
 

@@ -14,7 +14,8 @@ class Problem:
     operator: str
     kind: ProblemKind
     """`missing`: no rule. `refused`: the rule cannot be exact. `failed`: the rule raised an exception.
-    `lost`: the exporter dropped the operands. `blocked`: not judged, as an earlier node is unresolved."""
+    `lost`: the exporter dropped what a rule would need.
+    `blocked`: not judged, as an earlier node is unresolved."""
     reason: str
     node: str
     """The name of the first such node."""

@@ -3,7 +3,7 @@
 A scripted model has the standard operators on complex or mismatched operands, so those are named here too.
 """
 
-from graphfix.language import Complex, Refusal, Tensor, op, promote, rule, tensor
+from graphfix.language import Complex, Refusal, Tensor, maximum, minimum, op, promote, rule, tensor
 
 from .complex import Operand, Value
 
@@ -96,6 +96,27 @@ def eq(a: Operand, b: Operand) -> Tensor:
 def ne(a: Operand, b: Operand) -> Tensor:
     """Either half differs."""
     return ~eq(a, b)
+
+
+@rule("Less")
+def less(a: Tensor, b: Tensor) -> Tensor:
+    """With mismatched operands."""
+    return a < b
+
+
+@rule("Greater")
+def greater(a: Tensor, b: Tensor) -> Tensor:
+    """With mismatched operands."""
+    return a > b
+
+
+@rule("aten::clamp", "aten::clip")
+def clamp(
+    x: Tensor, least: Tensor | int | float | None = None, most: Tensor | int | float | None = None
+) -> Tensor:
+    """A maximum and a minimum."""
+    x = x if least is None else maximum(x, least)
+    return x if most is None else minimum(x, most)
 
 
 @rule("aten::isnan", "IsNaN")

@@ -1,11 +1,23 @@
 """Standard operators that an older opset lacks, or lacks for some types, out of ones that it has."""
 
 from functools import reduce
-from typing import Literal
 
 import numpy as np
 
-from graphfix.language import Dim, Refusal, Tensor, cat, full, maximum, op, promote, rule, surely, where
+from graphfix.language import (
+    Complex,
+    Dim,
+    Refusal,
+    Tensor,
+    cat,
+    full,
+    maximum,
+    op,
+    promote,
+    rule,
+    surely,
+    where,
+)
 
 
 @rule("Range")
@@ -50,9 +62,18 @@ def max_(*operands: Tensor) -> Tensor:
 
 
 @rule("Pad")
-def pad(
-    x: Tensor, pads: list[Dim], value: Tensor | None = None, *, mode: Literal["constant"] = "constant"
-) -> Tensor:
+def standard_pad(
+    x: Tensor | Complex, pads: list[Dim], value: Tensor | None = None, *, mode: str = "constant"
+) -> Tensor | Complex:
+    """Of a complex value, on each half, or with a constant and run-time widths."""
+    if isinstance(x, Complex):
+        return Complex(op.Pad(x.real, pads, value, mode=mode), op.Pad(x.imag, pads, mode=mode))
+    if mode != "constant":
+        raise Refusal(f"this opset cannot pad in the mode {mode!r} with these operands")
+    return pad(x, pads, value)
+
+
+def pad(x: Tensor, pads: list[Dim], value: Tensor | None = None) -> Tensor:
     """With a constant and run-time widths, by Concat. A negative width crops."""
     if len(pads) != 2 * x.ndim:
         raise Refusal("`pads` must have two widths for each axis")

@@ -159,10 +159,10 @@ def _average(x: Tensor, pool: _Pool, include_pad: bool = False, divisor: Dim | N
 
 def _largest(x: Tensor, pool: _Pool) -> tuple[Tensor, Tensor]:
     """The maxima and their indices. Whichever the model does not use is dropped."""
-    if pool.standard and _has_pool_kernel(x):
-        values = _batched(op.MaxPool, x, **{"dilations": [1] * len(pool.windows), **pool.standard})
-    elif pool.whole:
+    if pool.whole:
         values = x.amax(*pool.windows, keepdim=True)
+    elif pool.standard and _has_pool_kernel(x):
+        values = _batched(op.MaxPool, x, **{"dilations": [1] * len(pool.windows), **pool.standard})
     else:
         values = x
         for axis, windows in pool.windows.items():

@@ -6,15 +6,15 @@ from graphfix.language import Dim, Refusal, Tensor, arange, rule, tensor, where
 
 
 @rule("aten::affine_grid_generator", "AffineGrid")
-def affine_grid(theta: Tensor, size: list[Dim], align_corners: bool = False) -> Tensor:
+def affine_grid(theta: Tensor, size: Tensor, align_corners: bool = False) -> Tensor:
     """The offset, plus each axis's coordinates times its column of `theta`, by broadcasting."""
-    rank = len(size) - 2
+    rank = int(size.shape[0] - 2 if isinstance(size.shape[0], int) else theta.shape[1])
     if rank not in (2, 3) or theta.ndim != 3:
         raise Refusal("`size` must be N,C,H,W or N,C,D,H,W, and `theta` have three axes")
     columns = theta.unsqueeze(*range(1, rank + 1))
     grid = columns[..., rank]
-    for axis, length in enumerate(size[2:]):
-        coordinates = _coordinates(length, align_corners, theta.dtype == np.float64).to(theta.dtype)
+    for axis in range(rank):
+        coordinates = _coordinates(size[2 + axis], align_corners, theta.dtype == np.float64).to(theta.dtype)
         grid = grid + coordinates.unsqueeze(*range(1, rank - axis + 1)) * columns[..., rank - 1 - axis]
     return grid
 

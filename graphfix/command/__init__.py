@@ -33,6 +33,8 @@ def _parse_shapes(
             raise click.BadParameter(
                 f"{text!r} is not like img:1,3,512,512 (or img:?,3,512,512 to leave an axis)"
             )
+        if name in shapes:
+            raise click.BadParameter(f"{name} is pinned twice")
         shapes[name] = [int(size) if size.isdecimal() else None for size in sizes]
     return shapes
 
@@ -81,8 +83,14 @@ def main(
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
-    if report_path and any(path and path.resolve() == report_path.resolve() for path in (model, output)):
-        raise click.UsageError("--report would overwrite the model. Give it a file of its own.")
+    rule_files = [Path(name).resolve() for name in options["rules"]]
+    if report_path and report_path.resolve() in [
+        *rule_files,
+        *(path.resolve() for path in (model, output) if path),
+    ]:
+        raise click.UsageError("--report would overwrite a model or a rule file. Give it a file of its own.")
+    if output and output.resolve() in rule_files:
+        raise click.UsageError("OUT.onnx would overwrite a rule file.")
     try:
         if list_rules:
             click.echo(summary.rule_list(options["rules"]))
@@ -101,7 +109,7 @@ def main(
         report, error = failure.report, failure
     listing = output is None and isinstance(error, UnresolvedError)
     if not quiet and (error is None or listing):
-        click.echo(summary.of_run(report, str(model), str(output) if output else None, verbose))
+        click.echo(summary.of_run(report, str(output) if output else None, verbose))
     for message in report.warnings:
         if printable(message) not in str(error):
             click.echo(f"{click.style('warning:', fg='yellow', bold=True)} {printable(message)}", err=True)
@@ -114,9 +122,11 @@ def _convert(model: Path, output: Path | None, **options: Any) -> tuple[Report, 
     with warnings.catch_warnings(action="ignore", category=GraphFixWarning):
         convert = graphfix.convert
         # A graph is many small objects, none of which is garbage for a long while; nor are the imports.
-        gc.set_threshold(200_000)
+        gc.set_threshold(1_000_000)
         gc.freeze()
         try:
             return convert(model, output, **options).report, None
         except GraphFixError as error:
             return error.report, error
+        finally:
+            gc.freeze()  # Or Python would sift through the whole graph on its way out.

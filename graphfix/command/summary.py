@@ -6,20 +6,20 @@ from ..report import Report
 from ..text import count, file_size, printable, table
 
 
-def of_run(report: Report, model: str, output: str | None, verbose: bool) -> str:
+def of_run(report: Report, output: str | None, verbose: bool) -> str:
     lines = _operators("Rewrote" if output else "Rules cover", report.rewritten)
     lines += _operators("Kept for your runtime:", report.kept)
     if report.problems:
         from ..stages.problems import explain
 
-        lines += explain(report.problems).split("\n")
+        lines += explain(report.problems, advise=report.nodes_after is None).split("\n")
     lines = lines or ["Every node is standard already."]
     if report.nodes_after is None:
         return "\n".join(lines)
     sizes = f"{file_size(report.bytes_before or 0)} -> {file_size(report.bytes_after or 0)}"
     rows = [("nodes", f"{report.nodes_before:,} -> {report.nodes_after:,}"), ("size", sizes)]
     rows += _listed("outputs", [f"{name}: {kind}" for name, kind in report.outputs.items()], verbose)
-    if verbose:
+    if verbose or not report.rewritten:
         rows += _listed(
             "simplified", [f"{what} ×{times}" for what, times in report.simplified.items()], verbose
         )
@@ -29,7 +29,7 @@ def of_run(report: Report, model: str, output: str | None, verbose: bool) -> str
     heading = (
         f"Wrote {output}{opset}"
         if output
-        else f"Nothing was written; name an output file to save {model}{opset}"
+        else f"Nothing was written; name an output file to save the result{opset}"
     )
     return "\n".join([*lines, printable(heading), *table(rows)])
 

@@ -96,7 +96,9 @@ def _converter(hint: Any) -> _Converter:
         return lambda value: _require(plain(value), plain(value) in members)
     if hint in (bool, int, float, str):
         return lambda value: _scalar(value, hint)
-    if hint in (Complex, NoneType):
+    if hint is Complex:
+        return _complex
+    if hint is NoneType:
         return lambda value: _require(value, isinstance(value, hint))
     if hint is Tensor:
         return _tensor
@@ -153,6 +155,13 @@ def _tensor(value: Any) -> Tensor:
     return value
 
 
+def _complex(value: Any) -> Complex:
+    if isinstance(value, Tensor) and not value._value.facts.dtype and not value._value.facts.container:
+        raise _Mismatch("must be complex, but a node that is kept cannot give a complex value")
+    z: Complex = _require(value, isinstance(value, Complex))
+    return z
+
+
 def _scalar(value: Any, kind: type) -> Any:
     if isinstance(value, Tensor):
         if value._value.facts.data is None:
@@ -179,7 +188,7 @@ def _items(value: Any) -> list[Any]:
         return value if isinstance(value, list) else [_require(value, isinstance(value, int | float | str))]
     facts, producer = value._value.facts, value._value.producer
     if producer is not None and producer.operator == "SequenceConstruct":
-        return list(map(Tensor, producer.call.inputs))
+        return [None if item.absent else Tensor(item) for item in producer.call.inputs]
     if facts.shape == ():  # ATen takes a lone int for a list of them.
         return [value]
     if facts.static_shape is None:

@@ -2,18 +2,19 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..errors import Refusal, RuleError
 from ..graph.facts import Facts
-from ..graph.ir import Call, Graph, Value, decode
+from ..graph.ir import Call, Graph, Node, Value, decode
 from ..language import Tensor
 from ..language.builder import Builder
 from ..language.operators import Variable
 from ..standard.schemas import RULE_OPSET, argument, is_commutative, schema_of
 from ..standard.versions import changes_meaning
+from .rules import Pattern
 
 Bindings: TypeAlias = dict[str, Any]
 """For each variable a `Value`, an attribute's contents, or None for what is left out."""
@@ -27,7 +28,13 @@ class _Recorder(Builder):
 def trace(target: Callable[..., Tensor]) -> Value:
     """Run a pattern's function on variables, and return the output of the graph that it builds."""
     with _Recorder(Graph("pattern"), RULE_OPSET, lambda call: ()).active():
-        result = target(*(Variable(Value(name)) for name in inspect.signature(target).parameters))
+        try:
+            result = target(*(Variable(Value(name)) for name in inspect.signature(target).parameters))
+        except Refusal as refusal:
+            raise TypeError(
+                "a pattern's variables have no type, shape or value; "
+                "use `op`, as in op.Transpose(x, perm=order)"
+            ) from refusal
     if (
         not isinstance(result, Tensor)
         or result._value.producer is None
@@ -35,6 +42,37 @@ def trace(target: Callable[..., Tensor]) -> Value:
     ):
         raise TypeError("a pattern must end in an operator with one output")
     return result._value
+
+
+class Patterns:
+    def __init__(self, patterns: Sequence[Pattern]) -> None:
+        self.by_operator: dict[str, list[Pattern]] = {}
+        for pattern in patterns:
+            if pattern.target.producer is not None:
+                self.by_operator.setdefault(pattern.target.producer.operator, []).append(pattern)
+
+    def replace(self, node: Node) -> tuple[str, Value] | None:
+        """The name of the first pattern that applies at this node, and the value that it built."""
+        for pattern in self.by_operator.get(node.operator, ()) if node.call.arity == 1 else ():
+            rule, (value,) = pattern.replacement, node.results
+            for bindings in matches(pattern.target, value, {}):
+                wanted = {name: x for name, x in bindings.items() if name in rule.signature.parameters}
+                arguments = {name: Tensor(x) if isinstance(x, Value) else x for name, x in wanted.items()}
+                try:
+                    result = rule.apply([], arguments, 1)[0]
+                except Refusal:
+                    continue
+                if result is None or (isinstance(result, Tensor) and result._value is value):
+                    continue
+                if not isinstance(result, Tensor) or result._value.facts.contradicts(value.facts):
+                    raise RuleError(
+                        f"the pattern `{rule.name}` in {rule.filename} turns {node.label} "
+                        f"from {value.facts} into {result}. "
+                        "A replacement must keep the type and shape; return None to decline."
+                    )
+                result._value.facts = result._value.facts.refined(value.facts)
+                return rule.name, result._value
+        return None
 
 
 def matches(wanted: Any, found: Any, bound: Bindings) -> Iterator[Bindings]:
@@ -56,6 +94,8 @@ def _match_call(wanted: Call, found: Call, bound: Bindings) -> Iterator[Bindings
     """Arguments are compared by name, so one pattern serves every opset. The rest must be defaults."""
     if wanted.op != found.op or changes_meaning(found.op, wanted.opset, found.opset):
         return
+    if not _producers(wanted) <= _producers(found):  # A quick way out.
+        return
     new, old = schema_of(wanted), schema_of(found)
     if new is None or old is None or old.objection(found):
         return
@@ -65,7 +105,7 @@ def _match_call(wanted: Call, found: Call, bound: Bindings) -> Iterator[Bindings
         names, operands = {*new.attributes, *old.attributes}, len(wanted.inputs)
     else:
         names, operands = {*new.attributes, *old.attributes, *new.positions, *old.positions}, 0
-    for call in [found, replace(found, inputs=found.inputs[::-1])][: 1 + is_commutative(found.op)]:
+    for call in [found, found._replace(inputs=found.inputs[::-1])][: 1 + is_commutative(found.op)]:
         pairs: list[tuple[Any, Any]] = [
             (wanted.inputs[index], call.inputs[index]) for index in range(operands)
         ]
@@ -75,6 +115,10 @@ def _match_call(wanted: Call, found: Call, bound: Bindings) -> Iterator[Bindings
             else:  # This opset lacks the argument, and behaves as its default does.
                 pairs.append((_wanted(wanted, name), new.defaults.get(name)))
         yield from _match_all(pairs, bound)
+
+
+def _producers(call: Call) -> set[str]:
+    return {value.producer.call.op for value in call.inputs if value.producer}
 
 
 def _wanted(call: Call, name: str) -> Any:

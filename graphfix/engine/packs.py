@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.metadata
+import inspect
 import os
 import pkgutil
 import sys
@@ -13,7 +14,7 @@ from typing import Any, TypeAlias
 from ..errors import RuleError
 from ..language.definitions import OPERATORS, PATTERNS
 from .matching import trace
-from .rules import Pattern, Rule, RuleSet, blamed_on
+from .rules import BUILT_IN, Pattern, Rule, RuleSet, blamed_on
 
 RuleSource: TypeAlias = str | os.PathLike[str] | ModuleType | Callable[..., Any]
 
@@ -32,7 +33,7 @@ def load_rules(sources: Iterable[RuleSource] = ()) -> RuleSet:
     """graphfix's own pack, then other installed packs, then `sources`. Later ones win."""
     rules, seen = RuleSet(), set[Callable[..., Any]]()
     entries = importlib.metadata.entry_points(group=ENTRY_POINTS)
-    for entry in sorted(entries, key=lambda entry: (entry.name != "graphfix", entry.name)):
+    for entry in sorted(entries, key=lambda entry: (entry.name != BUILT_IN, entry.name)):
         with blamed_on(f"the installed rule pack {entry.name!r} ({entry.value})", ""):
             functions = list(_marked(entry.load()))
         _add(rules, entry.name, [function for function in functions if function not in seen])
@@ -70,6 +71,10 @@ def _add(rules: RuleSet, pack: str, functions: Iterable[Callable[..., Any]]) -> 
             added[operator] = rule
         for target in getattr(function, PATTERNS, ()):
             with blamed_on(f"the pattern of `{rule.name}`", rule.filename):
+                variables = inspect.signature(target).parameters
+                for name, parameter in rule.signature.parameters.items():
+                    if name not in variables and parameter.default is parameter.empty:
+                        raise TypeError(f"`{name}` is not one of its variables: {', '.join(variables)}")
                 patterns.append(Pattern(trace(target), rule))
     rules.rules |= added
     rules.patterns[:0] = patterns
@@ -95,6 +100,8 @@ def _import(name: str) -> ModuleType:
     for path in (Path(name), Path(f"{stem}.py"), Path(stem, "__init__.py")):
         if path.is_file():
             return _run(path.resolve())
+    if Path(name).is_dir():
+        raise RuleError(f"the folder {name} has no __init__.py. Add one, or name each rule file.")
     if name.endswith(".py") or not all(part.isidentifier() for part in name.split(".")):
         raise RuleError(f"there is no rule file {name}. Check the path given for the rules.")
     with blamed_on(f"importing the rules {name!r}", ""):

@@ -16,6 +16,9 @@ from ..standard.schemas import schema_of
 from ..standard.versions import least_opset
 from .binding import Argument, Signature
 
+BUILT_IN = "graphfix"
+"""The name of our own pack."""
+
 
 @contextmanager
 def blamed_on(culprit: str, filename: str) -> Iterator[None]:
@@ -25,10 +28,14 @@ def blamed_on(culprit: str, filename: str) -> Iterator[None]:
     except GraphFixError:
         raise
     except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if frame.filename == filename]
-        place = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
-        raise RuleError(f"{culprit} raised {type(error).__name__}{place}: {error}") from error
+        raise RuleError(
+            f"{culprit} raised {type(error).__name__}{_place(error, filename)}: {error}"
+        ) from error
+
+
+def _place(error: BaseException, filename: str) -> str:
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == filename]
+    return f" at {filename}:{frames[-1].lineno}" if frames else ""
 
 
 class Rule:
@@ -50,6 +57,18 @@ class Rule:
             returned = self.function(*args, **kwargs)
             several = isinstance(returned, tuple) or (isinstance(returned, list) and arity > 1)
             return [self._result(x) for x in (returned if several else [returned])]
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.pack == BUILT_IN
+
+    def explain(self, refusal: Refusal) -> str:
+        """The reason, and for a user's rule where it arose: the fault may well be the rule's."""
+        if self.is_built_in:
+            return str(refusal)
+        return (
+            f"{refusal} (in the rule `{self.name}`{_place(refusal, self.filename) or f' of {self.filename}'})"
+        )
 
     def _result(self, x: Any) -> Argument:
         if x is None or isinstance(x, Tensor | Complex):

@@ -3,26 +3,20 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Generic, TypeVar
 
 from ..errors import ModelError, Refusal
-from ..graph.facts import Facts
 from ..graph.ir import Call, Graph, Node, Value
 from ..language import Complex, Tensor, op
 from ..language.borders import Operand, build_body, build_branches, halves, set_inputs, set_outputs, wholes
 from ..language.builder import Builder
-from ..standard.control import body_inputs
-from ..standard.inference import MALFORMED, infer
-from ..standard.schemas import schema_of
+from ..standard.control import body_inputs, is_control_flow, taken_branch
+from ..standard.inference import infer
 from .binding import Argument
 from .rules import Lowering, RuleSet
 
 Event = TypeVar("Event")
-
-FOLD_ALLOWANCE = 2**14
-"""The bytes by which folding one of the model's own nodes may grow it."""
 
 _log = logging.getLogger("graphfix")
 
@@ -38,15 +32,11 @@ class Walk(ABC, Generic[Event]):
         self.events: list[Event] = []
         self.successors: dict[Value, Argument] = {}
         self.exported = {value for graph in old.graphs() for value in graph.outputs}
-        self.visited = 0
+        self.visited = self.branches_taken = 0
 
     @abstractmethod
     def visit(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
         """What takes the place of each output of a node that is not an If, a Loop or a Scan."""
-
-    @abstractmethod
-    def believed(self, node: Node) -> Sequence[Facts | None]:
-        """What may be believed of the old node's outputs, where inference says nothing."""
 
     def initializer(self, value: Value) -> Argument:
         self.builder.graph.initializers.append(twin := value.twin())
@@ -72,8 +62,7 @@ class Walk(ABC, Generic[Event]):
         for node in old.nodes:
             self.builder.origin = node.label
             operands = [self.successors.get(value) for value in node.call.inputs]
-            branches = node.operator in ("If", "Loop", "Scan")
-            results = self.control_flow(node, operands) if branches else self.visit(node, operands)
+            results = (self.control_flow if is_control_flow(node.call) else self.visit)(node, operands)
             self.successors.update((v, x) for v, x in zip(node.results, results, strict=True) if not v.absent)
             self.visited += 1
             if self.visited % 500 == 0:
@@ -83,13 +72,6 @@ class Walk(ABC, Generic[Event]):
     def results(self, old: Graph, inputs: Sequence[Argument]) -> list[Operand]:
         return list(map(_crossing, self.contents(old, inputs)))
 
-    def facts(self, node: Node, call: Call) -> list[Facts]:
-        try:
-            results = infer(call)
-        except MALFORMED:  # It may stand in a branch that is never taken. If not, validation tells.
-            results = [Facts()] * call.arity
-        return list(map(Facts.refined, results, self.believed(node)))
-
     def with_subgraphs(self, node: Node, inputs: Sequence[Value]) -> Call:
         """The node's call on new inputs. Nothing is assumed about how it calls any subgraphs it has."""
         graphs = {}
@@ -97,15 +79,10 @@ class Walk(ABC, Generic[Event]):
             with self.builder.inside(old.blank()) as graphs[name]:
                 like = list(map(Tensor, old.inputs))
                 set_outputs(self.results(old, set_inputs([v.facts for v in old.inputs], like, old)), old)
-        return replace(node.call, inputs=inputs, graphs=graphs)
+        return node.call._replace(inputs=inputs, graphs=graphs)
 
     def control_flow(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
-        signature = schema_of(node.call)
-        if signature is None or set(node.call.graphs) != signature.required & {
-            "body",
-            "then_branch",
-            "else_branch",
-        }:
+        if set(node.call.graphs) != ({"then_branch", "else_branch"} if node.operator == "If" else {"body"}):
             raise ModelError(
                 f"the {node.operator} node {node.label!r} lacks a subgraph. Export the model again."
             )
@@ -115,11 +92,8 @@ class Walk(ABC, Generic[Event]):
     def _if(self, node: Node, inputs: Sequence[Operand]) -> Sequence[Argument]:
         olds = {name: node.call.graphs[name] for name in ("then_branch", "else_branch")}
         (condition,) = halves(inputs)
-        known = condition.facts.data
-        if known is not None and self.takes_known_branches:
-            taken = olds["then_branch" if known.array().all() else "else_branch"]
-            for value in taken.defines():
-                value.generated = True  # Its name may be in use out here.
+        if self.takes_known_branches and (taken := taken_branch(node.call._replace(inputs=[condition]))):
+            self.branches_taken += 1
             return self.contents(taken, [])
         sides = [partial(self.results, old, []) for old in olds.values()]
         graphs, like = build_branches(Tensor(condition), sides, [*olds.values()])
@@ -134,7 +108,7 @@ class Walk(ABC, Generic[Event]):
             del self.events[mark:]
             return self.results(old, arguments)
 
-        before, after = body_inputs(replace(node.call, inputs=halves(inputs)))
+        before, after = body_inputs(node.call._replace(inputs=halves(inputs)))
         state = slice(len(before), len(inputs) - len(after))
         body, initial, results = build_body(step, inputs[state], old, before, after)
         if node.operator == "Scan" and any(isinstance(x, Complex) for x in results):
@@ -149,12 +123,8 @@ class Walk(ABC, Generic[Event]):
         olds = [
             old for old, x in zip(node.results, like, strict=False) for _ in range(1 + isinstance(x, Complex))
         ]
-        call = replace(node.call, inputs=halves(inputs), graphs=graphs, arity=len(olds))
-        believed = self.believed(node) if len(olds) == len(node.results) else [None] * len(olds)
-        outputs = [
-            old.twin(facts.refined(hint))
-            for old, facts, hint in zip(olds, infer(call), believed, strict=False)
-        ]
+        call = node.call._replace(inputs=halves(inputs), graphs=graphs, arity=len(olds))
+        outputs = [old.twin(facts.refined()) for old, facts in zip(olds, infer(call), strict=False)]
         self.builder.graph.nodes.append(Node(call, outputs, node.name, node.source))
         return wholes(outputs, like[: len(node.results)])
 

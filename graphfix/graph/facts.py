@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -51,13 +50,21 @@ class Data:
     def proto(self) -> TensorProto:
         return self.source if isinstance(self.source, TensorProto) else numpy_helper.from_array(self.source)
 
+    def __eq__(self, other: object) -> bool:
+        """The same type, shape and bits."""
+        return isinstance(other, Data) and self._sample == other._sample and self._bits() == other._bits()
+
+    def __hash__(self) -> int:
+        return hash(self._sample)
+
     @cached_property
-    def key(self) -> tuple[object, ...]:
-        """Equal for constants with the same type, shape and bits."""
-        array = self.array()
-        if self.dtype == TensorProto.STRING:
-            return self.dtype, self.shape, tuple(array.flat)
-        return self.dtype, self.shape, hashlib.sha256(array.reshape(-1).view(np.uint8).data).digest()
+    def _sample(self) -> tuple[object, ...]:
+        flat = self.array().reshape(-1)
+        return self.dtype, self.shape, self._bits(flat[:: flat.size // 1009 + 1])
+
+    def _bits(self, array: Array | None = None) -> object:
+        array = self.array() if array is None else array
+        return tuple(array.flat) if self.dtype == TensorProto.STRING else array.tobytes()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -91,6 +98,12 @@ class Facts:
     def static_shape(self) -> tuple[int, ...] | None:
         dims = tuple(dim for dim in self.shape or () if isinstance(dim, int))
         return dims if dims == self.shape else None
+
+    @property
+    def symbol(self) -> Expr | None:
+        """The value of a scalar that is a run-time size."""
+        size = self.elements.item() if self.elements is not None and self.shape == () else None
+        return size if isinstance(size, Expr) else None
 
     @property
     def nbytes(self) -> int | None:
@@ -127,11 +140,18 @@ class Facts:
         return Facts(self.dtype or other.dtype, shape, container=container)
 
     def same_as(self, other: Facts) -> bool:
-        """A quick test that these say no more and no less."""
-        kept = (
-            self.data is other.data and self.elements is other.elements and self.container is other.container
+        """Whether these say no more and no less of one value."""
+        mine, theirs = (
+            (
+                f.dtype,
+                f.shape,
+                f.container,
+                f.data is None,
+                None if f.elements is None else [*f.elements.flat],
+            )
+            for f in (self, other)
         )
-        return kept and self.dtype == other.dtype and self.shape == other.shape
+        return mine == theirs
 
     def contradicts(self, other: Facts) -> bool:
         """Whether these cannot both be true of one value."""

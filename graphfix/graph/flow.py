@@ -51,5 +51,8 @@ def prune(graph: Graph, spare: Callable[[Value], bool] = lambda value: False) ->
 
     dropped = sweep(graph)
     for value in needed:  # All at once: graphsurgeon detaches consumers one by one, in quadratic time.
-        list.__init__(value.outputs, [node for node in value.consumers if node in live])
+        list.clear(value.outputs)
+    for node in graph.all_nodes():
+        for value in node.call.inputs:
+            list.append(value.outputs, node)
     return dropped

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import onnx
 import onnx_graphsurgeon as gs
@@ -52,18 +53,17 @@ class Value(_Identity, gs.Variable):
         return value
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     """An operator applied to values: a node that is not in any graph yet."""
 
     op: str
     opset: int
     inputs: Sequence[Value]
-    attrs: dict[str, AttributeProto] = field(default_factory=dict)
+    attrs: Mapping[str, AttributeProto] = MappingProxyType({})
     arity: int = 1
     """The number of outputs."""
     domain: str = ""
-    graphs: dict[str, Graph] = field(default_factory=dict)
+    graphs: Mapping[str, Graph] = MappingProxyType({})
 
     @property
     def in_default_domain(self) -> bool:
@@ -93,6 +93,12 @@ class Node(_Identity, gs.Node):
     def label(self) -> str:
         """How a message names it."""
         return self.name or next((value.name for value in self.results if value.name), self.operator)
+
+    def rewire(self, inputs: Sequence[Value]) -> None:
+        """graphsurgeon detaches a consumer in linear time, so the old inputs keep it until `prune`."""
+        self.call = self.call._replace(inputs=inputs)
+        list.clear(self.inputs)
+        self.inputs.extend(inputs)
 
     def reads(self) -> Iterator[Value]:
         """Its inputs, and every value that its subgraphs use."""
@@ -132,10 +138,12 @@ class Graph(_Identity, gs.Graph):
 
     def graphs(self) -> Iterator[Graph]:
         """This graph and all that are nested in it."""
-        yield self
-        for node in self.nodes:
-            for graph in node.call.graphs.values():
-                yield from graph.graphs()
+        pending = [self]
+        while pending:
+            yield (graph := pending.pop())
+            pending += [
+                inner for node in graph.nodes[::-1] if node.call.graphs for inner in node.call.graphs.values()
+            ]
 
     def all_nodes(self) -> Iterator[Node]:
         return (node for graph in self.graphs() for node in graph.nodes)

@@ -1,4 +1,4 @@
-"""Protobuf to graph. The protobuf is shared, never changed."""
+"""Protobuf to graph. The graph refers to the protobuf for all that it does not model."""
 
 import heapq
 from collections import ChainMap
@@ -28,7 +28,9 @@ def read_graph(proto: onnx.GraphProto, opset: int) -> Graph:
 
 def read_function(function: onnx.FunctionProto, caller: Node) -> Graph:
     """The function's body as this node calls it, with its attributes filled in and named under it."""
-    attributes = {attribute.name: attribute for attribute in function.attribute_proto} | caller.call.attrs
+    attributes = {attribute.name: attribute for attribute in function.attribute_proto} | dict(
+        caller.call.attrs
+    )
     body = onnx.GraphProto(
         name=function.name,
         node=function.node,

@@ -1,68 +1,88 @@
 """Graph to protobuf. Whatever has a source is copied from it, so nothing that we do not model is lost."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import onnx
 from google.protobuf.message import Message
 
-from .ir import Graph, Node, Port, Value
+from .ir import DEFAULT_DOMAINS, Graph, Node, Port, Value
 from .read import nested_nodes
 
 _GRAPH_CONTENTS = {"node", "initializer", "sparse_initializer", "input", "output", "value_info"}
 
 
-def write_model(source: onnx.ModelProto, graph: Graph) -> onnx.ModelProto:
-    """`source` with this graph, less the functions and opset imports that only the old graph used."""
-    model = onnx.ModelProto()
-    _copy(source, model, without={"graph", "functions", "opset_import"})
-    _Writer(graph, source.ir_version).graph(graph, model.graph, set())
+def write_back(model: onnx.ModelProto, graph: Graph) -> None:
+    """Put the graph into the model that it was read from. Weights that stay are not even copied.
 
-    inlined = _reachable(source.graph, source.functions) - _reachable(model.graph, source.functions)
-    model.functions.extend(
-        function for index, function in enumerate(source.functions) if index not in inlined
-    )
-
-    used = _domains(model)
-    obsolete = _domains(source) - used - {"", "ai.onnx"}
-    model.opset_import.extend(entry for entry in source.opset_import if entry.domain not in obsolete)
+    The functions and opset imports that only the old graph used go.
+    """
+    called, domains = _reachable(model.graph, model.functions), _domains(model)
     versions = {
-        entry.domain: entry.version for function in source.functions for entry in function.opset_import
+        entry.domain: entry.version for function in model.functions for entry in function.opset_import
     }
-    for domain in sorted(used - {entry.domain for entry in model.opset_import} - {"", "ai.onnx"}):
+    stored = {tensor.name for tensor in model.graph.initializer}
+    resident = {
+        v for v in graph.initializers if v.stored is not None and not v.generated and v.name in stored
+    }
+    written = onnx.GraphProto()
+    _Writer(graph, model.ir_version, resident).graph(graph, written, set())
+
+    names = {value.name for value in resident}
+    _remove(model.graph.initializer, lambda _, tensor: tensor.name not in names)
+    for name in _GRAPH_CONTENTS:
+        if name != "initializer":
+            model.graph.ClearField(name)
+        getattr(model.graph, name).extend(getattr(written, name))
+
+    inlined = called - _reachable(model.graph, model.functions)
+    _remove(model.functions, lambda index, _: index in inlined)
+    used = _domains(model)
+    _remove(model.opset_import, lambda _, entry: entry.domain in domains - used - set(DEFAULT_DOMAINS))
+    for domain in sorted(used - {entry.domain for entry in model.opset_import} - set(DEFAULT_DOMAINS)):
         model.opset_import.add(domain=domain, version=versions.get(domain, 1))
-    return model
+
+
+def _remove(items: Any, is_unwanted: Callable[[int, Any], bool]) -> None:
+    for index in reversed(range(len(items))):
+        if is_unwanted(index, items[index]):
+            del items[index]
 
 
 def write_file(model: onnx.ModelProto, path: Path) -> int:
-    """The bytes of `SerializeToString`, but a weight at a time, which takes a third of the memory."""
-    weights = [
-        _field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, [tensor.SerializeToString()])
-        for tensor in model.graph.initializer
-    ]
-    graph = _around(model.graph, "initializer", [piece for weight in weights for piece in weight])
+    """The bytes of `SerializeToString`, but a weight at a time, so that they are never all in memory."""
+    weights = model.graph.initializer
+    sizes = [tensor.ByteSize() for tensor in weights]
+    headers = [_header(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, size) for size in sizes]
+    model_start, model_end = _around(model, "graph")
+    graph_start, graph_end = _around(model.graph, "initializer")
+    graph_size = sum(sizes) + sum(map(len, [graph_start, *headers, graph_end]))
     with path.open("wb") as file:
-        file.writelines(_around(model, "graph", _field(onnx.ModelProto.GRAPH_FIELD_NUMBER, graph)))
+        file.writelines([model_start, _header(onnx.ModelProto.GRAPH_FIELD_NUMBER, graph_size), graph_start])
+        for header, tensor in zip(headers, weights, strict=True):
+            file.writelines([header, tensor.SerializeToString()])
+        file.writelines([graph_end, model_end])
         return file.tell()
 
 
-def _around(message: Message, name: str, pieces: list[bytes]) -> list[bytes]:
-    """The message's other fields, with `pieces` in the place of this one."""
+def _around(message: Message, name: str) -> tuple[bytes, bytes]:
+    """The message's fields before this one, and those after it."""
     numbers = {field.name: field.number for field in message.DESCRIPTOR.fields}
     before, after = type(message)(), type(message)()
     _copy(message, before, without={other for other in numbers if numbers[other] >= numbers[name]})
     _copy(message, after, without={other for other in numbers if numbers[other] <= numbers[name]})
-    return [before.SerializeToString(), *pieces, after.SerializeToString()]
+    return before.SerializeToString(), after.SerializeToString()
 
 
-def _field(number: int, pieces: list[bytes]) -> list[bytes]:
-    """A length-delimited protobuf field."""
-    header, length = bytearray([number << 3 | 2]), sum(map(len, pieces))
+def _header(number: int, length: int) -> bytes:
+    """The start of a length-delimited protobuf field."""
+    header = bytearray([number << 3 | 2])
     while length >= 0x80:
         header.append(length & 0x7F | 0x80)
         length >>= 7
-    return [bytes([*header, length]), *pieces]
+    return bytes([*header, length])
 
 
 class _Names:
@@ -82,8 +102,8 @@ class _Names:
 
 
 class _Writer:
-    def __init__(self, root: Graph, ir_version: int) -> None:
-        self.ir_version = ir_version
+    def __init__(self, root: Graph, ir_version: int, resident: set[Value]) -> None:
+        self.ir_version, self.resident = ir_version, resident
         values = (value for graph in root.graphs() for value in graph.defines())
         self.value_names = _Names(value.name for value in values if not value.generated)
         self.node_names = _Names(node.name for node in root.all_nodes() if node.source is not None)
@@ -99,7 +119,9 @@ class _Writer:
             self.name(value, visible)
         inputs = set(graph.inputs)
         for value in graph.initializers:
-            self.initializer(value, proto, self.name(value, visible), value in inputs)
+            name = self.name(value, visible)
+            if value not in self.resident:
+                self.initializer(value, proto, name, value in inputs)
         node_names: set[str] = set()
         for node in graph.nodes:
             self.node(node, proto.node.add(), visible, node_names)

@@ -1,6 +1,7 @@
 """The language that rules are written in. These names are public; the modules behind them are not."""
 
 from ..errors import Refusal
+from .caching import cached
 from .complex import Complex
 from .control import cond, loop
 from .definitions import pattern, rule
@@ -15,6 +16,7 @@ __all__ = [
     "Refusal",
     "Tensor",
     "arange",
+    "cached",
     "cat",
     "cond",
     "full",

@@ -9,6 +9,7 @@ from onnx import AttributeProto
 
 from ..graph.facts import Facts, Shape, numpy_dtype
 from ..graph.ir import Call, Graph, Port, Value
+from ..graph.sizes import UNKNOWN, Size
 from ..standard.control import IF_SHAPES_MAY_DIFFER_SINCE
 from .builder import current
 from .complex import Complex
@@ -41,7 +42,7 @@ def build_branches(
     `models` are the graphs that they replace, if any, and give them their names.
     """
     builder = current()
-    graphs = [model.blank() if model else Graph(f"{builder.origin}/branch") for model in models]
+    graphs = [model.blank() if model else Graph("branch") for model in models]
     origin, results = builder.origin, []
     for graph, side in zip(graphs, sides, strict=True):
         with builder.inside(graph):
@@ -49,14 +50,10 @@ def build_branches(
     changed = any(model is None or any(port.stale for port in model.output_ports) for model in models)
     for index, (graph, model) in enumerate(zip(graphs, models, strict=True)):
         with builder.inside(graph):
-            builder.origin = origin
-            pairs = zip(results[index], results[1 - index], strict=True)
-            outputs = [_widen(x, other) for x, other in pairs]
+            builder.origin, others = origin, results[1 - index]
+            outputs = [_widen(x, other) for x, other in zip(results[index], others, strict=True)]
             if changed and builder.opset < IF_SHAPES_MAY_DIFFER_SINCE:
-                taken = (~condition if index else condition).reshape().to(np.int64)
-                outputs = [
-                    _veiled(x, other, taken) for x, other in zip(outputs, results[1 - index], strict=True)
-                ]
+                outputs = [_veiled(x, other, condition) for x, other in zip(outputs, others, strict=True)]
             set_outputs(outputs, model)
     return graphs, outputs
 
@@ -67,6 +64,7 @@ def build_body(
     model: Graph | None,
     before: Sequence[Facts] = (),
     after: Sequence[Facts] = (),
+    resizes: bool = False,
 ) -> tuple[Graph, Sequence[Operand], Sequence[Operand]]:
     """The body of a Loop or Scan, its initial state and its results.
 
@@ -76,8 +74,10 @@ def build_body(
     builder = current()
     offset = min(len(before), 1)  # A Loop's body returns its condition first.
     assumed = [value.facts.common(value.facts) for value in halves(initial)]
+    if resizes:
+        assumed = [replace(f, shape=f.shape and (UNKNOWN,) * len(f.shape)) for f in assumed]
     while True:
-        with builder.inside(model.blank() if model else Graph(f"{builder.origin}/body")) as graph:
+        with builder.inside(model.blank() if model else Graph("body")) as graph:
             like = [*_stand_ins(before), *initial, *_stand_ins(after)]
             results = list(step(set_inputs([*before, *assumed, *after], like, model)))
             carried = slice(offset, offset + len(initial))
@@ -117,7 +117,7 @@ def set_outputs(results: Sequence[Operand], model: Graph | None) -> None:
         elif not (value in local and _is_successor(value, old)):
             like = old.producer if old.producer and old.producer.operator == "Identity" else None
             builder.origin = builder.origin if old.generated else old.name
-            copy = replace(like.call, inputs=[value]) if like else Call("Identity", builder.opset, [value])
+            copy = like.call._replace(inputs=[value]) if like else Call("Identity", builder.opset, [value])
             (value,) = builder.add(copy, [value.facts], like)
         value.name, value.generated = old.name, old.generated
         graph.outputs.append(value)
@@ -134,7 +134,7 @@ def _ports(
     """The value whose name each half is to take, and its declaration."""
     ports = []
     for index, operand in enumerate(operands):
-        name = old[0][index].name if old else f"{current().origin}/state"
+        name = old[0][index].name if old else "state"
         if isinstance(operand, Complex):
             ports += [(Value(f"{name}_{half}", generated=True), Port()) for half in ("real", "imag")]
         else:
@@ -161,20 +161,23 @@ def _widen(x: Operand, other: Operand) -> Operand:
     return Complex.of(x) if isinstance(other, Complex) else x
 
 
-def _veiled(x: Operand, other: Operand, one: Tensor) -> Operand:
-    """`x`, with the sizes in which it differs from `other` hidden from ONNX's inference by a run-time 1.
+def _veiled(x: Operand, other: Operand, condition: Tensor) -> Operand:
+    """`x`, with its sizes hidden from ONNX's inference by a Slice from a run-time 0, if `other` has others.
 
     The old If takes either side's sizes for both, or fails on them, though runtimes run it.
     """
     if isinstance(x, Complex):
-        return Complex(*map(Tensor, halves([_veiled(x.real, other, one), _veiled(x.imag, other, one)])))
-    mine, theirs, producer = x._value.facts.shape, _sizes(other), x._value.producer
-    veiled = producer and producer.operator == "Reshape" and producer.call.inputs[1].facts.data is None
-    if veiled or mine is None or theirs is None or mine == theirs or len(mine) != len(theirs):
+        return x.map(lambda half: Tensor(halves([_veiled(half, other, condition)])[0]))
+    pairs = enumerate(zip(x._value.facts.shape or (), _sizes(other) or (), strict=False))
+    visible = (axis for axis, (a, b) in pairs if a != b and (isinstance(a, int) or (a.label and _label(b))))
+    if (axis := next(visible, None)) is None:
         return x
-    return op.Reshape(
-        x, [dim if a == b else dim * one for dim, a, b in zip(x.shape, mine, theirs, strict=True)]
-    )
+    zero = (condition & ~condition).to(np.int64).reshape(1)
+    return op.Slice(x, zero, [2**63 - 1], [axis])
+
+
+def _label(size: Size) -> str:
+    return "" if isinstance(size, int) else size.label
 
 
 def _sizes(x: Operand) -> Shape | None:

@@ -1,19 +1,24 @@
 """The graph under construction. Every node that a rule emits passes through `Builder.emit`."""
 
-from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from onnx import TensorProto
 
 from ..errors import Refusal, RuleError
-from ..graph.facts import Facts
+from ..graph.facts import Array, Facts
 from ..graph.ir import Call, Graph, Node, Value
+from ..graph.sizes import Size
 from ..standard.evaluation import evaluate, is_pure
 from ..standard.inference import MALFORMED, infer
 from ..standard.versions import restate
 
-FOLD_LIMIT = 2**20
+FOLD_LIMIT = 2**19
 """A rule's constant of more bytes than this is left for the runtime to compute."""
+
+Result = TypeVar("Result")
 
 _current: ContextVar["Builder"] = ContextVar("builder")
 
@@ -33,7 +38,9 @@ class Builder:
         """Builds a call that the opset cannot express out of other operators."""
         self.origin = ""
         """The name under which new nodes go."""
-        self._known: ChainMap[Hashable, Sequence[Value]] = ChainMap()
+        self._known: dict[Hashable, Any] = {}
+        """What is in scope, by call, contents or cache key. The latest entries are the innermost."""
+        self._constants: dict[Hashable, Value] = {}
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -46,24 +53,26 @@ class Builder:
     @contextmanager
     def inside(self, graph: Graph) -> Iterator[Graph]:
         """Build into a subgraph. It sees the values around it; they never see its own."""
-        outer = self.graph, self._known
-        self.graph, self._known = graph, self._known.new_child()
+        outer, self.graph, mark = self.graph, graph, len(self._known)
         try:
             yield graph
         finally:
-            self.graph, self._known = outer
+            self.graph = outer
+            while len(self._known) > mark:
+                self._known.popitem()
 
     def emit(self, call: Call) -> Sequence[Value]:
         """The call's outputs: values that exist already, constants, or legal new nodes."""
-        if known := self._known.get(key := _call_key(call)):
-            return known
+        values: Sequence[Value] | None = self._known.get(key := _call_key(call))
+        if values:
+            return values
         try:
             results = infer(call)
         except MALFORMED as error:
             operands = ", ".join(str(value.facts) for value in call.inputs if not value.absent)
             raise Refusal(f"{call.op}({operands}) is not valid: {error}") from error
         constants = results if all(facts.data for facts in results) else evaluate(call, results, FOLD_LIMIT)
-        values = list(map(self.constant, constants)) if constants else self.recall(call, results)
+        values = list(map(self.constant, constants)) if constants else self._same_size(call, results)
         if values is None and (restated := restate(call, self.opset)):
             values = self.add(restated, [facts.refined() for facts in results])
         elif values is None:
@@ -77,48 +86,60 @@ class Builder:
         """Append a node as it is: a new one, or the successor of `like`."""
         if like is None:
             name = f"{self.origin}/{call.op}"
-            node = Node(call, [Value(f"{name}_output", facts, generated=True) for facts in results], name)
+            node = Node(call, [Value(call.op, facts, generated=True) for facts in results], name)
         else:
             node = Node(call, list(map(Value.twin, like.results, results)), like.name, like.source)
             node.operator = like.operator
         self.graph.nodes.append(node)
         return node.results
 
+    def once(self, key: Hashable, build: Callable[[], Result]) -> Result:
+        if key not in self._known:
+            self._known[key] = build()
+        result: Result = self._known[key]
+        return result
+
     def constant(self, facts: Facts, name: str = "") -> Value:
         """The one value with these contents. It goes in the main graph, where every subgraph sees it."""
-        key = _contents_key(facts)
-        if key not in self._known:
-            value = Value(name or f"{self.origin}/constant", facts, generated=True)
+        if (value := self._known.get(facts.data) or self._constants.get(facts.data)) is None:
+            value = self._constants[facts.data] = Value(name or "constant", facts, generated=True)
             self.root.initializers.append(value)
-            self._known.maps[-1][key] = [value]
-        return self._known[key][0]
+        return value
 
-    def share(self, value: Value) -> Value:
-        """An earlier value in scope that is known to have the same contents, or else this one."""
-        key = _contents_key(value.facts)
-        return value if key is None else self._known.setdefault(key, [value])[0]
+    def literal(self, array: Array) -> Value:
+        """`constant`, but quick for a small array that was seen before."""
+        if array.size > 64 or array.dtype == object:
+            return self.constant(Facts.of(array))
+        return self.once((array.dtype, array.shape, array.tobytes()), lambda: self.constant(Facts.of(array)))
+
+    def share(self, constant: Value) -> Value:
+        """An earlier constant in scope that has the same contents, or else this one."""
+        if (key := constant.facts.data) is None:
+            return constant
+        shared: Value = self._constants.get(key) or self._known.setdefault(key, constant)
+        return shared
 
     def recall(self, call: Call, results: Sequence[Facts]) -> Sequence[Value] | None:
-        """The outputs of an equal call, or of any node that computed the same sizes."""
-        same_call = self._known.get(_call_key(call))
-        return same_call or (self.holding(results[0]) if call.arity == 1 and is_pure(call) else None)
+        """The outputs of an equal call, or of any node that computed the same size."""
+        return self._known.get(_call_key(call)) or self._same_size(call, results)
 
-    def holding(self, facts: Facts) -> Sequence[Value] | None:
-        return self._known.get(_contents_key(facts))
+    def holding(self, size: Size, dtype: int = TensorProto.INT64) -> Value | None:
+        """A scalar in scope that has this value. Not so for vectors: ONNX may not know another's length."""
+        return self._known.get((dtype, size))
+
+    def _same_size(self, call: Call, results: Sequence[Facts]) -> Sequence[Value] | None:
+        size = results[0].symbol if call.arity == 1 and is_pure(call) else None
+        value = size and self.holding(size, results[0].dtype)
+        return [value] if isinstance(value, Value) else None
 
     def remember(self, call: Call, values: Sequence[Value], key: Hashable = None) -> None:
         if is_pure(call) and not any(value.absent for value in values):
-            self._known[key or _call_key(call)] = values
-            self.share(values[0])
+            self._known.setdefault(key or _call_key(call), values)
+            if size := values[0].facts.symbol:
+                self._known.setdefault((values[0].facts.dtype, size), values[0])
 
 
 def _call_key(call: Call) -> Hashable:
-    inputs = tuple(None if value.absent else value for value in call.inputs)
-    attrs = frozenset(attribute.SerializeToString() for attribute in call.attrs.values())
-    return call.domain, call.op, call.opset, call.arity, inputs, attrs
-
-
-def _contents_key(facts: Facts) -> Hashable:
-    if facts.elements is not None:
-        return facts.dtype, facts.shape, tuple(facts.elements.flat)
-    return facts.data.key if facts.data else None
+    inputs = tuple([value if value.name else None for value in call.inputs])
+    attrs = call.attrs and frozenset([attribute.SerializeToString() for attribute in call.attrs.values()])
+    return call.domain, call.op, call.opset, call.arity, inputs, attrs or None

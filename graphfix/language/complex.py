@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..errors import Refusal
-from .functions import full, maximum, stack, surely, where
+from .builder import current
+from .functions import full, maximum, minimum, stack, surely
 from .operators import op
 from .promotion import DType
 from .tensors import Dim, Tensor, promote, wrap_axis
@@ -21,6 +22,7 @@ class Complex:
 
     __array_ufunc__ = None
     _form: tuple[Tensor, Tensor | int]
+    _interleaved: Callable[[], Tensor] | None = None
 
     def __init__(self, real: Tensor, imag: Tensor) -> None:
         """The halves are promoted to one float type, and broadcast."""
@@ -35,17 +37,24 @@ class Complex:
         return x if isinstance(x, Complex) else Complex(x, full(x.shape, 0, x.dtype))
 
     @staticmethod
-    def from_packed(packed: Tensor, axis: int = -1) -> Complex:
-        """From a tensor that has the real and imaginary parts along `axis`."""
+    def from_packed(
+        packed: Tensor, axis: int = -1, interleaved: Callable[[], Tensor] | None = None
+    ) -> Complex:
+        """From a tensor that has the real and imaginary parts along `axis`.
+
+        `interleaved` builds the same with those on the last axis, if that beats a Transpose.
+        """
         if surely(packed.shape[packed.axis(axis)] != 2):
             raise Refusal(f"a complex view of {packed} needs an axis of length 2")
         z = Complex.__new__(Complex)
-        z._form = packed, packed.axis(axis)
+        z._form, z._interleaved = (packed, packed.axis(axis)), interleaved
         return z
 
     def packed(self, axis: int = -1) -> Tensor:
         """As one tensor, with the real and imaginary parts along the new axis `axis`."""
         first, second = self._form
+        if self._interleaved and wrap_axis(axis, self.ndim + 1) == self.ndim:
+            return current().once(self._interleaved, self._interleaved)
         return first.moveaxis(second, axis) if isinstance(second, int) else stack([first, second], axis)
 
     @property
@@ -88,6 +97,8 @@ class Complex:
     def to(self, real_dtype: DTypeLike) -> Complex:
         """With halves of this float type."""
         first, second = self._form
+        if np.dtype(real_dtype) == first.dtype:
+            return self
         if isinstance(second, int):
             return Complex.from_packed(first.to(real_dtype), second)
         return Complex(first.to(real_dtype), second.to(real_dtype))
@@ -99,7 +110,7 @@ class Complex:
         return self.map(lambda half: -half)
 
     def __abs__(self) -> Tensor:
-        # Scaled by the larger half, since the squares can overflow or vanish where the result does not.
+        # Scaled to about 1, since the squares can overflow or vanish where the result does not.
         scale = _safe_scale(self)
         a, b = self.real / scale, self.imag / scale
         return op.Sqrt(a * a + b * b) * scale
@@ -131,7 +142,7 @@ class Complex:
     def __rtruediv__(self, other: Number) -> Complex:
         scale = _safe_scale(self)
         unit = self / scale
-        return unit.conj() * other / ((unit.real * unit.real + unit.imag * unit.imag) * scale)
+        return unit.conj() * other / (unit.real * unit.real + unit.imag * unit.imag) / scale
 
     def _scaled(
         self, function: Callable[[Tensor, Tensor | float], Tensor], factor: Tensor | float
@@ -154,5 +165,5 @@ def _halves(x: Number) -> tuple[Tensor | float, Tensor | float | None]:
 
 
 def _safe_scale(z: Complex) -> Tensor:
-    larger = maximum(abs(z.real), abs(z.imag))
-    return where((larger > 0) & (larger < np.inf), larger, 1)
+    limits = np.finfo(z.real_dtype)
+    return minimum(maximum(abs(z.real) + abs(z.imag), float(limits.tiny)), float(limits.max))

@@ -16,7 +16,7 @@ from .functions import surely
 from .tensors import Dim, Tensor, size_of, tensor
 
 State = TypeVar("State")
-"""A `Tensor`, a `Complex` or a number, or a tuple of them."""
+"""A `Tensor`, a `Complex` or a number, or a tuple or named tuple of states."""
 
 
 def cond(condition: bool | Tensor, then: Callable[[], State], otherwise: Callable[[], State]) -> State:
@@ -48,10 +48,12 @@ def loop(
     *,
     until: Callable[[State], bool | Tensor] | None = None,
     unroll: int = 16,
+    resizes: bool = False,
 ) -> State:
     """`state = body(i, state)` for i below `count`, stopping early once `until(state)` holds.
 
     It is a Loop, unless `count` is a constant of at most `unroll` and `until` is decided now too.
+    `resizes` says that all the sizes of the state change, which saves building the body twice to find out.
     """
 
     def going(state: State) -> Tensor:
@@ -69,17 +71,23 @@ def loop(
         return [going(following), *_flatten(following)]
 
     header = [Facts(TensorProto.INT64, ()), Facts(TensorProto.BOOL, ())]
-    graph, initial, _ = build_body(step, _flatten(state), None, header)
+    graph, initial, _ = build_body(step, _flatten(state), None, header, resizes=resizes)
     inputs = halves([tensor(count - done if done else count, np.int64), going(state), *initial])
     call = Call("Loop", RULE_OPSET, inputs, graph_attributes("body"), len(inputs) - 2, graphs={"body": graph})
     return _unflatten(wholes(current().emit(call), initial), state)
 
 
 def _flatten(state: Any) -> list[Operand]:
-    items = state if isinstance(state, tuple) else (state,)
-    return [item if isinstance(item, Complex) else tensor(item) for item in items]
+    if isinstance(state, tuple):
+        return [operand for item in state for operand in _flatten(item)]
+    return [state if isinstance(state, Complex) else tensor(state)]
 
 
 def _unflatten(operands: Sequence[Operand], like: State) -> State:
-    state: Any = tuple(operands) if isinstance(like, tuple) else operands[0]
-    return state  # type: ignore[no-any-return]
+    remaining = iter(operands)
+
+    def fill(item: Any) -> Any:
+        return getattr(item, "_make", tuple)(map(fill, item)) if isinstance(item, tuple) else next(remaining)
+
+    state: State = fill(like)
+    return state

@@ -6,14 +6,14 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from types import EllipsisType
-from typing import Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
-from onnx import AttributeProto, TensorProto, helper
+from onnx import AttributeProto, helper
 
 from ..errors import Refusal
-from ..graph.facts import Array, Facts, numpy_dtype
+from ..graph.facts import Array, numpy_dtype
 from ..graph.ir import Call, Value
 from ..graph.sizes import Size, is_natural
 from ..standard.schemas import RULE_OPSET, make_attribute
@@ -34,6 +34,11 @@ class Tensor:
 
     def __repr__(self) -> str:
         return str(self._value.facts)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise AttributeError(f"Tensor has no `{name}`; use `op` for any ONNX operator, as in op.Abs(x)")
 
     # What is known of it
 
@@ -64,8 +69,8 @@ class Tensor:
         """The contents of a constant."""
         if self._value.facts.data is None:
             raise Refusal(
-                "the rule needs a value that is known only at run time; "
-                "if it is a size, pin it with --input-shape"
+                "the rule needs a value that is known only at run time; a size can be pinned with "
+                "--input-shape, and a rule can use `cond`, `loop`, `where` or `maximum` in place of Python's"
             )
         return self._value.facts.data.array()
 
@@ -91,8 +96,8 @@ class Tensor:
         size = self._sizes[axis]
         if isinstance(size, int):
             return size
-        known = current().holding(Facts.of_elements(TensorProto.INT64, size))
-        return Tensor(known[0]) if known else emit("Shape", self).take(axis, 0)
+        known = current().holding(size)
+        return Tensor(known) if known else emit("Shape", self).take(axis, 0)
 
     # Arithmetic, with PyTorch's broadcasting and type promotion
 
@@ -188,7 +193,7 @@ class Tensor:
 
     def sum(self, *axes: int, keepdim: bool = False) -> Tensor:
         """The sum over these axes, or over all."""
-        return self._reduce("ReduceSum", axes, keepdim)
+        return (self.to(np.int64) if self.dtype == bool else self)._reduce("ReduceSum", axes, keepdim)
 
     def mean(self, *axes: int, keepdim: bool = False) -> Tensor:
         return self._reduce("ReduceMean", axes, keepdim)
@@ -242,6 +247,8 @@ class Tensor:
 
     def permute(self, *axes: int) -> Tensor:
         order = [wrap_axis(axis, len(axes)) for axis in axes]
+        if self._value.facts.shape is not None and len(order) != self.ndim:
+            raise Refusal(f"{axes} is not an order of the axes of {self}")
         return self if order == list(range(len(order))) else emit("Transpose", self, perm=order)
 
     def transpose(self, a: int, b: int) -> Tensor:
@@ -260,6 +267,8 @@ class Tensor:
         return emit("Gather", self, tensor(indices), axis=self.axis(axis))
 
     def narrow(self, axis: int, start: Dim, length: Dim) -> Tensor:
+        if isinstance(start, int) and start < 0:
+            start += self._length(self.axis(axis))
         return self._slice({self.axis(axis): slice(start, start + length)})
 
     def flip(self, *axes: int) -> Tensor:
@@ -287,9 +296,16 @@ class Tensor:
             if isinstance(item, Tensor) and item.ndim:
                 raise TypeError("an index must be a scalar; use `take` for a tensor of indices")
             if isinstance(item, int | np.integer | Tensor):
-                result = result.take(item if is_natural(size_of(item)) else item % self._length(axis), axis)
+                result = result.take(self._from_front(item, axis), axis)
         kept = [item for item in items if item is None or isinstance(item, slice)]
         return result.unsqueeze(*(axis for axis, item in enumerate(kept) if item is None))
+
+    def _from_front(self, index: Dim, axis: int) -> Dim:
+        """Opset 10 has no negative indices."""
+        size, length = size_of(index), self._sizes[axis]
+        if isinstance(size, int) and isinstance(length, int) and not -length <= size < length:
+            raise Refusal(f"the index {size} is out of range for axis {axis} of {self}")
+        return index if is_natural(size) else index + self._length(axis) * tensor(index < 0, np.int64)
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[index] for index in range(self._length(0)))
@@ -316,20 +332,26 @@ _Index: TypeAlias = int | Tensor | slice | EllipsisType | None
 
 
 def tensor(data: TensorLike | Sequence[Any], dtype: DTypeLike | None = None) -> Tensor:
-    """A tensor of numbers, of an array, or of a list of `Dim`s. Python floats give float32, as in PyTorch."""
+    """A tensor of numbers, an array, or a list of scalars. Python floats give float32, as in PyTorch."""
     if isinstance(data, list | tuple) and any(isinstance(item, Tensor) for item in data):
-        data = vector(data)
+        if all(isinstance(x, int) or (isinstance(x, Tensor) and x.dtype == np.int64) for x in data):
+            data = vector(data)
+        else:
+            items = promote(*data) if dtype is None else [tensor(x, dtype) for x in data]
+            data = emit("Concat", *(x.unsqueeze(0) for x in items), axis=0)
     if isinstance(data, Tensor):
         return data if dtype is None else data.to(dtype)
     array = np.array(data)
-    if array.dtype.kind == "U":
-        return Tensor(current().constant(Facts.of(array.astype(object))))
     if array.dtype.kind in "cO":
         raise TypeError(f"cannot make a real tensor of {data!r}")
-    if dtype is None and array.dtype == np.float64 and not isinstance(data, np.ndarray):
+    if array.dtype.kind == "U":
+        dtype = object
+    elif dtype is None and array.dtype == np.float64 and not isinstance(data, np.ndarray | np.generic):
         dtype = DEFAULT_FLOAT
-    with np.errstate(over="ignore"):
-        return Tensor(current().constant(Facts.of(array.astype(array.dtype if dtype is None else dtype))))
+    if dtype is not None and dtype != array.dtype:
+        with np.errstate(over="ignore"):
+            array = array.astype(dtype)
+    return Tensor(current().literal(array))
 
 
 def promote(*operands: TensorLike, floating: bool = False) -> list[Tensor]:
@@ -359,8 +381,10 @@ def vector(dims: Sequence[Dim]) -> Tensor:
 
 def size_of(dim: Dim) -> Size:
     """The symbolic form of a size, for comparing."""
+    if isinstance(dim, int | np.integer):
+        return int(dim)
     if not isinstance(dim, Tensor):
-        return dim.__index__()
+        raise TypeError(f"expected a size, not {dim!r}; pass sizes one by one, as in x.reshape(n, -1)")
     elements = dim.to(np.int64)._value.facts.elements
     if elements is None or dim.is_floating or elements.ndim:
         raise TypeError(f"a size must be an integer scalar, not {dim}")
@@ -377,6 +401,8 @@ def product(dims: Sequence[Dim]) -> Dim:
 
 
 def wrap_axis(axis: int, rank: int) -> int:
+    if isinstance(axis, list | tuple):
+        raise TypeError(f"expected an axis, not {axis!r}; pass axes one by one, as in x.sum(2, 3)")
     if not -rank <= axis < rank:
         raise Refusal(f"there is no axis {axis} in a tensor of rank {rank}")
     return axis % rank

@@ -31,11 +31,19 @@ class _Frozen:
 def warn_of_damage(graph: Graph, opset: int, pinned: Collection[str], report: Report) -> None:
     _warn_of_frozen_sizes(graph, opset, pinned, report)
     resizes = [node for node in graph.all_nodes() if node.operator in ("Resize", "Upsample")]
-    if opset < 11 and (linear := [node for node in resizes if node.call.attribute("mode") == "linear"]):
+    if opset < 11 and (shifted := list(filter(_samples_other_points, resizes))):
         report.warnings.append(
-            f"{_listed(linear)} is a linear resize of opset {opset}, which samples other points than "
-            "PyTorch's `interpolate`, so results differ. Export again at opset 11 or later."
+            f"{_listed(shifted)} is a resize of opset {opset}, which samples other points than PyTorch's "
+            "`interpolate` unless it enlarges by `nearest`, so results may be wrong. "
+            "Export at opset 11 or later."
         )
+
+
+def _samples_other_points(resize: Node) -> bool:
+    scales = argument(resize.call, "scales")
+    if isinstance(scales, Value):
+        scales = scales.facts.data.array() if scales.facts.data else [0]
+    return bool(resize.call.attribute("mode") == "linear" or min(scales) < 1)
 
 
 def _listed(nodes: Sequence[Node]) -> str:
@@ -47,18 +55,18 @@ def _warn_of_frozen_sizes(graph: Graph, opset: int, pinned: Collection[str], rep
     after_pins = downstream(graph, lambda node: False, [v for v in graph.inputs if v.name in pinned])
     wrong: dict[tuple[str, str], list[Node]] = {}
     for frozen in _find(graph):
-        repinned = frozen.node.results[0] in after_pins
+        traced = _is_as_traced(graph, frozen) if frozen.node.results[0] in after_pins else True
         if frozen.backwards:
-            fault = "on a negative axis, which the exporter unrolls with its axes in the wrong order"
+            fault = (
+                "on a negative axis, which the exporter unrolls with its axes mixed up, so results are wrong"
+            )
         elif dynamic and not all(isinstance(length, int) for length in frozen.lengths):
             fault = "frozen by the exporter at the traced size, so results at other sizes are wrong"
-        elif not frozen.fits or (repinned and _differs_from_trace(graph, frozen.node)):
+        elif not frozen.fits or traced is False:
             fault = "frozen by the exporter at a size other than the one it now gets, so results are wrong"
+        elif traced is None:
+            fault = "frozen by the exporter, so results are wrong unless the pinned size is the traced one"
         else:
-            if repinned:
-                report.not_checked.append(
-                    f"that --input-shape is the size at which {frozen.node.label} was traced"
-                )
             continue
         wrong.setdefault((frozen.operator, fault), []).append(frozen.node)
     for (operator, fault), nodes in wrong.items():
@@ -135,14 +143,28 @@ def _lengths(value: Value, axes: Sequence[int]) -> list[Size]:
     return [shape[axis] if -len(shape) <= axis < len(shape) else UNKNOWN for axis in axes]
 
 
-def _differs_from_trace(graph: Graph, node: Node) -> bool:
-    """The exporter declares outputs at their traced sizes. The first axis, a batch, proves nothing."""
-    reached = downstream(graph, lambda other: other is node)
-    return any(
-        isinstance(size, int) and dim.HasField("dim_value") and dim.dim_value != size
+def _is_as_traced(graph: Graph, frozen: _Frozen) -> bool | None:
+    """Whether pinned sizes are the traced ones, or None if nothing tells.
+
+    The exporter declares outputs at their traced sizes, of which a batch or channels prove nothing. A pool
+    that is flattened for a dense layer fails at any other size.
+    """
+    reached = downstream(graph, lambda node: node is frozen.node)
+    sizes = [
+        (axis, size, dim.dim_value)
         for value, port in zip(graph.outputs, graph.output_ports, strict=True)
-        if value in reached
-        for size, dim in zip(
-            (value.facts.shape or ())[1:], port.info.type.tensor_type.shape.dim[1:], strict=False
+        for axis, (size, dim) in enumerate(
+            zip(value.facts.shape or (), port.info.type.tensor_type.shape.dim, strict=False)
         )
+        if value in reached and axis and isinstance(size, int) and dim.HasField("dim_value")
+    ]
+    if any(size != declared for _, size, declared in sizes):
+        return False
+    flattened = (
+        user.results[0]
+        for user in frozen.node.results[0].consumers
+        if user.operator in ("Flatten", "Reshape")
     )
+    dense = any(user.operator in ("Gemm", "MatMul") for value in flattened for user in value.consumers)
+    counted = frozen.operator == "unfold" and len(frozen.node.call.inputs) > 1  # Then `fits` has checked it.
+    return True if counted or dense or any(axis > 1 and size > 1 for axis, size, _ in sizes) else None

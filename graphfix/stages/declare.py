@@ -10,11 +10,12 @@ from ..graph.ir import Graph, Port, Value
 from ..graph.read import input_facts
 from ..graph.sizes import UNKNOWN, Size
 from ..report import Report
+from ..standard.control import IF_SHAPES_MAY_DIFFER_SINCE
 
 _Dimension = onnx.TensorShapeProto.Dimension
 
 
-def declare(graph: Graph, pinned: bool, report: Report) -> None:
+def declare(graph: Graph, opset: int, pinned: bool, report: Report) -> None:
     outputs = "|".join(re.escape(value.name) for value in graph.outputs)
     made_up = re.compile(rf"\w+({outputs})_dim_\d+|unk__\d+")  # By the exporter and by ONNX's inference.
     for inner in graph.graphs():
@@ -26,7 +27,10 @@ def declare(graph: Graph, pinned: bool, report: Report) -> None:
         inner.value_info = {name: info for name, info in inner.value_info.items() if name not in false}
         if inner is not graph:
             inner.input_ports = list(map(_inner_port, inner.inputs, inner.input_ports))
-            inner.output_ports = list(map(_inner_port, inner.outputs, inner.output_ports))
+            inner.output_ports = [
+                _inner_port(value, port, shaped=opset >= IF_SHAPES_MAY_DIFFER_SINCE)
+                for value, port in zip(inner.outputs, inner.output_ports, strict=True)
+            ]
     for index, (value, port) in enumerate(zip(graph.outputs, graph.output_ports, strict=True)):
         tensor = port.info.type.tensor_type
         untyped = value.facts.container is None and not (tensor.elem_type and tensor.HasField("shape"))
@@ -44,10 +48,10 @@ def _is_false(value: Value, info: onnx.ValueInfoProto) -> bool:
     return value.facts.contradicts(Facts(declared.dtype, fixed))
 
 
-def _inner_port(value: Value, port: Port) -> Port:
+def _inner_port(value: Value, port: Port, shaped: bool = True) -> Port:
     if not port.stale and not _is_false(value, port.info):
         return port
-    shape = value.facts.shape
+    shape = value.facts.shape if shaped else None
     dims = [_Dimension(dim_value=size) if isinstance(size, int) else _Dimension() for size in shape or ()]
     return _declared(value, port, None if shape is None else dims)
 

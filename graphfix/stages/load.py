@@ -1,5 +1,6 @@
 """Load: a path or a `ModelProto` to a model that has its weights, or an error that says what the file is."""
 
+import copy
 import mmap
 import os
 from collections.abc import Iterator
@@ -29,9 +30,9 @@ _OTHER_FILES = {
 
 
 def load(source: ModelSource) -> tuple[onnx.ModelProto, int]:
-    """The model, and its size in bytes."""
+    """A model that is ours to change, and its size in bytes."""
     if isinstance(source, onnx.ModelProto):
-        model, name, folder, size = source, "the model", None, source.ByteSize()
+        model, name, folder, size = copy.deepcopy(source), "the model", None, source.ByteSize()
     elif isinstance(source, str | os.PathLike):
         (model, size), name, folder = _read(Path(source)), os.fspath(source), Path(source).parent
     else:

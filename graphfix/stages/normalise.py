@@ -1,7 +1,6 @@
 """Normalise: one name for each placeholder, the exporter's malformed nodes repaired, stale sizes dropped."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import onnx
@@ -54,6 +53,7 @@ def pin_inputs(graph: Graph, shapes: InputShapes) -> list[Value]:
         if name not in positions:
             known = ", ".join(value.name for value in graph.inputs if value.stored is None)
             raise GraphFixError(f"cannot pin the shape of {name!r}: the model's inputs are {known}")
+        shape = [None if size == -1 else size for size in shape]
         value, port = graph.inputs[positions[name]], graph.input_ports[positions[name]]
         sizes = value.facts.shape if value.facts.shape is not None else [None] * len(shape)
         fits = len(sizes) == len(shape) and value.facts.container is None
@@ -98,4 +98,4 @@ def _repair_string(node: Node) -> None:
     attribute = node.call.attrs.get("value")
     if node.operator == "Constant" and attribute is not None and attribute.type == AttributeProto.STRING:
         text = onnx.TensorProto(data_type=TensorProto.STRING, string_data=[attribute.s])
-        node.call = replace(node.call, attrs={"value": helper.make_attribute("value", text)})
+        node.call = node.call._replace(attrs={"value": helper.make_attribute("value", text)})

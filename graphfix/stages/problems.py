@@ -1,7 +1,7 @@
 """Telling the user which nodes are unresolved, why, and what to do next."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,14 +25,13 @@ _WORDING: dict[ProblemKind, tuple[str, str, str]] = {
     "refused": (
         "cannot be rewritten exactly",
         "cannot be rewritten exactly",
-        "Remove the cause in the model and export it again, or pass a rule of your own with --rules.",
+        "Remove the cause, in the model or in a rule of yours, or pass another rule with --rules.",
     ),
     "failed": ("has a rule that failed", "have rules that failed", "Correct the rule and run again."),
     "lost": (
-        "lost its operands in the export",
-        "lost their operands in the export",
-        "This file cannot be repaired: export the model again. For an assignment such as `x[x > 6] = 6`, use "
-        "opset 11 or later, or torch.where; for a complex tensor, assign to torch.view_as_real of it.",
+        "was damaged by the export",
+        "were damaged by the export",
+        "This file cannot be repaired: export the model again.",
     ),
     "blocked": (
         "was not judged",
@@ -50,10 +49,23 @@ class Unresolved:
     arguments: str
 
 
-def diagnose(node: Node, objection: str) -> tuple[ProblemKind, str]:
+def diagnose(node: Node, objection: str, rules: Iterable[str]) -> tuple[ProblemKind, str]:
     """Why a node that no rule names is not legal."""
     if node.operator == "Placeholder":
-        return "lost", f"the exporter left it in place of {node.call.attribute('name', 'an operator')}"
+        return "lost", (
+            f"the operands of {node.call.attribute('name', 'the operator')} are gone; for `x[x > 6] = 6` use "
+            "opset 11 or later, or torch.where, and for a complex tensor assign to torch.view_as_real of it"
+        )
+    if node.operator == "prim::PythonOp":
+        return "lost", (
+            "the file does not say which autograd.Function this is; give it a `symbolic` method that "
+            'returns g.op("YourName", ...), or export without ONNX_FALLTHROUGH if its `forward` exports'
+        )
+    spellings = {node.call.op, node.operator.replace("::", ".")}
+    if similar := next(
+        (name for name in rules if name in spellings or name.endswith(f"::{node.operator}")), None
+    ):
+        return "missing", f'there is a rule for "{similar}"; this operator is spelt "{node.operator}"'
     if node.call.in_default_domain and schema_of(node.call) is None:
         later = (n for n in range(node.call.opset + 1, NEWEST_OPSET + 1) if schema(node.operator, n))
         if (opset := next(later, None)) is not None:
@@ -88,7 +100,7 @@ def group(unresolved: Sequence[Unresolved], graph: Graph) -> list[Problem]:
     return list(problems.values())
 
 
-def explain(problems: Sequence[Problem], consequence: str = "") -> str:
+def explain(problems: Sequence[Problem], consequence: str = "", advise: bool = True) -> str:
     paragraphs: list[str] = []
     for kind, (one, several, advice) in _WORDING.items():
         if alike := [problem for problem in problems if problem.kind == kind]:
@@ -101,7 +113,7 @@ def explain(problems: Sequence[Problem], consequence: str = "") -> str:
             ]
             for problem, row in zip(alike, table(rows), strict=True):
                 lines += [row, f"    {printable(problem.reason)}"] if problem.reason else [row]
-            paragraphs.append("\n".join([*lines, advice]))
+            paragraphs.append("\n".join([*lines, advice] if advise else lines))
     return "\n".join(paragraphs)
 
 

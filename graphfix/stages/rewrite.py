@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import onnx
 from onnx import TensorProto
 
 from ..engine.binding import Argument
 from ..engine.rules import RuleSet
-from ..engine.walk import FOLD_ALLOWANCE, Walk
+from ..engine.walk import Walk
 from ..errors import ModelError, Refusal, RuleError
 from ..graph.facts import Facts
 from ..graph.flow import prune
@@ -17,7 +17,8 @@ from ..graph.ir import Call, Graph, Node, Value
 from ..graph.read import read_function
 from ..language import Complex, Tensor, op, tensor
 from ..report import ProblemKind, Report
-from ..standard.evaluation import evaluate
+from ..standard.evaluation import SMALL_CONSTANT, evaluate
+from ..standard.inference import infer_or_unknown
 from ..standard.schemas import schema_of
 from ..standard.target import COMPLEX_TYPES, Target, is_foreign
 from ..standard.versions import with_positive_axes
@@ -56,6 +57,7 @@ def rewrite(
     done = [event for event in walk.events if isinstance(event, _Done)]
     report.rewritten = dict(Counter(event.operator for event in done if not event.kept).most_common())
     report.kept = dict(Counter(event.operator for event in done if event.kept).most_common())
+    report.warnings += dict.fromkeys(walk.doubts)
     report.problems = group([event for event in walk.events if isinstance(event, Unresolved)], graph)
     return graph
 
@@ -65,9 +67,7 @@ class _Rewriter(Walk[_Done | Unresolved]):
         super().__init__(graph, target.opset, rules)
         self.functions, self.target, self.rules = functions, target, rules.rules
         self.depth = 0
-
-    def believed(self, node: Node) -> Sequence[Facts | None]:
-        return [None if schema_of(node.call) else value.facts for value in node.results]
+        self.doubts: list[str] = []
 
     def initializer(self, value: Value) -> Argument:
         return _complex_constant(value.facts) or super().initializer(value)
@@ -75,19 +75,19 @@ class _Rewriter(Walk[_Done | Unresolved]):
     def visit(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
         if (function := self.functions.get(function_key(node))) is not None:
             return self._call(node, operands, function)
-        objection = self.target.objection(node, replace(node.call, inputs=list(map(_stand_in, operands))))
+        objection = self.target.objection(node, node.call._replace(inputs=list(map(_stand_in, operands))))
         if objection is None:
             if is_foreign(node):
                 self.events.append(_Done(node.operator, kept=True))
             return [_complex_constant(x._value.facts) or x for x in self._keep(node, operands)]
         kind: ProblemKind
         if node.operator not in self.rules:
-            kind, reason = diagnose(node, objection)
+            kind, reason = diagnose(node, objection, self.rules)
         else:
             try:
                 return self._apply(node, operands)
             except Refusal as refusal:
-                kind, reason = "refused", str(refusal)
+                kind, reason = "refused", self.rules[node.operator].explain(refusal)
             except RuleError as error:
                 kind, reason = "failed", str(error)
         results = self._keep(node, operands, trusted=False)
@@ -105,6 +105,11 @@ class _Rewriter(Walk[_Done | Unresolved]):
                 )
             if isinstance(new, Tensor) and new._value.generated and new._value.producer and not old.absent:
                 new._value.name = old.name
+            if isinstance(new, Tensor) and not rule.is_built_in and new._value.facts.contradicts(old.facts):
+                self.doubts.append(
+                    f"the rule `{rule.name}` gives {new} at {node.label}, "
+                    f"but the model declares {old.facts}. Check the rule."
+                )
         self.events.append(_Done(node.operator))
         return results[: node.call.arity]
 
@@ -112,12 +117,14 @@ class _Rewriter(Walk[_Done | Unresolved]):
         self, node: Node, operands: Sequence[Argument], trusted: bool = True, known: Sequence[Facts] = ()
     ) -> list[Tensor]:
         call = self.with_subgraphs(node, list(map(self._as_value, operands)))
-        if trusted and schema_of(call):
+        if schema_of(call) is None:  # Only here is the declared type and rank believed.
+            known = known or [value.facts.refined() for value in node.results]
+        elif trusted:
             call = with_positive_axes(call)
-        results = known or self.facts(node, call if trusted else replace(call, domain="unresolved"))
-        if trusted and not all(facts.data for facts in results):
-            results = evaluate(call, results, FOLD_ALLOWANCE) or results
-        return list(map(Tensor, self.builder.add(call, results, node)))
+            known = [facts.refined() for facts in infer_or_unknown(call)]
+            if not all(facts.data for facts in known):
+                known = evaluate(call, known, SMALL_CONSTANT) or known
+        return list(map(Tensor, self.builder.add(call, known or [Facts()] * call.arity, node)))
 
     def _call(
         self, node: Node, operands: Sequence[Argument], function: onnx.FunctionProto
@@ -125,7 +132,7 @@ class _Rewriter(Walk[_Done | Unresolved]):
         """A function has no types of its own, so a call that needs rewriting is inlined. Others stay."""
         if self.depth == _MAX_CALL_DEPTH or len(operands) > len(function.input):
             raise ModelError(f"the call of the function {node.operator} is recursive or has too many inputs")
-        body, mark = read_function(function, node), len(self.events)
+        body, mark, taken = read_function(function, node), len(self.events), self.branches_taken
         normalise(body, body.inputs, self.functions)
         self.exported.update(value for inner in body.graphs() for value in inner.outputs)
         self.depth += 1
@@ -134,6 +141,8 @@ class _Rewriter(Walk[_Done | Unresolved]):
         self.depth -= 1
         results = results[: node.call.arity]
         untouched = all(isinstance(event, _Done) and event.kept for event in self.events[mark:])
+        if self.branches_taken > taken:  # The other side may hold a placeholder.
+            untouched &= not any(is_foreign(inner) for inner in body.all_nodes())
         real = [x._value.facts for x in results if isinstance(x, Tensor)]
         if (
             untouched

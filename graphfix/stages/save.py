@@ -5,6 +5,7 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -34,9 +35,22 @@ def staged(destination: str | os.PathLike[str] | None) -> Iterator[Path]:
         ) from error
 
 
-def _commit(draft: Path, final: Path) -> None:
-    with draft.open("rb+") as file:
+@contextmanager
+def flushing(draft: Path) -> Iterator[None]:
+    """Let the disk catch up with the draft during the block, so that saving it need not wait."""
+    with ThreadPoolExecutor(1) as pool:
+        flushed = pool.submit(_flush, draft)
+        yield
+        flushed.result()
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb+") as file:
         os.fsync(file.fileno())
+
+
+def _commit(draft: Path, final: Path) -> None:
+    _flush(draft)
     if final.exists():
         shutil.copymode(final, draft)
     draft.replace(final)

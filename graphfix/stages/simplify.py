@@ -1,125 +1,187 @@
 """Simplify: fold constants, merge duplicates, apply patterns and drop dead nodes, until nothing changes."""
 
 import gc
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 
-from ..engine.binding import Argument
-from ..engine.matching import matches
-from ..engine.rules import Pattern, RuleSet
-from ..engine.walk import FOLD_ALLOWANCE, Walk
-from ..errors import Refusal, RuleError
+from ..engine.matching import Patterns
+from ..engine.rules import Lowering, RuleSet
+from ..errors import RuleError
 from ..graph.facts import Facts
 from ..graph.flow import prune
 from ..graph.ir import Graph, Node, Value
 from ..language import Tensor
+from ..language.borders import set_outputs
+from ..language.builder import Builder
 from ..report import Report
-from ..standard.evaluation import evaluate
+from ..standard.control import taken_branch
+from ..standard.evaluation import SMALL_CONSTANT, evaluate
+from ..standard.inference import infer_or_unknown
 
-_MAX_PATTERN_ROUNDS = 50
+_SMALL_CONSTANTS_BUDGET = 2**18
+"""Folding makes new small constants while all of them together stay under this, and tiny ones always."""
+_TINY_CONSTANT = 256
+_MAX_PATTERN_DEPTH = 50
 
 
-def simplify(graph: Graph, opset: int, rules: RuleSet, report: Report) -> Graph:
+def simplify(graph: Graph, opset: int, rules: RuleSet, report: Report) -> None:
+    """One sweep does it all, but for a fold that has room only once other nodes are gone."""
     tally: Counter[str] = Counter()
-    names = {pattern.replacement.name for pattern in rules.patterns}
-    pattern_rounds, node_limit = 0, 1000 + 100 * _size(graph)[0]
     while True:
-        before, walk = _size(graph), _Simplifier(graph, opset, rules)
-        graph = walk.run()
-        prune(graph)
-        tally.update(walk.events)
-        if not walk.events and _size(graph) == before:
+        sweep = _Sweep(graph, opset, rules)
+        tally += sweep.events
+        changed = prune(graph) or sweep.events
+        if not (changed and sweep.wanted_room):
             report.simplified = dict(tally.most_common())
-            return graph
-        if applied := sorted(names.intersection(walk.events)):
-            pattern_rounds += 1
-            if pattern_rounds > _MAX_PATTERN_ROUNDS or _size(graph)[0] > node_limit:
-                raise RuleError(
-                    f"these patterns never stop applying: {', '.join(applied)}. "
-                    "A replacement must not contain what a pattern matches."
-                )
-        if walk.folded_weights:  # The old weights hang in reference cycles.
-            del walk
+            return
+        if sweep.folded_weights:  # The old weights hang in reference cycles.
+            del sweep
             gc.collect()
 
 
-def _size(graph: Graph) -> tuple[int, int]:
-    return sum(len(inner.nodes) for inner in graph.graphs()), sum(len(g.initializers) for g in graph.graphs())
+class _Sweep:
+    """One pass in topological order, in place. Only nodes with better-known inputs are inferred again."""
 
+    def __init__(self, root: Graph, opset: int, rules: RuleSet) -> None:
+        self.builder = Builder(root, opset, Lowering(rules, opset))
+        self.patterns = Patterns(rules.patterns)
+        self.events: Counter[str] = Counter()
+        self.folded_weights = self.wanted_room = False
+        self.applying: list[str] = []
+        self.replacements: dict[Value, Value] = {}
+        self.sharpened: set[Value] = set()
+        self.homes: dict[Node | None, Graph] = {}
+        self.exported = {value for graph in root.graphs() for value in graph.outputs}
+        sizes = (value.facts.nbytes or 0 for graph in root.graphs() for value in graph.initializers)
+        self.budget = _SMALL_CONSTANTS_BUDGET - sum(size for size in sizes if size <= SMALL_CONSTANT)
+        with self.builder.active():
+            self.graph(root)
 
-class _Simplifier(Walk[str]):
-    def __init__(self, graph: Graph, opset: int, rules: RuleSet) -> None:
-        super().__init__(graph, opset, rules)
-        self.folded_weights = False
-        self.patterns: dict[str, list[Pattern]] = defaultdict(list)
-        for pattern in rules.patterns:
-            if pattern.target.producer is not None:
-                self.patterns[pattern.target.producer.operator].append(pattern)
-
-    def believed(self, node: Node) -> Sequence[Facts]:
-        return [value.facts for value in node.results]
-
-    def initializer(self, value: Value) -> Argument:
-        twin = value.twin()
-        shared = twin if value in self.exported else self.builder.share(twin)
-        if shared is twin:
-            self.builder.graph.initializers.append(twin)
-        return Tensor(shared)
-
-    def visit(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
-        if node.operator == "Identity":  # One that an output needs comes back when the outputs are set.
-            self.events += ["identity"] * (node.results[0] not in self.exported)
-            return operands
-        call = self.with_subgraphs(node, [x._value if isinstance(x, Tensor) else Value("") for x in operands])
-        unchanged = all(
-            new.facts.same_as(old.facts) for new, old in zip(call.inputs, node.call.inputs, strict=True)
-        )
-        results = self.believed(node) if unchanged else self.facts(node, call)
-        constants = (
-            results if all(f.data for f in results) else evaluate(call, results, self._fold_limit(node))
-        )
-        if constants:
-            self.events += ["constant"] * (node.operator != "Constant")
-            self.folded_weights |= any((facts.nbytes or 0) > 2**20 for facts in constants)
-            values: Sequence[Value] = list(
-                map(self.builder.constant, constants, (v.name for v in node.results))
+    def graph(self, graph: Graph) -> None:
+        old = graph.blank()
+        old.nodes, old.initializers, graph.nodes, graph.initializers = graph.nodes, graph.initializers, [], []
+        self.contents(old)
+        if not self.replacements.keys().isdisjoint(graph.outputs):
+            old.outputs, old.output_ports, graph.outputs, graph.output_ports = (
+                graph.outputs,
+                graph.output_ports,
+                [],
+                [],
             )
-        elif known := self.builder.recall(call, results):
-            self.events.append("duplicate")
-            values = known
-        else:
-            values = self.builder.add(call, results, node)
-            values = self._replace(node, values[0]) or values
-            self.builder.remember(call, values)
-        return list(map(Tensor, values))
+            set_outputs([Tensor(self.latest(value)) for value in old.outputs], old)
 
-    def _fold_limit(self, node: Node) -> int:
-        """A fold may use the room of the weights that only this node needs."""
-        weights = {
-            value for value in node.call.inputs if value.producer is None and value not in self.exported
-        }
-        freed = (value for value in weights if all(consumer is node for consumer in value.consumers))
-        return FOLD_ALLOWANCE + sum(value.facts.nbytes or 0 for value in freed)
+    def contents(self, old: Graph) -> None:
+        """Move what stays of these initializers and nodes into the current graph."""
+        for value in old.initializers:
+            if value in self.exported or (shared := self.builder.share(value)) is value:
+                self.builder.graph.initializers.append(value)
+            else:
+                self.replacements[value] = shared
+                self.events["duplicate"] += 1
+        for node in old.nodes:
+            self.builder.origin = node.label
+            if values := self.visit(node):
+                self.replacements.update(zip(node.results, map(self.latest, values), strict=True))
 
-    def _replace(self, node: Node, value: Value) -> list[Value] | None:
-        for pattern in self.patterns.get(node.operator, ()) if node.call.arity == 1 else ():
-            rule = pattern.replacement
-            for bindings in matches(pattern.target, value, {}):
-                wanted = {name: x for name, x in bindings.items() if name in rule.signature.parameters}
-                arguments = {name: Tensor(x) if isinstance(x, Value) else x for name, x in wanted.items()}
-                try:
-                    result = rule.apply([], arguments, 1)[0]
-                except Refusal:
-                    continue
-                if result is None or (isinstance(result, Tensor) and result._value is value):
-                    continue
-                if not isinstance(result, Tensor) or result._value.facts.contradicts(value.facts):
-                    raise RuleError(
-                        f"the pattern `{rule.name}` in {rule.filename} turns {node.label} "
-                        f"from {value.facts} into {result}. "
-                        "A replacement must keep the type and shape; return None to decline."
-                    )
-                self.events.append(rule.name)
-                result._value.facts = result._value.facts.refined(value.facts)
-                return [result._value]
-        return None
+    def visit(self, node: Node) -> Sequence[Value] | None:
+        """The values that replace the node's outputs, if any do."""
+        fold_limit, sharper = self.fold_limit(node), self.rewire(node)
+        if node.operator == "Identity" and not self.must_copy(node):
+            self.events["identity"] += 1
+            return node.call.inputs
+        if taken := taken_branch(node.call):
+            self.events["known branch"] += 1
+            self.contents(taken)
+            return [self.latest(value) for value in taken.outputs]
+        for graph in node.call.graphs.values():
+            with self.builder.inside(graph):
+                self.graph(graph)
+        if sharper:
+            for value, facts in zip(node.results, infer_or_unknown(node.call), strict=True):
+                facts = facts.refined(value.facts)
+                if not facts.same_as(value.facts):
+                    value.facts = facts
+                    self.sharpened.add(value)
+        results = [value.facts for value in node.results]
+        if node.operator != "Identity" and (
+            values := self.fold(node, results, fold_limit) or self.merge(node, results)
+        ):
+            return values
+        self.builder.graph.nodes.append(node)
+        self.homes[node] = self.builder.graph
+        self.builder.remember(node.call, node.results)
+        return self.apply_patterns(node)
+
+    def apply_patterns(self, node: Node) -> Sequence[Value] | None:
+        """The nodes of a replacement are visited at once, like any others."""
+        nodes = self.builder.graph.nodes
+        mark = len(nodes)
+        name, value = self.patterns.replace(node) or ("", None)
+        if value is None:
+            return None
+        self.events[name] += 1
+        if len(self.applying) == _MAX_PATTERN_DEPTH:
+            raise RuleError(
+                f"these patterns never stop applying: {', '.join(sorted(set(self.applying)))}. "
+                "A replacement must not contain what a pattern matches."
+            )
+        built = Graph("replacement")
+        built.nodes, nodes[mark:] = nodes[mark:], []
+        self.exported.update(v for inner in built.graphs() for v in inner.outputs)
+        self.applying.append(name)
+        self.contents(built)
+        self.applying.pop()
+        return [value]
+
+    def latest(self, value: Value) -> Value:
+        while value in self.replacements:
+            value = self.replacements[value]
+        return value
+
+    def rewire(self, node: Node) -> bool:
+        """Give the node the replacements of its inputs. Returns whether more is known of them now."""
+        old = node.call.inputs
+        if self.replacements.keys().isdisjoint(old):
+            return not self.sharpened.isdisjoint(old)
+        node.rewire([self.latest(value) for value in old])
+        return any(
+            b in self.sharpened or not a.facts.same_as(b.facts)
+            for a, b in zip(old, node.call.inputs, strict=True)
+        )
+
+    def must_copy(self, identity: Node) -> bool:
+        """A graph's output must be computed in that graph, and have a name of its own."""
+        source = identity.call.inputs[0]
+        foreign = self.homes.get(source.producer) is not self.builder.graph or source in self.exported
+        return foreign and identity.results[0] in self.exported
+
+    def fold_limit(self, node: Node) -> int:
+        """The bytes of the weights that only this node needs, which folding it frees."""
+        weights = {value for value in node.call.inputs if value.facts.data and value.producer is None}
+        freed = (value for value in weights - self.exported if all(user is node for user in value.consumers))
+        return sum(value.facts.nbytes or 0 for value in freed)
+
+    def fold(self, node: Node, results: Sequence[Facts], freed: int) -> Sequence[Value] | None:
+        known = all(facts.data for facts in results)
+        if not known and not all(value.facts.data or value.absent for value in node.call.inputs):
+            return None
+        size, limit = (
+            sum(facts.nbytes or 0 for facts in results),
+            max(min(self.budget, SMALL_CONSTANT), _TINY_CONSTANT),
+        )
+        if node.operator != "Constant" and size > freed + limit:
+            self.wanted_room = True
+            return None
+        if not (constants := results if known else evaluate(node.call, results, freed + limit)):
+            return None
+        self.events["constant"] += 1
+        self.budget -= max(size - freed, 0) if size <= SMALL_CONSTANT else 0
+        self.folded_weights |= size > 2**20
+        return list(map(self.builder.constant, constants, (value.name for value in node.results)))
+
+    def merge(self, node: Node, results: Sequence[Facts]) -> Sequence[Value] | None:
+        values = self.builder.recall(node.call, results)
+        if not values or self.latest(values[0]) is node.results[0]:  # A pattern's node is known already.
+            return None
+        self.events["duplicate"] += 1
+        return values

@@ -3,10 +3,26 @@
 from onnx import TensorProto
 
 from ..graph.facts import Facts
-from ..graph.ir import Call
+from ..graph.ir import Call, Graph
 from ..graph.sizes import UNKNOWN
 
 IF_SHAPES_MAY_DIFFER_SINCE = 11
+
+
+def is_control_flow(call: Call) -> bool:
+    """The Scan of opset 8 is another operator."""
+    return call.in_default_domain and (call.op in ("If", "Loop") or (call.op == "Scan" and call.opset > 8))
+
+
+def taken_branch(call: Call) -> Graph | None:
+    """The side of an If whose condition is known, ready to be moved out of it."""
+    known = call.inputs[0].facts.data if call.op == "If" and call.in_default_domain else None
+    if known is None:
+        return None
+    taken = call.graphs["then_branch" if known.array().all() else "else_branch"]
+    for value in taken.defines():
+        value.generated = True  # Its name may be in use outside.
+    return taken
 
 
 def body_inputs(call: Call) -> tuple[list[Facts], list[Facts]]:

@@ -1,7 +1,7 @@
 """Computing a call on constants, in onnxruntime."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 import onnx
@@ -10,7 +10,10 @@ from onnx import TensorProto, helper
 
 from ..graph.facts import Array, Facts
 from ..graph.ir import Call
-from .schemas import as_proto, schema_of
+from .schemas import as_proto, schema, schema_of
+
+SMALL_CONSTANT = 2**14
+"""The most bytes by which computing one of the model's own nodes may grow it."""
 
 _RANDOM = {"Bernoulli", "Dropout", "Multinomial"}
 _RANDOM |= {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
@@ -22,16 +25,19 @@ def is_pure(call: Call) -> bool:
 
     Quantisation nodes are deterministic, but runtimes need them in place to pick integer kernels.
     """
-    quantises = "quantize" in call.op.lower()
-    return not (quantises or call.op in _RANDOM or call.graphs or schema_of(call) is None)
+    return not call.graphs and call.in_default_domain and _is_pure(call.op, call.opset)
+
+
+@cache
+def _is_pure(op: str, opset: int) -> bool:
+    return "quantize" not in op.lower() and op not in _RANDOM and schema(op, opset) is not None
 
 
 def evaluate(call: Call, results: Sequence[Facts], limit: int) -> list[Facts] | None:
     """The call's outputs as constants, if its operands are constant and `results` fit in `limit` bytes."""
-    operands = [(index, value.facts.data) for index, value in enumerate(call.inputs) if not value.absent]
-    known = {f"i{index}": data for index, data in operands if data is not None}
-    if len(known) < len(operands) or not is_pure(call):
+    if not all(value.facts.data or value.absent for value in call.inputs) or not is_pure(call):
         return None
+    known = {f"i{index}": value.facts.data for index, value in enumerate(call.inputs) if value.facts.data}
     sizes = [facts.nbytes for facts in results]
     dtypes = {facts.dtype for facts in results} | {data.dtype for data in known.values()}
     if None in sizes or sum(filter(None, sizes)) > limit or not dtypes <= _NUMPY_TYPES:
@@ -48,7 +54,10 @@ def evaluate(call: Call, results: Sequence[Facts], limit: int) -> list[Facts] | 
         arrays = session.run(None, feeds, _quiet()) if session else None
     except Exception:  # onnxruntime's errors share no base class. The node stays, to fail at run time.
         return None
-    return [Facts.of(np.asarray(array)) for array in arrays] if arrays else None
+    values = list(map(np.asarray, arrays or ()))
+    # At run time onnxruntime keeps float32 between float16 nodes, so these need not overflow there.
+    overflows = any(array.dtype == np.float16 and not np.isfinite(array).all() for array in values)
+    return list(map(Facts.of, values)) if values and not overflows else None
 
 
 def session_options() -> onnxruntime.SessionOptions:

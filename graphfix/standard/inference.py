@@ -10,7 +10,7 @@ from onnx import TensorProto, TypeProto, shape_inference
 from ..graph.facts import MAX_ELEMENTS, Facts
 from ..graph.ir import Call
 from ..graph.sizes import UNKNOWN, Size
-from .control import output_facts
+from .control import is_control_flow, output_facts
 from .elements import elements_of
 from .schemas import NotKnown, Schema, as_proto, schema_of
 from .shapes import SHAPES
@@ -39,7 +39,7 @@ def infer(call: Call) -> list[Facts]:
         return [Facts()] * call.arity
     if call.op == "Constant" and (constant := _constant(call)):
         return [constant]
-    if call.op in ("If", "Loop", "Scan"):
+    if is_control_flow(call):
         return output_facts(call)
     if call.op == "Identity":
         return [call.inputs[0].facts]
@@ -53,6 +53,14 @@ def infer(call: Call) -> list[Facts]:
             if math.prod(shape) <= MAX_ELEMENTS:
                 results[0] = Facts.of_elements(first.dtype, elements_of(call, first))
     return results
+
+
+def infer_or_unknown(call: Call) -> list[Facts]:
+    """A malformed node of the model may stand in a branch that is never taken. If not, validation tells."""
+    try:
+        return infer(call)
+    except MALFORMED:
+        return [Facts()] * call.arity
 
 
 def _constant(call: Call) -> Facts | None:

@@ -32,6 +32,7 @@ class Parameter:
 class Schema:
     def __init__(self, schema: defs.OpSchema) -> None:
         self.source = schema
+        self._accepted: set[object] = set()
         self.since: int = schema.since_version
         self.inputs = [self._parameter(formal) for formal in schema.inputs]
         self.outputs = [self._parameter(formal) for formal in schema.outputs]
@@ -60,6 +61,14 @@ class Schema:
 
     def objection(self, call: Call) -> str | None:
         """Why this version of the operator does not take this call, if it does not."""
+        types = tuple([value.facts.dtype if value.name else None for value in call.inputs])
+        if (key := (types, tuple(call.attrs), call.arity)) in self._accepted:
+            return None
+        if (objection := self._objection(call)) is None:
+            self._accepted.add(key)
+        return objection
+
+    def _objection(self, call: Call) -> str | None:
         if unknown := [name for name in call.attrs if name not in self.attributes and name[:2] != "__"]:
             return f"has no attribute {unknown[0]!r}"
         if call.inputs and self.input(len(call.inputs) - 1) is None:

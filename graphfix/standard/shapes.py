@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import reduce
 
-from ..graph.facts import Shape
+import numpy as np
+
+from ..graph.facts import Array, Shape
 from ..graph.ir import Call, Value
 from ..graph.sizes import UNKNOWN, Expr, Size, derived, is_natural, maximum
 from .schemas import NotKnown, argument, integers, sizes
@@ -45,6 +48,8 @@ def slices(call: Call) -> list[tuple[int, Size, Size, int]]:
 
 def indices(length: int, start: int, end: int, step: int) -> range:
     """The indices that ONNX's Slice takes. Unlike Python, it clamps a backward start to the first element."""
+    if step < 0 and end >= 2**31 - 1:  # onnxruntime reads this as "all the way", against the specification.
+        raise ValueError("the end of a backward Slice is ambiguous")
     return range(length)[max(start, -length) if step < 0 else start : end : step]
 
 
@@ -261,7 +266,7 @@ def _windows(call: Call, kernel: Sequence[Size], round_up: bool = False) -> list
     for axis, (length, size) in enumerate(zip(dims(call.inputs[0])[2:], kernel, strict=True)):
         stride = strides[axis]
         if argument(call, "auto_pad").startswith("SAME"):
-            counts.append((length + stride - 1) // stride)
+            counts.append((length + stride - 1) // stride if dilations[axis] == 1 else UNKNOWN)
             continue
         room = length + pads[axis] + pads[axis + rank] - dilations[axis] * (size - 1) - 1
         fits = isinstance(room, Expr) or room >= 0
@@ -271,10 +276,10 @@ def _windows(call: Call, kernel: Sequence[Size], round_up: bool = False) -> list
 
 @_shape("ConvTranspose")
 def _conv_transpose(call: Call) -> Sequence[Size]:
-    if "output_shape" in call.attrs or argument(call, "auto_pad") != "NOTSET":
-        raise NotKnown
     (batch, _, *lengths), (_, channels, *kernel) = dims(call.inputs[0]), dims(call.inputs[1])
     rank = len(kernel)
+    if "output_shape" in call.attrs or argument(call, "auto_pad") != "NOTSET":
+        return [batch, channels * argument(call, "group"), *[UNKNOWN] * rank]
     strides, dilations = (call.attribute(name, [1] * rank) for name in ("strides", "dilations"))
     pads, extra = call.attribute("pads", [0] * 2 * rank), call.attribute("output_padding", [0] * rank)
     return [batch, channels * argument(call, "group")] + [
@@ -288,16 +293,28 @@ def _conv_transpose(call: Call) -> Sequence[Size]:
     ]
 
 
-@_shape("Resize")
+@_shape("Resize", "Upsample")
 def _resize(call: Call) -> Sequence[Size]:
+    """ONNX's inference rounds sizes differently from runtimes, so it is never asked."""
     shape, scales = dims(call.inputs[0]), argument(call, "scales")
-    if "axes" in call.attrs or call.attribute("keep_aspect_ratio_policy", "stretch") != "stretch":
+    axes = call.attribute("axes", range(len(shape)))
+    resized: Sequence[Size] = [UNKNOWN] * len(axes)
+    with suppress(NotKnown):
+        if wanted := sizes(call, "sizes"):
+            resized = wanted if argument(call, "keep_aspect_ratio_policy") in (None, "stretch") else resized
+        elif call.attribute("coordinate_transformation_mode") != "tf_crop_and_resize":
+            resized = [_scaled(shape[axis], scale) for axis, scale in zip(axes, _floats(scales), strict=True)]
+    for axis, size in zip(axes, resized, strict=True):
+        shape[axis] = size
+    return shape
+
+
+def _floats(given: Value | list[float]) -> Array:
+    if not isinstance(given, Value):
+        return np.array(given, np.float32)
+    if given.facts.data is None:
         raise NotKnown
-    if wanted := sizes(call, "sizes"):
-        return wanted
-    if call.attribute("coordinate_transformation_mode") == "tf_crop_and_resize" or scales.facts.data is None:
-        return [UNKNOWN] * len(shape)
-    return [_scaled(dim, scale) for dim, scale in zip(shape, scales.facts.data.array(), strict=True)]
+    return given.facts.data.array()
 
 
 def _scaled(length: Size, scale: float) -> Size:

@@ -1,7 +1,6 @@
 """Writing a call in another opset's form, where that changes nothing but its spelling."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from onnx import AttributeProto
@@ -19,7 +18,7 @@ def restate(call: Call, opset: int) -> Call | None:
     if new is None or old is None:
         return None
     if new.since == old.since:
-        restated: Call | None = replace(call, opset=opset)
+        restated: Call | None = call._replace(opset=opset)
     elif changes_meaning(call.op, call.opset, opset):
         restated = _MEANINGS[call.op][1](call)
         restated = restated and _respell(restated, new, old, opset)
@@ -72,7 +71,7 @@ def _respell(call: Call, new: Schema, old: Schema, opset: int) -> Call | None:
             attrs[name] = make_attribute(name, contents, old.attributes[name])
         else:
             return None
-    return replace(call, opset=opset, inputs=inputs, attrs=attrs)
+    return call._replace(opset=opset, inputs=inputs, attrs=attrs)
 
 
 def _is_exact(contents: Any) -> bool:
@@ -82,11 +81,11 @@ def _is_exact(contents: Any) -> bool:
 
 def _with(call: Call, name: str, value: Any) -> Call:
     kind = {str: AttributeProto.STRING, int: AttributeProto.INT, list: AttributeProto.INTS}[type(value)]
-    return replace(call, attrs=call.attrs | {name: make_attribute(name, value, kind)})
+    return call._replace(attrs={**call.attrs, name: make_attribute(name, value, kind)})
 
 
 def _without(call: Call, name: str) -> Call:
-    return replace(call, attrs={key: attribute for key, attribute in call.attrs.items() if key != name})
+    return call._replace(attrs={key: attribute for key, attribute in call.attrs.items() if key != name})
 
 
 def _along_last_axis(call: Call) -> Call | None:
@@ -107,6 +106,15 @@ def _roi_align(call: Call) -> Call | None:
     return _without(call, name) if argument(call, name) == "output_half_pixel" else None
 
 
+def _split(call: Call) -> Call | None:
+    """Before opset 18 the parts must be equal."""
+    if "num_outputs" not in call.attrs:
+        return call
+    shape = call.inputs[0].facts.shape
+    equal = shape and shape[argument(call, "axis")] % call.arity == 0
+    return _without(call, "num_outputs") if equal else None
+
+
 def _unless(name: str, *values: str) -> Callable[[Call], Call | None]:
     return lambda call: None if argument(call, name) in values else call
 
@@ -124,5 +132,5 @@ _MEANINGS: dict[str, tuple[int, Callable[[Call], Call | None]]] = {
     "ScatterElements": (18, _unless("reduction", "max", "min")),
     "ScatterND": (18, _unless("reduction", "max", "min")),
     "Softmax": (13, _along_last_axis),
-    "Split": (18, lambda call: _without(call, "num_outputs")),
+    "Split": (18, _split),
 }

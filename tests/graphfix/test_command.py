@@ -45,7 +45,14 @@ def test_summary_and_report(folder):
     assert (folder / "out.onnx").read_bytes() == graphfix.fix(FOURIER).SerializeToString()
     assert report["ok"] and report["rewritten"]["aten::fft_rfftn"] == 1
     assert (report["nodes_after"], report["bytes_after"]) == (operators(fixed).total(), fixed.ByteSize())
-    for part in ("aten::fft_rfftn", "×1", f"-> {report['nodes_after']}", "kB", "full checker", "the numbers"):
+    for part in (
+        "aten::fft_rfftn",
+        "×1",
+        f"-> {report['nodes_after']:,}",
+        "kB",
+        "full checker",
+        "the numbers",
+    ):
         assert part in output
 
 
@@ -143,6 +150,7 @@ def test_bad_paths(folder):
     assert "cannot write" in refused(folder, FOURIER, ".")
     assert "cannot write" in refused(folder, FOURIER, "out.onnx", "--report", "no/such/report.json")
     assert "overwrite" in refused(folder, FOURIER, "out.onnx", "--report", "out.onnx", code=2)
+    assert "overwrite" in refused(folder, FOURIER, "out.onnx", "--rules", "out.onnx", code=2)
     assert "IN.onnx" in refused(folder, "--strict", code=2)
 
 

@@ -58,10 +58,30 @@ def test_static_unfold_on_a_negative_axis_is_exported_wrongly(axis, opset):
         graphfix.fix(export(lambda x: x.unfold(axis, 4, 2), X, opset=opset, dynamic=False))
 
 
-def test_linear_resize_of_opset_10_is_not_pytorchs():
+@pytest.mark.parametrize("mode", ["bilinear", "nearest"])
+def test_resize_of_opset_10_is_not_pytorchs(mode):
     def function(x):
-        return F.interpolate(F.adaptive_avg_pool2d(x, 3), x.shape[2:], mode="bilinear")
+        return F.interpolate(F.adaptive_avg_pool2d(x, 13), x.shape[2:], mode=mode)
 
     with pytest.warns(graphfix.GraphFixWarning, match="samples other points.*opset 11"):
         graphfix.fix(export(function, X, opset=10))
     check(function, X, opset=11)
+
+
+def test_pinning_warns_unless_the_file_shows_the_traced_size():
+    pool, dense = FROZEN["adaptive_avg_pool2d"], torch.nn.Linear(24, 3).requires_grad_(False)
+    with pytest.warns(graphfix.GraphFixWarning, match="unless the pinned size is the traced one"):
+        graphfix.fix(export(lambda x: pool(x).amax((2, 3)), X), input_shapes={"x0": (1, 2, 16, 24)})
+    fixed = fix(export(lambda x: dense(pool(x).flatten(1)), X), input_shapes={"x0": X.shape})
+    assert_matches(fixed, lambda x: dense(pool(x).flatten(1)), X)
+
+
+def test_function_without_a_symbolic_gets_advice_on_exporting():
+    class Doubled(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2
+
+    with pytest.raises(graphfix.UnresolvedError, match="give it a `symbolic`") as raised:
+        graphfix.fix(export(Doubled.apply, X))
+    assert "Write a rule" not in str(raised.value)

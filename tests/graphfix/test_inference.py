@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import graphfix
 from graphfix.graph import sizes
 
-from ..support import dims, export, fix, operators, parse, run
+from ..support import check, dims, export, fix, operators, parse, run
 
 ARITHMETIC = [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod]
 trees = st.recursive(
@@ -100,7 +100,7 @@ def test_stale_value_info_is_not_believed():
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_unknown_rank_is_lawful_until_a_rule_needs_it(dynamic):
     x = torch.randn(1, 4, 6)
-    harmless = export(lambda x: torch.fft.fft(x).real.sum() * x.squeeze(0), x, dynamic=dynamic)
+    harmless = export(lambda x: torch.rot90(x).sum() * x.squeeze(0), x, dynamic=dynamic)
     assert operators(fix(harmless))["If"] == dynamic
     needed = export(lambda x: torch.fft.fft(x.squeeze(0)).real, x)
     with pytest.raises(graphfix.UnresolvedError, match=r"rank of .* is not known.*--input-shape"):
@@ -118,3 +118,30 @@ def test_output_shapes_are_true_and_keep_the_users_names():
     )
     assert dims(fix(model).graph.output[0]) == ["batch", "frames", 5]
     assert dims(fix(model, input_shapes={"x0": (3, 16)}).graph.output[0]) == [3, 3, 5]
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "s = Constant<value_floats=[0.7]>() r = Resize<axes=[2]>(x, , s)",
+        "w = Constant<value=float[1,1,3] {1,1,1}>() "
+        'r = ConvTranspose<auto_pad="SAME_UPPER", strides=[2], output_padding=[1]>(x, w)',
+        'r = MaxPool<auto_pad="SAME_UPPER", kernel_shape=[2], dilations=[3]>(x)',
+        "a = Constant<value_ints=[-1]>() b = Constant<value_ints=[9223372036854775807]>() "
+        "r = Slice(x, a, b, a, a)",
+    ],
+)
+def test_sizes_that_runtimes_compute_their_own_way_are_not_folded_wrongly(node):
+    model, x = (
+        parse(f"g (float[1,1,10] x) => (int64[3] y) {{ {node} y = Shape(r) }}", 18),
+        np.ones((1, 1, 10), "f"),
+    )
+    np.testing.assert_array_equal(run(fix(model), x, optimise=False), run(model, x, optimise=False))
+
+
+@pytest.mark.parametrize("opset", [11, 13])
+def test_a_merged_shape_keeps_a_length_that_onnx_can_infer(opset):
+    def function(x):
+        return F.interpolate(x, size=torch.fft.rfft2(x).abs().shape[2:], mode="bilinear")
+
+    check(function, torch.randn(1, 2, 6, 8), torch.randn(2, 1, 5, 11), opset=opset)

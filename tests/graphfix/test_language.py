@@ -15,6 +15,7 @@ from graphfix.language import (
     Complex,
     Tensor,
     arange,
+    cached,
     cat,
     cond,
     full,
@@ -66,6 +67,7 @@ SAME_IN_PYTORCH = {
     "matmul": lambda x: x @ x.transpose(1, 2),
     "indexing": lambda x: x[-1, None, 1:, ..., -3:-1],
     "run-time index": lambda x: x[:, x.shape[0], : x.shape[1] : 2],
+    "narrow from the end": lambda x: x.narrow(2, -2, 2) + (x > 0).sum(),
     "reshape": lambda x: x.reshape(x.shape[0], -1, 2),
     "flatten": lambda x: x.flatten(0, 1).permute(1, 0).unsqueeze(-1).squeeze(2),
     "moveaxis": lambda x: x.moveaxis(0, -1).flip(1).narrow(0, 1, 2),
@@ -91,6 +93,7 @@ SAME_IN_NUMPY = {
     "clamp integers": (lambda x: minimum(maximum(arange(x.shape[2]), 1), 2), np.array([1, 1, 2, 2])),
     "where of bool": (lambda x: where(x > 0, x > 3, x < -3), np.where(X > 0, X > 3, X < -3)),
     "negative sizes": (lambda x: tensor([(x.shape[0] - 9) // 2, (x.shape[0] - 9) % 4]), np.array([-4, 1])),
+    "list of scalars": (lambda x: tensor([x[0, 0, 1], 0.5, x.shape[0]]), np.float32([-8.25, 0.5, 2])),
     "empty": (lambda x: x[:0].reshape(4, 0), np.zeros((4, 0), "f")),
     "op with keywords": (lambda x: op.Clip(op.Unsqueeze(x, axes=[-1]), max=2), X[..., None].clip(None, 2)),
     "op with two outputs": (lambda x: op.Split(x, [1, 3], axis=-1, outputs=2)[1], X[..., 1:]),
@@ -203,6 +206,7 @@ def test_branching_on_a_run_time_value_is_refused():
         (lambda x: op.CumSum(x, 0), 10, 11),
         (lambda x: op.Softmax(x, axis=0), 12, 13),
         (lambda x: op.ScatterElements(x, x.to(np.int64), x, reduction="max"), 16, 18),
+        (lambda x: op.Split(x, num_outputs=2, axis=1, outputs=2)[0], 13, 18),
         (lambda x: x.to(np.int8) * 2, 11, 14),
     ],
 )
@@ -234,3 +238,16 @@ def test_tensors_outside_a_rule():
     with pytest.raises(graphfix.RuleError, match="only while a rule runs"):
         tensor(1)
     assert Tensor.__hash__ is None
+
+
+def test_cached_shares_control_flow_within_its_scope():
+    @cached
+    def table(n):
+        return loop(n, lambda i, total: total + i, tensor(0))
+
+    def body(x):
+        n = x.shape[2]
+        return cond(n > 1, lambda: table(n), lambda: n) + table(n) + cond(n > 2, lambda: table(n), lambda: n)
+
+    model, inputs = build(body, [X])
+    assert operators(model)["Loop"] == 2 and run(model, *inputs)[0] == 18

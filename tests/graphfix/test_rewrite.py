@@ -223,3 +223,18 @@ def test_invalid_result_is_refused():
 def test_missing_kernel_is_a_warning():
     with pytest.warns(graphfix.GraphFixWarning, match="cannot run it on the CPU.*Conv"):
         graphfix.fix(export(torch.nn.Conv1d(4, 1, 1).double(), X.double()))
+
+
+def test_function_whose_placeholder_is_in_a_branch_that_is_not_taken():
+    model = parse("""g (float[2] x) => (float[2] y) { y = local.F(x) }
+        <domain: "local", opset_import: ["": 17]> F (x) => (y) {
+            yes = Constant<value=bool {1}>()
+            y = If(yes) <then_branch = t () => (float[2] r) { r = Relu(x) },
+                         else_branch = e () => (float[2] r) { r = Twiddle(x) }> }""")
+    assert_matches(fix(model), torch.relu, torch.randn(2))
+
+
+def test_affine_grid_with_a_size_of_unknown_length():
+    model = parse("g (float[n,2,3] t, int64[k] size) => (float[a,b,c,2] y) { y = AffineGrid(t, size) }", 16)
+    inputs = torch.randn(2, 2, 3), torch.tensor([2, 1, 3, 4])
+    assert_matches(fix(model), lambda theta, size: F.affine_grid(theta, size.tolist(), False), *inputs)

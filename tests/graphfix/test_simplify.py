@@ -163,3 +163,17 @@ def test_pattern_needs_unmentioned_attributes_to_be_defaults():
 def test_faulty_pattern_is_named(replacement, message):
     with pytest.raises(graphfix.RuleError, match=message):
         graphfix.fix(model_of("y = Relu(x)"), rules=pattern(lambda x: op.Relu(x))(replacement))
+
+
+def test_many_small_folds_do_not_add_up_to_bloat():
+    fills = " ".join(
+        f"c{i} = ConstantOfShape<value=float[1] {{{i}}}>(s) r{i} = Add(c{i}, m)" for i in range(200)
+    )
+    total = ", ".join(f"r{i}" for i in range(200))
+    model = model_of(f"s = Constant<value_ints=[1,1,4000]>() m = ReduceMax(x) {fills} y = Sum({total})")
+    assert fix(model).ByteSize() < 300_000
+
+
+def test_float16_that_only_overflows_between_nodes_is_not_folded():
+    model = model_of("s = Mul(h, h) r = Sqrt(s) f = Cast<to=1>(r) y = Add(x, f)", h=np.float16([300]))
+    np.testing.assert_array_equal(run(fix(model), X), run(model, X))

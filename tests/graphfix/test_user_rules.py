@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import graphfix
-from graphfix.language import Dim, Refusal, Tensor, op, rule
+from graphfix.language import Dim, Refusal, Tensor, op, pattern, rule
 
 from ..support import SAMPLES, assert_matches, export, fix, parse, run
 
@@ -125,3 +125,32 @@ def test_cycle_of_lowerings():
     rules = [rule("Twiddle", "Gelu")(lambda x: op.Mish(x)), rule("Mish")(lambda x: op.Gelu(x))]
     with pytest.raises(graphfix.RuleError, match="Mish, Gelu emit one another"):
         graphfix.fix(TWIDDLE, rules=rules)
+
+
+def test_refusal_in_a_users_rule_gives_its_line():
+    with pytest.raises(
+        graphfix.UnresolvedError, match=r"`cond`.*in the rule `<lambda>` at .*test_user_rules.py:\d+"
+    ):
+        graphfix.fix(TWIDDLE, rules=rule("Twiddle")(lambda x: x if x.sum() > 0 else -x))
+
+
+def test_result_that_contradicts_the_declared_type_is_a_warning():
+    with pytest.warns(graphfix.GraphFixWarning, match=r"gives bool\[n\] .* declares float32"):
+        graphfix.fix(TWIDDLE, rules=rule("Twiddle")(lambda x: x > 0))
+
+
+@pytest.mark.parametrize("name", ["Mix", "acme.Mix"])
+def test_misspelt_operator_gets_a_hint(name):
+    with pytest.raises(graphfix.UnresolvedError, match='this operator is spelt "acme::Mix"'):
+        graphfix.fix(
+            parse("g (float[2] x) => (float[2] y) { y = acme.Mix(x) }"), rules=rule(name)(lambda x: x)
+        )
+
+
+@pytest.mark.parametrize(
+    ("target", "message"),
+    [(lambda y: op.Relu(y), "`x` is not one of its variables"), (lambda x: x.flip(0), "use `op`")],
+)
+def test_pattern_that_could_never_apply(target, message):
+    with pytest.raises(graphfix.RuleError, match=message):
+        graphfix.fix(TWIDDLE, rules=pattern(target)(lambda x: x))

@@ -51,6 +51,7 @@ def test_infinity_and_nan_stay_in_their_windows(dynamic):
 
 def test_maximum_of_minus_infinity():
     check(lambda x: F.adaptive_max_pool2d(x, (2, 3), True), torch.full((1, 1, 5, 7), -np.inf))
+    check(lambda x: F.max_pool2d(x, x.shape[2:]), torch.full((1, 1, 5, 7), -np.inf), dynamic=[0])
 
 
 @pytest.mark.parametrize(("kind", "operator"), [("avg", "AveragePool"), ("max", "MaxPool")])
