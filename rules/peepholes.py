@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype as dtype_of
 
-from graphfix.language import Tensor, op, pattern, surely
+from graphfix.language import Tensor, maximum, minimum, op, pattern, surely
 
 
 @pattern(lambda x, first, second: op.Transpose(op.Transpose(x, perm=first), perm=second))
@@ -44,6 +44,19 @@ def restack_halves(x: Tensor, axis: int, new: list[int], joined: int) -> Tensor 
     """Splitting an axis of 2 and stacking the halves, as models do with complex values, only moves it."""
     whole = surely(x.shape[axis] == 2) and list(map(x.axis, new)) == [x.axis(joined)]
     return x.moveaxis(axis, joined) if whole else None
+
+
+def _magnitude(a: Tensor, b: Tensor, least: Tensor, most: Tensor) -> Tensor:
+    """What `abs` of a complex value emits."""
+    scale = minimum(maximum(abs(a) + abs(b), least), most)
+    return op.Sqrt((a / scale) * (a / scale) + (b / scale) * (b / scale)) * scale
+
+
+@pattern(lambda a, b, least, most: _magnitude(a, b, least, most) ** 2)
+@pattern(lambda a, b, least, most: _magnitude(a, b, least, most) * _magnitude(a, b, least, most))
+def squared_magnitude(a: Tensor, b: Tensor, least: float, most: float) -> Tensor | None:
+    """A power spectrum needs neither the root nor the guard against overflow."""
+    return a * a + b * b if 0 < least < most < np.inf else None
 
 
 def _holds(wide: np.dtype[Any], narrow: np.dtype[Any]) -> bool:

@@ -39,10 +39,14 @@ def test_error_does_not_grow_with_the_length(n, dynamic):
     check(lambda x: torch.view_as_real(torch.fft.fft(x)), torch.randn(3, n), dynamic=dynamic, tolerance=2e-6)
 
 
-def test_imaginary_parts_of_the_dc_and_nyquist_bins_are_ignored():
-    real, imag = torch.randn(2, 5), torch.randn(2, 5)
+@pytest.mark.parametrize("bins", [5, 513, 1010])
+def test_imaginary_parts_of_the_dc_and_nyquist_bins_are_ignored(bins):
+    real, imag = torch.randn(2, bins), torch.randn(2, bins)
     imag[:, [0, -1]] = 1e20
-    check(lambda a, b: torch.fft.irfft(torch.complex(a, b)), (real, imag))
+    model = fix(export(lambda a, b: torch.fft.irfft(torch.complex(a, b)), real, imag))
+    (result,) = run(model, real, imag)
+    imag[:, [0, -1]] = 0
+    assert error_of(result, torch.fft.irfft(torch.complex(real, imag))) < 1e-5
 
 
 def test_integers_are_transformed_as_float32():
@@ -88,3 +92,73 @@ def test_a_norm_that_does_not_exist_is_refused():
     next(a for node in model.graph.node for a in node.attribute if a.s == b"ortho").s = b"sideways"
     with pytest.raises(graphfix.UnresolvedError, match=r"`norm` must be .*'sideways'"):
         graphfix.fix(model)
+
+
+def both_ways(x):
+    spectrum = torch.fft.rfft(x)
+    mirrored = torch.fft.ifft(torch.complex(x, x.flip(0)), norm="ortho")
+    return (
+        torch.view_as_real(spectrum),
+        torch.fft.irfft(spectrum.conj(), x.shape[-1]),
+        torch.view_as_real(mirrored),
+    )
+
+
+def assert_as_exact_as(model, function, x, tolerance):
+    for actual, expected in zip(run(model, x), function(x.double()), strict=True):
+        assert error_of(actual, expected.to(x.dtype)) <= tolerance
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float64, 1e-11)])
+@pytest.mark.parametrize("opset", [10, 18])
+def test_one_dynamic_model_serves_every_length(opset, dtype, tolerance):
+    model = fix(export(both_ways, torch.randn(2, 8, dtype=dtype), opset=opset))
+    for n in (1, 2, 64, 257, 300, 1009, 2 * 131, 127 * 127, 3**9, 65_536, 100_003):
+        assert_as_exact_as(model, both_ways, torch.randn(2, n, dtype=dtype), tolerance)
+
+
+@pytest.mark.parametrize("n", [60_013, 65_536, 100_003, 2**20])
+@pytest.mark.parametrize("name", ["fft", "rfft", "irfft"])
+def test_long_static_transform_is_exact_and_small(name, n):
+    def function(x):
+        result = getattr(torch.fft, name)(x if name == "rfft" else torch.complex(x, -x.flip(0)), n)
+        return (torch.view_as_real(result) if result.is_complex() else result,)
+
+    x = torch.randn(n)
+    model = fix(export(function, x, opset=11, dynamic=False))
+    assert model.ByteSize() < 8e6 and not operators(model).keys() & {"If", "Loop"}
+    assert_as_exact_as(model, function, x, 1e-5)
+
+
+@given(
+    st.sampled_from(["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]),
+    st.lists(st.integers(100, 2500), min_size=2, max_size=2),
+    st.none() | st.integers(100, 2500),
+    st.integers(0, 2),
+    st.sampled_from([None, "ortho", "forward"]),
+    st.sampled_from(["real", "pair", "packed"]),
+    st.booleans(),
+)
+def test_long_transform_along_any_axis(name, lengths, n, axis, norm, form, dynamic):
+    def function(x):
+        if form != "real" and name not in ("rfft", "ihfft"):
+            x = (
+                torch.complex(x, x * x)
+                if form == "pair"
+                else torch.view_as_complex(torch.stack([x, x * x], -1))
+            )
+        result = getattr(torch.fft, name)(x, n, axis, norm)
+        return (torch.view_as_real(result.resolve_conj()) if result.is_complex() else result,)
+
+    inputs = [torch.randn(length, 2, 3).movedim(0, axis).contiguous() for length in lengths]
+    model = fix(export(function, inputs[0], opset=11, dynamic=dynamic))
+    for x in inputs[: 1 + dynamic]:
+        assert_as_exact_as(model, function, x, 1e-5)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("n", [8, 1024, 2 * 1009])
+def test_dc_and_nyquist_bins_are_exactly_real(n, dynamic):
+    x = torch.randn(3, n)
+    (imag,) = run(fix(export(lambda x: torch.fft.rfft(x).imag, x, dynamic=dynamic)), x)
+    assert not imag[:, [0, -1]].any()

@@ -39,6 +39,15 @@ CASES = {
     "fftn, all axes": (lambda x: parts(fft.fftn(x)), IMAGES),
     "ifftn, axes from s": (lambda x: parts(fft.ifftn(z(x), s=(4, 9, 8))), IMAGES),
     "rfftn and back": (lambda x: fft.irfftn(fft.rfftn(x, dim=(2, 3)) * 2, s=x.shape[2:], dim=(2, 3)), IMAGES),
+    "hfft and ihfft": (lambda x: (fft.hfft(z(x), n=9), parts(fft.ihfft(x, dim=1).resolve_conj())), IMAGES),
+    "hfft2 and ihfftn": (lambda x: (fft.hfft2(z(x), norm="ortho"), parts(fft.ihfftn(x, dim=(2, 0)))), IMAGES),
+    "frequencies": (
+        lambda x: (
+            fft.fftfreq(x.shape[3], 0.1, dtype=x.dtype) * x,
+            fft.rfftfreq(x.shape[2] + 5, dtype=x.dtype) * x.sum(),
+        ),
+        IMAGES,
+    ),
     "real and imag": (lambda x: (fft.fft(x).real, fft.fft(x).imag), IMAGES),
     "complex, broadcast": (lambda x: parts(torch.complex(x, x[:1, :, :1])), IMAGES),
     "view_as_complex": (lambda x: fft.irfft(torch.view_as_complex(torch.stack([x, -x], -1))), IMAGES),

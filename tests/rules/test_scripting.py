@@ -4,7 +4,7 @@ import torch.nn.functional as F
 
 import graphfix
 
-from ..support import ATEN_FALLBACK, FALLTHROUGH, assert_matches, export, fix, operators, script
+from ..support import ATEN_FALLBACK, FALLTHROUGH, assert_matches, export, fix, script
 
 
 class Flagged(torch.nn.Module):
@@ -52,7 +52,7 @@ def test_not_of_an_item_with_static_sizes(opset):
 @pytest.mark.parametrize("opset", [11, 17])
 def test_complex_values_cross_if_and_loop(opset):
     fixed = fix(export(script(ComplexControlFlow()), torch.randn(2, 8), torch.tensor(True), opset=opset))
-    assert operators(fixed)["Loop"] == 1
+    assert [len(node.output) for node in fixed.graph.node if node.name == "/Loop"] == [2]
     for flag in (True, False):
         assert_matches(fixed, ComplexControlFlow(), torch.randn(3, 5), torch.tensor(flag))
 
@@ -67,7 +67,8 @@ def test_loop_whose_state_changes_shape():
 def test_mismatched_operands_are_promoted():
     class Scaled(torch.nn.Module):
         def forward(self, x):
-            return torch.fft.irfft(x) * 3 + 1
+            y = torch.fft.irfft(x) * 3 + 1
+            return y.clamp(0, 2), y > 0, y**2
 
     assert_matches(fix(export(script(Scaled()), torch.randn(2, 5))), Scaled(), torch.randn(1, 8))
 

@@ -1,0 +1,65 @@
+"""A length with a large prime factor: a convolution with a chirp, by transforms of a convenient length."""
+
+from typing import TypeVar
+
+import numpy as np
+
+from graphfix.language import Dim, Tensor, arange, minimum, tensor, where
+
+from .matrices import Layout, Spec, multiplicity, real_form, unit_circle
+from .programs import Program
+
+P = TypeVar("P", bound=Program)
+
+_AFTER, _BEFORE = Layout.AFTER, Layout.BEFORE
+
+
+def bluestein(fft: P, spec: Spec, n: Dim, size: Dim) -> P:
+    """jk = (j² + k² − (k − j)²) / 2, so X = chirp · ((chirp · x) convolved with conj(chirp)).
+
+    `fft` is the forward transform of `size` points, from [2, size] to [size, 2].
+    """
+    inputs, outputs = spec.inputs(n), spec.outputs(n)
+    points = arange(size)
+    lags = where(points < outputs, points, size - points)
+    cos, sin = unit_circle(points * points % (2 * n), 2 * n, spec.sign, spec.dtype)
+
+    kernel = _BEFORE.join(cos.take(lags, 0), -sin.take(lags, 0))
+    spectrum = fft.runner(1, 1)(kernel).reshape(size, 2) * (spec.scale(n) / size)
+
+    # One point more than the signal, times zero, gives the padding a row to copy.
+    signal, bins = arange(inputs + 1), arange(outputs)
+    before = _diagonal(cos[: inputs + 1], sin[: inputs + 1], _pointwise(spec.source), _AFTER)
+    before = before * (signal < inputs)[:, None, None]
+    after = _diagonal(cos[:outputs], sin[:outputs], _AFTER, _pointwise(spec.result))
+    if spec.hermitian and spec.result is Layout.REAL:
+        counts = multiplicity(signal, n)[:, None]
+        before = before * _AFTER.join(counts, 2 * counts - 2)[:, None]
+    elif spec.hermitian:
+        after = after * minimum(multiplicity(bins, n)[:, None] - arange(2), 1)[:, :, None]
+
+    taken = spec.source.rows(minimum(signal, inputs - 1), inputs)
+    program = fft.empty(spec.dtype).gather(_pointwise(spec.source).join(*taken))
+    program = program.multiply(before).gather(_BEFORE.join(*_AFTER.rows(minimum(points, inputs), size)))
+    program = program.then(fft).multiply(_diagonal(spectrum[:, 0], spectrum[:, 1], _AFTER, _AFTER))
+    program = program.gather(_BEFORE.join(*_AFTER.rows(points, size))).then(fft)
+    # A forward transform read backwards is the inverse.
+    program = program.gather(_AFTER.join(*_AFTER.rows(-bins % size, size))).multiply(after)
+    return program.gather(_BEFORE.join(*_AFTER.rows(bins, outputs))) if spec.result is _BEFORE else program
+
+
+def convolution_size(spec: Spec, n: Dim) -> Dim:
+    """The least length that is long enough, and a power of two times a number up to 16."""
+    least = n + (n // 2 if spec.hermitian else n)
+    units = tensor(2 ** np.arange(40))
+    unit = units[(16 * units < least).to(np.int64).sum()]
+    return (least + unit - 1) // unit * unit
+
+
+def _diagonal(cos: Tensor, sin: Tensor, source: Layout, result: Layout) -> Tensor:
+    """A small matrix for each point, which multiplies it by cos + i·sin."""
+    return real_form(cos[:, None, None], sin[:, None, None], source, result)
+
+
+def _pointwise(layout: Layout) -> Layout:
+    return Layout.REAL if layout is Layout.REAL else _AFTER

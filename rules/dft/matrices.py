@@ -1,0 +1,99 @@
+"""A transform as a real matrix, with the real and imaginary parts interleaved in its rows and columns."""
+
+import math
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from graphfix.language import Dim, Tensor, arange, cached, cat, op, stack, tensor, where
+
+
+class Layout(Enum):
+    """How the points along an axis are stored: alone, or with an axis of 2 before or after them."""
+
+    REAL = "real"
+    BEFORE = "before"
+    AFTER = "after"
+
+    def shape(self, length: Dim) -> tuple[Dim, ...]:
+        return {Layout.REAL: (length,), Layout.BEFORE: (2, length), Layout.AFTER: (length, 2)}[self]
+
+    def size(self, length: Dim) -> Dim:
+        return length if self is Layout.REAL else 2 * length
+
+    def join(self, real: Tensor, imag: Tensor, axis: int = -1) -> Tensor:
+        """The halves along `axis` (counted from the back) as one axis."""
+        if self is Layout.REAL:
+            return real
+        if self is Layout.BEFORE:
+            return cat([real, imag], axis)
+        kept = real.axis(axis)  # To Reshape, 0 means "as it is".
+        return op.Reshape(
+            stack([real, imag], axis), [0] * kept + [-1, *(real.shape[kept + 1 :] if axis < -1 else ())]
+        )
+
+    def rows(self, points: Tensor, length: Dim) -> tuple[Tensor, Tensor]:
+        """Where the halves of these points are, along an axis of `length` points."""
+        if self is Layout.AFTER:
+            return 2 * points, 2 * points + 1
+        return points, points + length if self is Layout.BEFORE else points
+
+
+@dataclass(frozen=True)
+class Spec:
+    """X[k] = n^-scaling · Σ x[j]·exp(sign·2πi·jk/n), for any length n."""
+
+    source: Layout
+    result: Layout
+    sign: int
+    scaling: float
+    dtype: np.dtype[Any]
+    hermitian: bool = False
+    """One side is real, and the other has only its first n // 2 + 1 points."""
+
+    def inputs(self, n: Dim) -> Dim:
+        return n // 2 + 1 if self.hermitian and self.result is Layout.REAL else n
+
+    def outputs(self, n: Dim) -> Dim:
+        return n // 2 + 1 if self.hermitian and self.source is Layout.REAL else n
+
+    def scale(self, n: Dim) -> Tensor:
+        return tensor(n, self.dtype) ** -self.scaling if self.scaling else tensor(1, self.dtype)
+
+
+@cached
+def dense(spec: Spec, n: Dim, length: Dim) -> Tensor:
+    """The matrix for the first `length` inputs. So a short signal needs no padding."""
+    inputs = arange(length)
+    phases = arange(spec.outputs(n))[:, None] * inputs % n
+    cos, sin = (table.take(phases, 0) for table in roots(n, spec.sign, spec.scale(n)))
+    if spec.result is Layout.REAL:
+        cos, sin = (half * multiplicity(inputs, n) for half in (cos, sin))
+    return real_form(cos, sin, spec.source, spec.result)
+
+
+def real_form(cos: Tensor, sin: Tensor, source: Layout, result: Layout) -> Tensor:
+    """The real matrices that act as the complex ones cos + i·sin do."""
+    return result.join(source.join(cos, -sin), source.join(sin, cos), -2)
+
+
+def roots(n: Dim, sign: int, scale: Tensor) -> tuple[Tensor, Tensor]:
+    """scale·exp(sign·2πi·t/n) for t below n."""
+    cos, sin = unit_circle(arange(n), n, sign, scale.dtype)
+    return cos * scale, sin * scale
+
+
+def unit_circle(phases: Tensor, n: Dim, sign: int, dtype: np.dtype[Any]) -> tuple[Tensor, Tensor]:
+    """exp(sign·2πi·phases/n) for phases below n, with an exact zero where it is real.
+
+    Reducing phases in integers keeps the error at rounding for any n.
+    """
+    angle = ((phases + n // 2) % n - n // 2).to(dtype) * (sign * 2 * math.pi) / n
+    return op.Cos(angle), where(2 * phases % n == 0, 0, op.Sin(angle))
+
+
+def multiplicity(frequencies: Tensor, n: Dim) -> Tensor:
+    """For how many points of a Hermitian signal each of these stands: itself, and its mirror image."""
+    return where(2 * frequencies % n == 0, 1, 2)
