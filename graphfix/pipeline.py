@@ -65,8 +65,18 @@ def _transform(source: ModelSource, settings: Settings, report: Report) -> onnx.
     _log.info("rewriting")
     pinned = pin_inputs(graph, settings.input_shapes)
     stale = normalise(graph, pinned, functions)
-    graph = rewrite(graph, functions, target, settings.rules, report, fold=settings.fold, stale=stale)
-    if report.rewritten or model.producer_name == "pytorch":
+    from_pytorch = model.producer_name == "pytorch"
+    graph = rewrite(
+        graph,
+        functions,
+        target,
+        settings.rules,
+        report,
+        fold=settings.fold,
+        stale=stale,
+        from_pytorch=from_pytorch,
+    )
+    if report.rewritten or from_pytorch:
         warn_of_damage(graph, target.opset, {value.name for value in pinned}, report)
     settle(report, settings.keep_unresolved)
 

@@ -55,6 +55,12 @@ def addcmul(x: Value, a: Value, b: Value, value: Operand = 1) -> Value:
     return add(x, a * b, value)
 
 
+@rule("aten::lerp")
+def lerp(a: Value, b: Value, weight: Operand) -> Value:
+    """From `a`, this share of the way to `b`."""
+    return add(a, b - a, weight)
+
+
 @rule("aten::div", "aten::true_divide")
 def div(a: Operand, b: Operand, rounding_mode: None = None) -> Value:
     """With complex or mismatched operands."""

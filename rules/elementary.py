@@ -33,6 +33,12 @@ def angle(x: Value) -> Tensor:
     return where(op.IsNaN(x), x, (x < 0).to(x.dtype) * math.pi)
 
 
+@rule("aten::hypot")
+def hypot(a: Tensor, b: Tensor) -> Tensor:
+    """The magnitude of the pair as a complex value."""
+    return abs(Complex(a, b))
+
+
 @rule("aten::sgn")
 def sgn(x: Value) -> Value:
     """The value over its magnitude, and 0 at 0."""

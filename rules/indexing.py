@@ -34,7 +34,7 @@ def slice_(x: Tensor, dim: int, start: Dim | None, end: Dim | None, step: int) -
     return x[(*[slice(None)] * x.axis(dim), slice(start, end, step))]
 
 
-@rule("aten::narrow")
+@rule("aten::narrow", "aten::narrow_copy")
 @linear("x")
 def narrow(x: Tensor, dim: int, start: Dim, length: Dim) -> Tensor:
     """One Slice. A negative start counts from the end."""

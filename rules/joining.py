@@ -1,11 +1,12 @@
 """Joining tensors."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 from graphfix.language import Tensor, cat, linear, promote, rule, stack, surely
 
 from .complex import Value
-from .shapes import with_rank
+from .shapes import atleast_3d, with_rank
 
 
 @rule("aten::cat", "aten::concat", "aten::concatenate")
@@ -41,7 +42,7 @@ def vstack(tensors: Sequence[Tensor]) -> Tensor:
 @linear("tensors")
 def dstack(tensors: Sequence[Tensor]) -> Tensor:
     """A Concat on the third axis, with vectors as rows."""
-    return cat([x if x.ndim > 2 else with_rank(x, 2)[..., None] for x in tensors], 2)
+    return cat(list(map(atleast_3d, tensors)), 2)
 
 
 @rule("aten::column_stack")
@@ -49,6 +50,15 @@ def dstack(tensors: Sequence[Tensor]) -> Tensor:
 def column_stack(tensors: Sequence[Tensor]) -> Tensor:
     """A Concat on the second axis, with vectors as columns."""
     return cat([x if x.ndim > 1 else with_rank(x, 1)[:, None] for x in tensors], 1)
+
+
+@rule("aten::block_diag")
+@linear("tensors")
+def block_diag(tensors: Sequence[Tensor]) -> Tensor:
+    """Each block padded to the full width, and a Concat."""
+    blocks = [with_rank(x, 2) for x in tensors]
+    edges = [0, *accumulate(block.shape[1] for block in blocks)]
+    return cat([x.pad(1, edges[i], edges[-1] - edges[i + 1]) for i, x in enumerate(blocks)], 0)
 
 
 @rule("Concat")

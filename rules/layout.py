@@ -122,6 +122,24 @@ def repeat_interleave(x: Tensor, repeats: Tensor, dim: int | None, output_size: 
     return x.take(op.NonZero(arange(counts.amax()) < counts[:, None])[0], axis)
 
 
+@rule("aten::pixel_shuffle")
+@linear("x")
+def pixel_shuffle(x: Tensor, factor: int) -> Tensor:
+    """Channels into blocks of pixels, by one Transpose."""
+    *lead, channels, height, width = x.shape
+    blocks = x.reshape(-1, factor, factor, height, width).permute(0, 3, 1, 4, 2)
+    return blocks.reshape(*lead, channels // factor**2, height * factor, width * factor)
+
+
+@rule("aten::pixel_unshuffle")
+@linear("x")
+def pixel_unshuffle(x: Tensor, factor: int) -> Tensor:
+    """Blocks of pixels into channels, by one Transpose."""
+    *lead, channels, height, width = x.shape
+    blocks = x.reshape(-1, height // factor, factor, width // factor, factor).permute(0, 2, 4, 1, 3)
+    return blocks.reshape(*lead, channels * factor**2, height // factor, width // factor)
+
+
 def _rolled(x: Tensor, shift: Dim, axis: int) -> Tensor:
     length = x.shape[x.axis(axis)]
     cut = -shift % maximum(length, 1)

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphfix.language import Complex, Refusal, Tensor, linear, op, rule, tensor, where
+from graphfix.language import Complex, Refusal, Tensor, cat, linear, op, rule, tensor, where
 
 from .casts import as_type
 from .complex import Value
+from .indexing import diagonal, slice_
 from .shapes import volume
 
 
@@ -37,6 +38,26 @@ def cumsum(x: Value, dim: int, dtype: int | None = None) -> Value:
     """One CumSum."""
     totals: Value = _cumsum(_summands(x, dtype), dim)
     return totals
+
+
+@rule("aten::diff")
+@linear("x", "prepend", "append")
+def diff(
+    x: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
+) -> Tensor:
+    """Each element less the one before it, n times over."""
+    if n and x.dtype == bool:
+        raise Refusal("the difference of bool is not covered; cast it to an integer type")
+    x = cat([part for part in (prepend, x, append) if part is not None], dim) if n else x
+    for _ in range(n):
+        x = slice_(x, dim, 1, None, 1) - slice_(x, dim, None, -1, 1)
+    return x
+
+
+@rule("aten::trace")
+def trace(x: Value) -> Value:
+    """The sum of the diagonal."""
+    return sum_(diagonal(x))
 
 
 @rule("aten::linalg_vector_norm", "aten::norm")

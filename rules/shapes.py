@@ -84,6 +84,27 @@ def squeeze(x: Tensor, dims: Sequence[int] | None = None) -> Tensor:
     return result
 
 
+@rule("aten::atleast_1d")
+@linear("x")
+def atleast_1d(x: Tensor) -> Tensor:
+    """A scalar as a vector."""
+    return with_rank(x, 1)
+
+
+@rule("aten::atleast_2d")
+@linear("x")
+def atleast_2d(x: Tensor) -> Tensor:
+    """A vector as a row."""
+    return with_rank(x, 2)
+
+
+@rule("aten::atleast_3d")
+@linear("x")
+def atleast_3d(x: Tensor) -> Tensor:
+    """A matrix with a last axis of 1."""
+    return x if x.ndim > 2 else with_rank(x, 2)[..., None]
+
+
 @rule("aten::expand", "aten::broadcast_to")
 @linear("x")
 def expand(x: Tensor, size: Sequence[Dim], implicit: bool = False) -> Tensor:

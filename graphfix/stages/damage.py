@@ -8,6 +8,7 @@ from ..graph.ir import Graph, Node, Value
 from ..graph.sizes import UNKNOWN, Size
 from ..report import Report
 from ..standard.schemas import NotKnown, argument, integers
+from ..standard.target import is_foreign
 from ..text import count
 
 # The exporter gives a pool that the model asked for more attributes than these.
@@ -44,6 +45,30 @@ def _samples_other_points(resize: Node) -> bool:
     if isinstance(scales, Value):
         scales = scales.facts.data.array() if scales.facts.data else [0]
     return bool(resize.call.attribute("mode") == "linear" or min(scales) < 1)
+
+
+def possible_transposes(graph: Graph) -> set[Node]:
+    """In a scripted model the exporter writes Identity for `t()` where a placeholder hides the rank.
+
+    Its other Identity nodes copy a value into a subgraph's outputs, or into a second output.
+    """
+    hidden = downstream(graph, is_foreign)
+    found = set()
+    for inner in graph.graphs():
+        local = hidden.intersection(value for node in inner.nodes for value in node.results) - set(
+            inner.outputs
+        )
+        found |= {
+            node for node in inner.nodes if node.operator == "Identity" and node.call.inputs[0] in local
+        }
+    return found
+
+
+def lost_transpose(node: Node) -> str:
+    return (
+        f"{node.label} looks like a `t()` that the exporter dropped from a scripted model, so results are "
+        "wrong. Write `transpose(0, 1)`, or trace the model, and export again."
+    )
 
 
 def _listed(nodes: Sequence[Node]) -> str:

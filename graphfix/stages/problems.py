@@ -54,7 +54,8 @@ def diagnose(node: Node, objection: str, rules: Iterable[str]) -> tuple[ProblemK
     if node.operator == "Placeholder":
         return "lost", (
             f"the operands of {node.call.attribute('name', 'the operator')} are gone; for `x[x > 6] = 6` use "
-            "opset 11 or later, or torch.where, and for a complex tensor assign to torch.view_as_real of it"
+            "opset 11 or later, or torch.where; for a complex z, assign to `v = torch.view_as_real(z)` "
+            "and go on with `torch.view_as_complex(v)`, since a write does not reach z itself"
         )
     if node.operator == "prim::PythonOp":
         return "lost", (

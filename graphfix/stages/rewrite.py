@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import onnx
@@ -22,6 +23,7 @@ from ..standard.inference import infer_or_unknown
 from ..standard.schemas import schema_of
 from ..standard.target import COMPLEX_TYPES, Target, is_foreign
 from ..standard.versions import with_positive_axes
+from .damage import lost_transpose, possible_transposes
 from .normalise import attributes, function_key, normalise
 from .problems import Unresolved, describe, diagnose, group
 
@@ -45,6 +47,7 @@ def rewrite(
     *,
     fold: bool,
     stale: bool,
+    from_pytorch: bool,
 ) -> Graph:
     """The graph with every node legal, but for those that go into `report.problems`."""
     if fold:
@@ -52,6 +55,7 @@ def rewrite(
     unused = {value.name for inner in graph.graphs() for value in inner.defines() if not value.consumers}
     walk = _Rewriter(graph, functions, target, rules)
     walk.takes_known_branches = fold or stale  # With new sizes, the side that is not taken may be invalid.
+    walk.suspects = possible_transposes(graph) if from_pytorch else set()
     graph = walk.run()
     prune(graph, lambda value: not (fold or value.generated) and value.name in unused)
     done = [event for event in walk.events if isinstance(event, _Done)]
@@ -67,6 +71,7 @@ class _Rewriter(Walk[_Done | Unresolved]):
         super().__init__(graph, target.opset, rules)
         self.functions, self.target, self.rules = functions, target, rules.rules
         self.depth = 0
+        self.suspects: set[Node] = set()
         self.doubts: list[str] = []
 
     def initializer(self, value: Value) -> Argument:
@@ -75,6 +80,8 @@ class _Rewriter(Walk[_Done | Unresolved]):
     def visit(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
         if (function := self.functions.get(function_key(node))) is not None:
             return self._call(node, operands, function)
+        if node in self.suspects and _is_matrix(operands[0]):
+            self.doubts.append(lost_transpose(node))
         objection = self.target.objection(node, node.call._replace(inputs=list(map(_stand_in, operands))))
         if objection is None:
             if is_foreign(node):
@@ -180,6 +187,12 @@ def _stand_in(operand: Argument) -> Value:
     if isinstance(operand, list) and not any(isinstance(item, Complex) for item in operand):
         return Value("list")
     return Value("") if operand is None else Value("complex", Facts(TensorProto.COMPLEX64))
+
+
+def _is_matrix(operand: Argument) -> bool:
+    with suppress(Refusal):
+        return isinstance(operand, Tensor | Complex) and operand.ndim == 2
+    return False
 
 
 def _complex_constant(facts: Facts) -> Complex | None:

@@ -39,7 +39,7 @@ def bluestein(fft: P, spec: Spec, n: Dim, size: Dim) -> P:
         after = after * minimum(multiplicity(bins, n)[:, None] - arange(2), 1)[:, :, None]
 
     taken = spec.source.rows(minimum(signal, inputs - 1), inputs)
-    program = fft.empty(spec.dtype).gather(_pointwise(spec.source).join(*taken))
+    program = fft.rewound().gather(_pointwise(spec.source).join(*taken))
     program = program.multiply(before).gather(_BEFORE.join(*_AFTER.rows(minimum(points, inputs), size)))
     program = program.then(fft).multiply(_diagonal(spectrum[:, 0], spectrum[:, 1], _AFTER, _AFTER))
     program = program.gather(_BEFORE.join(*_AFTER.rows(points, size))).then(fft)

@@ -24,7 +24,11 @@ class Program(Protocol):
     def multiply(self, matrices: Tensor) -> Self:
         """Then split the rows into b blocks of q equal runs, and mix each block's runs by a [p, q] matrix."""
 
-    def then(self, other: Self) -> Self: ...
+    def rewound(self) -> Self:
+        """No steps yet, but able to run this program's."""
+
+    def then(self, other: Self) -> Self:
+        """Then the steps of `other`, from whose `rewound` this was built."""
 
     def runner(self, batch: Dim, columns: Dim) -> Callable[[Tensor], Tensor]:
         """The program as a function. Its argument and its result may have any shape that keeps the order."""
@@ -44,6 +48,9 @@ class Listed:
 
     def multiply(self, matrices: Tensor) -> "Listed":
         return Listed((*self.steps, matrices))
+
+    def rewound(self) -> "Listed":
+        return Listed()
 
     def then(self, other: "Listed") -> "Listed":
         return Listed(self.steps + other.steps)
@@ -77,9 +84,11 @@ class Packed(NamedTuple):
         spans = map(op.Shape, (self.rows, rows, self.matrices, matrices))
         return Packed(cat([self.table, cat([*spans, shape])[None]]), rows, matrices)
 
+    def rewound(self) -> "Packed":
+        return self._replace(table=self.empty(self.matrices.dtype).table)
+
     def then(self, other: "Packed") -> "Packed":
-        shift = cat([*map(op.Shape, (self.rows, self.rows, self.matrices, self.matrices)), tensor([0, 0, 0])])
-        return Packed(*(cat(pair) for pair in zip(self, (other.table + shift, *other[1:]), strict=True)))
+        return self._replace(table=cat([self.table, other.table]))
 
     def runner(self, batch: Dim, columns: Dim) -> Callable[[Tensor], Tensor]:
         # Every transform has a copy of the Loop, so each step gets the shape of its operand ready-made.

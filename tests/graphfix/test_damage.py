@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 import graphfix
 
-from ..support import assert_matches, check, export, fix
+from ..support import assert_matches, check, export, fix, script
 
 X = torch.randn(1, 2, 8, 12)
 FROZEN = {
@@ -85,3 +85,19 @@ def test_function_without_a_symbolic_gets_advice_on_exporting():
     with pytest.raises(graphfix.UnresolvedError, match="give it a `symbolic`") as raised:
         graphfix.fix(export(Doubled.apply, X))
     assert "Write a rule" not in str(raised.value)
+
+
+@pytest.mark.parametrize("is_complex", [False, True])
+def test_scripted_t_that_the_exporter_drops(is_complex):
+    class OfComplex(torch.nn.Module):
+        def forward(self, x):
+            return torch.fft.fft(x).t().real
+
+    class OfReal(torch.nn.Module):
+        def forward(self, x):
+            return torch.fft.fft(x).real.t()
+
+    module = OfComplex() if is_complex else OfReal()
+    with pytest.warns(graphfix.GraphFixWarning, match=r"`t\(\)` that the exporter dropped"):
+        graphfix.fix(export(script(module), X[0, 0]))
+    check(module, X[0, 0])

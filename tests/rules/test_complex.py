@@ -48,6 +48,25 @@ CASES = {
         z.square(),
         torch.addcmul(z, w, z, value=0.1),
     ],
+    "scatters": lambda z, w, x: [
+        z.scatter(2, x[..., :3].argsort(2), w),
+        z.index_copy(1, ints(2, 0), w[:, :2]),
+        z.index_fill(2, ints(-1, 1), w[0, 0, 0]),
+        z.slice_scatter(w[:, 1::2], 1, 1, None, 2),
+        z.select_scatter(w[..., 0], -1, -2),
+        z.masked_scatter(x[0] > 0, w),
+    ],
+    "diagonals and blocks": lambda z, w, x: [
+        z.diag_embed(1),
+        z.diag_embed(-2, 2, 0),
+        z[0, 0].diag(),
+        z[0].diag(1),
+        z[0].trace(),
+        torch.block_diag(z[0], x[1], w[0, 0]),
+        torch.atleast_3d(z[0, 0]),
+        F.pixel_shuffle(F.pixel_unshuffle(z[:, :2, :4], 2).flip(0), 2),
+    ],
+    "differences": lambda z, w, x: [z.diff(2, 1, w), z.diff(), z.lerp(w, 0.3), x.hypot(z.imag)],
     "polar form": lambda z, w, x: [
         z.angle(),
         x.angle(),
@@ -283,6 +302,15 @@ def test_matches_pytorch(name, opset, dynamic, dtype, tolerance):
 def test_shifts_at_opset_10(dynamic):
     shapes = [*SHAPES, (1, 1, 2), (2, 0, 3)]
     check(on_complex(CASES["shifts"]), *inputs(shapes), opset=10, dynamic=dynamic)
+
+
+def test_adding_scatters_need_opset_16():
+    def case(z, w, x):
+        return [z.scatter_add(1, (x > 0).long(), w), z.index_add(2, ints(1, 1, 0), w[..., :3], alpha=2)]
+
+    check(on_complex(case), *inputs(SHAPES), opset=16)
+    with pytest.raises(graphfix.UnresolvedError, match="at opset 16 or later"):
+        graphfix.fix(export(on_complex(case), *inputs(SHAPES)[0], opset=13))
 
 
 def test_einsum_is_one_node_where_the_opset_has_it():
