@@ -9,8 +9,9 @@ import onnx
 
 from .engine.rules import RuleSet
 from .errors import GraphFixError
+from .graph.files import write_file
 from .graph.read import default_opset, nested_nodes, read_graph
-from .graph.write import write_back, write_file
+from .graph.write import write_back
 from .report import Report
 from .stages.damage import warn_of_damage
 from .stages.declare import declare
@@ -18,7 +19,7 @@ from .stages.load import ModelSource, load
 from .stages.normalise import InputShapes, normalise, pin_inputs
 from .stages.problems import settle
 from .stages.rewrite import rewrite
-from .stages.save import flushing, staged
+from .stages.save import flushing, scratch_beside, staged
 from .stages.simplify import simplify
 from .stages.validate import validate
 from .standard.schemas import RULE_OPSET
@@ -40,12 +41,13 @@ class Settings:
 def run(
     source: ModelSource, output: str | os.PathLike[str] | None, settings: Settings, report: Report
 ) -> onnx.ModelProto:
-    with staged(output) as draft:
+    with staged(output) as draft, scratch_beside(draft) as outline:
         model = _transform(source, settings, report)
         _log.info("validating")
-        report.bytes_after = write_file(model, draft)
+        write_file(model, draft, outline)
+        report.bytes_after = draft.stat().st_size
         with flushing(draft) if output else nullcontext():
-            validate(draft, report)
+            validate(outline, report)
         if settings.strict and report.warnings:
             raise GraphFixError(
                 "\n".join(["a warning is a failure under --strict; nothing was written", *report.warnings])

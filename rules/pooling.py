@@ -142,9 +142,9 @@ def _average(x: Tensor, pool: _Pool, include_pad: bool = False, divisor: Dim | N
     if divisor is None and pool.whole:
         return wide.mean(*pool.windows, keepdim=True).to(x.dtype)
 
-    def by(window_sum: Callable[[Windows, Tensor, int, Tensor], Tensor]) -> Tensor:
+    def by(window_sum: Callable[[Windows, Tensor, int, Tensor], Tensor], order: int = 1) -> Tensor:
         result = wide
-        for axis, windows in pool.windows.items():
+        for axis, windows in list(pool.windows.items())[::order]:
             counts = windows.padded_counts if include_pad else windows.counts
             result = window_sum(windows, result, axis, counts if divisor is None else tensor([1]))
         return result if divisor is None else result / divisor
@@ -153,7 +153,7 @@ def _average(x: Tensor, pool: _Pool, include_pad: bool = False, divisor: Dim | N
     few = all(surely(windows.starts.shape[0] <= _DENSE_WINDOWS) for windows in pool.windows.values())
     if not few or all(isinstance(x.shape[axis], int) for axis in pool.windows):
         return by(Windows.sum).to(x.dtype)
-    quick = by(Windows.dense_sum)
+    quick = by(Windows.dense_sum, order=-1)  # The last axis first is one large MatMul, not many small ones.
     return cond(abs(quick.sum()) < np.inf, lambda: quick, lambda: by(Windows.sum)).to(x.dtype)
 
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 import onnx
@@ -51,40 +50,6 @@ def _remove(items: Any, is_unwanted: Callable[[int, Any], bool]) -> None:
             del items[index]
 
 
-def write_file(model: onnx.ModelProto, path: Path) -> int:
-    """The bytes of `SerializeToString`, but a weight at a time, so that they are never all in memory."""
-    weights = model.graph.initializer
-    sizes = [tensor.ByteSize() for tensor in weights]
-    headers = [_header(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, size) for size in sizes]
-    model_start, model_end = _around(model, "graph")
-    graph_start, graph_end = _around(model.graph, "initializer")
-    graph_size = sum(sizes) + sum(map(len, [graph_start, *headers, graph_end]))
-    with path.open("wb") as file:
-        file.writelines([model_start, _header(onnx.ModelProto.GRAPH_FIELD_NUMBER, graph_size), graph_start])
-        for header, tensor in zip(headers, weights, strict=True):
-            file.writelines([header, tensor.SerializeToString()])
-        file.writelines([graph_end, model_end])
-        return file.tell()
-
-
-def _around(message: Message, name: str) -> tuple[bytes, bytes]:
-    """The message's fields before this one, and those after it."""
-    numbers = {field.name: field.number for field in message.DESCRIPTOR.fields}
-    before, after = type(message)(), type(message)()
-    _copy(message, before, without={other for other in numbers if numbers[other] >= numbers[name]})
-    _copy(message, after, without={other for other in numbers if numbers[other] <= numbers[name]})
-    return before.SerializeToString(), after.SerializeToString()
-
-
-def _header(number: int, length: int) -> bytes:
-    """The start of a length-delimited protobuf field."""
-    header = bytearray([number << 3 | 2])
-    while length >= 0x80:
-        header.append(length & 0x7F | 0x80)
-        length >>= 7
-    return bytes([*header, length])
-
-
 class _Names:
     """Hands out names that are not reserved and not yet taken."""
 
@@ -113,7 +78,7 @@ class _Writer:
         if graph.source is None:
             proto.name = graph.name
         else:
-            _copy(graph.source, proto, without=_GRAPH_CONTENTS)
+            copy_fields(graph.source, proto, without=_GRAPH_CONTENTS)
         visible = set(outer)
         for value in (*graph.inputs, *graph.outputs):  # The interface has first pick.
             self.name(value, visible)
@@ -162,21 +127,21 @@ class _Writer:
             if node.call.domain:
                 proto.domain = node.call.domain
         else:
-            _copy(node.source, proto, without={"input", "output", "attribute"})
+            copy_fields(node.source, proto, without={"input", "output", "attribute"})
         if node.name and (node.source is None or node.name in node_names):
             proto.name = self.node_names.unique(node.name)
         node_names.add(proto.name)
         proto.input.extend(self.name(value, visible) for value in node.call.inputs)
         for name, attribute in node.call.attrs.items():
             if name in node.call.graphs:
-                _copy(attribute, written := proto.attribute.add(), without={"g"})
+                copy_fields(attribute, written := proto.attribute.add(), without={"g"})
                 self.graph(node.call.graphs[name], written.g, visible)
             else:
                 proto.attribute.append(attribute)
         proto.output.extend(self.name(value, visible) for value in node.results)
 
 
-def _copy(source: Message, target: Message, without: set[str]) -> None:
+def copy_fields(source: Message, target: Message, without: set[str]) -> None:
     for field, value in source.ListFields():
         if field.name in without:
             continue

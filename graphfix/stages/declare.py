@@ -31,10 +31,14 @@ def declare(graph: Graph, opset: int, pinned: bool, report: Report) -> None:
                 _inner_port(value, port, shaped=opset >= IF_SHAPES_MAY_DIFFER_SINCE)
                 for value, port in zip(inner.outputs, inner.output_ports, strict=True)
             ]
+    # Behind a node that we cannot infer, the traced sizes are all we have, and are true if nothing varies.
+    as_traced = (
+        bool(report.kept) and not pinned and all(v.facts.static_shape is not None for v in graph.inputs)
+    )
     for index, (value, port) in enumerate(zip(graph.outputs, graph.output_ports, strict=True)):
         tensor = port.info.type.tensor_type
         untyped = value.facts.container is None and not (tensor.elem_type and tensor.HasField("shape"))
-        if port.stale or _is_false(value, port.info) or (untyped and value.facts.dtype):
+        if (port.stale and not as_traced) or _is_false(value, port.info) or (untyped and value.facts.dtype):
             graph.output_ports[index] = _declared(
                 value, port, _output_dims(value, tensor.shape.dim, made_up, pinned)
             )

@@ -36,6 +36,16 @@ def staged(destination: str | os.PathLike[str] | None) -> Iterator[Path]:
 
 
 @contextmanager
+def scratch_beside(draft: Path) -> Iterator[Path]:
+    path = draft.with_suffix(".scratch")
+    path.touch(0o600, exist_ok=False)
+    try:
+        yield path
+    finally:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
 def flushing(draft: Path) -> Iterator[None]:
     """Let the disk catch up with the draft during the block, so that saving it need not wait."""
     with ThreadPoolExecutor(1) as pool:

@@ -1,4 +1,4 @@
-"""Validate: ONNX's full checker and an onnxruntime session, on the very file that is to be saved."""
+"""Validate: ONNX's full checker and an onnxruntime session, on the outline of the file to be saved."""
 
 import re
 from pathlib import Path
@@ -22,7 +22,9 @@ def validate(path: Path, report: Report) -> None:
     if report.problems:
         report.not_checked += [f"{_CHECKER} and {_SESSION}, as nodes are unresolved"]
     elif report.kept:
-        _check(_with_kept_nodes_set_apart(onnx.load(path, format="protobuf")), report)
+        model = onnx.ModelProto.FromString(path.read_bytes())
+        path.write_bytes(_with_kept_nodes_set_apart(model).SerializeToString())
+        _check(path, report)
         report.not_checked.append(f"{_SESSION}, as it lacks the kept operators")
     else:
         _check(path, report)
@@ -30,9 +32,9 @@ def validate(path: Path, report: Report) -> None:
     report.not_checked.append("the numbers; compare the outputs with PyTorch's")
 
 
-def _check(model: Path | onnx.ModelProto, report: Report) -> None:
+def _check(path: Path, report: Report) -> None:
     try:
-        onnx.checker.check_model(model, full_check=True)
+        onnx.checker.check_model(path, full_check=True)
     except (
         onnx.checker.ValidationError,
         onnx.shape_inference.InferenceError,

@@ -12,6 +12,7 @@ from click.testing import CliRunner
 
 import graphfix
 from graphfix.command import main
+from graphfix.graph.files import write_file
 
 from ..support import SAMPLES, dims, export, operators, parse, run
 
@@ -197,3 +198,26 @@ def test_same_bytes_in_every_process_and_no_pytorch(folder):
 def test_misspelt_option():
     with pytest.raises(TypeError, match="no option 'input_shape'"):
         graphfix.fix(FOURIER, input_shape={})
+
+
+@pytest.mark.parametrize("keep", [[], ["--keep", "Twiddle"]])
+def test_large_weights_are_written_whole_and_checked(folder, keep):
+    model = parse(
+        f"g (float[300] x) => (float[300] y) {{ t = MatMul(x, w) y = {'Twiddle' if keep else 'Neg'}(t) }}"
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(torch.randn(300, 300).numpy(), "w"))
+    onnx.save(model, "in.onnx")
+    command("in.onnx", "out.onnx", *keep)
+    assert onnx.load("out.onnx") == model and len(list(folder.iterdir())) == 2
+    model.graph.initializer[0].raw_data = model.graph.initializer[0].raw_data[:-4]
+    onnx.save(model, "in.onnx")
+    assert "damaged" in command("in.onnx", "out.onnx", *keep, code=1)
+
+
+def test_outline_is_the_same_model(folder):
+    model = export(torch.nn.Linear(200, 200), torch.ones(1, 200))
+    write_file(model, folder / "whole", folder / "outline.onnx")
+    assert (folder / "whole").read_bytes() == model.SerializeToString()
+    assert (folder / "outline.onnx").stat().st_size < 2000
+    x = torch.randn(1, 200)
+    np.testing.assert_array_equal(run(onnx.load("outline.onnx"), x), run(model, x))
