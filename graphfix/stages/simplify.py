@@ -28,15 +28,20 @@ def simplify(graph: Graph, opset: int, rules: RuleSet, report: Report) -> None:
     """One sweep does it all, but for a fold that has room only once other nodes are gone."""
     tally: Counter[str] = Counter()
     while True:
-        sweep = _Sweep(graph, opset, rules)
+        before, sweep = _size(graph), _Sweep(graph, opset, rules)
         tally += sweep.events
-        changed = prune(graph) or sweep.events
+        prune(graph)
+        changed = sweep.events["constant"] or _size(graph) < before
         if not (changed and sweep.wanted_room):
             report.simplified = dict(tally.most_common())
             return
         if sweep.folded_weights:  # The old weights hang in reference cycles.
             del sweep
             gc.collect()
+
+
+def _size(graph: Graph) -> int:
+    return sum(len(inner.nodes) + len(inner.initializers) for inner in graph.graphs())
 
 
 class _Sweep:
@@ -59,15 +64,12 @@ class _Sweep:
 
     def graph(self, graph: Graph) -> None:
         old = graph.blank()
-        old.nodes, old.initializers, graph.nodes, graph.initializers = graph.nodes, graph.initializers, [], []
+        old.nodes, graph.nodes = graph.nodes, []
+        old.initializers, graph.initializers = graph.initializers, []
         self.contents(old)
         if not self.replacements.keys().isdisjoint(graph.outputs):
-            old.outputs, old.output_ports, graph.outputs, graph.output_ports = (
-                graph.outputs,
-                graph.output_ports,
-                [],
-                [],
-            )
+            old.outputs, graph.outputs = graph.outputs, []
+            old.output_ports, graph.output_ports = graph.output_ports, []
             set_outputs([Tensor(self.latest(value)) for value in old.outputs], old)
 
     def contents(self, old: Graph) -> None:
@@ -81,11 +83,13 @@ class _Sweep:
         for node in old.nodes:
             self.builder.origin = node.label
             if values := self.visit(node):
-                self.replacements.update(zip(node.results, map(self.latest, values), strict=True))
+                # Two patterns that undo each other lead back to the node itself.
+                pairs = zip(node.results, map(self.latest, values), strict=True)
+                self.replacements.update([(was, now) for was, now in pairs if was is not now])
 
     def visit(self, node: Node) -> Sequence[Value] | None:
         """The values that replace the node's outputs, if any do."""
-        fold_limit, sharper = self.fold_limit(node), self.rewire(node)
+        freed, sharper = self.freed_by(node), self.rewire(node)
         if node.operator == "Identity" and not self.must_copy(node):
             self.events["identity"] += 1
             return node.call.inputs
@@ -104,7 +108,7 @@ class _Sweep:
                     self.sharpened.add(value)
         results = [value.facts for value in node.results]
         if node.operator != "Identity" and (
-            values := self.fold(node, results, fold_limit) or self.merge(node, results)
+            values := self.fold(node, results, freed) or self.merge(node, results)
         ):
             return values
         self.builder.graph.nodes.append(node)
@@ -155,7 +159,7 @@ class _Sweep:
         foreign = self.homes.get(source.producer) is not self.builder.graph or source in self.exported
         return foreign and identity.results[0] in self.exported
 
-    def fold_limit(self, node: Node) -> int:
+    def freed_by(self, node: Node) -> int:
         """The bytes of the weights that only this node needs, which folding it frees."""
         weights = {value for value in node.call.inputs if value.facts.data and value.producer is None}
         freed = (value for value in weights - self.exported if all(user is node for user in value.consumers))

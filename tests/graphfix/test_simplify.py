@@ -177,3 +177,8 @@ def test_many_small_folds_do_not_add_up_to_bloat():
 def test_float16_that_only_overflows_between_nodes_is_not_folded():
     model = model_of("s = Mul(h, h) r = Sqrt(s) f = Cast<to=1>(r) y = Add(x, f)", h=np.float16([300]))
     np.testing.assert_array_equal(run(fix(model), X), run(model, X))
+
+
+def test_patterns_that_undo_each_other_come_to_rest():
+    rules = [pattern(lambda x: x + x)(lambda x: x * 2), pattern(lambda x: x * 2)(lambda x: x + x)]
+    assert operators(fix(model_of("y = Add(x, x)"), rules=rules)) == {"Add": 1}
