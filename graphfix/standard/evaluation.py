@@ -11,10 +11,12 @@ from onnx import TensorProto, helper
 from ..graph.facts import Array, Facts
 from ..graph.ir import Call
 from .schemas import as_proto, schema, schema_of
+from .versions import restate
 
 SMALL_CONSTANT = 2**14
 """The most bytes by which computing one of the model's own nodes may grow it."""
 
+_COMMON_OPSET = 21  # The installed onnxruntime may be older than the installed onnx.
 _RANDOM = {"Bernoulli", "Dropout", "Multinomial"}
 _RANDOM |= {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 _NUMPY_TYPES = set(range(TensorProto.FLOAT, TensorProto.UINT64 + 1)) - {TensorProto.STRING}
@@ -37,6 +39,8 @@ def evaluate(call: Call, results: Sequence[Facts], limit: int) -> list[Facts] | 
     """The call's outputs as constants, if its operands are constant and `results` fit in `limit` bytes."""
     if not all(value.facts.data or value.absent for value in call.inputs) or not is_pure(call):
         return None
+    if call.opset > _COMMON_OPSET:
+        call = restate(call, _COMMON_OPSET) or call
     known = {f"i{index}": value.facts.data for index, value in enumerate(call.inputs) if value.facts.data}
     sizes = [facts.nbytes for facts in results]
     dtypes = {facts.dtype for facts in results} | {data.dtype for data in known.values()}
