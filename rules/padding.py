@@ -7,12 +7,14 @@ from graphfix.language import Dim, Refusal, Tensor, arange, linear, maximum, min
 
 from .complex import Value
 
+PadMode = Literal["constant", "reflect", "replicate", "circular"]
+
 
 @rule("aten::pad")
 def pad(
     x: Value,
     widths: Sequence[Dim],
-    mode: Literal["constant", "reflect", "replicate", "circular"] = "constant",
+    mode: PadMode = "constant",
     value: Value | None = None,
 ) -> Value:
     """By the rule for the mode."""

@@ -1,7 +1,8 @@
 """Asking for a shape, and changing it while the elements keep their order."""
 
-import math
 from collections.abc import Sequence
+from functools import reduce
+from operator import mul
 
 import numpy as np
 
@@ -130,7 +131,7 @@ def broadcast_tensors(tensors: Sequence[Value]) -> list[Value]:
 
 def volume(sizes: Sequence[Dim]) -> Dim:
     """The product of sizes."""
-    return math.prod(sizes)
+    return reduce(mul, sizes) if sizes else 1
 
 
 def with_rank(x: Tensor, rank: int) -> Tensor:

@@ -1,17 +1,13 @@
 """The short-time Fourier transform and its inverse."""
 
-from typing import Literal
-
 from graphfix.language import Complex, Dim, Refusal, Tensor, arange, full, linear, minimum, rule, surely
 
 from .complex import Value
 from .fft import Norm, fft, ifft, irfft, rfft
 from .indexing import slice_
 from .layout import transpose
-from .padding import constant_pad, pad
+from .padding import PadMode, constant_pad, pad
 from .windows import unfold
-
-_PadMode = Literal["constant", "reflect", "replicate", "circular"]
 
 
 @rule("aten::stft")
@@ -21,7 +17,7 @@ def stft(
     hop_length: Dim | None = None,
     win_length: Dim | None = None,
     window: Value | None = None,
-    *options: bool | _PadMode | None,
+    *options: bool | PadMode | None,
 ) -> Value:
     """Frames by Gather, then a transform across them."""
     # One overload has `center` and `pad_mode` before the flags; with the other, Python has padded already.
@@ -29,10 +25,7 @@ def stft(
         options if options[1:] and isinstance(options[1], str) else (False, "constant", *options)
     )
     normalized, onesided, return_complex, align_to_window = (*flags, None, None, None, None)[:4]
-    hop, win_length = (
-        n_fft // 4 if hop_length is None else hop_length,
-        n_fft if win_length is None else win_length,
-    )
+    hop, win_length = _framing(n_fft, hop_length, win_length)
     if isinstance(pad_mode, str) and (center or align_to_window):
         margin = 2 * (n_fft // 2) if center else n_fft - win_length
         x = pad(x, [margin // 2, margin - margin // 2], pad_mode)
@@ -59,10 +52,7 @@ def istft(
     return_complex: bool = False,
 ) -> Value:
     """The inverse transform of each frame, overlap-added and divided by the window's envelope."""
-    hop, win_length = (
-        n_fft // 4 if hop_length is None else hop_length,
-        n_fft if win_length is None else win_length,
-    )
+    hop, win_length = _framing(n_fft, hop_length, win_length)
     weights = _window(window, win_length, n_fft, spectrum)
     frames = (ifft if return_complex else irfft)(spectrum, n_fft, -2, "ortho" if normalized else None)
     count = spectrum.shape[-1]
@@ -73,6 +63,11 @@ def istft(
     signal, envelope = (slice_(x, -1, start, stop, 1) for x in added)
     result: Value = signal / envelope
     return result if surely(stop - start == wanted) else constant_pad(result, [0, wanted - (stop - start)])
+
+
+def _framing(n_fft: Dim, hop_length: Dim | None, win_length: Dim | None) -> tuple[Dim, Dim]:
+    """The hop and the window's length, with PyTorch's defaults."""
+    return n_fft // 4 if hop_length is None else hop_length, n_fft if win_length is None else win_length
 
 
 def _window(window: Value | None, length: Dim, n_fft: Dim, like: Value) -> Value:

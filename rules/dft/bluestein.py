@@ -1,15 +1,11 @@
 """A length with a large prime factor: a convolution with a chirp, by transforms of a convenient length."""
 
-from typing import TypeVar
-
 import numpy as np
 
 from graphfix.language import Dim, Tensor, arange, minimum, tensor, where
 
 from .matrices import Layout, Spec, multiplicity, real_form, unit_circle
-from .programs import Program
-
-P = TypeVar("P", bound=Program)
+from .programs import P
 
 _AFTER, _BEFORE = Layout.AFTER, Layout.BEFORE
 

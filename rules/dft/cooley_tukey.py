@@ -1,16 +1,11 @@
 """A length with small factors: a MatMul for each radix, with the twiddles absorbed into its matrices."""
 
-from typing import TypeVar
-
 import numpy as np
 
 from graphfix.language import Dim, Tensor, arange, cached, cat, loop, maximum, minimum, op, tensor, where
 
 from .matrices import Layout, Spec, multiplicity, real_form, roots
-from .programs import Program
-
-P = TypeVar("P", bound=Program)
-
+from .programs import P
 
 _TYPICAL_RADIX = 17
 """There are as many stages as bring the radices down to about this."""

@@ -1,6 +1,6 @@
 """Choosing the method for a length. One planner serves static and run-time lengths."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -9,9 +9,7 @@ from graphfix.language import Dim, Tensor, cached, cond, where
 from .bluestein import bluestein, convolution_size
 from .cooley_tukey import cooley_tukey, factorise
 from .matrices import Layout, Spec
-from .programs import Listed, Packed, Program
-
-P = TypeVar("P", bound=Program)
+from .programs import Listed, P, Packed, Program
 
 
 @cached

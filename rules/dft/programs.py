@@ -7,7 +7,7 @@ computed once for all transforms of that length; each of them is then only a sma
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -32,6 +32,9 @@ class Program(Protocol):
 
     def runner(self, batch: Dim, columns: Dim) -> Callable[[Tensor], Tensor]:
         """The program as a function. Its argument and its result may have any shape that keeps the order."""
+
+
+P = TypeVar("P", bound=Program)
 
 
 @dataclass(frozen=True)

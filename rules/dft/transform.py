@@ -4,13 +4,12 @@ The axis of 2 sits beside the transformed one and inside the MatMul, and a middl
 left. So a chain of dense transforms moves no data between its MatMuls.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
-from operator import mul
 
 from graphfix.language import Dim, Tensor, arange, cond, op, surely, tensor, where
 
+from ..shapes import volume
 from .matrices import Layout, Spec, dense
 from .planner import is_dense, plan
 
@@ -21,7 +20,7 @@ def transform(x: Tensor, axis: int, n: Dim, spec: Spec) -> Tensor:
     if not surely(x.shape[along] <= spec.inputs(n)):
         x = x.narrow(along, 0, spec.inputs(n))
     lead, length, trail = x.shape[:axis], x.shape[along], x.shape[axis + len(spec.source.shape(0)) :]
-    batch, columns = _product(lead), _product(trail)
+    batch, columns = volume(lead), volume(trail)
     is_last, short = surely(columns == 1), is_dense(spec, n)
     if surely(short):
         flat = x.reshape(*lead, spec.source.size(length), *[columns] * (not is_last))
@@ -80,7 +79,3 @@ def _by_program(x: Tensor, spec: Spec, n: Dim, length: Dim, is_last: bool) -> Ca
         return result.transpose(0, 1) if is_last else result
 
     return run
-
-
-def _product(sizes: Sequence[Dim]) -> Dim:
-    return reduce(mul, sizes) if sizes else 1
