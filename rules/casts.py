@@ -9,10 +9,8 @@ from graphfix.language import Complex, Dim, Refusal, Tensor, rule, tensor
 
 from .arithmetic import ne
 from .complex import Value
+from .dtypes import aten_type
 from .shapes import expand
-
-_ATEN_TYPES = dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]))
-_ATEN_TYPES |= {9: "complex64", 10: "complex128", 11: "bool"}
 
 
 @rule("Identity", "aten::resolve_conj", "aten::resolve_neg", "aten::detach", "aten::alias", "aten::positive")
@@ -93,9 +91,7 @@ def as_type(x: Value, code: int | None) -> Value:
     """In the type that has this code in ATen, if one is given."""
     if code is None:
         return x
-    if code not in _ATEN_TYPES:
-        raise Refusal(f"ATen's type {code} is not one of {', '.join(_ATEN_TYPES.values())}")
-    dtype = np.dtype(_ATEN_TYPES[code])
+    dtype = aten_type(code)
     return Complex.of(x.to(np.finfo(dtype).dtype)) if dtype.kind == "c" else _to_real(x, dtype)
 
 

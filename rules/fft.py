@@ -9,7 +9,7 @@ import numpy as np
 from graphfix.language import Complex, Dim, Refusal, Tensor, arange, promote, rule, surely, tensor, where
 
 from .dft import Layout, Spec, interleaved_plane, is_dense, transform
-from .float_types import float_type, working_type
+from .dtypes import float_type, working_type
 
 Signal: TypeAlias = Tensor | Complex
 Norm: TypeAlias = Literal["backward", "ortho", "forward"] | None

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphfix.language import Dim, Refusal, Tensor, arange, maximum, op, rule, tensor, where
 
-from .float_types import float_type, working_type
+from .dtypes import float_type, working_type
 
 Option: TypeAlias = Any
 """Each overload has some of `periodic` and the window's parameters, then a dtype and three device options."""

@@ -1,0 +1,29 @@
+"""ATen's codes for types, and the float type to compute in."""
+
+from typing import Any
+
+import numpy as np
+
+from graphfix.language import Refusal
+
+_BY_CODE = dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]))
+_BY_CODE |= {9: "complex64", 10: "complex128", 11: "bool"}
+
+
+def aten_type(code: int) -> np.dtype[Any]:
+    if code not in _BY_CODE:
+        raise Refusal(f"ATen's type {code} is not one of {', '.join(_BY_CODE.values())}")
+    return np.dtype(_BY_CODE[code])
+
+
+def float_type(code: int | None) -> np.dtype[Any]:
+    """The type that an operator with float results is asked for."""
+    dtype = np.dtype(np.float32) if code is None else aten_type(code)
+    if dtype.kind != "f":
+        raise Refusal("`dtype` must be float16, float32 or float64")
+    return dtype
+
+
+def working_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """float16 overflows in sums, and rounds phases badly."""
+    return dtype if dtype == np.float64 else np.dtype(np.float32)

@@ -1,0 +1,3 @@
+"""Judging a factorisation by what it multiplies back to."""
+
+JUDGES = {}

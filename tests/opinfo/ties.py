@@ -1,0 +1,3 @@
+"""Judging indices where several elements tie, and any of them is right."""
+
+JUDGES = {}
