@@ -9,12 +9,14 @@ from ..graph.ir import Call, Value, decode
 from .schemas import NEWEST_OPSET, Schema, argument, make_attribute, schema, schema_of
 
 _RENAMED = {"constant_value": "value"}
+_FORMER_NAMES = {"ScatterElements": "Scatter"}
 _NEGATIVE_AXES_SINCE = 11
 
 
 def restate(call: Call, opset: int) -> Call | None:
     """The same call in the form of `opset`, or None if that opset's operator cannot express it."""
-    new, old = schema_of(call), schema(call.op, opset)
+    name = call.op if schema(call.op, opset) else _FORMER_NAMES.get(call.op, call.op)
+    new, old = schema_of(call), schema(name, opset)
     if new is None or old is None:
         return None
     if new.since == old.since:
@@ -24,7 +26,9 @@ def restate(call: Call, opset: int) -> Call | None:
         restated = restated and _respell(restated, new, old, opset)
     else:
         restated = _respell(call, new, old, opset)
-    return None if restated is None or old.objection(restated) else with_positive_axes(restated)
+    if restated is None or old.objection(restated):
+        return None
+    return with_positive_axes(restated._replace(op=name))
 
 
 def least_opset(call: Call, above: int) -> int | None:
