@@ -129,6 +129,8 @@ class Graph(_Identity, gs.Graph):
         self.input_ports: list[Port] = []
         self.output_ports: list[Port] = []
         self.value_info: dict[str, onnx.ValueInfoProto] = {}
+        self.announced: list[Value] = []
+        """Inner values whose known type and shape are written too."""
 
     def blank(self) -> Graph:
         """An empty graph that is to take this one's place."""

@@ -94,6 +94,15 @@ class _Writer:
         proto.output.extend(map(self.port, graph.outputs, graph.output_ports))
         present = {self.names[value] for value in graph.defines() if not value.generated}
         proto.value_info.extend(info for name, info in graph.value_info.items() if name in present)
+        proto.value_info.extend(map(self.announcement, graph.announced))
+
+    def announcement(self, value: Value) -> onnx.ValueInfoProto:
+        name = self.names[value]
+        shape = [
+            size if isinstance(size, int) else size.label or f"{name}_dim_{axis}"
+            for axis, size in enumerate(value.facts.shape or ())
+        ]
+        return onnx.helper.make_tensor_value_info(name, value.facts.dtype, shape)
 
     def name(self, value: Value, visible: set[str]) -> str:
         if value not in self.names:

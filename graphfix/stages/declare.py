@@ -25,6 +25,8 @@ def declare(graph: Graph, opset: int, pinned: bool, report: Report) -> None:
             if v.name in inner.value_info and _is_false(v, inner.value_info[v.name])
         }
         inner.value_info = {name: info for name, info in inner.value_info.items() if name not in false}
+        if opset == 10 and report.rewritten:
+            inner.announced = _misjudged_slices(inner)
         if inner is not graph:
             inner.input_ports = list(map(_inner_port, inner.inputs, inner.input_ports))
             inner.output_ports = [
@@ -44,6 +46,13 @@ def declare(graph: Graph, opset: int, pinned: bool, report: Report) -> None:
             )
             graph.value_info.pop(value.name, None)
         report.outputs[value.name] = str(input_facts(graph.output_ports[index].info.type))
+
+
+def _misjudged_slices(graph: Graph) -> list[Value]:
+    """Opset 10's inference lets a sliced axis keep its name, so onnxruntime reuses too small a buffer."""
+    slices = [node.results[0] for node in graph.nodes if node.operator == "Slice"]
+    dynamic = [v for v in slices if v.facts.dtype and v.facts.shape and v.facts.static_shape is None]
+    return [v for v in dynamic if v not in graph.outputs and (v.generated or v.name not in graph.value_info)]
 
 
 def _is_false(value: Value, info: onnx.ValueInfoProto) -> bool:
