@@ -1,6 +1,7 @@
 """Choosing elements: by position, by index and by mask."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -19,12 +20,14 @@ from graphfix.language import (
     where,
 )
 
+from .shapes import volume, with_rank
+
 
 @rule("aten::select")
 @linear("x")
 def select(x: Tensor, dim: int, index: Dim) -> Tensor:
     """One Gather."""
-    return x.take(index, dim)
+    return x[(*[slice(None)] * x.axis(dim), index)]
 
 
 @rule("aten::slice")
@@ -41,43 +44,39 @@ def narrow(x: Tensor, dim: int, start: Dim, length: Dim) -> Tensor:
     return x.narrow(dim, start + x.shape[x.axis(dim)] * (start < 0), length)
 
 
-@rule("aten::index")
+@rule("aten::index", "aten::_unsafe_index")
 @linear("x")
 def index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     """One Gather or GatherND, with a mask as the positions of its true elements."""
-    positions = [part for item in indices for part in ([None] if item is None else _positions(item))]
-    chosen = {axis: item for axis, item in enumerate(positions) if item is not None}
-    first = min(chosen)
+    chosen = chosen_positions(indices)
     if len(chosen) == 1:
-        return x.take(chosen[first], first)
-    zeros = sum(item * 0 for item in chosen.values())
-    points = stack([item + zeros for item in chosen.values()], -1)
-    picked = op.GatherND(x.permute(*chosen, *(axis for axis in range(x.ndim) if axis not in chosen)), points)
-    if max(chosen) - first >= len(chosen):  # The new axes go first unless the indexed ones are neighbours.
-        return picked
-    new = points.ndim - 1
-    return picked.permute(*range(new, new + first), *range(new), *range(new + first, picked.ndim))
+        ((axis, positions),) = chosen.items()
+        return x.take(from_front(positions, x.shape[axis]), axis)
+    points, order, layout = address(x, chosen)
+    return op.GatherND(x.permute(*order), points).permute(*layout)
 
 
 @rule("aten::index_select")
 @linear("x")
 def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
     """One Gather."""
-    return x.take(index if index.ndim else index[None], dim)
+    return x.take(index if index.ndim else index[None], dim) if x.ndim else x
 
 
 @rule("aten::take")
 @linear("x")
 def take(x: Tensor, index: Tensor) -> Tensor:
     """A Gather from all elements in a row."""
-    return x.reshape(-1).take(index, 0)
+    return x.reshape(-1).take(from_front(index, volume(x.shape)), 0)
 
 
 @rule("aten::gather")
 @linear("x")
 def gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
     """One GatherElements."""
-    return op.GatherElements(x, index, axis=x.axis(dim))
+    x = with_rank(x, 1)
+    picked = op.GatherElements(x, with_rank(index, x.ndim), axis=x.axis(dim))
+    return picked.squeeze(*range(x.ndim - index.ndim))
 
 
 @rule("aten::take_along_dim")
@@ -85,7 +84,7 @@ def gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Ten
 def take_along_dim(x: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     """One GatherElements, with the other axes broadcast."""
     if dim is None:
-        return x.reshape(-1).take(indices.reshape(-1), 0)
+        return x.reshape(-1).take(from_front(indices.reshape(-1), volume(x.shape)), 0)
     axis = x.axis(dim)
     x, indices = (a.expand(*b.shape[:axis], 1, *b.shape[axis + 1 :]) for a, b in ((x, indices), (indices, x)))
     return op.GatherElements(x, indices, axis=axis)
@@ -133,14 +132,51 @@ def diagonal(x: Tensor, offset: Dim = 0, dim1: int = 0, dim2: int = 1) -> Tensor
     """A Gather from the two axes merged into one."""
     pair = x.axis(dim1), x.axis(dim2)
     x = x.permute(*(axis for axis in range(x.ndim) if axis not in pair), *pair)
-    (rows, columns), top, left = x.shape[-2:], maximum(-offset, 0), maximum(offset, 0)
-    steps = arange(maximum(minimum(rows - top, columns - left), 0))
-    return x.flatten(-2).take((steps + top) * columns + steps + left, -1)
+    rows, columns = diagonal_positions(x.shape[-2], x.shape[-1], offset)
+    return x.flatten(-2).take(rows * x.shape[-1] + columns, -1)
+
+
+def diagonal_positions(height: Dim, width: Dim, offset: Dim) -> tuple[Tensor, Tensor]:
+    """The row and the column of each element of a diagonal."""
+    top, left = maximum(-offset, 0), maximum(offset, 0)
+    steps = arange(maximum(minimum(height - top, width - left), 0))
+    return steps + top, steps + left
+
+
+def from_front(index: Tensor, length: Dim) -> Tensor:
+    """The index without negative values, which opset 10 does not take."""
+    return where(index < 0, index + length, index)
+
+
+def along(vector: Tensor, x: Tensor, dim: int) -> Tensor:
+    """The vector, shaped to broadcast along this axis of `x`."""
+    return vector.unsqueeze(*range(1, x.ndim - x.axis(dim)))
+
+
+def is_mask(index: Tensor) -> bool:
+    return index.dtype in (np.bool_, np.uint8)
+
+
+def chosen_positions(indices: Sequence[Tensor | None]) -> dict[int, Tensor]:
+    """The positions that advanced indexing takes, for each axis that has any."""
+    positions = [part for item in indices for part in ([None] if item is None else _positions(item))]
+    return {axis: item for axis, item in enumerate(positions) if item is not None}
+
+
+def address(x: Tensor, chosen: dict[int, Tensor]) -> tuple[Tensor, list[int], list[int]]:
+    """For GatherND and ScatterND: the points, the order of x's axes, and PyTorch's order of the result's."""
+    common = reduce(lambda a, b: a.expand(*b.shape), chosen.values())
+    points = stack([item.expand(*common.shape) for item in chosen.values()], -1)
+    others = [axis for axis in range(x.ndim) if axis not in chosen]
+    # The new axes go first unless the indexed ones are neighbours.
+    before, new = min(chosen) * (max(chosen) - min(chosen) < len(chosen)), common.ndim
+    layout = [*range(new, new + before), *range(new), *range(new + before, new + len(others))]
+    return points, [*chosen, *others], layout
 
 
 def _positions(index: Tensor) -> list[Tensor]:
     """An index as it is, or a mask as one index for each of its axes."""
-    if index.dtype not in (np.bool_, np.uint8):
+    if not is_mask(index):
         return [index.to(np.int64)]
     if not index.ndim:
         raise Refusal("a mask must have at least one axis")

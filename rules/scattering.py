@@ -1,7 +1,6 @@
 """Writing elements into a copy of a tensor."""
 
 from graphfix.language import (
-    Dim,
     Tensor,
     arange,
     cat,
@@ -14,7 +13,7 @@ from graphfix.language import (
 )
 
 from .complex import Value
-from .indexing import diagonal, slice_
+from .indexing import along, diagonal
 from .layout import movedim
 
 
@@ -47,7 +46,7 @@ def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
 def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float = 1) -> Tensor:
     """`scatter_add` of whole slices."""
     source = source if alpha == 1 else source * alpha
-    return _scatter(x, dim, _along(index, x, dim).expand(*source.shape), source, "add")
+    return _scatter(x, dim, along(index.reshape(-1), x, dim).expand(*source.shape), source, "add")
 
 
 @rule("aten::index_fill")
@@ -56,24 +55,7 @@ def index_fill(x: Tensor, dim: int, index: Tensor, value: Tensor) -> Tensor:
     """A Where, by a mask along the axis."""
     index = index.reshape(-1)
     hits = op.ScatterElements(full([x.shape[dim]], 0), index, full(index.shape, 1))
-    return where(_along(hits, x, dim) > 0, value.to(x.dtype), x)
-
-
-@rule("aten::slice_scatter")
-def slice_scatter(
-    x: Value, source: Value, dim: int = 0, start: Dim | None = None, end: Dim | None = None, step: int = 1
-) -> Value:
-    """`index_copy` to the positions of the slice."""
-    result: Value = index_copy(x, dim, slice_(arange(x.shape[dim]), 0, start, end, step), source)
-    return result
-
-
-@rule("aten::select_scatter")
-@linear("x", "source")
-def select_scatter(x: Tensor, source: Tensor, dim: int, index: Dim) -> Tensor:
-    """A Where, by a mask along the axis."""
-    length = x.shape[dim]
-    return where(_along(arange(length) == index % length, x, dim), source.to(x.dtype).unsqueeze(dim), x)
+    return where(along(hits, x, dim) > 0, value.to(x.dtype), x)
 
 
 @rule("aten::masked_scatter")
@@ -107,8 +89,3 @@ def _scatter(x: Tensor, dim: int, index: Tensor, source: Tensor, reduction: str)
     """`source` is a number, or at least as large as `index`."""
     updates = source[tuple(map(slice, index.shape))] if source.ndim else source.expand(*index.shape)
     return op.ScatterElements(x, index, updates.to(x.dtype), axis=x.axis(dim), reduction=reduction)
-
-
-def _along(vector: Tensor, x: Tensor, dim: int) -> Tensor:
-    """The vector, shaped to broadcast along this axis of `x`."""
-    return vector.reshape(-1, *[1] * (x.ndim - 1 - x.axis(dim)))

@@ -7,7 +7,7 @@ from graphfix.language import Tensor, linear, op, rule
 
 _LINEAR = [
     *("Expand", "Flatten", "Reshape", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
-    *("Gather", "GatherElements", "GatherND", "Slice", "Trilu"),
+    *("Gather", "Slice", "Trilu"),
     *("CumSum", "ReduceMean", "ReduceSum"),
 ]
 
