@@ -1,0 +1,139 @@
+"""Inverses, square systems and determinants, all by `lu`."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from graphfix.language import Complex, Tensor, full, op, rule, surely, tensor
+
+from ..complex import Value
+from ..elementary import angle, sgn
+from ..shapes import volume
+from .lu import apply_inverse, factorise
+from .stacks import (
+    aligned,
+    at,
+    choose,
+    diagonal,
+    each,
+    identity,
+    inward,
+    like,
+    limits,
+    outward,
+    positions,
+    repeat,
+    spoiled,
+    square,
+    transposed,
+)
+
+
+@rule("aten::linalg_inv", "aten::inverse")
+def inv(a: Value) -> Value:
+    """LU with partial pivoting, and two substitutions.
+
+    Limits: the relative error is about the condition number times the type's epsilon, as in LAPACK. A zero
+    pivot gives NaN where PyTorch raises. Fixed sizes up to 8 need no `Loop`.
+    """
+    return inv_ex(a)[0]
+
+
+@rule("aten::linalg_inv_ex")
+def inv_ex(a: Value, check_errors: bool = False) -> tuple[Value, Tensor]:
+    """`inv`, and the first zero pivot.
+
+    Limits: as `inv`. The inverse is NaN wherever `info` is not 0.
+    """
+    a = inward(square(a))
+    x, info = _solve(a, identity(a.shape[0], a.shape[0], a))
+    return outward(x), info
+
+
+@rule("aten::linalg_solve")
+def solve(a: Value, b: Value, left: bool = True) -> Value:
+    """LU with partial pivoting, and two substitutions.
+
+    Limits: as `inv`. Where only run-time sizes tell whether `b` is a batch of vectors or of matrices, one
+    reading is fixed (vectors, unless `b` has fixed sizes), and sizes that mean the other give NaN or fail.
+    """
+    return solve_ex(a, b, left)[0]
+
+
+@rule("aten::linalg_solve_ex")
+def solve_ex(a: Value, b: Value, left: bool = True, check_errors: bool = False) -> tuple[Value, Tensor]:
+    """`solve`, and the first zero pivot.
+
+    Limits: as `solve`. The solution is NaN wherever `info` is not 0.
+    """
+    a = square(a)
+    b, vectors = as_matrices(a, b) if left else (b, False)
+    system = aligned(a, b)
+    x, info = _solve(*(system if left else map(transposed, system)))
+    x = outward(x if left else transposed(x))
+    return at(x, 0, -1) if vectors else x, info.squeeze(*range(x.ndim - a.ndim))
+
+
+def as_matrices(a: Value, b: Value) -> tuple[Value, bool]:
+    """A right-hand side as matrices, and whether it was vectors. PyTorch tells that by the sizes."""
+    vectors = b.ndim == 1
+    if b.ndim == a.ndim - 1 > 1:
+        fits = reduce(Tensor.__and__, (tensor(p == q) for p, q in zip(a.shape, b.shape, strict=False)))
+        differs = any(surely(p != q) for p, q in zip(a.shape, b.shape, strict=False))
+        shared = surely(b.shape[-2] == a.shape[-2]) and not surely(b.shape[-2] == a.shape[-3])
+        vectors = not differs and not shared
+        b = b if differs else spoiled(b, ~fits if vectors else fits)
+    return each(b, lambda half: half.unsqueeze(-1)) if vectors else b, vectors
+
+
+@rule("aten::linalg_tensorinv")
+def tensorinv(x: Value, ind: int = 2) -> Value:
+    """`inv`, with the first axes as the rows."""
+    head, tail = x.shape[:ind], x.shape[ind:]
+    inverse = inv(each(x, lambda half: half.reshape(volume(head), volume(tail))))
+    return each(inverse, lambda half: half.reshape(*tail, *head))
+
+
+@rule("aten::linalg_tensorsolve")
+def tensorsolve(a: Value, b: Value, dims: Sequence[int] | None = None) -> Value:
+    """`solve`, with the first axes as the rows."""
+    moved = list(map(a.axis, dims or ()))
+    a = each(a, lambda half: half.permute(*(axis for axis in range(half.ndim) if axis not in moved), *moved))
+    tail = a.shape[b.ndim :]
+    n = volume(tail)
+    x = solve(each(a, lambda half: half.reshape(n, n)), each(b, lambda half: half.reshape(n)))
+    return each(x, lambda half: half.reshape(*tail))
+
+
+@rule("aten::linalg_det", "aten::det", "Det")
+def det(a: Value) -> Value:
+    """The product of the pivots."""
+    return _product(_signed_pivots(a))
+
+
+@rule("aten::linalg_slogdet", "aten::slogdet")
+def slogdet(a: Value) -> tuple[Value, Tensor]:
+    """The product of the pivots' signs, and the sum of their logarithms."""
+    pivots = _signed_pivots(a)
+    return _product(sgn(pivots)), op.Log(abs(pivots)).sum(0)
+
+
+@rule("aten::logdet")
+def logdet(a: Value) -> Value:
+    """From `slogdet`, so that it is finite where the determinant overflows."""
+    sign, logarithm = slogdet(a)
+    return Complex(logarithm, angle(sign)) if isinstance(sign, Complex) else spoiled(logarithm, sign < 0)
+
+
+def _solve(a: Value, b: Value) -> tuple[Value, Tensor]:
+    factors = factorise(a)
+    return spoiled(apply_inverse(factors.packed, factors.order, b), factors.info > 0), factors.info
+
+
+def _signed_pivots(a: Value) -> Value:
+    """The diagonal of U, negated wherever rows were swapped."""
+    packed, pivots, _ = factorise(inward(square(a)))
+    return choose(pivots == positions(pivots), diagonal(packed), -diagonal(packed))
+
+
+def _product(v: Value) -> Value:
+    return repeat(v.shape[0], lambda k, p: p * at(v, k), like(full(v.shape[1:], 1, limits(v).dtype), v))

@@ -1,0 +1,162 @@
+"""Gaussian elimination with LAPACK's row pivots, and the operators that show its factors."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from graphfix.language import Dim, Refusal, Tensor, full, minimum, op, rule, where
+
+from ..complex import Value, real
+from .stacks import (
+    adjoint,
+    aligned,
+    at,
+    choose,
+    column,
+    diagonal,
+    each,
+    first_failure,
+    identity,
+    inward,
+    leading,
+    like,
+    limits,
+    nonzero,
+    outward,
+    positions,
+    reordered,
+    repeat,
+    size,
+    spoiled,
+    square,
+    upper,
+)
+from .triangular import substitute
+
+
+class Factors(NamedTuple):
+    packed: Value
+    """U, and below the diagonal L without its ones."""
+    pivots: Tensor
+    """The row that each step swapped with its own."""
+    order: Tensor
+    """The rows of the matrix, in the order in which they equal L U."""
+
+    @property
+    def info(self) -> Tensor:
+        return first_failure(size(diagonal(self.packed)) == 0)
+
+
+def factorise(a: Value) -> Factors:
+    """Of a stack. A step swaps up the largest element of a column, and clears what is below it."""
+    (m, n), places = a.shape[:2], positions(a).squeeze(1)
+    rows, columns = places.expand(m, *a.shape[2:]), positions(a, 1).squeeze(0)
+
+    def step(k: Dim, state: Factors) -> Factors:
+        a, pivots, order = state
+        pivot = op.ArgMax(where(places < k, -1, size(at(a, k, 1))), axis=0, keepdims=0)
+        swap = swapping(places, k, pivot)
+        a = reordered(a, swap)
+        factors = choose(places > k, at(a, k, 1) / nonzero(at(at(a, k, 1), k)), 0)
+        a = a - column(factors) * choose(columns > k, at(a, k), 0)
+        return Factors(a, where(places == k, pivot, pivots), real(reordered(order, swap)))
+
+    a, pivots, order = repeat(minimum(m - 1, n), step, Factors(a, rows, rows))
+    # The steps left each column of L times its pivot, which spared them a pass over the matrix.
+    heads = each(diagonal(a), lambda half: half.pad(0, 0, n - minimum(m, n)))
+    packed = choose(positions(a) > positions(a, 1), a / nonzero(heads), a)
+    return Factors(packed, real(leading(pivots, minimum(m, n))), order)
+
+
+def swapping(places: Tensor, a: Dim, b: Tensor) -> Tensor:
+    """The order in which two places are swapped."""
+    return where(places == a, b, where(places == b, a, places))
+
+
+def apply_inverse(packed: Value, order: Tensor, b: Value) -> Value:
+    """The x of a x = b, from the factors of `a`."""
+    return substitute(packed, substitute(packed, reordered(b, order), lower=True, unit=True), lower=False)
+
+
+@rule("aten::linalg_lu_factor_ex", "aten::_lu_with_info")
+def lu_factor_ex(a: Value, pivot: bool = True, check_errors: bool = False) -> tuple[Value, Value, Value]:
+    """Gaussian elimination with partial pivoting."""
+    factors = _pivoted(a, pivot)
+    return outward(factors.packed), outward((factors.pivots + 1).to(np.int32), 1), factors.info
+
+
+@rule("aten::linalg_lu_factor")
+def lu_factor(a: Value, pivot: bool = True) -> tuple[Value, Value]:
+    """Gaussian elimination with partial pivoting.
+
+    Limits: a zero pivot gives NaN where PyTorch raises.
+    """
+    factors = _pivoted(a, pivot)
+    packed = spoiled(factors.packed, factors.info > 0)
+    return outward(packed), outward((factors.pivots + 1).to(np.int32), 1)
+
+
+@rule("aten::linalg_lu")
+def lu(a: Value, pivot: bool = True) -> tuple[Value, Value, Value]:
+    """Gaussian elimination with partial pivoting."""
+    packed, _, order = _pivoted(a, pivot)
+    return _permutation(order, packed), *_triangles(packed)
+
+
+@rule("aten::lu_unpack")
+def lu_unpack(
+    packed: Value, pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
+) -> tuple[Value, Value, Value]:
+    """The two triangles, and the row swaps as a matrix."""
+    packed = inward(packed)
+    nothing = like(full([0], 0, limits(packed).dtype), packed)
+    permutation = _permutation(_order(pivots, packed), packed) if unpack_pivots else nothing
+    return permutation, *(_triangles(packed) if unpack_data else (nothing, nothing))
+
+
+@rule("aten::linalg_lu_solve")
+def lu_solve(packed: Value, pivots: Tensor, b: Value, left: bool = True, conjugate: bool = False) -> Value:
+    """The row swaps and two substitutions."""
+    packed, b = aligned(square(packed), b)
+    order = _order(pivots, packed)
+    b = b if left else adjoint(b)
+    if left != conjugate:
+        x = apply_inverse(packed, order, b)
+    else:
+        x = substitute(adjoint(packed), substitute(adjoint(packed), b, lower=True), lower=False, unit=True)
+        x = reordered(x, op.ScatterElements(order, order, positions(order).expand(*order.shape), axis=0))
+    return outward(x if left else adjoint(x))
+
+
+@rule("aten::lu_solve")
+def old_lu_solve(b: Value, packed: Value, pivots: Tensor) -> Value:
+    """The row swaps and two substitutions."""
+    return lu_solve(packed, pivots, b)
+
+
+def _pivoted(a: Value, pivot: bool) -> Factors:
+    if not pivot:
+        raise Refusal("LU without pivoting is not covered, and PyTorch has it only on CUDA")
+    return factorise(inward(a))
+
+
+def _order(pivots: Tensor, packed: Value) -> Tensor:
+    """What PyTorch's pivots, which count from 1, do to the rows."""
+    swaps = real(inward(pivots.unsqueeze(*range(packed.ndim - 1 - pivots.ndim)), 1)).to(np.int64) - 1
+    places = positions(packed).squeeze(1)
+    return repeat(
+        swaps.shape[0],
+        lambda k, order: real(reordered(order, swapping(places, k, swaps[k]))),
+        places.expand(packed.shape[0], *packed.shape[2:]),
+    )
+
+
+def _permutation(order: Tensor, packed: Value) -> Value:
+    return outward(like((positions(packed) == order).to(limits(packed).dtype), packed))
+
+
+def _triangles(packed: Value) -> tuple[Value, Value]:
+    m, n = packed.shape[:2]
+    tall, wide = leading(packed, minimum(m, n), 1), leading(packed, minimum(m, n))
+    lower = choose(positions(tall) > positions(tall, 1), tall, identity(m, minimum(m, n), packed))
+    return outward(lower), outward(upper(wide))

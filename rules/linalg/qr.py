@@ -1,0 +1,108 @@
+"""Householder's reflections, in LAPACK's form and with its signs."""
+
+from typing import Literal
+
+from graphfix.language import Dim, full, minimum, rule, where
+
+from ..complex import Value, conj, real
+from .stacks import (
+    adjoint,
+    at,
+    choose,
+    column,
+    identity,
+    inward,
+    leading,
+    length,
+    like,
+    limits,
+    nonzero,
+    outward,
+    positions,
+    repeat,
+    size,
+    total,
+    upper,
+)
+
+
+def triangulate(a: Value) -> tuple[Value, Value]:
+    """Of a stack: R with the reflectors' vectors below its diagonal, and their weights."""
+    count, places, columns = minimum(*a.shape[:2]), positions(a).squeeze(1), positions(a, 1)
+
+    def step(k: Dim, state: tuple[Value, Value]) -> tuple[Value, Value]:
+        a, weights = state
+        x = at(a, k, 1)
+        head, norm = at(x, k), length(choose(places < k, 0, x))
+        idle = size(choose(places > k, x, 0)).sum(0) + size(head - real(head)) == 0
+        image = where(idle, real(head), where(real(head) < 0, norm, -norm))
+        weight, tail = (image - head) / nonzero(image), x / nonzero(head - image)
+        packed = choose(places > k, tail, choose(places == k, image, x))
+        reflected = _reflect(a, packed, k, conj(weight))
+        a = choose(columns > k, reflected, choose(columns == k, column(packed), a))
+        return a, choose(positions(weights) == k, weight, weights)
+
+    return repeat(count, step, (a, like(full([count, *a.shape[2:]], 0, limits(a).dtype), a)))
+
+
+def apply_q(packed: Value, weights: Value, b: Value, inverse: bool = False) -> Value:
+    """Q b, or with `inverse` Qᴴ b, for the Q that is the product of the reflectors."""
+    count = weights.shape[0]
+
+    def step(index: Dim, b: Value) -> Value:
+        k = index if inverse else count - 1 - index
+        return _reflect(b, at(packed, k, 1), k, conj(at(weights, k)) if inverse else at(weights, k))
+
+    return repeat(count, step, b)
+
+
+def basis(packed: Value, weights: Value, count: Dim) -> Value:
+    """The first columns of Q."""
+    return apply_q(packed, weights, identity(packed.shape[0], count, packed))
+
+
+@rule("aten::linalg_qr")
+def qr(a: Value, mode: Literal["reduced", "complete", "r"] = "reduced") -> tuple[Value, Value]:
+    """Householder's reflections, with LAPACK's signs.
+
+    Limits: no `Loop` if the smaller size is fixed and at most 8.
+    """
+    packed, weights = triangulate(inward(a))
+    count = packed.shape[0] if mode == "complete" else weights.shape[0]
+    q = like(full([0], 0, limits(a).dtype), a) if mode == "r" else outward(basis(packed, weights, count))
+    return q, outward(upper(leading(packed, count)))
+
+
+@rule("aten::qr")
+def old_qr(a: Value, some: bool = True) -> tuple[Value, Value]:
+    """Householder's reflections, with LAPACK's signs."""
+    return qr(a, "reduced" if some else "complete")
+
+
+@rule("aten::geqrf")
+def geqrf(a: Value) -> tuple[Value, Value]:
+    """Householder's reflections, packed as LAPACK does."""
+    packed, weights = triangulate(inward(a))
+    return outward(packed), outward(weights, 1)
+
+
+@rule("aten::linalg_householder_product", "aten::orgqr")
+def householder_product(packed: Value, weights: Value) -> Value:
+    """The reflectors, applied to the identity."""
+    return outward(basis(inward(packed), inward(weights, 1), packed.shape[-1]))
+
+
+@rule("aten::ormqr")
+def ormqr(packed: Value, weights: Value, b: Value, left: bool = True, transpose: bool = False) -> Value:
+    """The reflectors, applied one by one."""
+    packed, weights, b = inward(packed), inward(weights, 1), inward(b)
+    if left:
+        return outward(apply_q(packed, weights, b, transpose))
+    return outward(adjoint(apply_q(packed, weights, adjoint(b), not transpose)))
+
+
+def _reflect(b: Value, stored: Value, k: Dim, weight: Value) -> Value:
+    """(I − weight v vᴴ) b, where v is 0 before place k, 1 there, and `stored` after it."""
+    places = positions(stored)
+    v = column(choose(places > k, stored, (places == k).to(limits(b).dtype)))
+    return b - v * (weight * total(conj(v) * b))

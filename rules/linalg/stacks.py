@@ -1,0 +1,164 @@
+"""Stacks of matrices, real or complex, with the batch axes last: (rows, columns, *batch).
+
+So a stack of vectors is (length, *batch) and one of numbers is (*batch), and a formula for one matrix serves
+them all. It also gives every node long contiguous runs to work on, however small the matrices are.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from graphfix.language import Complex, Dim, Tensor, arange, linear, loop, maximum, minimum, op, surely, where
+
+from ..complex import Value, conj
+
+State = TypeVar("State")
+
+SMALL = 8
+"""A method of at most this many steps is written out, and a longer one is a Loop."""
+
+
+def repeat(count: Dim, step: Callable[[Dim, State], State], state: State) -> State:
+    return loop(maximum(count, 0), step, state, unroll=SMALL)
+
+
+def each(x: Value, function: Callable[[Tensor], Tensor]) -> Value:
+    """A linear function of a real value, or of each half of a complex one."""
+    return x.map(function) if isinstance(x, Complex) else function(x)
+
+
+def inward(x: Value, rank: int = 2) -> Value:
+    """From PyTorch's layout, in which the last `rank` axes are the matrix, vector or number."""
+    batch = x.ndim - rank
+    return each(x, lambda half: half.permute(*range(batch, x.ndim), *range(batch)))
+
+
+def outward(x: Value, rank: int = 2) -> Value:
+    return inward(x, x.ndim - rank)
+
+
+def square(a: Value) -> Value:
+    """In PyTorch's layout, with both sizes known to be the same. It fails at run time if they are not."""
+    *batch, m, n = a.shape
+    if fixed := [side for side in (m, n) if isinstance(side, int)]:
+        return each(a, lambda half: half.reshape(*batch, fixed[0], fixed[0]))
+    places = arange(maximum(m, n))  # onnxruntime's optimiser breaks a run-time Reshape of an empty tensor.
+    return each(a, lambda half: half.take(places, -2).take(places, -1))
+
+
+def aligned(a: Value, b: Value) -> tuple[Value, Value]:
+    """The stacks of a system. Only `b` is broadcast, so that a shared `a` is factorised once."""
+    a = each(a, lambda half: half.unsqueeze(*range(b.ndim - a.ndim)))
+    if a.ndim > b.ndim or not all(surely(n == 1) for n in a.shape[:-2]):
+        b = each(b, lambda half: half.expand(*a.shape[:-2], 1, 1))
+    return inward(a), inward(b)
+
+
+def limits(x: Value) -> np.finfo[Any]:
+    return np.finfo(x.real_dtype if isinstance(x, Complex) else x.dtype)
+
+
+def like(x: Value, other: Value) -> Value:
+    """Complex if `other` is."""
+    return Complex.of(x) if isinstance(other, Complex) else x
+
+
+def positions(x: Value, axis: int = 0) -> Tensor:
+    """Each element's place along an axis, in a shape that broadcasts against `x`."""
+    return arange(x.shape[axis]).unsqueeze(*(other for other in range(x.ndim) if other != axis))
+
+
+def identity(rows: Dim, columns: Dim, a: Value) -> Value:
+    """For each matrix of the stack `a`, and of its type."""
+    ones = (arange(rows)[:, None] == arange(columns)).to(limits(a).dtype)
+    return like(ones.unsqueeze(*range(2, a.ndim)).expand(rows, columns, *a.shape[2:]), a)
+
+
+def at(x: Value, index: Dim, axis: int = 0) -> Value:
+    """An element of a vector, or a row or (on axis 1) a column of a matrix."""
+    return each(x, lambda half: half.take(index, axis))
+
+
+def leading(x: Value, count: Dim, axis: int = 0) -> Value:
+    """The first so many along an axis. Unlike a Slice, a Gather keeps that size known."""
+    return x if surely(count == x.shape[axis]) else at(x, arange(count), axis)
+
+
+def column(v: Value) -> Value:
+    """A vector as a matrix of one column, which scales rows."""
+    return each(v, lambda half: half.unsqueeze(1))
+
+
+def picked(a: Value, columns: Tensor) -> Value:
+    """One element of each row."""
+    index = columns.unsqueeze(*range(columns.ndim, a.ndim)).expand(a.shape[0], 1, *a.shape[2:])
+    return each(a, lambda half: op.GatherElements(half, index, axis=1).squeeze(1))
+
+
+def diagonal(a: Value) -> Value:
+    n = minimum(a.shape[0], a.shape[1])
+    return picked(leading(a, n), arange(n))
+
+
+def reordered(x: Value, order: Tensor) -> Value:
+    """The elements or rows in an order that each matrix has to itself."""
+    index = (order if order.ndim == x.ndim else order.unsqueeze(1)).expand(*x.shape)
+    return each(x, lambda half: op.GatherElements(half, index, axis=0))
+
+
+def transposed(a: Value) -> Value:
+    return each(a, lambda half: half.transpose(0, 1))
+
+
+def adjoint(a: Value) -> Value:
+    return conj(transposed(a))
+
+
+def choose(condition: Tensor, a: Value | float, b: Value | float) -> Value:
+    chosen: Value = _choose(condition, a, b)
+    return chosen
+
+
+@linear("a", "b")
+def _choose(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return where(condition, a, b)
+
+
+def upper(a: Value) -> Value:
+    return choose(positions(a) > positions(a, 1), 0, a)
+
+
+def total(x: Value, axis: int = 0) -> Value:
+    return each(x, lambda half: half.sum(axis))
+
+
+def size(x: Value) -> Tensor:
+    """LAPACK's cheap magnitude, by which it picks pivots."""
+    return abs(x.real) + abs(x.imag) if isinstance(x, Complex) else abs(x)
+
+
+def energy(x: Value) -> Tensor:
+    """The squared magnitude."""
+    return x.real * x.real + x.imag * x.imag if isinstance(x, Complex) else x * x
+
+
+def length(x: Value, axis: int = 0) -> Tensor:
+    """The Euclidean norm, scaled on the way since the squares can overflow or vanish."""
+    scale = maximum(size(x).amax(axis, keepdim=True), float(limits(x).tiny))
+    return op.Sqrt(energy(x / scale).sum(axis)) * scale.squeeze(axis)
+
+
+def nonzero(x: Value) -> Value:
+    """With 1 in place of 0, to divide by."""
+    return x + (size(x) == 0).to(limits(x).dtype)
+
+
+def first_failure(failed: Tensor) -> Tensor:
+    """LAPACK's `info`: the first place that is true, counted from 1, or else 0."""
+    return op.ArgMax(failed.to(np.float32).pad(0, 1, 0), axis=0, keepdims=0).to(np.int32)
+
+
+def spoiled(x: Value, failed: Tensor) -> Value:
+    """NaN throughout where PyTorch would raise, since a graph cannot."""
+    return x if surely(~failed) else x * where(failed, np.nan, 1.0).to(limits(x).dtype)

@@ -1,0 +1,50 @@
+"""Triangular systems."""
+
+from graphfix.language import Dim, rule
+
+from ..complex import Value
+from .stacks import (
+    aligned,
+    at,
+    choose,
+    column,
+    diagonal,
+    each,
+    outward,
+    positions,
+    repeat,
+    square,
+    transposed,
+)
+
+
+def substitute(t: Value, b: Value, *, lower: bool, unit: bool = False) -> Value:
+    """The x of t x = b, for stacks. It reads only one triangle of `t`, and with `unit` not its diagonal."""
+    n, rows, pivots = t.shape[0], positions(b), diagonal(t)
+
+    def step(index: Dim, b: Value) -> Value:
+        k = index if lower else n - 1 - index
+        known = at(b, k) if unit else at(b, k) / at(pivots, k)
+        return choose(rows > k if lower else rows < k, b - column(at(t, k, 1)) * known, b)
+
+    b = repeat(n - 1, step, b)
+    return b if unit else b / column(pivots)
+
+
+@rule("aten::linalg_solve_triangular")
+def solve_triangular(a: Value, b: Value, upper: bool, left: bool = True, unit: bool = False) -> Value:
+    """Substitution, a column of the triangle at a time."""
+    t, b = aligned(square(a), b)
+    if left:
+        return outward(substitute(t, b, lower=not upper, unit=unit))
+    return outward(transposed(substitute(transposed(t), transposed(b), lower=upper, unit=unit)))
+
+
+@rule("aten::triangular_solve")
+def triangular_solve(
+    b: Value, a: Value, upper: bool = True, transpose: bool = False, unit: bool = False
+) -> tuple[Value, Value]:
+    """Substitution, and the coefficients broadcast to the batch."""
+    t, b = aligned(square(a), b)
+    x = substitute(transposed(t) if transpose else t, b, lower=upper == transpose, unit=unit)
+    return outward(x), each(a, lambda half: half.expand(*x.shape[2:], 1, 1))
