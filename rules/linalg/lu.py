@@ -6,7 +6,7 @@ import numpy as np
 
 from graphfix.language import Dim, Refusal, Tensor, full, minimum, op, rule, where
 
-from ..complex import Value, real
+from ..complex import Value
 from .stacks import (
     adjoint,
     aligned,
@@ -59,13 +59,13 @@ def factorise(a: Value) -> Factors:
         a = reordered(a, swap)
         factors = choose(places > k, at(a, k, 1) / nonzero(at(at(a, k, 1), k)), 0)
         a = a - column(factors) * choose(columns > k, at(a, k), 0)
-        return Factors(a, where(places == k, pivot, pivots), real(reordered(order, swap)))
+        return Factors(a, where(places == k, pivot, pivots), reordered(order, swap))
 
     a, pivots, order = repeat(minimum(m - 1, n), step, Factors(a, rows, rows))
     # The steps left each column of L times its pivot, which spared them a pass over the matrix.
     heads = each(diagonal(a), lambda half: half.pad(0, 0, n - minimum(m, n)))
     packed = choose(positions(a) > positions(a, 1), a / nonzero(heads), a)
-    return Factors(packed, real(leading(pivots, minimum(m, n))), order)
+    return Factors(packed, leading(pivots, minimum(m, n)), order)
 
 
 def swapping(places: Tensor, a: Dim, b: Tensor) -> Tensor:
@@ -142,11 +142,11 @@ def _pivoted(a: Value, pivot: bool) -> Factors:
 
 def _order(pivots: Tensor, packed: Value) -> Tensor:
     """What PyTorch's pivots, which count from 1, do to the rows."""
-    swaps = real(inward(pivots.unsqueeze(*range(packed.ndim - 1 - pivots.ndim)), 1)).to(np.int64) - 1
+    swaps = inward(pivots.unsqueeze(*range(packed.ndim - 1 - pivots.ndim)), 1).to(np.int64) - 1
     places = positions(packed).squeeze(1)
     return repeat(
         swaps.shape[0],
-        lambda k, order: real(reordered(order, swapping(places, k, swaps[k]))),
+        lambda k, order: reordered(order, swapping(places, k, swaps[k])),
         places.expand(packed.shape[0], *packed.shape[2:]),
     )
 

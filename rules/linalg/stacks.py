@@ -5,7 +5,7 @@ them all. It also gives every node long contiguous runs to work on, however smal
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from graphfix.language import Complex, Dim, Tensor, arange, linear, loop, maximu
 from ..complex import Value, conj
 
 State = TypeVar("State")
+Same = TypeVar("Same", bound=Value)
+"""A real value that stays real, or a complex one that stays complex."""
 
 SMALL = 8
 """A method of at most this many steps is written out, and a longer one is a Loop."""
@@ -23,22 +25,22 @@ def repeat(count: Dim, step: Callable[[Dim, State], State], state: State) -> Sta
     return loop(maximum(count, 0), step, state, unroll=SMALL)
 
 
-def each(x: Value, function: Callable[[Tensor], Tensor]) -> Value:
+def each(x: Same, function: Callable[[Tensor], Tensor]) -> Same:
     """A linear function of a real value, or of each half of a complex one."""
-    return x.map(function) if isinstance(x, Complex) else function(x)
+    return cast(Same, x.map(function) if isinstance(x, Complex) else function(x))
 
 
-def inward(x: Value, rank: int = 2) -> Value:
+def inward(x: Same, rank: int = 2) -> Same:
     """From PyTorch's layout, in which the last `rank` axes are the matrix, vector or number."""
     batch = x.ndim - rank
     return each(x, lambda half: half.permute(*range(batch, x.ndim), *range(batch)))
 
 
-def outward(x: Value, rank: int = 2) -> Value:
+def outward(x: Same, rank: int = 2) -> Same:
     return inward(x, x.ndim - rank)
 
 
-def square(a: Value) -> Value:
+def square(a: Same) -> Same:
     """In PyTorch's layout, with both sizes known to be the same. It fails at run time if they are not."""
     *batch, m, n = a.shape
     if fixed := [side for side in (m, n) if isinstance(side, int)]:
@@ -47,7 +49,7 @@ def square(a: Value) -> Value:
     return each(a, lambda half: half.take(places, -2).take(places, -1))
 
 
-def aligned(a: Value, b: Value) -> tuple[Value, Value]:
+def aligned(a: Same, b: Same) -> tuple[Same, Same]:
     """The stacks of a system. Only `b` is broadcast, so that a shared `a` is factorised once."""
     a = each(a, lambda half: half.unsqueeze(*range(b.ndim - a.ndim)))
     if a.ndim > b.ndim or not all(surely(n == 1) for n in a.shape[:-2]):
@@ -75,39 +77,39 @@ def identity(rows: Dim, columns: Dim, a: Value) -> Value:
     return like(ones.unsqueeze(*range(2, a.ndim)).expand(rows, columns, *a.shape[2:]), a)
 
 
-def at(x: Value, index: Dim, axis: int = 0) -> Value:
+def at(x: Same, index: Dim, axis: int = 0) -> Same:
     """An element of a vector, or a row or (on axis 1) a column of a matrix."""
     return each(x, lambda half: half.take(index, axis))
 
 
-def leading(x: Value, count: Dim, axis: int = 0) -> Value:
+def leading(x: Same, count: Dim, axis: int = 0) -> Same:
     """The first so many along an axis. Unlike a Slice, a Gather keeps that size known."""
     return x if surely(count == x.shape[axis]) else at(x, arange(count), axis)
 
 
-def column(v: Value) -> Value:
+def column(v: Same) -> Same:
     """A vector as a matrix of one column, which scales rows."""
     return each(v, lambda half: half.unsqueeze(1))
 
 
-def picked(a: Value, columns: Tensor) -> Value:
+def picked(a: Same, columns: Tensor) -> Same:
     """One element of each row."""
-    index = columns.unsqueeze(*range(columns.ndim, a.ndim)).expand(a.shape[0], 1, *a.shape[2:])
+    index = columns.unsqueeze(*range(1, 1 + a.ndim - columns.ndim)).expand(a.shape[0], 1, *a.shape[2:])
     return each(a, lambda half: op.GatherElements(half, index, axis=1).squeeze(1))
 
 
-def diagonal(a: Value) -> Value:
+def diagonal(a: Same) -> Same:
     n = minimum(a.shape[0], a.shape[1])
     return picked(leading(a, n), arange(n))
 
 
-def reordered(x: Value, order: Tensor) -> Value:
+def reordered(x: Same, order: Tensor) -> Same:
     """The elements or rows in an order that each matrix has to itself."""
     index = (order if order.ndim == x.ndim else order.unsqueeze(1)).expand(*x.shape)
     return each(x, lambda half: op.GatherElements(half, index, axis=0))
 
 
-def transposed(a: Value) -> Value:
+def transposed(a: Same) -> Same:
     return each(a, lambda half: half.transpose(0, 1))
 
 
@@ -129,7 +131,7 @@ def upper(a: Value) -> Value:
     return choose(positions(a) > positions(a, 1), 0, a)
 
 
-def total(x: Value, axis: int = 0) -> Value:
+def total(x: Same, axis: int = 0) -> Same:
     return each(x, lambda half: half.sum(axis))
 
 
@@ -149,9 +151,9 @@ def length(x: Value, axis: int = 0) -> Tensor:
     return op.Sqrt(energy(x / scale).sum(axis)) * scale.squeeze(axis)
 
 
-def nonzero(x: Value) -> Value:
+def nonzero(x: Same) -> Same:
     """With 1 in place of 0, to divide by."""
-    return x + (size(x) == 0).to(limits(x).dtype)
+    return cast(Same, x + (size(x) == 0).to(limits(x).dtype))
 
 
 def first_failure(failed: Tensor) -> Tensor:
@@ -159,6 +161,6 @@ def first_failure(failed: Tensor) -> Tensor:
     return op.ArgMax(failed.to(np.float32).pad(0, 1, 0), axis=0, keepdims=0).to(np.int32)
 
 
-def spoiled(x: Value, failed: Tensor) -> Value:
+def spoiled(x: Same, failed: Tensor) -> Same:
     """NaN throughout where PyTorch would raise, since a graph cannot."""
-    return x if surely(~failed) else x * where(failed, np.nan, 1.0).to(limits(x).dtype)
+    return each(x, lambda half: half * where(failed, np.nan, 1.0).to(half.dtype))

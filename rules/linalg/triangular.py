@@ -1,7 +1,8 @@
-"""Triangular systems."""
+"""Triangular systems, and diagonals."""
 
 from graphfix.language import Dim, rule
 
+from .. import indexing
 from ..complex import Value
 from .stacks import (
     aligned,
@@ -48,3 +49,10 @@ def triangular_solve(
     t, b = aligned(square(a), b)
     x = substitute(transposed(t) if transpose else t, b, lower=upper == transpose, unit=unit)
     return outward(x), each(a, lambda half: half.expand(*x.shape[2:], 1, 1))
+
+
+@rule("aten::linalg_diagonal")
+def linalg_diagonal(x: Value, offset: Dim = 0, dim1: int = -2, dim2: int = -1) -> Value:
+    """`diagonal`, by default of the last two axes."""
+    result: Value = indexing.diagonal(x, offset, dim1, dim2)
+    return result

@@ -1,0 +1,41 @@
+"""Covariances and correlations of variables, which are rows."""
+
+from graphfix.language import Tensor, full, op, promote, rule, where
+
+from ..complex import Value, real
+from ..indexing import diagonal
+from ..layout import adjoint
+from ..products import matmul
+from ..shapes import squeeze, with_rank
+from .stacks import each, total
+
+
+@rule("aten::cov")
+def cov(
+    x: Value, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
+) -> Value:
+    """The weighted products of the deviations from the mean."""
+    result: Value = squeeze(_covariances(x, correction, fweights, aweights), [0, 1])
+    return result
+
+
+@rule("aten::corrcoef")
+def corrcoef(x: Value) -> Value:
+    """The covariances over the standard deviations."""
+    covariances = _covariances(x, 1, None, None)
+    deviations = op.Sqrt(real(diagonal(covariances)))
+    ratios = covariances / deviations[:, None] / deviations
+    result: Value = squeeze(each(ratios, lambda half: where(abs(half) > 1, op.Sign(half), half)), [0, 1])
+    return result
+
+
+def _covariances(x: Value, correction: int, fweights: Tensor | None, aweights: Tensor | None) -> Value:
+    x = each(x, lambda half: promote(with_rank(half, 2), floating=True)[0])
+    weights = full(x.shape[1:], 1, real(x).dtype)
+    for given in (fweights, aweights):
+        weights = weights if given is None else weights * given
+    count = weights.sum()
+    freedom = count - (correction if aweights is None else correction * (weights * aweights).sum() / count)
+    deviations = x - each(total(x * weights, 1), lambda half: half[:, None]) / count
+    result: Value = matmul(deviations, adjoint(deviations * weights)) / where(freedom < 0, 0, freedom)
+    return result

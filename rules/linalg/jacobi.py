@@ -1,0 +1,103 @@
+"""Jacobi's rotations: on both sides to diagonalise a Hermitian matrix, on one to make rows orthogonal.
+
+A round rotates disjoint pairs of rows all at once, and a sweep of n rounds meets every pair.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from graphfix.language import Dim, Tensor, arange, loop, maximum, op, surely, tensor
+
+from ..complex import Value, conj, real
+from .stacks import adjoint, at, choose, column, diagonal, energy, identity, limits, picked, size, total
+
+_Rotation: TypeAlias = Callable[[Value], Value]
+
+_SWEEPS = {0: (0, 0), 1: (0, 0), 2: (2, 2), 3: (5, 6), 4: (6, 7), 5: (7, 8), 6: (7, 9)}
+"""For the sizes that are written out, in float32 and float64: one more than the hardest matrices take."""
+
+_MOST_SWEEPS = 60
+
+
+class _State(NamedTuple):
+    a: Value
+    turns: Value
+    """The product of the rotations so far."""
+    moving: Tensor
+    """Whether this sweep has met a pair that was coupled by more than rounding."""
+
+
+def diagonalise(a: Value) -> tuple[Tensor, Value]:
+    """The diagonal d and a unitary G for which G a Gᴴ = d, of a Hermitian stack."""
+    scale = _scale(a)
+    a, turns = _converge(
+        a / scale,
+        lambda a, partners: (real(diagonal(a)), picked(a, partners)),
+        lambda a, rotate: rotate(adjoint(rotate(a))),
+    )
+    return real(diagonal(a)) * scale, turns
+
+
+def orthogonalise(a: Value) -> tuple[Value, Value]:
+    """Orthogonal rows W and a unitary G for which G a = W, of a stack that is no taller than wide."""
+    scale = _scale(a)
+    a, turns = _converge(
+        a / scale,
+        lambda a, partners: (energy(a).sum(1), total(a * conj(at(a, partners)), 1)),
+        lambda a, rotate: rotate(a),
+    )
+    return a * scale, turns
+
+
+def _scale(a: Value) -> Tensor:
+    """The largest element, so that squares neither overflow nor vanish. NaN if any is not finite."""
+    return maximum(size(a).amax(0, 1), float(limits(a).tiny)) + (size(a) * 0).sum(0, 1)
+
+
+def _converge(
+    a: Value,
+    measure: Callable[[Value, Tensor], tuple[Tensor, Value]],
+    turn: Callable[[Value, _Rotation], Value],
+) -> tuple[Value, Value]:
+    """`measure` gives the Hermitian matrix's diagonal, and each row's element in its partner's column."""
+    n = a.shape[0]
+    fixed = _SWEEPS.get(n) if isinstance(n, int) else None
+
+    def round_(index: Dim, state: _State) -> _State:
+        partners = (n + 1 + index - arange(n)) % n
+        rotate, moving = _rotation(*measure(state.a, partners), partners)
+        return _State(turn(state.a, rotate), rotate(state.turns), state.moving | moving)
+
+    def sweep(index: Dim, state: _State) -> _State:
+        rounds = 1 if surely(n == 2) else n
+        return loop(rounds, round_, state._replace(moving=tensor(False)), unroll=16 if fixed else 0)
+
+    state = _State(a, identity(n, n, a), tensor(True))
+    if fixed:
+        state = loop(fixed[limits(a).dtype == np.float64], sweep, state)
+    else:
+        state = loop(_MOST_SWEEPS, sweep, state, until=lambda state: ~state.moving)
+    return state.a, state.turns
+
+
+def _rotation(own: Tensor, coupling: Value, partners: Tensor) -> tuple[_Rotation, Tensor]:
+    """The smaller rotation that clears each pair's coupling, and whether any coupling mattered."""
+    epsilon, tiny = float(limits(own).eps), float(limits(own).tiny)
+    side = (partners - arange(partners.shape[0])).to(own.dtype).unsqueeze(*range(1, own.ndim))
+    # Twice the coupling, made the same for both rows of a pair, and 0 for a row that sits the round out.
+    coupling = (coupling + conj(at(coupling, partners))) * abs(op.Sign(side))
+    gap, roots = own.take(partners, 0) - own, op.Sqrt(abs(own))
+    noise = roots * roots.take(partners, 0) * epsilon + tiny / epsilon
+    moving = (size(coupling) > 16 * noise).to(own.dtype).sum() > 0
+    # Between equal values, rounding alone would turn the rows by 45° and undo the work on the others.
+    coupling = choose(size(coupling) < noise, 0, coupling)
+    scale = abs(gap) + size(coupling) + tiny
+    gap, coupling = gap / scale, coupling / scale
+    direction = op.Sign(2 * op.Sign(gap) + op.Sign(side))
+    tangent = coupling * direction / (abs(gap) + op.Sqrt(gap * gap + energy(coupling)) + tiny)
+    secant = op.Sqrt(1 + energy(tangent))
+    # 1 − cos in place of cos, which would round to 1 and lengthen the rows a little at every turn.
+    sine, versine = column(tangent / secant), column(energy(tangent) / (secant * (1 + secant)))
+    return lambda x: x - (x * versine + sine * at(x, partners)), moving

@@ -1,0 +1,96 @@
+"""Pseudo-inverses, ranks and least squares, all by the singular values."""
+
+from typing import Literal
+
+import numpy as np
+
+from graphfix.language import Tensor, cond, full, maximum, op, rule, tensor, where
+
+from ..complex import Value
+from ..layout import adjoint
+from ..products import matmul
+from .inverses import as_matrices
+from .spectra import hermitian, svd, svdvals
+from .stacks import at, energy, limits
+
+
+@rule("aten::linalg_pinv")
+def pinv(
+    a: Value, atol: Tensor | None = None, rtol: Tensor | None = None, is_hermitian: bool | None = None
+) -> Value:
+    """`linalg_svd`, with the singular values above the tolerance inverted.
+
+    Limits: as `linalg_svd`. A singular value within rounding of the tolerance may fall on its other side.
+    """
+    if is_hermitian is None:  # The overload (a, rcond, hermitian).
+        return pinv(a, None, atol, rtol is not None and bool(rtol))
+    u, values, vh = svd(hermitian(a) if is_hermitian else a, full_matrices=False)
+    inverse: Value = matmul(_divided(vh, values, _kept(values, a, atol, rtol)), adjoint(u))
+    return inverse
+
+
+@rule("aten::pinverse")
+def pinverse(a: Value, rcond: Tensor) -> Value:
+    """`linalg_pinv`.
+
+    Limits: as `linalg_pinv`.
+    """
+    return pinv(a, None, rcond, False)
+
+
+@rule("aten::linalg_matrix_rank")
+def matrix_rank(
+    a: Value, atol: Tensor | None = None, rtol: Tensor | None = None, is_hermitian: bool | None = None
+) -> Tensor:
+    """The count of the singular values above the tolerance.
+
+    Limits: as `linalg_pinv`. An element that is not finite gives −1 where PyTorch raises.
+    """
+    if is_hermitian is None:  # The overload (a, tol, hermitian).
+        return matrix_rank(a, atol, tensor(0.0), rtol is not None and bool(rtol))
+    values = svdvals(hermitian(a) if is_hermitian else a)
+    return _rank(values, _kept(values, a, atol, rtol))
+
+
+@rule("aten::linalg_lstsq")
+def lstsq(
+    a: Value,
+    b: Value,
+    rcond: float | None = None,
+    driver: Literal["gels", "gelsy", "gelsd", "gelss"] = "gelsy",
+) -> tuple[Value, Tensor, Tensor, Tensor]:
+    """The shortest solution, by `linalg_svd` for every driver.
+
+    Limits: as `linalg_pinv` and `linalg_solve`. The rank comes from the singular values, which "gelsy" only
+    estimates. The default driver is the CPU's.
+    """
+    (m, n), (b, vectors) = a.shape[-2:], as_matrices(a, b)
+    u, values, vh = svd(a, full_matrices=False)
+    rtol = None if rcond is None else tensor(limits(a).eps / 2 if rcond < 0 else rcond, values.dtype)
+    kept = tensor(True) if driver == "gels" else _kept(values, a, None, rtol)
+    x = matmul(_divided(vh, values, kept), matmul(adjoint(u), b))
+    nothing = full([0], 0, values.dtype)
+    determined = driver != "gelsy" and tensor(m > n) & ((~kept).sum() == 0)
+    return (
+        at(x, 0, -1) if vectors else x,
+        cond(determined, lambda: energy(matmul(a, x) - b).sum(-2), lambda: nothing),
+        nothing.to(np.int64) if driver == "gels" else _rank(values, kept),
+        values if driver in ("gelsd", "gelss") else nothing,
+    )
+
+
+def _kept(values: Tensor, a: Value, atol: Tensor | None, rtol: Tensor | None) -> Tensor:
+    """Which singular values count. By default `rtol` is rounding's, unless `atol` is positive."""
+    atol = tensor(0 if atol is None else atol, values.dtype)
+    rounding = tensor(maximum(*a.shape[-2:]), values.dtype) * float(limits(a).eps)
+    rtol = where(atol > 0, 0, rounding) if rtol is None else rtol.to(values.dtype)
+    return values > maximum(rtol[..., None] * values[..., :1], atol[..., None])
+
+
+def _rank(values: Tensor, kept: Tensor) -> Tensor:
+    return kept.sum(-1) - op.IsNaN(values[..., :1]).sum(-1)
+
+
+def _divided(vh: Value, values: Tensor, kept: Tensor) -> Value:
+    """V, with each column over its singular value, or cleared."""
+    return adjoint(vh) / where(kept, values, np.inf)[..., None, :]

@@ -1,0 +1,117 @@
+"""Eigenvalues of Hermitian matrices, and singular values."""
+
+from typing import Literal, cast
+
+from graphfix.language import Dim, Tensor, cond, full, maximum, minimum, op, rule, surely, tensor, where
+
+from .. import layout
+from ..complex import Value, real
+from .jacobi import diagonalise, orthogonalise
+from .qr import basis, triangulate
+from .stacks import (
+    Same,
+    adjoint,
+    choose,
+    diagonal,
+    inward,
+    leading,
+    length,
+    like,
+    limits,
+    outward,
+    positions,
+    reordered,
+    square,
+)
+
+
+@rule("aten::linalg_eigh")
+def eigh(a: Value, triangle: Literal["L", "U", "l", "u"] = "L") -> tuple[Value, Value]:
+    """Jacobi's rotations.
+
+    Limits: the error is a few epsilons of the largest eigenvalue, times √n. The vectors' signs or phases may
+    differ from PyTorch's, as may the basis of a repeated value. An element that is not finite gives NaN.
+    Fixed sizes up to 6 need no `Loop`.
+    """
+    values, turns = diagonalise(inward(hermitian(a, triangle in "Uu")))
+    negated, order = _descending(-values)
+    return outward(-negated, 1), outward(adjoint(reordered(turns, order)))
+
+
+@rule("aten::linalg_eigvalsh")
+def eigvalsh(a: Value, triangle: Literal["L", "U", "l", "u"] = "L") -> Value:
+    """Jacobi's rotations.
+
+    Limits: as `eigh`.
+    """
+    return eigh(a, triangle)[0]
+
+
+@rule("aten::linalg_svd")
+def svd(a: Value, full_matrices: bool = True, driver: str | None = None) -> tuple[Value, Tensor, Value]:
+    """One-sided Jacobi rotations, and a QR that completes the basis whatever the rank.
+
+    Limits: the error is a few epsilons of the largest singular value, times √n. The vectors' signs or phases
+    may differ from PyTorch's, as may the basis of a repeated value. An element that is not finite gives NaN.
+    No `Loop` if the sizes are fixed and the smaller is at most 6.
+    """
+    m, n = a.shape[-2:]
+    count, a = minimum(m, n), inward(a)
+    rows, values, turns = _sorted_rows(a)
+    packed, weights = triangulate(adjoint(rows))
+    long = basis(packed, weights, maximum(m, n) if full_matrices else count)
+    short = adjoint(turns) * where(real(diagonal(packed)) < 0, -1.0, 1.0).to(values.dtype)
+    u, v = cond(m < n, lambda: (short, long), lambda: (long, short))
+    u, v = (_sized(x, side, side if full_matrices else count) for x, side in ((u, m), (v, n)))
+    return outward(u), outward(values, 1), outward(adjoint(v))
+
+
+@rule("aten::svd")
+def old_svd(a: Value, some: bool = True, compute_uv: bool = True) -> tuple[Value, Tensor, Value]:
+    """`linalg_svd`, with V in place of its adjoint.
+
+    Limits: as `linalg_svd`.
+    """
+    if not compute_uv:
+        u, v = (like(full([*a.shape[:-2], n, n], 0, limits(a).dtype), a) for n in a.shape[-2:])
+        return u, svdvals(a), v
+    u, values, vh = svd(a, not some)
+    return u, values, layout.adjoint(vh)
+
+
+@rule("aten::linalg_svdvals")
+def svdvals(a: Value, driver: str | None = None) -> Tensor:
+    """One-sided Jacobi rotations.
+
+    Limits: as `linalg_svd`.
+    """
+    return outward(_sorted_rows(inward(a))[1], 1)
+
+
+def hermitian(a: Same, upper: bool = False) -> Same:
+    """The matrix that one triangle stands for, in PyTorch's layout."""
+    a = square(a)
+    rows, columns = positions(a, a.ndim - 2), positions(a, a.ndim - 1)
+    given = rows < columns if upper else rows > columns
+    return cast(Same, choose(given, a, choose(rows == columns, real(a), layout.adjoint(a))))
+
+
+def _sorted_rows(a: Value) -> tuple[Value, Tensor, Value]:
+    """`orthogonalise` of the matrix or, unless it is wide, of its adjoint; the longest row comes first."""
+    m, n = a.shape[:2]
+    wide = _sized(cond(m < n, lambda: a, lambda: adjoint(a)), minimum(m, n), maximum(m, n))
+    rows, turns = orthogonalise(wide)
+    values, order = _descending(length(rows, 1))
+    return reordered(rows, order), values, reordered(turns, order)
+
+
+def _descending(values: Tensor) -> tuple[Tensor, Tensor]:
+    if surely(values.shape[0] < 2):  # TopK takes no empty axis.
+        return values, full(values.shape, 0)
+    ordered, order = op.TopK(values, tensor([values.shape[0]]), axis=0, outputs=2)
+    return ordered, order
+
+
+def _sized(a: Value, rows: Dim, columns: Dim) -> Value:
+    """With its sizes known again after an If."""
+    return leading(leading(a, rows), columns, 1)
