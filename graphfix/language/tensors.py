@@ -225,6 +225,8 @@ class Tensor:
     def flatten(self, first: int = 0, last: int = -1) -> Tensor:
         """Merge the axes from `first` to `last`, inclusive."""
         first, last, shape = self.axis(first), self.axis(last), self.shape
+        if first == 0 < last == self.ndim - 1:  # Unlike the product, this is right for an empty tensor.
+            return self.reshape(-1)
         return self.reshape(*shape[:first], product(shape[first : last + 1]), *shape[last + 1 :])
 
     def unflatten(self, axis: int, *sizes: Dim) -> Tensor:

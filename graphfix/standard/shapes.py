@@ -192,6 +192,14 @@ def _gather(call: Call) -> Sequence[Size]:
     return shape[:axis] + dims(call.inputs[1]) + shape[axis + 1 :]
 
 
+@_shape("TopK")
+def _top_k(call: Call) -> Sequence[Size]:
+    shape = dims(call.inputs[0])
+    (count,) = _run_time_shape(call, 1) if len(call.inputs) > 1 else [call.attribute("k")]
+    shape[argument(call, "axis")] = count
+    return shape
+
+
 @_shape("Slice")
 def _slice(call: Call) -> Sequence[Size]:
     shape = dims(call.inputs[0])
