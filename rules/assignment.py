@@ -1,13 +1,15 @@
 """Assigning to a part of a tensor, as `x[...] = source` does, in a copy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from graphfix.language import Dim, Tensor, arange, cat, linear, op, rule, surely, tensor, where
 
-from .indexing import address, chosen_positions, diagonal_positions, is_mask, slice_
+from .indexing import address, chosen_positions, is_mask, slice_
 from .layout import movedim
+from .order.segments import combine_slices
+from .positions import as_rows, diagonal_positions, unraveled
 
 _BEYOND_ANY_SIZE = 2**62
 
@@ -33,7 +35,10 @@ def index_put(
     points, order, layout = address(x, chosen)
     shape = [*points.shape[:-1], *(x.shape[axis] for axis in order[len(chosen) :])]
     updates = _unpermuted(values.expand(*(shape[axis] for axis in layout)), layout)
-    result = op.ScatterND(x.permute(*order), points, updates, reduction="add" if accumulate else "none")
+    x = x.permute(*order)
+    result = (
+        by_rows(combine_slices, x, points, updates, "add") if accumulate else op.ScatterND(x, points, updates)
+    )
     return _unpermuted(result, order)
 
 
@@ -42,7 +47,7 @@ def index_put(
 def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     """`index_put` among all elements in a row."""
     row: Tensor = index_put(x.reshape(-1), [index.reshape(-1)], source.reshape(-1), accumulate)
-    return row.reshape(*x.shape)
+    return unraveled(row, x.shape)
 
 
 @rule("aten::slice_scatter")
@@ -88,6 +93,16 @@ def replace_slices(x: Tensor, axis: int, positions: Tensor, source: Tensor) -> T
     length = x.shape[axis]
     origins = op.ScatterElements(arange(length), positions, arange(positions.shape[0]) + length)
     return cat([x, source], axis).take(origins, axis).reshape(*x.shape)
+
+
+def by_rows(
+    write: Callable[..., Tensor], x: Tensor, points: Tensor, updates: Tensor, *options: str
+) -> Tensor:
+    """What ScatterND does, by `write(rows, 0, positions, new rows, *options)`."""
+    rows, positions = as_rows(x, points)
+    positions = positions.reshape(-1)
+    updates = updates.to(x.dtype).reshape(positions.shape[0], *rows.shape[1:])
+    return write(rows, 0, positions, updates, *options).reshape(*x.shape)
 
 
 def _unpermuted(x: Tensor, order: Sequence[int]) -> Tensor:

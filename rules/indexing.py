@@ -11,8 +11,6 @@ from graphfix.language import (
     Tensor,
     arange,
     linear,
-    maximum,
-    minimum,
     op,
     rule,
     stack,
@@ -20,6 +18,7 @@ from graphfix.language import (
     where,
 )
 
+from .positions import diagonal_positions, from_front
 from .shapes import volume, with_rank
 
 
@@ -87,7 +86,7 @@ def take_along_dim(x: Tensor, indices: Tensor, dim: int | None = None) -> Tensor
         return x.reshape(-1).take(from_front(indices.reshape(-1), volume(x.shape)), 0)
     axis = x.axis(dim)
     x, indices = (a.expand(*b.shape[:axis], 1, *b.shape[axis + 1 :]) for a, b in ((x, indices), (indices, x)))
-    return op.GatherElements(x, indices, axis=axis)
+    return op.GatherElements(x, from_front(indices, x.shape[axis]), axis=axis)
 
 
 @rule("aten::masked_select")
@@ -134,23 +133,6 @@ def diagonal(x: Tensor, offset: Dim = 0, dim1: int = 0, dim2: int = 1) -> Tensor
     x = x.permute(*(axis for axis in range(x.ndim) if axis not in pair), *pair)
     rows, columns = diagonal_positions(x.shape[-2], x.shape[-1], offset)
     return x.flatten(-2).take(rows * x.shape[-1] + columns, -1)
-
-
-def diagonal_positions(height: Dim, width: Dim, offset: Dim) -> tuple[Tensor, Tensor]:
-    """The row and the column of each element of a diagonal."""
-    top, left = maximum(-offset, 0), maximum(offset, 0)
-    steps = arange(maximum(minimum(height - top, width - left), 0))
-    return steps + top, steps + left
-
-
-def from_front(index: Tensor, length: Dim) -> Tensor:
-    """The index without negative values, which opset 10 does not take."""
-    return where(index < 0, index + length, index)
-
-
-def along(vector: Tensor, x: Tensor, dim: int) -> Tensor:
-    """The vector, shaped to broadcast along this axis of `x`."""
-    return vector.unsqueeze(*range(1, x.ndim - x.axis(dim)))
 
 
 def is_mask(index: Tensor) -> bool:

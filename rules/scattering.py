@@ -1,61 +1,115 @@
-"""Writing elements into a copy of a tensor."""
+"""Writing or combining elements into a copy of a tensor, by index."""
+
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+import numpy as np
 
 from graphfix.language import (
+    Complex,
+    Refusal,
     Tensor,
     arange,
     cat,
     full,
     linear,
+    maximum,
     op,
     rule,
     tensor,
     where,
 )
 
+from .assignment import replace_slices
 from .complex import Value
-from .indexing import along, diagonal
+from .indexing import diagonal
 from .layout import movedim
+from .order.segments import Reduction, combine_elements, combine_slices, unit
+from .positions import along, from_front, unraveled
+from .shapes import flatten, with_rank
+from .widths import widened
+
+_Reduce: TypeAlias = Literal["sum", "mean", "prod", "amax", "amin", "max", "min", "add", "multiply"]
+_REDUCTIONS: dict[str, Reduction] = {
+    "sum": "add",
+    "add": "add",
+    "mean": "add",
+    "prod": "mul",
+    "multiply": "mul",
+}
+_REDUCTIONS |= {"amax": "max", "max": "max", "amin": "min", "min": "min"}
 
 
 @rule("aten::scatter")
-@linear("x", "source")
-def scatter(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    """One ScatterElements."""
-    return _scatter(x, dim, index, source, "none")
+def scatter(x: Value, dim: int, index: Tensor, source: Value, reduce: _Reduce | None = None) -> Value:
+    """One ScatterElements.
+
+    Limits: complex values can be written and added, but not multiplied.
+    """
+    if reduce == "multiply" and any(isinstance(y, Complex) for y in (x, source)):
+        raise Refusal("it multiplies complex values")
+    result: Value = _scatter(x, dim, index, source, reduce and _REDUCTIONS[reduce])
+    return result
 
 
 @rule("aten::scatter_add")
-@linear("x", "source")
-def scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    """One ScatterElements that adds, from opset 16."""
-    return _scatter(x, dim, index, source, "add")
+def scatter_add(x: Value, dim: int, index: Tensor, source: Value) -> Value:
+    """One ScatterElements that adds, or below opset 16 a sort."""
+    return scatter(x, dim, index, source, "add")
 
 
-@rule("aten::index_copy")
-@linear("x", "source")
-def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    """A Gather from both tensors, joined along the axis."""
-    axis, index = x.axis(dim), index.reshape(-1)
-    length = x.shape[axis]
-    places = op.ScatterElements(arange(length), index, arange(index.shape[0]) + length)
-    return cat([x, source.to(x.dtype)], axis).take(places, axis)
+@rule("aten::scatter_reduce")
+def scatter_reduce(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: _Reduce, include_self: bool = True
+) -> Tensor:
+    """One ScatterElements that reduces, or a sort where the opset has none. A second counts for the mean."""
+    wide, reduction = widened(x), _REDUCTIONS[reduce]
+    start = wide if include_self else _scatter(wide, dim, index, unit(reduction, wide.dtype), None)
+    result: Tensor = _scatter(start, dim, index, source, reduction)
+    if reduce == "mean":
+        result = _mean(result, x, _scatter(full(x.shape, int(include_self)), dim, index, tensor(1), "add"))
+    return result.to(x.dtype)
 
 
 @rule("aten::index_add")
-@linear("x", "source")
-def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float = 1) -> Tensor:
-    """`scatter_add` of whole slices."""
-    source = source if alpha == 1 else source * alpha
-    return _scatter(x, dim, along(index.reshape(-1), x, dim).expand(*source.shape), source, "add")
+def index_add(
+    x: Value, dim: int, index: Tensor, source: Value, alpha: Value | bool | int | float = 1
+) -> Value:
+    """One ScatterElements that adds, or for many long slices a sort."""
+    if not (isinstance(alpha, int | float) and alpha == 1):
+        source = (widened(source) if isinstance(source, Tensor) else source) * alpha
+    result: Value = _on_slices(combine_slices, x, dim, index, source, "add")
+    return result
+
+
+@rule("aten::index_reduce")
+def index_reduce(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: _Reduce, include_self: bool = True
+) -> Tensor:
+    """`index_add` with another reduction."""
+    wide, reduction = widened(with_rank(x, 1)), _REDUCTIONS[reduce]
+    start = wide if include_self else index_fill(wide, dim, index, unit(reduction, wide.dtype))
+    result: Tensor = _on_slices(combine_slices, start, dim, index, source, reduction)
+    if reduce == "mean":
+        counts = _scatter(full([wide.shape[dim]], int(include_self)), 0, index, tensor(1), "add")
+        result = _mean(result, x, along(counts, wide, dim))
+    return result.to(x.dtype).reshape(*x.shape)
+
+
+@rule("aten::index_copy")
+def index_copy(x: Value, dim: int, index: Tensor, source: Value) -> Value:
+    """A Gather from both tensors, joined along the axis."""
+    result: Value = _on_slices(replace_slices, x, dim, index, source)
+    return result
 
 
 @rule("aten::index_fill")
 @linear("x", "value")
 def index_fill(x: Tensor, dim: int, index: Tensor, value: Tensor) -> Tensor:
     """A Where, by a mask along the axis."""
-    index = index.reshape(-1)
-    hits = op.ScatterElements(full([x.shape[dim]], 0), index, full(index.shape, 1))
-    return where(along(hits, x, dim) > 0, value.to(x.dtype), x)
+    length = with_rank(x, 1).shape[dim]
+    hits = _scatter(full([length], 0), 0, from_front(index, length), tensor(1), None)
+    return where(along(hits, x, dim) > 0 if x.ndim else hits[0] > 0, value.to(x.dtype), x)
 
 
 @rule("aten::masked_scatter")
@@ -63,8 +117,8 @@ def index_fill(x: Tensor, dim: int, index: Tensor, value: Tensor) -> Tensor:
 def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """Each true element takes the next element of `source`, by a running count."""
     mask = mask.to(bool).expand(*x.shape)
-    ranks = op.CumSum(mask.reshape(-1).to("int64"), 0).reshape(*mask.shape)
-    return where(mask, source.reshape(-1).pad(0, 1, 0).take(ranks, 0), x)
+    ranks = unraveled(op.CumSum(mask.reshape(-1).to(np.int64), 0), mask.shape)
+    return where(mask, cat([full([1], 0, x.dtype), source.reshape(-1)]).take(ranks, 0), x)
 
 
 @rule("aten::diag_embed")
@@ -85,7 +139,36 @@ def diag(x: Value, offset: int = 0) -> Value:
     return result
 
 
-def _scatter(x: Tensor, dim: int, index: Tensor, source: Tensor, reduction: str) -> Tensor:
+@rule("aten::diagflat")
+def diagflat(x: Value, offset: int = 0) -> Value:
+    """`diag_embed` of all elements in a row."""
+    return diag(flatten(x), offset)
+
+
+@linear("x", "source")
+def _scatter(x: Tensor, dim: int, index: Tensor, source: Tensor, reduction: Reduction | None) -> Tensor:
     """`source` is a number, or at least as large as `index`."""
+    target = with_rank(x, 1)
+    axis, index = target.axis(dim), with_rank(index, target.ndim)
     updates = source[tuple(map(slice, index.shape))] if source.ndim else source.expand(*index.shape)
-    return op.ScatterElements(x, index, updates.to(x.dtype), axis=x.axis(dim), reduction=reduction)
+    if reduction:
+        return combine_elements(target, axis, index, updates.to(x.dtype), reduction).reshape(*x.shape)
+    return op.ScatterElements(target, index, updates.to(x.dtype), axis=axis).reshape(*x.shape)
+
+
+@linear("x", "source")
+def _on_slices(
+    write: Callable[..., Tensor], x: Tensor, dim: int, index: Tensor, source: Tensor, *options: str
+) -> Tensor:
+    """`write` with a vector for the index, and with at least one axis for the others."""
+    target = with_rank(x, 1)
+    updates = with_rank(source.to(x.dtype), target.ndim)
+    return write(target, target.axis(dim), with_rank(index, 1).to(np.int64), updates, *options).reshape(
+        *x.shape
+    )
+
+
+def _mean(totals: Tensor, like: Tensor, counts: Tensor) -> Tensor:
+    """Integers wrap around in their own type, and are rounded down."""
+    counts = maximum(counts, 1)
+    return totals / counts if totals.is_floating else totals.to(like.dtype) // counts

@@ -8,7 +8,6 @@ from graphfix.language import Tensor, linear, op, rule
 _LINEAR = [
     *("Expand", "Flatten", "Reshape", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
     *("Gather", "Slice", "Trilu"),
-    *("CumSum", "ReduceMean", "ReduceSum"),
 ]
 
 

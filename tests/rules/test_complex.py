@@ -304,13 +304,12 @@ def test_shifts_at_opset_10(dynamic):
     check(on_complex(CASES["shifts"]), *inputs(shapes), opset=10, dynamic=dynamic)
 
 
-def test_adding_scatters_need_opset_16():
+def test_adding_scatters():
     def case(z, w, x):
         return [z.scatter_add(1, (x > 0).long(), w), z.index_add(2, ints(1, 1, 0), w[..., :3], alpha=2)]
 
     check(on_complex(case), *inputs(SHAPES), opset=16)
-    with pytest.raises(graphfix.UnresolvedError, match="at opset 16 or later"):
-        graphfix.fix(export(on_complex(case), *inputs(SHAPES)[0], opset=13))
+    check(on_complex(case), *inputs(SHAPES), opset=11)
 
 
 def test_einsum_is_one_node_where_the_opset_has_it():

@@ -1,0 +1,87 @@
+"""Results whose length depends on the values: what is not zero, what is distinct, and combinations."""
+
+from functools import reduce
+from itertools import pairwise
+
+import numpy as np
+
+from graphfix.language import Dim, Tensor, arange, cat, full, op, rule, tensor
+
+from ..arithmetic import ne
+from ..complex import Value
+from ..indexing import slice_
+from ..positions import unraveled
+from ..shapes import with_rank
+from ..widths import widened
+from .sorting import in_order
+
+_Unique = tuple[Tensor, Tensor, Tensor]
+"""The values, the place of each element among them, and their counts."""
+
+
+@rule("aten::argwhere", "aten::nonzero")
+def argwhere(x: Value) -> Tensor:
+    """One NonZero, transposed."""
+    points = op.NonZero(with_rank(is_nonzero(x), 1)).transpose(0, 1)
+    return points if x.ndim else points[:, :0]
+
+
+@rule("aten::nonzero_static")
+def nonzero_static(x: Value, size: Dim, fill_value: int = -1) -> Tensor:
+    """`argwhere`, cut or filled to this length."""
+    return cat([argwhere(x), full([size, x.ndim], fill_value)])[:size]
+
+
+@rule("aten::combinations")
+def combinations(x: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    """A Gather at the rising points of an r-dimensional grid."""
+    if r < 2:
+        return x[:, None] if r else x[:0]
+    grid = [arange(x.shape[0]).unsqueeze(*range(1, r - axis)) for axis in range(r)]
+    rising = (a <= b if with_replacement else a < b for a, b in pairwise(grid))
+    return x.take(argwhere(reduce(Tensor.__and__, rising)), 0)
+
+
+@rule("aten::unique_consecutive")
+def unique_consecutive(
+    x: Tensor, inverse: bool = False, counts: bool = False, dim: int | None = None
+) -> _Unique:
+    """A Gather at the slices that differ from the one before."""
+    if dim is not None:
+        return _runs(with_rank(x, 1), dim)
+    values, places, lengths = _runs(x.reshape(-1), 0)
+    return _as_asked((values, unraveled(places, x.shape), lengths), inverse, counts)
+
+
+@rule("aten::unique_dim_consecutive")
+def unique_dim_consecutive(x: Tensor, dim: int, inverse: bool = False, counts: bool = False) -> _Unique:
+    """`unique_consecutive` along an axis."""
+    return unique_consecutive(x, inverse, counts, dim)
+
+
+@rule("aten::_unique2", "aten::_unique")
+def unique(x: Tensor, sorted: bool = True, inverse: bool = False, counts: bool = False) -> _Unique:
+    """`unique_consecutive` of the sorted values."""
+    ordered, order = in_order(x.reshape(-1), 0)
+    values, places, lengths = _runs(ordered, 0)
+    places = unraveled(op.ScatterElements(order, order, places), x.shape)
+    return _as_asked((values, places, lengths), inverse, counts)
+
+
+def is_nonzero(x: Value) -> Tensor:
+    return x.to(bool) if isinstance(x, Tensor) else ne(x, 0)
+
+
+def _runs(x: Tensor, dim: int) -> _Unique:
+    axis, wide = x.axis(dim), widened(x)
+    changes = slice_(wide, axis, 1, None, 1) != slice_(wide, axis, None, -1, 1)
+    others = [other for other in range(x.ndim) if other != axis]
+    is_first = cat([tensor([True]), changes.sum(*others) > 0 if others else changes])[: x.shape[axis]]
+    starts = op.NonZero(is_first)[0]
+    lengths = cat([starts, tensor([x.shape[axis]])])[1:] - starts
+    return x.take(starts, axis), op.CumSum(is_first.to(np.int64), 0) - 1, lengths
+
+
+def _as_asked(results: _Unique, inverse: bool, counts: bool) -> _Unique:
+    nothing = tensor([], np.int64)
+    return results[0], results[1] if inverse else nothing, results[2] if counts else nothing

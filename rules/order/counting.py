@@ -1,0 +1,101 @@
+"""Counts of values, and histograms."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphfix.language import Dim, Refusal, Tensor, arange, full, maximum, minimum, op, rule, tensor, where
+
+from ..positions import along, raveled
+from ..shapes import volume
+from ..widths import widened
+from .searching import searchsorted
+from .segments import combine_elements
+
+
+@rule("aten::bincount")
+def bincount(x: Tensor, weights: Tensor | None = None, minlength: Dim = 0) -> Tensor:
+    """A scatter that adds."""
+    x = x.to(np.int64)
+    length = maximum(maximum((x + 1).pad(0, 0, 1).amax(), minlength), 0)
+    if weights is not None and weights.dtype != np.float32:
+        weights = weights.to(np.float64)
+    return _tally(x, length, weights)
+
+
+@rule("aten::histc")
+def histc(x: Tensor, bins: Dim = 100, least: Tensor | None = None, most: Tensor | None = None) -> Tensor:
+    """Each value's bin by division, and a scatter that adds."""
+    values = widened(x).reshape(-1)
+    low, high = (tensor(0 if bound is None else bound, values.dtype) for bound in (least, most))
+    found = _range_of(values, (low, high))
+    low, high = _opened(where(low == high, found[0], low), where(low == high, found[1], high), by=1)
+    places = minimum(((values - low) * bins / (high - low)).to(np.int64), bins - 1)
+    return _tally(where((values >= low) & (values <= high), places, bins), bins + 1)[:bins].to(x.dtype)
+
+
+@rule("aten::histogram")
+def histogram(x: Tensor, bins: Tensor, *options: Tensor | None) -> tuple[Tensor, Tensor]:
+    """`histogramdd` on one axis."""
+    limits, weight, density = [None, *options][-3:]  # The overload with edges has no range.
+    ends = None if limits is None else list(limits)
+    counts, (edges,) = histogramdd(x.reshape(-1)[:, None], [bins], ends, weight, bool(density))
+    return counts, edges
+
+
+@rule("aten::histogramdd")
+def histogramdd(
+    x: Tensor,
+    bins: Sequence[Tensor],
+    limits: Sequence[Tensor] | None = None,
+    weight: Tensor | None = None,
+    density: bool = False,
+) -> tuple[Tensor, list[Tensor]]:
+    """Each point's bin by a binary search on each axis, and a scatter that adds."""
+    rank = len(bins) if len(bins) > 1 else len(limits) // 2 if limits else x.shape[-1]
+    if not isinstance(rank, int):
+        raise Refusal("with one count of bins for all axes, the last axis must have a known length")
+    columns = [widened(x)[..., axis].reshape(-1) for axis in range(rank)]
+    edges = [
+        given.to(column.dtype) if given.ndim else _edges(column, given, limits and limits[2 * axis :][:2])
+        for axis, (column, given) in enumerate(zip(columns, [*bins] * (rank // len(bins)), strict=True))
+    ]
+    # There is a bin before the first edge, and one behind the last. That edge belongs to the bin before it.
+    places = [
+        searchsorted(e, c, right=True) - (c == e[-1]).to(np.int64)
+        for c, e in zip(columns, edges, strict=True)
+    ]
+    shape = [e.shape[0] + 1 for e in edges]
+    counts = _tally(raveled(places, shape), volume(shape), None if weight is None else weight.reshape(-1))
+    counts = widened(counts.reshape(*shape)[(slice(1, -1),) * rank].to(columns[0].dtype))
+    if density:
+        counts = counts / counts.sum()
+        for axis, e in enumerate(edges):
+            counts = counts / along(e[1:] - e[:-1], counts, axis)
+    return counts.to(x.dtype), [e.to(x.dtype) for e in edges]
+
+
+def _tally(places: Tensor, length: Dim, weights: Tensor | None = None) -> Tensor:
+    weights = full(places.shape, 1) if weights is None else weights
+    return combine_elements(full([length], 0, weights.dtype), 0, places, weights, "add")
+
+
+def _range_of(values: Tensor, of_nothing: tuple[Tensor | int, Tensor | int]) -> tuple[Tensor, Tensor]:
+    is_empty = values.shape[0] == 0
+    return where(is_empty, of_nothing[0], values.amin()), where(is_empty, of_nothing[1], values.amax())
+
+
+def _opened(low: Tensor, high: Tensor, by: float) -> tuple[Tensor, Tensor]:
+    """A range that is only a point, made wider."""
+    margin = (low == high).to(low.dtype) * by
+    return low - margin, high + margin
+
+
+def _edges(values: Tensor, bins: Tensor, limits: Sequence[Tensor] | None) -> Tensor:
+    """Evenly spaced, and rounded as by `linspace`: from the nearer end, with a fused multiply and add."""
+    low, high = limits or _range_of(values, (0, 1))
+    low, high = _opened(low, high, by=0.5)
+    low, high, steps = low.to(values.dtype), high.to(values.dtype), arange(bins + 1)
+    width = ((high - low) / bins).to(np.float64)
+    edges = op.Where(steps < (bins + 1) // 2, low + width * steps, high - width * (bins - steps))
+    return edges.to(values.dtype)

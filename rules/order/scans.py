@@ -1,0 +1,134 @@
+"""Running sums, products and extremes."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from graphfix.language import Complex, Dim, Tensor, cat, linear, loop, maximum, minimum, op, rule, where
+
+from ..casts import as_type
+from ..complex import Value
+from ..positions import coordinate
+from ..widths import widened
+
+Items: TypeAlias = tuple[Tensor, ...]
+
+
+def scan(combine: Callable[[Items, Items], Items], items: Items, axis: int) -> Items:
+    """Each element combined with all before it, in log2(length) passes that double their reach.
+
+    `combine(earlier, later)` must be associative. An element is spread over the tensors in `items`.
+    """
+    length = items[0].shape[axis]
+
+    def step(_: Dim, state: tuple[Dim, Items]) -> tuple[Dim, Items]:
+        reach, old = state
+        earlier, later = (tuple(x.narrow(axis, start, length - reach) for x in old) for start in (0, reach))
+        pairs = zip(old, combine(earlier, later), strict=True)
+        return 2 * reach, tuple(cat([x.narrow(axis, 0, reach), y], axis).reshape(*x.shape) for x, y in pairs)
+
+    start: tuple[Dim, Items] = 1, items
+    return loop(63, step, start, until=lambda state: state[0] >= length, unroll=63)[1]
+
+
+def running(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, axis: int) -> Tensor:
+    """`scan` of one tensor."""
+    return scan(lambda a, b: (combine(*a, *b),), (widened(x),), x.axis(axis))[0].to(x.dtype)
+
+
+@rule("CumSum")
+def standard_cumsum(x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Value:
+    """One scan."""
+    if isinstance(x, Complex):
+        return x.map(lambda half: op.CumSum(half, np.int64(axis), exclusive=exclusive, reverse=reverse))
+    return _standard(Tensor.__add__, 0, x, axis, exclusive, reverse)
+
+
+@rule("CumProd")
+def standard_cumprod(x: Tensor, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    """One scan."""
+    return _standard(Tensor.__mul__, 1, x, axis, exclusive, reverse)
+
+
+@rule("aten::cumsum")
+def cumsum(x: Value, dim: int, dtype: int | None = None) -> Value:
+    """One CumSum."""
+    totals: Value = _cumsum(accumulated(x, dtype), dim)
+    return totals
+
+
+@rule("aten::cumprod")
+def cumprod(x: Value, dim: int, dtype: int | None = None) -> Value:
+    """One CumProd, or a scan.
+
+    Limits: below opset 26 the product of every stretch along the axis must fit the type, not only of those
+    from the start.
+    """
+    x = accumulated(x, dtype)
+    if not x.ndim:
+        return x
+    if isinstance(x, Tensor):
+        return op.CumProd(widened(x), x.axis(dim)).to(x.dtype)
+
+    def multiply(a: Items, b: Items) -> Items:
+        product = Complex(*a) * Complex(*b)
+        return product.real, product.imag
+
+    return Complex(*scan(multiply, (x.real, x.imag), x.axis(dim)))
+
+
+@rule("aten::cummax")
+def cummax(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """A scan for the values, and one for the last place that set them."""
+    return _running_extreme(maximum, x, dim)
+
+
+@rule("aten::cummin")
+def cummin(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """A scan for the values, and one for the last place that set them."""
+    return _running_extreme(minimum, x, dim)
+
+
+@rule("aten::logcumsumexp", "aten::_logcumsumexp")
+def logcumsumexp(x: Tensor, dim: int) -> Tensor:
+    """A scan by `logaddexp`."""
+    return running(logaddexp, x, dim) if x.ndim else x
+
+
+def accumulated(x: Value, dtype: int | None) -> Value:
+    """In the type that a sum or product is asked for. By default, integers are taken as int64."""
+    is_integer = isinstance(x, Tensor) and not x.is_floating
+    return x.to(np.int64) if dtype is None and is_integer else as_type(x, dtype)
+
+
+@linear("x")
+def _cumsum(x: Tensor, axis: int) -> Tensor:
+    return op.CumSum(widened(x), x.axis(axis)).to(x.dtype) if x.ndim else x
+
+
+def _standard(
+    combine: Callable[[Tensor, Tensor], Tensor],
+    unit: int,
+    x: Tensor,
+    axis: int,
+    exclusive: bool,
+    reverse: bool,
+) -> Tensor:
+    y = widened(x.flip(axis) if reverse else x)
+    y = running(combine, y.pad(axis, 1, 0, unit).narrow(axis, 0, x.shape[axis]) if exclusive else y, axis)
+    return (y.flip(axis) if reverse else y).to(x.dtype)
+
+
+def _running_extreme(
+    choose: Callable[[Tensor, Tensor], Tensor], x: Tensor, dim: int
+) -> tuple[Tensor, Tensor]:
+    wide = widened(x if x.ndim else x[None])
+    values = running(choose, wide, dim)
+    sets = (wide == values) | (wide != wide) if x.is_floating else wide == values
+    indices = running(maximum, where(sets, coordinate(wide, dim), 0), dim)
+    return values.to(x.dtype).reshape(*x.shape), indices.reshape(*x.shape)
+
+
+def logaddexp(a: Tensor, b: Tensor) -> Tensor:
+    return maximum(a, b) + op.Log(1 + op.Exp(-where(a == b, 0, abs(a - b))))

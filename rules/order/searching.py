@@ -1,0 +1,71 @@
+"""Looking values up by binary search."""
+
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from graphfix.language import Dim, Tensor, cat, full, loop, op, promote, rule
+
+from ..widths import widened
+from .sorting import in_order
+
+_Operand: TypeAlias = Tensor | bool | int | float
+_Search: TypeAlias = tuple[Dim, Tensor, Tensor]
+"""A bound on how many places are left, and for each value the first and the last of them."""
+
+
+@rule("aten::searchsorted")
+def searchsorted(
+    sequence: Tensor,
+    values: _Operand,
+    out_int32: bool = False,
+    right: bool = False,
+    side: Literal["left", "right"] | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    """A binary search for all values at once."""
+    sequence, x = map(widened, promote(sequence, values))
+    sequence = sequence if sorter is None else op.GatherElements(sequence, sorter, axis=-1)
+    # As negations, these put NaN behind every number.
+    places = bisect(sequence, x, lambda probe: ~(probe > x if right or side == "right" else probe >= x))
+    return places.to(np.int32) if out_int32 else places
+
+
+@rule("aten::bucketize")
+def bucketize(values: _Operand, boundaries: Tensor, out_int32: bool = False, right: bool = False) -> Tensor:
+    """`searchsorted` among the boundaries."""
+    return searchsorted(boundaries, values, out_int32, right)
+
+
+@rule("aten::isin")
+def isin(elements: _Operand, among: _Operand, assume_unique: bool = False, invert: bool = False) -> Tensor:
+    """A binary search among the sorted candidates."""
+    x, candidates = map(widened, promote(elements, among))
+    if not candidates.ndim:
+        found = x == candidates
+    else:
+        sequence, _ = in_order(candidates.reshape(-1), 0)
+        places = bisect(sequence, x, lambda probe: probe < x)
+        found = (_lengthened(sequence).take(places, 0) == x) & (places < sequence.shape[0])
+    return ~found if invert else found
+
+
+def bisect(sequence: Tensor, x: Tensor, is_before: Callable[[Tensor], Tensor]) -> Tensor:
+    """For each element of `x`, how many on the last axis of the sequence are before it. Those come first."""
+    length, padded = sequence.shape[-1], _lengthened(sequence)
+
+    def halve(_: Dim, state: _Search) -> _Search:
+        span, low, high = state
+        middle = op.Div(low + high, 2)
+        probe = padded.take(middle, 0) if sequence.ndim == 1 else op.GatherElements(padded, middle, axis=-1)
+        onward = is_before(probe.reshape(*x.shape)) & (low < high)
+        return span // 2, op.Where(onward, middle + 1, low), op.Where(onward, high, middle)
+
+    start: _Search = length, full(x.shape, 0), full(x.shape, length)
+    return loop(63, halve, start, until=lambda state: state[0] == 0, unroll=63)[1]
+
+
+def _lengthened(sequence: Tensor) -> Tensor:
+    """With an element to read at the place behind the last."""
+    return cat([sequence, full([*sequence.shape[:-1], 1], 0, sequence.dtype)], -1)

@@ -1,0 +1,77 @@
+"""Sorting. It is always stable, and NaN is greater than every number."""
+
+import numpy as np
+
+from graphfix.language import Dim, Tensor, op, rule, tensor, where
+
+from ..widths import widened
+
+
+@rule("aten::topk")
+def topk(
+    x: Tensor, k: Dim, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> tuple[Tensor, Tensor]:
+    """A TopK with NaN as infinity, and one that tells those two apart."""
+    if not x.ndim:
+        return x, tensor(0)
+    axis, wide = x.axis(dim), widened(x)
+    if not x.is_floating:
+        values, indices = first_in_order(wide, k, axis, largest)
+        return values.to(x.dtype), indices
+    # TopK leaves the place of NaN open. What is infinite or NaN fills the same places in both orders.
+    is_nan = op.IsNaN(wide)
+    keys = where(is_nan, np.inf, wide)
+    values, indices = first_in_order(keys, k, axis, largest)
+    _, by_class = first_in_order((keys == np.inf).to(np.float32) + is_nan, k, axis, largest)
+    indices = where(values == np.inf, by_class, indices)
+    return op.GatherElements(x, indices, axis=axis), indices
+
+
+@rule("aten::sort")
+def sort(x: Tensor, *options: int | None) -> tuple[Tensor, Tensor]:
+    """`topk` of all."""
+    dim, descending = options[-2:]  # One overload has `stable` before them.
+    return in_order(x, int(dim or 0), bool(descending))
+
+
+@rule("aten::argsort")
+def argsort(x: Tensor, *options: int | None) -> Tensor:
+    """The indices of `sort`."""
+    return sort(x, *options)[1]
+
+
+@rule("aten::msort")
+def msort(x: Tensor) -> Tensor:
+    """`sort` along the first axis."""
+    return in_order(x, 0)[0]
+
+
+@rule("TopK")
+def standard_topk(
+    x: Tensor, k: Dim, *, axis: int = -1, largest: bool = True, sorted: bool = True
+) -> tuple[Tensor, Tensor]:
+    """As the largest of floats: negated for the smallest, and 64-bit integers by one half after the other."""
+    axis = x.axis(axis)
+
+    def order(keys: Tensor, count: Dim) -> Tensor:
+        keys = widened(keys) if keys.is_floating else keys.to(np.float64)
+        return first_in_order(keys if largest else -keys, count, axis, largest=True)[1]
+
+    if x.is_floating or x.dtype.itemsize < 8:
+        indices = order(x, k)
+    else:
+        by_low = order(x % 2**32, x.shape[axis])
+        by_high = order(op.GatherElements(x // 2**32, by_low, axis=axis), k)
+        indices = op.GatherElements(by_low, by_high, axis=axis)
+    return op.GatherElements(x, indices, axis=axis), indices
+
+
+def in_order(x: Tensor, dim: int, descending: bool = False) -> tuple[Tensor, Tensor]:
+    """The values sorted along the axis, and where they were."""
+    return topk(x, x.shape[x.axis(dim)] if x.ndim else 1, dim, descending)
+
+
+def first_in_order(keys: Tensor, count: Dim, axis: int, largest: bool = False) -> tuple[Tensor, Tensor]:
+    """One TopK, for keys that are not NaN."""
+    values, indices = op.TopK(keys, tensor([count]), axis=axis, largest=int(largest), outputs=2)
+    return values, indices
