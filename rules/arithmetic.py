@@ -1,23 +1,29 @@
-"""Arithmetic and comparison.
+"""Arithmetic and equality.
 
 A scripted model has the standard operators on complex or mismatched operands, so those are named here too.
 """
 
+import operator
+from collections.abc import Callable
+from typing import Any, Literal
+
 from graphfix.language import Complex, Refusal, Tensor, maximum, minimum, op, promote, rule, tensor
 
 from .complex import Operand, Value
+from .division import floor_divide, truncated_divide
+from .floats import widened
 
 
 @rule("aten::add", "Add")
 def add(a: Operand, b: Operand, alpha: Operand = 1) -> Value:
-    """With complex or mismatched operands."""
-    return _value(a + _times(b, alpha))
+    """With complex, mismatched or narrow operands."""
+    return _apply(operator.add, a, _times(b, alpha))
 
 
 @rule("aten::sub", "Sub")
 def sub(a: Operand, b: Operand, alpha: Operand = 1) -> Value:
-    """With complex or mismatched operands."""
-    return _value(a - _times(b, alpha))
+    """With complex, mismatched or narrow operands."""
+    return _apply(operator.sub, a, _times(b, alpha))
 
 
 @rule("aten::rsub")
@@ -28,13 +34,13 @@ def rsub(a: Operand, b: Operand, alpha: Operand = 1) -> Value:
 
 @rule("aten::mul")
 def mul(a: Operand, b: Operand) -> Value:
-    """With complex or mismatched operands."""
-    return _value(a * b)
+    """With complex, mismatched or narrow operands."""
+    return _apply(operator.mul, a, b)
 
 
 @rule("Mul")
 def standard_mul(a: Operand, b: Operand) -> Value:
-    """With complex or mismatched operands."""
+    """With complex, mismatched or narrow operands."""
     if isinstance(a, Complex) and a is b:
         raise Refusal(
             "it multiplies a complex value by itself, which in a scripted model the exporter also writes for "
@@ -55,6 +61,12 @@ def addcmul(x: Value, a: Value, b: Value, value: Operand = 1) -> Value:
     return add(x, a * b, value)
 
 
+@rule("aten::addcdiv")
+def addcdiv(x: Value, a: Value, b: Value, value: Operand = 1) -> Value:
+    """A quotient, scaled and added."""
+    return add(x, div(_times(a, value), b))
+
+
 @rule("aten::lerp")
 def lerp(a: Value, b: Value, weight: Operand) -> Value:
     """From `a`, this share of the way to `b`."""
@@ -62,32 +74,36 @@ def lerp(a: Value, b: Value, weight: Operand) -> Value:
 
 
 @rule("aten::div", "aten::true_divide")
-def div(a: Operand, b: Operand, rounding_mode: None = None) -> Value:
-    """With complex or mismatched operands."""
-    return _value(a / b)
+def div(a: Operand, b: Operand, rounding_mode: Literal["floor", "trunc"] | None = None) -> Value:
+    """With complex or mismatched operands, or rounded."""
+    if rounding_mode is None:
+        return _value(a / b)
+    if isinstance(a, Complex) or isinstance(b, Complex):
+        raise Refusal("a complex quotient cannot be rounded")
+    return floor_divide(a, b) if rounding_mode == "floor" else truncated_divide(a, b)
 
 
 @rule("Div")
 def standard_div(a: Operand, b: Operand) -> Value:
-    """With complex or mismatched operands. Between integers it rounds towards zero."""
-    return div(a, b) if isinstance(a, Complex) or isinstance(b, Complex) else op.Div(*promote(a, b))
+    """With complex, mismatched or narrow operands. Between integers it rounds towards zero."""
+    return div(a, b) if isinstance(a, Complex) or isinstance(b, Complex) else _apply(op.Div, a, b)
 
 
 @rule("aten::reciprocal", "Reciprocal")
-def reciprocal(z: Complex) -> Complex:
-    """Of a complex value, without overflow."""
+def reciprocal(z: Value) -> Value:
+    """A division, which does not overflow for a complex value."""
     return 1 / z
 
 
 @rule("aten::neg", "Neg")
-def neg(z: Complex) -> Complex:
-    """Of a complex value."""
-    return -z
+def neg(z: Value) -> Value:
+    """Of a complex or unsigned value too."""
+    return sub(0, z) if isinstance(z, Tensor) and z.dtype.kind == "u" else -z
 
 
 @rule("aten::abs", "Abs")
-def abs_(z: Complex) -> Tensor:
-    """Of a complex value, without overflow."""
+def abs_(z: Value) -> Tensor:
+    """Of a complex value too, without overflow."""
     return abs(z)
 
 
@@ -126,9 +142,17 @@ def clamp(
 
 
 @rule("aten::isnan", "IsNaN")
-def isnan(z: Complex) -> Tensor:
-    """Either half is NaN."""
-    return ne(z, z)
+def isnan(z: Value) -> Tensor:
+    """IsNaN, or whether the value differs from itself."""
+    return op.IsNaN(widened(z)) if isinstance(z, Tensor) and z.is_floating else ne(z, z)
+
+
+def _apply(function: Callable[[Any, Any], Any], a: Operand, b: Operand) -> Value:
+    """Arithmetic on integers of under 32 bits needs opset 14, and no opset has it on bool."""
+    if isinstance(a, Complex) or isinstance(b, Complex):
+        return _value(function(a, b))
+    a, b = promote(a, b)
+    return _value(function(a, b) if a.is_floating else function(widened(a), widened(b))).to(a.dtype)
 
 
 def _times(x: Operand, alpha: Operand) -> Operand:
