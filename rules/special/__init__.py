@@ -1,0 +1,1 @@
+"""Special functions, by series whose coefficients are computed during the conversion."""
