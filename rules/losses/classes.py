@@ -1,0 +1,121 @@
+"""Losses on the scores of classes, whose targets are indices."""
+
+import numpy as np
+
+from graphfix.language import Dim, Tensor, arange, full, loop, op, rule, surely, tensor, where
+
+from ..floats import widened
+from .reduction import MEAN, NONE, Reduction, reduced, total
+
+_FEW_CLASSES = 32
+"""Up to here, all pairs of classes are compared at once."""
+
+
+@rule("aten::nll_loss", "aten::nll_loss2d", "aten::nll_loss_nd")
+def nll_loss(
+    x: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    reduction: Reduction = MEAN,
+    ignore_index: int = -100,
+) -> Tensor:
+    """The score of each target, by GatherElements."""
+    return _likelihood(widened(x), target, weight, reduction, ignore_index, 0).to(x.dtype)
+
+
+@rule("aten::cross_entropy_loss")
+def cross_entropy_loss(
+    x: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    reduction: Reduction = MEAN,
+    ignore_index: int = -100,
+    smoothing: float = 0,
+) -> Tensor:
+    """`nll_loss` of the log-softmax, or its product with a target of probabilities."""
+    shifted = widened(x) - widened(x).amax(_class_axis(x), keepdim=True)
+    logs = shifted - op.Log(op.Exp(shifted).sum(_class_axis(x), keepdim=True))
+    if not target.is_floating:
+        return _likelihood(logs, target, weight, reduction, ignore_index, smoothing).to(x.dtype)
+    shares = widened(target) * (1 - smoothing) + smoothing / _classes(logs) if smoothing else target
+    return reduced(-_weighed_sum(logs * shares, weight), reduction).to(x.dtype)
+
+
+@rule("aten::multi_margin_loss")
+def multi_margin_loss(
+    x: Tensor,
+    target: Tensor,
+    p: int | float = 1,
+    margin: float = 1,
+    weight: Tensor | None = None,
+    reduction: Reduction = MEAN,
+) -> Tensor:
+    """What the target's lead over each other class lacks of the margin."""
+    scores = _rows(widened(x))
+    label = target.reshape(scores.shape[0], 1)
+    lack = _positive_part(margin - op.GatherElements(scores, label, axis=1) + scores)
+    lack = where(arange(scores.shape[1]) == label, 0, lack if p == 1 else lack * lack)
+    losses = (lack if weight is None else lack * weight.reshape(-1).take(label, 0)).sum(1) / _classes(scores)
+    return reduced(losses if target.ndim else losses.reshape(), reduction).to(x.dtype)
+
+
+@rule("aten::multilabel_margin_loss")
+def multilabel_margin_loss(x: Tensor, target: Tensor, reduction: Reduction = MEAN) -> Tensor:
+    """What each label's lead over each class that is none lacks of 1, a label at a time if there are many."""
+    scores, labels = _rows(widened(x)), _rows(target)
+    rows, classes = scores.shape
+    listed = op.CumSum((labels < 0).to(np.int64), tensor(1)) == 0
+    marked = where(listed, labels, classes)
+    chosen = op.ScatterElements(full([rows, classes + 1], 0), marked, listed.to(np.int64), axis=1)
+    # These infinities leave out the pairs that do not count.
+    rivals = where(chosen[:, :classes] == 0, scores + 1, -np.inf)
+    leaders = where(listed, op.GatherElements(scores, where(listed, labels, 0), axis=1), np.inf)
+    if surely(classes <= _FEW_CLASSES):
+        lack = _positive_part(rivals[:, None] - leaders[..., None]).sum(1, 2)
+    else:
+
+        def add(index: Dim, lack: Tensor) -> Tensor:
+            return lack + _positive_part(rivals - leaders[:, index, None]).sum(1)
+
+        lack = loop((listed.sum(0) > 0).sum(), add, full([rows], 0, scores.dtype))
+    losses = lack / _classes(scores)
+    return reduced(losses if x.ndim == 2 else losses.reshape(), reduction).to(x.dtype)
+
+
+def _likelihood(
+    logs: Tensor, target: Tensor, weight: Tensor | None, reduction: Reduction, ignored: int, smoothing: float
+) -> Tensor:
+    axis, target = _class_axis(logs), target.to(np.int64)
+    target = target if axis else target.reshape()
+    skipped = target == ignored
+    label = where(skipped, 0, target)
+    shares = where(skipped, 0, tensor(1, logs.dtype) if weight is None else widened(weight).take(label, 0))
+    gains = op.GatherElements(logs, label.unsqueeze(axis), axis=axis).squeeze(axis) * shares
+    if smoothing:
+        gains = gains * (1 - smoothing) + _weighed_sum(logs, weight) * (smoothing / _classes(logs))
+    losses = where(skipped, 0, -gains)
+    if reduction == NONE:
+        return losses
+    return total(losses) / total(shares) if reduction == MEAN else total(losses)
+
+
+def _class_axis(x: Tensor) -> int:
+    return min(x.ndim - 1, 1)
+
+
+def _classes(x: Tensor) -> Tensor:
+    return tensor(x.shape[_class_axis(x)], x.dtype)
+
+
+def _weighed_sum(x: Tensor, weight: Tensor | None) -> Tensor:
+    weighed = x if weight is None else x * weight.unsqueeze(*range(1, x.ndim - 1))
+    return weighed.sum(_class_axis(x))
+
+
+def _rows(x: Tensor) -> Tensor:
+    return x.unsqueeze(*range(2 - x.ndim))
+
+
+def _positive_part(x: Tensor) -> Tensor:
+    """0 for NaN, as in PyTorch's margin losses."""
+    return where(x > 0, x, 0)

@@ -1,0 +1,44 @@
+"""Losses on the distances between vectors, which lie along the last axis."""
+
+from graphfix.language import Tensor, maximum, minimum, op, rule, where
+
+from ..complex import Value
+from ..floats import floating
+from ..norms import vector_norm
+from .reduction import MEAN, Reduction, reduced
+
+_COSINE_EPSILON = 1e-12
+
+
+@rule("aten::cosine_embedding_loss")
+@floating
+def cosine_embedding_loss(
+    a: Tensor, b: Tensor, target: Tensor, margin: float = 0, reduction: Reduction = MEAN
+) -> Tensor:
+    """1 less the cosine where the target is 1, and its excess over the margin where that is -1."""
+    squares = ((a * a).sum(-1) + _COSINE_EPSILON) * ((b * b).sum(-1) + _COSINE_EPSILON)
+    cosine = (a * b).sum(-1) / op.Sqrt(squares)
+    losses = where(target == 1, 1 - cosine, where(target == -1, maximum(cosine - margin, 0), 0))
+    return reduced(losses, reduction)
+
+
+@rule("aten::triplet_margin_loss")
+@floating
+def triplet_margin_loss(
+    anchor: Value,
+    positive: Value,
+    negative: Value,
+    margin: float = 1,
+    p: float = 2,
+    eps: float = 1e-6,
+    swap: bool = False,
+    reduction: Reduction = MEAN,
+) -> Tensor:
+    """What the negative's extra distance lacks of the margin."""
+
+    def distance(a: Value, b: Value) -> Tensor:
+        return vector_norm(a - b + eps, p, [-1])
+
+    far = distance(anchor, negative)
+    far = minimum(far, distance(positive, negative)) if swap else far
+    return reduced(maximum(margin + distance(anchor, positive) - far, 0), reduction)
