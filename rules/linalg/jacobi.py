@@ -15,8 +15,12 @@ from .stacks import adjoint, at, choose, column, diagonal, energy, identity, lim
 
 _Rotation: TypeAlias = Callable[[Value], Value]
 
-_SWEEPS = {0: (0, 0), 1: (0, 0), 2: (2, 2), 3: (5, 6), 4: (6, 7), 5: (7, 8), 6: (7, 9)}
-"""For the sizes that are written out, in float32 and float64: one more than the hardest matrices take."""
+_SWEEPS = {0: (0, 0), 1: (0, 0), 2: (2, 2), 3: (5, 6), 4: (6, 7), 5: (7, 9), 6: (8, 11)}
+"""For the sizes that are written out, in float32 and float64.
+
+No bound is known, so each is at least one more than the worst of 72,000 graded, singular and clustered
+matrices took.
+"""
 
 _MOST_SWEEPS = 60
 
@@ -86,16 +90,15 @@ def _rotation(own: Tensor, coupling: Value, partners: Tensor) -> tuple[_Rotation
     """The smaller rotation that clears each pair's coupling, and whether any coupling mattered."""
     epsilon, tiny = float(limits(own).eps), float(limits(own).tiny)
     side = (partners - arange(partners.shape[0])).to(own.dtype).unsqueeze(*range(1, own.ndim))
-    # Twice the coupling, made the same for both rows of a pair, and 0 for a row that sits the round out.
-    coupling = (coupling + conj(at(coupling, partners))) * abs(op.Sign(side))
+    coupling = coupling + conj(at(coupling, partners))  # Twice it, and exactly the same for both rows.
     gap, roots = own.take(partners, 0) - own, op.Sqrt(abs(own))
     noise = roots * roots.take(partners, 0) * epsilon + tiny / epsilon
-    moving = (size(coupling) > 16 * noise).to(own.dtype).sum() > 0
+    moving = ((size(coupling) > 16 * noise) & (side != 0)).to(own.dtype).sum() > 0
     # Between equal values, rounding alone would turn the rows by 45° and undo the work on the others.
     coupling = choose(size(coupling) < noise, 0, coupling)
     scale = abs(gap) + size(coupling) + tiny
     gap, coupling = gap / scale, coupling / scale
-    direction = op.Sign(2 * op.Sign(gap) + op.Sign(side))
+    direction = op.Sign(gap + side * tiny)  # It is 0 for a row that is its own partner.
     tangent = coupling * direction / (abs(gap) + op.Sqrt(gap * gap + energy(coupling)) + tiny)
     secant = op.Sqrt(1 + energy(tangent))
     # 1 − cos in place of cos, which would round to 1 and lengthen the rows a little at every turn.

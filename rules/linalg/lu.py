@@ -78,11 +78,12 @@ def apply_inverse(packed: Value, order: Tensor, b: Value) -> Value:
     return substitute(packed, substitute(packed, reordered(b, order), lower=True, unit=True), lower=False)
 
 
-@rule("aten::linalg_lu_factor_ex", "aten::_lu_with_info")
+@rule("aten::linalg_lu_factor_ex")
 def lu_factor_ex(a: Value, pivot: bool = True, check_errors: bool = False) -> tuple[Value, Value, Value]:
     """Gaussian elimination with partial pivoting."""
     factors = _pivoted(a, pivot)
-    return outward(factors.packed), outward((factors.pivots + 1).to(np.int32), 1), factors.info
+    packed = spoiled(factors.packed, factors.info > 0) if check_errors else factors.packed
+    return outward(packed), outward((factors.pivots + 1).to(np.int32), 1), factors.info
 
 
 @rule("aten::linalg_lu_factor")
@@ -91,9 +92,13 @@ def lu_factor(a: Value, pivot: bool = True) -> tuple[Value, Value]:
 
     Limits: a zero pivot gives NaN where PyTorch raises.
     """
-    factors = _pivoted(a, pivot)
-    packed = spoiled(factors.packed, factors.info > 0)
-    return outward(packed), outward((factors.pivots + 1).to(np.int32), 1)
+    return lu_factor_ex(a, pivot, check_errors=True)[:2]
+
+
+@rule("aten::_lu_with_info")
+def lu_with_info(a: Value, pivot: bool = True, check_errors: bool = True) -> tuple[Value, Value, Value]:
+    """`linalg_lu_factor_ex`. Like PyTorch's, it ignores `check_errors`."""
+    return lu_factor_ex(a, pivot)
 
 
 @rule("aten::linalg_lu")
