@@ -92,14 +92,15 @@ def _rotation(own: Tensor, coupling: Value, partners: Tensor) -> tuple[_Rotation
     side = (partners - arange(partners.shape[0])).to(own.dtype).unsqueeze(*range(1, own.ndim))
     coupling = coupling + conj(at(coupling, partners))  # Twice it, and exactly the same for both rows.
     gap, roots = own.take(partners, 0) - own, op.Sqrt(abs(own))
-    noise = roots * roots.take(partners, 0) * epsilon + tiny / epsilon
+    # The floors are maxima, not sums: onnxruntime's optimiser takes a tiny float64 addend for 0.
+    noise = maximum(roots * roots.take(partners, 0) * epsilon, tiny / epsilon)
     moving = ((size(coupling) > 16 * noise) & (side != 0)).to(own.dtype).sum() > 0
     # Between equal values, rounding alone would turn the rows by 45° and undo the work on the others.
     coupling = choose(size(coupling) < noise, 0, coupling)
-    scale = abs(gap) + size(coupling) + tiny
+    scale = maximum(abs(gap) + size(coupling), tiny)
     gap, coupling = gap / scale, coupling / scale
     direction = op.Sign(gap + side * tiny)  # It is 0 for a row that is its own partner.
-    tangent = coupling * direction / (abs(gap) + op.Sqrt(gap * gap + energy(coupling)) + tiny)
+    tangent = coupling * direction / maximum(abs(gap) + op.Sqrt(gap * gap + energy(coupling)), tiny)
     secant = op.Sqrt(1 + energy(tangent))
     # 1 − cos in place of cos, which would round to 1 and lengthen the rows a little at every turn.
     sine, versine = column(tangent / secant), column(energy(tangent) / (secant * (1 + secant)))

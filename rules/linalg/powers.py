@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, arange, full, loop, maximum, op, rule, where
+from graphfix.language import Dim, Tensor, arange, full, loop, maximum, multilinear, op, rule, where
 
 from ..complex import Value, real
 from ..dtypes import working_type
 from ..products import matmul
 from .inverses import inv
-from .stacks import SMALL, choose, each, like, limits, size, spoiled, square
+from .stacks import SMALL, choose, each, identity, inward, like, limits, outward, size, spoiled, square
 
 _DEGREES = {np.dtype(np.float32): 10, np.dtype(np.float64): 18}
 """Where the exponential's series falls below rounding, for a norm of 1."""
@@ -25,7 +25,7 @@ def matrix_power(a: Value, n: int) -> Value:
     if n < 0:
         return matrix_power(inv(a), -n)
     if n < 2:
-        return a if n else like(_identity(a).expand(*a.shape), a)
+        return a if n else outward(identity(a.shape[-2], a.shape[-1], inward(a)))
     half = matrix_power(a, n // 2)
     power: Value = matmul(matmul(half, half), a) if n % 2 else matmul(half, half)
     return power
@@ -39,20 +39,17 @@ def matrix_exp(a: Value) -> Value:
     and give NaN beyond a norm of 2³².
     """
     dtype = limits(a).dtype
-    a = square(a).to(working_type(dtype))
-    norm = size(a).sum(-2, keepdim=True).amax(-1, keepdim=True)
-    halvings = op.Ceil(op.Log(maximum(norm, 1)) / math.log(2))
-    small = a * 0.5**halvings
-    degree = _DEGREES[limits(a).dtype]
-    x = _identity(a) + small / degree
+    a = inward(square(a)).to(working_type(dtype))
+    one, degree = identity(a.shape[0], a.shape[0], a), _DEGREES[limits(a).dtype]
+    halvings = op.Ceil(op.Log(maximum(size(a).sum(0).amax(0), 1)) / math.log(2))
+    failed = ~(halvings <= (_SQUARINGS if _is_small(a) else limits(a).maxexp))
+    a = a * 0.5**halvings
+    x = one + a / degree
     for k in range(degree - 1, 0, -1):
-        x = _identity(a) + matmul(small, x) / k
-    n = a.shape[-1]
-    most = _SQUARINGS if isinstance(n, int) and n <= SMALL else limits(a).maxexp
-    failed = ~(halvings <= most)
-    count: Dim = most if most == _SQUARINGS else maximum(where(failed, 0, halvings).amax(), 0).to(np.int64)
-    x = loop(count, lambda k, x: choose(halvings > k, matmul(x, x), x), x, unroll=_SQUARINGS)
-    return spoiled(x, failed).to(dtype)
+        x = one + _product(a, x) / k
+    count = _SQUARINGS if _is_small(a) else maximum(where(failed, 0, halvings).amax(), 0).to(np.int64)
+    x = loop(count, lambda k, x: choose(halvings > k, _product(x, x), x), x, unroll=_SQUARINGS)
+    return outward(spoiled(x, failed)).to(dtype)
 
 
 @rule("aten::linalg_vander")
@@ -78,6 +75,11 @@ def vander(x: Value, count: Dim | None = None, increasing: bool = False) -> Valu
     return each(linalg_vander(x, count), lambda half: half if increasing else half.flip(-1))
 
 
-def _identity(a: Value) -> Tensor:
-    places = arange(a.shape[-1])
-    return (places[:, None] == places).to(real(a).dtype)
+def _is_small(a: Value) -> bool:
+    return isinstance(a.shape[0], int) and a.shape[0] <= SMALL
+
+
+@multilinear("a", "b")
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    """Of stacks. A MatMul spends most of its time between the matrices, if they are small."""
+    return (a[:, :, None] * b).sum(1) if _is_small(a) and a.ndim > 2 else inward(outward(a) @ outward(b))
