@@ -144,5 +144,7 @@ def tensordot(a: Tensor, b: Tensor, dims_a: Sequence[int], dims_b: Sequence[int]
 
 
 def _blend(x: Value, product: Value, beta: Operand, alpha: Operand) -> Value:
+    if isinstance(product, Tensor) and not product.is_floating:  # The factors take the operands' type.
+        beta, alpha = (int(factor) if isinstance(factor, float) else factor for factor in (beta, alpha))
     product = mul(product, alpha)
     return product if isinstance(beta, int | float) and beta == 0 else add(product, x, beta)

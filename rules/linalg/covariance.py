@@ -7,7 +7,7 @@ from ..indexing import diagonal
 from ..layout import adjoint
 from ..products import matmul
 from ..shapes import squeeze, with_rank
-from .stacks import each, total
+from .stacks import each, real_type, total
 
 
 @rule("aten::cov")
@@ -31,7 +31,7 @@ def corrcoef(x: Value) -> Value:
 
 def _covariances(x: Value, correction: int, fweights: Tensor | None, aweights: Tensor | None) -> Value:
     x = each(x, lambda half: promote(with_rank(half, 2), floating=True)[0])
-    weights = full(x.shape[1:], 1, real(x).dtype)
+    weights = full(x.shape[1:], 1, real_type(x))
     for given in (fweights, aweights):
         weights = weights if given is None else weights * given
     count = weights.sum()

@@ -18,9 +18,9 @@ from .stacks import (
     identity,
     inward,
     like,
-    limits,
     outward,
     positions,
+    real_type,
     repeat,
     spoiled,
     square,
@@ -136,4 +136,4 @@ def _signed_pivots(a: Value) -> Value:
 
 
 def _product(v: Value) -> Value:
-    return repeat(v.shape[0], lambda k, p: p * at(v, k), like(full(v.shape[1:], 1, limits(v).dtype), v))
+    return repeat(v.shape[0], lambda k, p: p * at(v, k), like(full(v.shape[1:], 1, real_type(v)), v))

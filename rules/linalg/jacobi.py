@@ -11,7 +11,20 @@ import numpy as np
 from graphfix.language import Dim, Tensor, arange, loop, maximum, op, surely, tensor
 
 from ..complex import Value, conj, real
-from .stacks import adjoint, at, choose, column, diagonal, energy, identity, limits, picked, size, total
+from .stacks import (
+    adjoint,
+    at,
+    choose,
+    column,
+    diagonal,
+    energy,
+    identity,
+    limits,
+    picked,
+    real_type,
+    size,
+    total,
+)
 
 _Rotation: TypeAlias = Callable[[Value], Value]
 
@@ -80,7 +93,7 @@ def _converge(
 
     state = _State(a, identity(n, n, a), tensor(True))
     if fixed:
-        state = loop(fixed[limits(a).dtype == np.float64], sweep, state)
+        state = loop(fixed[real_type(a) == np.float64], sweep, state)
     else:
         state = loop(_MOST_SWEEPS, sweep, state, until=lambda state: ~state.moving)
     return state.a, state.turns

@@ -20,10 +20,10 @@ from .stacks import (
     inward,
     leading,
     like,
-    limits,
     nonzero,
     outward,
     positions,
+    real_type,
     reordered,
     repeat,
     size,
@@ -114,7 +114,7 @@ def lu_unpack(
 ) -> tuple[Value, Value, Value]:
     """The two triangles, and the row swaps as a matrix."""
     packed = inward(packed)
-    nothing = like(full([0], 0, limits(packed).dtype), packed)
+    nothing = like(full([0], 0, real_type(packed)), packed)
     permutation = _permutation(_order(pivots, packed), packed) if unpack_pivots else nothing
     return permutation, *(_triangles(packed) if unpack_data else (nothing, nothing))
 
@@ -157,7 +157,7 @@ def _order(pivots: Tensor, packed: Value) -> Tensor:
 
 
 def _permutation(order: Tensor, packed: Value) -> Value:
-    return outward(like((positions(packed) == order).to(limits(packed).dtype), packed))
+    return outward(like((positions(packed) == order).to(real_type(packed)), packed))
 
 
 def _triangles(packed: Value) -> tuple[Value, Value]:

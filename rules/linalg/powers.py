@@ -6,11 +6,24 @@ import numpy as np
 
 from graphfix.language import Dim, Tensor, arange, full, loop, maximum, multilinear, op, rule, where
 
-from ..complex import Value, real
+from ..complex import Value
 from ..dtypes import working_type
 from ..products import matmul
 from .inverses import inv
-from .stacks import SMALL, choose, each, identity, inward, like, limits, outward, size, spoiled, square
+from .stacks import (
+    SMALL,
+    choose,
+    each,
+    identity,
+    inward,
+    like,
+    limits,
+    outward,
+    real_type,
+    size,
+    spoiled,
+    square,
+)
 
 _DEGREES = {np.dtype(np.float32): 10, np.dtype(np.float64): 18}
 """Where the exponential's series falls below rounding, for a norm of 1."""
@@ -38,9 +51,9 @@ def matrix_exp(a: Value) -> Value:
     Limits: the relative error is about the norm times the type's epsilon. Fixed sizes up to 8 need no `Loop`,
     and give NaN beyond a norm of 2³².
     """
-    dtype = limits(a).dtype
+    dtype = real_type(a)
     a = inward(square(a)).to(working_type(dtype))
-    one, degree = identity(a.shape[0], a.shape[0], a), _DEGREES[limits(a).dtype]
+    one, degree = identity(a.shape[0], a.shape[0], a), _DEGREES[real_type(a)]
     halvings = op.Ceil(op.Log(maximum(size(a).sum(0).amax(0), 1)) / math.log(2))
     failed = ~(halvings <= (_SQUARINGS if _is_small(a) else limits(a).maxexp))
     a = a * 0.5**halvings
@@ -64,7 +77,7 @@ def linalg_vander(x: Value, count: Dim | None = None) -> Value:
         powers, base, rest = state
         return choose(rest % 2 == 1, powers * base, powers), base * base, rest // 2
 
-    ones = like(full([*x.shape, exponents.shape[0]], 1, real(x).dtype), x)
+    ones = like(full([*x.shape, exponents.shape[0]], 1, real_type(x)), x)
     state = ones, each(x, lambda half: half[..., None]), exponents
     return loop(63, step, state, until=lambda state: state[2].sum() == 0, unroll=63)[0]
 

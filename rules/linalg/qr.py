@@ -15,10 +15,10 @@ from .stacks import (
     leading,
     length,
     like,
-    limits,
     nonzero,
     outward,
     positions,
+    real_type,
     repeat,
     size,
     total,
@@ -42,7 +42,7 @@ def triangulate(a: Value) -> tuple[Value, Value]:
         a = choose(columns > k, reflected, choose(columns == k, column(packed), a))
         return a, choose(positions(weights) == k, weight, weights)
 
-    return repeat(count, step, (a, like(full([count, *a.shape[2:]], 0, limits(a).dtype), a)))
+    return repeat(count, step, (a, like(full([count, *a.shape[2:]], 0, real_type(a)), a)))
 
 
 def apply_q(packed: Value, weights: Value, b: Value, inverse: bool = False) -> Value:
@@ -69,7 +69,7 @@ def qr(a: Value, mode: Literal["reduced", "complete", "r"] = "reduced") -> tuple
     """
     packed, weights = triangulate(inward(a))
     count = packed.shape[0] if mode == "complete" else weights.shape[0]
-    q = like(full([0], 0, limits(a).dtype), a) if mode == "r" else outward(basis(packed, weights, count))
+    q = like(full([0], 0, real_type(a)), a) if mode == "r" else outward(basis(packed, weights, count))
     return q, outward(upper(leading(packed, count)))
 
 
@@ -104,5 +104,5 @@ def ormqr(packed: Value, weights: Value, b: Value, left: bool = True, transpose:
 def _reflect(b: Value, stored: Value, k: Dim, weight: Value) -> Value:
     """(I − weight v vᴴ) b, where v is 0 before place k, 1 there, and `stored` after it."""
     places = positions(stored)
-    v = column(choose(places > k, stored, (places == k).to(limits(b).dtype)))
+    v = column(choose(places > k, stored, (places == k).to(real_type(b))))
     return b - v * (weight * total(conj(v) * b))

@@ -17,9 +17,9 @@ from .stacks import (
     leading,
     length,
     like,
-    limits,
     outward,
     positions,
+    real_type,
     reordered,
     square,
 )
@@ -73,7 +73,7 @@ def old_svd(a: Value, some: bool = True, compute_uv: bool = True) -> tuple[Value
     Limits: as `linalg_svd`.
     """
     if not compute_uv:
-        u, v = (like(full([*a.shape[:-2], n, n], 0, limits(a).dtype), a) for n in a.shape[-2:])
+        u, v = (like(full([*a.shape[:-2], n, n], 0, real_type(a)), a) for n in a.shape[-2:])
         return u, svdvals(a), v
     u, values, vh = svd(a, not some)
     return u, values, layout.adjoint(vh)

@@ -57,8 +57,12 @@ def aligned(a: Same, b: Same) -> tuple[Same, Same]:
     return inward(a), inward(b)
 
 
+def real_type(x: Value) -> np.dtype[Any]:
+    return x.real_dtype if isinstance(x, Complex) else x.dtype
+
+
 def limits(x: Value) -> np.finfo[Any]:
-    return np.finfo(x.real_dtype if isinstance(x, Complex) else x.dtype)
+    return np.finfo(real_type(x))
 
 
 def like(x: Value, other: Value) -> Value:
@@ -73,7 +77,7 @@ def positions(x: Value, axis: int = 0) -> Tensor:
 
 def identity(rows: Dim, columns: Dim, a: Value) -> Value:
     """For each matrix of the stack `a`, and of its type."""
-    ones = (arange(rows)[:, None] == arange(columns)).to(limits(a).dtype)
+    ones = (arange(rows)[:, None] == arange(columns)).to(real_type(a))
     return like(ones.unsqueeze(*range(2, a.ndim)).expand(rows, columns, *a.shape[2:]), a)
 
 
@@ -153,7 +157,7 @@ def length(x: Value, axis: int = 0) -> Tensor:
 
 def nonzero(x: Same) -> Same:
     """With 1 in place of 0, to divide by."""
-    return cast(Same, x + (size(x) == 0).to(limits(x).dtype))
+    return cast(Same, x + (size(x) == 0).to(real_type(x)))
 
 
 def first_failure(failed: Tensor) -> Tensor:

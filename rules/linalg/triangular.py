@@ -19,18 +19,14 @@ from .stacks import (
 )
 
 
-def substitute(t: Value, b: Value, *, lower: bool, unit: bool = False, careful: bool = False) -> Value:
-    """The x of t x = b, for stacks. It reads only one triangle of `t`, and with `unit` not its diagonal.
-
-    `careful` keeps a NaN or an infinity out of the rows that were solved before it, at twice the cost.
-    """
-    n, pivots = t.shape[0], diagonal(t)
+def substitute(t: Value, b: Value, *, lower: bool, unit: bool = False) -> Value:
+    """The x of t x = b, for stacks. It reads only one triangle of `t`, and with `unit` not its diagonal."""
+    n, rows, pivots = t.shape[0], positions(b), diagonal(t)
 
     def step(index: Dim, b: Value) -> Value:
         k = index if lower else n - 1 - index
         known = at(b, k) if unit else at(b, k) / at(pivots, k)
-        pending, factors = positions(b) > k if lower else positions(b) < k, column(at(t, k, 1))
-        return choose(pending, b - factors * known, b) if careful else b - choose(pending, factors, 0) * known
+        return choose(rows > k if lower else rows < k, b - column(at(t, k, 1)) * known, b)
 
     b = repeat(n - 1, step, b)
     return b if unit else b / column(pivots)
@@ -41,8 +37,8 @@ def solve_triangular(a: Value, b: Value, upper: bool, left: bool = True, unit: b
     """Substitution, a column of the triangle at a time."""
     t, b = aligned(square(a), b)
     if left:
-        return outward(substitute(t, b, lower=not upper, unit=unit, careful=True))
-    return outward(transposed(substitute(transposed(t), transposed(b), lower=upper, unit=unit, careful=True)))
+        return outward(substitute(t, b, lower=not upper, unit=unit))
+    return outward(transposed(substitute(transposed(t), transposed(b), lower=upper, unit=unit)))
 
 
 @rule("aten::triangular_solve")
@@ -51,7 +47,7 @@ def triangular_solve(
 ) -> tuple[Value, Value]:
     """Substitution, and the coefficients broadcast to the batch."""
     t, b = aligned(square(a), b)
-    x = substitute(transposed(t) if transpose else t, b, lower=upper == transpose, unit=unit, careful=True)
+    x = substitute(transposed(t) if transpose else t, b, lower=upper == transpose, unit=unit)
     return outward(x), each(a, lambda half: half.expand(*x.shape[2:], 1, 1))
 
 

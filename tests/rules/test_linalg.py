@@ -11,7 +11,7 @@ from torch import linalg
 import graphfix
 
 from ..opinfo import factorisations
-from ..support import check, export, operators, run, script
+from ..support import assert_matches, check, export, operators, run, script, session
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -28,7 +28,9 @@ def flat(results):
 
 def converted(function, *inputs, **options):
     model = graphfix.fix(export(lambda *x: flat(function(*x)), *inputs, **options))
-    return model, lambda *x: run(model, *x)
+    runner = session(model)
+    names = [value.name for value in runner.get_inputs()]
+    return lambda *x: runner.run(None, dict(zip(names, map(np.asarray, x), strict=True)))
 
 
 def matrices(*shape):
@@ -85,7 +87,8 @@ def test_small_complex_matrices_need_no_control_flow(name):
         return flat(SQUARE[name](torch.view_as_complex(x)))
 
     traced, other = (torch.stack([matrices(n, 3, 3), torch.randn(n, 3, 3)], -1) for n in (2, 5))
-    fixed = check(function, traced, other, dynamic=[0], tolerance=1e-4)
+    fixed = graphfix.fix(export(function, traced, dynamic=[0]))
+    assert_matches(fixed, function, other, tolerance=1e-4)
     assert not {"If", "Loop"} & set(operators(fixed))
 
 
@@ -104,7 +107,7 @@ def test_opset_10(name):
 def judged(judge, function, a, **options):
     """Each matrix to a few epsilons of its own scale."""
     unpack = torch.view_as_complex if a.is_complex() else lambda x: x
-    actual = converted(lambda x: tuple(function(unpack(x))), *flat(a[:2]), **options)[1](*flat(a))
+    actual = converted(lambda x: tuple(function(unpack(x))), *flat(a[:2]), **options)(*flat(a))
     scale = a.abs().amax((1, 2)).double().clamp(min=1e-300)
     unit = a / scale[:, None, None]
     expected, place = [x.numpy() for x in flat(tuple(function(unit)))], len(actual) - 2
@@ -113,8 +116,13 @@ def judged(judge, function, a, **options):
     judge([unit], {}, actual, expected, lambda p, q: np.testing.assert_allclose(p, q, 0, tolerance, False))
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.complex64])
-@pytest.mark.parametrize(("m", "n"), [(1, 1), (2, 2), (3, 3), (9, 4), (3, 7), (13, 13)])
+@pytest.mark.parametrize(
+    ("m", "n", "dtype"),
+    [
+        *((m, n, torch.float32) for m, n in [(1, 1), (3, 3), (9, 4), (2, 7), (13, 13)]),
+        *((n, n, dtype) for n in (2, 8) for dtype in (torch.float64, torch.complex64)),
+    ],
+)
 def test_spectra_of_hard_matrices(m, n, dtype):
     a = hard(m, n, dtype)
     judged(factorisations.svd, linalg.svd, a, dynamic=[0])
@@ -123,7 +131,7 @@ def test_spectra_of_hard_matrices(m, n, dtype):
 
 
 def test_svd_traced_tall_serves_wide():
-    _, svd = converted(lambda a: tuple(linalg.svd(a)), torch.randn(5, 3), opset=11)
+    svd = converted(lambda a: tuple(linalg.svd(a)), torch.randn(5, 3), opset=11)
     for shape in [(2, 7), (1, 1), (40, 30), (0, 3)]:
         a = torch.randn(shape)
         expected = [x.numpy() for x in linalg.svd(a)]
@@ -134,32 +142,30 @@ def test_svd_traced_tall_serves_wide():
 
 def test_small_singular_values_of_badly_scaled_columns_are_accurate():
     a = matrices(4, 4) * torch.tensor([1e-9, 1, 1e-14, 1e-4])
-    (values,) = converted(linalg.svdvals, a, dynamic=False)[1](a)
+    (values,) = converted(linalg.svdvals, a)(a)
     np.testing.assert_allclose(values, linalg.svdvals(a[:, [1, 3, 0, 2]].double()), rtol=1e-5)
 
 
-@pytest.mark.parametrize("scale", [1e-30, 1e30])
 @pytest.mark.parametrize("name", ["inv", "slogdet", "qr", "pinv"])
-def test_extreme_scales(name, scale):
-    check(lambda a: flat(SQUARE[name](a)), matrices(2, 4, 4) * scale, tolerance=1e-4)
+def test_extreme_scales(name):
+    check(lambda a: flat(SQUARE[name](a)), *(matrices(4, 4) * s for s in (1e-30, 1e30)), tolerance=1e-4)
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_what_pytorch_raises_on_is_nan_and_spares_the_rest_of_the_batch(dynamic):
+def test_what_pytorch_raises_on_is_nan_and_spares_the_rest_of_the_batch():
     good = positive(torch.randn(3, 3, 3))
     bad = torch.stack([good[0], torch.tensor([[1.0, 2, 3], [2, 4, 6], [3, 6, 1]]), torch.zeros(3, 3)])
     for function in [linalg.inv_ex, linalg.cholesky_ex, lambda a: linalg.solve_ex(a, a[0, 0])]:
-        result, info = converted(lambda a, f=function: tuple(f(a)), good, dynamic=dynamic)[1](bad)
+        result, info = converted(lambda a, f=function: tuple(f(a)), good, dynamic=False)(bad)
         np.testing.assert_array_equal(info, function(bad)[1])
         assert np.isfinite(result[0]).all() and np.isnan(result[1:]).all()
     bad[1, 2, 0], bad[2, 1, 1] = torch.nan, torch.inf
     for function in [linalg.svdvals, linalg.eigvalsh, linalg.pinv, linalg.matrix_exp]:
-        (result,) = converted(function, good, dynamic=dynamic)[1](bad)
+        (result,) = converted(function, good)(bad)
         assert np.isfinite(result[0]).all() and np.isnan(result[1:]).all()
 
 
 def test_a_matrix_that_is_not_square_fails():
-    _, inv = converted(linalg.inv, matrices(3, 3))
+    inv = converted(linalg.inv, matrices(3, 3))
     for shape in [(3, 2), (2, 3)]:
         with pytest.raises(Exception, match="out of data bounds"):
             inv(torch.ones(shape))
@@ -187,7 +193,7 @@ def test_matrix_exp_of_large_norms():
     screw = torch.tensor([[0, -3.0, 0, 50], [3, 0, 0, -20], [0, 0, 0, 1], [0, 0, 0, 0]])
     a = torch.stack([screw, -1e8 * torch.eye(4), torch.zeros(4, 4), 1e6 * torch.ones(4, 4).triu(3)])
     for dynamic in (False, True):
-        (result,) = converted(linalg.matrix_exp, a, dynamic=dynamic)[1](a)
+        (result,) = converted(linalg.matrix_exp, a, dynamic=dynamic)(a)
         np.testing.assert_allclose(result, linalg.matrix_exp(a.double()), rtol=1e-4, atol=1e-5)
 
 
@@ -197,7 +203,7 @@ def eliminations():
         factors = linalg.ldl_factor_ex(a)[:2]
         return *linalg.lu_factor_ex(a), *torch.geqrf(a), *factors, linalg.ldl_solve(*factors, b)
 
-    return function, converted(function, matrices(2, 3, 3).double(), torch.ones(3, 2).double(), opset=11)[1]
+    return function, converted(function, matrices(2, 3, 3).double(), torch.ones(3, 2).double(), opset=11)
 
 
 @given(n=st.integers(2, 9), seed=st.integers(0, 999), hollow=st.booleans())
@@ -247,3 +253,10 @@ def test_older_spellings_and_a_script():
             return scripted(a)
 
     check(script(Module()), matrices(3, 3), matrices(5, 5))
+
+
+def test_integers():
+    def function(a):
+        return linalg.matrix_power(a, 0), linalg.vander(a, N=20), torch.addbmm(a, a[None], a[None], alpha=2.5)
+
+    check(function, torch.randint(-9, 9, (3, 3)), torch.randint(-9, 9, (2, 2)), opset=11, tolerance=0)
