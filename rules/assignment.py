@@ -6,6 +6,7 @@ import numpy as np
 
 from graphfix.language import Dim, Tensor, arange, cat, linear, op, rule, surely, tensor, where
 
+from .floats import widened
 from .indexing import address, chosen_positions, is_mask, slice_
 from .layout import movedim
 from .order.segments import combine_slices
@@ -29,7 +30,7 @@ def index_put(
     axis, mask = given[0] if given else (0, tensor(True))
     if len(given) <= 1 and is_mask(mask) and values.ndim <= x.ndim - axis - mask.ndim:
         mask = mask.to(bool).unsqueeze(*range(mask.ndim, x.ndim - axis))
-        written = values if not accumulate else x | values if x.dtype == bool else x + values
+        written = (widened(x) + widened(values)).to(x.dtype) if accumulate else values
         return where(mask, written, x).reshape(*x.shape)
     chosen = chosen_positions(indices)
     points, order, layout = address(x, chosen)

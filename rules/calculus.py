@@ -6,10 +6,10 @@ import numpy as np
 
 from graphfix.language import Refusal, Tensor, cat, full, linear, op, rule
 
+from .floats import widened
 from .indexing import slice_
 from .positions import along
 from .shapes import with_rank
-from .widths import widened
 
 
 @rule("aten::diff")

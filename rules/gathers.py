@@ -4,11 +4,11 @@ from typing import Literal
 
 import numpy as np
 
-from graphfix.language import Complex, Tensor, op, rule
+from graphfix.language import Complex, Dim, Tensor, maximum, op, rule, where
 
 from .assignment import by_rows, replace_slices
 from .complex import Value
-from .order.segments import Reduction, combine_rows, combine_slices
+from .order.segments import Reduction, combine_rows, combine_slices, is_few
 from .positions import as_rows, element_positions, from_front, unraveled
 
 
@@ -17,7 +17,7 @@ def gather_elements(x: Value, indices: Tensor, *, axis: int = 0) -> Value:
     """A Gather from all elements in a row."""
     if isinstance(x, Complex):
         return x.map(lambda half: op.GatherElements(half, indices, axis=axis))
-    return x.reshape(-1).take(element_positions(x, indices, axis), 0)
+    return x.reshape(-1).take(element_positions(x.shape, indices, axis), 0)
 
 
 @rule("GatherND")
@@ -42,8 +42,11 @@ def scatter_elements(
     if reduction == "none":
         indices = from_front(indices.to(np.int64), x.shape[axis])
         return op.ScatterElements(x, indices, updates.to(x.dtype), axis=axis)
-    places = element_positions(x, indices, axis).reshape(-1)
-    return unraveled(combine_rows(x.reshape(-1), places, updates.reshape(-1), reduction), x.shape)
+    width = _row_width(x, indices, axis)
+    shape, count = [*x.shape[:-1], x.shape[-1] // width], indices.shape[-1] // width
+    places = element_positions(shape, indices[..., :count], axis).reshape(-1)
+    rows, updates = (y.reshape(-1, width) for y in (x, updates))
+    return unraveled(combine_rows(rows, places, updates, reduction).reshape(-1), x.shape)
 
 
 @rule("ScatterND")
@@ -54,3 +57,11 @@ def scatter_nd(
     if reduction == "none":
         return by_rows(replace_slices, x, indices, updates)
     return by_rows(combine_slices, x, indices, updates, reduction)
+
+
+def _row_width(x: Tensor, indices: Tensor, axis: int) -> Dim:
+    """How many neighbouring elements go the same way. Whole rows leave less to sort."""
+    if x.axis(axis) == x.ndim - 1 or is_few(indices):
+        return 1
+    spread = (indices.amax(-1) != indices.amin(-1)).sum()
+    return maximum(where((spread == 0) & (indices.shape[-1] == x.shape[-1]), x.shape[-1], 1), 1)

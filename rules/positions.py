@@ -44,11 +44,11 @@ def unraveled(row: Tensor, shape: Sequence[Dim]) -> Tensor:
     return row.reshape(*shape)
 
 
-def element_positions(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """Where the indices of GatherElements or ScatterElements point, among all elements of `x` in a row."""
-    coordinates = [coordinate(indices, other) for other in range(x.ndim)]
-    coordinates[axis] = from_front(indices.to(np.int64), x.shape[axis])
-    return raveled(coordinates, x.shape)
+def element_positions(shape: Sequence[Dim], indices: Tensor, axis: int) -> Tensor:
+    """Where the indices of GatherElements or ScatterElements point, among all elements in a row."""
+    coordinates = [coordinate(indices, other) for other in range(len(shape))]
+    coordinates[axis] = from_front(indices.to(np.int64), shape[axis])
+    return raveled(coordinates, shape)
 
 
 def as_rows(x: Tensor, points: Tensor, batch_dims: int = 0) -> tuple[Tensor, Tensor]:

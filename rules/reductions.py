@@ -20,11 +20,11 @@ from graphfix.language import (
 
 from .casts import as_type
 from .complex import Value
+from .floats import widened
 from .indexing import diagonal, select
 from .order.choosing import is_nonzero
 from .order.scans import accumulated, cumprod
 from .shapes import flatten, unsqueeze, volume
-from .widths import widened
 
 _Axes: TypeAlias = Sequence[int] | None
 """No axes means all."""

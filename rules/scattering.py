@@ -22,12 +22,12 @@ from graphfix.language import (
 
 from .assignment import replace_slices
 from .complex import Value
+from .floats import widened
 from .indexing import diagonal
 from .layout import movedim
 from .order.segments import Reduction, combine_elements, combine_slices, unit
 from .positions import along, from_front, unraveled
 from .shapes import flatten, with_rank
-from .widths import widened
 
 _Reduce: TypeAlias = Literal["sum", "mean", "prod", "amax", "amin", "max", "min", "add", "multiply"]
 _REDUCTIONS: dict[str, Reduction] = {

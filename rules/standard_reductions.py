@@ -6,7 +6,7 @@ from typing import Any
 from graphfix.language import Complex, Refusal, op, rule
 
 from .complex import Value
-from .widths import widened
+from .floats import widened
 
 _LINEAR = ["ReduceMean", "ReduceSum"]
 _OTHERS = ["ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceSumSquare"]

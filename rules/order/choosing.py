@@ -9,10 +9,10 @@ from graphfix.language import Dim, Tensor, arange, cat, full, op, rule, tensor
 
 from ..arithmetic import ne
 from ..complex import Value
+from ..floats import widened
 from ..indexing import slice_
 from ..positions import unraveled
 from ..shapes import with_rank
-from ..widths import widened
 from .sorting import in_order
 
 _Unique = tuple[Tensor, Tensor, Tensor]

@@ -6,9 +6,9 @@ import numpy as np
 
 from graphfix.language import Dim, Refusal, Tensor, arange, full, maximum, minimum, op, rule, tensor, where
 
+from ..floats import widened
 from ..positions import along, raveled
 from ..shapes import volume
-from ..widths import widened
 from .searching import searchsorted
 from .segments import combine_elements
 

@@ -9,8 +9,9 @@ from graphfix.language import Complex, Dim, Tensor, cat, linear, loop, maximum, 
 
 from ..casts import as_type
 from ..complex import Value
+from ..floats import widened
+from ..logarithms import logaddexp
 from ..positions import coordinate
-from ..widths import widened
 
 Items: TypeAlias = tuple[Tensor, ...]
 
@@ -128,7 +129,3 @@ def _running_extreme(
     sets = (wide == values) | (wide != wide) if x.is_floating else wide == values
     indices = running(maximum, where(sets, coordinate(wide, dim), 0), dim)
     return values.to(x.dtype).reshape(*x.shape), indices.reshape(*x.shape)
-
-
-def logaddexp(a: Tensor, b: Tensor) -> Tensor:
-    return maximum(a, b) + op.Log(1 + op.Exp(-where(a == b, 0, abs(a - b))))

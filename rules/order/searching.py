@@ -7,12 +7,13 @@ import numpy as np
 
 from graphfix.language import Dim, Tensor, cat, full, loop, op, promote, rule
 
-from ..widths import widened
+from ..floats import widened
+from ..positions import unraveled
 from .sorting import in_order
 
 _Operand: TypeAlias = Tensor | bool | int | float
 _Search: TypeAlias = tuple[Dim, Tensor, Tensor]
-"""A bound on how many places are left, and for each value the first and the last of them."""
+"""A bound on how many places are left, and for each value the first of them and their count."""
 
 
 @rule("aten::searchsorted")
@@ -28,7 +29,7 @@ def searchsorted(
     sequence, x = map(widened, promote(sequence, values))
     sequence = sequence if sorter is None else op.GatherElements(sequence, sorter, axis=-1)
     # As negations, these put NaN behind every number.
-    places = bisect(sequence, x, lambda probe: ~(probe > x if right or side == "right" else probe >= x))
+    places = bisect(sequence, x, lambda a, b: ~(a > b if right or side == "right" else a >= b))
     return places.to(np.int32) if out_int32 else places
 
 
@@ -46,24 +47,29 @@ def isin(elements: _Operand, among: _Operand, assume_unique: bool = False, inver
         found = x == candidates
     else:
         sequence, _ = in_order(candidates.reshape(-1), 0)
-        places = bisect(sequence, x, lambda probe: probe < x)
+        places = bisect(sequence, x, Tensor.__lt__)
         found = (_lengthened(sequence).take(places, 0) == x) & (places < sequence.shape[0])
     return ~found if invert else found
 
 
-def bisect(sequence: Tensor, x: Tensor, is_before: Callable[[Tensor], Tensor]) -> Tensor:
-    """For each element of `x`, how many on the last axis of the sequence are before it. Those come first."""
+def bisect(sequence: Tensor, x: Tensor, is_before: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """For each element of `x`, how many on the last axis of the sequence are before it. Those come first.
+
+    It probes where PyTorch does, which decides the result if the sequence has NaN.
+    """
     length, padded = sequence.shape[-1], _lengthened(sequence)
+    values = x.reshape(-1) if sequence.ndim == 1 else x
 
     def halve(_: Dim, state: _Search) -> _Search:
-        span, low, high = state
-        middle = op.Div(low + high, 2)
-        probe = padded.take(middle, 0) if sequence.ndim == 1 else op.GatherElements(padded, middle, axis=-1)
-        onward = is_before(probe.reshape(*x.shape)) & (low < high)
-        return span // 2, op.Where(onward, middle + 1, low), op.Where(onward, high, middle)
+        span, start, count = state
+        half = op.Div(count, 2)
+        probe = op.GatherElements(padded, start + half, axis=-1)
+        onward = (is_before(probe, values) & (count > 0)).to(np.int32)
+        return span // 2, start + onward * (half + 1), op.Div(count - onward, 2)
 
-    start: _Search = length, full(x.shape, 0), full(x.shape, length)
-    return loop(63, halve, start, until=lambda state: state[0] == 0, unroll=63)[1]
+    first: _Search = length, full(values.shape, 0, np.int32), full(values.shape, length, np.int32)
+    places = loop(63, halve, first, until=lambda state: state[0] == 0, unroll=63)[1].to(np.int64)
+    return unraveled(places, x.shape) if sequence.ndim == 1 else places
 
 
 def _lengthened(sequence: Tensor) -> Tensor:

@@ -24,32 +24,31 @@ from graphfix.language import (
     where,
 )
 
+from ..floats import widened
 from ..positions import along
 from ..reductions import extreme, product
-from ..widths import widened
+from ..shapes import volume
 from .scans import Items, scan
 from .sorting import first_in_order
 
 Reduction: TypeAlias = Literal["add", "mul", "max", "min"]
 
-_WIDE = 8
+_WIDE = 16
 """From this many elements to a slice, sorting the slices is quicker than onnxruntime's ScatterElements."""
-_FEW = 2**16
-"""Up to this many elements, a plain graph counts for more than speed."""
 
 
 class _Monoid(NamedTuple):
     pair: Callable[[Tensor, Tensor], Tensor]
     many: Callable[[Tensor], Tensor]
-    """Over the second axis. onnxruntime's ReduceSum rounds integers to float64."""
+    """Over the first axis. onnxruntime's ReduceSum rounds integers to float64."""
     unit: float
 
 
 _MONOIDS = {
-    "add": _Monoid(Tensor.__add__, lambda x: x.sum(1) if x.is_floating else op.CumSum(x, 1)[:, -1], 0),
-    "mul": _Monoid(Tensor.__mul__, lambda x: product(x, 1), 1),
-    "max": _Monoid(maximum, lambda x: extreme(Tensor.amax, x, 1), -np.inf),
-    "min": _Monoid(minimum, lambda x: extreme(Tensor.amin, x, 1), np.inf),
+    "add": _Monoid(Tensor.__add__, lambda x: x.sum(0) if x.is_floating else op.CumSum(x, 0)[-1], 0),
+    "mul": _Monoid(Tensor.__mul__, lambda x: product(x, 0), 1),
+    "max": _Monoid(maximum, lambda x: extreme(Tensor.amax, x, 0), -np.inf),
+    "min": _Monoid(minimum, lambda x: extreme(Tensor.amin, x, 0), np.inf),
 }
 
 
@@ -59,6 +58,11 @@ def unit(reduction: Reduction, dtype: np.dtype[Any]) -> Tensor:
     if math.isinf(value) and dtype.kind in "iu":
         value = np.iinfo(dtype).max if value > 0 else np.iinfo(dtype).min
     return tensor(value, dtype)
+
+
+def is_few(updates: Tensor) -> bool:
+    """Whether they are known to be so few that a graph of static sizes counts for more than speed."""
+    return surely(volume(updates.shape) <= 2**16)
 
 
 def combine_elements(x: Tensor, axis: int, index: Tensor, updates: Tensor, reduction: Reduction) -> Tensor:
@@ -78,63 +82,67 @@ def combine_elements(x: Tensor, axis: int, index: Tensor, updates: Tensor, reduc
 
 def combine_slices(x: Tensor, axis: int, index: Tensor, updates: Tensor, reduction: Reduction) -> Tensor:
     """With each slice of `updates` along the axis combined into the slice of `x` that `index` names."""
-    width = math.prod(tensor(size) for other, size in enumerate(x.shape) if other != axis)
-    if surely(width < _WIDE) or surely(index.shape[0] * width <= _FEW):
+    width = volume([size for other, size in enumerate(x.shape) if other != axis])
+    if surely(width < _WIDE) or is_few(updates):
         return combine_elements(x, axis, along(index, x, axis).expand(*updates.shape), updates, reduction)
     return combine_rows(x.moveaxis(axis, 0), index, updates.moveaxis(axis, 0), reduction).moveaxis(0, axis)
 
 
 def combine_rows(x: Tensor, index: Tensor, updates: Tensor, reduction: Reduction) -> Tensor:
     """`combine_slices` on the first axis, by sorting the index and reducing each run of equal values."""
-    wide, (length, *row), count = widened(x), x.shape, index.shape[0]
+    wide, length, count = widened(x), x.shape[0], index.shape[0]
     if surely(count == 0):
         return x
+    updates = updates.to(wide.dtype)
     keys, order = first_in_order(index.to(np.int32), count, 0)  # One pass at opset 10, unlike int64.
-    spare = full([1, *row], unit(reduction, wide.dtype))
-    monoid, updates = _MONOIDS[reduction], updates.to(wide.dtype)
-    keys = keys.to(np.int64)
-    is_last = keys != cat([keys, tensor([-1])])[1:].reshape(count)
-    if surely(math.prod(map(tensor, updates.shape)) <= _FEW):
-        # The totals so far go to a spare place, which keeps every size static.
-        places, totals = where(is_last, keys, length), _running_totals(monoid, keys, updates.take(order, 0))
+    is_last = keys != cat([keys, tensor([-1], np.int32)])[1:].reshape(count)
+    if is_few(updates):  # The totals so far go to a spare place, which keeps every size static.
+        places, totals = where(is_last, keys, length), _so_far(reduction, keys, updates.take(order, 0))
+        order = arange(count)
     else:
         ends = op.NonZero(is_last)[0]
-        places, totals = keys.take(ends, 0), _totals(monoid, ends + 1, order, updates, spare)
-    origins = op.ScatterElements(full([length + 1], totals.shape[0]), places, arange(places.shape[0]))
-    return monoid.pair(wide, cat([totals, spare]).take(origins[:length], 0)).to(x.dtype).reshape(*x.shape)
+        places, (_, order, totals) = keys.take(ends, 0), _totals(reduction, ends + 1, order, updates)
+    origins = op.ScatterElements(full([length + 1], totals.shape[0]), places, order)[:length]
+    result = _MONOIDS[reduction].pair(wide, _take_or_unit(reduction, totals, origins))
+    return result.to(x.dtype).reshape(*x.shape)
 
 
-def _running_totals(monoid: _Monoid, keys: Tensor, rows: Tensor) -> Tensor:
+def _take_or_unit(reduction: Reduction, rows: Tensor, places: Tensor) -> Tensor:
+    """The place behind the last row holds the `unit`."""
+    return cat([rows, full([1, *rows.shape[1:]], unit(reduction, rows.dtype))]).take(places, 0)
+
+
+def _so_far(reduction: Reduction, keys: Tensor, rows: Tensor) -> Tensor:
     """Each row combined with those before it that have its key."""
 
     def combine(earlier: Items, later: Items) -> Items:
-        return later[0], where(earlier[0] == later[0], monoid.pair(earlier[1], later[1]), later[1])
+        combined = _MONOIDS[reduction].pair(earlier[1], later[1])
+        return later[0], where(earlier[0] == later[0], combined, later[1])
 
     return scan(combine, (along(keys, rows, 0), rows), 0)[1]
 
 
-def _totals(monoid: _Monoid, stops: Tensor, order: Tensor, rows: Tensor, spare: Tensor) -> Tensor:
-    """The total of each run of `rows.take(order)`, where `stops` has the place behind each run.
+def _totals(reduction: Reduction, stops: Tensor, order: Tensor, rows: Tensor) -> Items:
+    """The same three with one row to a run. The runs are those of `rows.take(order)` that end at `stops`.
 
-    A pass cuts the runs into blocks of their mean length and reduces those, until each is one block. So the
-    padding never outweighs the rows, however uneven the runs are.
+    A pass pads the runs to whole blocks of about their mean length, and reduces each block. So the memory is
+    linear, however uneven the runs are.
     """
     runs = stops.shape[0]
 
-    def before(ends: Tensor) -> Tensor:
-        return cat([tensor([0]), ends])[:runs]
-
     def step(_: Dim, state: Items) -> Items:
         stops, order, rows = state
-        starts, count = before(stops), order.shape[0]
-        size = maximum(count // maximum(runs, 1), 2)
-        block_stops = op.CumSum(op.Div(stops - starts + (size - 1), size), 0)
-        blocks = arange(maximum(cat([tensor([0]), block_stops])[-1], 0))
-        marks = op.ScatterElements(full([blocks.shape[0] + 1], 0), block_stops, full([runs], 1))
-        run = op.CumSum(marks[: blocks.shape[0]], 0)
-        places = ((starts - before(block_stops) * size).take(run, 0) + blocks * size)[:, None] + arange(size)
-        places = where(places < stops.take(run, 0)[:, None], places, count)
-        sources = cat([order, tensor([count])]).take(places, 0)
-        return block_stops, blocks, monoid.many(cat([rows, spare]).take(sources, 0))
+        lengths, count = stops - cat([tensor([0]), stops])[:runs], order.shape[0]
+        size = maximum(minimum(3 * count // (2 * runs) + 1, lengths.amax()), 2)
+        shares = op.Div(lengths + (size - 1), size)
+        blocks = maximum(shares.sum(), 0)
+        strides = op.ScatterElements(full([count + 1], 1), stops, shares * size - lengths + 1)
+        padded = op.CumSum(strides[:count], 0) - 1
+        block = op.Div(padded, size)
+        places = (padded - block * size) * blocks + block
+        sources = op.ScatterElements(full([size * blocks], count), places, order)
+        table = _take_or_unit(reduction, rows, sources.reshape(size, blocks))
+        return op.CumSum(shares, 0), arange(blocks), _MONOIDS[reduction].many(table)
 
-    return loop(63, step, step(0, (stops, order, rows)), until=lambda state: state[1].shape[0] == runs)[2]
+    start: Items = stops, order, rows
+    return loop(63, step, start, until=lambda state: state[1].shape[0] == runs)

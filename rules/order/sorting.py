@@ -4,7 +4,7 @@ import numpy as np
 
 from graphfix.language import Dim, Tensor, op, rule, tensor, where
 
-from ..widths import widened
+from ..floats import widened
 
 
 @rule("aten::topk")
