@@ -90,7 +90,8 @@ def _converter(hint: Any) -> _Converter:
         return _union(members)
     if origin in (list, Sequence) or (origin is tuple and members[1:] == (...,)):
         item, collect = _converter(members[0]), tuple if origin is tuple else list
-        return lambda value: collect(map(item, _items(value)))
+        prepare = _whole if members[0] == Dim else lambda value: value
+        return lambda value: collect(map(item, _items(prepare(value))))
     if origin is Literal:
         plain = _union(list(dict.fromkeys(map(type, members))))
         return lambda value: _require(plain(value), plain(value) in members)
@@ -181,6 +182,14 @@ def _dim(value: Any) -> Dim:
     single = all(size == 1 or not isinstance(size, int) for size in x._value.facts.shape or ())
     _require(x, x.dtype.kind in "iu" and single)
     return x.to(np.int64).reshape()
+
+
+def _whole(value: Any) -> Any:
+    """The exporter drops the conversion of traced floats to a list of sizes, as in `floor(height * 0.7)`."""
+    if not isinstance(value, Tensor) or value._value.facts.dtype != TensorProto.FLOAT:
+        return value
+    is_fractional = value._value.facts.data and (value.numpy() != np.trunc(value.numpy())).any()
+    return value if is_fractional else value.to(np.int64)
 
 
 def _items(value: Any) -> list[Any]:
