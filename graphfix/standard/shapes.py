@@ -246,6 +246,11 @@ def _conv(call: Call) -> Sequence[Size]:
     return [dims(call.inputs[0])[0], channels, *_windows(call, kernel)]
 
 
+@_shape("DeformConv")
+def _deform_conv(call: Call) -> Sequence[Size]:
+    return [dims(call.inputs[0])[0], dims(call.inputs[1])[0], *dims(call.inputs[2])[2:]]
+
+
 @_shape("AveragePool", "MaxPool", "LpPool")
 def _pool(call: Call) -> Sequence[Size]:
     kernel = call.attribute("kernel_shape")

@@ -105,6 +105,17 @@ def _grid_sample(call: Call) -> Call | None:
     return _with(call, "mode", mode if mode == "nearest" else f"bi{mode}")
 
 
+def _resize(call: Call) -> Call | None:
+    """At opset 10, runtimes agree only on repeating each pixel a whole number of times."""
+    options = [argument(call, name) for name in ("mode", "coordinate_transformation_mode", "nearest_mode")]
+    scales = argument(call, "scales")
+    factors = scales.facts.data.array().tolist() if scales is not None and scales.facts.data else []
+    repeats = options == ["nearest", "asymmetric", "floor"] and all(k.is_integer() for k in factors)
+    if not (repeats and factors) or "axes" in call.attrs:
+        return None
+    return call._replace(inputs=[call.inputs[0], Value(""), scales], attrs={})
+
+
 def _roi_align(call: Call) -> Call | None:
     name = "coordinate_transformation_mode"
     return _without(call, name) if argument(call, name) == "output_half_pixel" else None
@@ -131,7 +142,7 @@ _MEANINGS: dict[str, tuple[int, Callable[[Call], Call | None]]] = {
     "Hardmax": (13, _along_last_axis),
     "LogSoftmax": (13, _along_last_axis),
     "Pad": (19, _unless("mode", "wrap")),
-    "Resize": (11, lambda call: None),
+    "Resize": (11, _resize),
     "RoiAlign": (16, _roi_align),
     "ScatterElements": (18, _unless("reduction", "max", "min")),
     "ScatterND": (18, _unless("reduction", "max", "min")),
