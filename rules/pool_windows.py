@@ -1,9 +1,6 @@
 """The windows of a pool along one axis, and their means and maxima, by Gather."""
 
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
 
 from graphfix.language import Dim, Refusal, Tensor, arange, maximum, minimum, surely, where
 
@@ -44,18 +41,24 @@ class Windows:
         padded_counts = minimum(length + padding - firsts, kernel)
         return Windows(firsts + skipped * dilation, counts, kernel, dilation, padded_counts)
 
+    @property
+    def indices(self) -> Tensor:
+        """[window, width]. A short window repeats its last element."""
+        return self.starts[:, None] + minimum(arange(self.width), self.counts[:, None] - 1) * self.dilation
+
+    @property
+    def repeats(self) -> Tensor:
+        """How often each index occurs. Repeats share their weight, as 0 would make NaN of an infinity."""
+        last = self.counts[:, None] - 1
+        return where(arange(self.width) < last, 1, self.width - last)
+
     def gather(self, x: Tensor, axis: int) -> Tensor:
-        """`axis` becomes [window, width]. A short window repeats its last element."""
-        steps = minimum(arange(self.width), self.counts[:, None] - 1)
-        return x.take(self.starts[:, None] + steps * self.dilation, axis)
+        """`axis` becomes [window, width]."""
+        return x.take(self.indices, axis)
 
     def sum(self, x: Tensor, axis: int, divisors: Tensor) -> Tensor:
         """Each window's sum over its divisor. Only the elements of a window touch its result."""
-        if axis == x.ndim - 1:  # Gather copies whole rows far faster than single elements.
-            return self.sum(x.moveaxis(-1, 0), 0, divisors).moveaxis(0, -1)
-        windows = self.gather(x, axis)
-        sums = self._weights(divisors, x.dtype)[:, None] @ windows.flatten(axis + 2)
-        return sums.reshape(*windows.shape[: axis + 1], *x.shape[axis + 1 :])
+        return weighted_sum(x, self.indices, 1 / (self.repeats * divisors[:, None]).to(x.dtype), axis)
 
     def dense_sum(self, x: Tensor, axis: int, divisors: Tensor) -> Tensor:
         """The same by one MatMul, which copies nothing. But an infinity or NaN reaches every window."""
@@ -65,8 +68,15 @@ class Windows:
             return x @ matrix.transpose(0, 1)
         return (matrix @ x.flatten(axis + 1)).unflatten(-1, *x.shape[axis + 1 :])
 
-    def _weights(self, divisors: Tensor, dtype: np.dtype[Any]) -> Tensor:
-        """The repeats share their element's weight, since a weight of zero would make NaN of an infinity."""
-        last = self.counts[:, None] - 1
-        repeats = where(arange(self.width) < last, 1, self.width - last)
-        return 1 / (repeats * divisors[:, None]).to(dtype)
+
+def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """`x.take` of a vector of indices. Gather copies whole rows far faster than single elements."""
+    if axis < x.ndim - 1:
+        return x.take(indices, axis)
+    return x.transpose(-1, -2).take(indices, -2).transpose(-1, -2)
+
+
+def weighted_sum(x: Tensor, indices: Tensor, weights: Tensor, axis: int) -> Tensor:
+    """Along the axis, result i is the sum over j of weights[i, j] · x[indices[i, j]]."""
+    rows = x.transpose(axis, -2).take(indices, -2)
+    return (weights[:, None] @ rows).squeeze(-2).transpose(axis, -2)

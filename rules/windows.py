@@ -7,7 +7,7 @@ from graphfix.language import Dim, Refusal, Tensor, arange, cond, linear, rule, 
 _LEAST_BLOCK = 4
 
 
-@rule("aten::unfold")
+@rule("aten::unfold", "aten::unfold_copy")
 @linear("x")
 def unfold(x: Tensor, dimension: int, size: Dim, step: Dim) -> Tensor:
     """Sliding windows along one axis, as one Gather."""

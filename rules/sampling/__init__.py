@@ -1,0 +1,1 @@
+"""Reading images between their pixels: grids, deformable convolution, regions and resizing."""

@@ -1,0 +1,26 @@
+"""The attention of Deformable DETR, which samples each level of a feature pyramid at a few points."""
+
+import numpy as np
+
+from graphfix.language import Dim, Tensor, full, loop, maximum, rule
+
+from .grids import grid_sampler
+
+
+@rule("mmdeploy::MMCVMultiScaleDeformableAttention")
+def deformable_attention(
+    value: Tensor, sizes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor, *, im2col_step: int = 64
+) -> Tensor:
+    """A `grid_sample` for each level, and the samples' weighted sum."""
+    (batch, _, heads, channels), (_, queries, _, levels, _) = value.shape, weights.shape
+    pixels = value.permute(0, 2, 3, 1).flatten(0, 1)
+    grids, weights = (x.transpose(1, 2).flatten(0, 1) for x in (2 * locations - 1, weights))
+
+    def add_level(level: Dim, total: Tensor) -> Tensor:
+        height, width = (maximum(sizes[level, axis].to(np.int64), 0) for axis in (0, 1))
+        images = pixels.narrow(2, starts[level].to(np.int64), height * width).unflatten(2, height, width)
+        samples = grid_sampler(images, grids[:, :, level], align_corners=False)
+        return total + (samples * weights[:, None, :, level]).sum(3)
+
+    total = loop(levels, add_level, full([batch * heads, channels, queries], 0, value.dtype))
+    return total.reshape(batch, heads * channels, queries).transpose(1, 2)

@@ -1,0 +1,146 @@
+"""RoI align, upright and rotated: a fixed number of bins from each region of a feature map."""
+
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from graphfix.language import Dim, Tensor, arange, cat, full, loop, maximum, op, rule, tensor
+
+from ..dtypes import working_type
+from .kernels import LINEAR
+from .sampler import Sampler
+
+_Pooling: TypeAlias = Literal["avg", "max"]
+
+_FLOOR = -10000  # mmcv's maximum starts from here.
+
+
+@rule("torchvision::roi_align", "aten::roi_align")
+def roi_align(
+    x: Tensor, rois: Tensor, spatial_scale: float, height: int, width: int, sampling_ratio: int, aligned: bool
+) -> Tensor:
+    """RoiAlign where the opset has it for this alignment, else gathers."""
+    return op.RoiAlign(
+        x,
+        rois[:, 1:],
+        rois[:, 0].to(np.int64),
+        output_height=height,
+        output_width=width,
+        spatial_scale=spatial_scale,
+        sampling_ratio=max(sampling_ratio, 0),
+        coordinate_transformation_mode="half_pixel" if aligned else "output_half_pixel",
+    )
+
+
+@rule("mmcv::MMCVRoiAlign", "mmdeploy::MMCVRoiAlign")
+def mmcv_roi_align(
+    x: Tensor,
+    rois: Tensor,
+    *,
+    output_height: int,
+    output_width: int,
+    spatial_scale: float,
+    sampling_ratio: int,
+    mode: _Pooling,
+    aligned: bool,
+) -> Tensor:
+    """As torchvision's `roi_align`. A maximum is by gathers: ONNX's is not of interpolated values."""
+    if mode == "avg":
+        return roi_align(x, rois, spatial_scale, output_height, output_width, sampling_ratio, aligned)
+    boxes = _upright(rois[:, 1:], spatial_scale, aligned)
+    return _pooled(x, rois[:, 0], boxes, (output_height, output_width), sampling_ratio, mode)
+
+
+@rule("mmcv::MMCVRoIAlignRotated", "mmdeploy::MMCVRoIAlignRotated")
+def roi_align_rotated(
+    x: Tensor,
+    rois: Tensor,
+    *,
+    output_height: int,
+    output_width: int,
+    spatial_scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+    clockwise: bool,
+) -> Tensor:
+    """Gathers, for one sample of every bin at a time."""
+    rois = rois.to(working_type(rois.dtype))
+    centres, sizes = rois[:, 1:3] * spatial_scale - aligned / 2, rois[:, 3:5] * spatial_scale
+    boxes = cat(
+        [centres, sizes if aligned else maximum(sizes, 1), -rois[:, 5:] if clockwise else rois[:, 5:]], 1
+    )
+    return _pooled(x, rois[:, 0], boxes, (output_height, output_width), sampling_ratio, "avg")
+
+
+@rule("RoiAlign")
+def standard_roi_align(
+    x: Tensor,
+    rois: Tensor,
+    batch_indices: Tensor,
+    *,
+    output_height: int = 1,
+    output_width: int = 1,
+    spatial_scale: float = 1,
+    sampling_ratio: int = 0,
+    mode: Literal["avg"] = "avg",
+    coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = "half_pixel",
+) -> Tensor:
+    """Gathers, for one sample of every bin at a time.
+
+    Limits: the mode `max` is refused.
+    """
+    boxes = _upright(rois, spatial_scale, coordinate_transformation_mode == "half_pixel")
+    return _pooled(x, batch_indices, boxes, (output_height, output_width), sampling_ratio, mode)
+
+
+def _upright(corners: Tensor, scale: float, aligned: bool) -> Tensor:
+    corners = corners.to(working_type(corners.dtype)) * scale - aligned / 2
+    sizes = corners[:, 2:] - corners[:, :2]
+    sizes = sizes if aligned else maximum(sizes, 1)
+    return cat([corners[:, :2] + sizes / 2, sizes], 1).pad(1, 0, 1)
+
+
+def _pooled(
+    x: Tensor, images: Tensor, boxes: Tensor, bins: tuple[int, int], ratio: int, mode: _Pooling
+) -> Tensor:
+    """Of boxes [x, y, width, height, angle]. Without a `ratio`, a bin has about one sample a pixel."""
+    (_, channels, height, width), dtype, count = x.shape, boxes.dtype, boxes.shape[0]
+    sampler = Sampler(x.to(dtype).transpose(0, 1)[None], [None, LINEAR, LINEAR], "border")
+    per_bin = boxes[:, 2:4] / np.array(bins[::-1], dtype)
+    grids = full([count, 2], ratio, dtype) if ratio > 0 else maximum(-op.Floor(-per_bin), 0)
+    table, samples = cat([images.to(dtype)[:, None], boxes, grids], 1), grids[:, 0] * grids[:, 1]
+    rows, columns = (tensor(places.ravel(), dtype) for places in np.indices(bins))
+    area, start = bins[0] * bins[1], _FLOOR if mode == "max" else 0
+
+    def add_sample(total: Tensor, regions: Tensor, index: Dim) -> Tensor:
+        """`total` is [1, channels, regions · bins]."""
+        image, x0, y0, w, h, angle, across, down = (regions.narrow(1, i, 1) for i in range(8))
+        row = op.Floor((index + tensor(0.5, dtype)) / across)
+        u = ((columns + (index - row * across + 0.5) / across) / bins[1] - 0.5) * w
+        v = ((rows + (row + 0.5) / down) / bins[0] - 0.5) * h
+        cos, sin = op.Cos(angle), op.Sin(angle)
+        places = image.expand(1, area), y0 + v * cos - u * sin, x0 + u * cos + v * sin
+        image, ys, xs = (place.flatten()[None, None] for place in places)
+        outside = (xs < -1) | (xs > width) | (ys < -1) | (ys > height)
+        values = sampler(image, ys, xs, scale=(~outside).to(dtype))
+        return maximum(total, values) if mode == "max" else total + values
+
+    def lengthened(total: Tensor, regions: Dim) -> Tensor:
+        return total.pad(2, 0, regions * area - total.shape[2], start)
+
+    if ratio > 0:
+        total = full([1, channels, count * area], start, dtype)
+        total = loop(ratio**2, lambda index, total: add_sample(total, table, index), total, unroll=4)
+    else:  # The regions join in by their number of samples, so that no time goes to ones that have fewer.
+        ranked, order = op.TopK(samples, [count], outputs=2)
+        table, most = table.take(order, 0), ranked.pad(0, 0, 1)[0].to(np.int64)
+
+        def step(done: Dim, total: Tensor) -> Tensor:
+            active = maximum((ranked >= most - done).sum(), 0)
+            return add_sample(lengthened(total, active), table.narrow(0, 0, active), most - done - 1)
+
+        total = lengthened(loop(most, step, full([1, channels, 0], start, dtype), unroll=0), count)
+    pooled = total.reshape(1, channels, count, *bins).squeeze(0).transpose(0, 1)
+    if ratio <= 0:
+        pooled = pooled.take(op.ScatterElements(order, order, arange(count)), 0)
+    return (pooled if mode == "max" else pooled / maximum(samples, 1).unsqueeze(1, 2, 3)).to(x.dtype)

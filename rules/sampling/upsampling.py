@@ -1,0 +1,171 @@
+"""PyTorch's `interpolate`: the standard Resize where that samples the same points, else gathers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from graphfix.language import Dim, Refusal, Tensor, arange, maximum, op, rule, surely, tensor, where
+
+from ..dtypes import working_type
+from ..pooling import adaptive_avg_pool
+from .kernels import CUBIC, LANCZOS, LINEAR, Kernel, cubic
+from .resizing import filtered, nearest, scaled
+
+Sizes: TypeAlias = Sequence[Dim] | None
+Scales: TypeAlias = Sequence[float] | None
+"""One overload has a list of them, and the other an argument for each axis."""
+
+_SMALL_IMAGE = 128  # Up to this height plus width, PyTorch's CPU has another kernel for `nearest`.
+
+
+@dataclass(frozen=True)
+class _Axis:
+    index: int
+    length: Dim
+    count: Dim
+    scale: float | None
+    """As given. The samples are then 1 / scale apart, however the count was rounded."""
+    dtype: np.dtype[Any]
+
+    @property
+    def places(self) -> Tensor:
+        return arange(self.count).to(self.dtype)
+
+    @property
+    def factor(self) -> float | None:
+        """count / length, if that is known and the scale agrees."""
+        if isinstance(self.length, int) and isinstance(self.count, int):
+            return self.count / self.length if self.scale in (None, self.count / self.length) else None
+        whole = self.scale and self.scale.is_integer() and surely(self.count == self.length * int(self.scale))
+        return self.scale if whole else None
+
+    def step(self, aligned: bool = False) -> Tensor:
+        length, count = tensor(self.length, self.dtype), tensor(self.count, self.dtype)
+        if aligned:
+            return where(count > 1, (length - 1) / maximum(count - 1, 1), 0)
+        return length / count if self.scale is None else tensor(1 / self.scale, self.dtype)
+
+
+def _nearest(exact: bool) -> Callable[..., Tensor]:
+    @rule(*(f"aten::_upsample_nearest_exact{n}d" if exact else f"aten::upsample_nearest{n}d" for n in "123"))
+    def upsample_nearest(x: Tensor, output_size: Sizes, *scales: Scales) -> Tensor:
+        """Resize for whole factors, else a Gather along each axis.
+
+        Limits: the exporter rounds a `scale_factor` to float32, so it is read as the simplest fraction
+        that rounds the same.
+        """
+        axes = _axes(x, output_size, scales)
+        # PyTorch multiplies by the rounded reciprocal, which for a few factors falls short.
+        factors = [
+            k for a in axes if (k := a.factor) and k.is_integer() and float(np.float32(1 / k)) >= 1 / k
+        ]
+        if len(factors) == len(axes) and x.dtype in (np.float32, np.float16, np.uint8):
+            options = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+            return op.Resize(x, np.zeros(0, np.float32), [1, 1, *factors], **options)
+        for axis in reversed(axes):
+            step = axis.step()
+            if not exact and axis.scale and len(axes) == 2:  # That kernel ignores the scale for these counts.
+                small = tensor(axes[0].count + axes[1].count <= _SMALL_IMAGE)
+                for factor in (1, 2):
+                    step = where(small & (axis.count == factor * axis.length), 1 / factor, step)
+            positions = (axis.places + 0.5 if exact else axis.places) * step
+            x = nearest(x, axis.index, op.Floor(positions.to(np.float32)))
+        return x
+
+    return upsample_nearest
+
+
+def _smooth(kernel: Kernel, *names: str, antialias: bool = False) -> Callable[..., Tensor]:
+    @rule(*names)
+    def upsample(x: Tensor, output_size: Sizes, align_corners: bool, *scales: Scales) -> Tensor:
+        """Resize where that is exact, else a Gather of the taps and their weighted sum along each axis.
+
+        Limits: uint8 is refused without `antialias`. The exporter rounds a `scale_factor` to float32, so it
+        is read as the simplest fraction that rounds the same.
+        """
+        is_bytes = x.dtype == np.uint8
+        if not (x.is_floating or (is_bytes and antialias)):
+            raise Refusal(
+                "integers cannot be interpolated, but for uint8 with `antialias`; cast to float first"
+            )
+        axes = _axes(x, output_size, scales, np.dtype(np.float64) if is_bytes else None)
+        by_counts = align_corners or all(axis.scale is None or axis.factor for axis in axes)
+        if by_counts and not antialias and x.dtype != np.float64:
+            empty, sizes = np.zeros(0, np.float32), [*x.shape[:2], *(axis.count for axis in axes)]
+            mode = "linear" if kernel is LINEAR else "cubic"
+            points = "align_corners" if align_corners else "half_pixel"
+            return op.Resize(x, empty, empty, sizes, mode=mode, coordinate_transformation_mode=points)
+        y = x if is_bytes else x.to(working_type(x.dtype))
+        for axis in (
+            axes[::-1] if is_bytes else axes
+        ):  # Bytes are rounded after each pass, so the order counts.
+            step = axis.step(align_corners)
+            if kernel is not CUBIC:  # The others copy an axis that keeps its length, whatever the scale.
+                if surely(axis.count == axis.length):
+                    continue
+                step = where(axis.count == axis.length, 1, step)
+            corners = align_corners and not antialias  # With `antialias`, they change only the step.
+            positions = axis.places * step if corners else (axis.places + 0.5) * step - 0.5
+            y = filtered(y, axis.index, positions, kernel, step if antialias else None, inside=antialias)
+        return y.to(x.dtype)
+
+    return upsample
+
+
+upsample_nearest, upsample_nearest_exact = _nearest(exact=False), _nearest(exact=True)
+upsample_linear = _smooth(
+    LINEAR, "aten::upsample_linear1d", "aten::upsample_bilinear2d", "aten::upsample_trilinear3d"
+)
+upsample_cubic = _smooth(CUBIC, "aten::upsample_bicubic2d")
+antialiased_linear = _smooth(LINEAR, "aten::_upsample_bilinear2d_aa", antialias=True)
+antialiased_cubic = _smooth(cubic(-0.5), "aten::_upsample_bicubic2d_aa", antialias=True)
+antialiased_lanczos = _smooth(LANCZOS, "aten::_upsample_lanczos2d_aa", antialias=True)
+
+
+@rule("aten::__interpolate__")
+def interpolate(
+    x: Tensor,
+    size: Sizes = None,
+    scale_factor: Scales = None,
+    mode: Literal[
+        "nearest", "nearest-exact", "area", "linear", "bilinear", "trilinear", "bicubic"
+    ] = "nearest",
+    align_corners: bool = False,
+    recompute_scale_factor: bool = False,
+    antialias: bool = False,
+) -> Tensor:
+    """A scripted `interpolate`, by the rule for its mode."""
+    if recompute_scale_factor or mode == "area":
+        size, scale_factor = [axis.count for axis in _axes(x, size, [scale_factor])], None
+    if mode == "area":
+        return adaptive_avg_pool(x, size or ())
+    if mode.startswith("nearest"):
+        return (upsample_nearest if mode == "nearest" else upsample_nearest_exact)(x, size, scale_factor)
+    plain, smoothed = (
+        (upsample_cubic, antialiased_cubic) if mode == "bicubic" else (upsample_linear, antialiased_linear)
+    )
+    return (smoothed if antialias else plain)(x, size, align_corners, scale_factor)
+
+
+def _axes(
+    x: Tensor, sizes: Sizes, scales: Sequence[Scales], dtype: np.dtype[Any] | None = None
+) -> list[_Axis]:
+    rank, dtype = x.ndim - 2, working_type(dtype or x.dtype)
+    given = [_as_written(scale) for group in scales for scale in group or [0]]
+    counts: list[Dim | None] = [*sizes] if sizes else [None]
+    counts, factors = counts * (rank // len(counts)), (given or [0]) * (rank // max(len(given), 1))
+    if len(counts) != rank or len(factors) != rank or not (sizes or all(factors)):
+        raise Refusal(f"it needs a size or a scale for each of the last {rank} axes of {x}")
+    return [
+        _Axis(index, length, scaled(length, scale) if n is None else n, scale or None, dtype)
+        for index, (length, n, scale) in enumerate(zip(x.shape[2:], counts, factors, strict=True), 2)
+    ]
+
+
+def _as_written(scale: float) -> float:
+    """Undo the exporter's rounding to float32, by which 10 · 0.7 would give 6 pixels."""
+    fractions = (float(Fraction(scale).limit_denominator(2**bits)) for bits in range(16))
+    return next((fraction for fraction in fractions if float(np.float32(fraction)) == scale), scale)
