@@ -1,5 +1,6 @@
 """Loading rules from installed packs, modules, files and single functions."""
 
+import functools
 import importlib
 import importlib.metadata
 import inspect
@@ -57,11 +58,17 @@ def load_rules(sources: Iterable[RuleSource] = ()) -> RuleSet:
     return rules
 
 
+@functools.lru_cache(maxsize=4096)
+def _rule(function: Callable[..., Any], pack: str) -> Rule:
+    """Reading the signatures of a whole pack takes longer than fixing a small model."""
+    return Rule(function, pack)
+
+
 def _add(rules: RuleSet, pack: str, functions: Iterable[Callable[..., Any]]) -> None:
     added: dict[str, Rule] = {}
     patterns = []
     for function in dict.fromkeys(functions):
-        rule = Rule(function, pack)
+        rule = _rule(function, pack)
         for operator in map(canonical, getattr(function, OPERATORS, ())):
             if operator in added:
                 raise RuleError(
