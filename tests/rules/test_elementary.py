@@ -2,11 +2,12 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
-from ..support import check
+from ..support import assert_matches, check, fix, parse, run
 from .elementwise import compare, in_float64, named, pairs
 
 FLOATS = [torch.float16, torch.float32, torch.float64]
@@ -129,3 +130,35 @@ def test_complex_values_that_are_not_finite():
         *pairs([0, 1, math.inf, -math.inf, math.nan], torch.float32),
         force=[*FORCE, "isfinite", "isinf", "isnan"],
     )
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_activations(dtype):
+    functions = {
+        "celu": lambda x: F.celu(x, 0.5),
+        "softplus": lambda x: F.softplus(x, beta=2, threshold=3),
+    }
+    x = torch.tensor([0, 1e-6, 1, 2, 30, 1000, math.inf, math.nan], dtype=dtype)
+    compare(functions, torch.cat([x, -x]), roundings=4, reference=in_float64, force=["softplus"])
+
+
+@pytest.mark.parametrize(
+    ("node", "function"),
+    [
+        ("Celu<alpha=2.0>", lambda x: F.celu(x, 2)),
+        ("Gelu", F.gelu),
+        ('Gelu<approximate="tanh">', lambda x: F.gelu(x, approximate="tanh")),
+        ("HardSwish", F.hardswish),
+        ("Mish", F.mish),
+        ("Swish<alpha=2.0>", lambda x: F.silu(2 * x) / 2),
+    ],
+)
+def test_standard_activations_that_are_too_new(node, function):
+    model = fix(parse(f"g (float[n] x) => (float[n] y) {{ y = {node}(x) }}", opset=10))
+    assert_matches(model, function, torch.linspace(-5, 5, 99), tolerance=1e-6)
+
+
+def test_standard_nodes_on_integers_at_opset_11():
+    text = "g (int64[n] x) => (int64[n] y, int64[n] z) <int64 most = {3}> { y = Relu(x) z = Clip(x, , most) }"
+    x = torch.tensor([-(2**60) - 1, 0, 2, 2**60 + 1])
+    np.testing.assert_array_equal(run(fix(parse(text, opset=11)), x), [x.relu(), x.clamp(max=3)])
