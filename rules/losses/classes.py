@@ -1,12 +1,16 @@
 """Losses on the scores of classes, whose targets are indices."""
 
+from typing import Literal, TypeAlias
+
 import numpy as np
 
 from graphfix.language import Dim, Tensor, arange, full, loop, op, rule, surely, tensor, where
 
 from ..floats import widened
-from .reduction import MEAN, NONE, Reduction, reduced, total
+from .reduction import MEAN, NONE, SUM, Reduction, reduced, total
 
+_Name: TypeAlias = Literal["none", "mean", "sum"]
+_REDUCTIONS: dict[_Name, Reduction] = {"none": NONE, "mean": MEAN, "sum": SUM}
 _FEW_CLASSES = 32
 """Up to here, all pairs of classes are compared at once."""
 
@@ -33,12 +37,39 @@ def cross_entropy_loss(
     smoothing: float = 0,
 ) -> Tensor:
     """`nll_loss` of the log-softmax, or its product with a target of probabilities."""
-    shifted = widened(x) - widened(x).amax(_class_axis(x), keepdim=True)
-    logs = shifted - op.Log(op.Exp(shifted).sum(_class_axis(x), keepdim=True))
+    logs = _log_softmax(x)
     if not target.is_floating:
         return _likelihood(logs, target, weight, reduction, ignore_index, smoothing).to(x.dtype)
     shares = widened(target) * (1 - smoothing) + smoothing / _classes(logs) if smoothing else target
     return reduced(-_weighed_sum(logs * shares, weight), reduction).to(x.dtype)
+
+
+@rule("NegativeLogLikelihoodLoss")
+def standard_nll_loss(
+    x: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    reduction: _Name = "mean",
+    ignore_index: int = -100,
+) -> Tensor:
+    """`nll_loss`."""
+    return nll_loss(x, target, weight, _REDUCTIONS[reduction], ignore_index)
+
+
+@rule("SoftmaxCrossEntropyLoss")
+def standard_cross_entropy_loss(
+    x: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    reduction: _Name = "mean",
+    ignore_index: int = -100,
+) -> tuple[Tensor, Tensor]:
+    """`cross_entropy_loss`. The exporter writes this node for a target of probabilities too."""
+    return cross_entropy_loss(x, target, weight, _REDUCTIONS[reduction], ignore_index), _log_softmax(x).to(
+        x.dtype
+    )
 
 
 @rule("aten::multi_margin_loss")
@@ -97,6 +128,12 @@ def _likelihood(
     if reduction == NONE:
         return losses
     return total(losses) / total(shares) if reduction == MEAN else total(losses)
+
+
+def _log_softmax(x: Tensor) -> Tensor:
+    """Before opset 13, LogSoftmax takes only the last axis alone."""
+    shifted = widened(x) - widened(x).amax(_class_axis(x), keepdim=True)
+    return shifted - op.Log(op.Exp(shifted).sum(_class_axis(x), keepdim=True))
 
 
 def _class_axis(x: Tensor) -> int:

@@ -22,6 +22,13 @@ def cosine_embedding_loss(
     return reduced(losses, reduction)
 
 
+@rule("aten::pairwise_distance")
+@floating
+def pairwise_distance(a: Value, b: Value, p: float = 2, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
+    """The norm of the difference, after `eps` is added to that."""
+    return vector_norm(a - b + eps, p, [-1], keepdim)
+
+
 @rule("aten::triplet_margin_loss")
 @floating
 def triplet_margin_loss(
@@ -35,10 +42,6 @@ def triplet_margin_loss(
     reduction: Reduction = MEAN,
 ) -> Tensor:
     """What the negative's extra distance lacks of the margin."""
-
-    def distance(a: Value, b: Value) -> Tensor:
-        return vector_norm(a - b + eps, p, [-1])
-
-    far = distance(anchor, negative)
-    far = minimum(far, distance(positive, negative)) if swap else far
-    return reduced(maximum(margin + distance(anchor, positive) - far, 0), reduction)
+    near, far = (pairwise_distance(anchor, other, p, eps) for other in (positive, negative))
+    far = minimum(far, pairwise_distance(positive, negative, p, eps)) if swap else far
+    return reduced(maximum(margin + near - far, 0), reduction)

@@ -9,6 +9,7 @@ from ..shapes import volume
 Reduction: TypeAlias = Literal[0, 1, 2]
 NONE: Final = 0
 MEAN: Final = 1
+SUM: Final = 2
 
 
 def reduced(losses: Tensor, reduction: Reduction) -> Tensor:

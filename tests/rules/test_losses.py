@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from ..support import check, operators
+from ..support import assert_matches, check, export, fix, operators
 
 REDUCTIONS = ["none", "mean", "sum"]
 # The exporter has inexact forms of these, or raises.
@@ -92,3 +92,25 @@ def test_ctc(padded, zero_infinity):
     function = each_reduction(lambda *xs, **how: F.ctc_loss(*xs, blank=3, zero_infinity=zero_infinity, **how))
     cases = [([9, 7], [3, 2]), ([30, 2, 5, 0, 0], [11, 4, 0, 0, 1]), ([3], [0])]
     check(function, *(inputs(*case) for case in cases), opset=11)
+
+
+@pytest.mark.parametrize("p", [1, 2, math.inf])
+def test_pairwise_distance(p):
+    inputs = [tuple(torch.randn(2, *shape)) for shape in [(3, 4), (5, 2)]]
+    check(
+        lambda a, b: F.pairwise_distance(a, b, p, eps=0.1, keepdim=True), *inputs, force=["pairwise_distance"]
+    )
+
+
+def test_standard_node_with_a_target_of_probabilities():
+    inputs = [(torch.randn(shape), torch.rand(shape), torch.rand(shape[1])) for shape in [(3, 4), (5, 2)]]
+    check(each_reduction(F.cross_entropy), *inputs)
+
+
+@pytest.mark.parametrize("loss", [F.nll_loss, F.cross_entropy])
+def test_standard_nodes_that_are_too_new(loss):
+    inputs = torch.randn(6, 4), torch.tensor([0, 1, 2, 3, 1, 2]), torch.rand(4)
+    function = each_reduction(lambda *xs, **how: loss(*xs, ignore_index=1, **how))
+    model = export(function, *inputs, opset=12)
+    model.opset_import[0].version = 11
+    assert_matches(fix(model), function, *inputs)
