@@ -8,11 +8,24 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graphfix.language import Complex, Dim, Tensor, arange, full, maximum, op, promote, rule, tensor, where
+from graphfix.language import (
+    Complex,
+    Dim,
+    Tensor,
+    arange,
+    full,
+    maximum,
+    minimum,
+    op,
+    promote,
+    rule,
+    tensor,
+    where,
+)
 
 from .complex import Operand, Value
 from .dtypes import aten_type
-from .floats import Real, exp_less_one, floating, has_minus, log_one_plus, unit_sign, widened
+from .floats import Real, exp_less_one, floating, has_minus, log_one_plus, reflected, unit_sign, widened
 
 
 @rule("aten::atan2", "aten::arctan2")
@@ -20,9 +33,7 @@ from .floats import Real, exp_less_one, floating, has_minus, log_one_plus, unit_
 def atan2(y: Tensor, x: Tensor) -> Tensor:
     """Atan in the first octant, reflected into the others."""
     steep, _, ratio = _octant(x, y)
-    turn = _atan(ratio)
-    turn = where(steep, math.pi / 2 - turn, turn)
-    return where(has_minus(x), math.pi - turn, turn) * unit_sign(y)
+    return reflected(reflected(_atan(ratio), steep, math.pi / 2), has_minus(x), math.pi) * unit_sign(y)
 
 
 @rule("aten::angle")
@@ -192,9 +203,7 @@ def grown(real: Tensor, imag: Tensor, exponent: Tensor) -> Complex:
 def _octant(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Whether |y| is the larger, the larger magnitude, and the smaller over it: 0 for 0/0, 1 for ∞/∞."""
     x, y = abs(x), abs(y)
-    steep = y > x
-    smaller, larger = where(steep, x, y), where(steep, y, x)
-    return steep, larger, where(x == y, (x > 0).to(x.dtype), smaller / larger)
+    return y > x, maximum(x, y), where(x == y, (x > 0).to(x.dtype), minimum(x, y) / maximum(x, y))
 
 
 def _atan(x: Tensor) -> Tensor:

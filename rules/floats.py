@@ -68,6 +68,11 @@ def unit_sign(x: Tensor) -> Tensor:
     return 1 - 2 * has_minus(x).to(x.dtype)
 
 
+def reflected(part: Tensor, flip: Tensor, whole: float) -> Tensor:
+    """`whole - part` where `flip` holds, for a part from 0 to `whole`. It is far quicker than a Where."""
+    return abs(flip.to(part.dtype) * whole - part)
+
+
 def log_one_plus(x: Tensor) -> Tensor:
     """log(1 + x). The second term makes up for what rounding took from the sum, and is 0 for a large x."""
     small = clip(x, -0.5, 1)

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphfix.language import Tensor, minimum, op, rule, where
 
-from ..floats import floating, log_one_plus, unit_sign
+from ..floats import floating, log_one_plus, reflected, unit_sign
 from .series import Floats, interpolated, power_series
 
 _MIDDLE = 4
@@ -33,7 +33,7 @@ def erfc(x: Tensor) -> Tensor:
 
     Limits: the error is within 10 roundings.
     """
-    return _reflected(_upper_tail(abs(x)), x < 0, 2)
+    return reflected(_upper_tail(abs(x)), x < 0, 2)
 
 
 @rule("aten::special_erfcx")
@@ -53,7 +53,7 @@ def ndtr(x: Tensor) -> Tensor:
 
     Limits: the error is within 10 roundings.
     """
-    return _reflected(_normal_tail(abs(x)), x > 0, 1)
+    return reflected(_normal_tail(abs(x)), x > 0, 1)
 
 
 @rule("aten::special_log_ndtr")
@@ -85,11 +85,6 @@ def ndtri(p: Tensor) -> Tensor:
     Limits: the error is within 10 roundings.
     """
     return (2 * p - 1) * math.sqrt(2) * _stretch(4 * p * (1 - p), float(np.finfo(p.dtype).smallest_subnormal))
-
-
-def _reflected(tail: Tensor, flip: Tensor, whole: float) -> Tensor:
-    """`whole - tail` where `flip` holds. This is several times quicker than a Where."""
-    return abs(flip.to(tail.dtype) * whole - tail)
 
 
 def _upper_tail(x: Tensor) -> Tensor:
