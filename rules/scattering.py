@@ -23,11 +23,10 @@ from graphfix.language import (
 from .assignment import replace_slices
 from .complex import Value
 from .floats import widened
-from .indexing import diagonal
-from .layout import movedim
+from .order.searching import searchsorted
 from .order.segments import Reduction, combine_elements, combine_slices, unit
 from .positions import along, from_front, unraveled
-from .shapes import flatten, with_rank
+from .shapes import with_rank
 
 _Reduce: TypeAlias = Literal["sum", "mean", "prod", "amax", "amin", "max", "min", "add", "multiply"]
 _REDUCTIONS: dict[str, Reduction] = {
@@ -75,7 +74,11 @@ def scatter_reduce(
 def index_add(
     x: Value, dim: int, index: Tensor, source: Value, alpha: Value | bool | int | float = 1
 ) -> Value:
-    """One ScatterElements that adds, or for many long slices a sort."""
+    """One ScatterElements that adds, or a sort of the index and a sum of each run of equal values.
+
+    Limits: it sorts below opset 16, and for slices that may have 16 or more elements. Unless the source is
+    known to have at most 65,536 elements, that takes a Loop.
+    """
     if not (isinstance(alpha, int | float) and alpha == 1):
         source = (widened(source) if isinstance(source, Tensor) else source) * alpha
     result: Value = _on_slices(combine_slices, x, dim, index, source, "add")
@@ -94,6 +97,41 @@ def index_reduce(
         counts = _scatter(full([wide.shape[dim]], int(include_self)), 0, index, tensor(1), "add")
         result = _mean(result, x, along(counts, wide, dim))
     return result.to(x.dtype).reshape(*x.shape)
+
+
+@rule("aten::segment_reduce")
+def segment_reduce(
+    x: Tensor,
+    reduce: _Reduce,
+    lengths: Tensor | None = None,
+    indices: None = None,
+    offsets: Tensor | None = None,
+    axis: int = 0,
+    unsafe: bool = False,
+    initial: float | None = None,
+) -> Tensor:
+    """`index_reduce` into each slice's segment, which a binary search finds.
+
+    Limits: `lengths` or `offsets` must be a vector.
+    """
+    given = lengths if offsets is None else offsets
+    if given is None or given.ndim != 1:
+        raise Refusal("`lengths` or `offsets` must be a vector")
+    edges = given.to(np.int64) if lengths is None else op.CumSum(cat([tensor([0]), given]), 0)
+    wide, reduction = widened(x), _REDUCTIONS[reduce]
+    # One more segment at each end takes the slices that belong to none.
+    start = full(
+        [edges.shape[0] + 1, *x.shape[1:]],
+        unit(reduction, wide.dtype) if initial is None else initial,
+        wide.dtype,
+    )
+    result = combine_slices(start, 0, searchsorted(edges, arange(x.shape[0]), right=True), wide, reduction)[
+        1:-1
+    ]
+    if reduce == "mean":
+        counts = along(edges[1:] - edges[:-1], x, 0)
+        result = result / (counts if initial is None else maximum(counts, 1))
+    return result.to(x.dtype)
 
 
 @rule("aten::index_copy")
@@ -119,30 +157,6 @@ def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     mask = mask.to(bool).expand(*x.shape)
     ranks = unraveled(op.CumSum(mask.reshape(-1).to(np.int64), 0), mask.shape)
     return where(mask, cat([full([1], 0, x.dtype), source.reshape(-1)]).take(ranks, 0), x)
-
-
-@rule("aten::diag_embed")
-@linear("x")
-def diag_embed(x: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
-    """The vector repeated as rows, and a Where that keeps one diagonal."""
-    positions = arange(x.shape[-1] + abs(offset))
-    rows = x.pad(-1, max(offset, 0), max(-offset, 0))[..., None, :]
-    square = where(positions - positions[:, None] == offset, rows, tensor(0, x.dtype))
-    moved: Tensor = movedim(square, [-2, -1], [dim1, dim2])
-    return moved
-
-
-@rule("aten::diag")
-def diag(x: Value, offset: int = 0) -> Value:
-    """`diag_embed` of a vector, `diagonal` of a matrix."""
-    result: Value = (diag_embed if x.ndim == 1 else diagonal)(x, offset)
-    return result
-
-
-@rule("aten::diagflat")
-def diagflat(x: Value, offset: int = 0) -> Value:
-    """`diag_embed` of all elements in a row."""
-    return diag(flatten(x), offset)
 
 
 @linear("x", "source")

@@ -1,13 +1,15 @@
 """Results whose length depends on the values: what is not zero, what is distinct, and combinations."""
 
+from collections.abc import Sequence
 from functools import reduce
 from itertools import pairwise
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, arange, cat, full, op, rule, tensor
+from graphfix.language import Dim, Tensor, arange, cat, full, op, rule, stack, tensor
 
 from ..arithmetic import ne
+from ..casts import as_type
 from ..complex import Value
 from ..floats import widened
 from ..indexing import slice_
@@ -40,6 +42,32 @@ def combinations(x: Tensor, r: int = 2, with_replacement: bool = False) -> Tenso
     grid = [arange(x.shape[0]).unsqueeze(*range(1, r - axis)) for axis in range(r)]
     rising = (a <= b if with_replacement else a < b for a, b in pairwise(grid))
     return x.take(argwhere(reduce(Tensor.__and__, rising)), 0)
+
+
+@rule("aten::cartesian_prod")
+def cartesian_prod(vectors: Sequence[Tensor]) -> Tensor:
+    """Each vector expanded over the grid of all, as a column."""
+    grid = [x.shape[0] for x in vectors]
+    columns = [
+        x.unsqueeze(*range(1, len(grid) - axis)).expand(*grid).reshape(-1) for axis, x in enumerate(vectors)
+    ]
+    return stack(columns, 1) if len(columns) > 1 else columns[0]
+
+
+@rule("aten::tril_indices")
+def tril_indices(
+    rows: Dim, columns: Dim, offset: Dim = 0, dtype: int | None = None, *options: object
+) -> Value:
+    """A NonZero of the mask."""
+    return as_type(op.NonZero(arange(columns) - arange(rows)[:, None] <= offset), dtype)
+
+
+@rule("aten::triu_indices")
+def triu_indices(
+    rows: Dim, columns: Dim, offset: Dim = 0, dtype: int | None = None, *options: object
+) -> Value:
+    """A NonZero of the mask."""
+    return as_type(op.NonZero(arange(columns) - arange(rows)[:, None] >= offset), dtype)
 
 
 @rule("aten::unique_consecutive")

@@ -4,7 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphfix.language import Dim, Refusal, Tensor, arange, full, maximum, minimum, op, rule, tensor, where
+from graphfix.language import (
+    Dim,
+    Refusal,
+    Tensor,
+    arange,
+    cat,
+    full,
+    maximum,
+    minimum,
+    op,
+    rule,
+    tensor,
+    where,
+)
 
 from ..floats import widened
 from ..positions import along, raveled
@@ -17,7 +30,7 @@ from .segments import combine_elements
 def bincount(x: Tensor, weights: Tensor | None = None, minlength: Dim = 0) -> Tensor:
     """A scatter that adds."""
     x = x.to(np.int64)
-    length = maximum(maximum((x + 1).pad(0, 0, 1).amax(), minlength), 0)
+    length = maximum(cat([x + 1, tensor([minlength])]).amax(), 0)
     if weights is not None and weights.dtype != np.float32:
         weights = weights.to(np.float64)
     return _tally(x, length, weights)
@@ -46,20 +59,24 @@ def histogram(x: Tensor, bins: Tensor, *options: Tensor | None) -> tuple[Tensor,
 @rule("aten::histogramdd")
 def histogramdd(
     x: Tensor,
-    bins: Sequence[Tensor],
+    bins: Tensor | Sequence[Tensor],
     limits: Sequence[Tensor] | None = None,
     weight: Tensor | None = None,
     density: bool = False,
 ) -> tuple[Tensor, list[Tensor]]:
-    """Each point's bin by a binary search on each axis, and a scatter that adds."""
-    rank = len(bins) if len(bins) > 1 else len(limits) // 2 if limits else x.shape[-1]
-    if not isinstance(rank, int):
-        raise Refusal("with one count of bins for all axes, the last axis must have a known length")
-    columns = [widened(x)[..., axis].reshape(-1) for axis in range(rank)]
-    edges = [
-        given.to(column.dtype) if given.ndim else _edges(column, given, limits and limits[2 * axis :][:2])
-        for axis, (column, given) in enumerate(zip(columns, [*bins] * (rank // len(bins)), strict=True))
-    ]
+    """Each point's bin by a binary search on each axis, and a scatter that adds.
+
+    Limits: with one count of bins for all axes and no range, the last axis must have a known length.
+    """
+    if isinstance(bins, Tensor) and not bins.ndim:
+        if not isinstance(rank := len(limits) // 2 if limits else x.shape[-1], int):
+            raise Refusal("with one count of bins for all axes, the last axis must have a known length")
+        bins = [bins] * rank
+    columns, edges = [], []
+    for axis, given in enumerate(bins):
+        columns.append(column := widened(x)[..., axis].reshape(-1))
+        ends = limits and limits[2 * axis : 2 * axis + 2]
+        edges.append(given.to(column.dtype) if given.ndim else _edges(column, given, ends))
     # There is a bin before the first edge, and one behind the last. That edge belongs to the bin before it.
     places = [
         searchsorted(e, c, right=True) - (c == e[-1]).to(np.int64)
@@ -67,7 +84,7 @@ def histogramdd(
     ]
     shape = [e.shape[0] + 1 for e in edges]
     counts = _tally(raveled(places, shape), volume(shape), None if weight is None else weight.reshape(-1))
-    counts = widened(counts.reshape(*shape)[(slice(1, -1),) * rank].to(columns[0].dtype))
+    counts = counts.reshape(*shape)[(slice(1, -1),) * len(shape)].to(columns[0].dtype)
     if density:
         counts = counts / counts.sum()
         for axis, e in enumerate(edges):

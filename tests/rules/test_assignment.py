@@ -92,10 +92,13 @@ WRITES = {
 
 
 @pytest.mark.parametrize("opset", [10, 17])
+@pytest.mark.parametrize("accumulate", [False, True])
 @pytest.mark.parametrize("name", WRITES)
-def test_index_put(name, opset):
+def test_index_put(name, accumulate, opset):
     indices, shape = WRITES[name]
+    if accumulate and "mask" not in name:  # With duplicates.
+        indices = [None if item is None else item.clamp(max=0) for item in indices]
     x, values = torch.randn(3, 4, 5), torch.randn(shape)
-    fixed, inputs = index_put_model(indices, values, False, opset)
-    assert_matches(fixed, lambda *_: aten.index_put(x, indices, values), x, *inputs)
+    fixed, inputs = index_put_model(indices, values, accumulate, opset)
+    assert_matches(fixed, lambda *_: aten.index_put(x, indices, values, accumulate), x, *inputs)
     assert name != "mask" or "NonZero" not in operators(fixed)
