@@ -5,18 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphfix.language import (
-    Complex,
-    Dim,
-    Tensor,
-    linear,
-    maximum,
-    op,
-    rule,
-    surely,
-    tensor,
-    where,
-)
+from graphfix.language import Complex, Dim, Tensor, linear, maximum, op, rule, surely, tensor, where
 
 from .casts import as_type
 from .complex import Value
@@ -42,10 +31,11 @@ def sum_(x: Value, dim: _Axes = None, keepdim: bool | None = None, dtype: int | 
 def mean(x: Value, dim: _Axes = None, keepdim: bool | None = None, dtype: int | None = None) -> Value:
     """The sum over the count, which gives NaN for no elements where ReduceMean need not."""
     dim, keepdim, dtype = _overload(dim, keepdim, dtype)
-    count = _count(x, dim)
-    average: Value = _reduced(
-        lambda y, *axes, **how: y.sum(*axes, **how) / count, as_type(x, dtype), dim, keepdim
-    )
+
+    def method(y: Tensor, *axes: int, keepdim: bool) -> Tensor:
+        return y.sum(*axes, keepdim=keepdim) / _count(y, axes)
+
+    average: Value = _reduced(method, as_type(x, dtype), dim, keepdim)
     return average
 
 
@@ -79,8 +69,8 @@ def sum_to_size(x: Tensor, size: Sequence[Dim]) -> Tensor:
     if axes := [*range(lead), *ones]:
         y = _reduced(Tensor.sum, y, axes, True).squeeze(*range(lead))
     for axis, n in enumerate(size):
-        if not surely(n == y.shape[axis]):  # Only the run tells whether n is 1.
-            y = y.unflatten(axis, y.shape[axis] // maximum(n, 1), n).sum(axis) if isinstance(n, Tensor) else y
+        if isinstance(n, Tensor) and not surely(n == y.shape[axis]):  # Only the run tells whether n is 1.
+            y = y.unflatten(axis, y.shape[axis] // maximum(n, 1), n).sum(axis)
     return y if axes or x.is_floating else y.to(x.dtype)
 
 
@@ -100,9 +90,8 @@ def prod(x: Value, dim: _Axes = None, keepdim: bool | None = None, dtype: int | 
     if isinstance(rows, Tensor):
         result: Value = product(rows, axis)
     else:
-        result = select(
-            cumprod(Complex(rows.real.pad(axis, 1, 0, 1), rows.imag.pad(axis, 1, 0)), axis), axis, -1
-        )
+        after_one = Complex(rows.real.pad(axis, 1, 0, 1), rows.imag.pad(axis, 1, 0))
+        result = select(cumprod(after_one, axis), axis, -1)
     return unsqueeze(result, axis) if keepdim and x.ndim else result
 
 
@@ -174,9 +163,9 @@ def product(x: Tensor, axis: int) -> Tensor:
 def extreme(method: Callable[..., Tensor], x: Tensor, *axes: int, keepdim: bool = False) -> Tensor:
     """`Tensor.amax` or `Tensor.amin` that keeps NaN, which ReduceMax and ReduceMin may drop."""
     result: Tensor = _reduced(method, x, axes, keepdim)
-    return (
-        where(_reduced(Tensor.amax, op.IsNaN(x), axes, keepdim), np.nan, result) if x.is_floating else result
-    )
+    if not x.is_floating:
+        return result
+    return where(_reduced(Tensor.amax, op.IsNaN(x), axes, keepdim), np.nan, result)
 
 
 @linear("x")

@@ -72,10 +72,8 @@ def combine_elements(x: Tensor, axis: int, index: Tensor, updates: Tensor, reduc
     result = op.ScatterElements(wide, index, updates, axis=axis, reduction=reduction)
     if x.is_floating and reduction in ("max", "min"):  # Runtimes drop NaN. Numbers go to a spare place.
         length = x.shape[axis]
-        spoilt = where(op.IsNaN(updates), index.to(np.int64), length)
-        marks = op.ScatterElements(
-            wide.pad(axis, 0, 1), spoilt, full(index.shape, np.nan, wide.dtype), axis=axis
-        )
+        spoilt, nan = where(op.IsNaN(updates), index.to(np.int64), length), tensor(np.nan, wide.dtype)
+        marks = op.ScatterElements(wide.pad(axis, 0, 1), spoilt, nan.expand(*index.shape), axis=axis)
         result = where(op.IsNaN(marks.narrow(axis, 0, length)), np.nan, result)
     return result.to(x.dtype)
 
@@ -96,13 +94,13 @@ def combine_rows(x: Tensor, index: Tensor, updates: Tensor, reduction: Reduction
     updates = updates.to(wide.dtype)
     keys, order = first_in_order(index.to(np.int32), count, 0)  # One pass at opset 10, unlike int64.
     is_last = keys != cat([keys, tensor([-1], np.int32)])[1:].reshape(count)
-    if is_few(updates):  # The totals so far go to a spare place, which keeps every size static.
-        places, totals = where(is_last, keys, length), _so_far(reduction, keys, updates.take(order, 0))
+    if is_few(updates):  # The totals so far go to a spare first place, which keeps every size static.
+        places, totals = where(is_last, keys + 1, 0), _so_far(reduction, keys, updates.take(order, 0))
         order = arange(count)
     else:
         ends = op.NonZero(is_last)[0]
-        places, (_, order, totals) = keys.take(ends, 0), _totals(reduction, ends + 1, order, updates)
-    origins = op.ScatterElements(full([length + 1], totals.shape[0]), places, order)[:length]
+        places, (_, order, totals) = keys.take(ends, 0) + 1, _totals(reduction, ends + 1, order, updates)
+    origins = op.ScatterElements(full([length + 1], totals.shape[0]), places, order)[1:]
     result = _MONOIDS[reduction].pair(wide, _take_or_unit(reduction, totals, origins))
     return result.to(x.dtype).reshape(*x.shape)
 
@@ -136,6 +134,7 @@ def _totals(reduction: Reduction, stops: Tensor, order: Tensor, rows: Tensor) ->
         size = maximum(minimum(3 * count // (2 * runs) + 1, lengths.amax()), 2)
         shares = op.Div(lengths + (size - 1), size)
         blocks = maximum(shares.sum(), 0)
+        # Each row's place once the runs are padded. The table has a block to a column, to reduce as vectors.
         strides = op.ScatterElements(full([count + 1], 1), stops, shares * size - lengths + 1)
         padded = op.CumSum(strides[:count], 0) - 1
         block = op.Div(padded, size)

@@ -12,8 +12,8 @@ import graphfix
 
 from ..support import assert_matches, check, error_of, export, operators, parse, run, session
 
-FORCED = """amax aminmax argsort bucketize cumsum diagonal index_add prod scatter scatter_add scatter_reduce sort
-std_mean topk var _unique2""".split()  # noqa: SIM905
+FORCED = """amax aminmax argsort bucketize cumsum diagonal index_add prod scatter scatter_add scatter_reduce
+sort std_mean topk var _unique2""".split()  # noqa: SIM905
 NAN, INF = float("nan"), float("inf")
 
 
@@ -166,6 +166,12 @@ def test_no_update_is_lost_on_two_threads():
     )
 
 
+def test_an_index_behind_the_end_is_an_error():
+    feed = {"x0": np.zeros((2, 16), np.float32), "x1": np.array([2]), "x2": np.ones((1, 16), np.float32)}
+    with pytest.raises(Exception, match="out of data bounds"):
+        adder(11).run(None, feed)
+
+
 def test_empty_inputs():
     def function(x):
         index = (x > 0).long()
@@ -185,7 +191,7 @@ INDEX = np.array([[[0, -1], [1, 1], [0, 2]], [[-2, 0], [1, 1], [1, 1]]])
 NEWER = {
     "GatherElements": "y = GatherElements<axis = -2>(x, i)",
     "GatherND": "y = GatherND<batch_dims = 1>(x, i)",
-    "ScatterElements": 'u = GatherElements<axis = 1>(x, i) y = ScatterElements<axis = 1, reduction = "mul">(x, i, u)',
+    "ScatterElements": 'u = Cast<to = 1>(i) y = ScatterElements<axis = 1, reduction = "mul">(x, i, u)',
     "ScatterND": 'u = GatherND(x, i) y = ScatterND<reduction = "add">(x, i, u)',
     "CumSum": "y = CumSum<exclusive = 1, reverse = 1>(x, last)",
     "TopK": "y, j = TopK<axis = 1, largest = 0>(x, two)",
