@@ -1,7 +1,7 @@
 """PyTorch's `interpolate`: the standard Resize where that samples the same points, else gathers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, Literal, TypeAlias
 
@@ -48,6 +48,16 @@ class _Axis:
             return where(count > 1, (length - 1) / maximum(count - 1, 1), 0)
         return length / count if self.scale is None else tensor(1 / self.scale, self.dtype)
 
+    def nearest(self, exact: bool) -> Tensor:
+        return ((self.places + 0.5 if exact else self.places) * self.step()).to(np.float32)
+
+    def nearest_in_small_image(self, exact: bool) -> Tensor:
+        """That kernel computes in float32, and ignores the scale if the length stays or doubles."""
+        positions = replace(self, dtype=np.dtype(np.float32)).nearest(exact)
+        for factor in (1, 2) if self.scale and not exact else ():
+            positions = where(self.count == factor * self.length, self.places / factor, positions)
+        return positions.to(np.float32)
+
 
 def _nearest(exact: bool) -> Callable[..., Tensor]:
     @rule(*(f"aten::_upsample_nearest_exact{n}d" if exact else f"aten::upsample_nearest{n}d" for n in "123"))
@@ -55,7 +65,7 @@ def _nearest(exact: bool) -> Callable[..., Tensor]:
         """Resize for whole factors, else a Gather along each axis.
 
         Limits: the exporter rounds a `scale_factor` to float32, so it is read as the simplest fraction
-        that rounds the same.
+        that rounds the same. Exactly between two pixels, PyTorch's own kernels can differ.
         """
         axes = _axes(x, output_size, scales)
         # PyTorch multiplies by the rounded reciprocal, which for a few factors falls short.
@@ -66,13 +76,11 @@ def _nearest(exact: bool) -> Callable[..., Tensor]:
             options = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
             return op.Resize(x, np.zeros(0, np.float32), [1, 1, *factors], **options)
         for axis in reversed(axes):
-            step = axis.step()
-            if not exact and axis.scale and len(axes) == 2:  # That kernel ignores the scale for these counts.
-                small = tensor(axes[0].count + axes[1].count <= _SMALL_IMAGE)
-                for factor in (1, 2):
-                    step = where(small & (axis.count == factor * axis.length), 1 / factor, step)
-            positions = (axis.places + 0.5 if exact else axis.places) * step
-            x = nearest(x, axis.index, op.Floor(positions.to(np.float32)))
+            positions = axis.nearest(exact)
+            if len(axes) == 2:
+                small = axes[0].count + axes[1].count <= _SMALL_IMAGE
+                positions = where(small, axis.nearest_in_small_image(exact), positions)
+            x = nearest(x, axis.index, op.Floor(positions))
         return x
 
     return upsample_nearest

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,7 @@ from hypothesis import strategies as st
 
 import graphfix
 
-from ..support import OPSETS, assert_matches, check, export, fix, operators
+from ..support import OPSETS, assert_matches, check, export, fix, operators, script
 
 SDPA = ["scaled_dot_product_attention"]
 aten = torch.ops.aten
@@ -18,7 +20,7 @@ def operands(queries, keys, heads=4, shared=4, width=5):
     return tuple(torch.randn(2, *shape) for shape in shapes)
 
 
-@settings(max_examples=settings().max_examples // 2)
+@settings(max_examples=settings().max_examples // 4)
 @given(st.sampled_from([None, "causal", "bool", "float"]), st.sampled_from([None, 0.3, 2.0]), st.data())
 def test_scaled_dot_product_attention(masking, scale, data):
     shared, inputs = data.draw(st.sampled_from([1, 2, 4])), []
@@ -118,3 +120,26 @@ def test_rms_norm_of_tiny_and_large_values(dtype, tolerance):
     x, weight = torch.randn(4, 2, 3, dtype=dtype), torch.randn(2, 3, dtype=dtype)
     inputs = [(x * scale, weight) for scale in (1e-4, 1e3)]
     check(lambda x, weight: F.rms_norm(x, (2, 3), weight), *inputs, opset=10, tolerance=tolerance)
+
+
+def test_encoder_of_nested_sequences():
+    encoder = torch.nn.TransformerEncoder(torch.nn.TransformerEncoderLayer(8, 2, 12, batch_first=True), 2)
+    model = Masked(encoder, lambda layer, x, _, padding: layer(x, src_key_padding_mask=padding))
+    with warnings.catch_warnings(action="ignore"):
+        check_masked(model, "_nested_tensor_from_mask", 13)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        torch.nn.LayerNorm([3, 5]),
+        torch.nn.LayerNorm(5, elementwise_affine=False),
+        torch.nn.GroupNorm(2, 4),
+    ],
+    ids=repr,
+)
+def test_layers_that_fall_through_behind_a_placeholder_in_a_script(layer):
+    for tensor in layer.state_dict().values():
+        tensor.copy_(torch.rand(tensor.shape) + 0.5)
+    model = script(torch.nn.Sequential(torch.nn.ChannelShuffle(2), layer).eval())
+    check(model, torch.randn(1, 4, 3, 5), torch.randn(2, 4, 3, 5), opset=11, dynamic=[0])

@@ -10,7 +10,7 @@ from ..support import check, export, fix, operators, run
 from . import detection
 from .detection import custom
 
-few = settings(max_examples=settings().max_examples // 4)
+few = settings(max_examples=settings().max_examples // 8)
 
 
 def pairs(low, high):

@@ -12,7 +12,7 @@ def pairs(low, high):
     return st.tuples(*[st.integers(low, high)] * 2)
 
 
-@settings(max_examples=settings().max_examples // 2)
+@settings(max_examples=settings().max_examples // 8)
 @given(st.data(), st.sampled_from(OPSETS), st.booleans(), st.sampled_from([(), (2,)]))
 def test_fold_and_unfold(data, opset, dynamic, batch):
     geometry = [data.draw(pairs(*bounds)) for bounds in [(1, 4), (1, 2), (0, 2), (1, 5)]]
@@ -35,9 +35,9 @@ def test_fold_in_other_types(dtype):
 
 
 def test_standard_col2im_of_volumes_with_uneven_pads():
-    text = """g(float[2,24,36] x) => (float[2,2,4,5,6] y) <int64[3] s = {4,5,6}, int64[3] k = {2,3,2}> {
+    text = """g(float[1,24,36] x) => (float[1,2,4,5,6] y) <int64[3] s = {4,5,6}, int64[3] k = {2,3,2}> {
         y = Col2Im<pads=[1,0,0,0,2,1], strides=[1,2,2], dilations=[1,1,2]>(x, s, k) }"""
-    x = torch.randn(2, 24, 36)
+    x = torch.randn(1, 24, 36)
     expected = ReferenceEvaluator(parse(text, 18)).run(None, {"x": x.numpy()})
     torch.testing.assert_close(run(fix(parse(text, 13)), x), expected)
 

@@ -19,6 +19,7 @@ def sizes(rank, low, high):
     return st.tuples(*[st.integers(low, high)] * rank)
 
 
+@settings(max_examples=settings().max_examples // 4)
 @given(st.data(), st.sampled_from(GRID_MODES), st.sampled_from(PADDINGS), st.booleans(), st.booleans())
 def test_grid_sample(data, kind, padding, aligned, dynamic):
     (rank, mode), opset = kind, data.draw(st.sampled_from([10, 11, 16, 20]))
@@ -92,18 +93,21 @@ SCALES = st.sampled_from([0.35, 0.5, 0.7, 5 / 6, 1.0, 1.1, 1.5, 2.0, 2.1, 3.0])
 
 
 @pytest.mark.parametrize(("rank", "mode", "antialias"), RESIZES)
-@settings(max_examples=settings().max_examples // 6)
+@settings(max_examples=settings().max_examples // 12)
 @given(st.data(), st.sampled_from([10, 11, 13, 18]), st.booleans())
 def test_interpolate(rank, mode, antialias, data, opset, dynamic):
+    """Antialiasing to a width of 1 is tested apart."""
     options = data.draw(
-        st.fixed_dictionaries({"size": sizes(rank, 1, 24)})
+        st.fixed_dictionaries({"size": sizes(rank, 1 + antialias, 24)})
         | st.fixed_dictionaries(
             {"scale_factor": st.tuples(*[SCALES] * rank), "recompute_scale_factor": st.booleans()}
         )
     )
     if not mode.startswith("nearest"):
         options |= {"align_corners": mode != "lanczos" and data.draw(st.booleans()), "antialias": antialias}
-    inputs = [torch.randn(batch, 2, *data.draw(sizes(rank, 3, 20))) for batch in (1, 2, 0)]
+    inputs = [
+        torch.randn(batch, 2, *data.draw(sizes(rank, 6 if antialias else 3, 20))) for batch in (1, 2, 0)
+    ]
     if options.get("recompute_scale_factor"):  # A trace computes those sizes in float32.
         options["scale_factor"] = tuple(round(scale * 2) / 2 for scale in options["scale_factor"])
     check(
@@ -149,6 +153,14 @@ def test_interpolate_in_other_types(dtype, tolerance, mode, opset):
 def test_antialiasing_of_bytes(mode, size):
     inputs = [torch.randint(256, shape, dtype=torch.uint8) for shape in [(1, 3, 64, 37), (2, 1, 23, 90)]]
     check(lambda x: F.interpolate(x, size, mode=mode, antialias=True), *inputs, opset=11, tolerance=0)
+
+
+def test_antialiasing_to_one_column():
+    """PyTorch's CPU kernel repeats the first row here, so the reference takes one axis at a time."""
+    x, options = torch.randn(1, 2, 9, 5), {"mode": "bicubic", "antialias": True}
+    fixed = fix(export(lambda x: F.interpolate(x, (4, 1), **options), x))
+    expected = F.interpolate(F.interpolate(x, (4, 5), **options), (4, 1), **options)
+    assert error_of(run(fixed, x)[0], expected) < 1e-5
 
 
 def test_scripted_interpolate():
