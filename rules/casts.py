@@ -13,7 +13,16 @@ from .dtypes import aten_type
 from .shapes import expand
 
 
-@rule("Identity", "aten::resolve_conj", "aten::resolve_neg", "aten::detach", "aten::alias", "aten::positive")
+@rule(
+    "Identity",
+    "aten::resolve_conj",
+    "aten::resolve_neg",
+    "aten::detach",
+    "aten::detach_copy",
+    "aten::alias",
+    "aten::alias_copy",
+    "aten::positive",
+)
 def identity(x: Value) -> Value:
     """The value itself."""
     return x
@@ -57,7 +66,7 @@ def new_full(x: Value, size: Sequence[Dim], fill: Value, dtype: int | None = Non
     return filled
 
 
-@rule("aten::new_zeros")
+@rule("aten::new_zeros", "aten::new_empty")
 def new_zeros(x: Value, size: Sequence[Dim], dtype: int | None = None, *options: object) -> Value:
     """`new_full` with 0."""
     return new_full(x, size, tensor(0), dtype)
@@ -75,7 +84,7 @@ def full_like(x: Value, fill: Value, dtype: int | None = None, *options: object)
     return new_full(x, x.shape, fill, dtype)
 
 
-@rule("aten::zeros_like")
+@rule("aten::zeros_like", "aten::empty_like")
 def zeros_like(x: Value, dtype: int | None = None, *options: object) -> Value:
     """`new_zeros` in the same shape."""
     return new_zeros(x, x.shape, dtype)

@@ -33,13 +33,13 @@ def imag(z: Complex) -> Tensor:
     return z.imag
 
 
-@rule("aten::view_as_real")
+@rule("aten::view_as_real", "aten::view_as_real_copy")
 def view_as_real(z: Complex) -> Tensor:
     """Both halves on a last axis of 2."""
     return z.packed()
 
 
-@rule("aten::view_as_complex")
+@rule("aten::view_as_complex", "aten::view_as_complex_copy")
 def view_as_complex(x: Tensor) -> Complex:
     """The last axis of 2 as the halves."""
     return Complex.from_packed(x)

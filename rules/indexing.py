@@ -22,14 +22,14 @@ from .positions import diagonal_positions, from_front
 from .shapes import volume, with_rank
 
 
-@rule("aten::select")
+@rule("aten::select", "aten::select_copy")
 @linear("x")
 def select(x: Tensor, dim: int, index: Dim) -> Tensor:
     """One Gather."""
     return x[(*[slice(None)] * x.axis(dim), index)]
 
 
-@rule("aten::slice")
+@rule("aten::slice", "aten::slice_copy")
 @linear("x")
 def slice_(x: Tensor, dim: int, start: Dim | None, end: Dim | None, step: int) -> Tensor:
     """One Slice."""
@@ -125,7 +125,7 @@ def triu(x: Tensor, diagonal: Dim = 0) -> Tensor:
     return where(_diagonal_numbers(x) < diagonal, tensor(0, x.dtype), x)
 
 
-@rule("aten::diagonal")
+@rule("aten::diagonal", "aten::diagonal_copy")
 @linear("x")
 def diagonal(x: Tensor, offset: Dim = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A Gather from the two axes merged into one."""

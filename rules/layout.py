@@ -10,21 +10,21 @@ from .complex import Value, conj
 from .shapes import with_rank
 
 
-@rule("aten::permute")
+@rule("aten::permute", "aten::permute_copy")
 @linear("x")
 def permute(x: Tensor, dims: Sequence[int]) -> Tensor:
     """One Transpose."""
     return x.permute(*dims)
 
 
-@rule("aten::transpose", "aten::swapaxes", "aten::swapdims", "aten::mT")
+@rule("aten::transpose", "aten::transpose_copy", "aten::swapaxes", "aten::swapdims", "aten::mT")
 @linear("x")
 def transpose(x: Tensor, dim0: int = -2, dim1: int = -1) -> Tensor:
     """One Transpose."""
     return x.transpose(dim0, dim1) if x.ndim else x
 
 
-@rule("aten::t", "aten::numpy_T")
+@rule("aten::t", "aten::t_copy", "aten::numpy_T")
 @linear("x")
 def reverse_axes(x: Tensor) -> Tensor:
     """One Transpose."""

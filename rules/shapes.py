@@ -35,7 +35,7 @@ def ndim(x: Value) -> int:
     return x.ndim
 
 
-@rule("aten::reshape", "aten::view")
+@rule("aten::reshape", "aten::view", "aten::view_copy")
 @linear("x")
 def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     """One Reshape."""
@@ -63,14 +63,14 @@ def unflatten(x: Tensor, dim: int, sizes: Sequence[Dim]) -> Tensor:
     return x.unflatten(dim, *sizes)
 
 
-@rule("aten::unsqueeze")
+@rule("aten::unsqueeze", "aten::unsqueeze_copy")
 @linear("x")
 def unsqueeze(x: Tensor, dim: int) -> Tensor:
     """One Unsqueeze."""
     return x.unsqueeze(dim)
 
 
-@rule("aten::squeeze")
+@rule("aten::squeeze", "aten::squeeze_copy")
 @linear("x")
 def squeeze(x: Tensor, dims: Sequence[int] | None = None) -> Tensor:
     """A Squeeze of those axes that have length 1, under an If where only the run tells."""
@@ -106,7 +106,7 @@ def atleast_3d(x: Tensor) -> Tensor:
     return x if x.ndim > 2 else with_rank(x, 2)[..., None]
 
 
-@rule("aten::expand", "aten::broadcast_to")
+@rule("aten::expand", "aten::expand_copy", "aten::broadcast_to")
 @linear("x")
 def expand(x: Tensor, size: Sequence[Dim], implicit: bool = False) -> Tensor:
     """One Expand, to which a size that stays is 1 rather than -1."""

@@ -17,7 +17,7 @@ Pieces: TypeAlias = list[Value] | tuple[Value, ...]
 """One output that is a list, or an output for each piece."""
 
 
-@rule("aten::split_with_sizes", "aten::unsafe_split_with_sizes")
+@rule("aten::split_with_sizes", "aten::split_with_sizes_copy", "aten::unsafe_split_with_sizes")
 def split_with_sizes(x: Value, sizes: Sequence[Dim], dim: int = 0, *, _outputs: int | None = None) -> Pieces:
     """A Slice for each size."""
     bounds: list[Dim] = [0, *accumulate(sizes)]
@@ -25,7 +25,7 @@ def split_with_sizes(x: Value, sizes: Sequence[Dim], dim: int = 0, *, _outputs: 
     return pieces if _outputs is None else tuple(pieces)
 
 
-@rule("aten::split", "aten::unsafe_split")
+@rule("aten::split", "aten::split_copy", "aten::unsafe_split")
 def split(x: Value, size: Tensor, dim: int = 0, *, _outputs: int | None = None) -> Pieces:
     """Slices of one size, of which the last may be shorter, or of a list of sizes."""
     if size.ndim:
@@ -50,7 +50,7 @@ def constant_chunk(x: Value, *, chunks: int, dim: int) -> Pieces:
     return chunk(x, chunks, dim, _outputs=chunks)
 
 
-@rule("aten::unbind")
+@rule("aten::unbind", "aten::unbind_copy")
 def unbind(x: Value, dim: int = 0, *, _outputs: int | None = None) -> Pieces:
     """A Gather for each position."""
     count = int(x.shape[x.axis(dim)]) if _outputs is None else _outputs
