@@ -5,16 +5,17 @@ Rules are written with `graphfix.language`. Every other submodule is private.
 
 from typing import TYPE_CHECKING
 
-from .errors import GraphFixError, GraphFixWarning, ModelError, RuleError, UnresolvedError
+from .errors import GraphFixError, GraphFixWarning, MismatchError, ModelError, RuleError, UnresolvedError
 from .report import Problem, Report
 
 if TYPE_CHECKING:
-    from .api import Result, analyze, convert, fix
+    from .api import Result, analyze, convert, export, fix
 
 __version__ = "0.1.0"
 __all__ = [
     "GraphFixError",
     "GraphFixWarning",
+    "MismatchError",
     "ModelError",
     "Problem",
     "Report",
@@ -23,6 +24,7 @@ __all__ = [
     "UnresolvedError",
     "analyze",
     "convert",
+    "export",
     "fix",
 ]
 

@@ -1,24 +1,28 @@
-"""`convert`, and the two shorthands for it."""
+"""`convert`, the two shorthands for it, and `export`."""
 
+import logging
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypedDict, Unpack
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypedDict, Unpack
 
 import onnx
 
 from . import pipeline
 from .engine.packs import RuleSource, load_rules
 from .errors import GraphFixError, GraphFixWarning, UnresolvedError
+from .probing.feeds import InputSource
+from .pytorch import HOW_TO_INSTALL, pytorch_is_installed
 from .report import Report
 from .stages.load import ModelSource
 from .text import printable
+from .verify import verifier
+
+_log = logging.getLogger("graphfix")
 
 
-class Options(TypedDict, total=False):
-    """The keywords of `fix`, `convert` and `analyze`."""
-
+class CommonOptions(TypedDict, total=False):
     rules: RuleSource | Iterable[RuleSource] | None
     """Files, modules or functions with the user's rules. They win over installed ones."""
     input_shapes: Mapping[str, Sequence[int | None]] | None
@@ -31,6 +35,17 @@ class Options(TypedDict, total=False):
     """A warning is a failure."""
     fold: bool
     """False skips simplification."""
+
+
+class Options(CommonOptions, total=False):
+    """The keywords of `fix`, `convert` and `analyze`."""
+
+    verify: bool
+    """Compare each rewritten node with PyTorch's operator."""
+    inputs: InputSource | None
+    """For `verify`: arrays by input name, or an .npz file of them. Any others are random."""
+    tolerance: float | None
+    """For `verify`: the largest difference over the largest magnitude."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,16 +77,92 @@ def analyze(model: ModelSource, **options: Unpack[Options]) -> Report:
         return error.report
 
 
-def _convert(source: ModelSource, output: str | os.PathLike[str] | None, options: Options) -> Result:
-    if unknown := options.keys() - Options.__annotations__.keys():
+def export(
+    model: Callable[..., Any],
+    args: Any = (),
+    path: str | os.PathLike[str] | None = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    opset: int = 17,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+    dynamic_axes: Mapping[str, Mapping[int, str] | Sequence[int]] | None = None,
+    verify: bool = True,
+    examples: Iterable[Any] = (),
+    tolerance: float | None = None,
+    **options: Unpack[CommonOptions],
+) -> onnx.ModelProto:
+    """A PyTorch module, function or TorchScript module as a standard ONNX model, saved if given a `path`.
+
+    `args` is a tuple that may end in a dict of keywords, or a lone argument. The result is compared with
+    PyTorch on it, on `examples`, on random floats, at another size and on each side of each branch.
+    Raises `GraphFixError`, and then leaves `path` as it was. `model` is never changed.
+    """
+    _check_call(export, CommonOptions, options, path, tolerance)
+    if not callable(model):
+        raise TypeError(f"`model` must be a module or a function, not {type(model).__name__}")
+    if not isinstance(examples, list | tuple | Iterator):
         raise TypeError(
-            f"there is no option {min(unknown)!r}; the options are {', '.join(Options.__annotations__)}"
+            f"`examples` must be a list, each item spelt as `args` is, not {type(examples).__name__}"
         )
-    if output is not None and not isinstance(output, str | os.PathLike):
-        raise TypeError(f"`output` must be a path, not {type(output).__name__}")
+
+    def run(report: Report) -> onnx.ModelProto:
+        if not pytorch_is_installed():
+            raise GraphFixError(f"graphfix.export needs PyTorch, which is not installed. {HOW_TO_INSTALL}")
+        from .pytorch import exporting
+
+        request = exporting.Request(
+            model=model,
+            args=args,
+            kwargs=kwargs,
+            opset=opset,
+            input_names=input_names,
+            output_names=output_names,
+            dynamic_axes=dynamic_axes or {},
+            verify=verify,
+            examples=list(examples),
+            tolerance=tolerance,
+        )
+        return exporting.run(request, path, _settings(options), report)
+
+    return _reporting(run, stacklevel=3).model
+
+
+def _convert(source: ModelSource, output: str | os.PathLike[str] | None, options: Options) -> Result:
+    _check_call(convert, Options, options, output, tolerance := options.get("tolerance"))
+    if not options.get("verify") and (options.get("inputs") is not None or tolerance is not None):
+        raise TypeError("`inputs` and `tolerance` have no effect without `verify=True`")
+
+    def run(report: Report) -> onnx.ModelProto:
+        settings = _settings(options)
+        if options.get("verify"):
+            settings = replace(settings, proof=verifier(source, settings, options.get("inputs"), tolerance))
+        return pipeline.run(source, output, settings, report)
+
+    return _reporting(run, stacklevel=4)
+
+
+def _check_call(
+    function: Callable[..., Any],
+    known: type,
+    options: Mapping[str, Any],
+    path: object,
+    tolerance: float | None,
+) -> None:
+    if unknown := options.keys() - known.__annotations__.keys():
+        names = [*(function.__kwdefaults__ or ()), *known.__annotations__]
+        raise TypeError(f"there is no option {min(unknown)!r}; the options are {', '.join(names)}")
+    if path is not None and not isinstance(path, str | os.PathLike):
+        raise TypeError(f"the output must be a path, not {type(path).__name__}")
+    if tolerance is not None and not tolerance >= 0:
+        raise ValueError(f"`tolerance` must not be negative, but is {tolerance}")
+
+
+def _reporting(run: Callable[[Report], onnx.ModelProto], stacklevel: int) -> Result:
+    """Any failure becomes a `GraphFixError` with the report so far, and each warning is raised."""
     report = Report()
     try:
-        model = pipeline.run(source, output, _settings(options), report)
+        model = run(report)
     except Exception as cause:
         error = cause if isinstance(cause, GraphFixError) else _unexpected(cause)
         error.report, report.error = report, str(error)
@@ -79,11 +170,14 @@ def _convert(source: ModelSource, output: str | os.PathLike[str] | None, options
             raise
         raise error from cause
     for message in report.warnings:
-        warnings.warn(printable(message), GraphFixWarning, stacklevel=3)
+        warnings.warn(printable(message), GraphFixWarning, stacklevel=stacklevel)
+    for verb, items in [("checked", report.checked), ("not checked", report.not_checked)]:
+        for item in items:
+            _log.debug("%s: %s", verb, printable(item))
     return Result(model=model, report=report)
 
 
-def _settings(options: Options) -> pipeline.Settings:
+def _settings(options: CommonOptions) -> pipeline.Settings:
     rules, keep = options.get("rules") or (), options.get("keep") or ()
     return pipeline.Settings(
         rules=load_rules(rules if isinstance(rules, Iterable) and not isinstance(rules, str) else [rules]),

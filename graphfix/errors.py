@@ -24,6 +24,10 @@ class RuleError(GraphFixError):
     """A rule could not be loaded, or raised an exception."""
 
 
+class MismatchError(GraphFixError):
+    """The result does not compute what PyTorch does."""
+
+
 class Refusal(GraphFixError):
     """Raised inside a rule that cannot be exact for this node. The message says why."""
 

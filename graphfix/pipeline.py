@@ -1,9 +1,11 @@
-"""load → normalise → rewrite → simplify → declare → validate → save"""
+"""load → normalise → rewrite → simplify → declare → validate → verify → save"""
 
 import logging
 import os
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 import onnx
 
@@ -36,6 +38,10 @@ class Settings:
     keep_unresolved: bool
     strict: bool
     fold: bool
+    proof: Callable[[Path, Report], None] | None = None
+    """Checks the numbers of the file that is about to be saved."""
+    captured: bool = False
+    """The model is `graphfix.export`'s: the exporter has not damaged it, and its outputs are as traced."""
 
 
 def run(
@@ -48,6 +54,11 @@ def run(
         report.bytes_after = draft.stat().st_size
         with flushing(draft) if output else nullcontext():
             validate(outline, report)
+        if settings.proof is None:
+            report.not_checked.append("the numbers; --verify compares the rewritten nodes with PyTorch")
+        else:
+            _log.info("verifying")
+            settings.proof(draft, report)
         if settings.strict and report.warnings:
             raise GraphFixError(
                 "\n".join(["a warning is a failure under --strict; nothing was written", *report.warnings])
@@ -67,6 +78,8 @@ def _transform(source: ModelSource, settings: Settings, report: Report) -> onnx.
     _log.info("rewriting")
     pinned = pin_inputs(graph, settings.input_shapes)
     stale = normalise(graph, pinned, functions)
+    for port in (port for inner in graph.graphs() for port in inner.output_ports):
+        port.stale |= settings.captured
     from_pytorch = model.producer_name == "pytorch"
     graph = rewrite(
         graph,
@@ -78,7 +91,7 @@ def _transform(source: ModelSource, settings: Settings, report: Report) -> onnx.
         stale=stale,
         from_pytorch=from_pytorch,
     )
-    if report.rewritten or from_pytorch:
+    if (report.rewritten or from_pytorch) and not settings.captured:
         warn_of_damage(graph, target.opset, {value.name for value in pinned}, report)
     settle(report, settings.keep_unresolved)
 

@@ -16,6 +16,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def dimensions(shape: Sequence[int]) -> str:
+    return "×".join(map(str, shape)) or "scalar"
+
+
 def file_size(size: float) -> str:
     for unit in ("B", "kB", "MB"):
         if size < 1000:
@@ -29,3 +33,9 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def gist(error: BaseException) -> str:
+    """An exception's type and the first line of its message. TorchScript puts that last."""
+    lines = str(error).strip().split("\n")
+    return f"{type(error).__name__}: {shorten(lines[-1 if 'TorchScript' in lines[0] else 0], 300)}"

@@ -14,6 +14,11 @@ from . import networks
 from .support import check, error_of, export, run
 
 
+@rule("aten::fft_irfftn")
+def slightly_wrong(x, s: list[graphfix.language.Dim], dim: list[int], norm: str):
+    return irfftn(x.conj(), s, dim, norm)
+
+
 def tokens(batch, length):
     return torch.randint(0, 100, (batch, length))
 
@@ -61,12 +66,36 @@ def test_big_lama(tmp_path):
     for inputs in (traced, small, networks.image_and_mask(1, 264, 168)):
         assert worst_error(fixed, network, inputs) <= 1e-3
 
-    @rule("aten::fft_irfftn")
-    def slightly_wrong(x, s: list[graphfix.language.Dim], dim: list[int], norm: str):
-        return irfftn(x.conj(), s, dim, norm)
-
     print("with a sabotaged inverse transform:")
     assert worst_error(graphfix.fix(model, rules=slightly_wrong), network, small) > 1e-2
+
+
+class FromADict(torch.nn.Module):
+    """As LaMa's authors call it."""
+
+    def __init__(self, generator):
+        super().__init__()
+        self.generator = generator
+
+    def forward(self, batch):
+        return self.generator(batch["image"], batch["mask"])
+
+
+@pytest.mark.real_model
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("saved", [False, True])
+def test_big_lama_in_one_call(tmp_path, saved):
+    network = networks.big_lama()
+    model, batch = FromADict(network), {"image": torch.rand(1, 3, 64, 64), "mask": torch.zeros(1, 1, 64, 64)}
+    if saved:
+        torch.jit.trace(model, batch, check_trace=False).save(tmp_path / "lama.pt")
+        model = torch.jit.load(tmp_path / "lama.pt")
+    axes = {name: {0: "batch", 2: "height", 3: "width"} for name in batch}
+    exported = graphfix.export(model, (batch,), opset=11, dynamic_axes=axes, strict=True)
+    assert worst_error(exported, network, networks.image_and_mask(1, 136, 200)) <= 1e-3
+    if not saved:
+        with pytest.raises(graphfix.MismatchError, match=r"on random floats[\s\S]*\(FourierUnit\)"):
+            graphfix.export(model, batch, opset=11, rules=slightly_wrong)
 
 
 @pytest.mark.real_model

@@ -2,8 +2,11 @@ import onnx
 import pytest
 import torch
 
+import graphfix
+from samples import export_samples
 from samples.make_samples import SAMPLES as DEFINITIONS
 
+from .graphfix.export.support import assert_same
 from .support import SAMPLES, assert_matches, error_of, fix, run
 
 OTHER_INPUTS = {
@@ -24,6 +27,21 @@ def test_committed_sample_matches_its_module_at_another_size(name):
     assert path.stat().st_size < 300_000
     fixed = fix(onnx.load(path), rules=SAMPLES / "custom_rules.py")
     assert_matches(fixed, DEFINITIONS[name].build(), *OTHER_INPUTS[name]())
+
+
+OTHER_CALLS = {
+    "fourier_neural_operator": lambda: [[torch.randn(2, 1, 33, 20)]],
+    "vocoder_head": lambda: [[torch.randn(3, 77, 32)]],
+    "two_heads": lambda: [[torch.randn(2, 3, 19, 50), torch.tensor(flag)] for flag in (True, False)],
+}
+
+
+@pytest.mark.parametrize("name", export_samples.SAMPLES)
+def test_exported_sample_matches_its_module_at_another_size(name):
+    kind, example, axes = export_samples.SAMPLES[name]
+    model = graphfix.export(module := kind(), example, opset=11, dynamic_axes=axes)
+    for inputs in OTHER_CALLS[name]():
+        assert_same(model, module, *inputs)
 
 
 def test_log_mel_is_whispers():

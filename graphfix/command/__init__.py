@@ -58,6 +58,16 @@ def _parse_shapes(
     "--keep-unresolved", is_flag=True, help="Write the file although nodes without a rule remain; exit 1."
 )
 @click.option("--strict", is_flag=True, help="A warning is a failure.")
+@click.option("--verify", is_flag=True, help="Compare each rewritten node with PyTorch's operator.")
+@click.option(
+    "--inputs", type=_PATH, metavar="FILE.npz", help="Inputs for --verify, in place of random ones."
+)
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(0),
+    metavar="T",
+    help="For --verify: the largest error, relative to the scale.",
+)
 @click.option("--no-fold", is_flag=True, help="Rewrite only: do not fold constants or simplify.")
 @click.option("--report", "report_path", type=_PATH, metavar="FILE.json", help="Write the report as JSON.")
 @click.option("--list-rules", is_flag=True, help="List the operators that have a rule, and exit.")
@@ -83,14 +93,18 @@ def main(
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
-    rule_files = [Path(name).resolve() for name in options["rules"]]
+    if not options["verify"] and (options["inputs"] or options["tolerance"] is not None):
+        raise click.UsageError("--inputs and --tolerance go with --verify.")
+    sources = [Path(name).resolve() for name in (*options["rules"], options["inputs"]) if name]
     if report_path and report_path.resolve() in [
-        *rule_files,
+        *sources,
         *(path.resolve() for path in (model, output) if path),
     ]:
-        raise click.UsageError("--report would overwrite a model or a rule file. Give it a file of its own.")
-    if output and output.resolve() in rule_files:
-        raise click.UsageError("OUT.onnx would overwrite a rule file.")
+        raise click.UsageError(
+            "--report would overwrite a model, a rule file or the inputs. Give it a file of its own."
+        )
+    if output and output.resolve() in sources:
+        raise click.UsageError("OUT.onnx would overwrite a rule file or the inputs.")
     try:
         if list_rules:
             click.echo(summary.rule_list(options["rules"]))

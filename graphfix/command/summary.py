@@ -23,7 +23,7 @@ def of_run(report: Report, output: str | None, verbose: bool) -> str:
         rows += _listed(
             "simplified", [f"{what} ×{times}" for what, times in report.simplified.items()], verbose
         )
-    rows += [("checked", ", ".join(report.checked))] if report.checked else []
+    rows += _listed("checked", report.checked, True)
     rows += _listed("not checked", report.not_checked, True)
     opset = f" (opset {report.opset})" if report.opset else ""
     heading = (

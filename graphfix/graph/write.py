@@ -50,7 +50,7 @@ def _remove(items: Any, is_unwanted: Callable[[int, Any], bool]) -> None:
             del items[index]
 
 
-class _Names:
+class Names:
     """Hands out names that are not reserved and not yet taken."""
 
     def __init__(self, reserved: Iterable[str]) -> None:
@@ -70,8 +70,8 @@ class _Writer:
     def __init__(self, root: Graph, ir_version: int, resident: set[Value]) -> None:
         self.ir_version, self.resident = ir_version, resident
         values = (value for graph in root.graphs() for value in graph.defines())
-        self.value_names = _Names(value.name for value in values if not value.generated)
-        self.node_names = _Names(node.name for node in root.all_nodes() if node.source is not None)
+        self.value_names = Names(value.name for value in values if not value.generated)
+        self.node_names = Names(node.name for node in root.all_nodes() if node.source is not None)
         self.names: dict[Value, str] = {}
 
     def graph(self, graph: Graph, proto: onnx.GraphProto, outer: set[str]) -> None:

@@ -1,7 +1,7 @@
 """Rewrite: keep each legal node, and apply a rule to each other one."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -29,6 +29,9 @@ from .problems import Unresolved, describe, diagnose, group
 
 Functions = dict[tuple[str, str, str], onnx.FunctionProto]
 
+Tap = Callable[[Node, Sequence[Argument], Sequence[Argument]], Iterable[Value]]
+"""Sees each rewritten node with its operands and results, and returns the values to keep."""
+
 _MAX_CALL_DEPTH = 64
 
 
@@ -48,6 +51,7 @@ def rewrite(
     fold: bool,
     stale: bool,
     from_pytorch: bool,
+    tap: Tap | None = None,
 ) -> Graph:
     """The graph with every node legal, but for those that go into `report.problems`."""
     if fold:
@@ -56,8 +60,11 @@ def rewrite(
     walk = _Rewriter(graph, functions, target, rules)
     walk.takes_known_branches = fold or stale  # With new sizes, the side that is not taken may be invalid.
     walk.suspects = possible_transposes(graph) if from_pytorch else set()
+    walk.tap = tap
     graph = walk.run()
-    prune(graph, lambda value: not (fold or value.generated) and value.name in unused)
+    prune(
+        graph, lambda value: value in walk.tapped or (not (fold or value.generated) and value.name in unused)
+    )
     done = [event for event in walk.events if isinstance(event, _Done)]
     report.rewritten = dict(Counter(event.operator for event in done if not event.kept).most_common())
     report.kept = dict(Counter(event.operator for event in done if event.kept).most_common())
@@ -73,6 +80,8 @@ class _Rewriter(Walk[_Done | Unresolved]):
         self.depth = 0
         self.suspects: set[Node] = set()
         self.doubts: list[str] = []
+        self.tap: Tap | None = None
+        self.tapped: set[Value] = set()
 
     def initializer(self, value: Value) -> Argument:
         return _complex_constant(value.facts) or super().initializer(value)
@@ -118,6 +127,7 @@ class _Rewriter(Walk[_Done | Unresolved]):
                     f"but the model declares {old.facts}. Check the rule."
                 )
         self.events.append(_Done(node.operator))
+        self.tapped.update(self.tap(node, operands, results[: node.call.arity]) if self.tap else ())
         return results[: node.call.arity]
 
     def _keep(

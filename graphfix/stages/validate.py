@@ -13,23 +13,22 @@ from ..report import Report
 from ..standard.evaluation import session_options
 from ..standard.schemas import schema
 
-_CHECKER, _SESSION = "ONNX's full checker", "an onnxruntime session"
+_CHECKER, SESSION = "ONNX's full checker", "an onnxruntime session"
 _TOO_NEW = re.compile(r"Unsupported model IR version|official support for domain|under development")
 _PRIVATE_DOMAIN = "graphfix.kept"
 
 
 def validate(path: Path, report: Report) -> None:
     if report.problems:
-        report.not_checked += [f"{_CHECKER} and {_SESSION}, as nodes are unresolved"]
+        report.not_checked += [f"{_CHECKER} and {SESSION}, as nodes are unresolved"]
     elif report.kept:
         model = onnx.ModelProto.FromString(path.read_bytes())
         path.write_bytes(_with_kept_nodes_set_apart(model).SerializeToString())
         _check(path, report)
-        report.not_checked.append(f"{_SESSION}, as it lacks the kept operators")
+        report.not_checked.append(f"{SESSION}, as it lacks the kept operators")
     else:
         _check(path, report)
         _open(path, report)
-    report.not_checked.append("the numbers; compare the outputs with PyTorch's")
 
 
 def _check(path: Path, report: Report) -> None:
@@ -50,25 +49,25 @@ def _open(path: Path, report: Report) -> None:
         onnxruntime.InferenceSession(path, session_options(), ["CPUExecutionProvider"])
     except Exception as error:  # onnxruntime's errors share no base class.
         if not isinstance(error, runtime_errors.NotImplemented) and not _TOO_NEW.search(str(error)):
-            raise _invalid(_SESSION, error, path) from error
-        report.not_checked.append(_SESSION)
+            raise _invalid(SESSION, error, path) from error
+        report.not_checked.append(SESSION)
         report.warnings.append(
             f"the model is valid, but onnxruntime {onnxruntime.__version__} cannot run it on the CPU: "
-            f"{_gist(error, path)}"
+            f"{runtime_message(error, path)}"
         )
     else:
-        report.checked.append(_SESSION)
+        report.checked.append(SESSION)
 
 
 def _invalid(check: str, error: Exception, path: Path | None = None) -> GraphFixError:
     return GraphFixError(
-        f"the result fails {check}; nothing was written\n  {_gist(error, path)}\n"
+        f"the result fails {check}; nothing was written\n  {runtime_message(error, path)}\n"
         "If the node is one of the model's own, check its export and any --input-shape; "
         "if a rule made it, the rule."
     )
 
 
-def _gist(error: Exception, path: Path | None) -> str:
+def runtime_message(error: Exception, path: Path | None = None) -> str:
     text = " ".join(str(error).replace(f"Load model from {path} failed:", "").split())
     return re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)[:600]
 

@@ -17,8 +17,8 @@ SMALL_CONSTANT = 2**14
 """The most bytes by which computing one of the model's own nodes may grow it."""
 
 _COMMON_OPSET = 21  # The installed onnxruntime may be older than the installed onnx.
-_RANDOM = {"Bernoulli", "Dropout", "Multinomial"}
-_RANDOM |= {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+RANDOM = {"Bernoulli", "Dropout", "Multinomial"}
+RANDOM |= {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 _NUMPY_TYPES = set(range(TensorProto.FLOAT, TensorProto.UINT64 + 1)) - {TensorProto.STRING}
 
 
@@ -32,7 +32,7 @@ def is_pure(call: Call) -> bool:
 
 @cache
 def _is_pure(op: str, opset: int) -> bool:
-    return "quantize" not in op.lower() and op not in _RANDOM and schema(op, opset) is not None
+    return "quantize" not in op.lower() and op not in RANDOM and schema(op, opset) is not None
 
 
 def evaluate(call: Call, results: Sequence[Facts], limit: int) -> list[Facts] | None:

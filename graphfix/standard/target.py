@@ -18,17 +18,17 @@ class Target:
     opset: int
     keep: frozenset[str] = frozenset()
 
-    def keeps(self, node: Node) -> bool:
+    def keeps(self, operator: str) -> bool:
         """Whether the user has named this operator or its domain as one that their runtime has."""
-        domain, _, name = node.operator.rpartition("::")
-        spellings = {node.operator, name, domain, node.call.domain, f"{node.call.domain}::{node.call.op}"}
-        return not self.keep.isdisjoint(spellings - {""})
+        domain, _, name = operator.rpartition("::")
+        written = f"org.pytorch.{domain}" if domain in ("aten", "prim") else domain
+        return not self.keep.isdisjoint({operator, name, domain, written, f"{written}::{name}"} - {""})
 
     def objection(self, node: Node, call: Call) -> str | None:
         """Why the node is not legal with the operands in `call`, or None if it is."""
         if any(value.facts.dtype in COMPLEX_TYPES for value in call.inputs):
             return "it has a complex operand"
-        if self.keeps(node) or is_built_in(node):
+        if self.keeps(node.operator) or self.keeps(node.call.op) or in_runtime_domain(node.call.domain):
             return None
         if (signature := schema_of(call)) is None:
             return ""
@@ -38,11 +38,11 @@ class Target:
         return objection and f"the standard {call.op} of opset {call.opset} {objection}"
 
 
-def is_built_in(node: Node) -> bool:
-    """Whether it is in one of the other domains that onnxruntime runs."""
-    return f"{node.call.domain}.".startswith(tuple(f"{domain}." for domain in _RUNTIME_DOMAINS))
+def in_runtime_domain(name: str) -> bool:
+    """Whether it is one of the other domains that onnxruntime runs."""
+    return f"{name}.".startswith(tuple(f"{domain}." for domain in _RUNTIME_DOMAINS))
 
 
 def is_foreign(node: Node) -> bool:
     """Whether neither ONNX at this opset nor onnxruntime defines the operator."""
-    return schema_of(node.call) is None and not is_built_in(node)
+    return schema_of(node.call) is None and not in_runtime_domain(node.call.domain)

@@ -1,0 +1,90 @@
+"""The ways in which users spell a call of their model."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ..errors import GraphFixError
+from .trees import Path, map_tensors, tensors
+
+_Parameter = inspect.Parameter
+_ANYTHING = inspect.signature(lambda *input, **keywords: None)
+
+
+@dataclass(frozen=True)
+class Example:
+    """The arguments of one call. Its tensors are the inputs of the ONNX model; all else is constant."""
+
+    signature: inspect.Signature
+    arguments: dict[str, Any]
+    keywords: frozenset[str]
+    """Those that were passed by name, and are again: a wrapper around `forward` may mind."""
+
+    @property
+    def inputs(self) -> dict[Path, torch.Tensor]:
+        return tensors(self.arguments)
+
+    def with_inputs(self, inputs: Sequence[torch.Tensor]) -> "Example":
+        remaining = iter(inputs)
+        return Example(self.signature, map_tensors(lambda _: next(remaining), self.arguments), self.keywords)
+
+    def passed_to(self, model: Callable[..., Any]) -> Any:
+        named = {name: value for name, value in self.arguments.items() if name in self.keywords}
+        others = {name: value for name, value in self.arguments.items() if name not in named}
+        bound = inspect.BoundArguments(self.signature, others)
+        return model(*bound.args, **bound.kwargs, **named)
+
+
+def bind(model: Callable[..., Any], args: Any, kwargs: Mapping[str, Any] | None = None) -> Example:
+    signature, failures = signature_of(model), []
+    for positional, named in _readings(args, signature, kwargs):
+        try:
+            bound = signature.bind(*positional, **named)
+        except TypeError as error:
+            failures.append(error)
+        else:
+            plain = (name for name in named if name in bound.arguments and _is_named(signature, name))
+            return Example(signature, dict(bound.arguments), frozenset(plain))
+    raise GraphFixError(
+        f"the example does not fit the model's parameters ({', '.join(signature.parameters)}): "
+        f"{failures[0]}. Give a tuple of positional arguments, which may end in a dict of keywords."
+    )
+
+
+def signature_of(model: Callable[..., Any]) -> inspect.Signature:
+    function = model.forward if isinstance(model, torch.nn.Module) else model
+    if isinstance(function, torch.ScriptMethod | torch.ScriptFunction):
+        formals = function.schema.arguments[isinstance(function, torch.ScriptMethod) :]  # type: ignore[union-attr]
+        defaults = [f.default_value if f.has_default_value() else _Parameter.empty for f in formals]
+        return inspect.Signature(
+            [
+                _Parameter(formal.name.replace(".", "_"), _Parameter.POSITIONAL_OR_KEYWORD, default=default)
+                for formal, default in zip(formals, defaults, strict=True)
+            ]
+        )
+    with suppress(ValueError):  # A built-in function has none.
+        return inspect.signature(function)
+    return _ANYTHING
+
+
+def _readings(
+    args: Any, signature: inspect.Signature, kwargs: Mapping[str, Any] | None
+) -> list[tuple[Sequence[Any], Mapping[str, Any]]]:
+    """What the user may have meant, the likeliest first."""
+    positional = args if type(args) is tuple else (args,)
+    readings: list[tuple[Sequence[Any], Mapping[str, Any]]] = [(positional, kwargs or {})]
+    if kwargs is None and positional and isinstance(last := positional[-1], Mapping):
+        matches = not last or any(_is_named(signature, key) for key in last)
+        readings.insert(0 if matches else 1, (positional[:-1], last))
+    if isinstance(args, list | tuple) and positional is not args:
+        readings.append((args, kwargs or {}))
+    return readings
+
+
+def _is_named(signature: inspect.Signature, key: Any) -> bool:
+    kinds = _Parameter.POSITIONAL_OR_KEYWORD, _Parameter.KEYWORD_ONLY
+    return key in signature.parameters and signature.parameters[key].kind in kinds

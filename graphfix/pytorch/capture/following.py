@@ -1,0 +1,104 @@
+"""Helping the tracer over the calls that it would take for constants without a word."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from ..trees import leaves, map_tensors, tensors
+from .jit import C, plainly
+from .origins import Source
+from .readings import Reader
+
+_SIZE_QUERIES = ("shape", "size", "numel")
+_DATA_POSITIONS = {"tensor": 0, "as_tensor": 0, "new_tensor": 1}
+_PREDICATES: dict[str, Any] = {
+    "equal": lambda a, b: a == b if a.shape == b.shape else torch.tensor(False),
+    "allclose": torch.isclose,
+    "is_nonzero": Tensor.bool,
+}
+
+
+class Follower(TorchFunctionMode):
+    def __init__(self, reader: Reader) -> None:
+        super().__init__()
+        self.reader, self.origins = reader, reader.origins
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
+        if not C._get_tracing_state():
+            return func(*args, **kwargs)
+        self.origins.admit([args, kwargs])
+        name = getattr(func.__self__, "__name__", "") if name == "__get__" else name
+        if name == "data":
+            return args[0].detach()
+        if name in _PREDICATES:
+            return bool(_PREDICATES[name](*args, **kwargs).all())
+        if name in _DATA_POSITIONS and self._is_traced(data := args[_DATA_POSITIONS[name] :][:1]):
+            return _assembled(data[0], plainly(func, *args, **kwargs).dtype).clone()
+        if name in ("unbind", "split", "stride"):
+            self._note_count(name, *args, **kwargs)
+        result = self._call(func, name, args, kwargs)
+        self.origins.admit(result, traced=True)
+        if name in _SIZE_QUERIES and not self.reader.may_stand_in("a size"):
+            return map_tensors(self._frozen_size, result)
+        return result
+
+    def _call(self, func: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """The tracer follows most integer arguments, but not a lone one that stands for a list of them."""
+        lengths = _list_lengths(name)
+
+        def spelt_out(key: int | str, x: Any) -> Any:
+            return (x,) * lengths[key] if key in lengths and _is_integer(x) else x
+
+        args = [spelt_out(index, x) for index, x in enumerate(args)]
+        kwargs = {key: spelt_out(key, x) for key, x in kwargs.items()}
+        given = filter(_is_integer, tensors([args[1:], kwargs]).values())
+        uses = [(x, value := C._get_value_trace(x), len(value.uses())) for x in given]
+        result = func(*args, **kwargs)
+        for x, value, before in uses:
+            if len(value.uses()) == before and isinstance(result, Tensor) and result is not args[0]:
+                self.reader.note(f"an argument of {name}", x)
+        return result
+
+    def _frozen_size(self, size: Tensor) -> int:
+        self.reader.note("a number", size)
+        return int(plainly(size.item))
+
+    def _note_count(self, name: str, x: Any, *args: Any, **kwargs: Any) -> None:
+        """The number of pieces that Python gets, like a stride, follows from a size."""
+        if name == "stride":
+            self.reader.note("a stride", x.numel())
+            return
+        step = 1 if name == "unbind" else [*args, *kwargs.values()][0]
+        axis = kwargs.get("dim", [*args[name == "split" :], 0][0])
+        if isinstance(step, int) and isinstance(axis, int) and step > 0:
+            self.reader.note("a loop count or number of pieces", (x.shape[axis] + (step - 1)) // step)
+
+    def _is_traced(self, data: Any) -> bool:
+        plain = all(isinstance(leaf, Tensor | int | float | complex) for _, leaf in leaves(data))
+        return plain and any(self.origins.of(x).source != Source.NOTHING for x in tensors(data).values())
+
+
+def _is_integer(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.ndim == 0 and x.dtype in (torch.int32, torch.int64)
+
+
+@cache
+def _list_lengths(name: str) -> dict[int | str, int]:
+    """For a pool or a convolution, the length of each argument such as `int[2]`, by position and name."""
+    schemas = C._jit_get_schemas_for_operator(f"aten::{name}") if name[-2:] in ("1d", "2d", "3d") else []
+    formals = enumerate(schemas[0].arguments if schemas else [])
+    return {key: formal.N for index, formal in formals if formal.N for key in (index, formal.name)}
+
+
+def _assembled(data: Any, dtype: torch.dtype) -> Tensor:
+    """`torch.tensor([height, width])`, as a stack that the tracer follows."""
+    if not isinstance(data, list | tuple):
+        return data.to(dtype) if isinstance(data, Tensor) else torch.tensor(data, dtype=dtype)
+    return torch.stack([_assembled(x.reshape(()) if isinstance(x, Tensor) else x, dtype) for x in data])

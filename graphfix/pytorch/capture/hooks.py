@@ -1,0 +1,180 @@
+"""Every private hook into PyTorch's exporter. Each is undone when its block ends."""
+
+import importlib
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from typing import Any, Protocol
+from unittest import mock
+
+import onnx
+import torch
+import torch.onnx
+from torch.utils import _pytree as pytree
+
+from ...errors import GraphFixError
+from .jit import C, Graph, Node, all_nodes
+
+_FALLTHROUGH = C._onnx.OperatorExportTypes.ONNX_FALLTHROUGH
+
+
+@cache
+def _exporter() -> Any:
+    """The module of the TorchScript exporter, which moved in PyTorch 2.9."""
+    for name in ("torch.onnx._internal.torchscript_exporter.utils", "torch.onnx.utils"):
+        with suppress(ImportError):
+            module = importlib.import_module(name)
+            if hasattr(module, "_optimize_graph"):
+                getattr(module, "_trigger_symbolic_function_registration", lambda: None)()
+                return module
+    raise GraphFixError(
+        f"PyTorch {torch.__version__} lacks the TorchScript exporter that graphfix.export builds on. "
+        "Install a release from 2.0.1 to 2.16."
+    )
+
+
+def newest_opset() -> int:
+    limits = _exporter()._constants
+    return int(getattr(limits, "ONNX_TORCHSCRIPT_EXPORTER_MAX_OPSET", limits.ONNX_MAX_OPSET))
+
+
+@contextmanager
+def exporting(opset: int) -> Iterator[None]:
+    """What `torch.onnx.is_in_onnx_export()` and the symbolic functions look at."""
+    state = {
+        "_export_onnx_opset_version": opset,
+        "_in_onnx_export": True,
+        "_training_mode": C._onnx.TrainingMode.EVAL,
+        "export_training": False,
+        "operator_export_type": _FALLTHROUGH,
+        "onnx_shape_inference": True,
+    }
+    with mock.patch.dict(vars(_exporter().GLOBALS), state):
+        yield
+
+
+@contextmanager
+def naming(modules: Mapping[torch.nn.Module, str]) -> Iterator[None]:
+    """Have each node named after the module that it is in, as `/encoder/layers.0/Conv`."""
+
+    def scope(module: torch.nn.Module, name: str) -> str:
+        atoms = name.split(".")
+        start = max((index for index, atom in enumerate(atoms) if not atom.isdigit()), default=0)
+        return str(C._jit_onnx_create_full_scope_name(type(module).__name__, ".".join(atoms[start:])))
+
+    scopes = {module: scope(module, name) for module, name in modules.items()}
+    with mock.patch.object(torch.jit._trace, "_trace_module_map", scopes):
+        yield
+
+
+@contextmanager
+def opening_functions(opens: Callable[[type], bool], admit: Callable[[object], None]) -> Iterator[None]:
+    """Trace these autograd Functions through their `forward`, even by an `apply` that was bound earlier."""
+    base = torch.autograd.function._SingleLevelFunction
+
+    def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
+        if tracing := C._get_tracing_state():
+            admit([args, kwargs])
+        if not (tracing and opens(function)):
+            return super(base, function).apply(*args, **kwargs)
+        if function.setup_context is not base.setup_context:
+            return function.forward(*args, **kwargs)
+        context = type(
+            "Context", (torch.autograd.function.FunctionCtx,), {"needs_input_grad": (False,) * len(args)}
+        )
+        return function.forward(context(), *args, **kwargs)
+
+    with mock.patch.object(base, "apply", classmethod(apply), create=True):
+        yield
+
+
+@contextmanager
+def unrolling_vmap() -> Iterator[None]:
+    """The tracer cannot follow `vmap`'s wrapped tensors, so it is shown a loop."""
+
+    def loop(
+        function: Any, _: Any, axes: Any, flat: Any, spec: Any, out_dims: Any, __: Any, **kwargs: Any
+    ) -> Any:
+        slices = {
+            index: x.unbind(axis)
+            for index, (x, axis) in enumerate(zip(flat, axes, strict=True))
+            if axis is not None
+        }
+        rows = (
+            dict(enumerate(flat)) | dict(zip(slices, row, strict=True))
+            for row in zip(*slices.values(), strict=True)
+        )
+        results = [
+            pytree.tree_flatten(function(*pytree.tree_unflatten([*row.values()], spec), **kwargs))
+            for row in rows
+        ]
+        columns, shape = zip(*(leaves for leaves, _ in results), strict=True), results[0][1]
+        new_axes = pytree._broadcast_to_and_flatten(out_dims, shape) or out_dims
+        return pytree.tree_unflatten(list(map(torch.stack, columns, new_axes)), shape)
+
+    with mock.patch.object(importlib.import_module("torch._functorch.vmap"), "_flat_vmap", loop):
+        yield
+
+
+class Translator(Protocol):
+    """What graphfix does at each point where it steps into the exporter's passes."""
+
+    def before_numbers_go(self, graph: Graph) -> None: ...
+
+    def before_translation(self, graph: Graph) -> None: ...
+
+    def operator(self, node: Node, symbolic: Callable[[], Any]) -> Any:
+        """The new values of a node's outputs, or None to leave it as a placeholder."""
+
+    def function(self, function: type, graph: Graph, symbolic: Callable[[], Any]) -> Any:
+        """The new values of an autograd Function's outputs."""
+
+
+def to_onnx(graph: Graph, opset: int, dynamic_axes: Mapping[str, Any], translator: Translator) -> Graph:
+    """The exporter's passes, on a graph whose inputs bear the names in `dynamic_axes`."""
+    exporter = _exporter()
+
+    def before(step: Callable[[Graph], None], original: Callable[..., Any]) -> Callable[..., Any]:
+        def both(graph: Graph, *args: Any) -> Any:
+            step(graph)
+            return original(graph, *args)
+
+        return both
+
+    for_operator, for_function = exporter._run_symbolic_function, exporter._run_symbolic_method
+    functions = {node.pyname(): node.pyobj().__self__ for node in graph.findAllNodes("prim::PythonOp")}
+
+    def operator(graph: Graph, block: Any, node: Node, *args: Any) -> Any:
+        return translator.operator(node, lambda: for_operator(graph, block, node, *args))
+
+    def function(graph: Graph, name: str, *args: Any) -> Any:
+        return translator.function(functions[name], graph, lambda: for_function(graph, name, *args))
+
+    replacements = [
+        (
+            C,
+            "_jit_pass_erase_number_types",
+            before(translator.before_numbers_go, C._jit_pass_erase_number_types),
+        ),
+        (C, "_jit_pass_onnx", before(translator.before_translation, C._jit_pass_onnx)),
+        (C, "_jit_pass_onnx_graph_shape_type_inference", lambda *_: None),  # It fails on placeholders.
+        *((owner, "_run_symbolic_function", operator) for owner in (exporter, torch.onnx, torch.onnx.utils)),
+        *((owner, "_run_symbolic_method", function) for owner in (exporter, torch.onnx, torch.onnx.utils)),
+    ]
+    with exporting(opset), ExitStack() as stack:
+        for owner, name, replacement in replacements:
+            if hasattr(owner, name):
+                stack.enter_context(mock.patch.object(owner, name, replacement))
+        names = [value.debugName() for value in graph.inputs()]
+        graph = exporter._optimize_graph(graph, _FALLTHROUGH, dynamic_axes=dynamic_axes, input_names=names)
+    C._jit_pass_onnx_assign_scoped_names_for_node_and_value(graph)
+    for node in all_nodes(graph):  # A script's nodes have no scope, but know their module.
+        if modules := re.findall(r"\.?([^.()]+)\([^()]*\)", node.getModuleHierarchy()):
+            node.s_("onnx_name", f"/{'.'.join(modules)}/{node.kind().partition('::')[2]}")
+    return graph
+
+
+def serialise(graph: Graph, opset: int) -> onnx.ModelProto:
+    encoded = graph._export_onnx({}, opset, {}, False, _FALLTHROUGH, True, False, {}, True, "", {})[0]
+    return onnx.ModelProto.FromString(encoded)

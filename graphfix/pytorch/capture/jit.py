@@ -1,0 +1,122 @@
+"""Reading and building TorchScript graphs, whose classes PyTorch does not type."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeAlias
+
+import torch
+
+Graph: TypeAlias = Any
+Block: TypeAlias = Any
+Node: TypeAlias = Any
+Value: TypeAlias = Any
+
+C: Any = torch._C
+
+
+def all_nodes(block: Block) -> Iterator[Node]:
+    for node in list(block.nodes()):
+        yield node
+        for inner in node.blocks():
+            yield from all_nodes(inner)
+
+
+def all_values(graph: Graph) -> Iterator[Value]:
+    yield from graph.inputs()
+    for node in all_nodes(graph):
+        yield from node.outputs()
+        yield from (value for block in node.blocks() for value in block.inputs())
+
+
+def is_tensor(value: Value) -> bool:
+    return bool(value.type().kind() == "TensorType")
+
+
+def dtype_of(value: Value) -> torch.dtype | None:
+    known = is_tensor(value) and value.type().scalarType() not in (None, "Undefined", "UNKNOWN_SCALAR")
+    return value.type().dtype() if known else None
+
+
+def is_complex(value: Value) -> bool:
+    return (dtype := dtype_of(value)) is not None and dtype.is_complex
+
+
+def tensor_type(dtype: torch.dtype | None, sizes: list[int | None]) -> Any:
+    return C.TensorType.get().with_dtype(dtype).with_device(torch.device("cpu")).with_sizes(sizes)
+
+
+def forget_sizes(graph: Graph) -> None:
+    """Keep only types and ranks, or the exporter takes the example's sizes for true at every size."""
+    fixed = {*graph.inputs(), *(node.output() for node in graph.findAllNodes("prim::Constant"))}
+    for value in all_values(graph):
+        if value not in fixed and (dtype := dtype_of(value)) and value.type().dim() is not None:
+            value.setType(tensor_type(dtype, [None] * value.type().dim()))
+
+
+def call(graph: Graph, operator: str, *arguments: Any, like: Value | None = None) -> Value:
+    """Insert a call of an ATen operator on values and constants, with a result of the type of `like`."""
+    values = [x if isinstance(x, C.Value) else graph.insertConstant(x) for x in arguments]
+    result = graph.insert(f"aten::{operator}", values)
+    return result if like is None else result.setType(like.type())
+
+
+@contextmanager
+def inserting_before(graph: Graph, node: Node) -> Iterator[None]:
+    """New nodes go before this one, and are named after its module."""
+    mark = node.prev()
+    with graph.insert_point_guard(node):
+        yield
+    for added in nodes_between(mark, node):
+        added.copyMetadata(node)
+
+
+def nodes_between(first: Node, last: Node) -> list[Node]:
+    nodes = []
+    while (last := last.prev()) is not first:
+        nodes.append(last)
+    return nodes[::-1]
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    state = C._get_tracing_state()
+    C._set_tracing_state(None)
+    try:
+        yield
+    finally:
+        C._set_tracing_state(state)
+
+
+def plainly(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    with untraced():
+        return function(*args, **kwargs)
+
+
+def schema_of(node: Node) -> Any:
+    return _parsed(node.schema()) if node.kind().startswith("aten::") else None
+
+
+@cache
+def _parsed(text: str) -> Any:
+    return C.parse_schema(text) if "::" in text else None
+
+
+def written_input(node: Node) -> Value | None:
+    """The tensor that the node overwrites, if there is one."""
+    formals = schema.arguments if (schema := schema_of(node)) else []
+    pairs = zip(formals, node.inputs(), strict=False)
+    written = [x for formal, x in pairs if formal.alias_info and formal.alias_info.is_write and is_tensor(x)]
+    return written[0] if len(written) == 1 else None
+
+
+def viewed_input(value: Value) -> Value | None:
+    """The tensor whose memory this one may share."""
+    node = value.node()
+    if node.kind() == "prim::ListUnpack":
+        node = node.input().node()
+    schema = schema_of(node)
+    if not (is_tensor(value) and schema and schema.arguments and is_tensor(node.inputsAt(0))):
+        return None
+    alias = schema.arguments[0].alias_info
+    return node.inputsAt(0) if alias and not alias.is_write else None

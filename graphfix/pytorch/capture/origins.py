@@ -1,0 +1,96 @@
+"""What each value of a growing trace depends on, and which values are computed alike."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import torch
+
+from ..trees import tensors
+from .jit import Block, C, Graph, Node, Value, plainly, untraced, viewed_input, written_input
+
+_SIZE_QUERIES = {"aten::size", "aten::numel", "aten::dim"}
+
+
+class Source(IntEnum):
+    NOTHING = 0
+    """Weights and constants alone."""
+    SIZES = 1
+    VALUES = 2
+    """The inputs' elements, or chance."""
+
+
+class Origin(NamedTuple):
+    source: Source
+    key: int
+    """Equal for values that are computed alike, in any trace of the model."""
+
+
+class Origins:
+    def __init__(self, graph: Graph, keys: dict[object, int]) -> None:
+        self._graph, self._keys = graph, keys
+        self._known = {x: self._origin(Source.VALUES, index) for index, x in enumerate(graph.inputs())}
+        self._roots: dict[Value, Value] = {}
+        self._writes: dict[Value, Origin] = {}
+        self._seen: set[Node] = set()
+        self._chances = 0
+        self._admitted: dict[int, torch.Tensor] = {}
+
+    def of(self, x: torch.Tensor) -> Origin:
+        self.admit(x)
+        value = C._get_value_trace(x)
+        self._catch_up(self._graph.block())
+        return self._latest(value)
+
+    def admit(self, tree: object, traced: bool = False) -> None:
+        """The tracer refuses a constant that requires a gradient, so it is told of one that does not."""
+        for x in tensors(tree).values():
+            if id(x) not in self._admitted and plainly(getattr, x, "requires_grad"):
+                self._admitted[id(x)] = x
+                if not traced:
+                    C._set_value_trace(x, C._get_value_trace(plainly(x.detach)))
+
+    def _catch_up(self, block: Block) -> None:
+        """While tracing, each module's nodes are in a block of their own, and the last may have grown."""
+        nodes = [block.returnNode().prev()]
+        while nodes[-1] not in self._seen and nodes[-1] is not block.paramNode():
+            nodes.append(nodes[-1].prev())
+        for node in reversed(nodes):
+            if node.kind() == "prim::TracedModuleForward":
+                self._catch_up(next(node.blocks()))
+            elif node is not nodes[-1]:
+                self._visit(node)
+        self._seen.update(nodes)
+
+    def _latest(self, value: Value) -> Origin:
+        if value not in self._known:  # The tracer puts the conversion of a size right behind its source.
+            self._visit(value.node())
+        own, write = self._known[value], self._writes.get(self._roots.get(value, value))
+        return own if write is None else self._origin(max(own.source, write.source), own, write)
+
+    def _visit(self, node: Node) -> None:
+        operands = tuple(map(self._latest, node.inputs()))
+        source = max((operand.source for operand in operands), default=Source.NOTHING)
+        detail = _details(node)
+        if node.kind() in _SIZE_QUERIES:
+            source = min(source, Source.SIZES)
+        elif node.isNondeterministic() or node.kind() == "prim::PythonOp" or list(node.blocks()):
+            source, detail, self._chances = Source.VALUES, self._chances, self._chances + 1
+        target = written_input(node)
+        for value in node.outputs():
+            self._known[value] = self._origin(source, node.kind(), str(detail), operands, value.offset())
+            if (parent := viewed_input(value) if target is None else target) is not None:
+                self._roots[value] = self._roots.get(parent, parent)
+        if target is not None:
+            self._writes[self._roots.get(target, target)] = self._known[node.outputsAt(0)]
+
+    def _origin(self, source: Source, *description: object) -> Origin:
+        return Origin(source, self._keys.setdefault(description, len(self._keys)))
+
+
+def _details(node: Node) -> object:
+    if node.kind() != "prim::Constant":
+        return [node.i(name) for name in node.attributeNames() if node.kindOf(name) == "i"]
+    if not isinstance(x := node.output().toIValue(), torch.Tensor):
+        return x
+    with untraced():
+        return x.dtype, x.shape, x.tolist() if x.numel() <= 1024 else x.sum().item()

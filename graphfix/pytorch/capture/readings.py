@@ -1,0 +1,172 @@
+"""Noting where a traced model lets Python read a tensor, since the trace holds nothing of that."""
+
+import operator
+import os
+import sys
+import traceback
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import takewhile
+from pathlib import Path
+from types import FrameType
+from typing import Any, NamedTuple, TypeAlias
+from unittest import mock
+
+import torch
+from torch import Tensor
+
+from .jit import C, plainly
+from .origins import Origin, Origins, Source
+
+Method: TypeAlias = Callable[..., Any]
+
+_TORCH = f"{Path(torch.__file__).parent}{os.sep}"
+_GRAPHFIX = f"{Path(__file__).parents[2]}{os.sep}"
+_GO_BETWEENS = [_TORCH + name for name in ("_tensor", "overrides", "_functorch")]
+_MAX_FORCED_TESTS = 100_000
+
+_INDEX = "a loop count, length or index"
+_CONVERSIONS = {"__int__": "int()", "__float__": "float()", "__complex__": "complex()", "__index__": _INDEX}
+_CONVERSIONS |= {"tolist": "tolist()", "numpy": "numpy()"}
+_ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow"]
+
+
+class StandIn(NamedTuple):
+    """A call that gives numbers in eager, and scalar tensors while tracing."""
+
+    what: str
+    place: str
+
+
+Freezes: TypeAlias = Callable[[StandIn], bool]
+"""Whether this call must give real numbers."""
+
+ITEM = "item()"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Python took the contents of a tensor that may be different in another run."""
+
+    what: str
+    place: str
+    """The user's file and line."""
+    stack: tuple[Hashable, ...]
+    """The instructions that led to it, the innermost first."""
+    origin: Origin
+    witness: Tensor
+    """The tensor as it was then."""
+    outcome: bool | None = None
+    """For a branch, the side that the trace took."""
+
+    @property
+    def is_fork(self) -> bool:
+        return self.outcome is not None and self.origin.source == Source.VALUES
+
+
+class Reader:
+    """Stands in for the methods by which Python reads a tensor. `forced` decides branches, by their keys."""
+
+    def __init__(self, origins: Origins, forced: Mapping[int, bool], freezes: Freezes) -> None:
+        self.origins, self.forced, self.freezes = origins, forced, freezes
+        self.readings: dict[tuple[int, bool], Reading] = {}
+        self.stand_ins: list[StandIn] = []
+        self._tests = 0
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """The methods are replaced, because a mode does not see into PyTorch's own Python functions."""
+        methods: dict[str, Method] = {
+            **{name: partial(self._convert, what) for name, what in _CONVERSIONS.items()},
+            **{f"__i{name}__": partial(self._update, getattr(operator, name)) for name in _ARITHMETIC},
+            "__repr__": self._repr,
+            "__format__": plainly,
+            "__bool__": self._branch,
+            "item": self._item,
+            "__round__": lambda _, x, *digits: round(float(x), *digits),
+        }
+        with ExitStack() as stack:
+            for name, method in methods.items():
+                replacement = _while_tracing(method, getattr(Tensor, name, None))
+                stack.enter_context(mock.patch.object(Tensor, name, replacement, create=True))
+            yield
+
+    def note(self, what: str, x: Tensor, outcome: bool | None = None) -> bool | None:
+        """Returns the side to take, which for one condition is always the same."""
+        origin, frames = self.origins.of(x), _frames()
+        if origin.source == Source.NOTHING or (origin.source == Source.SIZES and _is_pytorchs_own(frames)):
+            return outcome
+        if (key := (origin.key, outcome is None)) not in self.readings:
+            outcome = outcome if outcome is None else self.forced.get(origin.key, outcome)
+            stack = tuple((f.f_code, f.f_lasti) for f in frames if not _is_in(f, _GRAPHFIX))
+            witness = (x if outcome is None else x.reshape(()).bool()).clone()
+            self.readings[key] = Reading(what, _place(), stack, origin, witness, outcome)
+        return self.readings[key].outcome
+
+    def may_stand_in(self, what: str) -> bool:
+        self.stand_ins.append(StandIn(what, _place()))
+        return not self.freezes(self.stand_ins[-1])
+
+    def _branch(self, original: Method, x: Tensor) -> bool:
+        self._tests += bool(self.forced)
+        if self._tests > _MAX_FORCED_TESTS:
+            raise RuntimeError("a loop does not end")
+        return bool(self.note("a branch", x, plainly(original, x)))
+
+    def _convert(self, what: str, original: Method, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+        result = plainly(original, x, *args, **kwargs)
+        if what != _INDEX or not _is_in(sys._getframe(2), _GRAPHFIX):  # An argument is the tracer's affair.
+            self.note(what, x)
+        return result
+
+    def _item(self, original: Method, x: Tensor) -> Any:
+        """A traced scalar does what a number does, nearly always, and stays dynamic."""
+        number = plainly(original, x)
+        if self.origins.of(x).source == Source.NOTHING or not self.may_stand_in(ITEM):
+            self.note(ITEM, x)
+            return number
+        wide = torch.promote_types(x.dtype, torch.float32 if isinstance(number, float) else torch.int64)
+        return (x if isinstance(number, bool) else x.to(wide)).reshape(()).clone()
+
+    def _repr(self, original: Method, x: Tensor) -> str:
+        """Models use the text of a shape as the key of a cache."""
+        is_size = self._is_size(x)
+        return str(plainly(lambda: x.item() if is_size else original(x)))
+
+    def _update(self, pure: Method, original: Method, x: Tensor, other: Any) -> Any:
+        """A size is a tensor only while tracing, so `h //= 2` must not change its other names."""
+        return pure(x, other) if self._is_size(x) else original(x, other)
+
+    def _is_size(self, x: Tensor) -> bool:
+        return x.ndim == 0 and self.origins.of(x).source == Source.SIZES
+
+
+def _while_tracing(method: Method, original: Any) -> Method:
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        return method(original, *args, **kwargs) if C._get_tracing_state() else original(*args, **kwargs)
+
+    return replacement
+
+
+def _frames() -> list[FrameType]:
+    """From here out to the call of the model."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return list(takewhile(lambda frame: frame.f_code.co_name != "passed_to", frames))
+
+
+def _is_in(frame: FrameType, *folders: str) -> bool:
+    return frame.f_code.co_filename.startswith(folders)
+
+
+def _is_pytorchs_own(frames: Sequence[FrameType]) -> bool:
+    """PyTorch's layers look at sizes only to check them."""
+    callers = (frame for frame in frames if not _is_in(frame, _GRAPHFIX, *_GO_BETWEENS))
+    return _is_in(next(callers, frames[0]), _TORCH)
+
+
+def _place() -> str:
+    frames = traceback.walk_stack(sys._getframe())
+    places = (f"{f.f_code.co_filename}:{line}" for f, line in frames if not _is_in(f, _TORCH, _GRAPHFIX))
+    return next(places, "the model")

@@ -1,0 +1,92 @@
+"""One trace of the model: a TorchScript graph of the path that it takes, or is made to take."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import torch
+
+from ...errors import GraphFixError
+from ..arguments import Example
+from ..arrays import as_real
+from ..subject import Subject
+from ..trees import Path, tensors
+from . import hooks
+from .following import Follower
+from .jit import C, Graph
+from .origins import Origins
+from .readings import Freezes, Reader, Reading, StandIn
+from .scripted import inlining_scripts
+
+
+@dataclass
+class Trace:
+    example: Example
+    graph: Graph = None
+    """Its outputs are the model's, and then the witness of each reading."""
+    outputs: dict[Path, torch.Tensor] = field(default_factory=dict)
+    keys: list[int] = field(default_factory=list)
+    """How each output is computed."""
+    readings: list[Reading] = field(default_factory=list)
+    stand_ins: list[StandIn] = field(default_factory=list)
+    error: Exception | None = None
+
+    @property
+    def decisions(self) -> dict[int, bool]:
+        """The side taken at each branch on a value, in order."""
+        return {reading.origin.key: bool(reading.outcome) for reading in self.readings if reading.is_fork}
+
+
+class Tracer:
+    def __init__(self, subject: Subject, opset: int) -> None:
+        self.subject, self.opset = subject, opset
+        self.freezes: Freezes = lambda _: False
+        self.opened: set[type] = set()
+        """The autograd Functions to trace through, though they have a symbolic."""
+        self._keys: dict[object, int] = {}
+
+    def of(self, subject: Subject) -> "Tracer":
+        """One that has learnt the same, for another form of the model."""
+        tracer = copy.copy(self)
+        tracer.subject = subject
+        return tracer
+
+    def trace(self, example: Example, forced: Mapping[int, bool] | None = None) -> Trace:
+        """A failure of the model is not raised, but kept in the trace."""
+        trace, examples = Trace(example), list(example.inputs.values())
+
+        def run(*inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+            origins = Origins(C._get_tracing_state().graph(), self._keys)
+            reader = Reader(origins, forced or {}, self.freezes)
+            given = [
+                torch.view_as_complex(x) if like.is_complex() else x
+                for x, like in zip(inputs, examples, strict=True)
+            ]
+            try:
+                with (
+                    reader.active(),
+                    Follower(reader),
+                    hooks.unrolling_vmap(),
+                    inlining_scripts(origins.admit),
+                    hooks.opening_functions(self._opens, origins.admit),
+                ):
+                    found = tensors(example.with_inputs(given).passed_to(self.subject.model))
+                    trace.outputs = {path: x.clone() for path, x in found.items()}
+            finally:
+                trace.readings, trace.stand_ins = list(reader.readings.values()), reader.stand_ins
+            results = [*trace.outputs.values(), *(reading.witness for reading in trace.readings)]
+            trace.keys = [origins.of(x).key for x in trace.outputs.values()]
+            return tuple(map(as_real, results))
+
+        inputs = [as_real(x.detach()).clone() for x in examples]
+        with self.subject.running(), hooks.exporting(self.opset), hooks.naming(self.subject.modules):
+            try:
+                trace.graph, _ = C._create_graph_by_tracing(run, inputs, lambda _: "", False, False)
+            except GraphFixError:
+                raise
+            except Exception as error:
+                trace.error = error
+        return trace
+
+    def _opens(self, function: type) -> bool:
+        return function in self.opened or not hasattr(function, "symbolic")

@@ -1,0 +1,189 @@
+"""One trace as an ONNX model, with a placeholder for all that the exporter would get wrong or fail on."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import onnx
+import torch
+
+from ...errors import GraphFixError
+from ...graph.read import nested_nodes
+from ...text import gist
+from ..arrays import as_real, element_type
+from ..interface import Terminal
+from . import hooks
+from .jit import (
+    C,
+    Graph,
+    Node,
+    Value,
+    all_nodes,
+    all_values,
+    call,
+    dtype_of,
+    forget_sizes,
+    inserting_before,
+    is_complex,
+    nodes_between,
+    tensor_type,
+)
+from .policy import Policy
+from .settling import settle
+from .writes import mark_copies, remove_writes
+
+
+class Unknown(Exception):
+    """The symbolics of these autograd Functions fail, or name a node that nothing would resolve."""
+
+    def __init__(self, functions: set[type]) -> None:
+        self.functions = functions
+
+
+def translate(
+    traced: Graph, inputs: Sequence[Terminal], weights: Mapping[str, torch.Tensor], policy: Policy
+) -> tuple[onnx.ModelProto, list[str]]:
+    """The model, and the names of the weights that it takes as further inputs."""
+    graph = traced.copy()
+    mark_copies(graph)
+    forget_sizes(graph)
+    for value, terminal in zip(graph.inputs(), inputs, strict=True):
+        sizes = enumerate(value.type().sizes())
+        value.setType(
+            tensor_type(dtype_of(value), [None if axis in terminal.axes else n for axis, n in sizes])
+        )
+    remove_writes(graph)
+    if graph.findNode("prim::If") or graph.findNode("prim::Loop") or graph.findNode("prim::DictConstruct"):
+        settle(graph)
+        remove_writes(graph)
+    C._jit_pass_dce(graph)
+    used = _lift_weights(graph, weights)
+    forget_sizes(graph)
+    for index, value in enumerate(graph.inputs()):
+        value.setDebugName(f"given_{index}")
+    axes = {value.debugName(): terminal.axes for value, terminal in zip(graph.inputs(), inputs, strict=False)}
+    translator = _Translator(policy)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            graph = hooks.to_onnx(graph, policy.opset, axes, translator)
+            model = hooks.serialise(graph, policy.opset)
+    except Exception as error:
+        if not translator.unknown:
+            raise GraphFixError(
+                f"PyTorch's exporter failed on this model: {gist(error)}\n"
+                "If the model is scripted, try its Python form. Otherwise please report this."
+            ) from error
+    if translator.unknown:
+        raise Unknown(translator.unknown)
+    _declare_placeholders(model, graph)
+    return model, used
+
+
+def _lift_weights(graph: Graph, weights: Mapping[str, torch.Tensor]) -> list[str]:
+    """So they keep their names and are never copied. Integers stay: an operator may need their values."""
+    known = {_memory(x): name for name, x in reversed(list(weights.items())) if _is_weight(x)}
+    lifted: dict[str, Value] = {}
+    for node in graph.findAllNodes("prim::Constant"):
+        x = node.t("value") if node.hasAttribute("value") and node.kindOf("value") == "t" else None
+        if x is None or not _is_weight(x) or (name := known.get(_memory(x))) is None:
+            continue
+        if name not in lifted:
+            lifted[name] = graph.addInput()
+            lifted[name].inferTypeFrom(as_real(x.detach()))
+        with inserting_before(graph, node):
+            whole = (
+                call(graph, "view_as_complex", lifted[name], like=node.output())
+                if x.is_complex()
+                else lifted[name]
+            )
+        node.output().replaceAllUsesWith(whole)
+        node.destroy()
+    return list(lifted)
+
+
+def _is_weight(x: torch.Tensor) -> bool:
+    return (
+        x.layout == torch.strided
+        and x.ndim > 0
+        and x.numel() > 0
+        and (x.is_floating_point() or x.is_complex())
+    )
+
+
+def _memory(x: torch.Tensor) -> tuple[object, ...]:
+    return x.data_ptr(), x.dtype, x.shape, x.stride(), x.is_conj(), x.is_neg()
+
+
+class _Translator:
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.unknown: set[type] = set()
+        self.complex: set[Node] = set()
+
+    def before_numbers_go(self, graph: Graph) -> None:
+        """Make each complex constant out of a real one. A Python number takes the type of its result."""
+        for node in graph.findAllNodes("prim::Constant"):
+            if not (is_complex(node.output()) or node.output().type().kind() == "ComplexType"):
+                continue
+            constant = node.output().toIValue()
+            for use in node.output().uses():
+                z = torch.as_tensor(constant, dtype=getattr(constant, "dtype", torch.complex128))
+                result = next(filter(None, map(dtype_of, use.user.outputs())), None)
+                z = z.to(result) if z.ndim == 0 and result is not None and result.is_complex else z
+                with inserting_before(graph, use.user):
+                    whole = call(graph, "view_as_complex", as_real(z).clone())
+                whole.inferTypeFrom(z)
+                use.user.replaceInput(use.offset, whole)
+            node.destroy()
+
+    def before_translation(self, graph: Graph) -> None:
+        """The exporter cannot so much as infer a complex type, so those are passed off as real."""
+        self.complex = {
+            node for node in all_nodes(graph) if any(map(_holds_complex, [*node.inputs(), *node.outputs()]))
+        }
+        for value in filter(is_complex, list(all_values(graph))):
+            value.setType(value.type().with_dtype(torch.empty((), dtype=dtype_of(value)).real.dtype))
+
+    def operator(self, node: Node, symbolic: Callable[[], Any]) -> Any:
+        is_operator = not node.kind().startswith(("prim::", "onnx::")) or node.kind() == "prim::ConstantChunk"
+        if not is_operator:
+            return symbolic()
+        if node in self.complex or self.policy.prefers_rule(node):
+            return None
+        try:
+            return symbolic()
+        except Exception:  # Symbolics raise all sorts at an argument that they did not expect.
+            return None
+
+    def function(self, function: type, graph: Graph, symbolic: Callable[[], Any]) -> Any:
+        mark, self.unknown = graph.return_node().prev(), self.unknown | {function}
+        result = symbolic()
+        if all(self.policy.resolves(node.kind()) for node in nodes_between(mark, graph.return_node())):
+            self.unknown.remove(function)
+        return result
+
+
+def _holds_complex(value: Value) -> bool:
+    """It is complex, or a list with a complex item."""
+    if value.type().kind() != "ListType":
+        return is_complex(value)
+    items = value.node().inputs() if value.node().kind() == "prim::ListConstruct" else ()
+    return any(map(is_complex, items))
+
+
+def _declare_placeholders(model: onnx.ModelProto, graph: Graph) -> None:
+    """A node that is kept has no other source for its type and rank."""
+    types = {
+        value.debugName(): (dtype_of(value), value.type().dim())
+        for value in all_values(graph)
+        if dtype_of(value)
+    }
+    model.graph.ClearField("value_info")
+    for node in nested_nodes(model.graph.node):
+        for name in node.output if node.domain or not onnx.defs.has(node.op_type) else ():
+            dtype, rank = types.get(name, (None, None))
+            if dtype is not None and not dtype.is_complex:
+                shape = None if rank is None else [None] * rank
+                model.graph.value_info.append(
+                    onnx.helper.make_tensor_value_info(name, element_type(dtype), shape)
+                )

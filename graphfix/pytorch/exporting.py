@@ -1,0 +1,164 @@
+"""bind → run → trace each path → translate and join → fix → prove"""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from os import PathLike
+from typing import Any
+
+import onnx
+
+from .. import pipeline
+from ..errors import GraphFixError
+from ..report import Report
+from ..stages.normalise import InputShapes
+from ..standard.schemas import NEWEST_OPSET
+from ..standard.target import Target
+from ..text import gist
+from .arguments import Example, bind
+from .capture import hooks
+from .capture.assembly import Capture, assemble
+from .capture.paths import explore
+from .capture.policy import Policy
+from .capture.stand_ins import first_trace
+from .capture.tracing import Tracer
+from .capture.translation import Unknown
+from .interface import DynamicAxes, Terminals, terminals, unmatched_axes
+from .proof.examples import resized, variations
+from .proof.outputs import Proof
+from .subject import Subject
+
+_OLDEST_OPSET = 10
+_LAST_NEW_FORMS = 20
+"""What the exporter writes for this opset means the same in later ones."""
+
+_log = logging.getLogger("graphfix")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    model: Callable[..., Any]
+    args: Any
+    kwargs: Mapping[str, Any] | None
+    opset: int
+    input_names: Sequence[str] | None
+    output_names: Sequence[str] | None
+    dynamic_axes: DynamicAxes
+    verify: bool
+    examples: Sequence[Any]
+    tolerance: float | None
+
+
+def run(
+    request: Request, path: str | PathLike[str] | None, settings: pipeline.Settings, report: Report
+) -> onnx.ModelProto:
+    policy = Policy(Target(request.opset, settings.keep), settings.rules, _exporters_opset(request.opset))
+    example = bind(request.model, request.args, request.kwargs)
+    inputs = terminals("input", example.inputs, request.input_names, request.dynamic_axes, report.warnings)
+    inputs = _pinned(inputs, settings.input_shapes)
+    example = example.with_inputs([terminal.example for terminal in inputs.values()])
+    further = [_further(request.model, args, example) for args in request.examples]
+    settings = replace(settings, input_shapes={}, captured=True)
+
+    with Subject(request.model) as subject:
+        _log.info("running the model")
+        try:
+            expected = subject.eager(example)
+        except Exception as error:
+            raise GraphFixError(
+                f"the model fails on the example, in PyTorch itself: {gist(error)}"
+            ) from error
+        _log.info("tracing")
+        capture, model = _capture(
+            request, Tracer(subject, policy.opset), example, inputs, further, expected, policy, report
+        )
+        proof = Proof(capture, expected, further, request.tolerance, settings) if request.verify else None
+        return pipeline.run(model, path, replace(settings, proof=proof), report)
+
+
+def _capture(
+    request: Request,
+    tracer: Tracer,
+    example: Example,
+    inputs: Terminals,
+    further: Sequence[Example],
+    expected: Mapping[Any, Any],
+    policy: Policy,
+    report: Report,
+) -> tuple[Capture, onnx.ModelProto]:
+    """Only translation shows which autograd Functions must be opened, and then all is traced again."""
+    while True:
+        first, warnings = first_trace(tracer, example, expected), list[str]()
+        names = [terminal.name for terminal in inputs.values()]
+        outputs = terminals(
+            "output", first.outputs, request.output_names, request.dynamic_axes, warnings, names
+        )
+        paths = explore(tracer, first, lambda: chain(further, variations(example)))
+        capture = Capture(tracer, paths, inputs, outputs, policy)
+        try:
+            model, frozen = assemble(capture)
+        except Unknown as unknown:
+            tracer.opened |= unknown.functions
+        else:
+            report.warnings += warnings + _oddities(request, capture, model) + frozen
+            return capture, model
+
+
+def _oddities(request: Request, capture: Capture, model: onnx.ModelProto) -> list[str]:
+    inputs, outputs = (
+        [terminal.name for terminal in side.values()] for side in (capture.inputs, capture.outputs)
+    )
+    warnings = unmatched_axes(request.dynamic_axes, inputs + outputs)
+    sources = {node.output[0]: node.input[0] for node in model.graph.node if node.op_type == "Identity"}
+    for name in outputs[: len(request.output_names or ())]:
+        source = name
+        while source in sources:
+            source = sources[source]
+        if source in inputs:
+            warnings.append(
+                f"the output {name!r} is merely the input {source!r}. `output_names` go by position; "
+                "if the model returns a dict, leave them out to have its keys as names."
+            )
+    if written := sorted(capture.subject.written):
+        warnings.append(
+            f"the model changes {', '.join(written[:5])} as it runs, but an ONNX model keeps no state: "
+            "each run computes what the next call would. Pass the state in and out as tensors."
+        )
+    return warnings
+
+
+def _exporters_opset(opset: int) -> int:
+    newest = hooks.newest_opset()
+    highest = NEWEST_OPSET if newest >= _LAST_NEW_FORMS else newest
+    if not isinstance(opset, int) or not _OLDEST_OPSET <= opset <= highest:
+        raise GraphFixError(
+            f"`opset` must be from {_OLDEST_OPSET} to {highest} with this PyTorch and onnx, not {opset!r}"
+        )
+    return min(opset, _LAST_NEW_FORMS)
+
+
+def _pinned(inputs: Terminals, shapes: InputShapes) -> Terminals:
+    """A pinned axis is traced at its size, and is static."""
+    paths, inputs = {terminal.name: path for path, terminal in inputs.items()}, dict(inputs)
+    for name, shape in shapes.items():
+        if name not in paths:
+            raise GraphFixError(
+                f"cannot pin the shape of {name!r}: the model's inputs are {', '.join(paths)}"
+            )
+        terminal = inputs[paths[name]]
+        sizes = {axis: size for axis, size in enumerate(shape) if size not in (None, -1)}
+        if len(shape) != terminal.example.ndim:
+            raise GraphFixError(f"cannot pin {name!r} to {list(shape)}: it has {terminal.example.ndim} axes")
+        axes = {axis: label for axis, label in terminal.axes.items() if axis not in sizes}
+        inputs[paths[name]] = replace(terminal, example=resized(terminal.example, sizes), axes=axes)
+    return inputs
+
+
+def _further(model: Callable[..., Any], args: Any, first: Example) -> Example:
+    example = bind(model, args)
+    if set(example.inputs) != set(first.inputs):
+        raise GraphFixError(
+            "each of `examples` must have the same tensors as the first example, spelt as `args` is"
+        )
+    return first.with_inputs([example.inputs[path] for path in first.inputs])

@@ -1,0 +1,1 @@
+"""Comparing what onnxruntime computes with what PyTorch does."""

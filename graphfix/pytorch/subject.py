@@ -1,0 +1,126 @@
+"""Running the user's model, and leaving it as it was."""
+
+import copy
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from .arguments import Example
+from .trees import Path, leaves
+
+
+class Subject:
+    """The model in evaluation mode, while the block lasts. Each run starts from the same state.
+
+    The modules that a plain function calls are taken into the same care when it first calls them.
+    """
+
+    def __init__(self, model: Callable[..., Any]) -> None:
+        self.model = model
+        self.modules: dict[nn.Module, str] = {}
+        """Each module that is known, with its name."""
+        self.weights: dict[str, torch.Tensor] = {}
+        self.written: set[str] = set()
+        """The names of the buffers that a run has changed."""
+        self._containers: list[tuple[Any, Any]] = []
+        self._buffers: list[tuple[str, torch.Tensor, torch.Tensor]] = []
+        self._exit = ExitStack()
+
+    def __enter__(self) -> "Subject":
+        owner = getattr(self.model, "__self__", self.model)
+        if isinstance(owner, nn.Module):
+            self._adopt(owner)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exit.close()
+
+    def calling(self, wrapper: Callable[..., Any]) -> "Subject":
+        """The same modules in the same care, called through a wrapper of the model."""
+        subject = copy.copy(self)
+        subject.model = wrapper
+        return subject
+
+    @contextmanager
+    def running(self, seed: int = 0) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.callback(self._reset)
+            stack.enter_context(nn.modules.module.register_module_forward_pre_hook(self._adopt))
+            stack.enter_context(torch.random.fork_rng(devices=[]))
+            stack.enter_context(torch.no_grad())
+            stack.enter_context(warnings.catch_warnings(action="ignore"))
+            torch.default_generator.manual_seed(seed)
+            yield
+
+    def eager(
+        self, example: Example, seed: int = 0, mode: AbstractContextManager[Any] | None = None
+    ) -> dict[Path, Any]:
+        """The leaves of the result."""
+        with self.running(seed):
+            example = example.with_inputs([x.detach().clone() for x in example.inputs.values()])
+            with _NoFastPaths(), mode or nullcontext():
+                result = example.passed_to(self.model)
+            # An output may be a buffer, which is about to be reset.
+            return {path: x.clone() if isinstance(x, torch.Tensor) else x for path, x in leaves(result)}
+
+    def _adopt(self, root: nn.Module, *_: object) -> None:
+        if root in self.modules:
+            return
+        prefix = f"{type(root).__name__}{len(self.modules)}" if self.modules else ""
+        modules = {
+            module: name for name, module in root.named_modules(prefix=prefix) if module not in self.modules
+        }
+        self.modules |= modules
+        flags = {module: module.training for module in modules if hasattr(module, "training")}
+        if any(flags.values()):
+            self._exit.callback(_set_training, root, flags)
+            root.eval()
+        for module, name in modules.items():
+            self._remember(module, f"{name}." if name else "")
+
+    def _remember(self, module: nn.Module, prefix: str) -> None:
+        attributes = vars(module)
+        holders = [attributes, *(x for x in attributes.values() if isinstance(x, dict | list | set))]
+        self._containers += [(holder, copy.copy(holder)) for holder in holders]
+        plain = {name: x for name, x in attributes.items() if isinstance(x, torch.Tensor)}
+        state = dict(module.named_buffers(recurse=False)) | plain
+        self.weights |= {
+            prefix + name: x for name, x in [*module.named_parameters(recurse=False), *state.items()]
+        }
+        self._buffers += [(prefix + name, x, x.detach().clone()) for name, x in state.items()]
+
+    def _reset(self) -> None:
+        """Undo what a run has stored in the model: a cache would otherwise be traced as a constant."""
+        for holder, contents in self._containers:
+            if not _holds_the_same(holder, contents):
+                holder.clear()
+                (holder.extend if isinstance(holder, list) else holder.update)(contents)
+        for name, buffer, contents in self._buffers:
+            if buffer.shape != contents.shape or not bool((buffer == contents)[contents == contents].all()):
+                self.written.add(name)
+                buffer.detach().resize_as_(contents).copy_(contents)
+
+
+class _NoFastPaths(TorchFunctionMode):
+    """Under any mode, attention layers take their plain path. The fused one zeroes padded positions."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        return func(*args, **(kwargs or {}))
+
+
+def _set_training(root: nn.Module, flags: Mapping[nn.Module, bool]) -> None:
+    root.train(flags.get(root, False))  # An override of `train` may have more to undo.
+    for module, flag in flags.items():
+        module.training = flag
+
+
+def _holds_the_same(a: Any, b: Any) -> bool:
+    first, second = ([*x, *x.values()] if isinstance(x, dict) else list(x) for x in (a, b))
+    return list(map(id, first)) == list(map(id, second))

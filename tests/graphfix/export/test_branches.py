@@ -1,0 +1,212 @@
+"""Branches on values become If nodes. Whatever else tracing freezes gets a warning with its line."""
+
+import itertools
+import logging
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import graphfix
+from graphfix import GraphFixWarning
+from graphfix.pytorch.capture.paths import MAX_PATHS
+
+from ...support import operators
+from .support import assert_same, check, names, place_of
+
+x = torch.linspace(0.5, 2, 12).reshape(3, 4)
+YES, NO = torch.tensor(True), torch.tensor(False)
+
+
+class Heads(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.trunk, self.shared, self.own = nn.Linear(4, 64), nn.Linear(64, 64), nn.Linear(64, 2)
+
+    def forward(self, x, flag):
+        features = self.trunk(x).relu()
+        if not flag.item():
+            return self.shared(features)
+        if x.sum() > 0:
+            return self.own(self.shared(features * 2))
+        return -self.shared(features + 1)
+
+
+@pytest.mark.parametrize("fold", [True, False])
+@pytest.mark.parametrize("opset", [10, 17])
+def test_nested_branches_share_their_weights_and_their_start(opset, fold):
+    others = [(sign * x[:2], flag) for sign in (1, -1) for flag in (YES, NO)]
+    model = check(Heads(), (x, NO), *others, axes=[0], opset=opset, fold=fold)
+    assert (operators(model)["If"], operators(model)["Relu"]) == (2, 1)
+    assert names(model.graph.initializer).count("shared.weight") == 1
+    assert model.ByteSize() < 1.5 * 4 * sum(p.numel() for p in Heads().parameters())
+
+
+def test_each_side_is_verified(caplog):
+    with caplog.at_level(logging.DEBUG, "graphfix"):
+        graphfix.export(Heads(), (x, NO))
+    assert sum("checked: against PyTorch on the path" in message for message in caplog.messages) == 2
+
+
+def test_one_condition_is_one_branch_however_often_it_is_asked():
+    def layers(x, flag):
+        for _ in range(12):
+            x = x.sin() if flag else x.cos()
+        return x
+
+    assert operators(check(layers, (x, YES), (x, NO)))["If"] == 1
+
+
+def test_a_mode_and_a_comparison_of_tensors():
+    def modes(x, mode):
+        if mode.item() == 0:
+            return x
+        if mode.item() in (1, 2):
+            return x * mode.item()
+        return x + 1 if torch.equal(x, x.abs()) else x - 1
+
+    check(modes, *((sign * x, torch.tensor([mode])) for mode in range(4) for sign in (1, -1)))
+
+
+def test_a_value_that_came_through_a_view_is_not_constant():
+    def indirect(x):
+        table = torch.zeros(2)
+        table[0] = x.sum()
+        return x if table.max() > 0 else x * 3
+
+    check(indirect, x, -x)
+
+
+def test_a_side_that_only_raises_is_a_guard():
+    def guarded(x):
+        assert x.shape[0] > 0 and x.shape[1] == 4, "four columns"
+        for _ in range(40):
+            if torch.isnan(x).any():
+                raise ValueError(f"NaN after {x.shape[0]} rows of {x.max().item():.2f}")
+            x = x.cos()
+        return x
+
+    assert set(operators(check(guarded, x, x[:2], axes=[0]))) == {"Cos"}
+
+
+def test_a_side_that_needs_other_values_is_traced_on_those():
+    def largest_negative(x):
+        return x[x < 0].max() if (x < 0).any() else x.sum()
+
+    check(largest_negative, x, x - 1)
+
+
+def test_a_side_that_cannot_be_traced_is_no_guard():
+    def broken(x):
+        if x.sum() > 1e30:
+            return x @ x
+        return x
+
+    with pytest.warns(GraphFixWarning, match=f"{place_of(broken, 'if')}.*other side fails"):
+        graphfix.export(broken, x)
+
+
+def test_sides_that_return_different_things():
+    def uneven(x, flag):
+        if flag:
+            return x, -x
+        return (x * 2,)
+
+    with pytest.warns(GraphFixWarning, match=f"{place_of(uneven, 'if')}.*different sets"):
+        graphfix.export(uneven, (x, YES))
+
+
+def gates(x, flags):
+    for index in range(flags.shape[0]):
+        if flags[index]:
+            x = x * 2 + index
+    return x
+
+
+def test_all_paths_up_to_the_limit():
+    count = int(np.log2(MAX_PATHS))
+    model = graphfix.export(gates, (x, torch.ones(count, dtype=bool)), verify=False)
+    for flags in itertools.product([True, False], repeat=count):
+        assert_same(model, gates, x, torch.tensor(flags))
+
+
+def test_past_the_limit():
+    with pytest.warns(GraphFixWarning, match=f"{place_of(gates, 'if')}.*more than {MAX_PATHS} paths"):
+        model = graphfix.export(gates, (x, flags := torch.ones(9, dtype=bool)))
+    assert_same(model, gates, x, flags)
+
+
+def halving(x):
+    while x.max() > 1:
+        x = x / 2
+    return x
+
+
+def by_size(x):
+    if x.shape[0] > 2:
+        return x * 2
+    return x
+
+
+def looping(x):
+    for _ in range(x.shape[0]):
+        x = x * 2
+    return x
+
+
+def iterating(x):
+    return sum(row * 2 for row in x)
+
+
+def looked_up(x):
+    return x * {0: 5, 11: 7}[x.argmax().item()]
+
+
+FROZEN = {
+    "more than 32 paths": (halving, "while"),
+    "a branch on a dynamic size": (by_size, "if"),
+    "a loop count, length": (looping, "for"),
+    "number of pieces": (iterating, "for"),
+    r"item\(\), taken from a tensor's value": (looked_up, "item"),
+    r"int\(\), taken from a dynamic size": (lambda x: x * int(x.shape[0]), "int"),
+    "length or index": (lambda x: x / len(x), "len"),
+    r"float\(\), taken from a tensor's value": (lambda x: x - float(x.mean()), "float"),
+    r"tolist\(\)": (lambda x: x * x[0].tolist()[1], "tolist"),
+    r"float\(\)": (lambda x: nn.functional.layer_norm(x, [4], eps=x.max()), "eps"),
+}
+
+
+@pytest.mark.parametrize("text", FROZEN)
+def test_what_is_frozen_is_named_by_its_line(text):
+    function, code = FROZEN[text]
+    with pytest.warns(GraphFixWarning, match=f"{place_of(function, code)} .*{text}") as caught:
+        model = graphfix.export(function, x, dynamic_axes={"x": [0]}, verify=False)
+    assert len(caught) == 1
+    assert_same(model, function, x)
+
+
+def test_what_cannot_change_is_not_worth_a_warning():
+    class Settled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear = nn.Linear(4, 6)
+            self.register_buffer("ready", torch.tensor(3))
+
+        def forward(self, x):
+            y = torch.fft.fft(self.linear(x)).abs()
+            print(y.shape[0], y)
+            if self.ready and y.shape[1] == 6:
+                y = y * int(y.shape[1]) * self.ready.item()
+            if y.shape[0] > 100:
+                print("a large batch")
+            return sum(y.t()) + len(y[0])
+
+    assert "If" not in operators(check(Settled(), x, x[:2], axes=[0]))
+    graphfix.export(by_size, x)
+    graphfix.export(looping, x, dynamic_axes={"x": [1]})
+
+
+def test_a_size_that_depends_on_values_is_dynamic_without_dynamic_axes():
+    with pytest.warns(GraphFixWarning, match="taken from a dynamic size"):
+        graphfix.export(lambda x: x / len(x[x > 1]), x, verify=False)

@@ -1,0 +1,313 @@
+"""What a plain export fails on, or gets wrong without a word."""
+
+import io
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import fft, nn
+
+import graphfix
+from graphfix.language import Tensor, rule
+
+from ...support import operators, script
+from .support import assert_same, check, names
+
+SIZES = [(2, 4, 8, 10), (1, 4, 13, 16), (3, 4, 9, 22)]
+
+
+def z(x):
+    return torch.complex(x, x.flip(-1) + 1)
+
+
+def filled_spectrum(x):
+    out = torch.zeros(x.shape[0], 4, x.shape[2], x.shape[3], dtype=torch.cfloat)
+    out[:, :, :3, :2] = z(x)[:, :, :3, :2] * 2
+    out[:, :, -3:, :2] = 1j
+    out[0, 1] += x[0, 0]
+    return out
+
+
+def complex_views(x):
+    w = z(x)
+    w.imag.mul_(2)
+    w.real[:, 0] = 1
+    torch.view_as_real(w)[0, 1].neg_()
+    w *= 1 - 2j
+    w[w.real > 0.5] = 0
+    return w
+
+
+def real_views(x):
+    y = x * 1
+    row = y[0]
+    y.view(-1)[3] = 7
+    y.transpose(1, 2)[:, 0].add_(1)
+    y.permute(3, 0, 1, 2)[1].zero_()
+    first, second = y.chunk(2, 1)
+    second.clamp_(min=0)
+    y[:, :, 1::2].sigmoid_()
+    y.diagonal(0, 2, 3).fill_(2)
+    y.narrow(3, 1, 2).copy_(first[:, :1, :, :2] * 3)
+    torch.add(row, 1, out=y[-1])
+    return y, row, first
+
+
+def copies_are_not_views(x):
+    x.transpose(2, 3).reshape(-1).zero_()
+    x.transpose(2, 3).contiguous().zero_()
+    x.double().zero_()
+    x.contiguous().reshape(-1)[0] = 5
+    return x * 2
+
+
+def masked(x):
+    out = x * 10
+    out[out > 6] = 6
+    out[out < 0] *= -1
+    out[:, torch.tensor([0, 2])] = -1.0
+    return out
+
+
+def sizes_in_place(x):
+    height = half = x.shape[2]
+    half //= 2
+    return x[:, :, :half] * height
+
+
+CASES = {
+    "complex literals": lambda x: (
+        torch.exp(1j * x) * (2 - 1j) + 0.5j,
+        z(x) ** (1 + 1j),
+        torch.add(z(x), 1j, alpha=2),
+    ),
+    "complex constants": lambda x: z(x)[..., :2] * torch.tensor([1j, 2]) + torch.ones(2, dtype=torch.cfloat),
+    "complex zeros": filled_spectrum,
+    "complex chunk and cat": lambda x: torch.cat(z(x).chunk(2, 1)[::-1], -1),
+    "complex split and unbind": lambda x: torch.stack([*z(x).split([1, 3], 1)[1].unbind(1)], -1).conj(),
+    "complex views": complex_views,
+    "real views": real_views,
+    "copies are not views": copies_are_not_views,
+    "masked assignment": masked,
+    "a pool behind a placeholder": lambda x: F.adaptive_avg_pool2d(torch.rot90(x, 1, (2, 3)), 2),
+    "area resize behind a placeholder": lambda x: F.interpolate(z(x).abs(), (4, 2), mode="area"),
+    "chained unfold": lambda x: x.unfold(2, 4, 4).unfold(3, 4, 2),
+    "a size's item": lambda x: F.avg_pool2d(x, torch.as_tensor(x.shape[2]).item() // 2),
+    "a value's item": lambda x: x.clamp(max=x.mean().item()) * x.max().item(),
+    "a tensor of sizes": lambda x: x.sum() / torch.tensor([[x.shape[2], 2.0], [x.shape[3], x.shape[0]]]),
+    "data": lambda x: x.data * 2,
+    "sizes in place": sizes_in_place,
+    "uneven split behind a placeholder": lambda x: torch.rot90(x, 2, (2, 3)).split(3, 1),
+    "norms behind a placeholder": lambda x: F.group_norm(F.instance_norm(z(x).abs()), 2),
+    "a kernel behind a placeholder": lambda x: F.conv2d(x, z(x).abs()[:1, :, :2, :2]),
+    "bilinear resize": lambda x: F.interpolate(x, scale_factor=2.0, mode="bilinear"),
+    "grids": lambda x: (
+        torch.cartesian_prod(x[0, 0, 0], x[0, 0, :, 0]),
+        *torch.meshgrid(z(x)[0, 0, 0], z(x)[0, 0, :, 0], indexing="xy"),
+    ),
+    "float64": lambda x: x.double().tanh().acos().erf(),
+    "sort": lambda x: x.sort(-1),
+}
+
+
+@pytest.mark.parametrize(("opset", "dynamic"), [(10, True), (11, False), (17, True)])
+@pytest.mark.parametrize("name", CASES)
+def test_case(name, opset, dynamic):
+    inputs = [torch.randn(size) for size in (SIZES if dynamic else SIZES[:1] * 2)]
+    check(CASES[name], *inputs, axes=[0, 2, 3] * dynamic, opset=opset, verify=False)
+
+
+def test_a_pool_behind_an_fft_is_right_at_every_size():
+    check(
+        lambda x: F.adaptive_avg_pool2d(fft.rfft2(x).abs(), (4, 3)), *map(torch.randn, SIZES), axes=[2, 3, 0]
+    )
+
+
+def test_sizes_that_must_be_plain_numbers():
+    def tables(x):
+        assert isinstance(x.shape[1], int)
+        return x * {"[4]": 2}[str([*x.shape[1:2]])] * {4: 3}[x.size(1)]
+
+    check(tables, *map(torch.randn, SIZES[:1]))
+
+
+def test_vmap_is_unrolled():
+    check(
+        torch.vmap(lambda a, b: (a @ b, a.flip(0)), (1, None), (0, -1)),
+        (torch.randn(2, 3, 4), torch.randn(4)),
+    )
+
+
+def test_a_static_unfold_is_one_gather():
+    model = check(lambda x: x.unfold(-1, 5, 3), torch.randn(2, 900))
+    assert operators(model) == {"Gather": 1}
+
+
+@pytest.mark.parametrize("dtype", [torch.cfloat, torch.cdouble])
+def test_complex_weights_inputs_and_outputs(dtype):
+    class Mixer(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear = nn.Linear(4, 3, dtype=dtype)
+            self.register_buffer("phase", torch.randn(3, dtype=dtype))
+            self.gain = torch.tensor(2j, dtype=dtype)
+
+        def forward(self, x):
+            return self.linear(x) * self.phase.conj() * self.gain
+
+    model = check(Mixer(), torch.randn(2, 4, dtype=dtype), torch.randn(5, 4, dtype=dtype), axes=[0], opset=11)
+    assert [len(value.type.tensor_type.shape.dim) for value in (*model.graph.input, *model.graph.output)] == [
+        3,
+        3,
+    ]
+
+
+VIEWS = [
+    lambda x: x[1:],
+    lambda x: x[..., ::2],
+    lambda x: x.unsqueeze(0)[0],
+    lambda x: x.transpose(0, -1),
+    lambda x: x.reshape(-1, x.shape[-1]),
+    lambda x: x.movedim(0, -1),
+    lambda x: x.chunk(2, -1)[0],
+    lambda x: x.contiguous(),
+]
+WRITES = [lambda x: x.mul_(2), lambda x: x.fill_(3), lambda x: x.copy_(x.flip(0)), lambda x: x.sub_(x.sum())]
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 9), st.sampled_from(VIEWS), st.sampled_from([None, *WRITES])), max_size=5
+    )
+)
+def test_any_writes_through_any_views(steps):
+    def program(x):
+        tensors = [x + 1]
+        for source, view, write in steps:
+            tensors.append(view(tensors[source % len(tensors)]))
+            if write:
+                write(tensors[-1])
+        return tuple(tensors)
+
+    check(program, torch.randn(7, 6, 8), verify=False)
+
+
+class Twice(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, weight):
+        ctx.save_for_backward(x)
+        return torch.rot90(x, 2) * weight
+
+    @staticmethod
+    def symbolic(g, x, weight):
+        return g.op("acme::Twice", x, weight)
+
+
+class Plain(torch.autograd.Function):
+    @staticmethod
+    def forward(x):
+        return x.round()
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        pass
+
+
+twice, WEIGHT = Twice.apply, nn.Parameter(torch.tensor([2.0]))
+
+
+def test_a_function_without_a_rule_goes_through_its_forward():
+    check(lambda x: Plain.apply(twice(x, WEIGHT)), torch.randn(2, 3), torch.randn(4, 5), axes=[0, 1])
+
+
+def test_a_function_with_a_rule_or_a_plugin_keeps_its_symbolic():
+    @rule("acme::Twice")
+    def by_rule(x: Tensor, weight: Tensor):
+        return x.flip(0, 1) / (1 / weight)
+
+    assert "Div" in operators(check(lambda x: twice(x, WEIGHT), torch.randn(2, 3), rules=by_rule))
+    kept = graphfix.export(
+        lambda x: twice(x, WEIGHT).unfold(1, 2, 1), torch.randn(2, 3), keep="acme", verify=False
+    )
+    assert (operators(kept)["Twice"], operators(kept)["unfold"]) == (1, 0)
+
+
+class Attention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.attention = nn.MultiheadAttention(8, 2, batch_first=True)
+        self.encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2)
+
+    def forward(self, x, padding):
+        mixed = self.attention(x, x, x, need_weights=False)[0]
+        return self.encoder(mixed), self.encoder(mixed, src_key_padding_mask=padding) * ~padding[..., None]
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+def test_fused_attention_layers(opset):
+    def inputs(batch, length):
+        return torch.randn(batch, length, 8), torch.arange(length).expand(batch, -1) >= length - 2
+
+    axes = {name: {0: "batch", 1: "length"} for name in ("x", "padding")}
+    model = Attention().eval()
+    assert_same(graphfix.export(model, inputs(2, 5), opset=opset, dynamic_axes=axes), model, *inputs(3, 9))
+
+
+class Inpainter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(4, 3, 1)
+        self.filter = nn.Parameter(torch.randn(3, 1, 1, dtype=torch.cfloat))
+
+    def forward(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        image, mask = batch["image"], batch["mask"]
+        assert image.dim() == 4, "an image has four axes"
+        spectrum = fft.rfft2(self.conv(torch.cat([image, mask], 1))) * self.filter
+        spectrum.imag.mul_(2)
+        filled = fft.irfft2(spectrum / 2, s=image.shape[2:])
+        filled = F.adaptive_avg_pool2d(
+            F.interpolate(filled, scale_factor=2.0, mode="bilinear"), image.shape[2:]
+        )
+        batch["inpainted"] = mask * filled + (1 - mask) * image
+        return {"inpainted": batch["inpainted"], "rows": filled[0, 0].t()}
+
+
+def saved_and_loaded(module):
+    torch.jit.save(module, file := io.BytesIO())
+    return torch.jit.load(io.BytesIO(file.getvalue()))
+
+
+def batch_of(height, width):
+    return {"image": torch.rand(1, 3, height, width), "mask": torch.rand(1, 1, height, width)}
+
+
+@pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::torch.jit.TracerWarning"
+)
+@pytest.mark.parametrize("form", ["script", "trace", "nested"])
+def test_torchscript(form):
+    module = Inpainter()
+    loaded = saved_and_loaded(
+        torch.jit.trace(module, batch_of(8, 6), strict=False) if form == "trace" else script(module)
+    )
+    subject = (lambda batch: loaded(batch)) if form == "nested" else loaded
+    axes = {name: {2: "height", 3: "width"} for name in ("image", "mask")}
+    model = graphfix.export(subject, batch_of(8, 6), opset=11, dynamic_axes=axes)
+    assert names([*model.graph.input, *model.graph.output]) == ["image", "mask", "inpainted", "rows"]
+    assert loaded.training
+    assert_same(model, lambda image, mask: module({"image": image, "mask": mask}), *batch_of(11, 14).values())
+
+
+def test_a_script_keeps_its_loops_and_branches():
+    def accumulate(x, flag):
+        total = torch.zeros_like(x[0])
+        for row in range(x.shape[0]):
+            total += x[row] * row
+        return total.relu() if bool(flag) else fft.fft(total).abs()
+
+    yes, no = torch.tensor(True), torch.tensor(False)
+    model = check(script(accumulate), (torch.randn(3, 4), yes), (torch.randn(5, 4), no), axes=[0])
+    assert {"Loop", "If"} <= set(operators(model))
