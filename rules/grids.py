@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from graphfix.language import Tensor, rule, stack
+from graphfix.language import rule
 
 from .complex import Value
 from .shapes import expand, reshape, volume
@@ -18,10 +18,3 @@ def meshgrid(vectors: Sequence[Value], indexing: Literal["ij", "xy"] = "ij") -> 
     sizes = [volume(x.shape) for x in vectors]
     lines = (reshape(x, [sizes[axis], *[1] * (len(sizes) - axis - 1)]) for axis, x in enumerate(vectors))
     return [expand(line, sizes) for line in lines]
-
-
-@rule("aten::cartesian_prod")
-def cartesian_prod(vectors: Sequence[Tensor]) -> Tensor:
-    """The points of `meshgrid`, as rows."""
-    columns = [x.flatten() for x in meshgrid(vectors) if isinstance(x, Tensor)]
-    return stack(columns, 1) if columns[1:] else columns[0]
