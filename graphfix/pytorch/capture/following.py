@@ -1,10 +1,14 @@
 """Helping the tracer over the calls that it would take for constants without a word."""
 
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from itertools import starmap
 from typing import Any
+from unittest import mock
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
@@ -13,6 +17,7 @@ from .jit import C, plainly
 from .origins import Source
 from .readings import Reader
 
+_BUILT_IN_POOLS = ("avg_pool1d", "avg_pool2d", "avg_pool3d")
 _SIZE_QUERIES = ("shape", "size", "numel")
 _DATA_POSITIONS = {"tensor": 0, "as_tensor": 0, "new_tensor": 1}
 _PREDICATES: dict[str, Any] = {
@@ -26,6 +31,18 @@ class Follower(TorchFunctionMode):
     def __init__(self, reader: Reader) -> None:
         super().__init__()
         self.reader, self.origins = reader, reader.origins
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Older PyTorch rejects a lone tensor for a pool's kernel before a mode gets to see it."""
+
+        def spelling_out(pool: Any, *args: Any, **kwargs: Any) -> Any:
+            positional, named = _with_lists_spelt_out(pool.__name__, args, kwargs)
+            return pool(*positional, **named)
+
+        pools = {name: partial(spelling_out, getattr(F, name)) for name in _BUILT_IN_POOLS}
+        with mock.patch.multiple(F, **pools), self:
+            yield
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
@@ -50,19 +67,14 @@ class Follower(TorchFunctionMode):
         return result
 
     def _call(self, func: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """The tracer follows most integer arguments, but not a lone one that stands for a list of them."""
-        lengths = _list_lengths(name)
-
-        def spelt_out(key: int | str, x: Any) -> Any:
-            return (x,) * lengths[key] if key in lengths and _is_integer(x) else x
-
-        args = [spelt_out(index, x) for index, x in enumerate(args)]
-        kwargs = {key: spelt_out(key, x) for key, x in kwargs.items()}
-        given = filter(_is_integer, tensors([args[1:], kwargs]).values())
+        """Note each integer argument that the trace does not use."""
+        args, kwargs = _with_lists_spelt_out(name, args, kwargs)
+        if given := list(filter(_is_integer, tensors([args, kwargs]).values())):
+            self.reader.retract(given)
         uses = [(x, value := C._get_value_trace(x), len(value.uses())) for x in given]
         result = func(*args, **kwargs)
         for x, value, before in uses:
-            if len(value.uses()) == before and isinstance(result, Tensor) and result is not args[0]:
+            if len(value.uses()) == before and isinstance(result, Tensor) and result is not x:
                 self.reader.note(f"an argument of {name}", x)
         return result
 
@@ -87,6 +99,18 @@ class Follower(TorchFunctionMode):
 
 def _is_integer(x: Any) -> bool:
     return isinstance(x, Tensor) and x.ndim == 0 and x.dtype in (torch.int32, torch.int64)
+
+
+def _with_lists_spelt_out(
+    name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """The tracer follows most integer arguments, but not a lone one that stands for a list of them."""
+    lengths = _list_lengths(name)
+
+    def spelt_out(key: int | str, x: Any) -> Any:
+        return (x,) * lengths[key] if key in lengths and _is_integer(x) else x
+
+    return list(starmap(spelt_out, enumerate(args))), {key: spelt_out(key, x) for key, x in kwargs.items()}
 
 
 @cache

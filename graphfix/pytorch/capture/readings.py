@@ -100,10 +100,16 @@ class Reader:
             return outcome
         if (key := (origin.key, outcome is None)) not in self.readings:
             outcome = outcome if outcome is None else self.forced.get(origin.key, outcome)
-            stack = tuple((f.f_code, f.f_lasti) for f in frames if not _is_in(f, _GRAPHFIX))
             witness = (x if outcome is None else x.reshape(()).bool()).clone()
-            self.readings[key] = Reading(what, _place(), stack, origin, witness, outcome)
+            self.readings[key] = Reading(what, _place(), _stack(frames), origin, witness, outcome)
         return self.readings[key].outcome
+
+    def retract(self, arguments: Sequence[Tensor]) -> None:
+        """Older PyTorch tries each integer argument as an index, just before the call that it does trace."""
+        for key, reading in reversed(list(self.readings.items())[-len(arguments) :]):
+            is_recent = reading.what == _INDEX and reading.stack == _stack(_frames())
+            if is_recent and any(self.origins.of(x) == reading.origin for x in arguments):
+                del self.readings[key]
 
     def may_stand_in(self, what: str) -> bool:
         self.stand_ins.append(StandIn(what, _place()))
@@ -154,6 +160,10 @@ def _frames() -> list[FrameType]:
     """From here out to the call of the model."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     return list(takewhile(lambda frame: frame.f_code.co_name != "passed_to", frames))
+
+
+def _stack(frames: Sequence[FrameType]) -> tuple[Hashable, ...]:
+    return tuple((frame.f_code, frame.f_lasti) for frame in frames if not _is_in(frame, _GRAPHFIX))
 
 
 def _is_in(frame: FrameType, *folders: str) -> bool:

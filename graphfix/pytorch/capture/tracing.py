@@ -65,7 +65,7 @@ class Tracer:
             try:
                 with (
                     reader.active(),
-                    Follower(reader),
+                    Follower(reader).active(),
                     hooks.unrolling_vmap(),
                     inlining_scripts(origins.admit),
                     hooks.opening_functions(self._opens, origins.admit),

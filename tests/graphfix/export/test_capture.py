@@ -249,7 +249,7 @@ class Attention(nn.Module):
 @pytest.mark.parametrize("opset", [11, 17])
 def test_fused_attention_layers(opset):
     def inputs(batch, length):
-        return torch.randn(batch, length, 8), torch.arange(length).expand(batch, -1) >= length - 2
+        return torch.randn(batch, length, 8), torch.arange(length) >= length - torch.arange(batch)[:, None]
 
     axes = {name: {0: "batch", 1: "length"} for name in ("x", "padding")}
     model = Attention().eval()

@@ -14,6 +14,7 @@ from torch import nn
 
 import graphfix
 from graphfix import GraphFixError, GraphFixWarning
+from graphfix.pytorch.arrays import to_array
 
 from ...support import dims, error_of, operators
 from .support import IMAGE, assert_same, names, outputs_of
@@ -79,8 +80,8 @@ def test_nested_arguments_and_results():
     assert names(exported.graph.input) == ["image", "extras_0", "gain", "left", "right"]
     assert names(exported.graph.output) == ["sums_0", "image_out", "width"]
     first, second, width = outputs_of(exported, y, x, y, y, x)
-    assert error_of(first, (2 * y + x * y - x) * 3) < 1e-6
-    assert error_of(second, x - 2 * y - x * y) < 1e-6
+    assert error_of(first, to_array((2 * y + x * y - x) * 3)) < 1e-6
+    assert error_of(second, to_array(x - 2 * y - x * y)) < 1e-6
     assert width == 3
 
 
