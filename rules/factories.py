@@ -1,6 +1,9 @@
 """New tensors of a given size, and the pure forms of `copy_` and `fill_`."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import and_
+from typing import Literal
 
 import numpy as np
 
@@ -8,6 +11,7 @@ from graphfix.language import Dim, arange, rule, tensor
 
 from .casts import as_type, full_like, type_as
 from .complex import Operand, Value
+from .indexing import masked_fill
 from .shapes import expand, expand_as, squeeze
 
 
@@ -59,3 +63,11 @@ def copy(x: Value, source: Value, non_blocking: bool = False) -> Value:
 def fill(x: Value, value: Value) -> Value:
     """`full_like`."""
     return full_like(x, value)
+
+
+@rule("aten::fill_diagonal")
+def fill_diagonal(x: Value, value: Value, wrap: Literal[False] = False) -> Value:
+    """A Where, at the elements whose indices are all equal."""
+    first, *others = (arange(size).unsqueeze(*range(1, x.ndim - axis)) for axis, size in enumerate(x.shape))
+    filled: Value = masked_fill(x, reduce(and_, (first == index for index in others)), value)
+    return filled

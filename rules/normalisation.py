@@ -55,7 +55,7 @@ def group_norm(
 @rule("LayerNormalization")
 def standard_layer_norm(
     x: Tensor,
-    scale: Tensor,
+    scale: Tensor | None,
     bias: Tensor | None = None,
     *,
     axis: int = -1,
@@ -64,7 +64,7 @@ def standard_layer_norm(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """x less its mean, over the root of its variance."""
     y, mean, factor = _standardised(x.to(working_type(x.dtype)), axis, epsilon)
-    y = y.to(x.dtype) * scale
+    y = y.to(x.dtype) if scale is None else y.to(x.dtype) * scale  # PyTorch 2.0 leaves it out.
     return y if bias is None else y + bias, mean.to(np.float32), factor.to(np.float32)
 
 

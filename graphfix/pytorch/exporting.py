@@ -10,12 +10,11 @@ from typing import Any
 import onnx
 
 from .. import pipeline
-from ..errors import GraphFixError
+from ..errors import GraphFixError, UnresolvedError
 from ..report import Report
 from ..stages.normalise import InputShapes
 from ..standard.schemas import NEWEST_OPSET
 from ..standard.target import Target
-from ..text import gist
 from .arguments import Example, bind
 from .capture import hooks
 from .capture.assembly import Capture, assemble
@@ -27,7 +26,7 @@ from .capture.translation import Unknown
 from .interface import DynamicAxes, Terminals, terminals, unmatched_axes
 from .proof.examples import resized, variations
 from .proof.outputs import Proof
-from .subject import Subject
+from .subject import Subject, unwrapped
 
 _OLDEST_OPSET = 10
 _LAST_NEW_FORMS = 20
@@ -54,61 +53,48 @@ def run(
     request: Request, path: str | PathLike[str] | None, settings: pipeline.Settings, report: Report
 ) -> onnx.ModelProto:
     policy = Policy(Target(request.opset, settings.keep), settings.rules, _exporters_opset(request.opset))
-    example = bind(request.model, request.args, request.kwargs)
+    example = bind(model := unwrapped(request.model), request.args, request.kwargs)
     inputs = terminals("input", example.inputs, request.input_names, request.dynamic_axes, report.warnings)
     inputs = _pinned(inputs, settings.input_shapes)
     example = example.with_inputs([terminal.example for terminal in inputs.values()])
-    further = [_further(request.model, args, example) for args in request.examples]
+    further = [_further(model, args, example) for args in request.examples]
     settings = replace(settings, input_shapes={}, captured=True)
 
-    with Subject(request.model) as subject:
+    with Subject(model) as subject:
         _log.info("running the model")
-        try:
-            expected = subject.eager(example)
-        except Exception as error:
-            raise GraphFixError(
-                f"the model fails on the example, in PyTorch itself: {gist(error)}"
-            ) from error
-        _log.info("tracing")
-        capture, model = _capture(
-            request, Tracer(subject, policy.opset), example, inputs, further, expected, policy, report
-        )
-        proof = Proof(capture, expected, further, request.tolerance, settings) if request.verify else None
-        return pipeline.run(model, path, replace(settings, proof=proof), report)
+        expected, tracer = subject.expect(example, "the example"), Tracer(subject, policy.opset)
+        warnings = report.warnings
+        while True:  # Each new start has learnt something of the model, which happens only a few times.
+            _log.info("tracing")
+            first, report.warnings = first_trace(tracer, example, expected), list(warnings)
+            names = request.output_names, request.dynamic_axes, report.warnings, _names(inputs)
+            paths = explore(tracer, first, lambda: chain(further, variations(example)))
+            capture = Capture(tracer, paths, inputs, terminals("output", first.outputs, *names), policy)
+            proof = Proof(capture, expected, further, request.tolerance, settings) if request.verify else None
+            try:
+                exported, frozen = assemble(capture)
+                report.warnings += _oddities(request, capture, exported) + frozen
+                return pipeline.run(exported, path, replace(settings, proof=proof), report)
+            except Unknown as unknown:
+                tracer.opened |= unknown.functions
+            except UnresolvedError:
+                if tracer.holds_ranks or not _may_lack_a_rank(capture, report):
+                    raise
+                tracer.holds_ranks = True
 
 
-def _capture(
-    request: Request,
-    tracer: Tracer,
-    example: Example,
-    inputs: Terminals,
-    further: Sequence[Example],
-    expected: Mapping[Any, Any],
-    policy: Policy,
-    report: Report,
-) -> tuple[Capture, onnx.ModelProto]:
-    """Only translation shows which autograd Functions must be opened, and then all is traced again."""
-    while True:
-        first, warnings = first_trace(tracer, example, expected), list[str]()
-        names = [terminal.name for terminal in inputs.values()]
-        outputs = terminals(
-            "output", first.outputs, request.output_names, request.dynamic_axes, warnings, names
-        )
-        paths = explore(tracer, first, lambda: chain(further, variations(example)))
-        capture = Capture(tracer, paths, inputs, outputs, policy)
-        try:
-            model, frozen = assemble(capture)
-        except Unknown as unknown:
-            tracer.opened |= unknown.functions
-        else:
-            report.warnings += warnings + _oddities(request, capture, model) + frozen
-            return capture, model
+def _may_lack_a_rank(capture: Capture, report: Report) -> bool:
+    """A `squeeze` of a dynamic axis has no one rank, and most rules need one."""
+    squeezes = any(trace.graph.findNode("aten::squeeze") for trace in capture.paths.traces)
+    return squeezes and any(problem.kind == "refused" for problem in report.problems)
+
+
+def _names(side: Terminals) -> list[str]:
+    return [terminal.name for terminal in side.values()]
 
 
 def _oddities(request: Request, capture: Capture, model: onnx.ModelProto) -> list[str]:
-    inputs, outputs = (
-        [terminal.name for terminal in side.values()] for side in (capture.inputs, capture.outputs)
-    )
+    inputs, outputs = _names(capture.inputs), _names(capture.outputs)
     warnings = unmatched_axes(request.dynamic_axes, inputs + outputs)
     sources = {node.output[0]: node.input[0] for node in model.graph.node if node.op_type == "Identity"}
     for name in outputs[: len(request.output_names or ())]:

@@ -1,6 +1,7 @@
 """Running the user's model, and leaving it as it was."""
 
 import copy
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -10,6 +11,8 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from ..errors import GraphFixError
+from ..text import gist
 from .arguments import Example
 from .trees import Path, leaves
 
@@ -32,9 +35,13 @@ class Subject:
         self._exit = ExitStack()
 
     def __enter__(self) -> "Subject":
+        if "torch._dynamo" in sys.modules and hasattr(torch._dynamo, "set_stance"):  # Undo `torch.compile`.
+            self._exit.enter_context(torch._dynamo.set_stance("force_eager"))
         owner = getattr(self.model, "__self__", self.model)
-        if isinstance(owner, nn.Module):
-            self._adopt(owner)
+        with self._exit:  # Unless this succeeds.
+            if isinstance(owner, nn.Module):
+                self._adopt(owner)
+            self._exit = self._exit.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -68,9 +75,22 @@ class Subject:
             # An output may be a buffer, which is about to be reset.
             return {path: x.clone() if isinstance(x, torch.Tensor) else x for path, x in leaves(result)}
 
+    def expect(self, example: Example, label: str) -> dict[Path, Any]:
+        """`eager`, on an example of the user's."""
+        try:
+            return self.eager(example)
+        except GraphFixError:
+            raise
+        except Exception as error:
+            raise GraphFixError(f"the model fails on {label}, in PyTorch itself: {gist(error)}") from error
+
     def _adopt(self, root: nn.Module, *_: object) -> None:
         if root in self.modules:
             return
+        if any(nn.parameter.is_lazy(x) for x in (*root.parameters(), *root.buffers())):
+            raise GraphFixError(
+                "the model has lazy modules whose weights do not exist yet. Call it once first."
+            )
         prefix = f"{type(root).__name__}{len(self.modules)}" if self.modules else ""
         modules = {
             module: name for name, module in root.named_modules(prefix=prefix) if module not in self.modules
@@ -104,6 +124,13 @@ class Subject:
             if buffer.shape != contents.shape or not bool((buffer == contents)[contents == contents].all()):
                 self.written.add(name)
                 buffer.detach().resize_as_(contents).copy_(contents)
+
+
+def unwrapped(model: Callable[..., Any]) -> Callable[..., Any]:
+    """Without the wrappers of data parallelism and `torch.compile`, which hide its parameters' names."""
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrapped(model.module)
+    return unwrapped(model._orig_mod) if hasattr(model, "_orig_mod") else model
 
 
 class _NoFastPaths(TorchFunctionMode):

@@ -28,9 +28,10 @@ _PREDICATES: dict[str, Any] = {
 
 
 class Follower(TorchFunctionMode):
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, holds_ranks: bool) -> None:
         super().__init__()
         self.reader, self.origins = reader, reader.origins
+        self.holds_ranks = holds_ranks
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -58,6 +59,8 @@ class Follower(TorchFunctionMode):
             return bool(_PREDICATES[name](*args, **kwargs).all())
         if name in _DATA_POSITIONS and self._is_traced(data := args[_DATA_POSITIONS[name] :][:1]):
             return _assembled(data[0], plainly(func, *args, **kwargs).dtype).clone()
+        if name == "squeeze" and self.holds_ranks:
+            return self._squeezed(*args, **kwargs)
         if name in ("unbind", "split", "stride"):
             self._note_count(name, *args, **kwargs)
         result = self._call(func, name, args, kwargs)
@@ -77,6 +80,15 @@ class Follower(TorchFunctionMode):
             if len(value.uses()) == before and isinstance(result, Tensor) and result is not x:
                 self.reader.note(f"an argument of {name}", x)
         return result
+
+    def _squeezed(self, input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
+        """Without the axes that have length 1 in the example, whatever they have in another run."""
+        axes = range(input.ndim) if dim is None else [dim] if isinstance(dim, int) else dim
+        for axis in sorted((axis % input.ndim for axis in axes if input.ndim), reverse=True):
+            is_one: Any = input.shape[axis] == 1
+            self.reader.note("whether `squeeze` drops an axis", is_one)
+            input = input.select(axis, 0) if plainly(bool, is_one) else input
+        return input
 
     def _frozen_size(self, size: Tensor) -> int:
         self.reader.note("a number", size)

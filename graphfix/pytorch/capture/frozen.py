@@ -1,11 +1,13 @@
 """Warning of each value that tracing has frozen, unless it is the same in every run."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import onnx
 
 from ...graph.ir import Graph, Value
 from ...graph.read import read_graph
+from ...graph.sizes import Size
 from ...report import Report
 from ...stages.normalise import normalise
 from ...stages.rewrite import rewrite
@@ -23,6 +25,10 @@ _CURES = {
 def varying(model: onnx.ModelProto, inputs: int, policy: Policy) -> list[bool]:
     """For each output, whether it may change with the first so many inputs. The rest are weights."""
     graph = read_graph(model.graph, policy.opset)
+    named: dict[str, Size] = {}  # For a warning, the user's word will do that axes of one name are equal.
+    for value in graph.inputs[:inputs]:
+        sizes = (n if isinstance(n, int) else named.setdefault(n.label, n) for n in value.facts.shape or ())
+        value.facts = replace(value.facts, shape=tuple(sizes))
     normalise(graph, (), {})
     graph = rewrite(
         graph, {}, policy.target, policy.rules, Report(), fold=True, stale=True, from_pytorch=False

@@ -17,8 +17,9 @@ C: Any = torch._C
 
 def all_nodes(block: Block) -> Iterator[Node]:
     for node in list(block.nodes()):
+        blocks = list(node.blocks())  # The caller may destroy the node.
         yield node
-        for inner in node.blocks():
+        for inner in blocks:
             yield from all_nodes(inner)
 
 

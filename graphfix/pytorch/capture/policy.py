@@ -21,7 +21,7 @@ _DISTRUSTED = {
     # It bakes in sizes, or needs them.
     **dict.fromkeys([*_POOLS, "unfold", "squeeze", "repeat_interleave", "tensor_split", "roll"], _ALWAYS),
     # It is wrong for some values, or slow.
-    **dict.fromkeys(["atan2", "index_add", "scatter_add", "stft"], _ALWAYS),
+    **dict.fromkeys(["atan2", "floor_divide", "index_add", "scatter_add", "stft"], _ALWAYS),
     **dict.fromkeys([*_RESIZES, "sort", "argsort", "index", "select", "gather"], 11),
 }
 _NO_FLOAT64_KERNEL = {"acos", "asin", "atan", "tan", "erf", "avg_pool1d", "avg_pool2d", "avg_pool3d"}

@@ -129,12 +129,13 @@ class Reader:
 
     def _item(self, original: Method, x: Tensor) -> Any:
         """A traced scalar does what a number does, nearly always, and stays dynamic."""
-        number = plainly(original, x)
+        if isinstance(number := plainly(original, x), bool):
+            return bool(x)
         if self.origins.of(x).source == Source.NOTHING or not self.may_stand_in(ITEM):
             self.note(ITEM, x)
             return number
         wide = torch.promote_types(x.dtype, torch.float32 if isinstance(number, float) else torch.int64)
-        return (x if isinstance(number, bool) else x.to(wide)).reshape(()).clone()
+        return x.to(wide).reshape(()).clone()
 
     def _repr(self, original: Method, x: Tensor) -> str:
         """Models use the text of a shape as the key of a cache."""

@@ -41,6 +41,8 @@ class Tracer:
     def __init__(self, subject: Subject, opset: int) -> None:
         self.subject, self.opset = subject, opset
         self.freezes: Freezes = lambda _: False
+        self.holds_ranks = False
+        """Whether `squeeze` is to give the example's rank at every size."""
         self.opened: set[type] = set()
         """The autograd Functions to trace through, though they have a symbolic."""
         self._keys: dict[object, int] = {}
@@ -65,7 +67,7 @@ class Tracer:
             try:
                 with (
                     reader.active(),
-                    Follower(reader).active(),
+                    Follower(reader, self.holds_ranks).active(),
                     hooks.unrolling_vmap(),
                     inlining_scripts(origins.admit),
                     hooks.opening_functions(self._opens, origins.admit),

@@ -33,7 +33,8 @@ _RESHAPES = {
 }
 _COPIES_IF_NEEDED = {"contiguous", "to", "resolve_conj", "resolve_neg"}
 _SELF_INVERSE = {"transpose", "swapaxes", "swapdims", "t", "mT", "numpy_T", "conj", "_conj", "mH", "matrix_H"}
-_METADATA_WRITES = {"squeeze_", "unsqueeze_", "transpose_", "t_", "detach_", "requires_grad_", "resize_"}
+_VIEWS_IN_PLACE = {"squeeze_", "unsqueeze_", "transpose_", "t_", "detach_"}
+_METADATA_WRITES = {*_VIEWS_IN_PLACE, "requires_grad_", "resize_"}
 
 # The exporter's passes take `index_put` apart, and lose its operands. They do not know this synonym.
 _PURE_FORMS = {"index_put": "_index_put_impl", "zero": "zeros_like"}
@@ -50,7 +51,10 @@ def mark_copies(graph: Graph) -> None:
 def remove_writes(graph: Graph) -> None:
     """The exporter is left only those writes that a scripted branch or loop makes to an outer tensor."""
     for node in all_nodes(graph):
-        if (target := written_input(node)) is not None and _name(node) not in _METADATA_WRITES:
+        if _name(node) in _VIEWS_IN_PLACE:
+            node.inputsAt(0).replaceAllUsesAfterNodeWith(node, node.output())
+            _make_pure(graph, node)
+        elif (target := _target(node)) is not None:
             node.outputsAt(0).replaceAllUsesWith(target)
     writes = [(node, target) for node in all_nodes(graph) if (target := _target(node)) is not None]
     outer = {
@@ -58,11 +62,14 @@ def remove_writes(graph: Graph) -> None:
     }
     for block in dict.fromkeys(node.owningBlock() for node, _ in writes):
         _Memory(graph, outer).rewrite(block)
-    for node in all_nodes(graph):
-        if node.kind() == "aten::index_put":
-            with inserting_before(graph, node):
-                node.output().replaceAllUsesWith(_pure_call(graph, node, node.output()))
-            node.destroy()
+    for node in graph.findAllNodes("aten::index_put"):
+        _make_pure(graph, node)
+
+
+def _make_pure(graph: Graph, node: Node) -> None:
+    with inserting_before(graph, node):
+        node.output().replaceAllUsesWith(_pure_call(graph, node, node.output()))
+    node.destroy()
 
 
 class _Memory:

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...errors import GraphFixError, MismatchError
+from ...errors import MismatchError
 from ...graph.facts import Array
 from ...pipeline import Settings
 from ...probing.runtime import RunFailed, Runner, runner
 from ...report import Report
 from ...stages.validate import SESSION
-from ...text import count, dimensions, gist
+from ...text import count, dimensions
 from .. import trees
 from ..arguments import Example
 from ..arrays import to_array
@@ -59,10 +59,7 @@ class Proof:
         first = self.capture.example
         yield "the example", first, self.expected
         for number, example in enumerate(self.examples, 1):
-            try:
-                expected = self.capture.subject.eager(example)
-            except Exception as error:
-                raise GraphFixError(f"the model fails on further example {number}: {gist(error)}") from error
+            expected = self.capture.subject.expect(example, f"further example {number}")
             yield f"further example {number} ({self._sizes(example)})", example, expected
         yield from self._random(report)
         yield from self._second_size(report)

@@ -11,9 +11,10 @@ from torch import fft, nn
 
 import graphfix
 from graphfix.language import Tensor, rule
+from graphfix.pytorch.arrays import to_array
 
-from ...support import operators, script
-from .support import assert_same, check, names
+from ...support import operators, script, session
+from .support import assert_same, check, names, outputs_of
 
 SIZES = [(2, 4, 8, 10), (1, 4, 13, 16), (3, 4, 9, 22)]
 
@@ -52,6 +53,8 @@ def real_views(x):
     y.diagonal(0, 2, 3).fill_(2)
     y.narrow(3, 1, 2).copy_(first[:, :1, :, :2] * 3)
     torch.add(row, 1, out=y[-1])
+    y.unsqueeze_(0)
+    row[0].fill_diagonal_(4)
     return y, row, first
 
 
@@ -108,6 +111,7 @@ CASES = {
         *torch.meshgrid(z(x)[0, 0, 0], z(x)[0, 0, :, 0], indexing="xy"),
     ),
     "float64": lambda x: x.double().tanh().acos().erf(),
+    "floor division": lambda x: (x * 9).long() // 2 - (-x.shape[2] // 3),
     "sort": lambda x: x.sort(-1),
 }
 
@@ -131,6 +135,21 @@ def test_sizes_that_must_be_plain_numbers():
         return x * {"[4]": 2}[str([*x.shape[1:2]])] * {4: 3}[x.size(1)]
 
     check(tables, *map(torch.randn, SIZES[:1]))
+
+
+def test_a_squeeze_keeps_the_examples_rank_only_if_a_rule_needs_one():
+    pair, single = torch.randn(2, 1, 6), torch.randn(1, 1, 6)
+    squeezed = graphfix.export(lambda x: x.squeeze() * 2, pair, dynamic_axes={"x": [0]})
+    assert session(squeezed).run(None, {"x": to_array(single)})[0].shape == (6,)
+    with pytest.warns(graphfix.GraphFixWarning, match="whether `squeeze` drops an axis"):
+        check(lambda x: fft.fft(x.squeeze()).abs(), pair, torch.randn(5, 1, 6), axes=[0])
+
+
+def test_random_complex_values():
+    model = graphfix.export(lambda x: torch.randn_like(x, dtype=torch.cfloat), torch.ones(5000), verify=False)
+    (pairs,) = outputs_of(model, torch.ones(5000))
+    assert pairs.var(0) == pytest.approx([0.5, 0.5], abs=0.1)
+    assert abs((pairs[:, 0] * pairs[:, 1]).mean()) < 0.1
 
 
 def test_vmap_is_unrolled():

@@ -239,6 +239,13 @@ def test_a_buffer_that_the_model_changes_is_restored_and_named():
     assert_same(exported, model, y)
 
 
+def test_wrapped_and_lazy_modules():
+    linear = nn.Linear(3, 2)
+    assert names(graphfix.export(nn.DataParallel(linear), x).graph.input) == ["input"]
+    with pytest.raises(GraphFixError, match=r"lazy modules.*Call it once first"):
+        graphfix.export(nn.LazyLinear(2), x)
+
+
 def test_without_pytorch_the_extra_is_named():
     code = "import sys; sys.modules['torch'] = None; import graphfix; graphfix.export(abs, (1,))"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
