@@ -71,6 +71,15 @@ def test_grid_sample_reads_within_bounds_at_a_nan(mode, padding):
     )
 
 
+@pytest.mark.parametrize("opset", [11, 20])
+def test_grid_sample_of_float16_is_computed_in_float32(opset):
+    """PyTorch's CPU kernel rounds even the positions to float16, so it is no reference."""
+    inputs = torch.randn(1, 2, 3, 90, 70).half(), torch.randn(1, 3, 4, 5, 3).half()
+    fixed = fix(export(lambda x, grid: F.grid_sample(x, grid, align_corners=False), *inputs, opset=opset))
+    expected = F.grid_sample(*(x.float() for x in inputs), align_corners=False).half()
+    assert error_of(run(fixed, *inputs)[0], expected) < 1e-3
+
+
 def test_grid_sample_of_an_empty_batch():
     inputs = [(torch.randn(batch, 2, 3, 4), torch.randn(batch, 5, 1, 2)) for batch in (2, 0)]
     check(lambda x, grid: F.grid_sample(x, grid, align_corners=True), *inputs, opset=11, dynamic=[0])
