@@ -77,14 +77,9 @@ def histogramdd(
         columns.append(column := widened(x)[..., axis].reshape(-1))
         ends = limits and limits[2 * axis : 2 * axis + 2]
         edges.append(given.to(column.dtype) if given.ndim else _edges(column, given, ends))
-    # There is a bin before the first edge, and one behind the last. That edge belongs to the bin before it.
-    places = [
-        searchsorted(e, c, right=True) - (c == e[-1]).to(np.int64)
-        for c, e in zip(columns, edges, strict=True)
-    ]
-    shape = [e.shape[0] + 1 for e in edges]
+    places, shape = list(map(_bin, columns, edges)), [e.shape[0] for e in edges]
     counts = _tally(raveled(places, shape), volume(shape), None if weight is None else weight.reshape(-1))
-    counts = counts.reshape(*shape)[(slice(1, -1),) * len(shape)].to(columns[0].dtype)
+    counts = counts.reshape(*shape)[(slice(1, None),) * len(shape)].to(columns[0].dtype)
     if density:
         counts = counts / counts.sum()
         for axis, e in enumerate(edges):
@@ -95,6 +90,12 @@ def histogramdd(
 def _tally(places: Tensor, length: Dim, weights: Tensor | None = None) -> Tensor:
     weights = full(places.shape, 1) if weights is None else weights
     return combine_elements(full([length], 0, weights.dtype), 0, places, weights, "add")
+
+
+def _bin(values: Tensor, edges: Tensor) -> Tensor:
+    """Counted from 1, with 0 for what is outside. The last bin includes its end."""
+    inside = (values >= edges[0]) & (values <= edges[-1])
+    return where(inside, minimum(searchsorted(edges, values, right=True), edges.shape[0] - 1), 0)
 
 
 def _range_of(values: Tensor, of_nothing: tuple[Tensor | int, Tensor | int]) -> tuple[Tensor, Tensor]:
