@@ -32,6 +32,9 @@ def floating(function: Callable[..., Result]) -> Callable[..., Result]:
     def promoted(*args: Any, **kwargs: Any) -> Any:
         bound = signature.bind(*args, **kwargs)
         given = {name: x for name in names if (x := bound.arguments.get(name)) is not None}
+        if not any(isinstance(x, Tensor | Complex) for x in given.values()):
+            # One of them was a 0-d constant, which reads as a number if it is float64.
+            given = {name: tensor(np.array(x)) for name, x in given.items()}
         dtype = promote(*(x.real if isinstance(x, Complex) else x for x in given.values()), floating=True)[
             0
         ].dtype

@@ -162,3 +162,8 @@ def test_standard_nodes_on_integers_at_opset_11():
     text = "g (int64[n] x) => (int64[n] y, int64[n] z) <int64 most = {3}> { y = Relu(x) z = Clip(x, , most) }"
     x = torch.tensor([-(2**60) - 1, 0, 2, 2**60 + 1])
     np.testing.assert_array_equal(run(fix(parse(text, opset=11)), x), [x.relu(), x.clamp(max=3)])
+
+
+def test_a_float64_constant_without_axes_keeps_its_type():
+    constant = torch.tensor(0.3, dtype=torch.float64)
+    compare({"sum": lambda x: x + torch.sinc(constant)}, torch.zeros(2, dtype=torch.float64), roundings=4)

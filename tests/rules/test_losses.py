@@ -21,6 +21,7 @@ def each_reduction(*losses):
     ("dtype", "tolerance"), [(torch.half, 4e-3), (torch.float, 1e-5), (torch.double, 1e-13)]
 )
 @pytest.mark.parametrize("opset", [10, 17])
+@pytest.mark.filterwarnings("ignore:reduction")
 def test_pointwise(dtype, tolerance, opset):
     function = each_reduction(
         *(F.l1_loss, F.mse_loss, F.kl_div, F.soft_margin_loss, F.hinge_embedding_loss),
