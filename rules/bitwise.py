@@ -134,7 +134,7 @@ def _bits(x: Tensor, start: int, stop: int) -> Tensor:
 
     def below(n: int) -> Tensor:
         if 2**n <= np.iinfo(x.dtype).max:
-            return x % 2**n
+            return x % (1 << n)
         return x - (x < 0).to(x.dtype) * int(np.iinfo(x.dtype).min)  # At most the sign bit is left to clear.
 
     return below(stop) - below(start) if start else below(stop)
