@@ -96,9 +96,7 @@ def _smooth(kernel: Kernel, *names: str, antialias: bool = False) -> Callable[..
         """
         is_bytes = x.dtype == np.uint8
         if not (x.is_floating or (is_bytes and antialias)):
-            raise Refusal(
-                "integers cannot be interpolated, but for uint8 with `antialias`; cast to float first"
-            )
+            raise Refusal("it takes floats, or uint8 with `antialias`; cast to float first")
         axes = _axes(x, output_size, scales, np.dtype(np.float64) if is_bytes else None)
         by_counts = align_corners or all(axis.scale is None or axis.factor for axis in axes)
         if by_counts and not antialias and x.dtype != np.float64:
@@ -107,9 +105,7 @@ def _smooth(kernel: Kernel, *names: str, antialias: bool = False) -> Callable[..
             points = "align_corners" if align_corners else "half_pixel"
             return op.Resize(x, empty, empty, sizes, mode=mode, coordinate_transformation_mode=points)
         y = x if is_bytes else x.to(working_type(x.dtype))
-        for axis in (
-            axes[::-1] if is_bytes else axes
-        ):  # Bytes are rounded after each pass, so the order counts.
+        for axis in axes[::-1] if is_bytes else axes:  # Rounding after each pass makes the order count.
             step = axis.step(align_corners)
             if kernel is not CUBIC:  # The others copy an axis that keeps its length, whatever the scale.
                 if surely(axis.count == axis.length):
