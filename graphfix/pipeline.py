@@ -78,8 +78,9 @@ def _transform(source: ModelSource, settings: Settings, report: Report) -> onnx.
     _log.info("rewriting")
     pinned = pin_inputs(graph, settings.input_shapes)
     stale = normalise(graph, pinned, functions)
-    for port in (port for inner in graph.graphs() for port in inner.output_ports):
-        port.stale |= settings.captured
+    for inner in graph.graphs() if settings.captured else ():
+        for port in (*inner.output_ports, *(inner.input_ports if inner is not graph else ())):
+            port.stale = True
     from_pytorch = model.producer_name == "pytorch"
     graph = rewrite(
         graph,

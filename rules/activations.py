@@ -10,7 +10,7 @@ from .logarithms import log_sigmoid
 from .special.error import erf
 
 
-@rule("Relu")
+@rule("aten::relu", "Relu")
 def relu(x: Tensor) -> Tensor:
     """A maximum, which old opsets have for more types."""
     return maximum(widened(x), 0).to(x.dtype)

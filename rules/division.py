@@ -16,13 +16,11 @@ def floor_divide(a: Real, b: Real) -> Tensor:
     """The quotient of what the remainder leaves."""
 
     def quotient(a: Tensor, b: Tensor) -> Tensor:
+        if not a.is_floating:
+            return a // b
         rest = _fmod(a, b)
-        whole = op.Div(a - rest, b) - _opposes(rest, b)
-        return (
-            where(b == 0, a / b, op.Floor(whole) + (whole - op.Floor(whole) > 0.5))
-            if a.is_floating
-            else whole
-        )
+        whole = (a - rest) / b - _opposes(rest, b)
+        return where(b == 0, a / b, op.Floor(whole) + (whole - op.Floor(whole) > 0.5))
 
     return _widely(quotient, a, b)
 

@@ -1,4 +1,4 @@
-"""`torch.fft`: its arguments, reduced to transforms along one axis."""
+"""`torch.fft`: its arguments, reduced to transforms along one axis. From opset 10."""
 
 from collections.abc import Sequence
 from functools import partial

@@ -1,11 +1,13 @@
-"""Layers that the exporter translates only where it knows their sizes, which a placeholder hides."""
+"""Layers that the exporter translates only for some arguments, or where it knows their sizes."""
 
 from collections.abc import Sequence
+from typing import Literal
 
-from graphfix.language import Tensor, full, multilinear, op, rule
+from graphfix.language import Tensor, full, linear, multilinear, op, rule
 
 from .arithmetic import add
 from .complex import Value
+from .padding import constant_pad
 from .shapes import reshape
 
 
@@ -42,6 +44,32 @@ def convolution(
 
     result: Value = convolve(x, weight)
     return result if bias is None else add(result, reshape(bias, [-1, *[1] * rank]))
+
+
+@rule("aten::_convolution_mode")
+def convolution_mode(
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: Sequence[int],
+    padding: Literal["same", "valid"],
+    dilation: Sequence[int],
+    groups: int,
+) -> Value:
+    """`convolution`, after a Pad of what is odd in the widths. onnxruntime's `auto_pad` takes no dilation."""
+    kernel = list(map(int, weight.shape[2:]))
+    steps = [*dilation] * (len(kernel) // len(dilation))
+    widths = [(size - 1) * step * (padding == "same") for size, step in zip(kernel, steps, strict=True)]
+    if any(width % 2 for width in widths):
+        x = constant_pad(x, [side for width in reversed(widths) for side in (0, width % 2)])
+    return convolution(x, weight, bias, stride, [width // 2 for width in widths], steps, False, [0], groups)
+
+
+@rule("aten::embedding")
+@linear("weight")
+def embedding(weight: Tensor, indices: Tensor, *training_options: object) -> Tensor:
+    """One Gather."""
+    return weight.take(indices, 0)
 
 
 @rule("aten::batch_norm")

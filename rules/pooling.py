@@ -1,4 +1,4 @@
-"""Average and max pooling: adaptive, or with a kernel and a stride that come from a shape."""
+"""Average and max pooling: adaptive, or with a kernel and a stride that come from a shape. From opset 10."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Sliding windows."""
+"""Sliding windows. From opset 10."""
 
 import math
 

@@ -14,8 +14,8 @@ _HEAD = """\
 
 Every built-in rule. `python -m tests.operator_table` writes this page from the rules' docstrings.
 
-A name without a prefix in lower case is ATen's. One in upper case is a standard operator, which has a rule for the
-opsets, types and runtimes that lack it. All serve static and dynamic sizes. *From* is the least opset that is
+A name in lower case is ATen's. One in upper case is a standard operator, which has a rule for the opsets,
+types and runtimes that lack it. All serve static and dynamic sizes. *From* is the least opset that is
 promised; many rules also work below it, and the others then refuse and name the opset that they need.
 """
 
@@ -25,11 +25,14 @@ def page():
     for operator, rule in load_rules().rules.items():
         if rule.is_built_in:
             function = inspect.unwrap(rule.function)
-            names[inspect.getmodule(function), inspect.getdoc(function)].append(operator.removeprefix("aten::"))
+            names[inspect.getmodule(function), inspect.getdoc(function)].append(
+                operator.removeprefix("aten::")
+            )
     for (module, doc), operators in names.items():
         families[module].append(_row(sorted(operators), doc, module.__doc__))
     sections = [
-        f"\n## {_title(module)}\n\n| Operators | From | Limits |\n| --- | --- | --- |\n" + "".join(sorted(rows))
+        f"\n## {_title(module)}\n\n| Operators | From | Limits |\n| --- | --- | --- |\n"
+        + "".join(sorted(rows))
         for module, rows in sorted(families.items(), key=lambda item: item[0].__name__)
     ]
     return _HEAD + "".join(sections)
@@ -43,7 +46,9 @@ def _row(operators, doc, family_doc):
     """A rule, or else its module, says "From opset N." unless that is 11."""
     least = re.search(r"From opset (\d+)\.", f"{doc} {family_doc} From opset 11.")[1]
     limits = " ".join(doc.partition("Limits:")[2].split()).replace("|", "\\|")
-    return f"| {', '.join(f'`{name}`' for name in operators)} | {least} | {limits[:1].upper()}{limits[1:]} |\n"
+    return (
+        f"| {', '.join(f'`{name}`' for name in operators)} | {least} | {limits[:1].upper()}{limits[1:]} |\n"
+    )
 
 
 if __name__ == "__main__":

@@ -73,7 +73,7 @@ def run(
             proof = Proof(capture, expected, further, request.tolerance, settings) if request.verify else None
             try:
                 exported, frozen = assemble(capture)
-                report.warnings += _oddities(request, capture, exported) + frozen
+                report.warnings += _oddities(request, capture) + frozen
                 return pipeline.run(exported, path, replace(settings, proof=proof), report)
             except Unknown as unknown:
                 tracer.opened |= unknown.functions
@@ -93,18 +93,16 @@ def _names(side: Terminals) -> list[str]:
     return [terminal.name for terminal in side.values()]
 
 
-def _oddities(request: Request, capture: Capture, model: onnx.ModelProto) -> list[str]:
+def _oddities(request: Request, capture: Capture) -> list[str]:
     inputs, outputs = _names(capture.inputs), _names(capture.outputs)
     warnings = unmatched_axes(request.dynamic_axes, inputs + outputs)
-    sources = {node.output[0]: node.input[0] for node in model.graph.node if node.op_type == "Identity"}
-    for name in outputs[: len(request.output_names or ())]:
-        source = name
-        while source in sources:
-            source = sources[source]
-        if source in inputs:
+    for path, output in list(capture.outputs.items())[: len(request.output_names or ())]:
+        if len(sources := {trace.passed.get(path) for trace in capture.paths.traces}) == 1 and (
+            source := sources.pop()
+        ):
             warnings.append(
-                f"the output {name!r} is merely the input {source!r}. `output_names` go by position; "
-                "if the model returns a dict, leave them out to have its keys as names."
+                f"the output {output.name!r} is merely the input {capture.inputs[source].name!r}. "
+                "`output_names` go by position; leave them out to name a dict's outputs by its keys."
             )
     if written := sorted(capture.subject.written):
         warnings.append(

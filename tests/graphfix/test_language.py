@@ -203,11 +203,8 @@ def test_branching_on_a_run_time_value_is_refused():
 @pytest.mark.parametrize(
     ("body", "opset", "least"),
     [
-        (lambda x: op.CumSum(x, 0), 10, 11),
-        (lambda x: op.Softmax(x, axis=0), 12, 13),
-        (lambda x: op.ScatterElements(x, x.to(np.int64), x, reduction="max"), 16, 18),
-        (lambda x: op.Split(x, num_outputs=2, axis=1, outputs=2)[0], 13, 18),
-        (lambda x: x.to(np.int8) * 2, 11, 14),
+        (lambda x: op.Unique(x), 10, 11),
+        (lambda x: op.ImageDecoder(x.to(np.uint8).flatten()), 13, 20),
     ],
 )
 def test_refusal_names_the_least_opset(body, opset, least):

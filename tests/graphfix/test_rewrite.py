@@ -170,11 +170,11 @@ def test_a_model_with_unresolved_nodes_can_be_finished_later():
 
 
 def test_an_unresolved_node_keeps_its_complex_operand():
-    model = export(lambda x: torch.linalg.vander(torch.fft.fft(x)).imag, torch.randn(4))
+    model = export(lambda x: torch.linalg.eigvals(torch.fft.fft(x)).imag, torch.randn(4, 4))
     with pytest.warns(graphfix.GraphFixWarning):
         partial = graphfix.fix(model, keep_unresolved=True)
-    finished = fix(partial, rules=rule("aten::linalg_vander")(lambda z, n=None: z.conj()))
-    assert_matches(finished, lambda x: -torch.fft.fft(x).imag, torch.randn(6))
+    finished = fix(partial, rules=rule("aten::linalg_eigvals")(lambda z: z.conj()))
+    assert_matches(finished, lambda x: -torch.fft.fft(x).imag, torch.randn(6, 6))
 
 
 @pytest.mark.parametrize(
@@ -198,8 +198,8 @@ def test_keep_wins_over_a_rule():
 
 
 def test_standard_operator_that_is_too_new():
-    model = parse("g (float[2] x) => (float[2] y) { y = Mish(x) }", opset=13)
-    with pytest.raises(graphfix.UnresolvedError, match="from opset 18; the model has 13"):
+    model = parse("g (uint8[9] x) => (uint8[h,w,3] y) { y = ImageDecoder(x) }", opset=13)
+    with pytest.raises(graphfix.UnresolvedError, match="from opset 20; the model has 13"):
         graphfix.fix(model)
 
 

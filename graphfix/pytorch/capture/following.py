@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ..trees import leaves, map_tensors, tensors
-from .jit import C, plainly
+from .jit import C, Graph, Node, inserting_before, nodes_between, plainly, schema_of
 from .origins import Source
 from .readings import Reader
 
@@ -41,8 +41,10 @@ class Follower(TorchFunctionMode):
             positional, named = _with_lists_spelt_out(pool.__name__, args, kwargs)
             return pool(*positional, **named)
 
-        pools = {name: partial(spelling_out, getattr(F, name)) for name in _BUILT_IN_POOLS}
-        with mock.patch.multiple(F, **pools), self:
+        pools: dict[str, Any] = {name: partial(spelling_out, getattr(F, name)) for name in _BUILT_IN_POOLS}
+        check: Any = getattr(torch, "_check", None)  # It takes no tensor, though PyTorch gives it sizes.
+        checking = mock.patch.object(torch, "_check", lambda x, *rest: check(bool(x), *rest), create=True)
+        with mock.patch.multiple(F, **pools), checking, self:
             yield
 
     def __torch_function__(
@@ -75,7 +77,12 @@ class Follower(TorchFunctionMode):
         if given := list(filter(_is_integer, tensors([args, kwargs]).values())):
             self.reader.retract(given)
         uses = [(x, value := C._get_value_trace(x), len(value.uses())) for x in given]
+        graph = C._get_tracing_state().graph()
+        mark = graph.insertPoint().prev()
         result = func(*args, **kwargs)
+        if any(isinstance(x, bool) for x in (*args, *kwargs.values())):
+            for node in nodes_between(mark, graph.insertPoint()):
+                _mend_bool_scalar(graph, node)
         for x, value, before in uses:
             if len(value.uses()) == before and isinstance(result, Tensor) and result is not x:
                 self.reader.note(f"an argument of {name}", x)
@@ -107,6 +114,16 @@ class Follower(TorchFunctionMode):
     def _is_traced(self, data: Any) -> bool:
         plain = all(isinstance(leaf, Tensor | int | float | complex) for _, leaf in leaves(data))
         return plain and any(self.origins.of(x).source != Source.NOTHING for x in tensors(data).values())
+
+
+def _mend_bool_scalar(graph: Graph, node: Node) -> None:
+    """The tracer writes `x.fill_(True)` with a bool where the schema wants a number, and then rejects it."""
+    for index, value in enumerate(list(node.inputs())):
+        if node.kind().startswith("aten::") and not schema_of(node) and value.type().kind() == "BoolType":
+            with inserting_before(graph, node):
+                node.replaceInput(index, graph.insertConstant(int(value.toIValue())))
+                if node.kind() == "aten::full" and node.inputsAt(2).toIValue() is None:
+                    node.replaceInput(2, graph.insertConstant(torch.bool))
 
 
 def _is_integer(x: Any) -> bool:

@@ -72,13 +72,14 @@ class Pool:
         )
         names = [output.name for output in outputs]
         if len(routes) == 1:
-            copies = zip(routes[0].outputs, names, strict=True)
-            graph.node.extend(helper.make_node("Identity", [source], [name]) for source, name in copies)
+            for source, output in zip(routes[0].outputs, outputs, strict=True):
+                # Some of the exporter's translations widen a type. Where none did, simplifying drops this.
+                graph.node.append(helper.make_node("Cast", [source], [output.name], to=_element_type(output)))
             return graph
         sides: dict[str, Any] = {}
         for attribute, outcome in (("then_branch", True), ("else_branch", False)):
             inner = [
-                helper.make_tensor_value_info(self.names.unique(o.name), o.type.tensor_type.elem_type, None)
+                helper.make_tensor_value_info(self.names.unique(o.name), _element_type(o), None)
                 for o in outputs
             ]
             taken = [route for route in routes if route.decisions[depth][1] == outcome]
@@ -102,6 +103,10 @@ class Pool:
                 needed.add(index)
                 pending += _reads(self.nodes[index])
         return needed
+
+
+def _element_type(info: onnx.ValueInfoProto) -> int:
+    return info.type.tensor_type.elem_type
 
 
 def _bodies(node: NodeProto) -> list[GraphProto]:

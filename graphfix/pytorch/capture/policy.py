@@ -1,32 +1,82 @@
 """Which operators are left to graphfix's rules, though the exporter has a translation of its own."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from ...engine.rules import RuleSet
 from ...standard.schemas import schema
 from ...standard.target import Target, in_runtime_domain
-from .jit import Node, dtype_of
+from .jit import Node, dtype_of, is_tensor
 
-_ALWAYS = 1000
-_POOLS = [f"adaptive_{kind}_pool{rank}d" for kind in ("avg", "max") for rank in (1, 2, 3)]
-_RESIZES = [
-    f"upsample_{mode}"
-    for mode in ("nearest1d", "nearest2d", "nearest3d", "linear1d", "bilinear2d", "trilinear3d")
-]
+_POOLS = [f"{kind}_pool{rank}d" for kind in ("avg", "max") for rank in (1, 2, 3)]
 
-# For each operator, the opset below which the exporter's translation is not to be trusted.
-_DISTRUSTED = {
-    # It bakes in sizes, or needs them.
-    **dict.fromkeys([*_POOLS, "unfold", "squeeze", "repeat_interleave", "tensor_split", "roll"], _ALWAYS),
-    # It is wrong for some values, or slow.
-    **dict.fromkeys(["atan2", "floor_divide", "index_add", "scatter_add", "stft"], _ALWAYS),
-    **dict.fromkeys([*_RESIZES, "sort", "argsort", "index", "select", "gather"], 11),
+# The exporter bakes in sizes, or needs them.
+_SIZED = {f"adaptive_{pool}" for pool in _POOLS} | {"unfold", "squeeze", "repeat_interleave", "roll"}
+# It is wrong for some values: negative or repeated ones, zeros, infinities, or very small or large ones.
+_INEXACT = {"floor_divide", "remainder", "atan2", "log1p", "log_sigmoid", "softplus", "logit", "sign", "any"}
+_INEXACT |= {"__lshift__", "__rshift__", "bitwise_left_shift", "bitwise_right_shift", "cdist", "all"}
+_INEXACT |= {"index_add", "scatter_add", "scatter_reduce", "binary_cross_entropy_with_logits"}
+# It is wrong for some arguments, or writes a slow node.
+_PARTIAL = {"permute", "movedim", "flip", "col2im", "masked_scatter", "masked_select", "_convolution_mode"}
+_PARTIAL |= {"pairwise_distance", "linalg_norm", "stft"}
+# Opset 10 has no operator that is right for these.
+_TOO_OLD = {f"upsample_{mode}" for mode in ("linear1d", "bilinear2d", "trilinear3d", "bicubic2d")}
+_TOO_OLD |= {f"upsample_nearest{rank}d" for rank in (1, 2, 3)} | {
+    "sort",
+    "argsort",
+    "index",
+    "select",
+    "gather",
 }
-_NO_FLOAT64_KERNEL = {"acos", "asin", "atan", "tan", "erf", "avg_pool1d", "avg_pool2d", "avg_pool3d"}
-"""onnxruntime has none for the node that the exporter writes."""
+
 _SPLITS = {"split", "split_with_sizes", "unsafe_split", "chunk", "unsafe_chunk", "ConstantChunk", "unbind"}
+_WRONG_ON_SCALARS = {
+    "cumsum",
+    "log10",
+    "nan_to_num",
+    "sum",
+    "mean",
+    "sort",
+    "argsort",
+    "topk",
+    "norm",
+    "scatter",
+}
+_WRONG_ON_SCALARS |= {"linalg_vector_norm", "index_fill", "index_copy", "index_select", "nonzero"}
+_NO_FLOAT64_KERNEL = {"acos", "asin", "atan", "tan", "erf", *_POOLS}
+
+
+def _is_distrusted(node: Node, opset: int) -> bool:
+    name, arguments = node.kind().rpartition("::")[2], _constants(node)
+    first = node.inputsAt(0) if node.inputsSize() else None
+    rank = first.type().dim() if first is not None and is_tensor(first) else None
+    if name in _SIZED | _INEXACT | _PARTIAL or (name in _TOO_OLD and opset < 11):
+        return True
+    if name in _SPLITS:  # A script's may have any number of pieces, which only the exporter can say.
+        return bool(node.hasAttribute("_outputs") or node.hasAttribute("chunks"))
+    if name in _NO_FLOAT64_KERNEL and dtype_of(node.outputsAt(0)) == torch.float64:
+        return True
+    if (pool := name.removesuffix("_with_indices")) in _POOLS:
+        unusual_mean = pool.startswith("avg") and (arguments.get(4) or arguments.get(6))  # Ceiling, divisor.
+        return bool(rank == int(pool[-2]) + 1 or unusual_mean)
+    if name == "pad":
+        return arguments.get(2) == "circular"
+    if name == "div":
+        return arguments.get(2) is not None  # It rounds.
+    return rank == 0 and name in _WRONG_ON_SCALARS
+
+
+def _constants(node: Node) -> dict[int, Any]:
+    """The arguments that are single constants, by position."""
+    makers = {index: value.node() for index, value in enumerate(node.inputs())}
+    found = {
+        index: maker.output().toIValue()
+        for index, maker in makers.items()
+        if maker.kind() == "prim::Constant"
+    }
+    return {index: x for index, x in found.items() if not isinstance(x, torch.Tensor) or x.numel() == 1}
 
 
 @dataclass(frozen=True)
@@ -37,12 +87,8 @@ class Policy:
     """The one to translate to: the target's, or else the exporter's newest."""
 
     def prefers_rule(self, node: Node) -> bool:
-        if (rule := self.rules.rules.get(node.kind())) is None:
-            return False
-        name = node.kind().rpartition("::")[2]
-        counted = name in _SPLITS and (node.hasAttribute("_outputs") or node.hasAttribute("chunks"))
-        no_kernel = name in _NO_FLOAT64_KERNEL and dtype_of(node.outputsAt(0)) == torch.float64
-        return counted or no_kernel or not rule.is_built_in or self.opset < _DISTRUSTED.get(name, 0)
+        rule = self.rules.rules.get(node.kind())
+        return rule is not None and (not rule.is_built_in or _is_distrusted(node, self.opset))
 
     def resolves(self, kind: str) -> bool:
         """Whether a node that a symbolic made would be legal or have a rule."""

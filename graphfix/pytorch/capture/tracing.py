@@ -25,6 +25,8 @@ class Trace:
     graph: Graph = None
     """Its outputs are the model's, and then the witness of each reading."""
     outputs: dict[Path, torch.Tensor] = field(default_factory=dict)
+    passed: dict[Path, Path] = field(default_factory=dict)
+    """The outputs that are merely inputs."""
     keys: list[int] = field(default_factory=list)
     """How each output is computed."""
     readings: list[Reading] = field(default_factory=list)
@@ -73,6 +75,10 @@ class Tracer:
                     hooks.opening_functions(self._opens, origins.admit),
                 ):
                     found = tensors(example.with_inputs(given).passed_to(self.subject.model))
+                    untouched = {
+                        id(x): path for path, x in zip(example.inputs, given, strict=True) if not x._version
+                    }
+                    trace.passed = {path: untouched[id(x)] for path, x in found.items() if id(x) in untouched}
                     trace.outputs = {path: x.clone() for path, x in found.items()}
             finally:
                 trace.readings, trace.stand_ins = list(reader.readings.values()), reader.stand_ins

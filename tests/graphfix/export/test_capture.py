@@ -74,6 +74,13 @@ def masked(x):
     return out
 
 
+def bool_fills(x):
+    mask = torch.full(x.shape, False)
+    mask[0] = True
+    mask[:, 1].fill_(False)
+    return mask.masked_fill(x > 1, True)
+
+
 def sizes_in_place(x):
     height = half = x.shape[2]
     half //= 2
@@ -112,6 +119,12 @@ CASES = {
     ),
     "float64": lambda x: x.double().tanh().acos().erf(),
     "floor division": lambda x: (x * 9).long() // 2 - (-x.shape[2] // 3),
+    "bool fills": bool_fills,
+    "any and all": lambda x: (x.any(), (x - 0.5).long().any(1), (x > -2).all(2, True), x.byte().all()),
+    "unusual pools": lambda x: (F.avg_pool2d(x, 3, 2, 1, True, divisor_override=2), F.max_pool2d(x[0], 2)),
+    "unpooling": lambda x: F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2),
+    "same padding": lambda x: F.conv2d(x, torch.ones(1, 4, 3, 2), padding="same", dilation=(2, 1)),
+    "negative axes": lambda x: x.permute(0, -1, -2, 1).movedim(-1, 0),
     "sort": lambda x: x.sort(-1),
 }
 
@@ -150,6 +163,10 @@ def test_random_complex_values():
     (pairs,) = outputs_of(model, torch.ones(5000))
     assert pairs.var(0) == pytest.approx([0.5, 0.5], abs=0.1)
     assert abs((pairs[:, 0] * pairs[:, 1]).mean()) < 0.1
+
+
+def test_a_loop_of_the_exporters_own():
+    check(nn.EmbeddingBag(10, 3), torch.randint(10, (2, 3)), torch.randint(10, (5, 3)), axes=[0])
 
 
 def test_vmap_is_unrolled():
