@@ -42,8 +42,10 @@ class Follower(TorchFunctionMode):
             return pool(*positional, **named)
 
         pools: dict[str, Any] = {name: partial(spelling_out, getattr(F, name)) for name in _BUILT_IN_POOLS}
-        check: Any = getattr(torch, "_check", None)  # It takes no tensor, though PyTorch gives it sizes.
-        checking = mock.patch.object(torch, "_check", lambda x, *rest: check(bool(x), *rest), create=True)
+        check: Any = getattr(torch, "_check_with", None)  # It takes no tensor, though PyTorch gives it sizes.
+        checking = mock.patch.object(
+            torch, "_check_with", lambda error, x, text: check(error, bool(x), text), create=True
+        )
         with mock.patch.multiple(F, **pools), checking, self:
             yield
 

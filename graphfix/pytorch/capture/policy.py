@@ -45,7 +45,11 @@ _WRONG_ON_SCALARS = {
     "scatter",
 }
 _WRONG_ON_SCALARS |= {"linalg_vector_norm", "index_fill", "index_copy", "index_select", "nonzero"}
-_NO_FLOAT64_KERNEL = {"acos", "asin", "atan", "tan", "erf", *_POOLS}
+# onnxruntime has no kernel for the exporter's node.
+_NO_KERNEL: dict[torch.dtype | None, set[str]] = {
+    torch.float64: {"acos", "asin", "atan", "tan", "erf", *_POOLS},
+    torch.bool: {"where", "masked_fill"},
+}
 
 
 def _is_distrusted(node: Node, opset: int) -> bool:
@@ -56,7 +60,7 @@ def _is_distrusted(node: Node, opset: int) -> bool:
         return True
     if name in _SPLITS:  # A script's may have any number of pieces, which only the exporter can say.
         return bool(node.hasAttribute("_outputs") or node.hasAttribute("chunks"))
-    if name in _NO_FLOAT64_KERNEL and dtype_of(node.outputsAt(0)) == torch.float64:
+    if any(name in _NO_KERNEL.get(dtype_of(result), ()) for result in node.outputs()):
         return True
     if (pool := name.removesuffix("_with_indices")) in _POOLS:
         unusual_mean = pool.startswith("avg") and (arguments.get(4) or arguments.get(6))  # Ceiling, divisor.

@@ -118,7 +118,7 @@ class _Translator:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.unknown: set[type] = set()
-        self.complex: set[Node] = set()
+        self.placeholders: set[Node] = set()
 
     def before_numbers_go(self, graph: Graph) -> None:
         """Make each complex constant out of a real one. A Python number takes the type of its result."""
@@ -138,9 +138,11 @@ class _Translator:
 
     def before_translation(self, graph: Graph) -> None:
         """The exporter cannot so much as infer a complex type, so those are passed off as real."""
-        self.complex = {
+        self.placeholders = {
             node for node in all_nodes(graph) if any(map(_holds_complex, [*node.inputs(), *node.outputs()]))
         }
+        for node in graph.findAllNodes("prim::ListUnpack") if self.policy.opset < 11 else ():
+            self.placeholders |= _unpack_by_index(graph, node)
         for value in filter(is_complex, list(all_values(graph))):
             value.setType(value.type().with_dtype(torch.empty((), dtype=dtype_of(value)).real.dtype))
 
@@ -148,7 +150,7 @@ class _Translator:
         is_operator = not node.kind().startswith(("prim::", "onnx::")) or node.kind() == "prim::ConstantChunk"
         if not is_operator:
             return symbolic()
-        if node in self.complex or self.policy.prefers_rule(node):
+        if node in self.placeholders or self.policy.prefers_rule(node):
             return None
         try:
             return symbolic()
@@ -161,6 +163,19 @@ class _Translator:
         if all(self.policy.resolves(node.kind()) for node in nodes_between(mark, graph.return_node())):
             self.unknown.remove(function)
         return result
+
+
+def _unpack_by_index(graph: Graph, unpack: Node) -> set[Node]:
+    """At opset 10 the exporter rejects a list that it cannot see into. The rules can, so they get it."""
+    items = set()
+    with inserting_before(graph, unpack):
+        for index, value in enumerate(unpack.outputs()):
+            position = graph.insertConstant(torch.tensor(index))
+            item = graph.insertNode(graph.create("aten::__getitem__", [unpack.input(), position]))
+            value.replaceAllUsesWith(item.output().setType(value.type()))
+            items.add(item)
+    unpack.destroy()
+    return items
 
 
 def _holds_complex(value: Value) -> bool:
