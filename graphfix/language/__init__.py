@@ -6,6 +6,7 @@ from .complex import Complex
 from .control import cond, loop
 from .definitions import pattern, rule
 from .functions import arange, cat, full, maximum, minimum, stack, surely, where
+from .fusing import Fusible
 from .lifting import linear, multilinear
 from .operators import op
 from .tensors import Dim, Tensor, promote, tensor
@@ -13,6 +14,7 @@ from .tensors import Dim, Tensor, promote, tensor
 __all__ = [
     "Complex",
     "Dim",
+    "Fusible",
     "Refusal",
     "Tensor",
     "arange",

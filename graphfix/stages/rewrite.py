@@ -9,14 +9,14 @@ import onnx
 from onnx import TensorProto
 
 from ..engine.binding import Argument
-from ..engine.rules import RuleSet
+from ..engine.rules import Rule, RuleSet
 from ..engine.walk import Walk
 from ..errors import ModelError, Refusal, RuleError
 from ..graph.facts import Facts
 from ..graph.flow import prune
 from ..graph.ir import Call, Graph, Node, Value
 from ..graph.read import read_function
-from ..language import Complex, Tensor, op, tensor
+from ..language import Complex, Fusible, Tensor, op, tensor
 from ..report import ProblemKind, Report
 from ..standard.evaluation import SMALL_CONSTANT, evaluate
 from ..standard.inference import infer_or_unknown
@@ -89,6 +89,8 @@ class _Rewriter(Walk[_Done | Unresolved]):
     def visit(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
         if (function := self.functions.get(function_key(node))) is not None:
             return self._call(node, operands, function)
+        if fused := _fused(node, operands):
+            return fused
         if node in self.suspects and _is_matrix(operands[0]):
             self.doubts.append(lost_transpose(node))
         objection = self.target.objection(node, node.call._replace(inputs=list(map(_stand_in, operands))))
@@ -188,6 +190,15 @@ class _Rewriter(Walk[_Done | Unresolved]):
         else:
             return Value("") if operand is None else operand._value
         return self.builder.add(call, [Facts()])[0]
+
+
+def _fused(node: Node, operands: Sequence[Argument]) -> Sequence[Argument] | None:
+    """The node's result, if the rule that made its first operand takes it in."""
+    if operands and isinstance(operands[0], Fusible) and (function := operands[0].fusion(node.operator)):
+        with suppress(Refusal):
+            results = Rule(function, type(operands[0]).__module__).apply(operands, attributes(node), 1)
+            return None if results[0] is None else results
+    return None
 
 
 def _stand_in(operand: Argument) -> Value:

@@ -1,0 +1,19 @@
+"""`Fusible`: a rule's result that can take the next node into itself."""
+
+from collections.abc import Callable
+
+from .tensors import Tensor
+
+
+class Fusible(Tensor):
+    """A tensor that remembers how it was made, so that what follows may be built more cheaply.
+
+    A rule returns one in place of its result. Whatever of it no node reads in the end is dropped.
+    """
+
+    def __init__(self, result: Tensor) -> None:
+        super().__init__(result._value)
+
+    def fusion(self, operator: str) -> Callable[..., Tensor | None] | None:
+        """A rule for a node, legal or not, whose first operand this is. It may return None to decline."""
+        return None
