@@ -41,7 +41,7 @@ def math_attention(
     if dropout_p:
         raise Refusal("dropout is random; export the model in eval mode, with `dropout_p=0`")
     if enable_gqa:
-        key, value = (_shared_heads(x, query.shape[-3]) for x in (key, value))
+        key, value = (shared_heads(x, query.shape[-3]) for x in (key, value))
     scores = scaled_scores(query, key, scale)
     bias = None if mask is None else as_bias(mask, scores) if mask.dtype == bool else mask.to(scores.dtype)
     if is_causal:
@@ -50,8 +50,7 @@ def math_attention(
     weights = op.Softmax(scores if bias is None else scores + bias, axis=-1)
     results = [weights @ value.to(scores.dtype), weights]
     if bias is not None and mask is not None:
-        blind = (bias != -np.inf).to(np.float32).sum(-1, keepdim=True) < 1
-        results = results if surely(~blind) else [where(blind, 0, x) for x in results]
+        results = zero_where_blind(bias, *results)
     return results[0].to(query.dtype), results[1].to(query.dtype)
 
 
@@ -106,5 +105,11 @@ def as_bias(visible: Tensor, scores: Tensor) -> Tensor:
     return where(visible, tensor(0, scores.dtype), -np.inf)
 
 
-def _shared_heads(x: Tensor, heads: Dim) -> Tensor:
+def zero_where_blind(bias: Tensor, *results: Tensor) -> list[Tensor]:
+    """The softmax of a query that sees no key is NaN."""
+    blind = (bias != -np.inf).to(np.float32).sum(-1, keepdim=True) < 1
+    return [x if surely(~blind) else where(blind, 0, x) for x in results]
+
+
+def shared_heads(x: Tensor, heads: Dim) -> Tensor:
     return x if surely(x.shape[-3] == heads) else x.take(arange(heads) // (heads // x.shape[-3]), -3)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
-from graphfix.language import Complex, Dim, Refusal, Tensor, rule, tensor
+from graphfix.language import Complex, Dim, Refusal, Tensor, op, rule, tensor
 
 from .arithmetic import ne
 from .complex import Value
@@ -35,14 +35,24 @@ def clone(x: Value, memory_format: int | None = None) -> Value:
 
 
 @rule("Cast")
-def cast(x: Value, *, to: int, saturate: int = 1) -> Complex:
-    """To a complex type."""
-    if to not in (TensorProto.COMPLEX64, TensorProto.COMPLEX128):
+def cast(x: Value, *, to: int, saturate: bool = True, round_mode: str = "up") -> Value:
+    """To a complex type, or without the attributes that matter only to 8-bit floats."""
+    if to in (TensorProto.COMPLEX64, TensorProto.COMPLEX128):
+        return Complex.of(x.to(np.float32 if to == TensorProto.COMPLEX64 else np.float64))
+    if isinstance(x, Complex):
         raise Refusal(
             "it casts a complex value to a real type, as the exporter does when a scripted model hides "
             "the type from it; trace the model instead, or take `.real`"
         )
-    return Complex.of(x.to(np.float32 if to == TensorProto.COMPLEX64 else np.float64))
+    if TensorProto.DataType.Name(to).startswith("FLOAT8"):
+        return op.Cast(x, to=to, saturate=saturate, round_mode=round_mode)
+    return op.Cast(x, to=to)
+
+
+@rule("CastLike")
+def cast_like(x: Tensor, other: Tensor, *, saturate: bool = True, round_mode: str = "up") -> Value:
+    """A Cast to the other tensor's type."""
+    return cast(x, to=helper.np_dtype_to_tensor_dtype(other.dtype), saturate=saturate, round_mode=round_mode)
 
 
 @rule("aten::to")

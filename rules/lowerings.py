@@ -19,6 +19,8 @@ from graphfix.language import (
     where,
 )
 
+from .padding import circular_pad
+
 
 @rule("Range")
 def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
@@ -63,11 +65,28 @@ def max_(*operands: Tensor) -> Tensor:
 
 @rule("Pad")
 def standard_pad(
-    x: Tensor | Complex, pads: list[Dim], value: Tensor | None = None, *, mode: str = "constant"
+    x: Tensor | Complex,
+    pads: list[Dim],
+    value: Tensor | None = None,
+    axes: list[int] | None = None,
+    *,
+    mode: str = "constant",
 ) -> Tensor | Complex:
-    """Of a complex value, on each half, or with a constant and run-time widths."""
+    """Of a complex value, with `axes`, wrapping round, or with a constant and run-time widths."""
     if isinstance(x, Complex):
-        return Complex(op.Pad(x.real, pads, value, mode=mode), op.Pad(x.imag, pads, mode=mode))
+        return Complex(
+            op.Pad(x.real, pads, value, axes, mode=mode), op.Pad(x.imag, pads, None, axes, mode=mode)
+        )
+    if axes is not None:
+        if len(pads) != 2 * len(axes):
+            raise Refusal("`pads` must have two widths for each of `axes`")
+        widths: list[Dim] = [0] * (2 * x.ndim)
+        for index, axis in enumerate(axes):
+            widths[x.axis(axis) :: x.ndim] = pads[index :: len(axes)]
+        return op.Pad(x, widths, value, mode=mode)
+    if mode == "wrap":
+        wrapped: Tensor = circular_pad(x, [n for axis in range(x.ndim)[::-1] for n in pads[axis :: x.ndim]])
+        return wrapped
     if mode != "constant":
         raise Refusal(f"this opset cannot pad in the mode {mode!r} with these operands")
     return pad(x, pads, value)

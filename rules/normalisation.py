@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, full, op, rule
+from graphfix.language import Dim, Refusal, Tensor, arange, full, op, rule, surely
 
 from .dtypes import working_type
 
@@ -66,6 +66,27 @@ def standard_layer_norm(
     y, mean, factor = _standardised(x.to(working_type(x.dtype)), axis, epsilon)
     y = y.to(x.dtype) if scale is None else y.to(x.dtype) * scale  # PyTorch 2.0 leaves it out.
     return y if bias is None else y + bias, mean.to(np.float32), factor.to(np.float32)
+
+
+@rule("GroupNormalization")
+def standard_group_norm(
+    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    """Each group of channels less its mean, over the root of its variance."""
+    channels = x.shape[1]
+    if surely(channels % num_groups != 0):
+        raise Refusal("`num_groups` must divide the number of channels")
+    # Before opset 21 these have an element for each group, and since then for each channel.
+    scale, bias = (y.take(arange(channels) * y.shape[0] // channels, 0) for y in (scale, bias))
+    return group_norm(x, num_groups, scale, bias, epsilon)
+
+
+@rule("RMSNormalization")
+def standard_rms_norm(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    """x over the root of its mean square."""
+    return rms_norm(x, x.shape[x.axis(axis) :], scale, epsilon)[0].to(scale.dtype)
 
 
 def _standardised(x: Tensor, first_axis: int, eps: float) -> tuple[Tensor, Tensor, Tensor]:

@@ -18,9 +18,9 @@ def size(x: Value, dim: int | None = None) -> Dim:
 
 
 @rule("Shape")
-def shape(z: Complex, *, start: int = 0, end: int | None = None) -> Tensor:
-    """The shape of a complex value."""
-    return tensor(z.shape[start:end], np.int64)
+def shape(x: Value, *, start: int = 0, end: int | None = None) -> Tensor:
+    """The shape of a complex value, or a Slice of the whole shape."""
+    return tensor(x.shape[start:end], np.int64) if isinstance(x, Complex) else op.Shape(x)[start:end]
 
 
 @rule("aten::numel", "Size")

@@ -91,9 +91,14 @@ def dsplit(x: Value, sections: Tensor) -> Pieces:
 
 
 @rule("Split")
-def standard_split(x: Value, split: Sequence[Dim], *, axis: int = 0) -> Pieces:
-    """Of a complex value, or with run-time sizes."""
-    return split_with_sizes(x, split, axis, _outputs=len(split))
+def standard_split(x: Value, split: Sequence[Dim] = (), *, axis: int = 0, num_outputs: int = 0) -> Pieces:
+    """Of a complex value, with run-time sizes, or into parts of which the last is shorter."""
+    if split:
+        return split_with_sizes(x, split, axis, _outputs=len(split))
+    if num_outputs < 1:
+        raise Refusal("it has neither sizes nor `num_outputs`")
+    size = (x.shape[axis] + num_outputs - 1) // num_outputs
+    return tuple(_between(x, [size * index for index in range(num_outputs + 1)], axis))
 
 
 @rule("SplitToSequence")

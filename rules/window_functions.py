@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
+from onnx import TensorProto, helper
 
 from graphfix.language import Dim, Refusal, Tensor, arange, maximum, op, rule, tensor, where
 
@@ -17,19 +18,19 @@ Option: TypeAlias = Any
 @rule("aten::hann_window")
 def hann_window(length: Dim, *options: Option) -> Tensor:
     """A raised cosine."""
-    return _window(length, options, lambda t: 0.5 - 0.5 * _cos(t))
+    return _window(length, options, _hann)
 
 
 @rule("aten::hamming_window")
 def hamming_window(length: Dim, *options: Option) -> Tensor:
     """A raised cosine on a pedestal."""
-    return _window(length, options, lambda t, alpha=0.54, beta=0.46: alpha - beta * _cos(t))
+    return _window(length, options, _hamming)
 
 
 @rule("aten::blackman_window")
 def blackman_window(length: Dim, *options: Option) -> Tensor:
     """A sum of two cosines."""
-    return _window(length, options, lambda t: 0.42 - 0.5 * _cos(t) + 0.08 * _cos(2 * t))
+    return _window(length, options, _blackman)
 
 
 @rule("aten::bartlett_window")
@@ -52,12 +53,57 @@ def kaiser_window(length: Dim, *options: Option) -> Tensor:
     return _window(length, options, shape)
 
 
+@rule("HannWindow")
+def standard_hann(length: Dim, *, periodic: bool = True, output_datatype: int = TensorProto.FLOAT) -> Tensor:
+    """A raised cosine."""
+    return _standard_window(length, periodic, output_datatype, _hann)
+
+
+@rule("HammingWindow")
+def standard_hamming(
+    length: Dim,
+    *,
+    periodic: bool = True,
+    output_datatype: int = TensorProto.FLOAT,
+    alpha: float = 25 / 46,
+    beta: float = 21 / 46,
+) -> Tensor:
+    """A raised cosine on a pedestal."""
+    return _standard_window(length, periodic, output_datatype, lambda t: _hamming(t, alpha, beta))
+
+
+@rule("BlackmanWindow")
+def standard_blackman(
+    length: Dim, *, periodic: bool = True, output_datatype: int = TensorProto.FLOAT
+) -> Tensor:
+    """A sum of two cosines."""
+    return _standard_window(length, periodic, output_datatype, _blackman)
+
+
+def _standard_window(length: Dim, periodic: bool, code: int, shape: Callable[[Tensor], Tensor]) -> Tensor:
+    """Unlike PyTorch, ONNX applies its formula to a window of one point too."""
+    dtype = helper.tensor_dtype_to_np_dtype(code)
+    return shape(arange(length).to(working_type(dtype)) / (length if periodic else length - 1)).to(dtype)
+
+
 def _window(length: Dim, options: tuple[Option, ...], shape: Callable[..., Tensor]) -> Tensor:
     """`shape` gives the window from 0 to 1. A window of one point is 1."""
     periodic, *parameters = list(map(float, options[:-4])) or [True]
     dtype = float_type(None if options[-4] is None else int(options[-4]))
     t = arange(length).to(working_type(dtype)) / maximum(length if periodic else length - 1, 1)
     return where(length == 1, 1, shape(t, *parameters)).to(dtype)
+
+
+def _hann(t: Tensor) -> Tensor:
+    return _hamming(t, 0.5, 0.5)
+
+
+def _hamming(t: Tensor, alpha: float = 0.54, beta: float = 0.46) -> Tensor:
+    return alpha - beta * _cos(t)
+
+
+def _blackman(t: Tensor) -> Tensor:
+    return 0.42 - 0.5 * _cos(t) + 0.08 * _cos(2 * t)
 
 
 def _cos(turns: Tensor) -> Tensor:

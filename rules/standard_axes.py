@@ -1,0 +1,79 @@
+"""ONNX's operators along one axis, with what old opsets lack."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from graphfix.language import Dim, Refusal, Tensor, arange, full, op, rule, stack
+
+from .dtypes import working_type
+from .floats import widened
+
+
+@rule("Softmax")
+def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
+    """Along the last axis, between two Transposes, or there by its formula."""
+    if x.axis(axis) < x.ndim - 1:
+        return _along_last(op.Softmax, x, axis)
+    powers = op.Exp(_shifted(x))
+    return (powers / powers.sum(-1, keepdim=True)).to(x.dtype)
+
+
+@rule("LogSoftmax")
+def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
+    """Along the last axis, between two Transposes, or there by its formula."""
+    if x.axis(axis) < x.ndim - 1:
+        return _along_last(op.LogSoftmax, x, axis)
+    return (_shifted(x) - op.Log(op.Exp(_shifted(x)).sum(-1, keepdim=True))).to(x.dtype)
+
+
+@rule("Hardmax")
+def hardmax(x: Tensor, *, axis: int = -1) -> Tensor:
+    """Whether each position is the ArgMax."""
+    positions = arange(x.shape[axis]).unsqueeze(*range(1, x.ndim - x.axis(axis)))
+    return (op.ArgMax(widened(x), axis=x.axis(axis)) == positions).to(x.dtype)
+
+
+@rule("ArgMax")
+def arg_max(x: Tensor, *, axis: int = 0, keepdims: bool = True, select_last_index: bool = False) -> Tensor:
+    """In a wider type, and for the last index from the other end."""
+    return _index(op.ArgMax, x, axis, keepdims, select_last_index)
+
+
+@rule("ArgMin")
+def arg_min(x: Tensor, *, axis: int = 0, keepdims: bool = True, select_last_index: bool = False) -> Tensor:
+    """In a wider type, and for the last index from the other end."""
+    return _index(op.ArgMin, x, axis, keepdims, select_last_index)
+
+
+@rule("TensorScatter")
+def tensor_scatter(
+    cache: Tensor,
+    update: Tensor,
+    starts: Tensor | None = None,
+    *,
+    axis: int = -2,
+    mode: Literal["linear", "circular"] = "linear",
+) -> Tensor:
+    """A ScatterND of each sample's new tokens."""
+    if cache.axis(axis) == 0:
+        raise Refusal("`axis` is that of the batch")
+    old, new = cache.moveaxis(axis, 1), update.moveaxis(axis, 1)
+    batch: Dim = old.shape[0]
+    tokens = (full([batch], 0) if starts is None else starts)[:, None] + arange(new.shape[1])
+    tokens = tokens % old.shape[1] if mode == "circular" else tokens
+    places = stack([arange(batch)[:, None].expand(*tokens.shape), tokens], 2)
+    return op.ScatterND(old, places, new).moveaxis(1, axis)
+
+
+def _along_last(function: Callable[..., Tensor], x: Tensor, axis: int) -> Tensor:
+    return function(x.transpose(axis, -1), axis=-1).transpose(axis, -1)
+
+
+def _shifted(x: Tensor) -> Tensor:
+    wide = x.to(working_type(x.dtype))
+    return wide - wide.amax(-1, keepdim=True)
+
+
+def _index(function: Callable[..., Tensor], x: Tensor, axis: int, keepdims: bool, last: bool) -> Tensor:
+    found = function(widened(x.flip(axis) if last else x), axis=x.axis(axis), keepdims=keepdims)
+    return x.shape[axis] - 1 - found if last else found

@@ -1,0 +1,100 @@
+"""ONNX's pools with what old opsets lack, and its unpooling."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from graphfix.language import Dim, Refusal, Tensor, arange, maximum, minimum, op, rule, surely, where
+
+from .dtypes import working_type
+from .pool_windows import weighted_sum
+from .unpooling import max_unpool
+
+AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
+
+
+@rule("AveragePool")
+def average_pool(x: Tensor, *, count_include_pad: bool = False, **attributes: Any) -> Tensor:
+    """With dilations: along each axis, a Gather of the taps and their mean."""
+    geometry = _Geometry(**attributes)
+    if geometry.dilations and max(geometry.dilations) == 1:
+        return op.AveragePool(x, count_include_pad=count_include_pad, **attributes | {"dilations": None})
+    y = x.to(working_type(x.dtype))
+    for axis, taps, (before, after) in geometry.taps(x):
+        first, end = (-before, x.shape[axis] + after) if count_include_pad else (0, x.shape[axis])
+        counts = ((taps >= first) & (taps < end)).sum(1, keepdim=True)
+        y = _sums(y, taps, 1 / maximum(counts, 1).to(y.dtype), axis)
+    return y.to(x.dtype)
+
+
+@rule("LpPool")
+def lp_pool(x: Tensor, *, p: int = 2, **attributes: Any) -> Tensor:
+    """With dilations or `ceil_mode`: along each axis, a Gather of the taps' powers and their sum."""
+    y = abs(x.to(working_type(x.dtype))) ** p
+    for axis, taps, _ in _Geometry(**attributes).taps(x):
+        y = _sums(y, taps, 1, axis)
+    return (y ** (1 / p)).to(x.dtype)
+
+
+@rule("MaxUnpool")
+def standard_max_unpool(
+    x: Tensor,
+    indices: Tensor,
+    shape: Sequence[Dim] = (),
+    *,
+    kernel_shape: Sequence[int],
+    strides: Sequence[int] = (),
+    pads: Sequence[int] = (),
+) -> Tensor:
+    """A ScatterElements into all elements in a row, along which ONNX's indices count."""
+    rank = len(kernel_shape)
+    strides, pads = strides or [1] * rank, pads or [0] * 2 * rank
+    axes = zip(x.shape[2:], kernel_shape, strides, pads[:rank], pads[rank:], strict=True)
+    sizes = [(count - 1) * stride + size - before - after for count, size, stride, before, after in axes]
+    return max_unpool(x, indices, shape or [*x.shape[:2], *sizes])
+
+
+@dataclass(frozen=True)
+class _Geometry:
+    """The attributes that place a pool's windows."""
+
+    kernel_shape: Sequence[int]
+    strides: Sequence[int] = ()
+    dilations: Sequence[int] = ()
+    pads: Sequence[int] = ()
+    auto_pad: AutoPad = "NOTSET"
+    ceil_mode: bool = False
+
+    def taps(self, x: Tensor) -> Iterator[tuple[int, Tensor, tuple[Dim, Dim]]]:
+        """Each axis, with the positions [window, tap] along it and its padding."""
+        ones = [1] * len(self.kernel_shape)
+        rows = zip(x.shape[2:], self.kernel_shape, self.strides or ones, self.dilations or ones, strict=True)
+        for index, (length, size, stride, dilation) in enumerate(rows):
+            span = (size - 1) * dilation + 1
+            before, after = self._padding(index, length, span, stride)
+            room = length + before + after - span
+            count = room // stride + 1
+            if self.ceil_mode and self.auto_pad == "NOTSET":  # The last window may not start in the padding.
+                count = minimum((room + stride - 1) // stride, (length + before - 1) // stride) + 1
+            if surely(count < 1):
+                raise Refusal("the kernel is larger than the input")
+            yield (
+                2 + index,
+                arange(count)[:, None] * stride - before + arange(size) * dilation,
+                (before, after),
+            )
+
+    def _padding(self, index: int, length: Dim, span: int, stride: int) -> tuple[Dim, Dim]:
+        if self.auto_pad.startswith("SAME"):
+            total = maximum((length - 1) // stride * stride + span - length, 0)
+            before = total // 2 if self.auto_pad == "SAME_UPPER" else total - total // 2
+            return before, total - before
+        before, after = self.pads[index :: len(self.kernel_shape)] or (0, 0)
+        return before, after
+
+
+def _sums(x: Tensor, taps: Tensor, weights: Tensor | int, axis: int) -> Tensor:
+    """A tap outside the input reads a zero that is put behind it."""
+    length = x.shape[axis]
+    inside = (taps >= 0) & (taps < length)
+    return weighted_sum(x.pad(axis, 0, 1), where(inside, taps, length), inside.to(x.dtype) * weights, axis)
