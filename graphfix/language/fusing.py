@@ -14,6 +14,6 @@ class Fusible(Tensor):
     def __init__(self, result: Tensor) -> None:
         super().__init__(result._value)
 
-    def fusion(self, operator: str) -> Callable[..., Tensor | None] | None:
-        """A rule for a node, legal or not, whose first operand this is. It may return None to decline."""
+    def fusion(self, operator: str, position: int) -> Callable[..., Tensor | None] | None:
+        """A rule for a node, legal or not, that has this operand there. It may return None to decline."""
         return None

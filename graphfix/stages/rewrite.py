@@ -193,11 +193,13 @@ class _Rewriter(Walk[_Done | Unresolved]):
 
 
 def _fused(node: Node, operands: Sequence[Argument]) -> Sequence[Argument] | None:
-    """The node's result, if the rule that made its first operand takes it in."""
-    if operands and isinstance(operands[0], Fusible) and (function := operands[0].fusion(node.operator)):
-        with suppress(Refusal):
-            results = Rule(function, type(operands[0]).__module__).apply(operands, attributes(node), 1)
-            return None if results[0] is None else results
+    """The node's result, if the rule that made one of its operands takes it in."""
+    for position, x in enumerate(operands):
+        if isinstance(x, Fusible) and (function := x.fusion(node.operator, position)):
+            with suppress(Refusal):
+                results = Rule(function, type(x).__module__).apply(operands, attributes(node), 1)
+                if results[0] is not None:
+                    return results
     return None
 
 
