@@ -1,7 +1,8 @@
 """Resizing, one axis after another."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal
+from contextlib import suppress
+from typing import Any, Literal
 
 import numpy as np
 
@@ -22,53 +23,100 @@ _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
 @rule("Resize")
 def standard_resize(
     x: Tensor,
-    roi: Tensor | None = None,
-    scales: Sequence[float] = (),
+    roi: Sequence[Tensor] = (),
+    scales: Sequence[Tensor] = (),
     sizes: Sequence[Dim] = (),
     *,
-    mode: Literal["nearest", "linear", "cubic"] = "nearest",
-    coordinate_transformation_mode: Literal[
-        "half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"
-    ] = "half_pixel",
-    nearest_mode: Literal["floor", "ceil", "round_prefer_ceil", "round_prefer_floor"] = "round_prefer_floor",
+    axes: Sequence[int] = (),
+    keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
+    **options: Any,
+) -> Tensor:
+    """A Resize of all axes if the opset has the rest, else along each a Gather of the taps and their sum.
+
+    Limits: the latter refuses crops, scales that are known only at run time, and interpolating integers.
+    """
+    places = [*map(x.axis, axes or range(x.ndim))]
+    if len(sizes or scales) != len(places):
+        raise Refusal("`scales` or `sizes` must have an element for each axis")
+    stretches = keep_aspect_ratio_policy == "stretch" or not sizes
+    if stretches and axes:
+        with suppress(Refusal):
+            return _of_all_axes(x, places, roi, scales, sizes, options)
+    dtype = working_type(x.dtype)
+    lengths = [tensor(x.shape[axis], dtype) for axis in places]
+    if not sizes:
+        sizes = [scaled(x.shape[a], float(k), np.float32) for a, k in zip(places, scales, strict=True)]
+        extents = [length * float(k) for length, k in zip(lengths, scales, strict=True)]
+    elif stretches:
+        extents = [tensor(size, dtype) for size in sizes]
+    else:
+        choose = op.Min if keep_aspect_ratio_policy == "not_larger" else op.Max
+        scale = choose(*(size / length for size, length in zip(sizes, lengths, strict=True)))
+        extents = [length * scale for length in lengths]
+        sizes = [maximum((extent + 0.5).to(np.int64), 0) for extent in extents]
+    y = x
+    for axis, length, count, extent in zip(places, lengths, sizes, extents, strict=True):
+        if not surely(extent == length) and not (stretches and not scales and surely(count == x.shape[axis])):
+            y = _resized(y, axis, count, extent, **options)
+    return y.to(x.dtype)
+
+
+def _of_all_axes(
+    x: Tensor,
+    axes: list[int],
+    roi: Sequence[Tensor],
+    scales: Sequence[Tensor],
+    sizes: Sequence[Dim],
+    options: dict[str, Any],
+) -> Tensor:
+    def spread(given: Sequence[Dim], others: Sequence[Any]) -> list[Any]:
+        return [*(dict(enumerate(others)) | dict(zip(axes, given, strict=True))).values()]
+
+    box = roi and [*spread(roi[: len(axes)], [0.0] * x.ndim), *spread(roi[len(axes) :], [1.0] * x.ndim)]
+    amounts = {"sizes": spread(sizes, x.shape)} if sizes else {"scales": spread(scales, [1.0] * x.ndim)}
+    return op.Resize(x, box or None, **amounts, **options)
+
+
+def _resized(
+    x: Tensor,
+    axis: int,
+    count: Dim,
+    extent: Tensor,
+    *,
+    mode: str = "nearest",
+    coordinate_transformation_mode: str = "half_pixel",
+    nearest_mode: str = "round_prefer_floor",
     cubic_coeff_a: float = -0.75,
     antialias: bool = False,
     exclude_outside: bool = False,
-    axes: Sequence[int] = (),
-    keep_aspect_ratio_policy: Literal["stretch"] = "stretch",
     extrapolation_value: float = 0,
 ) -> Tensor:
-    """Along each axis, a Gather of the taps and their weighted sum.
-
-    Limits: it refuses crops, `half_pixel_symmetric`, a kept aspect ratio, scales that are known only at run
-    time, and interpolating integers.
-    """
-    if mode != "nearest" and not x.is_floating:
-        raise Refusal("only floats can be interpolated; cast to float first")
-    y, dtype = x, working_type(x.dtype)
-    for index, axis in enumerate(map(x.axis, axes or range(x.ndim))):
-        length = tensor(x.shape[axis], dtype)
-        count = sizes[index] if sizes else scaled(x.shape[axis], scales[index], np.float32)
-        if surely(count == x.shape[axis]) and (sizes or scales[index] == 1):
-            continue
-        extent = tensor(count, dtype) if sizes else length * scales[index]
-        step, places = length / extent, arange(count).to(dtype)
-        if coordinate_transformation_mode == "align_corners":
-            positions = places * ((length - 1) / maximum(tensor(count, dtype) - 1, 1))
-        elif coordinate_transformation_mode == "asymmetric":
+    """`extent` is the new length before it was rounded to `count`."""
+    length, places = tensor(x.shape[axis], extent.dtype), arange(count).to(extent.dtype)
+    step = length / extent
+    # Rounding a nearest position must not move it off a tie.
+    centres = ((places + 0.5) * length / extent if mode == "nearest" else (places + 0.5) * step) - 0.5
+    match coordinate_transformation_mode:
+        case "align_corners":
+            positions = places * ((length - 1) / maximum(tensor(count, extent.dtype) - 1, 1))
+        case "asymmetric":
             positions = places * length / extent
-        else:  # Rounding a nearest position must not move it off a tie.
-            positions = (
-                (places + 0.5) * length / extent if mode == "nearest" else (places + 0.5) * step
-            ) - 0.5
-        if coordinate_transformation_mode == "pytorch_half_pixel":
-            positions = where(count > 1, positions, 0)
-        if mode == "nearest":
-            y = nearest(y, axis, _ROUNDINGS[nearest_mode](positions))
-        else:
-            kernel = LINEAR if mode == "linear" else cubic(cubic_coeff_a)
-            y = filtered(y.to(dtype), axis, positions, kernel, step if antialias else None, exclude_outside)
-    return y.to(x.dtype)
+        case "half_pixel":
+            positions = centres
+        case "half_pixel_symmetric":
+            positions = centres + length / 2 * (1 - count / extent)
+        case "pytorch_half_pixel":
+            positions = where(count > 1, centres, 0)
+        case _:
+            raise Refusal(f"this opset cannot resize with {coordinate_transformation_mode!r} in this way")
+    if mode == "nearest" and nearest_mode in _ROUNDINGS:
+        return nearest(x, axis, _ROUNDINGS[nearest_mode](positions))
+    if mode not in ("linear", "cubic"):
+        raise Refusal(f"ONNX has no mode {mode!r} with the rounding {nearest_mode!r}")
+    if not x.is_floating:
+        raise Refusal("only floats can be interpolated; cast to float first")
+    kernel = LINEAR if mode == "linear" else cubic(cubic_coeff_a)
+    return filtered(x.to(extent.dtype), axis, positions, kernel, step if antialias else None, exclude_outside)
 
 
 def scaled(length: Dim, scale: float, precision: type[np.floating] = np.float64) -> Dim:
