@@ -57,9 +57,9 @@ def convolution_mode(
     groups: int,
 ) -> Value:
     """`convolution`, after a Pad of what is odd in the widths. onnxruntime's `auto_pad` takes no dilation."""
-    kernel = list(map(int, weight.shape[2:]))
-    steps = [*dilation] * (len(kernel) // len(dilation))
-    widths = [(size - 1) * step * (padding == "same") for size, step in zip(kernel, steps, strict=True)]
+    steps = [*dilation] * ((weight.ndim - 2) // len(dilation))
+    pairs = zip(weight.shape[2:], steps, strict=True)
+    widths = [(int(size) - 1) * step if padding == "same" else 0 for size, step in pairs]
     if any(width % 2 for width in widths):
         x = constant_pad(x, [side for width in reversed(widths) for side in (0, width % 2)])
     return convolution(x, weight, bias, stride, [width // 2 for width in widths], steps, False, [0], groups)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphfix.language import Dim, Refusal, Tensor, arange, cat, linear, maximum, op, rule, surely, tensor
+from graphfix.language import Dim, Refusal, Tensor, cat, linear, maximum, op, rule, surely, tensor
 
 from .complex import Value, conj
 from .shapes import with_rank
@@ -107,19 +107,6 @@ def tile(x: Tensor, repeats: Sequence[Dim]) -> Tensor:
     """One Tile, with the counts aligned at the last axis."""
     counts = [*[1] * (x.ndim - len(repeats)), *repeats]
     return op.Tile(with_rank(x, len(counts)), tensor(counts, np.int64))
-
-
-@rule("aten::repeat_interleave")
-@linear("x")
-def repeat_interleave(x: Tensor, repeats: Tensor, dim: int | None, output_size: Dim | None) -> Tensor:
-    """An Expand for one count, and a Gather for a count per element."""
-    x, axis = (x.reshape(-1), 0) if dim is None else (x, x.axis(dim))
-    repeats = repeats.to(np.int64)
-    if all(surely(size == 1) for size in repeats.shape):
-        copies = x.unsqueeze(axis + 1).expand(repeats.reshape(), *[1] * (x.ndim - axis - 1))
-        return copies.flatten(axis, axis + 1)
-    counts = repeats.expand(x.shape[axis])
-    return x.take(op.NonZero(arange(counts.amax()) < counts[:, None])[0], axis)
 
 
 @rule("aten::pixel_shuffle")

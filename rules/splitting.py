@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import TypeAlias
 
-from graphfix.language import Dim, Refusal, Tensor, linear, maximum, minimum, rule, surely
+from graphfix.language import Dim, Refusal, Tensor, linear, maximum, minimum, op, rule, surely
 
 from .complex import Value
 from .indexing import select, slice_
@@ -51,8 +51,10 @@ def constant_chunk(x: Value, *, chunks: int, dim: int) -> Pieces:
 
 
 @rule("aten::unbind", "aten::unbind_copy")
-def unbind(x: Value, dim: int = 0, *, _outputs: int | None = None) -> Pieces:
-    """A Gather for each position."""
+def unbind(x: Value, dim: int = 0, *, _outputs: int | None = None) -> Pieces | Tensor:
+    """A Gather for each position, or a sequence if only the run tells how many there are."""
+    if _outputs is None and isinstance(x, Tensor) and isinstance(x.shape[x.axis(dim)], Tensor):
+        return op.SplitToSequence(x, axis=dim, keepdims=0)
     count = int(x.shape[x.axis(dim)]) if _outputs is None else _outputs
     pieces = [select(_of_length(x, dim, count, count), dim, position) for position in range(count)]
     return pieces if _outputs is None else tuple(pieces)
@@ -102,7 +104,7 @@ def standard_split(x: Value, split: Sequence[Dim] = (), *, axis: int = 0, num_ou
 
 
 @rule("SplitToSequence")
-def split_to_sequence(x: Value, size: Tensor, *, axis: int = 0, keepdims: bool = True) -> Pieces:
+def split_to_sequence(x: Value, size: Tensor, *, axis: int = 0, keepdims: bool = True) -> Pieces | Tensor:
     """Of a complex value. The exporter writes `unbind` as pieces of 1 without `keepdims`."""
     return unbind(x, axis) if not keepdims and not size.ndim and int(size) == 1 else split(x, size, axis)
 

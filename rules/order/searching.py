@@ -5,7 +5,21 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, cat, full, loop, op, promote, rule
+from graphfix.language import (
+    Dim,
+    Tensor,
+    arange,
+    cat,
+    full,
+    linear,
+    loop,
+    maximum,
+    op,
+    promote,
+    rule,
+    surely,
+    tensor,
+)
 
 from ..floats import widened
 from ..positions import unraveled
@@ -50,6 +64,24 @@ def isin(elements: _Operand, among: _Operand, assume_unique: bool = False, inver
         places = bisect(sequence, x, Tensor.__lt__)
         found = (_lengthened(sequence).take(places, 0) == x) & (places < sequence.shape[0])
     return ~found if invert else found
+
+
+@rule("aten::repeat_interleave")
+@linear("x")
+def repeat_interleave(
+    x: Tensor, repeats: Tensor | None, dim: int | None = None, *output_size: Dim | None
+) -> Tensor:
+    """An Expand for one count, and for a count per element a search among their running sums."""
+    if not output_size:  # The overload that takes just the counts.
+        x, repeats = arange(x.shape[0]).to(x.dtype), x
+    x, axis = (x.reshape(-1), 0) if dim is None else (x, x.axis(dim))
+    counts = tensor(1 if repeats is None else repeats, np.int64)
+    if all(surely(size == 1) for size in counts.shape):
+        copies = x.unsqueeze(axis + 1).expand(counts.reshape(), *[1] * (x.ndim - axis - 1))
+        return copies.flatten(axis, axis + 1)
+    ends = op.CumSum(counts.expand(x.shape[axis]), 0)
+    total = maximum(cat([tensor([0]), ends])[-1], 0)
+    return x.take(searchsorted(ends, arange(total), right=True), axis)
 
 
 def bisect(sequence: Tensor, x: Tensor, is_before: Callable[[Tensor, Tensor], Tensor]) -> Tensor:

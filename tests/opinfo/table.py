@@ -46,3 +46,11 @@ split_with_sizes_copy squeeze_copy stft sum_to_size svd t_copy take_along_dim tr
 trapezoid trapz triangular_solve trunc unbind_copy unfold_copy unique_consecutive unsqueeze_copy vdot
 view_as_complex view_copy vsplit xlogy
 """.split()  # noqa: SIM905
+
+NEED_THE_FRONT_DOOR = {
+    name for name in OPERATORS if "adaptive" in name or "max_unpool" in name or "area" in name
+}
+"""A plain export fails on some of their samples, or writes a wrong standard node, so no rule can help."""
+
+UNTRACEABLE = {"gradient": "Tracing a list of arbitrary type"}
+"""PyTorch's tracer rejects some of their samples, with this message."""

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from .table import NEED_THE_FRONT_DOOR, OPERATORS
+from .table import NEED_THE_FRONT_DOOR, OPERATORS, UNTRACEABLE
 from .trial import samples, try_sample
 
 SETTINGS = list(itertools.product([11, 17], [False, True]))
@@ -19,4 +19,7 @@ def test_operator(name, request):
         trials = random.Random(name).sample(trials, 2)
     for (index, sample), (opset, dynamic) in trials:
         outcome = try_sample(name, sample, opset, dynamic, front_door=name in NEED_THE_FRONT_DOOR)
-        assert outcome.kind == "right", f"sample {index}, {opset=}, {dynamic=}: {outcome.detail}"
+        rejected = (
+            outcome.kind == "unexportable" and name in UNTRACEABLE and UNTRACEABLE[name] in outcome.detail
+        )
+        assert outcome.kind == "right" or rejected, f"sample {index}, {opset=}, {dynamic=}: {outcome.detail}"

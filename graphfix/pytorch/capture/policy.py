@@ -10,45 +10,39 @@ from ...standard.schemas import schema
 from ...standard.target import Target, in_runtime_domain
 from .jit import Node, dtype_of, is_tensor
 
-_POOLS = [f"{kind}_pool{rank}d" for kind in ("avg", "max") for rank in (1, 2, 3)]
+
+def _names(text: str) -> set[str]:
+    return set(text.split())
+
+
+_POOLS = {f"{kind}_pool{rank}d" for kind in ("avg", "max") for rank in (1, 2, 3)}
 
 # The exporter bakes in sizes, or needs them.
-_SIZED = {f"adaptive_{pool}" for pool in _POOLS} | {"unfold", "squeeze", "repeat_interleave", "roll"}
+_SIZED = {f"adaptive_{pool}" for pool in _POOLS} | _names("unfold squeeze repeat_interleave roll")
 # It is wrong for some values: negative or repeated ones, zeros, infinities, or very small or large ones.
-_INEXACT = {"floor_divide", "remainder", "atan2", "log1p", "log_sigmoid", "softplus", "logit", "sign", "any"}
-_INEXACT |= {"__lshift__", "__rshift__", "bitwise_left_shift", "bitwise_right_shift", "cdist", "all"}
-_INEXACT |= {"index_add", "scatter_add", "scatter_reduce", "binary_cross_entropy_with_logits"}
+_INEXACT = _names("""
+    floor_divide remainder atan2 log1p log_sigmoid softplus logit sign any all cdist logdet diagonal bucketize
+    __lshift__ __rshift__ bitwise_left_shift bitwise_right_shift index_add scatter_add scatter_reduce
+    binary_cross_entropy_with_logits
+""")
 # It is wrong for some arguments, or writes a slow node.
-_PARTIAL = {"permute", "movedim", "flip", "col2im", "masked_scatter", "masked_select", "_convolution_mode"}
-_PARTIAL |= {"pairwise_distance", "linalg_norm", "stft"}
-# Opset 10 has no operator that is right for these.
-_TOO_OLD = {f"upsample_{mode}" for mode in ("linear1d", "bilinear2d", "trilinear3d", "bicubic2d")}
-_TOO_OLD |= {f"upsample_nearest{rank}d" for rank in (1, 2, 3)} | {
-    "sort",
-    "argsort",
-    "index",
-    "select",
-    "gather",
-}
-
-_SPLITS = {"split", "split_with_sizes", "unsafe_split", "chunk", "unsafe_chunk", "ConstantChunk", "unbind"}
-_WRONG_ON_SCALARS = {
-    "cumsum",
-    "log10",
-    "nan_to_num",
-    "sum",
-    "mean",
-    "sort",
-    "argsort",
-    "topk",
-    "norm",
-    "scatter",
-}
-_WRONG_ON_SCALARS |= {"linalg_vector_norm", "index_fill", "index_copy", "index_select", "nonzero"}
+_PARTIAL = _names("""
+    permute movedim flip col2im masked_scatter masked_select _convolution_mode pairwise_distance linalg_norm
+    linalg_matrix_norm stft scatter cumsum _unique2 var std var_mean std_mean
+""")
+_WRONG_AT_OPSET_10 = _names("""
+    upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_linear1d upsample_bilinear2d
+    upsample_trilinear3d upsample_bicubic2d sort argsort topk index select gather
+""")
+_WRONG_ON_SCALARS = _names("""
+    log10 nan_to_num sum mean sort argsort topk norm linalg_vector_norm index_fill index_copy index_select
+    nonzero
+""")
+_SPLITS = _names("split split_with_sizes unsafe_split chunk unsafe_chunk ConstantChunk unbind")
 # onnxruntime has no kernel for the exporter's node.
 _NO_KERNEL: dict[torch.dtype | None, set[str]] = {
-    torch.float64: {"acos", "asin", "atan", "tan", "erf", *_POOLS},
-    torch.bool: {"where", "masked_fill"},
+    torch.float64: _POOLS | _names("acos asin atan tan erf linalg_det"),
+    torch.bool: _names("where masked_fill"),
 }
 
 
@@ -56,7 +50,7 @@ def _is_distrusted(node: Node, opset: int) -> bool:
     name, arguments = node.kind().rpartition("::")[2], _constants(node)
     first = node.inputsAt(0) if node.inputsSize() else None
     rank = first.type().dim() if first is not None and is_tensor(first) else None
-    if name in _SIZED | _INEXACT | _PARTIAL or (name in _TOO_OLD and opset < 11):
+    if name in _SIZED | _INEXACT | _PARTIAL or (name in _WRONG_AT_OPSET_10 and opset < 11):
         return True
     if name in _SPLITS:  # A script's may have any number of pieces, which only the exporter can say.
         return bool(node.hasAttribute("_outputs") or node.hasAttribute("chunks"))
@@ -65,6 +59,8 @@ def _is_distrusted(node: Node, opset: int) -> bool:
     if (pool := name.removesuffix("_with_indices")) in _POOLS:
         unusual_mean = pool.startswith("avg") and (arguments.get(4) or arguments.get(6))  # Ceiling, divisor.
         return bool(rank == int(pool[-2]) + 1 or unusual_mean)
+    if name in ("sort", "argsort") and node.inputsSize() == 4:  # It takes `stable` for the axis.
+        return True
     if name == "pad":
         return arguments.get(2) == "circular"
     if name == "div":
