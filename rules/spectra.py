@@ -144,8 +144,8 @@ class _Half(Fusible):
 
 
 def _plain(x: Tensor) -> Tensor | None:
-    if isinstance(x, _Half):
-        return x.plain
+    if (half := _Half.of(x)) is not None:
+        return half.plain
     return x if not x.ndim else x.squeeze(-1) if surely(x.shape[-1] == 1) else None
 
 

@@ -15,7 +15,8 @@ def dft(
     axis = x.axis(axis)
     if axis == x.ndim - 1:
         raise Refusal("`axis` is the last one, which holds the real and imaginary parts")
-    earlier = x.transform if isinstance(x, Spectrum) else Transform(_signal(x), inverse)
+    spectrum = Spectrum.of(x)
+    earlier = Transform(_signal(x), inverse) if spectrum is None else spectrum.transform
     if not earlier.admits(axis, inverse, onesided):
         earlier = Transform(earlier.result(), inverse, factor=earlier.factor)
     points = earlier.signal.shape[axis]

@@ -99,6 +99,10 @@ class Builder:
         result: Result = self._known[key]
         return result
 
+    def built(self, key: Hashable) -> object:
+        """What `once` has for this key in scope, or None."""
+        return self._known.get(key)
+
     def constant(self, facts: Facts, name: str = "") -> Value:
         """The one value with these contents. It goes in the main graph, where every subgraph sees it."""
         if (value := self._known.get(facts.data) or self._constants.get(facts.data)) is None:

@@ -1,7 +1,9 @@
 """`Fusible`: a rule's result that can take the next node into itself."""
 
 from collections.abc import Callable
+from typing import Self
 
+from .builder import current
 from .tensors import Tensor
 
 
@@ -13,6 +15,13 @@ class Fusible(Tensor):
 
     def __init__(self, result: Tensor) -> None:
         super().__init__(result._value)
+        current().once((Fusible, self._value), lambda: self)
+
+    @classmethod
+    def of(cls, x: object) -> Self | None:
+        """The one of this class that stands for the tensor, if there is one in scope."""
+        found = current().built((Fusible, x._value)) if isinstance(x, Tensor) else None
+        return found if isinstance(found, cls) else None
 
     def fusion(self, operator: str, position: int) -> Callable[..., Tensor | None] | None:
         """A rule for a node, legal or not, that has this operand there. It may return None to decline."""

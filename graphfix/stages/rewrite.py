@@ -194,10 +194,12 @@ class _Rewriter(Walk[_Done | Unresolved]):
 
 def _fused(node: Node, operands: Sequence[Argument]) -> Sequence[Argument] | None:
     """The node's result, if the rule that made one of its operands takes it in."""
-    for position, x in enumerate(operands):
-        if isinstance(x, Fusible) and (function := x.fusion(node.operator, position)):
+    for position, x in enumerate(map(Fusible.of, operands)):
+        if x is not None and (function := x.fusion(node.operator, position)):
             with suppress(Refusal):
-                results = Rule(function, type(x).__module__).apply(operands, attributes(node), 1)
+                results = Rule(function, type(x).__module__).apply(
+                    [*operands[:position], x, *operands[position + 1 :]], attributes(node), 1
+                )
                 if results[0] is not None:
                     return results
     return None
