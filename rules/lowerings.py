@@ -1,5 +1,6 @@
 """Standard operators that an older opset lacks, or lacks for some types, out of ones that it has."""
 
+import operator
 from functools import reduce
 
 import numpy as np
@@ -19,6 +20,7 @@ from graphfix.language import (
     where,
 )
 
+from .floats import widened
 from .padding import circular_pad
 
 
@@ -61,6 +63,28 @@ def min_(*operands: Tensor) -> Tensor:
 def max_(*operands: Tensor) -> Tensor:
     """Of integers, by Where."""
     return reduce(lambda a, b: op.Max(a, b) if a.is_floating else where(a < b, b, a), promote(*operands))
+
+
+@rule("Pow-12", "Pow-13", "Pow-15")
+def standard_pow(base: Tensor, exponent: Tensor) -> Tensor:
+    """In one float type, or for int64 by products. The result has the type of the base.
+
+    Limits: below opset 12, an int64 base needs a small constant exponent.
+    """
+    if base.dtype.itemsize == 8 and not base.is_floating:  # float64 would round it.
+        if exponent.ndim or not (power := float(exponent)).is_integer() or not 0 <= power < 64:
+            raise Refusal("an int64 base needs a small, whole exponent")
+        return reduce(operator.mul, [base] * int(power) or [full(base.shape, 1, base.dtype)])
+    double = not base.is_floating or np.float64 in (base.dtype, exponent.dtype)
+    dtype = np.float64 if double else np.float32
+    return (base.to(dtype) ** exponent.to(dtype)).to(base.dtype)
+
+
+@rule("Mod")
+def mod(a: Tensor, b: Tensor, *, fmod: bool = False) -> Tensor:
+    """In a wider type. Of floats, with the divisor's sign, by the remainder that has the dividend's."""
+    x, y = widened(a), widened(b)
+    return (op.Mod(x, y, fmod=1) if fmod else x % y).to(a.dtype)
 
 
 @rule("Pad")

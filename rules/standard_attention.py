@@ -2,7 +2,7 @@
 
 import operator
 from functools import reduce
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -69,6 +69,22 @@ def standard_attention(
         y, weights = zero_where_blind(bias, y, weights)
     stage = [raw, capped, scores, weights][qk_matmul_output_mode]
     return _like(query, y.to(query.dtype)), k, v, stage.to(query.dtype)
+
+
+@rule("Attention-23")
+def attention_23(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    **attributes: Any,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """As later versions, but a mask of one key stands for all of them."""
+    if mask is not None:
+        mask = mask.expand(key.shape[-2] + (0 if past_key is None else past_key.shape[2]))
+    return standard_attention(query, key, value, mask, past_key, past_value, **attributes)
 
 
 @rule("RotaryEmbedding")

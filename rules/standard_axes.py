@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Literal
 
-from graphfix.language import Dim, Refusal, Tensor, arange, full, op, rule, stack
+import numpy as np
+
+from graphfix.language import Refusal, Tensor, arange, full, op, rule, stack, where
 
 from .dtypes import working_type
 from .floats import widened
@@ -33,6 +35,26 @@ def hardmax(x: Tensor, *, axis: int = -1) -> Tensor:
     return (op.ArgMax(widened(x), axis=x.axis(axis)) == positions).to(x.dtype)
 
 
+def _before_13(name: str) -> Callable[..., Tensor]:
+    @rule(f"{name}-1", f"{name}-11")
+    def over_trailing_axes(x: Tensor, *, axis: int = 1) -> Tensor:
+        """Along all the axes from `axis` on, merged into one."""
+        merged: Tensor = getattr(op, name)(x.flatten(axis), axis=-1)
+        return merged.reshape(*x.shape)
+
+    return over_trailing_axes
+
+
+softmax_11, log_softmax_11, hardmax_11 = map(_before_13, ("Softmax", "LogSoftmax", "Hardmax"))
+
+
+@rule("OneHot-9")
+def one_hot_9(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
+    """A negative index is out of range, and does not yet count from the end."""
+    places, count = indices.to(np.int64), depth.to(np.int64).reshape()
+    return op.OneHot(where(places < 0, count, places), count, values, axis=axis)
+
+
 @rule("ArgMax")
 def arg_max(x: Tensor, *, axis: int = 0, keepdims: bool = True, select_last_index: bool = False) -> Tensor:
     """In a wider type, and for the last index from the other end."""
@@ -58,7 +80,7 @@ def tensor_scatter(
     if cache.axis(axis) == 0:
         raise Refusal("`axis` is that of the batch")
     old, new = cache.moveaxis(axis, 1), update.moveaxis(axis, 1)
-    batch: Dim = old.shape[0]
+    batch = old.shape[0]
     tokens = (full([batch], 0) if starts is None else starts)[:, None] + arange(new.shape[1])
     tokens = tokens % old.shape[1] if mode == "circular" else tokens
     places = stack([arange(batch)[:, None].expand(*tokens.shape), tokens], 2)
