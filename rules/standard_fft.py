@@ -1,6 +1,6 @@
 """ONNX's DFT and STFT, by the transforms of `torch.fft`."""
 
-from graphfix.language import Complex, Dim, Refusal, Tensor, rule, surely
+from graphfix.language import Complex, Dim, Refusal, Tensor, maximum, rule, surely
 
 from .fft import Signal
 from .spectra import Spectrum, Transform
@@ -22,7 +22,7 @@ def dft(
     points = earlier.signal.shape[axis]
     if length is None:
         length = 2 * (points - 1) if inverse and onesided else points
-    return Spectrum(earlier.then(axis, length, onesided))
+    return Spectrum(earlier.then(axis, maximum(length, 0), onesided))  # Now it is known to be a size.
 
 
 @rule("STFT")

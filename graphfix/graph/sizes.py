@@ -11,13 +11,14 @@ _Monomial: TypeAlias = "tuple[Symbol, ...]"
 _Terms: TypeAlias = dict[_Monomial, int]
 
 _MAX_FACTORS = 48  # A longer polynomial becomes one opaque symbol, so that arithmetic stays cheap.
+_MAX_MEMBERS = 16
 _serial = itertools.count()
 
 
 class Symbol:
     """An integer that is known only at run time."""
 
-    __slots__ = ("derived", "follows_input", "label", "natural", "serial")
+    __slots__ = ("derived", "follows_input", "label", "members", "natural", "serial")
 
     def __init__(self, natural: bool, label: str, follows_input: bool) -> None:
         self.serial = next(_serial)
@@ -25,6 +26,8 @@ class Symbol:
         self.label = label
         self.follows_input = follows_input
         self.derived: dict[tuple[object, ...], Expr] = {}
+        self.members: frozenset[Expr] = frozenset()
+        """The sizes that it is the broadcast of, if it is one."""
 
     def __lt__(self, other: Symbol) -> bool:
         return self.serial < other.serial
@@ -135,6 +138,22 @@ def minimum(a: Size, b: Size) -> Size:
     if is_natural(a - b):
         return b
     return a if is_natural(b - a) else derived("min", a, b, natural=is_natural(a, b))
+
+
+def broadcast_of(a: Expr, b: Expr) -> Expr:
+    """One symbol for each set of sizes, so that a chain of residual blocks does not make ever new ones."""
+    members = _members(a) | _members(b)
+    members = members if len(members) <= _MAX_MEMBERS else frozenset((a, b))
+    size = derived(
+        "broadcast", *sorted(members, key=hash), natural=True, label=a.label * (a.label == b.label)
+    )
+    next(size.symbols()).members = members
+    return size
+
+
+def _members(size: Expr) -> frozenset[Expr]:
+    first = next(size.symbols())
+    return first.members if first.members and size.terms == {(first,): 1} else frozenset([size])
 
 
 def _terms(size: Size) -> _Terms:

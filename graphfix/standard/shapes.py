@@ -9,7 +9,7 @@ import numpy as np
 
 from ..graph.facts import Array, Shape
 from ..graph.ir import Call, Value
-from ..graph.sizes import UNKNOWN, Expr, Size, derived, is_natural, maximum
+from ..graph.sizes import UNKNOWN, Expr, Size, as_natural, broadcast_of, derived, is_natural, maximum
 from .schemas import NotKnown, argument, integers, sizes
 
 _Function = Callable[[Call], Sequence[Size]]
@@ -62,7 +62,7 @@ def _broadcast_pair(a: Size, b: Size) -> Size:
         raise ValueError(f"the sizes {a} and {b} do not broadcast")
     if isinstance(a, int) or isinstance(b, int):
         return a if isinstance(a, int) else b
-    return derived("broadcast", *sorted((a, b), key=hash), natural=True, label=a.label * (a.label == b.label))
+    return broadcast_of(a, b)
 
 
 def _run_time_shape(call: Call, index: int) -> list[Size]:
@@ -120,6 +120,8 @@ def _reshape(call: Call) -> Sequence[Size]:
     for axis, size in enumerate(wanted):
         if size == 0 and not call.attribute("allowzero"):
             size = UNKNOWN if source is None else source[axis]
+        if isinstance(size, Expr) and call.attribute("allowzero") and -1 in wanted:  # Only one may be -1.
+            size = as_natural(size)
         shape.append(size if is_natural(size) else UNKNOWN)  # What may be negative may be -1.
     given = [size for size in shape if size is not UNKNOWN]
     if source is not None and len(given) == len(shape) - 1 and 0 not in given:
