@@ -105,7 +105,7 @@ class Spectrum(Fusible):
             return None
         return self._part(parts[int(index)])
 
-    def _slice(
+    def _sliced(
         self, starts: list[int], ends: list[int], axes: list[int], steps: Sequence[int] = (1,)
     ) -> Tensor | None:
         if not self._is_last(axes) or list(steps) != [1]:
@@ -177,6 +177,6 @@ _OF_SPECTRUM: dict[str, Fusion] = {
     "Mul": Spectrum._times,
     "ReduceL2": Spectrum._magnitude,
     "Shape": Spectrum._shape,
-    "Slice": Spectrum._slice,
+    "Slice": Spectrum._sliced,
     "Transpose": Spectrum._transpose,
 }
