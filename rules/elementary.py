@@ -76,7 +76,7 @@ def exp2(z: Value) -> Value:
     return 2**z if isinstance(z, Tensor) else exp(z * math.log(2))
 
 
-@rule("aten::expm1", "aten::special_expm1")
+@rule("aten::expm1", "aten::special_expm1", "Expm1")
 @floating
 def expm1(z: Value) -> Value:
     """Exp, with its rounding error near 0 made up for."""
@@ -111,7 +111,7 @@ def log10(z: Value) -> Value:
     return log(z) / math.log(10)
 
 
-@rule("aten::log1p", "aten::special_log1p")
+@rule("aten::log1p", "aten::special_log1p", "Log1p")
 @floating
 def log1p(z: Value) -> Value:
     """Log, with the rounding error of 1 + x made up for."""

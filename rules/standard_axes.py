@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
-import numpy as np
-
-from graphfix.language import Refusal, Tensor, arange, full, op, rule, stack, where
+from graphfix.language import Refusal, Tensor, arange, full, op, rule, stack
 
 from .dtypes import working_type
 from .floats import widened
@@ -50,9 +48,12 @@ softmax_11, log_softmax_11, hardmax_11 = map(_before_13, ("Softmax", "LogSoftmax
 
 @rule("OneHot-9")
 def one_hot_9(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
-    """A negative index is out of range, and does not yet count from the end."""
-    places, count = indices.to(np.int64), depth.to(np.int64).reshape()
-    return op.OneHot(where(places < 0, count, places), count, values, axis=axis)
+    """The later OneHot.
+
+    Limits: a negative index counts from the end, as onnxruntime and ONNX's reference have it at opset 9 too.
+    That opset's specification calls it out of range.
+    """
+    return op.OneHot(indices, depth, values, axis=axis)
 
 
 @rule("ArgMax")

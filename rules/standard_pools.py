@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from graphfix.language import Dim, Refusal, Tensor, arange, maximum, minimum, op, rule, surely, where
+import numpy as np
+
+from graphfix.language import Dim, Refusal, Tensor, arange, maximum, minimum, op, rule, surely, tensor, where
 
 from .dtypes import working_type
 from .pool_windows import weighted_sum
@@ -34,6 +36,18 @@ def lp_pool(x: Tensor, *, p: int = 2, **attributes: Any) -> Tensor:
     for axis, taps, _ in _Geometry(**attributes).taps(x):
         y = _sums(y, taps, 1, axis)
     return (y ** (1 / p)).to(x.dtype)
+
+
+@rule("MaxPool")
+def standard_max_pool(x: Tensor, *, storage_order: int = 0, **attributes: Any) -> Tensor:
+    """Along each axis, a Gather of the taps and their maximum.
+
+    Limits: it gives no indices.
+    """
+    y = x.to(working_type(x.dtype))  # Its integers have only 8 bits.
+    for axis, taps, _ in _Geometry(**attributes).taps(x):
+        y = y.pad(axis, 0, 1, -np.inf).take(_inside(taps, x.shape[axis]), axis).amax(axis + 1)
+    return y.to(x.dtype)
 
 
 @rule("MaxUnpool")
@@ -93,8 +107,11 @@ class _Geometry:
         return before, after
 
 
+def _inside(taps: Tensor, length: Dim) -> Tensor:
+    """A tap outside the input reads the one element of padding that is put behind it."""
+    return where((taps >= 0) & (taps < length), taps, length)
+
+
 def _sums(x: Tensor, taps: Tensor, weights: Tensor | int, axis: int) -> Tensor:
-    """A tap outside the input reads a zero that is put behind it."""
-    length = x.shape[axis]
-    inside = (taps >= 0) & (taps < length)
-    return weighted_sum(x.pad(axis, 0, 1), where(inside, taps, length), inside.to(x.dtype) * weights, axis)
+    spread = tensor(weights, x.dtype).expand(*taps.shape)
+    return weighted_sum(x.pad(axis, 0, 1), _inside(taps, x.shape[axis]), spread, axis)

@@ -66,7 +66,10 @@ def grid_sample(
 
 @rule("aten::affine_grid_generator", "AffineGrid")
 def affine_grid(theta: Tensor, size: Tensor, align_corners: bool = False) -> Tensor:
-    """The offset, plus each axis's coordinates times its column of `theta`, by broadcasting."""
+    """The offset, plus each axis's coordinates times its column of `theta`, by broadcasting.
+
+    Limits: with aligned corners ONNX leaves open where a lone pixel lies. It is at 0, as in PyTorch.
+    """
     rank = int(size.shape[0] - 2 if isinstance(size.shape[0], int) else theta.shape[1])
     if rank not in (2, 3) or theta.ndim != 3:
         raise Refusal("`size` must be N,C,H,W or N,C,D,H,W, and `theta` have three axes")
