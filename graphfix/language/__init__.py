@@ -6,7 +6,7 @@ from .complex import Complex
 from .control import cond, loop
 from .definitions import pattern, rule
 from .functions import arange, cat, full, maximum, minimum, stack, surely, where
-from .fusing import Fusible
+from .fusing import Fusible, operands_of
 from .lifting import linear, multilinear
 from .operators import op
 from .tensors import Dim, Tensor, promote, tensor
@@ -28,6 +28,7 @@ __all__ = [
     "minimum",
     "multilinear",
     "op",
+    "operands_of",
     "pattern",
     "promote",
     "rule",

@@ -1,10 +1,16 @@
-"""`Fusible`: a rule's result that can take the next node into itself."""
+"""Taking neighbouring nodes into a rule's result: `operands_of` looks back, and `Fusible` ahead."""
 
 from collections.abc import Callable
 from typing import Self
 
 from .builder import current
 from .tensors import Tensor
+
+
+def operands_of(x: Tensor, operator: str) -> list[Tensor]:
+    """The inputs of the node that computes `x`, if it is of this standard operator. Otherwise none."""
+    node = x._value.producer
+    return list(map(Tensor, node.call.inputs)) if node is not None and node.operator == operator else []
 
 
 class Fusible(Tensor):
