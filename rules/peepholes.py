@@ -49,23 +49,8 @@ def restack_halves(x: Tensor, axis: int, new: list[int], joined: int) -> Tensor 
 @pattern(lambda x, new, old: op.Squeeze(op.Unsqueeze(x, new), old))
 def drop_idle_axes(x: Tensor, new: list[int], old: list[int]) -> Tensor | None:
     """Axes of 1 that are put in and taken out again."""
-    return x if _same_axes(new, old, x.ndim + len(new)) else None
-
-
-@pattern(lambda x, new, divisor, old: op.Squeeze(op.Unsqueeze(x, new) / divisor, old))
-def divide_without_idle_axes(x: Tensor, new: list[int], divisor: Tensor, old: list[int]) -> Tensor | None:
-    """The same round a division by a scalar, which onnxruntime does slowly if the last axis has length 1."""
-    return op.Div(x, divisor) if not divisor.ndim and _same_axes(new, old, x.ndim + len(new)) else None
-
-
-@pattern(lambda x, new, divisor: op.Shape(op.Unsqueeze(x, new) / divisor))
-def shape_without_division(x: Tensor, new: list[int], divisor: Tensor) -> Tensor | None:
-    """Asking for its shape would keep that slow division alive."""
-    return None if divisor.ndim else op.Shape(x.unsqueeze(*new))
-
-
-def _same_axes(a: list[int], b: list[int], rank: int) -> bool:
-    return {axis % rank for axis in a} == {axis % rank for axis in b}
+    rank = x.ndim + len(new)
+    return x if {axis % rank for axis in new} == {axis % rank for axis in old} else None
 
 
 def _magnitude(a: Tensor, b: Tensor, least: Tensor, most: Tensor) -> Tensor:

@@ -6,85 +6,37 @@ those nodes would move all the data. Taken in, they leave the graph that a place
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from graphfix.language import Complex, Dim, Fusible, Tensor, op, surely, tensor
+from graphfix.language import Complex, Fusible, Tensor, cat, op, surely, tensor
 
 from .dtypes import working_type
-from .fft import Signal, fftn, ifftn, irfftn, rfftn
 from .layout import permute
+from .transforms import Transform
 
 Fusion = Callable[..., Tensor | None]
-
-
-@dataclass(frozen=True)
-class Transform:
-    """The transform of a signal along some axes, times a factor. Only the last of them may be one-sided."""
-
-    signal: Signal
-    inverse: bool = False
-    axes: tuple[int, ...] = ()
-    lengths: tuple[Dim, ...] = ()
-    onesided: bool = False
-    factor: Tensor | None = None
-
-    def admits(self, axis: int, inverse: bool, onesided: bool) -> bool:
-        """A one-sided transform comes first, and its inverse last."""
-        in_order = not self.onesided if inverse else not (onesided and self.axes)
-        return in_order and inverse == self.inverse and axis not in self.axes
-
-    def then(self, axis: int, length: Dim, onesided: bool) -> "Transform":
-        if onesided:
-            return replace(self, axes=(*self.axes, axis), lengths=(*self.lengths, length), onesided=True)
-        return replace(self, axes=(axis, *self.axes), lengths=(length, *self.lengths))
-
-    def result(self) -> Signal:
-        """Without the factor."""
-        if not self.axes:
-            return self.signal
-        if self.inverse or not self.onesided:
-            function = irfftn if self.onesided else ifftn if self.inverse else fftn
-            return function(self.signal, self.lengths, self.axes)
-        if isinstance(self.signal, Tensor):
-            return rfftn(self.signal, self.lengths, self.axes)
-        axis, whole = self.axes[-1], fftn(self.signal, self.lengths, self.axes)
-        return whole.map(lambda half: half.narrow(axis, 0, self.shape[axis]))
-
-    def scaled(self, x: Tensor) -> Tensor:
-        return x if self.factor is None else x * self.factor
-
-    @property
-    def is_real(self) -> bool:
-        return self.inverse and self.onesided
-
-    @property
-    def shape(self) -> list[Dim]:
-        sizes = dict(enumerate(self.signal.shape)) | dict(zip(self.axes, self.lengths, strict=True))
-        if self.onesided and not self.inverse:
-            sizes[self.axes[-1]] = self.lengths[-1] // 2 + 1
-        return [*sizes.values(), 1 if self.is_real else 2]
 
 
 class Spectrum(Fusible):
     """A transform's result, with its parts on the last axis as ONNX has them."""
 
     def __init__(self, transform: Transform) -> None:
-        self.transform, self.value = transform, transform.result()
+        self.transform, (self.value, self.factor) = transform, transform.result()
         if isinstance(self.value, Complex):
-            super().__init__(transform.scaled(self.value.packed()))
+            super().__init__(
+                self.value.packed() if self.factor is None else self.value.packed() * self.factor
+            )
         else:
-            super().__init__(transform.scaled(self.value)[..., None])
+            super().__init__(self._part(0)[..., None])
 
     def fusion(self, operator: str, position: int) -> Fusion | None:
         return _OF_SPECTRUM.get(operator) if position == 0 else None
 
     def _part(self, index: int) -> Tensor:
-        if isinstance(self.value, Tensor):
-            return self.transform.scaled(self.value)
-        z = self.value if self.transform.factor is None else self.value * self.transform.factor
-        return z.imag if index else z.real
+        z = self.value if self.factor is None else self.value * self.factor
+        return z if isinstance(z, Tensor) else z.imag if index else z.real
 
     def _is_last(self, axes: Sequence[int]) -> bool:
         return list(map(self.axis, axes)) == [self.ndim - 1]
@@ -94,7 +46,7 @@ class Spectrum(Fusible):
             return None
         if not self.dtype == other.dtype == working_type(self.dtype):  # Scaling float16 late may overflow.
             return None
-        return Spectrum(replace(self.transform, factor=self.transform.scaled(other.reshape())))
+        return Spectrum(self.transform.times(other.reshape()))
 
     def _over(self, other: Tensor) -> Tensor | None:
         return self._times(1 / other)
@@ -158,10 +110,23 @@ def _elementwise(function: Callable[[Tensor, Tensor], Tensor]) -> Fusion:
 
 
 def _joined(a: Tensor, b: Tensor, *, axis: int) -> Tensor | None:
-    real, imag = _plain(a), _plain(b)
-    if real is None or imag is None or a.axis(axis) != a.ndim - 1:
+    left, right = _plain(a), _plain(b)
+    if left is None or right is None:
         return None
-    return Spectrum(Transform(Complex(real, imag)))
+    if a.axis(axis) < a.ndim - 1:
+        return _Half(cat([left, right], a.axis(axis)))
+    return Spectrum(Transform(Complex(left, right)))
+
+
+def _cut(
+    x: Tensor, starts: Tensor, ends: Tensor, axes: list[int], steps: Tensor | None = None
+) -> Tensor | None:
+    plain, axes = _plain(x), list(map(x.axis, axes))
+    return (
+        None
+        if x.ndim - 1 in axes
+        else _Half(op.Slice(plain, starts, ends, tensor(axes, starts.dtype), steps))
+    )
 
 
 _OF_HALF: dict[str, Fusion] = {
@@ -169,6 +134,7 @@ _OF_HALF: dict[str, Fusion] = {
     "Concat": _joined,
     "Div": _elementwise(operator.truediv),
     "Mul": _elementwise(operator.mul),
+    "Slice": _cut,
     "Sub": _elementwise(operator.sub),
 }
 _OF_SPECTRUM: dict[str, Fusion] = {

@@ -1,9 +1,11 @@
 """ONNX's DFT and STFT, by the transforms of `torch.fft`."""
 
-from graphfix.language import Complex, Dim, Refusal, Tensor, maximum, rule, surely
+from graphfix.language import Complex, Dim, Refusal, Tensor, maximum, operands_of, rule, surely
 
+from .dtypes import working_type
 from .fft import Signal
-from .spectra import Spectrum, Transform
+from .spectra import Spectrum
+from .transforms import Transform
 from .windows import unfold
 
 
@@ -15,10 +17,10 @@ def dft(
     axis = x.axis(axis)
     if axis == x.ndim - 1:
         raise Refusal("`axis` is the last one, which holds the real and imaginary parts")
-    spectrum = Spectrum.of(x)
-    earlier = Transform(_signal(x), inverse) if spectrum is None else spectrum.transform
+    earlier = _source(x)
     if not earlier.admits(axis, inverse, onesided):
-        earlier = Transform(earlier.result(), inverse, factor=earlier.factor)
+        signal, factor = earlier.result()
+        earlier = Transform(signal, inverse, factor=factor)
     points = earlier.signal.shape[axis]
     if length is None:
         length = 2 * (points - 1) if inverse and onesided else points
@@ -37,6 +39,29 @@ def standard_stft(
         raise Refusal("the signal must be [batch, length, 1 or 2], and the window as long as a frame")
     frames = unfold(signal, 1, length, step)
     return Spectrum(Transform(frames if window is None else frames * window).then(2, length, onesided))
+
+
+def _source(x: Tensor) -> Transform:
+    """What `x` holds, from before the scaling and the zero imaginary part that an exporter gives it."""
+    if (spectrum := Spectrum.of(x)) is not None:
+        return spectrum.transform
+    match operands_of(x, "Div"):
+        case [inner, divisor] if not divisor.ndim and x.dtype == working_type(x.dtype):
+            return _source(inner).times(1 / divisor)
+    real = _real_part(x)
+    return Transform(_signal(x) if real is None else real)
+
+
+def _real_part(x: Tensor) -> Tensor | None:
+    """If the imaginary part is known to be zero."""
+    if not surely(x.shape[-1] == 2):
+        return None
+    match operands_of(x, "Unsqueeze"), operands_of(x, "Concat"):
+        case [inner, *_], _ if (real := _real_part(inner)) is not None:
+            return real.reshape(*x.shape[:-1])
+        case _, [a, b] if surely(a.shape[-1] == 1) and surely((operands_of(b, "Expand") or [b])[0] == 0):
+            return a.squeeze(-1)
+    return None
 
 
 def _signal(x: Tensor) -> Signal:
