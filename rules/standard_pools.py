@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Dim, Refusal, Tensor, arange, maximum, minimum, op, rule, surely, tensor, where
+from graphfix.language import Dim, Refusal, Tensor, arange, maximum, minimum, rule, surely, tensor, where
 
 from .dtypes import working_type
 from .pool_windows import weighted_sum
@@ -17,12 +17,9 @@ AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
 @rule("AveragePool")
 def average_pool(x: Tensor, *, count_include_pad: bool = False, **attributes: Any) -> Tensor:
-    """With dilations: along each axis, a Gather of the taps and their mean."""
-    geometry = _Geometry(**attributes)
-    if geometry.dilations and max(geometry.dilations) == 1:
-        return op.AveragePool(x, count_include_pad=count_include_pad, **attributes | {"dilations": None})
+    """Along each axis, a Gather of the taps and their mean."""
     y = x.to(working_type(x.dtype))
-    for axis, taps, (before, after) in geometry.taps(x):
+    for axis, taps, (before, after) in _Geometry(**attributes).taps(x):
         first, end = (-before, x.shape[axis] + after) if count_include_pad else (0, x.shape[axis])
         counts = ((taps >= first) & (taps < end)).sum(1, keepdim=True)
         y = _sums(y, taps, 1 / maximum(counts, 1).to(y.dtype), axis)
@@ -31,7 +28,7 @@ def average_pool(x: Tensor, *, count_include_pad: bool = False, **attributes: An
 
 @rule("LpPool")
 def lp_pool(x: Tensor, *, p: int = 2, **attributes: Any) -> Tensor:
-    """With dilations or `ceil_mode`: along each axis, a Gather of the taps' powers and their sum."""
+    """Along each axis, a Gather of the taps' powers and their sum."""
     y = abs(x.to(working_type(x.dtype))) ** p
     for axis, taps, _ in _Geometry(**attributes).taps(x):
         y = _sums(y, taps, 1, axis)

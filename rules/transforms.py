@@ -38,7 +38,7 @@ class Transform:
 
     def result(self) -> tuple[Signal, Tensor | None]:
         """With what is left of the factor. One that is a `norm` goes into the matrices."""
-        if self.factor is not None and self.axes:
+        if self.factor is not None and self.axes and all(isinstance(n, int) for n in self.lengths):
             points = tensor(volume(self.lengths), self.factor.dtype)
             rounding = 4 * float(np.finfo(points.dtype).eps)
             for norm, power in _NORMS:

@@ -187,5 +187,7 @@ class _Sweep:
         values = self.builder.recall(node.call, results)
         if not values or self.latest(values[0]) is node.results[0]:  # A pattern's node is known already.
             return None
+        if node.operator == "Cast" and self.homes.get(values[0].producer) is not self.builder.graph:
+            return None  # onnxruntime logs a warning for each Cast whose result a subgraph reads.
         self.events["duplicate"] += 1
         return values
