@@ -5,7 +5,15 @@ Rules are written with `graphfix.language`. Every other submodule is private.
 
 from typing import TYPE_CHECKING
 
-from .errors import GraphFixError, GraphFixWarning, MismatchError, ModelError, RuleError, UnresolvedError
+from .errors import (
+    GraphFixError,
+    GraphFixWarning,
+    MismatchError,
+    ModelError,
+    OptionError,
+    RuleError,
+    UnresolvedError,
+)
 from .report import Problem, Report
 
 if TYPE_CHECKING:
@@ -17,6 +25,7 @@ __all__ = [
     "GraphFixWarning",
     "MismatchError",
     "ModelError",
+    "OptionError",
     "Problem",
     "Report",
     "Result",

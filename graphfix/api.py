@@ -10,14 +10,18 @@ from typing import Any, TypedDict, Unpack
 import onnx
 
 from . import pipeline
-from .engine.packs import RuleSource, load_rules
+from .engine.packs import RuleSource, canonical, load_rules
 from .errors import GraphFixError, GraphFixWarning, UnresolvedError
 from .probing.feeds import InputSource
 from .pytorch import HOW_TO_INSTALL, pytorch_is_installed
 from .report import Report
 from .stages.load import ModelSource
+from .stages.retarget import Wishes
+from .targets import load_profile
 from .text import printable
 from .verify import verifier
+
+_EXPORT_OPSET = 17
 
 _log = logging.getLogger("graphfix")
 
@@ -29,6 +33,10 @@ class CommonOptions(TypedDict, total=False):
     """Sizes for dynamic axes, by input name. None leaves an axis dynamic."""
     keep: str | Iterable[str] | None
     """Operators or domains that the user's runtime has a plugin for."""
+    lower: str | Iterable[str] | None
+    """Standard operators to replace by simpler ones."""
+    target: str | os.PathLike[str] | None
+    """The runtime that is to run the model: the name of a built-in profile, or the path of one."""
     keep_unresolved: bool
     """Give a model although nodes without a rule remain."""
     strict: bool
@@ -40,6 +48,8 @@ class CommonOptions(TypedDict, total=False):
 class Options(CommonOptions, total=False):
     """The keywords of `fix`, `convert` and `analyze`."""
 
+    opset: int | None
+    """Move the model to this opset, and to the IR version that goes with it."""
     verify: bool
     """Compare each rewritten node with PyTorch's operator."""
     inputs: InputSource | None
@@ -83,7 +93,7 @@ def export(
     path: str | os.PathLike[str] | None = None,
     *,
     kwargs: Mapping[str, Any] | None = None,
-    opset: int = 17,
+    opset: int | None = None,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
     dynamic_axes: Mapping[str, Mapping[int, str] | Sequence[int]] | None = None,
@@ -94,6 +104,7 @@ def export(
 ) -> onnx.ModelProto:
     """A PyTorch module, function or TorchScript module as a standard ONNX model, saved if given a `path`.
 
+    The default `opset` is 17, or the nearest that the `target` takes.
     `args` is a tuple that may end in a dict of keywords, or a lone argument. The result is compared with
     PyTorch on it, on `examples`, on random floats, at another size and on each side of each branch.
     Raises `GraphFixError`, and then leaves `path` as it was. `model` is never changed.
@@ -111,11 +122,12 @@ def export(
             raise GraphFixError(f"graphfix.export needs PyTorch, which is not installed. {HOW_TO_INSTALL}")
         from .pytorch import exporting
 
+        settings = _settings(options, opset)
         request = exporting.Request(
             model=model,
             args=args,
             kwargs=kwargs,
-            opset=opset,
+            opset=settings.wishes.opset_for(_EXPORT_OPSET),
             input_names=input_names,
             output_names=output_names,
             dynamic_axes=dynamic_axes or {},
@@ -123,7 +135,7 @@ def export(
             examples=list(examples),
             tolerance=tolerance,
         )
-        return exporting.run(request, path, _settings(options), report)
+        return exporting.run(request, path, settings, report)
 
     return _reporting(run, stacklevel=3).model
 
@@ -134,7 +146,7 @@ def _convert(source: ModelSource, output: str | os.PathLike[str] | None, options
         raise TypeError("`inputs` and `tolerance` have no effect without `verify=True`")
 
     def run(report: Report) -> onnx.ModelProto:
-        settings = _settings(options)
+        settings = _settings(options, options.get("opset"))
         if options.get("verify"):
             settings = replace(settings, proof=verifier(source, settings, options.get("inputs"), tolerance))
         return pipeline.run(source, output, settings, report)
@@ -177,16 +189,30 @@ def _reporting(run: Callable[[Report], onnx.ModelProto], stacklevel: int) -> Res
     return Result(model=model, report=report)
 
 
-def _settings(options: CommonOptions) -> pipeline.Settings:
-    rules, keep = options.get("rules") or (), options.get("keep") or ()
+def _settings(options: CommonOptions, opset: int | None) -> pipeline.Settings:
+    sources, target = options.get("rules") or (), options.get("target")
+    rules = load_rules(
+        sources if isinstance(sources, Iterable) and not isinstance(sources, str) else [sources]
+    )
+    wishes = Wishes(
+        keep=_names(options.get("keep")),
+        lower=frozenset(map(canonical, _names(options.get("lower")))),
+        opset=opset,
+        profile=None if target is None else load_profile(target),
+    )
+    wishes.check(rules)
     return pipeline.Settings(
-        rules=load_rules(rules if isinstance(rules, Iterable) and not isinstance(rules, str) else [rules]),
+        rules=rules,
         input_shapes=options.get("input_shapes") or {},
-        keep=frozenset([keep] if isinstance(keep, str) else keep),
+        wishes=wishes,
         keep_unresolved=options.get("keep_unresolved", False),
         strict=options.get("strict", False),
         fold=options.get("fold", True),
     )
+
+
+def _names(given: str | Iterable[str] | None) -> frozenset[str]:
+    return frozenset([given] if isinstance(given, str) else given or ())
 
 
 def _unexpected(cause: Exception) -> GraphFixError:

@@ -12,6 +12,10 @@ class GraphFixError(Exception):
         self.report = Report()
 
 
+class OptionError(GraphFixError):
+    """An option names an operator, an opset or a target that there is not, or a profile is malformed."""
+
+
 class ModelError(GraphFixError):
     """The input cannot be read, or is not a well-formed model."""
 

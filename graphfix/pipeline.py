@@ -1,4 +1,4 @@
-"""load → normalise → rewrite → simplify → declare → validate → verify → save"""
+"""load → retarget → normalise → rewrite → simplify → declare → validate → verify → save"""
 
 import logging
 import os
@@ -12,6 +12,7 @@ import onnx
 from .engine.rules import RuleSet
 from .errors import GraphFixError
 from .graph.files import write_file
+from .graph.ir import Graph
 from .graph.read import default_opset, nested_nodes, read_graph
 from .graph.write import write_back
 from .report import Report
@@ -20,12 +21,11 @@ from .stages.declare import declare
 from .stages.load import ModelSource, load
 from .stages.normalise import InputShapes, normalise, pin_inputs
 from .stages.problems import settle
-from .stages.rewrite import rewrite
+from .stages.retarget import Wishes, aim, hints, stamp
+from .stages.rewrite import Tap, rewrite
 from .stages.save import flushing, scratch_beside, staged
 from .stages.simplify import simplify
 from .stages.validate import validate
-from .standard.schemas import RULE_OPSET
-from .standard.target import Target
 
 _log = logging.getLogger("graphfix")
 
@@ -34,7 +34,7 @@ _log = logging.getLogger("graphfix")
 class Settings:
     rules: RuleSet
     input_shapes: InputShapes
-    keep: frozenset[str]
+    wishes: Wishes
     keep_unresolved: bool
     strict: bool
     fold: bool
@@ -48,7 +48,7 @@ def run(
     source: ModelSource, output: str | os.PathLike[str] | None, settings: Settings, report: Report
 ) -> onnx.ModelProto:
     with staged(output) as draft, scratch_beside(draft) as outline:
-        model = _transform(source, settings, report)
+        model, _ = transform(source, settings, report)
         _log.info("validating")
         write_file(model, draft, outline)
         report.bytes_after = draft.stat().st_size
@@ -67,13 +67,20 @@ def run(
     return model
 
 
-def _transform(source: ModelSource, settings: Settings, report: Report) -> onnx.ModelProto:
+def transform(
+    source: ModelSource, settings: Settings, report: Report, tap: Tap | None = None
+) -> tuple[onnx.ModelProto, Graph]:
+    """The stages that change the model. Simplifying would drop what a `tap` keeps, so it is left out."""
     _log.info("loading")
     model, report.bytes_before = load(source)
-    report.opset, report.nodes_before = default_opset(model), _count_nodes(model)
-    target = Target(report.opset or RULE_OPSET, settings.keep)
+    report.opset_before, report.ir_version_before = default_opset(model), model.ir_version
+    report.nodes_before, target = _count_nodes(model), aim(model, settings.wishes)
+    report.opset = target.opset if report.opset_before or target.moves else None
+    report.ir_version = target.ir_version or model.ir_version
+    report.target = target.profile.name if target.profile else None
+    own_opset = report.opset_before or target.opset
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-    graph = read_graph(model.graph, target.opset)
+    graph = read_graph(model.graph, own_opset)
 
     _log.info("rewriting")
     pinned = pin_inputs(graph, settings.input_shapes)
@@ -91,18 +98,21 @@ def _transform(source: ModelSource, settings: Settings, report: Report) -> onnx.
         fold=settings.fold,
         stale=stale,
         from_pytorch=from_pytorch,
+        tap=tap,
     )
     if (report.rewritten or from_pytorch) and not settings.captured:
-        warn_of_damage(graph, target.opset, {value.name for value in pinned}, report)
+        warn_of_damage(graph, own_opset, {value.name for value in pinned}, report)
     settle(report, settings.keep_unresolved)
 
-    if settings.fold:
+    if settings.fold and not tap:
         _log.info("simplifying")
-        simplify(graph, target.opset, settings.rules, report)
+        simplify(graph, target, settings.rules, report)
     declare(graph, target.opset, bool(pinned), report)
     write_back(model, graph)
-    report.nodes_after = _count_nodes(model)
-    return model
+    stamp(model, graph, target)
+    report.nodes_after, report.ir_version = _count_nodes(model), model.ir_version
+    report.hints = hints(graph, target)
+    return model, graph
 
 
 def _count_nodes(model: onnx.ModelProto) -> int:

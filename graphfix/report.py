@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
-ProblemKind = Literal["missing", "refused", "failed", "lost", "blocked"]
+ProblemKind = Literal["missing", "refused", "illegal", "failed", "lost", "blocked"]
 
 
 @dataclass(kw_only=True)
@@ -14,6 +14,7 @@ class Problem:
     operator: str
     kind: ProblemKind
     """`missing`: no rule. `refused`: the rule cannot be exact. `failed`: the rule raised an exception.
+    `illegal`: the node is valid, but the target does not take it and it cannot be lowered.
     `lost`: the exporter dropped what a rule would need.
     `blocked`: not judged, as an earlier node is unresolved."""
     reason: str
@@ -30,11 +31,18 @@ class Report:
     """Whether the run finished with a fully legal model."""
     error: str | None = None
     rewritten: dict[str, int] = field(default_factory=dict)
+    reasons: dict[str, str] = field(default_factory=dict)
+    """For each valid operator that was rewritten, why the target does not take its first node."""
     kept: dict[str, int] = field(default_factory=dict)
     simplified: dict[str, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    hints: list[str] = field(default_factory=list)
+    target: str | None = None
+    opset_before: int | None = None
     opset: int | None = None
+    ir_version_before: int | None = None
+    ir_version: int | None = None
     nodes_before: int | None = None
     nodes_after: int | None = None
     bytes_before: int | None = None

@@ -1,6 +1,7 @@
 """Formatting for messages. Names come from untrusted files, so they pass through `printable`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
 
 
 def printable(text: str) -> str:
@@ -10,6 +11,13 @@ def printable(text: str) -> str:
 
 def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def suggestion(name: str, known: Iterable[str], likeness: float = 0.7) -> str:
+    """The known name that was probably meant, in brackets, or nothing."""
+    spellings = {item.lower(): item for item in sorted(known)}
+    close = get_close_matches(name.lower(), spellings, 1, likeness)
+    return f" (did you mean {spellings[close[0]]}?)" if close else ""
 
 
 def count(number: int, noun: str) -> str:

@@ -12,7 +12,7 @@ import click
 
 import graphfix
 
-from ..errors import GraphFixError, GraphFixWarning, UnresolvedError
+from ..errors import GraphFixError, GraphFixWarning, OptionError, UnresolvedError
 from ..report import Report
 from ..stages.save import staged
 from ..text import printable
@@ -55,6 +55,16 @@ def _parse_shapes(
     "--keep", multiple=True, metavar="OP_OR_DOMAIN", help="Your runtime has these nodes. Repeatable."
 )
 @click.option(
+    "--lower", multiple=True, metavar="OP", help="Replace this operator by simpler ones. Repeatable."
+)
+@click.option("--opset", type=int, metavar="N", help="Move the model up to this opset, or down as far as 11.")
+@click.option(
+    "--target",
+    metavar="NAME_OR_FILE",
+    help="Keep to what this runtime takes: onnxruntime, onnxruntime-web, openvino, opencv, tensorrt, "
+    "or your own profile.",
+)
+@click.option(
     "--keep-unresolved", is_flag=True, help="Write the file although nodes without a rule remain; exit 1."
 )
 @click.option("--strict", is_flag=True, help="A warning is a failure.")
@@ -95,16 +105,18 @@ def main(
             stream.reconfigure(errors="replace")
     if not options["verify"] and (options["inputs"] or options["tolerance"] is not None):
         raise click.UsageError("--inputs and --tolerance go with --verify.")
-    sources = [Path(name).resolve() for name in (*options["rules"], options["inputs"]) if name]
+    sources = [
+        Path(name).resolve() for name in (*options["rules"], options["inputs"], options["target"]) if name
+    ]
     if report_path and report_path.resolve() in [
         *sources,
         *(path.resolve() for path in (model, output) if path),
     ]:
         raise click.UsageError(
-            "--report would overwrite a model, a rule file or the inputs. Give it a file of its own."
+            "--report would overwrite a model, a rule file, a profile or the inputs. Give it another file."
         )
     if output and output.resolve() in sources:
-        raise click.UsageError("OUT.onnx would overwrite a rule file or the inputs.")
+        raise click.UsageError("OUT.onnx would overwrite a rule file, a profile or the inputs.")
     try:
         if list_rules:
             click.echo(summary.rule_list(options["rules"]))
@@ -129,7 +141,7 @@ def main(
             click.echo(f"{click.style('warning:', fg='yellow', bold=True)} {printable(message)}", err=True)
     if error is not None and (quiet or not listing):
         click.echo(f"{click.style('error:', fg='red', bold=True)} {error}", err=True)
-    sys.exit(0 if report.ok else 1)
+    sys.exit(0 if report.ok else 2 if isinstance(error, OptionError) else 1)
 
 
 def _convert(model: Path, output: Path | None, **options: Any) -> tuple[Report, GraphFixError | None]:

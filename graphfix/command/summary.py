@@ -7,13 +7,16 @@ from ..text import count, file_size, printable, table
 
 
 def of_run(report: Report, output: str | None, verbose: bool) -> str:
-    lines = _operators("Rewrote" if output else "Rules cover", report.rewritten)
-    lines += _operators("Kept for your runtime:", report.kept)
+    lines = _moves(report)
+    lines += _operators("Rewrote" if output else "Rules cover", report.rewritten, report.reasons)
+    lines += _operators("Kept for your runtime:", report.kept, {})
     if report.problems:
         from ..stages.problems import explain
 
         lines += explain(report.problems, advise=report.nodes_after is None).split("\n")
-    lines = lines or ["Every node is standard already."]
+    lines = lines or [
+        f"{report.target} takes every node." if report.target else "Every node is standard already."
+    ]
     if report.nodes_after is None:
         return "\n".join(lines)
     sizes = f"{file_size(report.bytes_before or 0)} -> {file_size(report.bytes_after or 0)}"
@@ -31,7 +34,7 @@ def of_run(report: Report, output: str | None, verbose: bool) -> str:
         if output
         else f"Nothing was written; name an output file to save the result{opset}"
     )
-    return "\n".join([*lines, printable(heading), *table(rows)])
+    return "\n".join([*lines, printable(heading), *table(rows), *(f"hint: {hint}" for hint in report.hints)])
 
 
 def rule_list(sources: Sequence[str]) -> str:
@@ -46,8 +49,17 @@ def rule_list(sources: Sequence[str]) -> str:
     )
 
 
-def _operators(verb: str, counts: dict[str, int]) -> list[str]:
-    rows = table([(operator, f"×{times}") for operator, times in counts.items()])
+def _moves(report: Report) -> list[str]:
+    pairs = {
+        "opset": (report.opset_before, report.opset),
+        "IR version": (report.ir_version_before, report.ir_version),
+    }
+    moves = [f"{what} {before} -> {after}" for what, (before, after) in pairs.items() if before != after]
+    return [printable(f"For {report.target or 'the move'}: {', '.join(moves)}")] if moves else []
+
+
+def _operators(verb: str, counts: dict[str, int], reasons: dict[str, str]) -> list[str]:
+    rows = table([(operator, f"×{times}", reasons.get(operator, "")) for operator, times in counts.items()])
     return [f"{verb} {count(sum(counts.values()), 'node')}", *rows] if counts else []
 
 

@@ -13,6 +13,7 @@ from ..language import Tensor
 from ..language.builder import Builder
 from ..language.operators import Variable
 from ..standard.schemas import RULE_OPSET, argument, is_commutative, schema_of
+from ..standard.target import Target
 from ..standard.versions import changes_meaning
 from .rules import Pattern
 
@@ -27,7 +28,7 @@ class _Recorder(Builder):
 
 def trace(target: Callable[..., Tensor]) -> Value:
     """Run a pattern's function on variables, and return the output of the graph that it builds."""
-    with _Recorder(Graph("pattern"), RULE_OPSET, lambda call: ()).active():
+    with _Recorder(Graph("pattern"), Target(RULE_OPSET), lambda call, results: ()).active():
         try:
             result = target(*(Variable(Value(name)) for name in inspect.signature(target).parameters))
         except Refusal as refusal:

@@ -10,10 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import GraphFixError, Refusal, RuleError
-from ..graph.ir import Call, Value, decode
+from ..graph.ir import Value
 from ..language import Complex, Tensor, tensor
-from ..standard.schemas import schema_of
-from ..standard.versions import least_opset
 from .binding import Argument, Signature
 
 BUILT_IN = "graphfix"
@@ -93,44 +91,3 @@ class Pattern:
 class RuleSet:
     rules: dict[str, Rule] = field(default_factory=dict)
     patterns: list[Pattern] = field(default_factory=list)
-
-
-class Lowering:
-    """Builds the standard operators that an opset lacks, by the rules that bear their names."""
-
-    def __init__(self, rules: RuleSet, opset: int) -> None:
-        self.rules = rules.rules
-        self.opset = opset
-        self.active: list[tuple[str, list[int]]] = []
-
-    def __call__(self, call: Call) -> Sequence[Value]:
-        key = call.op, [value.facts.dtype for value in call.inputs]
-        if call.op not in self.rules or key in self.active[-1:]:  # Its own rule has met the same limit.
-            raise self.refusal(call)
-        if key in self.active:
-            raise RuleError(
-                f"the rules for {', '.join(op for op, _ in self.active)} emit one another for ever"
-            )
-        operands = [None if value.absent else Tensor(value) for value in call.inputs]
-        attributes = {name: decode(attribute) for name, attribute in call.attrs.items()}
-        self.active.append(key)
-        try:
-            results = self.rules[call.op].apply(operands, attributes, call.arity)
-        except Refusal as reason:
-            raise self.refusal(call) from reason
-        finally:
-            self.active.pop()
-        values = [x._value for x in results[: call.arity] if isinstance(x, Tensor)]
-        if len(values) < call.arity:
-            raise self.refusal(call)
-        return values
-
-    def refusal(self, call: Call) -> Refusal:
-        operands = ", ".join(str(value.facts) for value in call.inputs if not value.absent)
-        if least := least_opset(call, self.opset):
-            return Refusal(
-                f"it needs {call.op}({operands}), which opset {self.opset} cannot express; "
-                f"export the model at opset {least} or later"
-            )
-        signature = schema_of(call)
-        return Refusal(f"ONNX's {call.op} {signature and signature.objection(call)}")

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from ..errors import ModelError, Refusal
+from ..graph.facts import Facts
 from ..graph.ir import Call, Graph, Node, Value
 from ..language import Complex, Tensor, op
 from ..language.borders import Operand, build_body, build_branches, halves, set_inputs, set_outputs, wholes
@@ -14,7 +15,6 @@ from ..language.builder import Builder
 from ..standard.control import body_inputs, is_control_flow, taken_branch
 from ..standard.inference import infer
 from .binding import Argument
-from .rules import Lowering, RuleSet
 
 Event = TypeVar("Event")
 
@@ -26,9 +26,8 @@ class Walk(ABC, Generic[Event]):
 
     takes_known_branches = True
 
-    def __init__(self, old: Graph, opset: int, rules: RuleSet) -> None:
-        self.old = old
-        self.builder = Builder(old.blank(), opset, Lowering(rules, opset))
+    def __init__(self, old: Graph, builder: Builder) -> None:
+        self.old, self.builder = old, builder
         self.events: list[Event] = []
         self.successors: dict[Value, Argument] = {}
         self.exported = {value for graph in old.graphs() for value in graph.outputs}
@@ -37,6 +36,10 @@ class Walk(ABC, Generic[Event]):
     @abstractmethod
     def visit(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
         """What takes the place of each output of a node that is not an If, a Loop or a Scan."""
+
+    def add_control_flow(self, node: Node, call: Call, results: Sequence[Facts]) -> Sequence[Value]:
+        """The outputs of the successor of an If, a Loop or a Scan."""
+        return self.builder.legalise(call, results)
 
     def initializer(self, value: Value) -> Argument:
         self.builder.graph.initializers.append(twin := value.twin())
@@ -124,8 +127,10 @@ class Walk(ABC, Generic[Event]):
             old for old, x in zip(node.results, like, strict=False) for _ in range(1 + isinstance(x, Complex))
         ]
         call = node.call._replace(inputs=halves(inputs), graphs=graphs, arity=len(olds))
-        outputs = [old.twin(facts.refined()) for old, facts in zip(olds, infer(call), strict=False)]
-        self.builder.graph.nodes.append(Node(call, outputs, node.name, node.source))
+        widened = Node(call._replace(inputs=[]), [old.twin() for old in olds], node.name, node.source)
+        outputs = self.add_control_flow(
+            widened, call, [facts.refined() for facts in infer(call)[: len(olds)]]
+        )
         return wholes(outputs, like[: len(node.results)])
 
 

@@ -26,11 +26,9 @@ def read_graph(proto: onnx.GraphProto, opset: int) -> Graph:
     return graph
 
 
-def read_function(function: onnx.FunctionProto, caller: Node) -> Graph:
-    """The function's body as this node calls it, with its attributes filled in and named under it."""
-    attributes = {attribute.name: attribute for attribute in function.attribute_proto} | dict(
-        caller.call.attrs
-    )
+def read_function(function: onnx.FunctionProto, call: Call, label: str) -> Graph:
+    """The function's body for this call, with its attributes filled in and its nodes named under `label`."""
+    attributes = {attribute.name: attribute for attribute in function.attribute_proto} | dict(call.attrs)
     body = onnx.GraphProto(
         name=function.name,
         node=function.node,
@@ -39,7 +37,7 @@ def read_function(function: onnx.FunctionProto, caller: Node) -> Graph:
         value_info=function.value_info,
     )
     for node in nested_nodes(body.node):
-        node.name = f"{caller.label}/{(node.name or node.op_type).lstrip('/')}"
+        node.name = f"{label}/{(node.name or node.op_type).lstrip('/')}"
         for attribute in [attribute for attribute in node.attribute if attribute.ref_attr_name]:
             name, given = attribute.name, attributes.get(attribute.ref_attr_name)
             if given is None:
@@ -47,7 +45,7 @@ def read_function(function: onnx.FunctionProto, caller: Node) -> Graph:
             else:
                 attribute.CopyFrom(given)
                 attribute.name = name
-    graph = _Reader(caller.call.opset).graph(body, ChainMap())
+    graph = _Reader(call.opset).graph(body, ChainMap())
     for value in graph.defines():
         value.generated = True
     return graph

@@ -44,6 +44,11 @@ def write_back(model: onnx.ModelProto, graph: Graph) -> None:
         model.opset_import.add(domain=domain, version=versions.get(domain, 1))
 
 
+def drop_uncalled_functions(model: onnx.ModelProto) -> None:
+    called = _reachable(model.graph, model.functions)
+    _remove(model.functions, lambda index, _: index not in called)
+
+
 def _remove(items: Any, is_unwanted: Callable[[int, Any], bool]) -> None:
     for index in reversed(range(len(items))):
         if is_unwanted(index, items[index]):
@@ -131,12 +136,11 @@ class _Writer:
         tensor.name = name
 
     def node(self, node: Node, proto: onnx.NodeProto, visible: set[str], node_names: set[str]) -> None:
-        if node.source is None:
-            proto.op_type = node.call.op
-            if node.call.domain:
-                proto.domain = node.call.domain
-        else:
+        if node.source is not None:
             copy_fields(node.source, proto, without={"input", "output", "attribute"})
+        proto.op_type = node.call.op
+        if node.call.domain:
+            proto.domain = node.call.domain
         if node.name and (node.source is None or node.name in node_names):
             proto.name = self.node_names.unique(node.name)
         node_names.add(proto.name)

@@ -117,8 +117,7 @@ def set_outputs(results: Sequence[Operand], model: Graph | None) -> None:
         elif not (value in local and _is_successor(value, old)):
             like = old.producer if old.producer and old.producer.operator == "Identity" else None
             builder.origin = builder.origin if old.generated else old.name
-            copy = like.call._replace(inputs=[value]) if like else Call("Identity", builder.opset, [value])
-            (value,) = builder.add(copy, [value.facts], like)
+            (value,) = builder.add(Call("Identity", builder.opset, [value]), [value.facts], like)
         value.name, value.generated = old.name, old.generated
         graph.outputs.append(value)
         graph.output_ports.append(port)

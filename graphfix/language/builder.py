@@ -13,12 +13,14 @@ from ..graph.ir import Call, Graph, Node, Value
 from ..graph.sizes import Size
 from ..standard.evaluation import evaluate, is_pure
 from ..standard.inference import MALFORMED, infer
-from ..standard.versions import restate
+from ..standard.target import Target
 
 FOLD_LIMIT = 2**19
 """A rule's constant of more bytes than this is left for the runtime to compute."""
 
 Result = TypeVar("Result")
+Lower = Callable[[Call, Sequence[Facts]], Sequence[Value]]
+"""Builds a call that the target does not take out of other operators, or raises `Refusal`."""
 
 _current: ContextVar["Builder"] = ContextVar("builder")
 
@@ -31,11 +33,10 @@ def current() -> "Builder":
 
 
 class Builder:
-    def __init__(self, root: Graph, opset: int, lower: Callable[[Call], Sequence[Value]]) -> None:
+    def __init__(self, root: Graph, target: Target, lower: Lower) -> None:
         self.root = self.graph = root
-        self.opset = opset
+        self.target, self.opset = target, target.opset
         self.lower = lower
-        """Builds a call that the opset cannot express out of other operators."""
         self.origin = ""
         """The name under which new nodes go."""
         self._known: dict[Hashable, Any] = {}
@@ -73,14 +74,31 @@ class Builder:
             raise Refusal(f"{call.op}({operands}) is not valid: {error}") from error
         constants = results if all(facts.data for facts in results) else evaluate(call, results, FOLD_LIMIT)
         values = list(map(self.constant, constants)) if constants else self._same_size(call, results)
-        if values is None and (restated := restate(call, self.opset)):
-            values = self.add(restated, [facts.refined() for facts in results])
-        elif values is None:
-            values = self.lower(call)
-            for value, facts in zip(values, results, strict=True):
-                value.facts = facts.refined(value.facts)
+        values = values or self.legalise(call, results)
         self.remember(call, values, key)
         return values
+
+    def legalise(self, call: Call, results: Sequence[Facts]) -> Sequence[Value]:
+        """One node in the target's form, or what the call is lowered to."""
+        spelt = self.target.spelling(call, results)
+        if spelt is None or self.target.avoids(call):
+            try:
+                values = self.lower(call, results)
+            except Refusal:
+                if spelt is None:
+                    raise
+            else:
+                for value, facts in zip(values, results, strict=True):
+                    value.facts = facts.refined(value.facts)
+                return values
+        return self.add(self.adopt(spelt, call), [facts.refined() for facts in results])
+
+    def adopt(self, restated: Call, call: Call) -> Call:
+        """`restated`, with the constants that were attributes of `call` put in the graph."""
+        if restated.inputs is call.inputs:
+            return restated
+        inputs = [v if v.absent or v in call.inputs else self.constant(v.facts) for v in restated.inputs]
+        return restated._replace(inputs=inputs)
 
     def add(self, call: Call, results: Sequence[Facts], like: Node | None = None) -> Sequence[Value]:
         """Append a node as it is: a new one, or the successor of `like`."""
@@ -89,7 +107,7 @@ class Builder:
             node = Node(call, [Value(call.op, facts, generated=True) for facts in results], name)
         else:
             node = Node(call, list(map(Value.twin, like.results, results)), like.name, like.source)
-            node.operator = like.operator
+            node.operator = like.operator if call.op == like.call.op else node.operator
         self.graph.nodes.append(node)
         return node.results
 

@@ -1,7 +1,7 @@
 """A copy of the rewritten model that also gives the operands and results of each rewritten node."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,19 +11,13 @@ from onnx import AttributeProto, helper, numpy_helper
 from ..engine.binding import Argument
 from ..graph.facts import Array, numpy_dtype
 from ..graph.ir import Call, Graph, Node, Value
-from ..graph.read import default_opset, nested_nodes, read_graph
-from ..graph.write import write_back
+from ..graph.read import nested_nodes
 from ..language import Complex, Tensor, tensor
 from ..language.builder import current
-from ..pipeline import Settings
+from ..pipeline import Settings, transform
 from ..report import Report
-from ..stages.declare import declare
-from ..stages.load import ModelSource, load
-from ..stages.normalise import normalise, pin_inputs
-from ..stages.rewrite import rewrite
+from ..stages.load import ModelSource
 from ..standard.evaluation import RANDOM
-from ..standard.schemas import RULE_OPSET
-from ..standard.target import Target
 from .runtime import RunFailed, Runner, runner
 
 _PREFIX = "graphfix/tap/"
@@ -92,25 +86,8 @@ class Tapped:
 
 
 def tapped(source: ModelSource, settings: Settings) -> Tapped:
-    model, _ = load(source)
-    target = Target(default_opset(model) or RULE_OPSET, settings.keep)
-    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-    graph, taps = read_graph(model.graph, target.opset), _Taps()
-    pinned = pin_inputs(graph, settings.input_shapes)
-    normalise(graph, pinned, functions)
-    graph = rewrite(
-        graph,
-        functions,
-        target,
-        settings.rules,
-        Report(),
-        fold=True,
-        stale=True,
-        from_pytorch=False,
-        tap=taps,
-    )
-    declare(graph, target.opset, bool(pinned), Report())
-    write_back(model, graph)
+    taps = _Taps()
+    model, graph = transform(source, replace(settings, fold=True, keep_unresolved=True), Report(), taps)
     written = {name for node in nested_nodes(model.graph.node) for name in node.output}
     nodes = [node for node in taps.nodes if node.ran in written]  # A loop's body may have been built twice.
     return Tapped(model, graph, nodes, {value.name: value.facts.dtype for value in taps.values})

@@ -52,7 +52,9 @@ class Request:
 def run(
     request: Request, path: str | PathLike[str] | None, settings: pipeline.Settings, report: Report
 ) -> onnx.ModelProto:
-    policy = Policy(Target(request.opset, settings.keep), settings.rules, _exporters_opset(request.opset))
+    policy = Policy(
+        Target(request.opset, settings.wishes.keep), settings.rules, _exporters_opset(request.opset)
+    )
     example = bind(model := unwrapped(request.model), request.args, request.kwargs)
     inputs = terminals("input", example.inputs, request.input_names, request.dynamic_axes, report.warnings)
     inputs = _pinned(inputs, settings.input_shapes)

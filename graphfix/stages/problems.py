@@ -12,6 +12,7 @@ from ..graph.ir import Graph, Node
 from ..language import Tensor
 from ..report import Problem, ProblemKind, Report
 from ..standard.schemas import NEWEST_OPSET, schema, schema_of
+from ..standard.target import in_runtime_domain
 from ..text import count, printable, shorten, table
 from .normalise import attributes
 
@@ -26,6 +27,11 @@ _WORDING: dict[ProblemKind, tuple[str, str, str]] = {
         "cannot be rewritten exactly",
         "cannot be rewritten exactly",
         "Remove the cause, in the model or in a rule of yours, or pass another rule with --rules.",
+    ),
+    "illegal": (
+        "has no exact form that the target takes",
+        "have no exact form that the target takes",
+        "Change the target, or write a rule and pass it with --rules, or use --keep if your runtime has it.",
     ),
     "failed": ("has a rule that failed", "have rules that failed", "Correct the rule and run again."),
     "lost": (
@@ -62,6 +68,8 @@ def diagnose(node: Node, objection: str, rules: Iterable[str]) -> tuple[ProblemK
             "the file does not say which autograd.Function this is; give it a `symbolic` method that "
             'returns g.op("YourName", ...), or export without ONNX_FALLTHROUGH if its `forward` exports'
         )
+    if in_runtime_domain(node.call.domain):
+        return "illegal", objection
     spellings = {node.call.op, node.operator.replace("::", ".")}
     if similar := next(
         (name for name in rules if name in spellings or name.endswith(f"::{node.operator}")), None
@@ -86,11 +94,11 @@ def describe(node: Node, operands: Sequence[Argument]) -> str:
 def group(unresolved: Sequence[Unresolved], graph: Graph) -> list[Problem]:
     """One problem for each operator and reason, leaving out the nodes that no output needs."""
     live = set(graph.all_nodes()) if unresolved else set()
-    nodes = {item.node for item in unresolved}
+    nodes = {item.node for item in unresolved if item.kind != "illegal"}
     uncertain = downstream(graph, nodes.__contains__) if nodes else set()
     problems: dict[tuple[str, str, str], Problem] = {}
     for item in (item for item in unresolved if item.node in live):
-        blocked = item.kind == "refused" and not uncertain.isdisjoint(item.node.call.inputs)
+        blocked = item.kind in ("refused", "illegal") and not uncertain.isdisjoint(item.node.call.inputs)
         kind: ProblemKind = "blocked" if blocked else item.kind
         reason = "" if blocked else item.reason
         key = item.node.operator, kind, "" if kind == "missing" else reason

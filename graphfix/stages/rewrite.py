@@ -9,6 +9,7 @@ import onnx
 from onnx import TensorProto
 
 from ..engine.binding import Argument
+from ..engine.lowering import Lowering, root_cause
 from ..engine.rules import Rule, RuleSet
 from ..engine.walk import Walk
 from ..errors import ModelError, Refusal, RuleError
@@ -17,12 +18,13 @@ from ..graph.flow import prune
 from ..graph.ir import Call, Graph, Node, Value
 from ..graph.read import read_function
 from ..language import Complex, Fusible, Tensor, op, tensor
+from ..language.builder import Builder
 from ..report import ProblemKind, Report
 from ..standard.evaluation import SMALL_CONSTANT, evaluate
 from ..standard.inference import infer_or_unknown
-from ..standard.schemas import schema_of
-from ..standard.target import COMPLEX_TYPES, Target, is_foreign
-from ..standard.versions import with_positive_axes
+from ..standard.schemas import schema, schema_of
+from ..standard.target import COMPLEX_TYPES, Target, in_runtime_domain, is_foreign
+from ..standard.versions import least_opset, with_positive_axes
 from .damage import lost_transpose, possible_transposes
 from .normalise import attributes, function_key, normalise
 from .problems import Unresolved, describe, diagnose, group
@@ -39,6 +41,8 @@ _MAX_CALL_DEPTH = 64
 class _Done:
     operator: str
     kept: bool = False
+    reason: str = ""
+    """Why the target does not take a node that is valid."""
 
 
 def rewrite(
@@ -67,6 +71,7 @@ def rewrite(
     )
     done = [event for event in walk.events if isinstance(event, _Done)]
     report.rewritten = dict(Counter(event.operator for event in done if not event.kept).most_common())
+    report.reasons = {event.operator: event.reason for event in done[::-1] if event.reason}
     report.kept = dict(Counter(event.operator for event in done if event.kept).most_common())
     report.warnings += dict.fromkeys(walk.doubts)
     report.problems = group([event for event in walk.events if isinstance(event, Unresolved)], graph)
@@ -75,9 +80,10 @@ def rewrite(
 
 class _Rewriter(Walk[_Done | Unresolved]):
     def __init__(self, graph: Graph, functions: Functions, target: Target, rules: RuleSet) -> None:
-        super().__init__(graph, target.opset, rules)
+        self.lowering = Lowering(rules, target)
+        super().__init__(graph, Builder(graph.blank(), target, self.lowering))
         self.functions, self.target, self.rules = functions, target, rules.rules
-        self.depth = 0
+        self.depth = self.respelt = 0
         self.suspects: set[Node] = set()
         self.doubts: list[str] = []
         self.tap: Tap | None = None
@@ -103,7 +109,7 @@ class _Rewriter(Walk[_Done | Unresolved]):
             kind, reason = diagnose(node, objection, self.rules)
         else:
             try:
-                return self._apply(node, operands)
+                return self._apply(node, operands, objection)
             except Refusal as refusal:
                 kind, reason = "refused", self.rules[node.operator].explain(refusal)
             except RuleError as error:
@@ -112,7 +118,7 @@ class _Rewriter(Walk[_Done | Unresolved]):
         self.events.append(Unresolved(self.builder.graph.nodes[-1], kind, reason, describe(node, operands)))
         return results
 
-    def _apply(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
+    def _apply(self, node: Node, operands: Sequence[Argument], reason: str) -> Sequence[Argument]:
         rule = self.rules[node.operator]
         results = rule.apply(operands, attributes(node), node.call.arity)
         results += [None] * (node.call.arity - len(results))
@@ -128,7 +134,7 @@ class _Rewriter(Walk[_Done | Unresolved]):
                     f"the rule `{rule.name}` gives {new} at {node.label}, "
                     f"but the model declares {old.facts}. Check the rule."
                 )
-        self.events.append(_Done(node.operator))
+        self.events.append(_Done(node.operator, reason=reason if in_runtime_domain(node.call.domain) else ""))
         self.tapped.update(self.tap(node, operands, results[: node.call.arity]) if self.tap else ())
         return results[: node.call.arity]
 
@@ -143,7 +149,61 @@ class _Rewriter(Walk[_Done | Unresolved]):
             known = [facts.refined() for facts in infer_or_unknown(call)]
             if not all(facts.data for facts in known):
                 known = evaluate(call, known, SMALL_CONSTANT) or known
+            if self.target.is_narrow and not any(facts.dtype in COMPLEX_TYPES for facts in known):
+                return list(map(Tensor, self._narrow(node, call, known, operands)))
         return list(map(Tensor, self.builder.add(call, known or [Facts()] * call.arity, node)))
+
+    def add_control_flow(self, node: Node, call: Call, results: Sequence[Facts]) -> Sequence[Value]:
+        if self.target.is_narrow:
+            return self._narrow(node, call, results, list(map(Tensor, call.inputs)))
+        return self.builder.add(call, results, node)
+
+    def _narrow(
+        self, node: Node, call: Call, results: Sequence[Facts], operands: Sequence[Argument]
+    ) -> Sequence[Value]:
+        """A valid standard node: carried into the target's form, or lowered, or unresolved."""
+        spelt = self.target.spelling(call, results)
+        if spelt is None and self.target.keeps(call.op) and schema(call.op, self.target.opset) is None:
+            self.events.append(_Done(node.operator, kept=True))
+            return self.builder.add(call, results, node)
+        if spelt is None or self.target.avoids(call):
+            try:
+                return self._lower(node, call, results, operands)
+            except Refusal as refusal:
+                if spelt is None:
+                    return self._leave(node, call, results, root_cause(refusal), describe(node, operands))
+        self.respelt += (spelt.op, spelt.inputs, spelt.attrs) != (call.op, call.inputs, call.attrs)
+        return self.builder.add(self.builder.adopt(spelt, call), results, node)
+
+    def _lower(
+        self, node: Node, call: Call, results: Sequence[Facts], operands: Sequence[Argument]
+    ) -> Sequence[Value]:
+        self.builder.origin = node.label
+        if all(facts.data for facts in results):
+            self.respelt += 1
+            return list(map(self.builder.constant, results, (old.name for old in node.results)))
+        values = self.lowering(call, results)
+        for old, new, facts in zip(node.results, values, results, strict=True):
+            new.facts = new.facts.refined(facts)
+            if new.generated and new.producer and not old.absent:
+                new.name = old.name
+        self.events.append(_Done(node.operator, reason=self.target.limit(call, results)))
+        self.tapped.update(self.tap(node, operands, list(map(Tensor, values))) if self.tap else ())
+        return values
+
+    def _leave(
+        self, node: Node, call: Call, results: Sequence[Facts], cause: Refusal | None, arguments: str
+    ) -> Sequence[Value]:
+        reason = self.target.limit(call, results)
+        if cause is not None:
+            reason += f", and it cannot be lowered: {cause}"
+        elif not self.target.restated(call, results) and (least := least_opset(call, self.target.opset)):
+            reason += f"; opset {least} can"
+        # In a domain of its own, no runtime can mistake it for the target opset's operator of that name.
+        left = self.target.restated(call, results) or call._replace(domain=f"ai.onnx.opset{call.opset}")
+        values = self.builder.add(self.builder.adopt(left, call), results, node)
+        self.events.append(Unresolved(self.builder.graph.nodes[-1], "illegal", reason, arguments))
+        return values
 
     def _call(
         self, node: Node, operands: Sequence[Argument], function: onnx.FunctionProto
@@ -151,7 +211,12 @@ class _Rewriter(Walk[_Done | Unresolved]):
         """A function has no types of its own, so a call that needs rewriting is inlined. Others stay."""
         if self.depth == _MAX_CALL_DEPTH or len(operands) > len(function.input):
             raise ModelError(f"the call of the function {node.operator} is recursive or has too many inputs")
-        body, mark, taken = read_function(function, node), len(self.events), self.branches_taken
+        body, mark, taken = (
+            read_function(function, node.call, node.label),
+            len(self.events),
+            self.branches_taken,
+        )
+        respelt = self.respelt
         normalise(body, body.inputs, self.functions)
         self.exported.update(value for inner in body.graphs() for value in inner.outputs)
         self.depth += 1
@@ -160,8 +225,11 @@ class _Rewriter(Walk[_Done | Unresolved]):
         self.depth -= 1
         results = results[: node.call.arity]
         untouched = all(isinstance(event, _Done) and event.kept for event in self.events[mark:])
-        if self.branches_taken > taken:  # The other side may hold a placeholder.
-            untouched &= not any(is_foreign(inner) for inner in body.all_nodes())
+        untouched &= self.respelt == respelt and self.target.takes_function(function)
+        if self.branches_taken > taken:  # The other side may hold a placeholder, or an illegal node.
+            untouched &= not self.target.is_narrow and not any(
+                is_foreign(inner) for inner in body.all_nodes()
+            )
         real = [x._value.facts for x in results if isinstance(x, Tensor)]
         if (
             untouched

@@ -4,12 +4,13 @@ import gc
 from collections import Counter
 from collections.abc import Sequence
 
+from ..engine.lowering import Lowering
 from ..engine.matching import Patterns
-from ..engine.rules import Lowering, RuleSet
-from ..errors import RuleError
+from ..engine.rules import RuleSet
+from ..errors import Refusal, RuleError
 from ..graph.facts import Facts
 from ..graph.flow import prune
-from ..graph.ir import Graph, Node, Value
+from ..graph.ir import Call, Graph, Node, Value
 from ..language import Tensor
 from ..language.borders import set_outputs
 from ..language.builder import Builder
@@ -17,6 +18,7 @@ from ..report import Report
 from ..standard.control import taken_branch
 from ..standard.evaluation import SMALL_CONSTANT, evaluate
 from ..standard.inference import infer_or_unknown
+from ..standard.target import Target
 
 _SMALL_CONSTANTS_BUDGET = 2**18
 """Folding makes new small constants while all of them together stay under this, and tiny ones always."""
@@ -24,11 +26,11 @@ _TINY_CONSTANT = 256
 _MAX_PATTERN_DEPTH = 50
 
 
-def simplify(graph: Graph, opset: int, rules: RuleSet, report: Report) -> None:
+def simplify(graph: Graph, target: Target, rules: RuleSet, report: Report) -> None:
     """One sweep does it all, but for a fold that has room only once other nodes are gone."""
     tally: Counter[str] = Counter()
     while True:
-        before, sweep = _size(graph), _Sweep(graph, opset, rules)
+        before, sweep = _size(graph), _Sweep(graph, target, rules)
         tally += sweep.events
         prune(graph)
         changed = sweep.events["constant"] or _size(graph) < before
@@ -47,8 +49,9 @@ def _size(graph: Graph) -> int:
 class _Sweep:
     """One pass in topological order, in place. Only nodes with better-known inputs are inferred again."""
 
-    def __init__(self, root: Graph, opset: int, rules: RuleSet) -> None:
-        self.builder = Builder(root, opset, Lowering(rules, opset))
+    def __init__(self, root: Graph, target: Target, rules: RuleSet) -> None:
+        self.lowering = Lowering(rules, target)
+        self.builder = Builder(root, target, self.lower)
         self.patterns = Patterns(rules.patterns)
         self.events: Counter[str] = Counter()
         self.folded_weights = self.wanted_room = False
@@ -61,6 +64,13 @@ class _Sweep:
         self.budget = _SMALL_CONSTANTS_BUDGET - sum(size for size in sizes if size <= SMALL_CONSTANT)
         with self.builder.active():
             self.graph(root)
+
+    def lower(self, call: Call, results: Sequence[Facts]) -> Sequence[Value]:
+        """A pattern whose replacement the target bars declines: lowering it could lead back to the match."""
+        target = self.builder.target
+        if target.restated(call, results) and not target.spelling(call, results):
+            raise Refusal(target.limit(call, results))
+        return self.lowering(call, results)
 
     def graph(self, graph: Graph) -> None:
         old = graph.blank()

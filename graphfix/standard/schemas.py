@@ -1,6 +1,6 @@
 """Operator signatures, and a call's arguments by name, whether an opset has them as inputs or attributes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, TensorProto, defs
 
+from ..graph.facts import Facts
 from ..graph.ir import Call, Value, decode
 from ..graph.sizes import Size
 
@@ -27,6 +28,13 @@ class Parameter:
     """Parameters with the same type variable have the same type."""
     required: bool
     variadic: bool
+    containers: frozenset[str]
+    """Which of "seq", "opt" and "map" it may be."""
+
+    def holds(self, facts: Facts) -> bool:
+        if facts.container is not None:
+            return str(facts)[:3] in self.containers
+        return not facts.dtype or facts.dtype in self.dtypes
 
 
 class Schema:
@@ -34,6 +42,7 @@ class Schema:
         self.source = schema
         self._accepted: set[object] = set()
         self.since: int = schema.since_version
+        self.has_body: bool = schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
         self.inputs = [self._parameter(formal) for formal in schema.inputs]
         self.outputs = [self._parameter(formal) for formal in schema.outputs]
         self.positions = {parameter.name: index for index, parameter in enumerate(self.inputs)}
@@ -47,7 +56,8 @@ class Schema:
         dtypes = frozenset(_TENSOR_TYPES[name] for name in formal.types if name in _TENSOR_TYPES)
         variable = formal.type_str if formal.is_homogeneous else None
         optional, variadic = formal.option == _Option.Optional, formal.option == _Option.Variadic
-        return Parameter(formal.name, dtypes, variable, not (optional or variadic), variadic)
+        containers = frozenset(name[:3] for name in formal.types if name not in _TENSOR_TYPES)
+        return Parameter(formal.name, dtypes, variable, not (optional or variadic), variadic, containers)
 
     def input(self, index: int) -> Parameter | None:
         if index < len(self.inputs):
@@ -88,6 +98,12 @@ class Schema:
             if first.facts.dtype != value.facts.dtype:
                 return f"does not take {first.facts} together with {value.facts}"
         return None
+
+    def gives(self, call: Call, results: Sequence[Facts]) -> bool:
+        """Whether this version has results of these types, and takes any sequences among the operands."""
+        outputs = [self.outputs[min(index, len(self.outputs) - 1)] for index in range(len(results))]
+        operands = (parameter.holds(value.facts) for parameter, value in self.operands(call))
+        return all(map(Parameter.holds, outputs, results)) and all(operands)
 
     def output_dtype(self, call: Call, index: int) -> int:
         """An output's type as far as the signature alone fixes it."""

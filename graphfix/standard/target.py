@@ -1,11 +1,16 @@
 """The one definition of a legal node."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 
+import onnx
 from onnx import TensorProto
 
+from ..graph.facts import Facts
 from ..graph.ir import Call, Node
-from .schemas import schema_of
+from .profile import Profile
+from .schemas import schema, schema_of
+from .versions import restate
 
 COMPLEX_TYPES = (TensorProto.COMPLEX64, TensorProto.COMPLEX128)
 _RUNTIME_DOMAINS = ("ai.onnx.ml", "ai.onnx.preview", "ai.onnx.training", "com.microsoft", "com.ms.internal")
@@ -17,6 +22,18 @@ class Target:
 
     opset: int
     keep: frozenset[str] = frozenset()
+    _: KW_ONLY
+    lower: frozenset[str] = frozenset()
+    profile: Profile | None = None
+    moves: bool = False
+    """The model comes with another opset."""
+    ir_version: int | None = None
+    """None if the model keeps its own opset and IR version."""
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether a valid model may be illegal."""
+        return bool(self.lower or self.profile or self.ir_version)
 
     def keeps(self, operator: str) -> bool:
         """Whether the user has named this operator or its domain as one that their runtime has."""
@@ -25,17 +42,58 @@ class Target:
         return not self.keep.isdisjoint({operator, name, domain, written, f"{written}::{name}"} - {""})
 
     def objection(self, node: Node, call: Call) -> str | None:
-        """Why the node is not legal with the operands in `call`, or None if it is."""
+        """Why the node, with the operands in `call`, is neither kept nor valid in its own opset, or None."""
         if any(value.facts.dtype in COMPLEX_TYPES for value in call.inputs):
             return "it has a complex operand"
-        if self.keeps(node.operator) or self.keeps(node.call.op) or in_runtime_domain(node.call.domain):
+        if self.keeps(node.operator) or self.keeps(node.call.op):
             return None
+        if self.profile and not call.in_default_domain and node.operator not in self.lower:
+            if self.profile.has(node.operator):
+                return None
+            return f"{self.profile.name} has no {node.operator}" if in_runtime_domain(call.domain) else ""
+        if in_runtime_domain(call.domain):
+            return "--lower names it" if node.operator in self.lower else None
         if (signature := schema_of(call)) is None:
             return ""
         if call.op == "Cast" and call.attribute("to") in COMPLEX_TYPES:
             return "its result is complex"
         objection = signature.objection(call)
         return objection and f"the standard {call.op} of opset {call.opset} {objection}"
+
+    def restated(self, call: Call, results: Sequence[Facts]) -> Call | None:
+        """A standard call in this opset's form, whatever the runtime makes of it."""
+        restated = restate(call, self.opset)
+        signature = restated and call.opset != self.opset and schema_of(restated)
+        return None if restated and signature and not signature.gives(restated, results) else restated
+
+    def spelling(self, call: Call, results: Sequence[Facts]) -> Call | None:
+        """The legal form of a standard call, if it has one."""
+        restated = self.restated(call, results)
+        return None if restated and self.is_narrow and self._bar(restated, results) else restated
+
+    def limit(self, call: Call, results: Sequence[Facts]) -> str:
+        """Why a standard call has no legal form, or is better lowered."""
+        if restated := self.restated(call, results):
+            return self._bar(restated, results) or f"{self.profile and self.profile.name} runs it slowly"
+        if schema(call.op, self.opset) is None:
+            return f"opset {self.opset} has no {call.op}"
+        return f"the {call.op} of opset {self.opset} cannot express it"
+
+    def avoids(self, call: Call) -> bool:
+        """Whether the runtime runs it so badly that it is lowered where that is possible."""
+        return self.profile is not None and call.op in self.profile.slow and not self.keeps(call.op)
+
+    def takes_function(self, function: onnx.FunctionProto) -> bool:
+        overloaded = function.overload or function.value_info
+        needed = 10 if overloaded else 9 if function.attribute_proto else 8
+        return (self.ir_version or needed) >= needed and (self.profile is None or self.profile.functions)
+
+    def _bar(self, call: Call, results: Sequence[Facts]) -> str | None:
+        if call.op in self.lower:
+            return f"--lower names {call.op}"
+        if self.profile is None or self.keeps(call.op) or (signature := schema_of(call)) is None:
+            return None
+        return self.profile.objection(call, signature, results)
 
 
 def in_runtime_domain(name: str) -> bool:

@@ -1,43 +1,53 @@
 """Writing a call in another opset's form, where that changes nothing but its spelling."""
 
-from collections.abc import Callable
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
-from onnx import AttributeProto
+import numpy as np
+from onnx import AttributeProto, TensorProto
 
 from ..graph.ir import Call, Value, decode
-from .schemas import NEWEST_OPSET, Schema, argument, make_attribute, schema, schema_of
+from .editing import constant, contents, in_order, with_attributes
+from .history import CHANGES, Respelling
+from .schemas import NEWEST_OPSET, Parameter, Schema, make_attribute, schema
 
-_RENAMED = {"constant_value": "value"}
+_ATTRIBUTE_NAMES = {"constant_value": "value"}
+_INPUT_NAMES = {attribute: name for name, attribute in _ATTRIBUTE_NAMES.items()}
 _FORMER_NAMES = {"ScatterElements": "Scatter"}
 _NEGATIVE_AXES_SINCE = 11
+_LISTS = (AttributeProto.INTS, AttributeProto.FLOATS)
+
+
+class _Step(NamedTuple):
+    source: Schema
+    goal: Schema
+    respelling: Respelling | None
 
 
 def restate(call: Call, opset: int) -> Call | None:
     """The same call in the form of `opset`, or None if that opset's operator cannot express it."""
-    name = call.op if schema(call.op, opset) else _FORMER_NAMES.get(call.op, call.op)
-    new, old = schema_of(call), schema(name, opset)
-    if new is None or old is None:
+    steps, signature = _steps(call.op, call.opset, opset), _version(call.op, opset)
+    if steps is None or signature is None or not call.in_default_domain:
         return None
-    if new.since == old.since:
-        restated: Call | None = call._replace(opset=opset)
-    elif changes_meaning(call.op, call.opset, opset):
-        restated = _MEANINGS[call.op][1](call)
-        restated = restated and _respell(restated, new, old, opset)
-    else:
-        restated = _respell(call, new, old, opset)
-    if restated is None or old.objection(restated):
-        return None
-    return with_positive_axes(restated._replace(op=name))
+    for source, goal, respelling in steps:
+        call = call._replace(opset=source.since)
+        prepared = respelling(call) if respelling else call
+        if prepared is None or (moved := _respell(prepared, source, goal)) is None:
+            return None
+        call = moved
+    call = call._replace(op=signature.source.name, opset=opset)
+    return None if signature.objection(call) else with_positive_axes(call)
 
 
 def least_opset(call: Call, above: int) -> int | None:
     return next((opset for opset in range(above + 1, NEWEST_OPSET + 1) if restate(call, opset)), None)
 
 
+@cache
 def changes_meaning(op: str, a: int, b: int) -> bool:
-    """Whether the same spelling of this operator computes something else in the other opset."""
-    return op in _MEANINGS and min(a, b) < _MEANINGS[op][0] <= max(a, b)
+    """Whether the same spelling of this operator may compute something else in the other opset."""
+    versions = [n for n in range(max(min(a, b), 7) + 1, max(a, b) + 1) if _is_revision(op, n)]
+    return any((op, version) not in CHANGES or CHANGES[op, version].alters for version in versions)
 
 
 def with_positive_axes(call: Call) -> Call:
@@ -51,101 +61,85 @@ def with_positive_axes(call: Call) -> Call:
         return call
     rank = len(shape) + (len(axes) if call.op == "Unsqueeze" else 0)
     axes = [axis + rank if axis < 0 else axis for axis in axes]
-    return _with(call, name, axes if attribute.type == AttributeProto.INTS else axes[0])
+    return with_attributes(call, **{name: axes if attribute.type == AttributeProto.INTS else axes[0]})
 
 
-def _respell(call: Call, new: Schema, old: Schema, opset: int) -> Call | None:
-    """Move constant inputs into attributes, and drop the attributes that the older form lacks."""
-    attrs = {}
-    for name, attribute in call.attrs.items():
-        if name in old.attributes:
-            attrs[name] = attribute
-        elif decode(attribute) != new.defaults.get(name):
+def _version(op: str, opset: int) -> Schema | None:
+    return schema(op, opset) or schema(_FORMER_NAMES.get(op, op), opset)
+
+
+def _is_revision(op: str, opset: int) -> bool:
+    signature = schema(op, opset)
+    return signature is not None and signature.since == opset and _version(op, opset - 1) is not None
+
+
+@cache
+def _steps(op: str, start: int, end: int) -> list[_Step] | None:
+    """The changes of version on the way that need any work. None if one of them has not been reviewed."""
+    steps = []
+    for opset in range(min(start, end) + 1, max(start, end) + 1):
+        older, newer = _version(op, opset - 1), _version(op, opset)
+        if older is None or newer is None:
             return None
-    inputs: list[Value] = []
-    for index, value in enumerate(call.inputs):
-        parameter = new.input(index)
-        if value.absent or parameter is None:
+        if older.since == newer.since:
             continue
-        name = _RENAMED.get(parameter.name, parameter.name)
-        if name not in old.attributes:
-            position = index if parameter.variadic else old.positions.get(parameter.name, index)
-            inputs += [Value("") for _ in range(position - len(inputs))] + [value]
-        elif value.facts.data is not None and _is_exact(contents := value.facts.data.array().tolist()):
-            attrs[name] = make_attribute(name, contents, old.attributes[name])
+        if (change := CHANGES.get((op, opset))) is None:
+            return None
+        step = _Step(older, newer, change.up) if start < end else _Step(newer, older, change.down)
+        if step.respelling or _arguments(older) != _arguments(newer):
+            steps.append(step)
+    return steps if start < end else steps[::-1]
+
+
+def _arguments(signature: Schema) -> object:
+    return signature.positions, signature.attributes, signature.defaults
+
+
+def _respell(call: Call, source: Schema, goal: Schema) -> Call | None:
+    """Turn constant inputs into attributes or the reverse, and drop the defaults that `goal` lacks."""
+    attrs, inputs = {}, dict[int, Value]()
+    for index, value in enumerate(call.inputs):
+        if value.absent:
+            continue
+        if (parameter := source.input(index)) is None:
+            return None
+        name = _ATTRIBUTE_NAMES.get(parameter.name, parameter.name)
+        if name not in goal.attributes:
+            position = index if parameter.variadic else goal.positions.get(parameter.name, index)
+            if goal.input(position) is None or position in inputs:
+                return None
+            inputs[position] = value
+        elif (attribute := _as_attribute(name, value, goal.attributes[name])) is not None:
+            attrs[name] = attribute
         else:
             return None
-    return call._replace(opset=opset, inputs=inputs, attrs=attrs)
+    for name, attribute in call.attrs.items():
+        if name in goal.attributes or name.startswith("__"):
+            attrs[name] = attribute
+        elif (place := goal.positions.get(_INPUT_NAMES.get(name, name))) is not None:
+            if not (dtype := _input_type(goal.inputs[place], attribute, goal, call)):
+                return None
+            if decode(attribute) != [] or goal.inputs[place].required:
+                inputs[place] = constant(decode(attribute), dtype)
+        elif decode(attribute) != source.defaults.get(name):
+            return None
+    return call._replace(inputs=in_order(inputs), attrs=attrs)
 
 
-def _is_exact(contents: Any) -> bool:
-    """A float attribute has only 32 bits."""
-    return not isinstance(contents, float) or AttributeProto(f=contents).f == contents
-
-
-def _with(call: Call, name: str, value: Any) -> Call:
-    kind = {str: AttributeProto.STRING, int: AttributeProto.INT, list: AttributeProto.INTS}[type(value)]
-    return call._replace(attrs={**call.attrs, name: make_attribute(name, value, kind)})
-
-
-def _without(call: Call, name: str) -> Call:
-    return call._replace(attrs={key: attribute for key, attribute in call.attrs.items() if key != name})
-
-
-def _along_last_axis(call: Call) -> Call | None:
-    """Before opset 13 these work on all the axes from `axis` on, together."""
-    axis, shape = argument(call, "axis"), call.inputs[0].facts.shape
-    return _with(call, "axis", axis) if axis == -1 or (shape and axis == len(shape) - 1) else None
-
-
-def _grid_sample(call: Call) -> Call | None:
-    if len(call.inputs[0].facts.shape or ()) != 4:
+def _as_attribute(name: str, value: Value, kind: int) -> AttributeProto | None:
+    if (array := contents(value)) is None or (kind not in _LISTS and array.size != 1):
         return None
-    mode = argument(call, "mode")
-    return _with(call, "mode", mode if mode == "nearest" else f"bi{mode}")
+    items: Any = array.ravel().tolist()
+    if kind not in _LISTS:
+        (items,) = items
+        with np.errstate(over="ignore"):
+            if isinstance(items, float) and float(np.float32(items)) != items:  # An attribute has 32 bits.
+                return None
+    return make_attribute(name, items, kind)
 
 
-def _resize(call: Call) -> Call | None:
-    """At opset 10, runtimes agree only on repeating each pixel a whole number of times."""
-    options = [argument(call, name) for name in ("mode", "coordinate_transformation_mode", "nearest_mode")]
-    scales = argument(call, "scales")
-    factors = scales.facts.data.array().tolist() if scales is not None and scales.facts.data else []
-    repeats = options == ["nearest", "asymmetric", "floor"] and all(k.is_integer() for k in factors)
-    if not (repeats and factors) or "axes" in call.attrs:
-        return None
-    return call._replace(inputs=[call.inputs[0], Value(""), scales], attrs={})
-
-
-def _roi_align(call: Call) -> Call | None:
-    name = "coordinate_transformation_mode"
-    return _without(call, name) if argument(call, name) == "output_half_pixel" else None
-
-
-def _split(call: Call) -> Call | None:
-    """Before opset 18 the parts must be equal."""
-    if "num_outputs" not in call.attrs:
-        return call
-    shape = call.inputs[0].facts.shape
-    equal = shape and shape[argument(call, "axis")] % call.arity == 0
-    return _without(call, "num_outputs") if equal else None
-
-
-def _unless(name: str, *values: str) -> Callable[[Call], Call | None]:
-    return lambda call: None if argument(call, name) in values else call
-
-
-# For each operator: the opset that changed its meaning, and how to say a newer call in the older terms.
-_MEANINGS: dict[str, tuple[int, Callable[[Call], Call | None]]] = {
-    "DFT": (20, lambda call: call if argument(call, "axis") else _with(call, "axis", -2)),
-    "GridSample": (20, _grid_sample),
-    "GroupNormalization": (21, lambda call: None),
-    "Hardmax": (13, _along_last_axis),
-    "LogSoftmax": (13, _along_last_axis),
-    "Pad": (19, _unless("mode", "wrap")),
-    "Resize": (11, _resize),
-    "RoiAlign": (16, _roi_align),
-    "ScatterElements": (18, _unless("reduction", "max", "min")),
-    "ScatterND": (18, _unless("reduction", "max", "min")),
-    "Softmax": (13, _along_last_axis),
-    "Split": (18, _split),
-}
+def _input_type(parameter: Parameter, attribute: AttributeProto, goal: Schema, call: Call) -> int:
+    if parameter.variable == goal.inputs[0].variable:
+        return call.inputs[0].facts.dtype
+    integral = attribute.type in (AttributeProto.INT, AttributeProto.INTS)
+    return TensorProto.INT64 if integral else TensorProto.FLOAT

@@ -1,0 +1,153 @@
+"""Building an illegal standard call out of other operators: by a rule, or by ONNX's definition."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from ..errors import ModelError, Refusal, RuleError
+from ..graph.facts import Facts
+from ..graph.ir import Call, Node, Value, decode
+from ..language import Tensor
+from ..language.builder import current
+from ..standard.bodies import function_body
+from ..standard.schemas import RULE_OPSET, schema, schema_of
+from ..standard.target import Target
+from ..standard.versions import least_opset, restate
+from .binding import Argument
+from .rules import Rule, RuleSet
+from .walk import Walk
+
+_MAX_DEPTH = 40
+
+
+class Lowering:
+    def __init__(self, rules: RuleSet, target: Target) -> None:
+        self.rules = rules.rules
+        self.target = target
+        self.active: list[tuple[str, object]] = []
+
+    def __call__(self, call: Call, results: Sequence[Facts]) -> Sequence[Value]:
+        """The call's outputs, of which `results` are known. Raises `Refusal`."""
+        causes: list[Refusal] = []
+        with self._entering(call, results):
+            for method in (self._by_rule, self._by_definition):
+                try:
+                    if (outputs := method(call)) is not None:
+                        return _checked(outputs, results)
+                except Refusal as cause:
+                    causes.append(cause)
+        raise self.refusal(call, results, causes)
+
+    @contextmanager
+    def _entering(self, call: Call, results: Sequence[Facts]) -> Iterator[None]:
+        """A rule may emit its own operator in another form. The same form has met the same limit."""
+        types = [(value.facts.dtype, len(value.facts.shape or ())) for value in call.inputs]
+        key = call.op, (call.opset, call.arity, types, call.attrs)
+        if key in self.active or len(self.active) == _MAX_DEPTH:
+            cycle = dict.fromkeys(
+                op for op, _ in self.active[self.active.index(key) if key in self.active else 0 :]
+            )
+            if len(cycle) > 1 and any(op in self.rules and not self.rules[op].is_built_in for op in cycle):
+                raise RuleError(f"the rules for {', '.join(cycle)} emit one another for ever")
+            raise self.refusal(call, results)
+        self.active.append(key)
+        try:
+            yield
+        finally:
+            self.active.pop()
+
+    def _by_rule(self, call: Call) -> Sequence[Argument] | None:
+        """A rule like "Softmax-11" takes that version; the operator's own takes the form that rules emit."""
+        if (rule := self.rules.get(_versioned(call))) is not None:
+            return _applied(rule, call)
+        if (rule := self.rules.get(call.op)) is None:
+            return None
+        if call.opset == RULE_OPSET or schema(call.op, RULE_OPSET) is None:
+            return _applied(rule, call)
+        restated = restate(call, RULE_OPSET)
+        return restated and _applied(rule, current().adopt(restated, call))
+
+    def _by_definition(self, call: Call) -> Sequence[Argument] | None:
+        builder, origin = current(), current().origin
+        try:
+            if (body := function_body(call, origin)) is None:
+                return None
+            operands = [None if value.absent else Tensor(value) for value in call.inputs]
+            operands += [None] * (len(body.inputs) - len(operands))
+            return _Expansion(body, builder).contents(body, operands)
+        except ModelError as error:
+            raise Refusal(f"ONNX's definition of {call.op} does not fit this node: {error}") from error
+        finally:
+            builder.origin = origin
+
+    def refusal(self, call: Call, results: Sequence[Facts], causes: Sequence[Refusal] = ()) -> Refusal:
+        """Why the call is needed, or, for one of the model's own, why nothing can take its place."""
+        refusal = _Unavailable(self._need(call, results))
+        refusal.call = call
+        others = (c for c in causes if not isinstance(c, _Unavailable) or c.call.op != call.op)
+        refusal.cause = next(others, None)
+        return refusal
+
+    def _need(self, call: Call, results: Sequence[Facts]) -> str:
+        operands = ", ".join(str(value.facts) for value in call.inputs if not value.absent)
+        objection, opset = self.target.limit(call, results), self.target.opset
+        if call.graphs and self.target.restated(call, results):
+            return (
+                f"it needs {call.op} for what is known only at run time, but {objection}; "
+                "pin the model's sizes with --input-shape"
+            )
+        if self.target.restated(call, results):
+            return f"it needs {call.op}({operands}), but {objection}"
+        if least := least_opset(call, opset):
+            step = f"use --opset {least}" if self.target.moves else f"export the model at opset {least}"
+            return f"it needs {call.op}({operands}), which opset {opset} cannot express; {step} or later"
+        signature = schema_of(call)
+        if signature and (objection := signature.objection(call)):
+            return f"ONNX's {call.op} {objection}"
+        return f"it needs {call.op}({operands}) of opset {call.opset}, which opset {opset} cannot express"
+
+
+class _Unavailable(Refusal):
+    call: Call
+    cause: Refusal | None
+    """Why its rule or definition did not help."""
+
+
+def root_cause(refusal: Refusal) -> Refusal | None:
+    """Why a lowering failed, beyond the call itself being illegal."""
+    return refusal.cause if isinstance(refusal, _Unavailable) else refusal
+
+
+class _Expansion(Walk[None]):
+    """Emits each node of an operator's function body."""
+
+    def initializer(self, value: Value) -> Argument:
+        return Tensor(self.builder.constant(value.facts))
+
+    def visit(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
+        call = node.call._replace(inputs=[x._value if isinstance(x, Tensor) else Value("") for x in operands])
+        if call.graphs or schema_of(call) is None:
+            raise Refusal(f"ONNX's definition of it holds a {node.operator}")
+        if call.op == "CastLike" and call.inputs[1].facts.dtype:  # As a Cast, a constant can be folded.
+            return list(map(Tensor, self.builder.lower(call, [Facts()])))
+        return operands if call.op == "Identity" else list(map(Tensor, self.builder.emit(call)))
+
+
+def _versioned(call: Call) -> str:
+    signature = schema_of(call)
+    return f"{call.op}-{signature.since if signature else ''}"
+
+
+def _applied(rule: Rule, call: Call) -> Sequence[Argument]:
+    operands = [None if value.absent else Tensor(value) for value in call.inputs]
+    return rule.apply(operands, {name: decode(value) for name, value in call.attrs.items()}, call.arity)
+
+
+def _checked(outputs: Sequence[Argument], results: Sequence[Facts]) -> list[Value]:
+    """Many rules follow PyTorch's promotion, which need not give the type that ONNX's operator does."""
+    values = [x._value for x in outputs[: len(results)] if isinstance(x, Tensor)]
+    if len(values) < len(results):
+        raise Refusal(f"its rule does not give {len(results)} tensors")
+    for value, facts in zip(values, results, strict=True):
+        if value.facts.contradicts(facts):
+            raise Refusal(f"its rule gives {value.facts} in place of {facts}")
+    return values

@@ -1,0 +1,44 @@
+"""The function bodies by which ONNX defines some operators in terms of others."""
+
+import onnx
+
+from ..graph.facts import Facts
+from ..graph.ir import Call, Graph
+from ..graph.read import read_function
+from .schemas import Schema, as_proto, schema_of
+
+
+def function_body(call: Call, label: str) -> Graph | None:
+    """The body for these operands and attributes, with its nodes named under `label`."""
+    signature = schema_of(call)
+    if signature is None or not signature.has_body:
+        return None
+    try:
+        function = onnx.FunctionProto.FromString(_serialised(call, signature))
+    except (ValueError, RuntimeError, IndexError):  # A body may need a type or a rank that is not known.
+        return None
+    if not function.node:
+        return None
+    attributes = signature.source.attributes.items()
+    defaults = {name: a.default_value for name, a in attributes if a.default_value.type}
+    opset = next((entry.version for entry in function.opset_import if not entry.domain), call.opset)
+    # A subgraph that the body takes over is in the model's opset.
+    call = call._replace(opset=call.opset if call.graphs else opset, attrs={**defaults, **call.attrs})
+    return read_function(function, call, label)
+
+
+def _serialised(call: Call, signature: Schema) -> bytes:
+    source = signature.source
+    if source.has_function:  # type: ignore[attr-defined]
+        return bytes(source.get_function_with_opset_version(min(source.function_opset_versions)))  # type: ignore[attr-defined]
+    types = [_type(value.facts).SerializeToString() for value in call.inputs]
+    version = min(source.context_dependent_function_opset_versions)  # type: ignore[attr-defined]
+    node = as_proto(call).SerializeToString()
+    return bytes(source.get_context_dependent_function_with_opset_version(version, node, types))  # type: ignore[attr-defined]
+
+
+def _type(facts: Facts) -> onnx.TypeProto:
+    if facts.container is not None or not facts.dtype:
+        return facts.container or onnx.TypeProto()
+    shape = facts.shape and [size if isinstance(size, int) else None for size in facts.shape]
+    return onnx.helper.make_tensor_type_proto(facts.dtype, shape)

@@ -1,0 +1,87 @@
+"""What one runtime takes, and why it would refuse a call."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..graph.facts import Facts, numpy_dtype
+from ..graph.ir import Call, Value
+from .schemas import Schema, argument
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limit:
+    """Conditions on the nodes of one operator. None sets none."""
+
+    opsets: range | None = None
+    dtypes: frozenset[int] | None = None
+    without_dtypes: frozenset[int] = frozenset()
+    ranks: frozenset[int] | None = None
+    attributes: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    constant: frozenset[str] = frozenset()
+    absent: frozenset[str] = frozenset()
+
+    def breaches(self, call: Call, signature: Schema, results: Sequence[Facts]) -> Iterator[str]:
+        """Each way in which the call is not taken, to follow "does not take X"."""
+        data = _data(call, signature, results)
+        if self.opsets is not None and call.opset not in self.opsets:
+            yield f"at opset {call.opset}"
+        unlisted = self.dtypes is not None and data.dtype not in self.dtypes
+        if data.dtype and (unlisted or data.dtype in self.without_dtypes):
+            yield f"of {type_name(data.dtype)}"
+        if self.ranks is not None and data.shape is not None and len(data.shape) not in self.ranks:
+            yield f"of rank {len(data.shape)}"
+        for name, allowed in self.attributes.items():
+            given = argument(call, name) if name in signature.attributes else None
+            items = given if isinstance(given, list) else [given]
+            if given is not None and not all(item in allowed for item in items):
+                yield f"with {name}={given!r}"
+        for name in sorted(self.constant):
+            if isinstance(given := argument(call, name), Value) and given.facts.data is None:
+                yield f"with `{name}` computed at run time"
+        present = {parameter.name for parameter, _ in signature.operands(call)} | set(call.attrs)
+        present |= {parameter.name for parameter in signature.outputs[: call.arity]}
+        yield from (f"with `{name}`" for name in sorted(self.absent & present))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    name: str
+    tested_on: str = ""
+    opsets: range
+    ir_version: int | None = None
+    functions: bool = True
+    domains: frozenset[str] = frozenset()
+    dtypes: frozenset[int] | None = None
+    operators: frozenset[str] | None = None
+    without: frozenset[str] = frozenset()
+    slow: frozenset[str] = frozenset()
+    limits: Mapping[str, Sequence[Limit]] = field(default_factory=dict)
+
+    def has(self, operator: str) -> bool:
+        domain = operator.rpartition("::")[0]
+        listed = operator in (self.operators or ())
+        return operator not in self.without and (
+            listed or (domain in self.domains if domain else self.operators is None)
+        )
+
+    def objection(self, call: Call, signature: Schema, results: Sequence[Facts]) -> str | None:
+        """Why the runtime would refuse a standard call in the model's opset, or None."""
+        if not self.has(call.op):
+            return f"{self.name} has no {call.op}"
+        for facts in (*(value.facts for value in call.inputs), *results):
+            if self.dtypes is not None and facts.dtype and facts.dtype not in self.dtypes:
+                return f"{self.name} has no {type_name(facts.dtype)}"
+        limits = self.limits.get(call.op, ())
+        breach = next((text for limit in limits for text in limit.breaches(call, signature, results)), None)
+        return breach and f"{self.name} does not take {call.op} {breach}"
+
+
+def type_name(dtype: int) -> str:
+    return "string" if numpy_dtype(dtype).kind == "O" else numpy_dtype(dtype).name
+
+
+def _data(call: Call, signature: Schema, results: Sequence[Facts]) -> Facts:
+    """The first operand that may have several types, or else the result."""
+    free = (value.facts for parameter, value in signature.operands(call) if len(parameter.dtypes) > 1)
+    return next(free, results[0] if results else Facts())

@@ -1,0 +1,152 @@
+"""The runtimes' profiles, which are the TOML files beside this one, and reading any such file."""
+
+import os
+import tomllib
+from collections.abc import Callable, Collection, Iterable
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+from onnx import defs, helper
+
+from ..errors import OptionError
+from ..standard.profile import Limit, Profile, type_name
+from ..text import suggestion
+
+_FOLDER = Path(__file__).parent
+_MAX_BYTES = 2**20
+_TYPES = {type_name(code): code for code in helper.get_all_tensor_dtypes()}
+
+
+class _Fault(Exception):
+    """What is wrong with a value in a profile."""
+
+
+def load_profile(target: str | os.PathLike[str]) -> Profile:
+    """A built-in profile by its name, or the user's by its path."""
+    built_in = {path.stem: path for path in sorted(_FOLDER.glob("*.toml"))}
+    path = built_in[target] if isinstance(target, str) and target in built_in else Path(target)
+    try:
+        if not path.is_file():
+            raise OptionError(
+                f"there is no target {os.fspath(target)!r}{suggestion(os.fspath(target), built_in)}. "
+                f"Give one of {', '.join(built_in)}, or the path of a profile."
+            )
+        if path.stat().st_size > _MAX_BYTES:
+            raise _Fault("it is too large to be one")
+        return _parse(path.read_text(encoding="utf-8-sig"), path.stem)
+    except (OSError, ValueError, RecursionError, _Fault) as error:
+        raise OptionError(
+            f"cannot use the profile {path}: {error}. docs/runtimes.md describes the format."
+        ) from error
+
+
+@cache
+def standard_arguments() -> dict[str, set[str]]:
+    """The names of each standard operator's inputs, outputs and attributes, in any version."""
+    names: dict[str, set[str]] = {}
+    for schema in defs.get_all_schemas_with_history():
+        if not schema.domain:
+            formals = (formal.name for formal in (*schema.inputs, *schema.outputs))
+            names.setdefault(schema.name, set()).update(formals, schema.attributes)
+    return names
+
+
+@lru_cache(maxsize=16)
+def _parse(text: str, name: str) -> Profile:
+    fields = _table(tomllib.loads(text), _PROFILE, required="opsets")
+    return Profile(**{"name": name, **fields})
+
+
+def _table(table: Any, readers: dict[str, Callable[[Any], Any]], required: str) -> dict[str, Any]:
+    fields = {}
+    for key, value in _of(dict, table).items():
+        if key not in readers:
+            raise _Fault(f"there is no key {key!r}{suggestion(key, readers)}")
+        try:
+            fields[key] = readers[key](value)
+        except _Fault as fault:
+            raise _Fault(f"in `{key}`, {fault}") from None
+    if required not in fields:
+        raise _Fault(f"`{required}` is missing")
+    return fields
+
+
+def _of(kind: type, value: Any) -> Any:
+    if type(value) is not kind:
+        wanted = {dict: "a table", list: "a list", str: "a string", int: "an integer", bool: "true or false"}
+        raise _Fault(f"{value!r:.60} is not {wanted[kind]}")
+    return value
+
+
+def _set_of(kind: type, value: Any) -> frozenset[Any]:
+    return frozenset(_of(kind, item) for item in _of(list, value))
+
+
+def _among(names: Iterable[str], known: Collection[str], what: str) -> None:
+    if unknown := sorted(name for name in names if name not in known):
+        raise _Fault(f"{unknown[0]!r} is not {what}{suggestion(unknown[0], known)}")
+
+
+def _operators(value: Any) -> frozenset[str]:
+    """A name that resembles no operator may be one of a newer onnx than the installed one."""
+    names, known = _set_of(str, value), standard_arguments()
+    misspelt = (name for name in names if "::" not in name and name not in known)
+    _among([name for name in misspelt if suggestion(name, known, 0.9)], known, "a standard operator")
+    return names
+
+
+def _dtypes(value: Any) -> frozenset[int]:
+    _among(names := _set_of(str, value), _TYPES, "a type")
+    return frozenset(_TYPES[name] for name in names)
+
+
+def _opsets(value: Any) -> range:
+    bounds = [_of(int, item) for item in _of(list, value)]
+    if len(bounds) != 2 or not 1 <= bounds[0] <= bounds[1] <= 1000:
+        raise _Fault(f"{value!r:.60} is not like [11, 17], the least and the greatest")
+    return range(bounds[0], bounds[1] + 1)
+
+
+def _ir_version(value: Any) -> int:
+    if _of(int, value) < 4:
+        raise _Fault(f"{value} is below 4, the oldest that graphfix moves a model to")
+    return int(value)
+
+
+def _limits(value: Any) -> dict[str, list[Limit]]:
+    limits: dict[str, list[Limit]] = {}
+    for entry in _of(list, value):
+        fields = _table(entry, _LIMIT, required="operators")
+        operators, limit = fields.pop("operators"), Limit(**fields)
+        if arguments := set().union(*(standard_arguments().get(op, ()) for op in operators)):
+            named = {*limit.attributes, *limit.constant, *limit.absent}
+            _among(named, arguments, f"an argument of {', '.join(sorted(operators))}")
+        for operator in operators:
+            limits.setdefault(operator, []).append(limit)
+    return limits
+
+
+_LIMIT: dict[str, Callable[[Any], Any]] = {
+    "operators": _operators,
+    "opsets": _opsets,
+    "dtypes": _dtypes,
+    "without_dtypes": _dtypes,
+    "ranks": lambda value: _set_of(int, value),
+    "attributes": lambda value: {name: _of(list, allowed) for name, allowed in _of(dict, value).items()},
+    "constant": lambda value: _set_of(str, value),
+    "absent": lambda value: _set_of(str, value),
+}
+_PROFILE: dict[str, Callable[[Any], Any]] = {
+    "name": lambda value: _of(str, value),
+    "tested_on": lambda value: _of(str, value),
+    "opsets": _opsets,
+    "ir_version": _ir_version,
+    "functions": lambda value: _of(bool, value),
+    "domains": lambda value: _set_of(str, value),
+    "dtypes": _dtypes,
+    "operators": _operators,
+    "without": _operators,
+    "slow": _operators,
+    "limits": _limits,
+}
