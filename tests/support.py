@@ -60,7 +60,7 @@ def export(function, *inputs, opset=17, dynamic=True, dialect=FALLTHROUGH, force
 
 def script(function):
     with warnings.catch_warnings(action="ignore"):
-        return torch.jit.script(function)
+        return torch.jit._script.script(function)  # PyTorch 2.16 has dropped the public name.
 
 
 def parse(text, opset=17, ir_version=8):

@@ -1,5 +1,6 @@
 """The inputs that a model is verified on: the user's, and seeded random ones for the rest."""
 
+import itertools
 import math
 import os
 import zipfile
@@ -39,7 +40,7 @@ def read_inputs(source: InputSource | None) -> dict[str, Array]:
 
 
 def feeds(graph: Graph, given: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
-    """Whole sets of inputs, with other guesses at the dynamic axes in each."""
+    """Whole sets of inputs, with other guesses at the dynamic axes, and with floats of either sign or one."""
     inputs = {value.name: value for value in graph.inputs}
     if unknown := given.keys() - inputs.keys():
         raise GraphFixError(
@@ -64,15 +65,11 @@ def feeds(graph: Graph, given: Mapping[str, Array]) -> Iterator[dict[str, Array]
         for pair in zip(inputs[name].facts.shape or (), x.shape, strict=False)
     )
     named = {size.label: length for size, length in pairs if not isinstance(size, int) and size.label}
-    for shapes in dict.fromkeys(_shapes(missing, dict(named), guess) for guess in _GUESSES):
-        generator = np.random.default_rng(0)
-        if sum(map(math.prod, shapes)) <= _MAX_RANDOM_ELEMENTS or shapes == _shapes(
-            missing, dict(named), _GUESSES[-1]
-        ):
-            yield fixed | {
-                value.name: _random(value, shape, generator)
-                for value, shape in zip(missing, shapes, strict=True)
-            }
+    guesses = dict.fromkeys(_shapes(missing, dict(named), guess) for guess in _GUESSES)
+    modest = [shapes for shapes in guesses if sum(map(math.prod, shapes)) <= _MAX_RANDOM_ELEMENTS]
+    for shapes, signed in itertools.product(modest or [*guesses][-1:], (True, False)):
+        generator, wanted = np.random.default_rng(0), zip(missing, shapes, strict=True)
+        yield fixed | {value.name: _random(value, shape, signed, generator) for value, shape in wanted}
 
 
 def _fitted(value: Value, x: Array) -> Array:
@@ -104,12 +101,11 @@ def _shapes(
     )
 
 
-def _random(value: Value, shape: tuple[int, ...], generator: np.random.Generator) -> Array:
+def _random(value: Value, shape: tuple[int, ...], signed: bool, generator: np.random.Generator) -> Array:
     """Integers are 0 or 1, which any table has."""
     dtype = numpy_dtype(value.facts.dtype)
-    return np.asarray(
-        generator.integers(0, 2, shape) if dtype.kind in "biu" else generator.standard_normal(shape)
-    ).astype(dtype)
+    floats = generator.standard_normal(shape) if signed else generator.uniform(0.1, 1, shape)
+    return np.asarray(generator.integers(0, 2, shape) if dtype.kind in "biu" else floats).astype(dtype)
 
 
 def _is_a_size(graph: Graph, source: Value) -> bool:

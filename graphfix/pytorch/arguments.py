@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ..errors import GraphFixError
-from .trees import Path, map_tensors, tensors
+from .trees import Path, leaves, map_tensors, tensors
 
 _Parameter = inspect.Parameter
 _ANYTHING = inspect.signature(lambda *input, **keywords: None)
@@ -28,6 +28,10 @@ class Example:
     def inputs(self) -> dict[Path, torch.Tensor]:
         return tensors(self.arguments)
 
+    @property
+    def constants(self) -> dict[Path, Any]:
+        return {path: x for path, x in leaves(self.arguments) if not isinstance(x, torch.Tensor)}
+
     def with_inputs(self, inputs: Sequence[torch.Tensor]) -> "Example":
         remaining = iter(inputs)
         return Example(self.signature, map_tensors(lambda _: next(remaining), self.arguments), self.keywords)
@@ -36,7 +40,10 @@ class Example:
         named = {name: value for name, value in self.arguments.items() if name in self.keywords}
         others = {name: value for name, value in self.arguments.items() if name not in named}
         bound = inspect.BoundArguments(self.signature, others)
-        return model(*bound.args, **bound.kwargs, **named)
+        try:
+            return model(*bound.args, **bound.kwargs, **named)
+        except SystemExit as request:
+            raise RuntimeError(f"the model calls exit({request.code!r})") from request
 
 
 def bind(model: Callable[..., Any], args: Any, kwargs: Mapping[str, Any] | None = None) -> Example:
@@ -78,7 +85,8 @@ def _readings(
     positional = args if type(args) is tuple else (args,)
     readings: list[tuple[Sequence[Any], Mapping[str, Any]]] = [(positional, kwargs or {})]
     if kwargs is None and positional and isinstance(last := positional[-1], Mapping):
-        matches = not last or any(_is_named(signature, key) for key in last)
+        places = sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in signature.parameters.values())
+        matches = not last or len(positional) > places or any(_is_named(signature, key) for key in last)
         readings.insert(0 if matches else 1, (positional[:-1], last))
     if isinstance(args, list | tuple) and positional is not args:
         readings.append((args, kwargs or {}))

@@ -7,6 +7,7 @@ from itertools import chain
 from os import PathLike
 from typing import Any
 
+import numpy as np
 import onnx
 
 from .. import pipeline
@@ -20,9 +21,9 @@ from .capture import hooks
 from .capture.assembly import Capture, assemble
 from .capture.paths import explore
 from .capture.policy import Policy
-from .capture.stand_ins import first_trace
+from .capture.stand_ins import first_trace, is_item
 from .capture.tracing import Tracer
-from .capture.translation import Unknown
+from .capture.translation import OpaqueFunctions
 from .interface import DynamicAxes, Terminals, terminals, unmatched_axes
 from .proof.examples import resized, variations
 from .proof.outputs import Proof
@@ -77,18 +78,26 @@ def run(
                 exported, frozen = assemble(capture)
                 report.warnings += _oddities(request, capture) + frozen
                 return pipeline.run(exported, path, replace(settings, proof=proof), report)
-            except Unknown as unknown:
+            except OpaqueFunctions as unknown:
                 tracer.opened |= unknown.functions
             except UnresolvedError:
-                if tracer.holds_ranks or not _may_lack_a_rank(capture, report):
+                if not _freeze_more(capture, report):
                     raise
-                tracer.holds_ranks = True
 
 
-def _may_lack_a_rank(capture: Capture, report: Report) -> bool:
-    """A `squeeze` of a dynamic axis has no one rank, and most rules need one."""
-    squeezes = any(trace.graph.findNode("aten::squeeze") for trace in capture.paths.traces)
-    return squeezes and any(problem.kind == "refused" for problem in report.problems)
+def _freeze_more(capture: Capture, report: Report) -> bool:
+    """Most rules need one rank, which a dynamic `squeeze` lacks, and some a number rather than a tensor."""
+    tracer, traces = capture.tracer, capture.paths.traces
+    refused = any(problem.kind == "refused" for problem in report.problems)
+    if refused and not tracer.holds_ranks and any(trace.graph.findNode("aten::squeeze") for trace in traces):
+        tracer.holds_ranks = True
+    elif tracer.freezes is not is_item and any(
+        is_item(s) and not tracer.freezes(s) for s in traces[0].stand_ins
+    ):
+        tracer.freezes = is_item
+    else:
+        return False
+    return True
 
 
 def _names(side: Terminals) -> list[str]:
@@ -106,10 +115,14 @@ def _oddities(request: Request, capture: Capture) -> list[str]:
                 f"the output {output.name!r} is merely the input {capture.inputs[source].name!r}. "
                 "`output_names` go by position; leave them out to name a dict's outputs by its keys."
             )
-    if written := sorted(capture.subject.written):
+    if capture.subject.keeps_state(capture.example):
         warnings.append(
-            f"the model changes {', '.join(written[:5])} as it runs, but an ONNX model keeps no state: "
+            "the model keeps state from one call to the next, but an ONNX model cannot: "
             "each run computes what the next call would. Pass the state in and out as tensors."
+        )
+    if arrays := [path for path, x in capture.example.constants.items() if isinstance(x, np.ndarray)]:
+        warnings.append(
+            f"the NumPy array in {arrays[0][0]!r} becomes a constant. Pass a tensor to get an input."
         )
     return warnings
 
@@ -146,5 +159,11 @@ def _further(model: Callable[..., Any], args: Any, first: Example) -> Example:
     if set(example.inputs) != set(first.inputs):
         raise GraphFixError(
             "each of `examples` must have the same tensors as the first example, spelt as `args` is"
+        )
+    plain = {path: x for path, x in example.constants.items() if isinstance(x, int | float | str)}
+    if other := [path for path, x in plain.items() if first.constants.get(path, x) != x]:
+        raise GraphFixError(
+            f"one of `examples` has another {other[0][0]!r}, but the ONNX model has the first example's as a "
+            "constant. Pass a tensor to get an input."
         )
     return first.with_inputs([example.inputs[path] for path in first.inputs])

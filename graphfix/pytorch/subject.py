@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import nn
@@ -14,7 +15,8 @@ from torch.overrides import TorchFunctionMode
 from ..errors import GraphFixError
 from ..text import gist
 from .arguments import Example
-from .trees import Path, leaves
+from .snapshot import Snapshot
+from .trees import Path, leaves, tensors
 
 
 class Subject:
@@ -28,10 +30,8 @@ class Subject:
         self.modules: dict[nn.Module, str] = {}
         """Each module that is known, with its name."""
         self.weights: dict[str, torch.Tensor] = {}
-        self.written: set[str] = set()
-        """The names of the buffers that a run has changed."""
-        self._containers: list[tuple[Any, Any]] = []
-        self._buffers: list[tuple[str, torch.Tensor, torch.Tensor]] = []
+        self._known: set[int] = set()
+        self._snapshot, self._changes = Snapshot(), False
         self._exit = ExitStack()
 
     def __enter__(self) -> "Subject":
@@ -70,7 +70,7 @@ class Subject:
         """The leaves of the result."""
         with self.running(seed):
             example = example.with_inputs([x.detach().clone() for x in example.inputs.values()])
-            with _NoFastPaths(), mode or nullcontext():
+            with _Observer(self._discover), mode or nullcontext():
                 result = example.passed_to(self.model)
             # An output may be a buffer, which is about to be reset.
             return {path: x.clone() if isinstance(x, torch.Tensor) else x for path, x in leaves(result)}
@@ -83,6 +83,25 @@ class Subject:
             raise
         except Exception as error:
             raise GraphFixError(f"the model fails on {label}, in PyTorch itself: {gist(error)}") from error
+
+    def keeps_state(self, example: Example) -> bool:
+        """Whether a second call gives other results than the first, because of what that left behind."""
+        if not self._changes:
+            return False
+        with self.running(), mock.patch.object(self, "_reset"):
+            first, second = (tensors(self.eager(example)) for _ in range(2))
+        return first.keys() != second.keys() or not all(map(_same, first.values(), second.values()))
+
+    def _discover(self, x: object) -> None:
+        """A function may use a parameter that belongs to no module."""
+        if isinstance(x, nn.Parameter) and id(x) not in self._known:
+            self._add_weight(f"weight_{len(self.weights)}", x)
+
+    def _add_weight(self, name: str, x: torch.Tensor) -> None:
+        if id(x) not in self._known:
+            self._known.add(id(x))
+            self.weights[name] = x
+            self._snapshot.add_tensor(x)
 
     def _adopt(self, root: nn.Module, *_: object) -> None:
         if root in self.modules:
@@ -104,26 +123,15 @@ class Subject:
             self._remember(module, f"{name}." if name else "")
 
     def _remember(self, module: nn.Module, prefix: str) -> None:
-        attributes = vars(module)
-        holders = [attributes, *(x for x in attributes.values() if isinstance(x, dict | list | set))]
-        self._containers += [(holder, copy.copy(holder)) for holder in holders]
-        plain = {name: x for name, x in attributes.items() if isinstance(x, torch.Tensor)}
-        state = dict(module.named_buffers(recurse=False)) | plain
-        self.weights |= {
-            prefix + name: x for name, x in [*module.named_parameters(recurse=False), *state.items()]
-        }
-        self._buffers += [(prefix + name, x, x.detach().clone()) for name, x in state.items()]
+        self._snapshot.add_container(vars(module))
+        own = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
+        for name, x in (*own, *vars(module).items()):
+            if isinstance(x, torch.Tensor):
+                self._add_weight(prefix + name, x)
 
     def _reset(self) -> None:
         """Undo what a run has stored in the model: a cache would otherwise be traced as a constant."""
-        for holder, contents in self._containers:
-            if not _holds_the_same(holder, contents):
-                holder.clear()
-                (holder.extend if isinstance(holder, list) else holder.update)(contents)
-        for name, buffer, contents in self._buffers:
-            if buffer.shape != contents.shape or not bool((buffer == contents)[contents == contents].all()):
-                self.written.add(name)
-                buffer.detach().resize_as_(contents).copy_(contents)
+        self._changes |= self._snapshot.restore()
 
 
 def unwrapped(model: Callable[..., Any]) -> Callable[..., Any]:
@@ -133,12 +141,18 @@ def unwrapped(model: Callable[..., Any]) -> Callable[..., Any]:
     return unwrapped(model._orig_mod) if hasattr(model, "_orig_mod") else model
 
 
-class _NoFastPaths(TorchFunctionMode):
-    """Under any mode, attention layers take their plain path. The fused one zeroes padded positions."""
+class _Observer(TorchFunctionMode):
+    """Under any mode, attention layers also take their plain path. The fused one zeroes padded positions."""
+
+    def __init__(self, see: Callable[[object], None]) -> None:
+        super().__init__()
+        self.see = see
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
+        for x in (*args, *(kwargs or {}).values()):
+            self.see(x)
         return func(*args, **(kwargs or {}))
 
 
@@ -148,6 +162,5 @@ def _set_training(root: nn.Module, flags: Mapping[nn.Module, bool]) -> None:
         module.training = flag
 
 
-def _holds_the_same(a: Any, b: Any) -> bool:
-    first, second = ([*x, *x.values()] if isinstance(x, dict) else list(x) for x in (a, b))
-    return list(map(id, first)) == list(map(id, second))
+def _same(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return (a.shape, a.dtype) == (b.shape, b.dtype) and torch.allclose(a, b, 1e-4, 1e-6, equal_nan=True)

@@ -83,6 +83,15 @@ def test_a_size_is_asked_for_and_a_node_without_a_meaning_is_named(tmp_path):
     assert "AffineGrid ×1: it has no ATen meaning" in result.output
 
 
+def test_inputs_that_give_nan_are_replaced():
+    model = export(lambda x: fft.fft(x.log()).real, torch.rand(2, 8), dynamic=False)
+    assert "2 rewritten nodes" in report_of(model).checked[-1]
+    assert (
+        "aten::fft_fft ×1: its operands hold NaN"
+        in report_of(model, inputs={"x0": -np.ones((2, 8))}).not_checked[0]
+    )
+
+
 def test_tokens_are_no_size():
     model = export(lambda ids: fft.fft(torch.eye(5)[ids]).real, torch.tensor([1, 4, 2]))
     assert "2 rewritten nodes" in report_of(model).checked[-1]

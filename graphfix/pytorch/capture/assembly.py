@@ -12,13 +12,11 @@ from ..arguments import Example
 from ..arrays import to_array
 from ..interface import Terminal, Terminals
 from ..subject import Subject
-from . import frozen
+from .frozen import Audit
 from .joining import Pool, Route
-from .origins import Source
-from .paths import Paths, is_harmless
+from .paths import Paths
 from .policy import Policy
-from .readings import Reading
-from .tracing import Trace, Tracer
+from .tracing import Tracer
 from .translation import translate
 
 
@@ -41,14 +39,13 @@ class Capture:
 
 def assemble(capture: Capture) -> tuple[onnx.ModelProto, list[str]]:
     """The model with placeholders, and a warning for each thing that is frozen in it."""
-    tracer, paths, inputs, outputs, policy = vars(capture).values()
-    weights, terminals = tracer.subject.weights, [*inputs.values(), *outputs.values()]
-    pool, stored = Pool(terminal.name for terminal in terminals), dict[str, str]()
-    routes, readings, judged = [], [], set[tuple[int, str]]()
-    for trace in paths.traces:
-        part, used = translate(trace.graph, list(inputs.values()), weights, policy)
+    inputs, outputs, weights = capture.inputs, capture.outputs, capture.subject.weights
+    pool, stored = Pool(terminal.name for terminal in (*inputs.values(), *outputs.values())), dict[str, str]()
+    routes, audit = [], Audit(capture.tracer, capture.paths, capture.policy)
+    for trace in capture.paths.traces:
+        part, used = translate(trace.graph, list(inputs.values()), weights, capture.policy)
         _redeclare(part, inputs.values())
-        readings += _frozen(tracer, trace, part, len(inputs), policy, judged)
+        audit.examine(trace, part, len(inputs))
         stored |= {name: pool.names.unique(name) for name in used if name not in stored}
         values = pool.add(
             part.graph, [*(terminal.name for terminal in inputs.values()), *map(stored.__getitem__, used)]
@@ -58,43 +55,19 @@ def assemble(capture: Capture) -> tuple[onnx.ModelProto, list[str]]:
             (name, bool(r.outcome)) for name, r in zip(witnesses, trace.readings, strict=True) if r.is_fork
         ]
         routes.append(Route(decisions, [results[path] for path in outputs]))
-    model = _empty_model(policy.target.opset)
+    model = _empty_model(capture.policy.target.opset)
     model.graph.CopyFrom(pool.join(routes, [terminal.declaration() for terminal in outputs.values()]))
     model.graph.input.extend(terminal.declaration() for terminal in inputs.values())
     for name, unique in stored.items():
         model.graph.initializer.append(numpy_helper.from_array(to_array(weights[name]), unique))
     domains = {node.domain for node in nested_nodes(model.graph.node)} - {""}
     model.opset_import.extend(helper.make_opsetid(domain, 1) for domain in sorted(domains))
-    return model, frozen.warnings_for(readings, paths.frozen)
+    return model, audit.warnings()
 
 
 def _redeclare(part: onnx.ModelProto, inputs: Iterable[Terminal]) -> None:
     for declared, terminal in zip(part.graph.input, inputs, strict=False):
         declared.type.CopyFrom(terminal.declaration().type)
-
-
-def _frozen(
-    tracer: Tracer,
-    trace: Trace,
-    part: onnx.ModelProto,
-    inputs: int,
-    policy: Policy,
-    judged: set[tuple[int, str]],
-) -> list[Reading]:
-    """The readings of this path that differ between runs and matter, leaving out those `judged` already."""
-    fresh = {
-        index: r
-        for index, r in enumerate(trace.readings)
-        if not r.is_fork and (r.origin.key, r.place) not in judged
-    }
-    judged.update((reading.origin.key, reading.place) for reading in fresh.values())
-    if any(reading.origin.source == Source.SIZES for reading in fresh.values()):
-        varies = frozen.varying(part, inputs, policy)[len(trace.outputs) :]
-        fresh = {index: reading for index, reading in fresh.items() if varies[index]}
-    by_code = {
-        (reading.place, reading.stack[:1], reading.outcome): reading for reading in reversed(fresh.values())
-    }
-    return [r for r in reversed(by_code.values()) if r.outcome is None or not is_harmless(tracer, trace, r)]
 
 
 def _empty_model(opset: int) -> onnx.ModelProto:

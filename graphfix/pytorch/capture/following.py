@@ -13,7 +13,12 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ..trees import leaves, map_tensors, tensors
-from .jit import C, Graph, Node, inserting_before, nodes_between, plainly, schema_of
+from .jit import (
+    C,
+    nodes_between,
+    plainly,
+)
+from .mending import consumed, mend_bool_scalars, unfreeze_assignment
 from .origins import Source
 from .readings import Reader
 
@@ -56,13 +61,18 @@ class Follower(TorchFunctionMode):
         if not C._get_tracing_state():
             return func(*args, **kwargs)
         self.origins.admit([args, kwargs])
-        name = getattr(func.__self__, "__name__", "") if name == "__get__" else name
+        if name in ("__get__", "__set__"):
+            name = getattr(func.__self__, "__name__", "")
         if name == "data":
-            return args[0].detach()
+            return _replace_data(func, *args) if args[1:] else args[0].detach()
         if name in _PREDICATES:
             return bool(_PREDICATES[name](*args, **kwargs).all())
-        if name in _DATA_POSITIONS and self._is_traced(data := args[_DATA_POSITIONS[name] :][:1]):
-            return _assembled(data[0], plainly(func, *args, **kwargs).dtype).clone()
+        if name in _DATA_POSITIONS and self._is_traced(
+            data := [*args[_DATA_POSITIONS[name] :], kwargs.get("data")][0]
+        ):
+            return _assembled(data, plainly(func, *args, **kwargs).dtype).clone()
+        if name == "__setitem__" and isinstance(args[2], Tensor):
+            args = [*args[:2], _fitted(*args)]
         if name == "squeeze" and self.holds_ranks:
             return self._squeezed(*args, **kwargs)
         if name in ("unbind", "split", "stride"):
@@ -74,20 +84,25 @@ class Follower(TorchFunctionMode):
         return result
 
     def _call(self, func: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """Note each integer argument that the trace does not use."""
+        """The call itself, with its nodes mended, and a note of each integer argument that they ignore."""
         args, kwargs = _with_lists_spelt_out(name, args, kwargs)
-        if given := list(filter(_is_integer, tensors([args, kwargs]).values())):
-            self.reader.retract(given)
-        uses = [(x, value := C._get_value_trace(x), len(value.uses())) for x in given]
+        operands = tensors([args, kwargs]).values()
+        if integers := list(filter(_is_integer, operands)):
+            self.reader.retract(integers)
+        values = list(map(C._get_value_trace, integers))
         graph = C._get_tracing_state().graph()
         mark = graph.insertPoint().prev()
         result = func(*args, **kwargs)
+        nodes = nodes_between(mark, graph.insertPoint())
         if any(isinstance(x, bool) for x in (*args, *kwargs.values())):
-            for node in nodes_between(mark, graph.insertPoint()):
-                _mend_bool_scalar(graph, node)
-        for x, value, before in uses:
-            if len(value.uses()) == before and isinstance(result, Tensor) and result is not x:
+            mend_bool_scalars(graph, nodes)
+        if name == "__setitem__" and isinstance(args[2], Tensor):
+            unfreeze_assignment(C._get_value_trace(args[2]), nodes)
+        used = consumed(nodes) if integers and isinstance(result, Tensor) else set(values)
+        for x, value in zip(integers, values, strict=True):
+            if value not in used and result is not x:
                 self.reader.note(f"an argument of {name}", x)
+        self.reader.computed(result, operands)
         return result
 
     def _squeezed(self, input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
@@ -118,14 +133,17 @@ class Follower(TorchFunctionMode):
         return plain and any(self.origins.of(x).source != Source.NOTHING for x in tensors(data).values())
 
 
-def _mend_bool_scalar(graph: Graph, node: Node) -> None:
-    """The tracer writes `x.fill_(True)` with a bool where the schema wants a number, and then rejects it."""
-    for index, value in enumerate(list(node.inputs())):
-        if node.kind().startswith("aten::") and not schema_of(node) and value.type().kind() == "BoolType":
-            with inserting_before(graph, node):
-                node.replaceInput(index, graph.insertConstant(int(value.toIValue())))
-                if node.kind() == "aten::full" and node.inputsAt(2).toIValue() is None:
-                    node.replaceInput(2, graph.insertConstant(torch.bool))
+def _replace_data(setter: Any, x: Tensor, new: Tensor) -> None:
+    value = C._get_value_trace(new)
+    plainly(setter, x, new)
+    C._set_value_trace(x, value)
+
+
+def _fitted(target: Tensor, index: Any, source: Tensor) -> Tensor:
+    """An assigned tensor without the leading axes that it has too many."""
+    for _ in range(source.ndim - plainly(target.__getitem__, index).ndim):
+        source = source.select(0, 0)
+    return source
 
 
 def _is_integer(x: Any) -> bool:

@@ -3,7 +3,7 @@
 import importlib
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any, Protocol
 from unittest import mock
@@ -14,7 +14,7 @@ import torch.onnx
 from torch.utils import _pytree as pytree
 
 from ...errors import GraphFixError
-from .jit import C, Graph, Node, all_nodes
+from .jit import C, Graph, Node, all_nodes, inputs_of, outputs_of
 
 _FALLTHROUGH = C._onnx.OperatorExportTypes.ONNX_FALLTHROUGH
 
@@ -69,24 +69,40 @@ def naming(modules: Mapping[torch.nn.Module, str]) -> Iterator[None]:
 
 
 @contextmanager
-def opening_functions(opens: Callable[[type], bool], admit: Callable[[object], None]) -> Iterator[None]:
-    """Trace these autograd Functions through their `forward`, even by an `apply` that was bound earlier."""
+def opening_functions(
+    opens: Callable[[type], bool], opaque: Callable[[], AbstractContextManager[None]]
+) -> Iterator[None]:
+    """Trace these autograd Functions through their `forward`, and the others as one node each.
+
+    Where `Function.apply` is Python, the hook goes below it, to catch an `apply` that was bound earlier too.
+    """
     base = torch.autograd.function._SingleLevelFunction
+    original = vars(C._FunctionBase)["apply"]
+    owner = torch.autograd.Function if vars(torch.autograd.Function).get("apply") is original else base
 
     def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
-        if tracing := C._get_tracing_state():
-            admit([args, kwargs])
-        if not (tracing and opens(function)):
-            return super(base, function).apply(*args, **kwargs)
+        if not (C._get_tracing_state() and opens(function)):
+            with opaque():
+                return original(function, *args, **kwargs)
         if function.setup_context is not base.setup_context:
             return function.forward(*args, **kwargs)
-        context = type(
-            "Context", (torch.autograd.function.FunctionCtx,), {"needs_input_grad": (False,) * len(args)}
-        )
-        return function.forward(context(), *args, **kwargs)
+        context: Any = torch.autograd.function.FunctionCtx()
+        context.needs_input_grad = (False,) * len(args)
+        return function.forward(context, *args, **kwargs)
 
-    with mock.patch.object(base, "apply", classmethod(apply), create=True):
+    with mock.patch.object(owner, "apply", classmethod(apply), create=True):
         yield
+
+
+def inline_functions(graph: Graph, opens: Callable[[type], bool]) -> None:
+    """Put its recorded `forward` in place of each Function that got past `opening_functions`."""
+    for node in graph.findAllNodes("prim::PythonOp"):
+        if opens(node.pyobj().__self__) and node.hasAttribute("Subgraph"):
+            with graph.insert_point_guard(node):
+                results = graph.insertGraph(node.g("Subgraph"), inputs_of(node))
+            for old, new in zip(outputs_of(node), results, strict=True):
+                old.replaceAllUsesWith(new)
+            node.destroy()
 
 
 @contextmanager
@@ -170,7 +186,8 @@ def to_onnx(graph: Graph, opset: int, dynamic_axes: Mapping[str, Any], translato
         graph = exporter._optimize_graph(graph, _FALLTHROUGH, dynamic_axes=dynamic_axes, input_names=names)
     C._jit_pass_onnx_assign_scoped_names_for_node_and_value(graph)
     for node in all_nodes(graph):  # A script's nodes have no scope, but know their module.
-        if modules := re.findall(r"\.?([^.()]+)\([^()]*\)", node.getModuleHierarchy()):
+        found = re.findall(r"([^.()]+)\([^()]*\)", node.getModuleHierarchy())
+        if modules := [name for name in found if name not in ("SELF", "UNKNOWN_INSTANCE")]:
             node.s_("onnx_name", f"/{'.'.join(modules)}/{node.kind().partition('::')[2]}")
     return graph
 

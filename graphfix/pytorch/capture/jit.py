@@ -15,9 +15,23 @@ Value: TypeAlias = Any
 C: Any = torch._C
 
 
+def inputs_of(node: Node) -> list[Value]:
+    """By index, since PyTorch's iterators end by a C++ exception, which is slow."""
+    return list(map(node.inputsAt, range(node.inputsSize())))
+
+
+def outputs_of(node: Node) -> list[Value]:
+    return list(map(node.outputsAt, range(node.outputsSize())))
+
+
+def blocks_of(node: Node) -> list[Block]:
+    plain = node.kind().startswith(("aten::", "prim::Constant", "prim::List"))
+    return [] if plain else list(node.blocks())
+
+
 def all_nodes(block: Block) -> Iterator[Node]:
     for node in list(block.nodes()):
-        blocks = list(node.blocks())  # The caller may destroy the node.
+        blocks = blocks_of(node)  # The caller may destroy the node.
         yield node
         for inner in blocks:
             yield from all_nodes(inner)
@@ -26,8 +40,8 @@ def all_nodes(block: Block) -> Iterator[Node]:
 def all_values(graph: Graph) -> Iterator[Value]:
     yield from graph.inputs()
     for node in all_nodes(graph):
-        yield from node.outputs()
-        yield from (value for block in node.blocks() for value in block.inputs())
+        yield from outputs_of(node)
+        yield from (value for block in blocks_of(node) for value in block.inputs())
 
 
 def is_tensor(value: Value) -> bool:
@@ -106,7 +120,7 @@ def _parsed(text: str) -> Any:
 def written_input(node: Node) -> Value | None:
     """The tensor that the node overwrites, if there is one."""
     formals = schema.arguments if (schema := schema_of(node)) else []
-    pairs = zip(formals, node.inputs(), strict=False)
+    pairs = zip(formals, inputs_of(node), strict=False)
     written = [x for formal, x in pairs if formal.alias_info and formal.alias_info.is_write and is_tensor(x)]
     return written[0] if len(written) == 1 else None
 

@@ -1,21 +1,44 @@
 """What each value of a growing trace depends on, and which values are computed alike."""
 
+import hashlib
 from enum import IntEnum
 from typing import NamedTuple
 
 import torch
 
+from ..arrays import to_array
 from ..trees import tensors
-from .jit import Block, C, Graph, Node, Value, plainly, untraced, viewed_input, written_input
+from .jit import (
+    Block,
+    C,
+    Graph,
+    Node,
+    Value,
+    blocks_of,
+    dtype_of,
+    inputs_of,
+    is_tensor,
+    outputs_of,
+    plainly,
+    untraced,
+    viewed_input,
+    written_input,
+)
 
 _SIZE_QUERIES = {"aten::size", "aten::numel", "aten::dim"}
+_SELECTIONS = {
+    f"aten::{name}" for name in ("nonzero", "nonzero_numpy", "argwhere", "masked_select", "_unique2")
+}
+_SELECTIONS |= {"aten::unique_dim", "aten::unique_consecutive", "torchvision::nms"}
 
 
 class Source(IntEnum):
     NOTHING = 0
     """Weights and constants alone."""
     SIZES = 1
-    VALUES = 2
+    COUNTS = 2
+    """A size that depends on values, as after a mask."""
+    VALUES = 3
     """The inputs' elements, or chance."""
 
 
@@ -33,6 +56,8 @@ class Origins:
         self._writes: dict[Value, Origin] = {}
         self._seen: set[Node] = set()
         self._chances = 0
+        self._selections: set[Value] = set()
+        """The tensors whose sizes depend on values."""
         self._admitted: dict[int, torch.Tensor] = {}
 
     def of(self, x: torch.Tensor) -> Origin:
@@ -56,7 +81,7 @@ class Origins:
             nodes.append(nodes[-1].prev())
         for node in reversed(nodes):
             if node.kind() == "prim::TracedModuleForward":
-                self._catch_up(next(node.blocks()))
+                self._catch_up(blocks_of(node)[0])
             elif node is not nodes[-1]:
                 self._visit(node)
         self._seen.update(nodes)
@@ -68,15 +93,19 @@ class Origins:
         return own if write is None else self._origin(max(own.source, write.source), own, write)
 
     def _visit(self, node: Node) -> None:
-        operands = tuple(map(self._latest, node.inputs()))
+        operands = tuple(map(self._latest, inputs_of(node)))
         source = max((operand.source for operand in operands), default=Source.NOTHING)
         detail = _details(node)
         if node.kind() in _SIZE_QUERIES:
-            source = min(source, Source.SIZES)
-        elif node.isNondeterministic() or node.kind() == "prim::PythonOp" or list(node.blocks()):
+            source = min(source, Source.COUNTS if node.inputsAt(0) in self._selections else Source.SIZES)
+        elif node.isNondeterministic() or node.kind() == "prim::PythonOp" or blocks_of(node):
             source, detail, self._chances = Source.VALUES, self._chances, self._chances + 1
+        if source == Source.VALUES and (_selects(node) or not self._selections.isdisjoint(inputs_of(node))):
+            self._selections.update(
+                value for value in outputs_of(node) if not is_tensor(value) or value.type().dim()
+            )
         target = written_input(node)
-        for value in node.outputs():
+        for value in outputs_of(node):
             self._known[value] = self._origin(source, node.kind(), str(detail), operands, value.offset())
             if (parent := viewed_input(value) if target is None else target) is not None:
                 self._roots[value] = self._roots.get(parent, parent)
@@ -87,10 +116,16 @@ class Origins:
         return Origin(source, self._keys.setdefault(description, len(self._keys)))
 
 
+def _selects(node: Node) -> bool:
+    if node.kind() == "aten::index":
+        return any(dtype_of(index) == torch.bool for index in inputs_of(node.inputsAt(1).node()))
+    return node.kind() in _SELECTIONS or (node.kind() == "aten::where" and node.inputsSize() == 1)
+
+
 def _details(node: Node) -> object:
     if node.kind() != "prim::Constant":
         return [node.i(name) for name in node.attributeNames() if node.kindOf(name) == "i"]
     if not isinstance(x := node.output().toIValue(), torch.Tensor):
         return x
     with untraced():
-        return x.dtype, x.shape, x.tolist() if x.numel() <= 1024 else x.sum().item()
+        return x.dtype, x.shape, hashlib.sha1(to_array(x).tobytes(), usedforsecurity=False).digest()

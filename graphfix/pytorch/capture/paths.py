@@ -2,10 +2,11 @@
 
 import dis
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import dropwhile, islice
 
+from ...standard.control import IF_SHAPES_MAY_DIFFER_SINCE
 from ...text import gist
 from ..arguments import Example
 from .readings import Reading
@@ -26,71 +27,73 @@ class Paths:
 
 def explore(tracer: Tracer, first: Trace, variations: Callable[[], Iterable[Example]]) -> Paths:
     """Turn each decision of each trace the other way, the earliest first."""
-    paths, guards = Paths([first]), set[tuple[Hashable, bool | None]]()
-    pending, attempts = deque(_turns(first, 0)), 0
+    paths, pending, attempts = Paths([first]), deque(_turns(first, 0)), 0
     while pending:
-        fork, forced = pending.popleft()
-        if (fork.stack, fork.outcome) in guards:
-            continue
+        fork, forced, depth = pending.popleft()
         if len(paths.traces) == MAX_PATHS or (attempts := attempts + 1) > _MAX_TRACES:
             paths.frozen.append((fork, f"the model has more than {MAX_PATHS} paths"))
             continue
-        trace = _first_success(tracer, forced, first.example, variations)
-        if trace.error is None and (difference := _difference(first, trace)):
+        trace = _other_side(tracer, fork, forced, first.example, variations)
+        if fork.origin.key not in [*trace.decisions][depth - 1 : depth] and trace.error is None:
+            paths.frozen.append((fork, "only an input that changes another frozen value gets past it"))
+            continue
+        if trace.error is None and (difference := _difference(first, trace, tracer.opset)):
             paths.frozen.append((fork, f"its sides return {difference}"))
         elif trace.error is None:
             paths.traces.append(trace)
-        elif not _only_raises(trace, fork):
+        elif not _is_deliberate(trace.error):
             paths.frozen.append((fork, f"its other side fails on the example ({gist(trace.error)})"))
-        elif len(trace.decisions) == len(forced):
-            guards.add((fork.stack, fork.outcome))
-        pending += _turns(trace, len(forced))
+        pending += _turns(trace, depth)
     return paths
 
 
 def is_harmless(tracer: Tracer, trace: Trace, branch: Reading) -> bool:
-    """Whether the other side of a branch on a size only raises, or computes the same."""
-    other = tracer.trace(trace.example, {**trace.decisions, branch.origin.key: not branch.outcome})
-    return other.keys == trace.keys if other.error is None else _only_raises(other, branch)
+    """Whether the other side of a branch on a size only raises or computes the same, whatever it tests."""
+    known = {reading.origin.key for reading in trace.readings}
+    pending = [{**trace.forced, **trace.decisions, branch.origin.key: not branch.outcome}]
+    for forced in islice(pending, _MAX_RETRIES):
+        other = tracer.trace(trace.example, forced)
+        if other.keys != trace.keys if other.error is None else not _is_deliberate(other.error):
+            return False
+        new = (r for r in other.readings if r.outcome is not None and r.origin.key not in {*known, *forced})
+        pending += [{**forced, test.origin.key: not test.outcome} for test in new]
+    return len(pending) <= _MAX_RETRIES
 
 
-def _turns(trace: Trace, start: int) -> list[tuple[Reading, dict[int, bool]]]:
+def _turns(trace: Trace, start: int) -> list[tuple[Reading, dict[int, bool], int]]:
+    """Each later fork, the outcomes that lead to its other side, and how many forks those decide."""
     decisions = list(trace.decisions.items())
-    forks = [reading for reading in trace.readings if reading.is_fork]
+    forks = list(enumerate(reading for reading in trace.readings if reading.is_fork))
     return [
-        (fork, {**dict(decisions[:index]), fork.origin.key: not fork.outcome})
-        for index, fork in enumerate(forks)
-        if index >= start
+        (fork, {**trace.forced, **dict(decisions[:index]), fork.origin.key: not fork.outcome}, index + 1)
+        for index, fork in forks[start:]
     ]
 
 
-def _first_success(
-    tracer: Tracer, forced: Mapping[int, bool], example: Example, variations: Callable[[], Iterable[Example]]
+def _other_side(
+    tracer: Tracer,
+    fork: Reading,
+    forced: Mapping[int, bool],
+    example: Example,
+    variations: Callable[[], Iterable[Example]],
 ) -> Trace:
-    """A side may need values that suit it, such as a mask with a true element."""
+    """The example may not suit a side. That may need a mask with a true element, or test for another size."""
     trace = tracer.trace(example, forced)
-    if trace.error is None or _is_deliberate(trace.error):
+    if trace.error is not None and not _is_deliberate(trace.error):
+        others = (tracer.trace(varied, forced) for varied in islice(variations(), _MAX_RETRIES))
+        return next((other for other in others if other.error is None), trace)
+    later = dropwhile(lambda reading: reading.origin != fork.origin, trace.readings)
+    tests = [r for r in later if r.outcome is not None and not r.is_fork and r.origin.key not in forced]
+    if trace.error is None or not tests or len(forced) > len(trace.decisions) + _MAX_RETRIES:
         return trace
-    others = (tracer.trace(varied, forced) for varied in islice(variations(), _MAX_RETRIES))
-    return next((other for other in others if other.error is None), trace)
-
-
-def _only_raises(trace: Trace, branch: Reading) -> bool:
-    """A `raise` after a later test of sizes may be the example's fault, as it does not suit this side."""
-    keys = [reading.origin.key for reading in trace.readings]
-    later = trace.readings[keys.index(branch.origin.key) + 1 :] if branch.origin.key in keys else []
-    tests = [reading for reading in later if reading.outcome is not None and not reading.is_fork]
-    return (
-        trace.error is not None
-        and _is_deliberate(trace.error)
-        and all(t.place == branch.place for t in tests)
-    )
+    passing = {**forced, tests[-1].origin.key: not tests[-1].outcome}
+    return _other_side(tracer, fork, passing, example, variations)
 
 
 def _is_deliberate(error: Exception) -> bool:
     """Whether it comes from a `raise` or an `assert` of the model's, rather than from an operator."""
-    if (entry := error.__traceback__) is None:
-        return False
+    if (entry := error.__traceback__) is None or isinstance(error.__cause__, SystemExit):
+        return entry is not None
     while entry.tb_next is not None:
         entry = entry.tb_next
     frame = entry.tb_frame
@@ -98,8 +101,10 @@ def _is_deliberate(error: Exception) -> bool:
     return dis.opname[frame.f_code.co_code[entry.tb_lasti]] == "RAISE_VARARGS" and not from_operator
 
 
-def _difference(a: Trace, b: Trace) -> str | None:
+def _difference(a: Trace, b: Trace, opset: int) -> str | None:
     if set(a.outputs) != set(b.outputs):
         return "different sets of tensors"
-    differ = any(x.dtype != b.outputs[path].dtype for path, x in a.outputs.items())
-    return "tensors of different types" if differ else None
+    pairs = [(x, b.outputs[path]) for path, x in a.outputs.items()]
+    if opset < IF_SHAPES_MAY_DIFFER_SINCE and any(x.ndim != y.ndim for x, y in pairs):
+        return f"different ranks, which needs opset {IF_SHAPES_MAY_DIFFER_SINCE}"
+    return "tensors of different types" if any(x.dtype != y.dtype for x, y in pairs) else None

@@ -8,7 +8,7 @@ import torch
 from ...engine.rules import RuleSet
 from ...standard.schemas import schema
 from ...standard.target import Target, in_runtime_domain
-from .jit import Node, dtype_of, is_tensor
+from .jit import Node, dtype_of, inputs_of, is_tensor, outputs_of
 
 
 def _names(text: str) -> set[str]:
@@ -38,6 +38,8 @@ _WRONG_ON_SCALARS = _names("""
     log10 nan_to_num sum mean sort argsort topk norm linalg_vector_norm index_fill index_copy index_select
     nonzero
 """)
+# It guesses wrongly in a script's branch that the example did not take, where nothing has a type.
+_NEED_TYPES = _names("t linear mul div")
 _SPLITS = _names("split split_with_sizes unsafe_split chunk unsafe_chunk ConstantChunk unbind")
 # onnxruntime has no kernel for the exporter's node.
 _NO_KERNEL: dict[torch.dtype | None, set[str]] = {
@@ -54,12 +56,14 @@ def _is_distrusted(node: Node, opset: int) -> bool:
         return True
     if name in _SPLITS:  # A script's may have any number of pieces, which only the exporter can say.
         return bool(node.hasAttribute("_outputs") or node.hasAttribute("chunks"))
-    if any(name in _NO_KERNEL.get(dtype_of(result), ()) for result in node.outputs()):
+    if any(name in _NO_KERNEL.get(dtype_of(result), ()) for result in outputs_of(node)):
         return True
     if (pool := name.removesuffix("_with_indices")) in _POOLS:
         unusual_mean = pool.startswith("avg") and (arguments.get(4) or arguments.get(6))  # Ceiling, divisor.
         return bool(rank == int(pool[-2]) + 1 or unusual_mean)
     if name in ("sort", "argsort") and node.inputsSize() == 4:  # It takes `stable` for the axis.
+        return True
+    if name in _NEED_TYPES and any(is_tensor(x) and not dtype_of(x) for x in inputs_of(node)):
         return True
     if name == "pad":
         return arguments.get(2) == "circular"
@@ -70,7 +74,7 @@ def _is_distrusted(node: Node, opset: int) -> bool:
 
 def _constants(node: Node) -> dict[int, Any]:
     """The arguments that are single constants, by position."""
-    makers = {index: value.node() for index, value in enumerate(node.inputs())}
+    makers = {index: value.node() for index, value in enumerate(inputs_of(node))}
     found = {
         index: maker.output().toIValue()
         for index, maker in makers.items()

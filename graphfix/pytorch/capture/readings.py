@@ -4,7 +4,7 @@ import operator
 import os
 import sys
 import traceback
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -14,9 +14,11 @@ from types import FrameType
 from typing import Any, NamedTuple, TypeAlias
 from unittest import mock
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ..arguments import Example
 from .jit import C, plainly
 from .origins import Origin, Origins, Source
 
@@ -24,6 +26,7 @@ Method: TypeAlias = Callable[..., Any]
 
 _TORCH = f"{Path(torch.__file__).parent}{os.sep}"
 _GRAPHFIX = f"{Path(__file__).parents[2]}{os.sep}"
+_LIBRARIES = [_TORCH, _GRAPHFIX, f"{Path(np.__file__).parent}{os.sep}"]
 _GO_BETWEENS = [_TORCH + name for name in ("_tensor", "overrides", "_functorch")]
 _MAX_FORCED_TESTS = 100_000
 
@@ -63,7 +66,7 @@ class Reading:
 
     @property
     def is_fork(self) -> bool:
-        return self.outcome is not None and self.origin.source == Source.VALUES
+        return self.outcome is not None and self.origin.source >= Source.COUNTS
 
 
 class Reader:
@@ -73,7 +76,9 @@ class Reader:
         self.origins, self.forced, self.freezes = origins, forced, freezes
         self.readings: dict[tuple[int, bool], Reading] = {}
         self.stand_ins: list[StandIn] = []
-        self._tests = 0
+        self._tests, self._opaque = 0, False
+        self._numbers: dict[int, Tensor] = {}
+        """What `item()` gave, and what was computed from that alone."""
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -82,7 +87,8 @@ class Reader:
             **{name: partial(self._convert, what) for name, what in _CONVERSIONS.items()},
             **{f"__i{name}__": partial(self._update, getattr(operator, name)) for name in _ARITHMETIC},
             "__repr__": self._repr,
-            "__format__": plainly,
+            "__format__": partial(self._spell, "a number in a text"),
+            "__hash__": partial(self._spell, "a key"),
             "__bool__": self._branch,
             "item": self._item,
             "__round__": lambda _, x, *digits: round(float(x), *digits),
@@ -96,7 +102,8 @@ class Reader:
     def note(self, what: str, x: Tensor, outcome: bool | None = None) -> bool | None:
         """Returns the side to take, which for one condition is always the same."""
         origin, frames = self.origins.of(x), _frames()
-        if origin.source == Source.NOTHING or (origin.source == Source.SIZES and _is_pytorchs_own(frames)):
+        is_check = outcome is not None and origin.source < Source.VALUES and _is_pytorchs_own(frames)
+        if origin.source == Source.NOTHING or is_check or self._opaque:
             return outcome
         if (key := (origin.key, outcome is None)) not in self.readings:
             outcome = outcome if outcome is None else self.forced.get(origin.key, outcome)
@@ -110,6 +117,17 @@ class Reader:
             is_recent = reading.what == _INDEX and reading.stack == _stack(_frames())
             if is_recent and any(self.origins.of(x) == reading.origin for x in arguments):
                 del self.readings[key]
+
+    @contextmanager
+    def opaque(self) -> Iterator[None]:
+        """For a call that is traced as one node, whatever it does inside."""
+        with mock.patch.object(self, "_opaque", True):
+            yield
+
+    def computed(self, result: Any, operands: Collection[Tensor]) -> None:
+        is_number = isinstance(result, Tensor) and operands and all(id(x) in self._numbers for x in operands)
+        if is_number and result.ndim == 0:
+            self._numbers[id(result)] = result
 
     def may_stand_in(self, what: str) -> bool:
         self.stand_ins.append(StandIn(what, _place()))
@@ -135,19 +153,29 @@ class Reader:
             self.note(ITEM, x)
             return number
         wide = torch.promote_types(x.dtype, torch.float32 if isinstance(number, float) else torch.int64)
-        return x.to(wide).reshape(()).clone()
+        number = x.to(wide).reshape(()).clone()
+        self._numbers[id(number)] = number
+        return number
+
+    def _spell(self, what: str, original: Method, x: Tensor, *args: Any) -> Any:
+        """An integer from `item()` may go on to choose a module by its name, or from a dict."""
+        if id(x) not in self._numbers or x.is_floating_point():
+            return plainly(original, x, *args)
+        self.note(what, x)
+        return getattr(plainly(x.item), original.__name__)(*args)
 
     def _repr(self, original: Method, x: Tensor) -> str:
         """Models use the text of a shape as the key of a cache."""
-        is_size = self._is_size(x)
-        return str(plainly(lambda: x.item() if is_size else original(x)))
+        if self._is_size(x):
+            return str(plainly(x.item))
+        return str(self._spell("a number in a text", original, x))
 
     def _update(self, pure: Method, original: Method, x: Tensor, other: Any) -> Any:
-        """A size is a tensor only while tracing, so `h //= 2` must not change its other names."""
-        return pure(x, other) if self._is_size(x) else original(x, other)
+        """A number is a tensor only while tracing, so `h //= 2` must not change its other names."""
+        return pure(x, other) if self._is_size(x) or id(x) in self._numbers else original(x, other)
 
     def _is_size(self, x: Tensor) -> bool:
-        return x.ndim == 0 and self.origins.of(x).source == Source.SIZES
+        return x.ndim == 0 and self.origins.of(x).source in (Source.SIZES, Source.COUNTS)
 
 
 def _while_tracing(method: Method, original: Any) -> Method:
@@ -160,7 +188,7 @@ def _while_tracing(method: Method, original: Any) -> Method:
 def _frames() -> list[FrameType]:
     """From here out to the call of the model."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    return list(takewhile(lambda frame: frame.f_code.co_name != "passed_to", frames))
+    return list(takewhile(lambda frame: frame.f_code is not Example.passed_to.__code__, frames))
 
 
 def _stack(frames: Sequence[FrameType]) -> tuple[Hashable, ...]:
@@ -172,12 +200,12 @@ def _is_in(frame: FrameType, *folders: str) -> bool:
 
 
 def _is_pytorchs_own(frames: Sequence[FrameType]) -> bool:
-    """PyTorch's layers look at sizes only to check them."""
+    """PyTorch's layers branch on sizes only to check them."""
     callers = (frame for frame in frames if not _is_in(frame, _GRAPHFIX, *_GO_BETWEENS))
     return _is_in(next(callers, frames[0]), _TORCH)
 
 
 def _place() -> str:
     frames = traceback.walk_stack(sys._getframe())
-    places = (f"{f.f_code.co_filename}:{line}" for f, line in frames if not _is_in(f, _TORCH, _GRAPHFIX))
+    places = (f"{f.f_code.co_filename}:{line}" for f, line in frames if not _is_in(f, *_LIBRARIES))
     return next(places, "the model")

@@ -11,14 +11,28 @@ import torch
 
 from ...errors import GraphFixError
 from ..arguments import signature_of
-from ..trees import tensors
-from .jit import C, Graph, Value, all_values, call, forget_sizes, is_tensor, untraced
+from ..trees import leaves
+from .jit import (
+    C,
+    Graph,
+    Value,
+    all_values,
+    blocks_of,
+    call,
+    forget_sizes,
+    is_tensor,
+    outputs_of,
+    plainly,
+    tensor_type,
+    untraced,
+)
 from .writes import mark_copies
 
 _NOTE = """
 def note(log: List[List[int]], index: int, x: Tensor):
     log.append([index, x.dtype] + x.size() + x.stride())
 """
+_FAST_PATHS = ["_native_multi_head_attention", "_transformer_encoder_layer_fwd", "_nested_tensor_from_mask"]
 _DTYPES = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.float16, torch.float32]
 _DTYPES += [torch.float64, torch.complex32, torch.complex64, torch.complex128, torch.bool]
 _BY_CODE = {**dict(enumerate(_DTYPES)), 15: torch.bfloat16}
@@ -46,7 +60,7 @@ def inlining_scripts(admit: Callable[[object], None]) -> Iterator[None]:
 def _inline(callee: Any, args: tuple[Any, ...]) -> Any:
     trace = C._get_tracing_state().graph()
     with untraced():
-        graph = _frozen(callee)
+        graph = _inlined(callee)
         result = _run_for_types(graph, args)
         mark_copies(graph)
         forget_sizes(graph)
@@ -55,18 +69,43 @@ def _inline(callee: Any, args: tuple[Any, ...]) -> Any:
     return _follow(trace, result, output)
 
 
-def _frozen(callee: Any) -> Graph:
+def _inlined(callee: Any) -> Graph:
     """The graph with its calls inlined, and the module's attributes as constants."""
     if isinstance(callee, torch.ScriptFunction):
         return callee.inlined_graph
-    graph = C._freeze_module(callee.owner, [callee.name])._get_method(callee.name).graph.copy()
-    if users := [use.user for use in next(graph.inputs()).uses()]:
+    module = C._freeze_module(callee.owner, [callee.name])
+    graph = module._get_method(callee.name).graph.copy()
+    if write := graph.findNode("prim::SetAttr"):
         raise GraphFixError(
-            "the TorchScript module changes its own attributes, which an ONNX model cannot:\n"
-            f"{users[0].sourceRange()}Pass the state in and out as tensors."
+            f"the TorchScript module changes its attribute {write.s('name')!r}, which an ONNX model cannot. "
+            "Pass the state in and out as tensors."
         )
+    owners = {next(graph.inputs()): module}
+    for node in graph.findAllNodes("prim::GetAttr"):  # Freezing leaves those that it thinks may be written.
+        if (owner := owners.get(node.input())) is not None:
+            owners[node.output()] = attribute = owner.getattr(node.s("name"))
+            if not isinstance(attribute, C.ScriptModule):
+                with graph.insert_point_guard(node):
+                    constant = attribute.detach() if isinstance(attribute, torch.Tensor) else attribute
+                    node.output().replaceAllUsesWith(graph.insertConstant(constant))
+    _avoid_fast_paths(graph)
+    C._jit_pass_dce(graph)
     graph.eraseInput(0)
     return graph
+
+
+def _avoid_fast_paths(graph: Graph) -> None:
+    """Attention layers choose those by devices, gradients and the like, of which ONNX knows nothing."""
+    for node in (node for name in _FAST_PATHS for node in graph.findAllNodes(f"aten::{name}")):
+        block = node.owningBlock()
+        if (
+            (choice := block.owningNode()) is not None
+            and choice.kind() == "prim::If"
+            and choice.input().toIValue() is None
+        ):
+            with graph.insert_point_guard(next(graph.nodes())):
+                choice.input().replaceAllUsesWith(graph.insertConstant(blocks_of(choice)[0] is not block))
+    C._jit_pass_constant_propagation_immutable_types(graph)
 
 
 def _run_for_types(graph: Graph, args: tuple[Any, ...]) -> Any:
@@ -121,7 +160,7 @@ def _value_of(trace: Graph, x: Any, formal: Any) -> Value:
 
 def _follow(trace: Graph, result: Any, value: Value) -> Any:
     """Tell the tracer which value each tensor of the result is."""
-    if not tensors(result):
+    if not any(isinstance(leaf, torch.Tensor | int | float) for _, leaf in leaves(result)):
         return result
     if value.type().kind() == "OptionalType":
         value = (
@@ -129,6 +168,10 @@ def _follow(trace: Graph, result: Any, value: Value) -> Any:
             .output()
             .setType(value.type().getElementType())
         )
+    if isinstance(result, int | float):  # As a tensor's `item()`, it stays dynamic or is warned of.
+        number = plainly(torch.tensor, result, dtype=torch.float64 if isinstance(result, float) else None)
+        traced = trace.insertNode(trace.create("prim::NumToTensor", [value])).output()
+        return _follow(trace, number, traced.setType(tensor_type(number.dtype, []))).item()
     if isinstance(result, torch.Tensor):
         with untraced():
             result = result.detach()  # It may be an argument, which keeps its own value.
@@ -141,6 +184,7 @@ def _follow(trace: Graph, result: Any, value: Value) -> Any:
     )
     types = value.type().containedTypes() * (len(result) if isinstance(result, list) else 1)
     items = [
-        _follow(trace, x, item.setType(t)) for x, item, t in zip(result, unpack.outputs(), types, strict=True)
+        _follow(trace, x, item.setType(t))
+        for x, item, t in zip(result, outputs_of(unpack), types, strict=True)
     ]
     return getattr(result, "_make", type(result))(items)

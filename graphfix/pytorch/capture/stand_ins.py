@@ -20,7 +20,8 @@ _LONE_TRIES = 5
 def first_trace(tracer: Tracer, example: Example, expected: Mapping[Path, Any]) -> Trace:
     """The example's own trace, with as little frozen as it takes to get eager's result."""
     attempts = [(trace := tracer.trace(example), tracer.freezes)]
-    for tracer.freezes in [] if _agrees(trace, expected) else _choices(trace.stand_ins):
+    for choice in [] if _agrees(trace, expected) else _choices(trace.stand_ins):
+        tracer.freezes = choice
         attempts.append((tracer.trace(example), tracer.freezes))
         if _agrees(attempts[-1][0], expected):
             break
@@ -35,14 +36,18 @@ def first_trace(tracer: Tracer, example: Example, expected: Mapping[Path, Any]) 
     return trace
 
 
+def is_item(stand_in: StandIn) -> bool:
+    return stand_in.what == ITEM
+
+
 def _choices(stand_ins: list[StandIn]) -> Iterator[Freezes]:
     """One of the last few, then every `item()`, then all."""
     latest = list(dict.fromkeys(reversed(stand_ins)))
-    items = [stand_in for stand_in in latest if stand_in.what == ITEM]
+    items = [stand_in for stand_in in latest if is_item(stand_in)]
     for lone in list(dict.fromkeys(items[:_LONE_TRIES] + latest[:_LONE_TRIES])):
         yield lone.__eq__
     if items:
-        yield lambda stand_in: stand_in.what == ITEM
+        yield is_item
     if latest:
         yield lambda _: True
 

@@ -22,6 +22,7 @@ from .scripted import inlining_scripts
 @dataclass
 class Trace:
     example: Example
+    forced: Mapping[int, bool]
     graph: Graph = None
     """Its outputs are the model's, and then the witness of each reading."""
     outputs: dict[Path, torch.Tensor] = field(default_factory=dict)
@@ -57,22 +58,23 @@ class Tracer:
 
     def trace(self, example: Example, forced: Mapping[int, bool] | None = None) -> Trace:
         """A failure of the model is not raised, but kept in the trace."""
-        trace, examples = Trace(example), list(example.inputs.values())
+        trace, examples = Trace(example, forced or {}), list(example.inputs.values())
 
         def run(*inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
             origins = Origins(C._get_tracing_state().graph(), self._keys)
-            reader = Reader(origins, forced or {}, self.freezes)
+            reader = Reader(origins, trace.forced, self.freezes)
             given = [
                 torch.view_as_complex(x) if like.is_complex() else x
                 for x, like in zip(inputs, examples, strict=True)
             ]
+            origins.admit(self.subject.weights)
             try:
                 with (
                     reader.active(),
                     Follower(reader, self.holds_ranks).active(),
                     hooks.unrolling_vmap(),
                     inlining_scripts(origins.admit),
-                    hooks.opening_functions(self._opens, origins.admit),
+                    hooks.opening_functions(self._opens, reader.opaque),
                 ):
                     found = tensors(example.with_inputs(given).passed_to(self.subject.model))
                     untouched = {
@@ -90,6 +92,7 @@ class Tracer:
         with self.subject.running(), hooks.exporting(self.opset), hooks.naming(self.subject.modules):
             try:
                 trace.graph, _ = C._create_graph_by_tracing(run, inputs, lambda _: "", False, False)
+                hooks.inline_functions(trace.graph, self._opens)
             except GraphFixError:
                 raise
             except Exception as error:

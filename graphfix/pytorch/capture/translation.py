@@ -23,9 +23,11 @@ from .jit import (
     call,
     dtype_of,
     forget_sizes,
+    inputs_of,
     inserting_before,
     is_complex,
     nodes_between,
+    outputs_of,
     tensor_type,
 )
 from .policy import Policy
@@ -33,7 +35,7 @@ from .settling import settle
 from .writes import mark_copies, remove_writes
 
 
-class Unknown(Exception):
+class OpaqueFunctions(Exception):
     """The symbolics of these autograd Functions fail, or name a node that nothing would resolve."""
 
     def __init__(self, functions: set[type]) -> None:
@@ -74,7 +76,7 @@ def translate(
                 "If the model is scripted, try its Python form. Otherwise please report this."
             ) from error
     if translator.unknown:
-        raise Unknown(translator.unknown)
+        raise OpaqueFunctions(translator.unknown)
     _declare_placeholders(model, graph)
     return model, used
 
@@ -128,7 +130,7 @@ class _Translator:
             constant = node.output().toIValue()
             for use in node.output().uses():
                 z = torch.as_tensor(constant, dtype=getattr(constant, "dtype", torch.complex128))
-                result = next(filter(None, map(dtype_of, use.user.outputs())), None)
+                result = next(filter(None, map(dtype_of, outputs_of(use.user))), None)
                 z = z.to(result) if z.ndim == 0 and result is not None and result.is_complex else z
                 with inserting_before(graph, use.user):
                     whole = call(graph, "view_as_complex", as_real(z).clone())
@@ -139,7 +141,9 @@ class _Translator:
     def before_translation(self, graph: Graph) -> None:
         """The exporter cannot so much as infer a complex type, so those are passed off as real."""
         self.placeholders = {
-            node for node in all_nodes(graph) if any(map(_holds_complex, [*node.inputs(), *node.outputs()]))
+            node
+            for node in all_nodes(graph)
+            if any(map(_holds_complex, [*inputs_of(node), *outputs_of(node)]))
         }
         for node in graph.findAllNodes("prim::ListUnpack") if self.policy.opset < 11 else ():
             self.placeholders |= _unpack_by_index(graph, node)
@@ -169,7 +173,7 @@ def _unpack_by_index(graph: Graph, unpack: Node) -> set[Node]:
     """At opset 10 the exporter rejects a list that it cannot see into. The rules can, so they get it."""
     items = set()
     with inserting_before(graph, unpack):
-        for index, value in enumerate(unpack.outputs()):
+        for index, value in enumerate(outputs_of(unpack)):
             position = graph.insertConstant(torch.tensor(index))
             item = graph.insertNode(graph.create("aten::__getitem__", [unpack.input(), position]))
             value.replaceAllUsesWith(item.output().setType(value.type()))
@@ -182,7 +186,7 @@ def _holds_complex(value: Value) -> bool:
     """It is complex, or a list with a complex item."""
     if value.type().kind() != "ListType":
         return is_complex(value)
-    items = value.node().inputs() if value.node().kind() == "prim::ListConstruct" else ()
+    items = inputs_of(value.node()) if value.node().kind() == "prim::ListConstruct" else ()
     return any(map(is_complex, items))
 
 

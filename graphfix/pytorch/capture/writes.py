@@ -11,9 +11,12 @@ from .jit import (
     Node,
     Value,
     all_nodes,
+    blocks_of,
     call,
     dtype_of,
+    inputs_of,
     inserting_before,
+    outputs_of,
     schema_of,
     tensor_type,
     viewed_input,
@@ -95,10 +98,10 @@ class _Memory:
     def update(self, node: Node, block: Block) -> None:
         """A view in this block stays on the old tensor, as the recipe for taking it again."""
         recipe = node.owningBlock() is block and _takes_views(node)
-        for index, value in list(enumerate(node.inputs()))[recipe:]:
+        for index, value in list(enumerate(inputs_of(node)))[recipe:]:
             if value.node().owningBlock() is block:
                 node.replaceInput(index, self.read(value))
-        for inner in node.blocks():
+        for inner in blocks_of(node):
             for child in (*inner.nodes(), inner.returnNode()):
                 self.update(child, block)
 
@@ -129,7 +132,7 @@ class _Memory:
 
     def put_back(self, view: Value, new: Value, parent: Value) -> Value:
         """The parent with this view of it replaced."""
-        name, arguments = _name(view.node()), list(view.node().inputs())[1:]
+        name, arguments = _name(view.node()), inputs_of(view.node())[1:]
 
         def aten(operator: str, *operands: object, like: Value = parent) -> Value:
             return call(self.graph, operator, *operands, like=like)
@@ -162,7 +165,7 @@ class _Memory:
 
 def _pure_call(graph: Graph, node: Node, like: Value) -> Value:
     """What the node would leave in its target, by the operator's form that writes nothing."""
-    name, pairs = _name(node), list(zip(schema_of(node).arguments, node.inputs(), strict=True))
+    name, pairs = _name(node), list(zip(schema_of(node).arguments, inputs_of(node), strict=True))
     pure = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
     given = [(formal, value) for formal, value in pairs if not (formal.kwarg_only and formal.alias_info)]
     wanted = [str(formal.type) for formal, _ in given]
@@ -212,9 +215,12 @@ def _target(node: Node) -> Value | None:
 
 def _takes_views(node: Node) -> bool:
     unpackers = [
-        use.user for value in node.outputs() for use in value.uses() if use.user.kind() == "prim::ListUnpack"
+        use.user
+        for value in outputs_of(node)
+        for use in value.uses()
+        if use.user.kind() == "prim::ListUnpack"
     ]
-    return any(viewed_input(value) is not None for maker in (node, *unpackers) for value in maker.outputs())
+    return any(viewed_input(value) is not None for maker in (node, *unpackers) for value in outputs_of(maker))
 
 
 def _root(value: Value) -> Value:
@@ -226,7 +232,7 @@ def _root(value: Value) -> Value:
 def _is_local(root: Value, block: Block, graph: Graph) -> bool:
     """A loop's variable, a branch's result or a list's item may be another name for an outer tensor."""
     maker = root.node()
-    if maker.owningBlock() is not block or list(maker.blocks()) or maker.kind() == "aten::__getitem__":
+    if maker.owningBlock() is not block or blocks_of(maker) or maker.kind() == "aten::__getitem__":
         return False
     return maker.kind() != "prim::Param" or block is graph.block()
 

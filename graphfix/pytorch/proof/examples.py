@@ -90,6 +90,15 @@ def variations(example: Example) -> Iterator[Example]:
     yield from (random_floats(example, seed, signed=True) for seed in range(10, 16))
 
 
+def other_flags(example: Example) -> Iterator[Example]:
+    """With one integer input of a single element changed."""
+    inputs = list(example.inputs.values())
+    for step in (1, 2, -1):
+        for index, x in enumerate(inputs):
+            if x.numel() == 1 and x.dtype in (torch.int32, torch.int64) and int(x) + step > 0:
+                yield example.with_inputs([*inputs[:index], x + step, *inputs[index + 1 :]])
+
+
 def _other_values(x: torch.Tensor) -> list[Callable[[], torch.Tensor]]:
     def filled(value: float) -> Callable[[], torch.Tensor]:
         return lambda: torch.full_like(x, value)

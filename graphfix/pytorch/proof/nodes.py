@@ -19,6 +19,7 @@ from ..trees import leaves, map_tensors
 from .noise import Noise
 
 _REJECTED = "PyTorch rejects its operands"
+_NAN = "its operands hold NaN on these inputs"
 _NUMBER_KINDS = {
     "IntType": "iu",
     "SymIntType": "iu",
@@ -41,7 +42,7 @@ class Findings(NamedTuple):
 
     @property
     def has_rejections(self) -> bool:
-        return any(reason.startswith(_REJECTED) for _, reason in self.skipped)
+        return any(reason.startswith((_REJECTED, _NAN)) for _, reason in self.skipped)
 
 
 def check_nodes(
@@ -67,6 +68,10 @@ def _check(
     namespace, _, name = operator.rpartition("::")
     if namespace != "aten" or not hasattr(torch.ops.aten, name):
         raise _NotChecked("it has no ATen meaning")
+    if any(
+        isinstance(x, np.ndarray) and x.dtype.kind in "fc" and np.isnan(x).any() for _, x in leaves(operands)
+    ):
+        raise _NotChecked(_NAN)
     actual = [None if x is None else to_array(to_tensor(x)) for _, x in leaves(list(results))]
     gaps, failure = list[Gap](), "no overload takes its operands"
     for overload, arguments in _calls(getattr(torch.ops.aten, name), operands):

@@ -21,13 +21,15 @@ from .. import trees
 from ..arguments import Example
 from ..arrays import to_array
 from ..capture.assembly import Capture
+from ..capture.stand_ins import is_item
 from ..comparing import Gap, default_tolerance, gap, is_open
 from .blame import first_parting
-from .examples import other_sizes, random_floats, variations
+from .examples import other_flags, other_sizes, random_floats, variations
 from .noise import Noise
 
 _MAX_SEARCH = 96
 """How many inputs are tried in search of the paths."""
+_MAX_FLAGS = 6
 _NOTEWORTHY = 0.01
 """A few elements always fall on the other side of a rounding or a threshold."""
 
@@ -64,6 +66,7 @@ class Proof:
         yield from self._random(report)
         yield from self._second_size(report)
         yield from self._other_paths(report)
+        yield from self._other_flags()
 
     def _random(self, report: Report) -> Iterator[tuple[str, Example, Results]]:
         """An example may be degenerate: with a mask of zeros, an inpainting network returns its input."""
@@ -120,6 +123,13 @@ class Proof:
             report.not_checked.append(
                 f"{count(len(missing), 'path')} of {len(traces)}, which no input reached"
             )
+
+    def _other_flags(self) -> Iterator[tuple[str, Example, Results]]:
+        """What `item()` gives can steer Python in ways that no trace shows, as by `isinstance`."""
+        if any(map(is_item, self.capture.paths.traces[0].stand_ins)):
+            for example in islice(other_flags(self.capture.example), _MAX_FLAGS):
+                if case := self._accepted([example]):
+                    yield "other small integers", *case
 
     def _accepted(
         self,
@@ -193,12 +203,10 @@ class Proof:
 
     def _mismatch(self, problem: str, report: Report) -> MismatchError:
         advice = "If that is only rounding, raise `tolerance`. Else check any rule of yours, or report this."
-        if report.warnings:
+        if frozen := [text for text in report.warnings if " is frozen " in text]:
             advice = "If it never gets such inputs, give its real sizes in `examples`, or pass verify=False."
         lines = ["the ONNX model does not match PyTorch; nothing was written", problem]
-        return MismatchError(
-            "\n".join([*lines, *(f"Perhaps since {text}" for text in report.warnings), advice])
-        )
+        return MismatchError("\n".join([*lines, *(f"Perhaps since {text}" for text in frozen), advice]))
 
 
 def _array(leaf: Any) -> Array | None:

@@ -90,6 +90,47 @@ def test_a_side_that_only_raises_is_a_guard():
     assert set(operators(check(guarded, x, x[:2], axes=[0]))) == {"Cos"}
 
 
+def test_what_raises_on_one_path_may_be_a_branch_on_another():
+    def options(x, a, b):
+        times = 1 if a else 0
+        if b:
+            if not times:
+                raise SystemExit("b needs a")
+            return x * 5
+        return x + times
+
+    check(options, (x, NO, NO), (x, YES, NO), (x, YES, YES))
+
+
+def test_a_side_that_raises_only_at_the_examples_size():
+    def wide_only(x, flag):
+        if flag and x.shape[0] < 8:
+            raise ValueError("too short")
+        return x[:8] * 2 if flag else x
+
+    check(wide_only, (x, NO), (torch.randn(9, 4), YES), axes=[0])
+
+
+def test_a_branch_on_how_many_elements_a_mask_took():
+    def detections(x):
+        kept = x[x[:, 0] > 1]
+        assert kept.shape[1] == 4
+        return x.new_zeros(1) if kept.numel() == 0 else kept.amax(0)[:1]
+
+    check(detections, x, -x)
+
+
+def test_conditions_on_different_constants_are_different():
+    left = torch.zeros(40, 40)
+    left[:, :20] = 1
+    right = left.flip(1)
+
+    def halves(x):
+        return x + (1 if (x * left).sum() > 0 else 2) + (4 if (x * right).sum() > 0 else 8)
+
+    check(halves, left + right, left - right, right - left)
+
+
 def test_a_side_that_needs_other_values_is_traced_on_those():
     def largest_negative(x):
         return x[x < 0].max() if (x < 0).any() else x.sum()
@@ -149,6 +190,12 @@ def by_size(x):
     return x
 
 
+def by_two_sizes(x):
+    if x.shape[0] > 8 and x.shape[0] * x.shape[1] > 99:
+        return x * 2
+    return x
+
+
 def looping(x):
     for _ in range(x.shape[0]):
         x = x * 2
@@ -166,9 +213,14 @@ def looked_up(x):
 FROZEN = {
     "more than 32 paths": (halving, "while"),
     "a branch on a dynamic size": (by_size, "if"),
+    "branch on a dynamic size": (by_two_sizes, "if"),
+    "a key": (lambda x: x * {3: 5}.get(x.argmax().item(), 1), "get"),
+    "a number in a text": (lambda x: x * len(f"task{x.argmax().item()}"), "task"),
+    "or number of pieces": (lambda x: torch.cat(torch.split(x, 2)[::-1]), "split"),
     "a loop count, length": (looping, "for"),
     "number of pieces": (iterating, "for"),
-    r"item\(\), taken from a tensor's value": (looked_up, "item"),
+    "a key, taken from a tensor's value": (looked_up, "item"),
+    r"item\(\)": (lambda x: x * isinstance(x.argmax().item(), int), "item"),
     r"int\(\), taken from a dynamic size": (lambda x: x * int(x.shape[0]), "int"),
     "length or index": (lambda x: x / len(x), "len"),
     r"float\(\), taken from a tensor's value": (lambda x: x - float(x.mean()), "float"),
@@ -208,5 +260,5 @@ def test_what_cannot_change_is_not_worth_a_warning():
 
 
 def test_a_size_that_depends_on_values_is_dynamic_without_dynamic_axes():
-    with pytest.warns(GraphFixWarning, match="taken from a dynamic size"):
+    with pytest.warns(GraphFixWarning, match="taken from a size that depends on values"):
         graphfix.export(lambda x: x / len(x[x > 1]), x, verify=False)

@@ -169,6 +169,29 @@ def test_a_loop_of_the_exporters_own():
     check(nn.EmbeddingBag(10, 3), torch.randint(10, (2, 3)), torch.randint(10, (5, 3)), axes=[0])
 
 
+def test_assignment_does_not_bake_in_a_lone_row():
+    def assign(x):
+        out = x * 0
+        out[x[:, 0] > 0] = x[x[:, 0] > 0] * 2
+        out[:, 1:] += x[:, :1]
+        out[:, :2] = x[None, :, 3:]
+        return out
+
+    check(assign, torch.ones(1, 4), torch.randn(9, 4), axes=[0], verify=False)
+
+
+def test_numbers_from_a_script_stay_dynamic():
+    @script
+    def measure(x) -> tuple[int, bool]:
+        return x.size(0), bool(x.max() > 1)
+
+    def scaled(x):
+        rows, is_bright = measure(x)
+        return x / 255 if is_bright else x * rows
+
+    check(scaled, torch.rand(2, 3), torch.rand(5, 3), torch.rand(4, 3) + 9, axes=[0])
+
+
 def test_vmap_is_unrolled():
     check(
         torch.vmap(lambda a, b: (a @ b, a.flip(0)), (1, None), (0, -1)),
@@ -282,14 +305,18 @@ class Attention(nn.Module):
         return self.encoder(mixed), self.encoder(mixed, src_key_padding_mask=padding) * ~padding[..., None]
 
 
-@pytest.mark.parametrize("opset", [11, 17])
-def test_fused_attention_layers(opset):
+@pytest.mark.parametrize(
+    ("opset", "form"), [(11, lambda model: model), (17, lambda model: model), (17, script)]
+)
+def test_fused_attention_layers(opset, form):
     def inputs(batch, length):
         return torch.randn(batch, length, 8), torch.arange(length) >= length - torch.arange(batch)[:, None]
 
     axes = {name: {0: "batch", 1: "length"} for name in ("x", "padding")}
     model = Attention().eval()
-    assert_same(graphfix.export(model, inputs(2, 5), opset=opset, dynamic_axes=axes), model, *inputs(3, 9))
+    assert_same(
+        graphfix.export(form(model), inputs(2, 5), opset=opset, dynamic_axes=axes), model, *inputs(3, 9)
+    )
 
 
 class Inpainter(nn.Module):
@@ -312,8 +339,8 @@ class Inpainter(nn.Module):
 
 
 def saved_and_loaded(module):
-    torch.jit.save(module, file := io.BytesIO())
-    return torch.jit.load(io.BytesIO(file.getvalue()))
+    torch.jit._serialization.save(module, file := io.BytesIO())
+    return torch.jit._serialization.load(io.BytesIO(file.getvalue()))
 
 
 def batch_of(height, width):
@@ -327,7 +354,7 @@ def batch_of(height, width):
 def test_torchscript(form):
     module = Inpainter()
     loaded = saved_and_loaded(
-        torch.jit.trace(module, batch_of(8, 6), strict=False) if form == "trace" else script(module)
+        torch.jit._trace.trace(module, batch_of(8, 6), strict=False) if form == "trace" else script(module)
     )
     subject = (lambda batch: loaded(batch)) if form == "nested" else loaded
     axes = {name: {2: "height", 3: "width"} for name in ("image", "mask")}

@@ -144,6 +144,7 @@ def test_likely_slips_get_a_warning(options, text):
         ((x, y), {"input_names": ["p", "q", "r"]}, "has 3 names"),
         ((x, y), {"input_names": ["p"], "output_names": ["p"]}, "used twice"),
         ((x, y), {"dynamic_axes": {"a": {2: "n"}}}, "names the axis 2 of 'a'"),
+        ((x, y, {"scale": 2.0}), {"examples": [(x, y, {"scale": 3.0})]}, "has another 'scale'"),
         ((x, y), {"examples": [x]}, "the same tensors as the first"),
         ((x, y), {"dynamic_axes": {"c": [0]}, "strict": True}, "a warning is a failure"),
     ],
@@ -232,11 +233,28 @@ def test_a_buffer_that_the_model_changes_is_restored_and_named():
             return x.add_(self.calls.add_(1))
 
     model, given = Counter(), x.clone()
-    with pytest.warns(GraphFixWarning, match="changes calls as it runs"):
+    with pytest.warns(GraphFixWarning, match="keeps state from one call"):
         exported = graphfix.export(model, given)
     assert model.calls.sum() == 0
     assert given.equal(x)
     assert_same(exported, model, y)
+
+
+def test_weights_that_the_model_changes_are_restored():
+    model = nn.Embedding(5, 3, max_norm=0.1)
+    model.register_forward_pre_hook(lambda module, _: setattr(module.weight, "data", module.weight.data * 1))
+    before = model.weight.detach().clone()
+    graphfix.export(model, torch.tensor([1, 4]))
+    assert model.weight.equal(before)
+
+
+def test_tensors_in_plain_objects():
+    class Padded:
+        def __init__(self, values, mask):
+            self.values, self.mask, self.me = values, mask, self
+
+    model = graphfix.export(lambda batch: Padded(batch.values * batch.mask, None), Padded(x, y))
+    assert names([*model.graph.input, *model.graph.output]) == ["values", "mask", "values_out"]
 
 
 def test_wrapped_and_lazy_modules():

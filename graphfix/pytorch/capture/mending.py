@@ -1,0 +1,40 @@
+"""Mending the nodes that the tracer has just written for one call."""
+
+from collections.abc import Sequence
+
+import torch
+
+from .jit import Graph, Node, Value, dtype_of, inputs_of, inserting_before, is_tensor, plainly, schema_of
+
+_CONVERTERS = {"aten::Int", "aten::ScalarImplicit", "prim::ListConstruct"}
+
+
+def mend_bool_scalars(graph: Graph, nodes: Sequence[Node]) -> None:
+    """The tracer writes `x.fill_(True)` with a bool where the schema wants a number, and then rejects it."""
+    for node in nodes:
+        for index, value in enumerate(inputs_of(node)):
+            if not node.kind().startswith("aten::") or not isinstance(flag := value.toIValue(), bool):
+                continue
+            with inserting_before(graph, node):
+                if is_tensor(value):  # As in `x * True`, which the exporter's passes make such a node of.
+                    number = plainly(torch.tensor, flag, dtype=dtype_of(node.outputsAt(0)))
+                    node.replaceInput(index, graph.insertConstant(number))
+                elif not schema_of(node):
+                    node.replaceInput(index, graph.insertConstant(int(flag)))
+                    if node.kind() == "aten::full" and node.inputsAt(2).toIValue() is None:
+                        node.replaceInput(2, graph.insertConstant(torch.bool))
+
+
+def unfreeze_assignment(source: Value, nodes: Sequence[Node]) -> None:
+    """`x[i] = source` fits the source by a `view` and an `expand` at fixed sizes. The rules broadcast."""
+    for node in nodes:
+        if node.kind() in ("aten::view", "aten::expand") and node.inputsAt(0) is source:
+            node.output().replaceAllUsesWith(source)
+
+
+def consumed(nodes: Sequence[Node]) -> set[Value]:
+    """The values that these nodes compute with, rather than only convert."""
+    pending = [value for node in nodes if node.kind() not in _CONVERTERS for value in inputs_of(node)]
+    for value in pending:
+        pending += inputs_of(value.node()) if value.node().kind() in _CONVERTERS else ()
+    return set(pending)
