@@ -40,7 +40,7 @@ class Follower(TorchFunctionMode):
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Older PyTorch rejects a lone tensor for a pool's kernel before a mode gets to see it."""
+        """Older PyTorch shows a mode no assignment, nor a pool with a lone tensor for its kernel."""
 
         def spelling_out(pool: Any, *args: Any, **kwargs: Any) -> Any:
             positional, named = _with_lists_spelt_out(pool.__name__, args, kwargs)
@@ -51,7 +51,12 @@ class Follower(TorchFunctionMode):
         checking = mock.patch.object(
             torch, "_check_with", lambda error, x, text: check(error, bool(x), text), create=True
         )
-        with mock.patch.multiple(F, **pools), checking, self:
+        with (
+            mock.patch.multiple(F, **pools),
+            checking,
+            mock.patch.object(Tensor, "__setitem__", _assign),
+            self,
+        ):
             yield
 
     def __torch_function__(
@@ -71,8 +76,6 @@ class Follower(TorchFunctionMode):
             data := [*args[_DATA_POSITIONS[name] :], kwargs.get("data")][0]
         ):
             return _assembled(data, plainly(func, *args, **kwargs).dtype).clone()
-        if name == "__setitem__" and isinstance(args[2], Tensor):
-            args = [*args[:2], _fitted(*args)]
         if name == "squeeze" and self.holds_ranks:
             return self._squeezed(*args, **kwargs)
         if name in ("unbind", "split", "stride"):
@@ -96,8 +99,6 @@ class Follower(TorchFunctionMode):
         nodes = nodes_between(mark, graph.insertPoint())
         if any(isinstance(x, bool) for x in (*args, *kwargs.values())):
             mend_bool_scalars(graph, nodes)
-        if name == "__setitem__" and isinstance(args[2], Tensor):
-            unfreeze_assignment(C._get_value_trace(args[2]), nodes)
         used = consumed(nodes) if integers and isinstance(result, Tensor) else set(values)
         for x, value in zip(integers, values, strict=True):
             if value not in used and result is not x:
@@ -139,11 +140,17 @@ def _replace_data(setter: Any, x: Tensor, new: Tensor) -> None:
     C._set_value_trace(x, value)
 
 
-def _fitted(target: Tensor, index: Any, source: Tensor) -> Tensor:
-    """An assigned tensor without the leading axes that it has too many."""
+def _assign(target: Tensor, index: Any, source: Any, setitem: Any = Tensor.__setitem__) -> None:
+    """`target[index] = source`, without the fixed sizes by which PyTorch fits the source."""
+    if not (C._get_tracing_state() and isinstance(source, Tensor)):
+        setitem(target, index, source)
+        return
     for _ in range(source.ndim - plainly(target.__getitem__, index).ndim):
         source = source.select(0, 0)
-    return source
+    graph = C._get_tracing_state().graph()
+    mark = graph.insertPoint().prev()
+    setitem(target, index, source)
+    unfreeze_assignment(C._get_value_trace(source), nodes_between(mark, graph.insertPoint()))
 
 
 def _is_integer(x: Any) -> bool:

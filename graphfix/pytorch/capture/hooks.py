@@ -3,9 +3,10 @@
 import importlib
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from functools import cache
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 from unittest import mock
 
 import onnx
@@ -17,6 +18,11 @@ from ...errors import GraphFixError
 from .jit import C, Graph, Node, all_nodes, inputs_of, outputs_of
 
 _FALLTHROUGH = C._onnx.OperatorExportTypes.ONNX_FALLTHROUGH
+_FUNCTION_BASE = torch.autograd.function._SingleLevelFunction
+_APPLY = vars(C._FunctionBase)["apply"]
+
+Opaque: TypeAlias = Callable[[], AbstractContextManager[None]]
+_opening: ContextVar[tuple[Callable[[type], bool], Opaque]] = ContextVar("opening")
 
 
 @cache
@@ -41,7 +47,7 @@ def newest_opset() -> int:
 
 @contextmanager
 def exporting(opset: int) -> Iterator[None]:
-    """What `torch.onnx.is_in_onnx_export()` and the symbolic functions look at."""
+    """The state that `is_in_onnx_export()` and the symbolics look at, and the hook on Functions."""
     state = {
         "_export_onnx_opset_version": opset,
         "_in_onnx_export": True,
@@ -50,7 +56,12 @@ def exporting(opset: int) -> Iterator[None]:
         "operator_export_type": _FALLTHROUGH,
         "onnx_shape_inference": True,
     }
-    with mock.patch.dict(vars(_exporter().GLOBALS), state):
+    # Where `Function.apply` is Python, the hook goes below it, to catch one that was bound earlier too.
+    owner = (
+        torch.autograd.Function if vars(torch.autograd.Function).get("apply") is _APPLY else _FUNCTION_BASE
+    )
+    applying = mock.patch.object(owner, "apply", classmethod(_apply), create=True)
+    with mock.patch.dict(vars(_exporter().GLOBALS), state), applying:
         yield
 
 
@@ -69,29 +80,25 @@ def naming(modules: Mapping[torch.nn.Module, str]) -> Iterator[None]:
 
 
 @contextmanager
-def opening_functions(
-    opens: Callable[[type], bool], opaque: Callable[[], AbstractContextManager[None]]
-) -> Iterator[None]:
-    """Trace these autograd Functions through their `forward`, and the others as one node each.
-
-    Where `Function.apply` is Python, the hook goes below it, to catch an `apply` that was bound earlier too.
-    """
-    base = torch.autograd.function._SingleLevelFunction
-    original = vars(C._FunctionBase)["apply"]
-    owner = torch.autograd.Function if vars(torch.autograd.Function).get("apply") is original else base
-
-    def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
-        if not (C._get_tracing_state() and opens(function)):
-            with opaque():
-                return original(function, *args, **kwargs)
-        if function.setup_context is not base.setup_context:
-            return function.forward(*args, **kwargs)
-        context: Any = torch.autograd.function.FunctionCtx()
-        context.needs_input_grad = (False,) * len(args)
-        return function.forward(context, *args, **kwargs)
-
-    with mock.patch.object(owner, "apply", classmethod(apply), create=True):
+def opening_functions(opens: Callable[[type], bool], opaque: Opaque) -> Iterator[None]:
+    """Trace these autograd Functions through their `forward`, and the others as one node each."""
+    token = _opening.set((opens, opaque))
+    try:
         yield
+    finally:
+        _opening.reset(token)
+
+
+def _apply(function: Any, *args: Any, **kwargs: Any) -> Any:
+    opens, opaque = _opening.get((lambda _: False, nullcontext))
+    if not (C._get_tracing_state() and opens(function)):
+        with opaque():
+            return _APPLY(function, *args, **kwargs)
+    if function.setup_context is not _FUNCTION_BASE.setup_context:
+        return function.forward(*args, **kwargs)
+    context: Any = torch.autograd.function.FunctionCtx()
+    context.needs_input_grad = (False,) * len(args)
+    return function.forward(context, *args, **kwargs)
 
 
 def inline_functions(graph: Graph, opens: Callable[[type], bool]) -> None:
@@ -159,7 +166,6 @@ def to_onnx(graph: Graph, opset: int, dynamic_axes: Mapping[str, Any], translato
         return both
 
     for_operator, for_function = exporter._run_symbolic_function, exporter._run_symbolic_method
-    functions = {node.pyname(): node.pyobj().__self__ for node in graph.findAllNodes("prim::PythonOp")}
 
     def operator(graph: Graph, block: Any, node: Node, *args: Any) -> Any:
         return translator.operator(node, lambda: for_operator(graph, block, node, *args))
@@ -179,6 +185,7 @@ def to_onnx(graph: Graph, opset: int, dynamic_axes: Mapping[str, Any], translato
         *((owner, "_run_symbolic_method", function) for owner in (exporter, torch.onnx, torch.onnx.utils)),
     ]
     with exporting(opset), ExitStack() as stack:
+        functions = {node.pyname(): node.pyobj().__self__ for node in graph.findAllNodes("prim::PythonOp")}
         for owner, name, replacement in replacements:
             if hasattr(owner, name):
                 stack.enter_context(mock.patch.object(owner, name, replacement))

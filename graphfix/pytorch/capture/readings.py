@@ -102,7 +102,11 @@ class Reader:
     def note(self, what: str, x: Tensor, outcome: bool | None = None) -> bool | None:
         """Returns the side to take, which for one condition is always the same."""
         origin, frames = self.origins.of(x), _frames()
-        is_check = outcome is not None and origin.source < Source.VALUES and _is_pytorchs_own(frames)
+        is_check = (
+            (outcome is not None or what == _INDEX)
+            and origin.source < Source.VALUES
+            and _is_pytorchs_own(frames)
+        )
         if origin.source == Source.NOTHING or is_check or self._opaque:
             return outcome
         if (key := (origin.key, outcome is None)) not in self.readings:
@@ -200,7 +204,7 @@ def _is_in(frame: FrameType, *folders: str) -> bool:
 
 
 def _is_pytorchs_own(frames: Sequence[FrameType]) -> bool:
-    """PyTorch's layers branch on sizes only to check them."""
+    """PyTorch's layers branch on sizes only to check them, and old ones try each as an index."""
     callers = (frame for frame in frames if not _is_in(frame, _GRAPHFIX, *_GO_BETWEENS))
     return _is_in(next(callers, frames[0]), _TORCH)
 
