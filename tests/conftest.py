@@ -13,20 +13,27 @@ settings.register_profile(
 settings.register_profile("exhaustive", settings.get_profile("quick"), max_examples=1500)
 
 
+OPTIONAL = {"real_model": "--real-models", "slow_model": "--slow-models"}
+"""Tests with one of these markers run only with its flag."""
+
+
 def pytest_addoption(parser):
+    parser.addoption("--slow-models", action="store_true", help="also those to download, or slow to export")
     parser.addoption("--real-models", action="store_true", help="also convert the full-size networks")
     parser.addoption("--exhaustive", action="store_true", help="give the property tests many more examples")
 
 
 def pytest_configure(config):
     settings.load_profile("exhaustive" if config.getoption("--exhaustive") else "quick")
-    config.addinivalue_line("markers", "real_model: runs only with --real-models")
+    for marker, flag in OPTIONAL.items():
+        config.addinivalue_line("markers", f"{marker}: runs only with {flag}")
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--real-models"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("real_model")])
-        items[:] = [item for item in items if not item.get_closest_marker("real_model")]
+    for marker, flag in OPTIONAL.items():
+        if not config.getoption(flag):
+            config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])
+            items[:] = [item for item in items if not item.get_closest_marker(marker)]
 
 
 @pytest.fixture(autouse=True)

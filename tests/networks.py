@@ -49,6 +49,20 @@ def upernet(depths=(3, 3, 9, 3), widths=(96, 192, 384, 768), **config):
     return _calibrated(network, torch.randn(4, 3, 128, 128))
 
 
+def vit(**config):
+    import transformers
+
+    network = transformers.ViTModel(transformers.ViTConfig(**config))
+    return _Outputs(network, "last_hidden_state", "pooler_output")
+
+
+def llama(**config):
+    import transformers
+
+    config = transformers.LlamaConfig(use_cache=False, **config)
+    return _Outputs(transformers.LlamaForCausalLM(config), "logits")
+
+
 def _calibrated(network, *inputs):
     """Fit the BatchNorm statistics. Otherwise deep paths fade, and any comparison passes."""
     for module in network.modules():

@@ -58,6 +58,20 @@ def export(function, *inputs, opset=17, dynamic=True, dialect=FALLTHROUGH, force
     return onnx.load_from_string(file.getvalue())
 
 
+def dynamo_export(function, *inputs, opset=20, dynamic=()):
+    """By PyTorch's newer exporter, which needs onnxscript. `dynamic` is the dynamic axes of every input."""
+    shapes = tuple(dict.fromkeys(dynamic, torch.export.Dim.DYNAMIC) for _ in inputs)
+    with warnings.catch_warnings(action="ignore"):
+        return torch.onnx.export(
+            Wrapper(function).eval(),
+            inputs,
+            dynamo=True,
+            opset_version=opset,
+            dynamic_shapes=[shapes] if dynamic else None,
+            verbose=False,
+        ).model_proto
+
+
 def script(function):
     with warnings.catch_warnings(action="ignore"):
         return torch.jit._script.script(function)  # PyTorch 2.16 has dropped the public name.

@@ -10,7 +10,7 @@ import torch
 
 import graphfix
 
-from ..support import Wrapper, error_of, export
+from ..support import dynamo_export, error_of, export
 from .timing import in_onnxruntime, in_pytorch, race
 
 parts = torch.view_as_real
@@ -50,18 +50,9 @@ WORK = [
 
 def exporters_graphs(function, x, dynamic):
     """Those of the dynamo exporter's graphs that run and are right."""
-    shapes = [(dict.fromkeys(dynamic, torch.export.Dim.DYNAMIC),)] if dynamic else None
     for opset in (17, 18, 20):
         with contextlib.suppress(Exception), contextlib.redirect_stdout(io.StringIO()):
-            program = torch.onnx.export(
-                Wrapper(function).eval(),
-                (x,),
-                dynamo=True,
-                opset_version=opset,
-                dynamic_shapes=shapes,
-                verbose=False,
-            )
-            runner = in_onnxruntime(program.model_proto, x)
+            runner = in_onnxruntime(dynamo_export(function, x, opset=opset, dynamic=dynamic), x)
             if error_of(runner()[0], function(x)) < 1e-2:
                 yield runner
 
