@@ -21,7 +21,7 @@ from .stages.declare import declare
 from .stages.load import ModelSource, load
 from .stages.normalise import InputShapes, normalise, pin_inputs
 from .stages.problems import settle
-from .stages.retarget import Wishes, aim, hints, stamp
+from .stages.retarget import Wishes, aim, hints, idle_keeps, stamp
 from .stages.rewrite import Tap, rewrite
 from .stages.save import flushing, scratch_beside, staged
 from .stages.simplify import simplify
@@ -89,6 +89,7 @@ def transform(
         for port in (*inner.output_ports, *(inner.input_ports if inner is not graph else ())):
             port.stale = True
     from_pytorch = model.producer_name == "pytorch"
+    operators = _operators(graph) | {node.op_type for f in model.functions for node in nested_nodes(f.node)}
     graph = rewrite(
         graph,
         functions,
@@ -100,8 +101,11 @@ def transform(
         from_pytorch=from_pytorch,
         tap=tap,
     )
-    if (report.rewritten or from_pytorch) and not settings.captured:
+    had_placeholders = report.rewritten.keys() - report.reasons.keys()
+    if (had_placeholders or from_pytorch) and not settings.captured:
         warn_of_damage(graph, own_opset, {value.name for value in pinned}, report)
+    if target.keep:  # A name may also stand for what a rule emits.
+        report.warnings += idle_keeps(target.keep, operators | _operators(graph) | report.kept.keys())
     settle(report, settings.keep_unresolved)
 
     if settings.fold and not tap:
@@ -113,6 +117,10 @@ def transform(
     report.nodes_after, report.ir_version = _count_nodes(model), model.ir_version
     report.hints = hints(graph, target)
     return model, graph
+
+
+def _operators(graph: Graph) -> set[str]:
+    return {name for node in graph.all_nodes() for name in (node.operator, node.call.op)}
 
 
 def _count_nodes(model: onnx.ModelProto) -> int:

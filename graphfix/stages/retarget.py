@@ -1,7 +1,7 @@
 """Retarget: the opset and IR version that the user's wishes come to, and marking the model with them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import onnx
@@ -117,6 +117,15 @@ def hints(graph: Graph, target: Target) -> list[str]:
         f"--lower {op} would replace {count(n, f'{op} node')} by operators that most runtimes run much faster"
         for op, n in counts.items()
         if target.profile is None and not target.keeps(op)
+    ]
+
+
+def idle_keeps(keep: Collection[str], operators: set[str]) -> list[str]:
+    """A warning for each name to keep that none of these operators answers to."""
+    return [
+        f"--keep {name} matches no node{suggestion(name, operators)}"
+        for name in sorted(keep)
+        if not any(map(Target(RULE_OPSET, frozenset([name])).keeps, operators))
     ]
 
 

@@ -198,7 +198,9 @@ class _Rewriter(Walk[_Done | Unresolved]):
         if cause is not None:
             reason += f", and it cannot be lowered: {cause}"
         elif not self.target.restated(call, results) and (least := least_opset(call, self.target.opset)):
-            reason += f"; opset {least} can"
+            reason += f"; it needs opset {least}"
+        else:
+            reason += ", and no rule lowers this form of it"
         # In a domain of its own, no runtime can mistake it for the target opset's operator of that name.
         left = self.target.restated(call, results) or call._replace(domain=f"ai.onnx.opset{call.opset}")
         values = self.builder.add(self.builder.adopt(left, call), results, node)
