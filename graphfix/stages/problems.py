@@ -48,6 +48,14 @@ _WORDING: dict[ProblemKind, tuple[str, str, str]] = {
 
 
 @dataclass(frozen=True)
+class Done:
+    operator: str
+    kept: bool = False
+    reason: str = ""
+    """Why the target does not take a node that is valid."""
+
+
+@dataclass(frozen=True)
 class Unresolved:
     node: Node
     kind: ProblemKind

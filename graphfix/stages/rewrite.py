@@ -3,13 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 import onnx
 from onnx import TensorProto
 
 from ..engine.binding import Argument
-from ..engine.lowering import Lowering, root_cause
+from ..engine.lowering import Lowering
 from ..engine.rules import Rule, RuleSet
 from ..engine.walk import Walk
 from ..errors import ModelError, Refusal, RuleError
@@ -22,12 +21,13 @@ from ..language.builder import Builder
 from ..report import ProblemKind, Report
 from ..standard.evaluation import SMALL_CONSTANT, evaluate
 from ..standard.inference import infer_or_unknown
-from ..standard.schemas import schema, schema_of
+from ..standard.schemas import schema_of
 from ..standard.target import COMPLEX_TYPES, Target, in_runtime_domain, is_foreign
-from ..standard.versions import least_opset, with_positive_axes
+from ..standard.versions import with_positive_axes
 from .damage import lost_transpose, possible_transposes
+from .narrowing import narrow
 from .normalise import attributes, function_key, normalise
-from .problems import Unresolved, describe, diagnose, group
+from .problems import Done, Unresolved, describe, diagnose, group
 
 Functions = dict[tuple[str, str, str], onnx.FunctionProto]
 
@@ -35,14 +35,6 @@ Tap = Callable[[Node, Sequence[Argument], Sequence[Argument]], Iterable[Value]]
 """Sees each rewritten node with its operands and results, and returns the values to keep."""
 
 _MAX_CALL_DEPTH = 64
-
-
-@dataclass(frozen=True)
-class _Done:
-    operator: str
-    kept: bool = False
-    reason: str = ""
-    """Why the target does not take a node that is valid."""
 
 
 def rewrite(
@@ -69,7 +61,7 @@ def rewrite(
     prune(
         graph, lambda value: value in walk.tapped or (not (fold or value.generated) and value.name in unused)
     )
-    done = [event for event in walk.events if isinstance(event, _Done)]
+    done = [event for event in walk.events if isinstance(event, Done)]
     report.rewritten = dict(Counter(event.operator for event in done if not event.kept).most_common())
     report.reasons = {event.operator: event.reason for event in done[::-1] if event.reason}
     report.kept = dict(Counter(event.operator for event in done if event.kept).most_common())
@@ -78,10 +70,9 @@ def rewrite(
     return graph
 
 
-class _Rewriter(Walk[_Done | Unresolved]):
+class _Rewriter(Walk[Done | Unresolved]):
     def __init__(self, graph: Graph, functions: Functions, target: Target, rules: RuleSet) -> None:
-        self.lowering = Lowering(rules, target)
-        super().__init__(graph, Builder(graph.blank(), target, self.lowering))
+        super().__init__(graph, Builder(graph.blank(), target, Lowering(rules, target)))
         self.functions, self.target, self.rules = functions, target, rules.rules
         self.depth = self.respelt = 0
         self.suspects: set[Node] = set()
@@ -102,7 +93,7 @@ class _Rewriter(Walk[_Done | Unresolved]):
         objection = self.target.objection(node, node.call._replace(inputs=list(map(_stand_in, operands))))
         if objection is None:
             if is_foreign(node):
-                self.events.append(_Done(node.operator, kept=True))
+                self.events.append(Done(node.operator, kept=True))
             return [_complex_constant(x._value.facts) or x for x in self._keep(node, operands)]
         kind: ProblemKind
         if node.operator not in self.rules:
@@ -134,7 +125,7 @@ class _Rewriter(Walk[_Done | Unresolved]):
                     f"the rule `{rule.name}` gives {new} at {node.label}, "
                     f"but the model declares {old.facts}. Check the rule."
                 )
-        self.events.append(_Done(node.operator, reason=reason if in_runtime_domain(node.call.domain) else ""))
+        self.events.append(Done(node.operator, reason=reason if in_runtime_domain(node.call.domain) else ""))
         self.tapped.update(self.tap(node, operands, results[: node.call.arity]) if self.tap else ())
         return results[: node.call.arity]
 
@@ -161,50 +152,11 @@ class _Rewriter(Walk[_Done | Unresolved]):
     def _narrow(
         self, node: Node, call: Call, results: Sequence[Facts], operands: Sequence[Argument]
     ) -> Sequence[Value]:
-        """A valid standard node: carried into the target's form, or lowered, or unresolved."""
-        spelt = self.target.spelling(call, results)
-        if spelt is None and self.target.keeps(call.op) and schema(call.op, self.target.opset) is None:
-            self.events.append(_Done(node.operator, kept=True))
-            return self.builder.add(call, results, node)
-        if spelt is None or self.target.avoids(call):
-            try:
-                return self._lower(node, call, results, operands)
-            except Refusal as refusal:
-                if spelt is None:
-                    return self._leave(node, call, results, root_cause(refusal), describe(node, operands))
-        self.respelt += (spelt.op, spelt.inputs, spelt.attrs) != (call.op, call.inputs, call.attrs)
-        return self.builder.add(self.builder.adopt(spelt, call), results, node)
-
-    def _lower(
-        self, node: Node, call: Call, results: Sequence[Facts], operands: Sequence[Argument]
-    ) -> Sequence[Value]:
-        self.builder.origin = node.label
-        if all(facts.data for facts in results):
-            self.respelt += 1
-            return list(map(self.builder.constant, results, (old.name for old in node.results)))
-        values = self.lowering(call, results)
-        for old, new, facts in zip(node.results, values, results, strict=True):
-            new.facts = new.facts.refined(facts)
-            if new.generated and new.producer and not old.absent:
-                new.name = old.name
-        self.events.append(_Done(node.operator, reason=self.target.limit(call, results)))
-        self.tapped.update(self.tap(node, operands, list(map(Tensor, values))) if self.tap else ())
-        return values
-
-    def _leave(
-        self, node: Node, call: Call, results: Sequence[Facts], cause: Refusal | None, arguments: str
-    ) -> Sequence[Value]:
-        reason = self.target.limit(call, results)
-        if cause is not None:
-            reason += f", and it cannot be lowered: {cause}"
-        elif not self.target.restated(call, results) and (least := least_opset(call, self.target.opset)):
-            reason += f"; it needs opset {least}"
-        else:
-            reason += ", and no rule lowers this form of it"
-        # In a domain of its own, no runtime can mistake it for the target opset's operator of that name.
-        left = self.target.restated(call, results) or call._replace(domain=f"ai.onnx.opset{call.opset}")
-        values = self.builder.add(self.builder.adopt(left, call), results, node)
-        self.events.append(Unresolved(self.builder.graph.nodes[-1], "illegal", reason, arguments))
+        values, event, respelt = narrow(self.builder, node, call, results, operands)
+        self.respelt += respelt
+        self.events += [event] if event else []
+        if self.tap and isinstance(event, Done) and not event.kept:
+            self.tapped.update(self.tap(node, operands, list(map(Tensor, values))))
         return values
 
     def _call(
@@ -226,7 +178,7 @@ class _Rewriter(Walk[_Done | Unresolved]):
             results = self.contents(body, [*operands, *[None] * (len(body.inputs) - len(operands))])
         self.depth -= 1
         results = results[: node.call.arity]
-        untouched = all(isinstance(event, _Done) and event.kept for event in self.events[mark:])
+        untouched = all(isinstance(event, Done) and event.kept for event in self.events[mark:])
         untouched &= self.respelt == respelt and self.target.takes_function(function)
         if self.branches_taken > taken:  # The other side may hold a placeholder, or an illegal node.
             untouched &= not self.target.is_narrow and not any(

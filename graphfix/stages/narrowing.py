@@ -1,0 +1,66 @@
+"""What becomes of a valid standard node under `--lower`, `--opset` or `--target`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..engine.binding import Argument
+from ..engine.lowering import root_cause
+from ..errors import Refusal
+from ..graph.facts import Facts
+from ..graph.ir import Call, Node, Value
+from ..language.builder import Builder
+from ..standard.schemas import schema
+from ..standard.target import Target
+from .problems import Done, Unresolved, describe
+
+
+class Outcome(NamedTuple):
+    values: Sequence[Value]
+    event: Done | Unresolved | None = None
+    respelt: bool = False
+    """It reads otherwise now, although there is nothing to report."""
+
+
+def narrow(
+    builder: Builder, node: Node, call: Call, results: Sequence[Facts], operands: Sequence[Argument]
+) -> Outcome:
+    """Carry the node into the target's form, or else lower it, or else leave it unresolved."""
+    target = builder.target
+    spelt = target.spelling(call, results)
+    if spelt is None and target.keeps(call.op) and schema(call.op, target.opset) is None:
+        return Outcome(builder.add(call, results, node), Done(node.operator, kept=True))
+    if spelt is None or target.avoids(call):
+        try:
+            return _lower(builder, node, call, results)
+        except Refusal as refusal:
+            if spelt is None:
+                return _leave(builder, node, call, results, root_cause(refusal), describe(node, operands))
+    respelt = (spelt.op, spelt.inputs, spelt.attrs) != (call.op, call.inputs, call.attrs)
+    return Outcome(builder.add(builder.adopt(spelt, call), results, node), respelt=respelt)
+
+
+def _lower(builder: Builder, node: Node, call: Call, results: Sequence[Facts]) -> Outcome:
+    builder.origin = node.label
+    if all(facts.data for facts in results):
+        return Outcome(list(map(builder.constant, results, (old.name for old in node.results))), respelt=True)
+    values = builder.lower(call, results)
+    for old, new, facts in zip(node.results, values, results, strict=True):
+        new.facts = new.facts.refined(facts)
+        if new.generated and new.producer and not old.absent:
+            new.name = old.name
+    return Outcome(values, Done(node.operator, reason=builder.target.limit(call, results)))
+
+
+def _leave(
+    builder: Builder, node: Node, call: Call, results: Sequence[Facts], cause: Refusal | None, arguments: str
+) -> Outcome:
+    target = builder.target
+    reason, restated = target.limit(call, results), target.restated(call, results)
+    reason += f", and it cannot be lowered: {cause}" if cause else ", and no rule lowers this form of it"
+    later = (n for n in range(target.opset + 1, call.opset + 1) if Target(n).restated(call, results))
+    if restated is None and (least := next(later, None)):
+        reason += f"; opset {least} takes it"
+    # In a domain of its own, no runtime can mistake it for the target opset's operator of that name.
+    left = restated or call._replace(domain=f"ai.onnx.opset{call.opset}")
+    values = builder.add(builder.adopt(left, call), results, node)
+    return Outcome(values, Unresolved(builder.graph.nodes[-1], "illegal", reason, arguments))
