@@ -26,7 +26,9 @@ from .padding import circular_pad
 
 @rule("Range")
 def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
-    """The positions of the elements in a vector of ones."""
+    """The positions of the elements in a vector of ones. Of 16-bit floats, a Range in float32."""
+    if start.dtype.name in ("float16", "bfloat16"):
+        return op.Range(*(x.to(np.float32) for x in (start, limit, delta))).to(start.dtype)
     count = (-((start - limit) // delta)).to(np.int64)
     positions = op.NonZero(full([maximum(count, 0)], True)).squeeze(0)
     return positions.to(start.dtype) * delta + start

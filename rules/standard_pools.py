@@ -17,7 +17,12 @@ AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
 @rule("AveragePool")
 def average_pool(x: Tensor, *, count_include_pad: bool = False, **attributes: Any) -> Tensor:
-    """Along each axis, a Gather of the taps and their mean."""
+    """Along each axis, a Gather of the taps and their mean.
+
+    Limits: not with all of dilations, `ceil_mode` and `count_include_pad`.
+    """
+    if count_include_pad and attributes.get("ceil_mode") and max(attributes.get("dilations", [1])) > 1:
+        raise Refusal("ONNX's reference and onnxruntime disagree about a dilated window beyond the padding")
     y = x.to(working_type(x.dtype))
     for axis, taps, (before, after) in _Geometry(**attributes).taps(x):
         first, end = (-before, x.shape[axis] + after) if count_include_pad else (0, x.shape[axis])

@@ -110,6 +110,7 @@ def _same(a, b, case):
 
 
 def main():
+    onnxruntime.set_default_logger_severity(4)
     suite = cases()
     print(f"{len(suite)} tests of onnx {onnx.__version__}\n| Opset | Tool | {' | '.join(OUTCOMES)} |")
     for opset in map(int, sys.argv[1:] or (11, 13, 17)):

@@ -101,8 +101,8 @@ class Lowering:
             step = f"use --opset {least}" if self.target.moves else f"export the model at opset {least}"
             return f"it needs {call.op}({operands}), which opset {opset} cannot express; {step} or later"
         signature = schema_of(call)
-        if signature and (objection := signature.objection(call)):
-            return f"ONNX's {call.op} {objection}"
+        if signature and (fault := signature.objection(call)):
+            return f"ONNX's {call.op} {fault}"
         return f"it needs {call.op}({operands}) of opset {call.opset}, which opset {opset} cannot express"
 
 

@@ -40,5 +40,5 @@ def _serialised(call: Call, signature: Schema) -> bytes:
 def _type(facts: Facts) -> onnx.TypeProto:
     if facts.container is not None or not facts.dtype:
         return facts.container or onnx.TypeProto()
-    shape = facts.shape and [size if isinstance(size, int) else None for size in facts.shape]
+    shape = None if facts.shape is None else [n if isinstance(n, int) else None for n in facts.shape]
     return onnx.helper.make_tensor_type_proto(facts.dtype, shape)
