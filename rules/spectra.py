@@ -71,7 +71,7 @@ class Spectrum(Fusible):
         if self.transform.is_real or not self._is_last(axes) or self.dtype != working_type(self.dtype):
             return None
         real, imag = self._part(0), self._part(1)
-        magnitude = op.Sqrt(real * real + imag * imag)
+        magnitude = _Magnitude(real * real + imag * imag)
         return magnitude[..., None] if keepdims else magnitude
 
     def _transpose(self, *, perm: list[int]) -> Tensor | None:
@@ -82,6 +82,20 @@ class Spectrum(Fusible):
 
     def _shape(self, *, start: int = 0, end: int | None = None) -> Tensor:
         return tensor(self.transform.shape[start:end], np.int64)
+
+
+class _Magnitude(Fusible):
+    """A power spectrum needs no root."""
+
+    def __init__(self, power: Tensor) -> None:
+        super().__init__(op.Sqrt(power))
+        self.power = power
+
+    def fusion(self, operator: str, position: int) -> Fusion | None:
+        return _Magnitude._squared if (operator, position) == ("Pow", 0) else None
+
+    def _squared(self, exponent: Tensor) -> Tensor | None:
+        return self.power if not exponent.ndim and surely(exponent == 2) else None
 
 
 class _Half(Fusible):

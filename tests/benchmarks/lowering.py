@@ -2,7 +2,6 @@
 
 import logging
 import runpy
-import sys
 import time
 import warnings
 
@@ -27,24 +26,21 @@ def cpu_times(models, x, rounds=25):
 
 
 @torch.no_grad()
-def table(words):
+def table():
     units = [("FourierUnit on 1×192×64×64", []), ("the same, dynamic", [2, 3])]
     work = [(name, FourierUnit(192), (1, 192, 64, 64), dynamic) for name, dynamic in units] + WORK
-    print("| work | as exported, ms | lowered, ms | from placeholders, ms | ratio |")
-    print("| --- " * 5 + "|")
+    print("| work | lowered, ms | from placeholders, ms | ratio |")
+    print("| --- " * 4 + "|")
     for name, function, shape, dynamic in work:
-        if all(word in name for word in words):
-            x = torch.randn(shape)
-            exported = dynamo_export(function, x, dynamic=dynamic)
-            lowered = graphfix.fix(exported, lower=["DFT", "STFT"])
-            (actual,) = session(lowered).run(None, {lowered.graph.input[0].name: x.numpy()})
-            assert error_of(actual, function(x)) < 1e-5
-            ours, fixed = cpu_times([lowered, graphfix.fix(export(function, x, dynamic=dynamic))], x)
-            (before,) = cpu_times([exported], x, rounds=1)
-            print(f"| {name} | {before:.0f} | {ours:.1f} | {fixed:.1f} | {ours / fixed:.2f} |", flush=True)
+        x = torch.randn(shape)
+        lowered = graphfix.fix(dynamo_export(function, x, dynamic=dynamic), lower=["DFT", "STFT"])
+        (actual,) = session(lowered).run(None, {lowered.graph.input[0].name: x.numpy()})
+        assert error_of(actual, function(x)) < 1e-5
+        ours, fixed = cpu_times([lowered, graphfix.fix(export(function, x, dynamic=dynamic))], x)
+        print(f"| {name} | {ours:.1f} | {fixed:.1f} | {ours / fixed:.2f} |", flush=True)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable(logging.ERROR)
-    table(sys.argv[1:])
+    table()

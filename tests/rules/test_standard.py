@@ -130,6 +130,7 @@ AFTER_A_DFT = {
     "a norm": (4, "t = Div(s, root) y = DFT <inverse = 1> (t, , one)"),
     "an inverse's norm": (4, "t = DFT <inverse = 1, onesided = 1> (s) y = Mul(t, root)"),
     "magnitudes": (3, "t = Transpose <perm = [2,0,1,3]> (s) y = ReduceL2 <keepdims = 0> (t, last)"),
+    "powers": (3, "t = ReduceL2 <keepdims = 0> (s, last) u = Pow(t, two) v = Pow(t, k) y = Add(u, v)"),
     "other norms": (4, "t = Transpose <perm = [0,3,1,2]> (s) y = ReduceL2(t, last)"),
     "its shape": (1, "t = Shape <start = 1> (s) y = Cast <to = 1> (t)"),
 }
