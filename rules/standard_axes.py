@@ -37,8 +37,8 @@ def _before_13(name: str) -> Callable[..., Tensor]:
     @rule(f"{name}-1", f"{name}-11")
     def over_trailing_axes(x: Tensor, *, axis: int = 1) -> Tensor:
         """Along all the axes from `axis` on, merged into one."""
-        merged: Tensor = getattr(op, name)(x.flatten(axis), axis=-1)
-        return merged.reshape(*x.shape)
+        merged: Tensor = getattr(op, name)(op.Flatten(x, axis=axis), axis=-1)
+        return op.Reshape(merged, op.Shape(x), allowzero=1)
 
     return over_trailing_axes
 

@@ -75,7 +75,7 @@ class Lowering:
             operands += [None] * (len(body.inputs) - len(operands))
             return _Expansion(body, builder).contents(body, operands)
         except ModelError as error:
-            raise Refusal(f"ONNX's definition of {call.op} does not fit this node: {error}") from error
+            raise Refusal("its subgraph uses a value from outside it") from error
         finally:
             builder.origin = origin
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphfix.language import Dim, Tensor, arange, full, loop, op, rule, surely, tensor, where
 
-from ..floats import widened
+from ..floats import log_one_plus, widened
 from .reduction import MEAN, NONE, SUM, Reduction, reduced, total
 
 _Name: TypeAlias = Literal["none", "mean", "sum"]
@@ -67,9 +67,10 @@ def standard_cross_entropy_loss(
     ignore_index: int = -100,
 ) -> tuple[Tensor, Tensor]:
     """`cross_entropy_loss`. The exporter writes this node for a target of probabilities too."""
-    return cross_entropy_loss(x, target, weight, _REDUCTIONS[reduction], ignore_index), _log_softmax(x).to(
-        x.dtype
-    )
+    logs, reduce = _exact_log_softmax(x), _REDUCTIONS[reduction]
+    if target.is_floating:
+        return cross_entropy_loss(x, target, weight, reduce), logs.to(x.dtype)
+    return _likelihood(logs, target, weight, reduce, ignore_index, 0).to(x.dtype), logs.to(x.dtype)
 
 
 @rule("aten::multi_margin_loss")
@@ -134,6 +135,14 @@ def _log_softmax(x: Tensor) -> Tensor:
     """Before opset 13, LogSoftmax takes only the last axis alone."""
     shifted = widened(x) - widened(x).amax(_class_axis(x), keepdim=True)
     return shifted - op.Log(op.Exp(shifted).sum(_class_axis(x), keepdim=True))
+
+
+def _exact_log_softmax(x: Tensor) -> Tensor:
+    """ONNX keeps a small loss that PyTorch rounds to 0, so the largest term stays out of the sum."""
+    axis = _class_axis(x)
+    shifted = widened(x) - widened(x).amax(axis, keepdim=True)
+    ties = (shifted == 0).to(shifted.dtype).sum(axis, keepdim=True) - 1
+    return shifted - log_one_plus(where(shifted == 0, 0, op.Exp(shifted)).sum(axis, keepdim=True) + ties)
 
 
 def _class_axis(x: Tensor) -> int:

@@ -66,6 +66,17 @@ def test_a_move_keeps_the_result(own, body, opset):
     assert (fixed.opset_import[0].version, fixed.ir_version) == (opset, {11: 6, 13: 7, 18: 8, 22: 10}[opset])
 
 
+def test_an_old_softmax_of_an_empty_batch():
+    fixed = graphfix.fix(parse(f"{HEAD} {{ y = Softmax(x) }}", 11), opset=13)
+    assert run(fixed, X[:0], optimise=False)[0].shape == X[:0].shape
+
+
+def test_a_lowered_loss_stays_small_but_not_zero():
+    text = "g (float[n,3] x, int64[n] t) => (float y) { y = SoftmaxCrossEntropyLoss(x, t) }"
+    (loss,) = run(graphfix.fix(parse(text), opset=11), np.float32([[0, -18, -18]]), [0])
+    assert loss == pytest.approx(2 * np.exp(-18), rel=1e-5)
+
+
 def test_a_sample_of_the_node_suite():
     modules = ("resize", "pad", "split", "reducesum", "maxpool", "reshape", "clip", "quantizelinear", "loop")
     suite = sorted(node_suite.cases(*modules), key=lambda case: case.name)
