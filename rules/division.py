@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from graphfix.language import Tensor, loop, op, promote, rule, where
+from graphfix.language import Tensor, loop, op, promote, rule, surely, where
 
 from .floats import Real, widened
 from .rounding import trunc
@@ -16,10 +16,12 @@ def floor_divide(a: Real, b: Real) -> Tensor:
     """The quotient of what the remainder leaves."""
 
     def quotient(a: Tensor, b: Tensor) -> Tensor:
-        if not a.is_floating:
+        if not a.is_floating and surely(a >= 0) and surely(b >= 0):  # So a size stays a formula.
             return a // b
         rest = _fmod(a, b)
-        whole = (a - rest) / b - _opposes(rest, b)
+        whole = op.Div(a - rest, b) - _opposes(rest, b)
+        if not a.is_floating:
+            return whole
         return where(b == 0, a / b, op.Floor(whole) + (whole - op.Floor(whole) > 0.5))
 
     return _widely(quotient, a, b)
