@@ -1,0 +1,63 @@
+"""Runs the fixed samples in other runtimes and compares with PyTorch: python -m tests.runtimes [TARGET...]
+
+It fails if a model that graphfix wrote does not run or is wrong, or if one with pinned sizes is refused.
+"""
+
+import sys
+from contextlib import ExitStack, closing
+
+import graphfix
+
+from ..support import error_of
+from .cases import cases
+from .hosts import HOSTS
+from .native import Failure
+
+TOLERANCE = 1e-5
+
+
+def trial(case, target, host):
+    """The table's cell, and what went wrong if anything did."""
+    try:
+        model = case.convert(target)
+    except graphfix.GraphFixError as error:
+        is_helpful = case.sizes == "dynamic" and "--input-shape" in str(error)
+        return "refused", None if is_helpful else str(error)
+    names = [value.name for value in model.graph.input]
+    feeds = [{name: x.numpy() for name, x in zip(names, call, strict=True)} for call in case.calls]
+    try:
+        error = max(
+            error_of(actual, expected)
+            if actual.size == 0 or (actual == actual).all()  # A NaN would lose every comparison in `max`.
+            else float("inf")
+            for call, outputs in zip(case.calls, host.run(model.SerializeToString(), feeds), strict=True)
+            for actual, expected in zip(outputs, case.expected(call), strict=True)
+        )
+    except Failure as failure:
+        return "FAILED", str(failure)
+    except AssertionError:
+        return "WRONG", "an output has another shape or type"
+    return f"{error:.0e}", None if error <= TOLERANCE else "the error is too large"
+
+
+def main(targets):
+    if unknown := set(targets) - set(HOSTS):
+        sys.exit(f"Cannot run {', '.join(sorted(unknown))}. Choose from {', '.join(HOSTS)}.")
+    faults = []
+    with ExitStack() as stack:
+        try:
+            hosts = {target: stack.enter_context(closing(HOSTS[target]())) for target in targets}
+        except (ImportError, FileNotFoundError) as error:
+            sys.exit(f'{error}. This needs `pip install -e ".[runtimes]"`, npm and chromium.')
+        print(", ".join(host.version for host in hosts.values()), end="\n\n")
+        print("| Sample | Sizes |", " | ".join(hosts), "|\n" + "| --- " * (len(hosts) + 2) + "|")
+        for case in cases():
+            row = {target: trial(case, target, host) for target, host in hosts.items()}
+            cells = [case.sample, case.sizes, *(cell for cell, _ in row.values())]
+            print("|", " | ".join(cells), "|", flush=True)
+            faults += [f"{case.sample}, {case.sizes}, {name}: {why}" for name, (_, why) in row.items() if why]
+    sys.exit("\n".join(faults) or 0)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or list(HOSTS))
