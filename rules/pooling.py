@@ -154,7 +154,7 @@ def _average(x: Tensor, pool: _Pool, include_pad: bool = False, divisor: Dim | N
     if not few or all(isinstance(x.shape[axis], int) for axis in pool.windows):
         return by(Windows.sum).to(x.dtype)
     quick = by(Windows.dense_sum, order=-1)  # The last axis first is one large MatMul, not many small ones.
-    return cond(abs(quick.sum()) < np.inf, lambda: quick, lambda: by(Windows.sum)).to(x.dtype)
+    return cond(abs(quick.sum()) < np.inf, lambda: quick, lambda: by(Windows.sum), shortcut=True).to(x.dtype)
 
 
 def _largest(x: Tensor, pool: _Pool) -> tuple[Tensor, Tensor]:

@@ -31,6 +31,9 @@ def unfold(x: Tensor, dimension: int, size: Dim, step: Dim) -> Tensor:
         return x.take(indices, axis).moveaxis(axis + 1, -1)
     # Cutting off the rest copies the whole signal, so it is done only if there is a rest.
     windows = cond(
-        length % block == 0, lambda: gather(x), lambda: gather(x.narrow(axis, 0, length // block * block))
+        length % block == 0,
+        lambda: gather(x),
+        lambda: gather(x.narrow(axis, 0, length // block * block)),
+        shortcut=True,
     )
     return windows.flatten(axis + 1)

@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 import numpy as np
 from onnx import TensorProto
 
+from ..errors import Refusal
 from ..graph.facts import Facts
-from ..graph.ir import Call
+from ..graph.ir import Call, Value
 from ..standard.schemas import RULE_OPSET
 from .borders import Operand, build_body, build_branches, graph_attributes, halves, wholes
 from .builder import current
@@ -19,11 +20,23 @@ State = TypeVar("State")
 """A `Tensor`, a `Complex` or a number, or a tuple or named tuple of states."""
 
 
-def cond(condition: bool | Tensor, then: Callable[[], State], otherwise: Callable[[], State]) -> State:
-    """`then()` if the condition holds, else `otherwise()`. An If, unless the condition is known now."""
+def cond(
+    condition: bool | Tensor,
+    then: Callable[[], State],
+    otherwise: Callable[[], State],
+    *,
+    shortcut: bool = False,
+) -> State:
+    """`then()` if the condition holds, else `otherwise()`. An If, unless the condition is known now.
+
+    `shortcut` says that `otherwise` is always right and `then` only faster, so a target may drop the If.
+    """
     test = tensor(condition, bool)
     if test._value.facts.data is not None:
         return then() if test else otherwise()
+    profile = current().target.profile
+    if shortcut and profile and not (profile.has("If") and profile.dynamic_control):
+        return otherwise()
     returned: list[State] = []
 
     def side(function: Callable[[], State]) -> Callable[[], Sequence[Operand]]:
@@ -38,7 +51,7 @@ def cond(condition: bool | Tensor, then: Callable[[], State], otherwise: Callabl
     call = Call(
         "If", RULE_OPSET, [test._value], graph_attributes(*named), len(graphs[0].outputs), graphs=named
     )
-    return _unflatten(wholes(current().emit(call), like), returned[0])
+    return _unflatten(wholes(_emit(call), like), returned[0])
 
 
 def loop(
@@ -74,7 +87,19 @@ def loop(
     graph, initial, _ = build_body(step, _flatten(state), None, header, resizes=resizes)
     inputs = halves([tensor(count - done if done else count, np.int64), going(state), *initial])
     call = Call("Loop", RULE_OPSET, inputs, graph_attributes("body"), len(inputs) - 2, graphs={"body": graph})
-    return _unflatten(wholes(current().emit(call), initial), state)
+    return _unflatten(wholes(_emit(call), initial), state)
+
+
+def _emit(call: Call) -> Sequence[Value]:
+    values, target = current().emit(call), current().target
+    if target.profile and not target.profile.dynamic_control and not target.keeps(call.op):
+        shapes = [value.facts.shape for value in values]
+        if not all(shape is not None and all(isinstance(size, int) for size in shape) for shape in shapes):
+            raise Refusal(
+                f"it needs {call.op} with results of run-time sizes, which {target.profile.name} does not "
+                "run reliably; pin the model's sizes with --input-shape"
+            )
+    return values
 
 
 def _flatten(state: Any) -> list[Operand]:

@@ -51,6 +51,7 @@ class Profile:
     opsets: range
     ir_version: int | None = None
     functions: bool = True
+    dynamic_control: bool = True
     domains: frozenset[str] = frozenset()
     dtypes: frozenset[int] | None = None
     operators: frozenset[str] | None = None

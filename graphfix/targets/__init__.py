@@ -143,6 +143,7 @@ _PROFILE: dict[str, Callable[[Any], Any]] = {
     "opsets": _opsets,
     "ir_version": _ir_version,
     "functions": lambda value: _of(bool, value),
+    "dynamic_control": lambda value: _of(bool, value),
     "domains": lambda value: _set_of(str, value),
     "dtypes": _dtypes,
     "operators": _operators,

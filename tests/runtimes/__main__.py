@@ -6,6 +6,8 @@ It fails if a model that graphfix wrote does not run or is wrong, or if one with
 import sys
 from contextlib import ExitStack, closing
 
+import numpy as np
+
 import graphfix
 
 from ..support import error_of
@@ -26,17 +28,16 @@ def trial(case, target, host):
     names = [value.name for value in model.graph.input]
     feeds = [{name: x.numpy() for name, x in zip(names, call, strict=True)} for call in case.calls]
     try:
-        error = max(
+        errors = [
             error_of(actual, expected)
-            if actual.size == 0 or (actual == actual).all()  # A NaN would lose every comparison in `max`.
-            else float("inf")
             for call, outputs in zip(case.calls, host.run(model.SerializeToString(), feeds), strict=True)
             for actual, expected in zip(outputs, case.expected(call), strict=True)
-        )
+        ]
     except Failure as failure:
         return "FAILED", str(failure)
     except AssertionError:
         return "WRONG", "an output has another shape or type"
+    error = np.max(errors)  # Unlike `max`, it keeps a NaN.
     return f"{error:.0e}", None if error <= TOLERANCE else "the error is too large"
 
 

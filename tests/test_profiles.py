@@ -1,0 +1,30 @@
+"""What the built-in profiles make of the samples. `python -m tests.runtimes` runs them in the runtimes."""
+
+import pytest
+import torch
+
+import graphfix
+from samples.make_samples import SAMPLES as DEFINITIONS
+
+from .support import SAMPLES, assert_matches, operators
+
+
+@pytest.mark.parametrize("target", ["openvino", "opencv"])
+@pytest.mark.parametrize(("name", "shape"), [("log_mel", (2, 4001)), ("pyramid_pooling", (2, 16, 5, 31))])
+def test_a_shortcut_is_dropped_where_its_if_is_unreliable(target, name, shape):
+    fixed = graphfix.fix(SAMPLES / f"{name}.onnx", target=target)
+    assert "If" not in operators(fixed)
+    assert_matches(fixed, DEFINITIONS[name].build(), torch.randn(shape))
+
+
+@pytest.mark.parametrize("target", ["openvino", "opencv"])
+def test_a_transform_of_run_time_length_asks_for_pinned_sizes(target):
+    with pytest.raises(graphfix.UnresolvedError, match="--input-shape"):
+        graphfix.fix(SAMPLES / "fourier_unit.onnx", target=target)
+
+
+@pytest.mark.parametrize("target", ["openvino", "opencv", "onnxruntime-web", "tensorrt"])
+def test_pinned_sizes_suit_every_target(target):
+    x = torch.randn(1, 16, 6, 10)
+    fixed = graphfix.fix(SAMPLES / "fourier_unit.onnx", target=target, input_shapes={"x": tuple(x.shape)})
+    assert_matches(fixed, DEFINITIONS["fourier_unit"].build(), x)
