@@ -24,9 +24,16 @@ LEAST_OPSET = 11
 
 _SLOW = ("DFT", "STFT")
 _FREE_INITIALIZERS_SINCE = 4
-# The first element type that each IR version brought.
-_NEW_TYPES = {TensorProto.BFLOAT16: 4, TensorProto.FLOAT8E4M3FN: 9, TensorProto.UINT4: 10}
-_NEW_TYPES |= {TensorProto.FLOAT4E2M1: 11, TensorProto.FLOAT8E8M0: 12, TensorProto.UINT2: 13, 27: 14}
+# The first element type that each IR version brought. An older onnx has no name for the last, a float6.
+_NEW_TYPES: dict[int, int] = {
+    TensorProto.BFLOAT16: 4,
+    TensorProto.FLOAT8E4M3FN: 9,
+    TensorProto.UINT4: 10,
+    TensorProto.FLOAT4E2M1: 11,
+    TensorProto.FLOAT8E8M0: 12,
+    TensorProto.UINT2: 13,
+    27: 14,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
