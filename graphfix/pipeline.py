@@ -21,7 +21,7 @@ from .stages.declare import declare
 from .stages.load import ModelSource, load
 from .stages.normalise import InputShapes, normalise, pin_inputs
 from .stages.problems import settle
-from .stages.retarget import Wishes, aim, hints, idle_keeps, stamp
+from .stages.retarget import Wishes, aim, doubts, hints, idle_keeps, stamp
 from .stages.rewrite import Tap, rewrite
 from .stages.save import flushing, scratch_beside, staged
 from .stages.simplify import simplify
@@ -116,6 +116,7 @@ def transform(
     stamp(model, graph, target)
     report.nodes_after, report.ir_version = _count_nodes(model), model.ir_version
     report.hints = hints(graph, target)
+    report.warnings += doubts(graph, target)
     return model, graph
 
 

@@ -1,5 +1,6 @@
 """What the built-in profiles make of the samples. `python -m tests.runtimes` runs them in the runtimes."""
 
+import onnx.parser
 import pytest
 import torch
 
@@ -28,3 +29,16 @@ def test_pinned_sizes_suit_every_target(target):
     x = torch.randn(1, 16, 6, 10)
     fixed = graphfix.fix(SAMPLES / "fourier_unit.onnx", target=target, input_shapes={"x": tuple(x.shape)})
     assert_matches(fixed, DEFINITIONS["fourier_unit"].build(), x)
+
+
+def test_a_models_own_if_of_run_time_size_is_warned_of():
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        g (bool c, float[n] x) => (float[n] y) {
+            y = If <then_branch = a () => (float[n] p) { p = Neg(x) },
+                    else_branch = b () => (float[n] q) { q = Abs(x) }> (c)
+        }""")
+    with pytest.warns(graphfix.GraphFixWarning, match="If with results of run-time sizes"):
+        graphfix.fix(model, target="openvino")
+    graphfix.fix(model, target="openvino", input_shapes={"x": (3,)}, strict=True)
+    graphfix.fix(model, target="onnxruntime", strict=True)

@@ -92,13 +92,8 @@ def loop(
 
 def _emit(call: Call) -> Sequence[Value]:
     values, target = current().emit(call), current().target
-    if target.profile and not target.profile.dynamic_control and not target.keeps(call.op):
-        shapes = [value.facts.shape for value in values]
-        if not all(shape is not None and all(isinstance(size, int) for size in shape) for shape in shapes):
-            raise Refusal(
-                f"it needs {call.op} with results of run-time sizes, which {target.profile.name} does not "
-                "run reliably; pin the model's sizes with --input-shape"
-            )
+    if doubt := target.doubt(call, [value.facts for value in values]):
+        raise Refusal(f"it needs {doubt}; pin the model's sizes with --input-shape")
     return values
 
 

@@ -127,6 +127,18 @@ def hints(graph: Graph, target: Target) -> list[str]:
     ]
 
 
+def doubts(graph: Graph, target: Target) -> list[str]:
+    """A warning for each kind of the model's own nodes that the runtime may get wrong."""
+    found = {
+        target.doubt(node.call, [value.facts for value in node.results]): node for node in graph.all_nodes()
+    }
+    return [
+        f"the model has {doubt}: {node.label}. Compare the outputs there, or pin sizes with --input-shape."
+        for doubt, node in found.items()
+        if doubt
+    ]
+
+
 def idle_keeps(keep: Collection[str], operators: set[str]) -> list[str]:
     """A warning for each name to keep that none of these operators answers to."""
     return [

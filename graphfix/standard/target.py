@@ -60,6 +60,14 @@ class Target:
         objection = signature.objection(call)
         return objection and f"the standard {call.op} of opset {call.opset} {objection}"
 
+    def doubt(self, call: Call, results: Sequence[Facts]) -> str | None:
+        """What the call is, if it is control flow that the runtime takes but may get wrong."""
+        if not call.graphs or not self.profile or self.profile.dynamic_control or self.keeps(call.op):
+            return None
+        if all(facts.static_shape is not None for facts in results):
+            return None
+        return f"{call.op} with results of run-time sizes, which {self.profile.name} does not run reliably"
+
     def restated(self, call: Call, results: Sequence[Facts]) -> Call | None:
         """A standard call in this opset's form, whatever the runtime makes of it."""
         restated = restate(call, self.opset)
