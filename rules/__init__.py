@@ -1,1 +1,1 @@
-"""graphfix's built-in rules, a file for each family of operators."""
+"""graphfix's built-in rules, a folder for each family of operators."""

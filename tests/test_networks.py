@@ -8,7 +8,7 @@ from click.testing import CliRunner
 import graphfix
 from graphfix.command import main
 from graphfix.language import rule
-from graphfix_rules.fft import irfftn
+from graphfix_rules.spectral.fft import irfftn
 
 from . import networks
 from .support import check, error_of, export, run

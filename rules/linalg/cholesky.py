@@ -2,7 +2,7 @@
 
 from graphfix.language import Dim, Tensor, op, rule
 
-from ..complex import Value, conj, real
+from ..elementwise.complex import Value, conj, real
 from .stacks import (
     adjoint,
     aligned,

@@ -2,11 +2,11 @@
 
 from graphfix.language import Tensor, full, op, promote, rule, where
 
-from ..complex import Value, real
-from ..indexing import diagonal
-from ..layout import adjoint
-from ..products import matmul
-from ..shapes import squeeze, with_rank
+from ..elementwise.complex import Value, real
+from ..tensors.indexing import diagonal
+from ..tensors.layout import adjoint
+from ..tensors.shapes import squeeze, with_rank
+from .products import matmul
 from .stacks import each, real_type, total
 
 

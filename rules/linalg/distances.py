@@ -2,7 +2,7 @@
 
 from graphfix.language import Dim, Tensor, arange, cond, loop, maximum, op, rule, stack, tensor, where
 
-from ..norms import vector_norm
+from ..reducing.norms import vector_norm
 
 _FEATURES = 16
 """How many are taken at a time, so that memory does not grow with their count."""

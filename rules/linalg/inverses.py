@@ -5,9 +5,9 @@ from functools import reduce
 
 from graphfix.language import Complex, Tensor, full, op, rule, surely, tensor
 
-from ..complex import Value
-from ..elementary import angle, sgn
-from ..shapes import volume
+from ..elementwise.complex import Value
+from ..elementwise.elementary import angle, sgn
+from ..tensors.shapes import volume
 from .lu import apply_inverse, factorise
 from .stacks import (
     aligned,

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphfix.language import Dim, Tensor, arange, loop, maximum, op, surely, tensor
 
-from ..complex import Value, conj, real
+from ..elementwise.complex import Value, conj, real
 from .stacks import (
     adjoint,
     at,

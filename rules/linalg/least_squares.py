@@ -6,10 +6,10 @@ import numpy as np
 
 from graphfix.language import Tensor, cond, full, maximum, op, rule, tensor, where
 
-from ..complex import Value
-from ..layout import adjoint
-from ..products import matmul
+from ..elementwise.complex import Value
+from ..tensors.layout import adjoint
 from .inverses import as_matrices
+from .products import matmul
 from .spectra import hermitian, svd, svdvals
 from .stacks import at, energy, limits
 

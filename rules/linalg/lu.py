@@ -6,7 +6,7 @@ import numpy as np
 
 from graphfix.language import Dim, Refusal, Tensor, full, minimum, op, rule, where
 
-from ..complex import Value
+from ..elementwise.complex import Value
 from .stacks import (
     adjoint,
     aligned,

@@ -6,10 +6,10 @@ import numpy as np
 
 from graphfix.language import Dim, Tensor, arange, full, loop, maximum, multilinear, op, rule, where
 
-from ..complex import Value
-from ..dtypes import working_type
-from ..products import matmul
+from ..common.dtypes import working_type
+from ..elementwise.complex import Value
 from .inverses import inv
+from .products import matmul
 from .stacks import (
     SMALL,
     choose,

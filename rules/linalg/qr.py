@@ -4,7 +4,7 @@ from typing import Literal
 
 from graphfix.language import Dim, full, minimum, rule, where
 
-from ..complex import Value, conj, real
+from ..elementwise.complex import Value, conj, real
 from .stacks import (
     adjoint,
     at,

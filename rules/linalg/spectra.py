@@ -4,8 +4,8 @@ from typing import Literal, cast
 
 from graphfix.language import Dim, Tensor, cond, full, maximum, minimum, op, rule, surely, tensor, where
 
-from .. import layout
-from ..complex import Value, real
+from ..elementwise.complex import Value, real
+from ..tensors import layout
 from .jacobi import diagonalise, orthogonalise
 from .qr import basis, triangulate
 from .stacks import (

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphfix.language import Complex, Dim, Tensor, arange, linear, loop, maximum, minimum, op, surely, where
 
-from ..complex import Value, conj
+from ..elementwise.complex import Value, conj
 
 State = TypeVar("State")
 Same = TypeVar("Same", bound=Value)

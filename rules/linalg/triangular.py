@@ -2,8 +2,8 @@
 
 from graphfix.language import Dim, rule
 
-from .. import indexing
-from ..complex import Value
+from ..elementwise.complex import Value
+from ..tensors import indexing
 from .stacks import (
     aligned,
     at,

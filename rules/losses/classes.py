@@ -6,7 +6,7 @@ import numpy as np
 
 from graphfix.language import Dim, Tensor, arange, full, loop, op, rule, surely, tensor, where
 
-from ..floats import log_one_plus, widened
+from ..common.floats import log_one_plus, widened
 from .reduction import MEAN, NONE, SUM, Reduction, reduced, total
 
 _Name: TypeAlias = Literal["none", "mean", "sum"]

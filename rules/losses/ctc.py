@@ -4,8 +4,8 @@ import numpy as np
 
 from graphfix.language import Dim, Tensor, arange, cat, full, loop, maximum, op, rule, tensor, where
 
-from ..floats import widened
-from ..logarithms import logaddexp
+from ..common.floats import widened
+from ..elementwise.logarithms import logaddexp
 from .reduction import MEAN, Reduction, reduced
 
 

@@ -2,9 +2,9 @@
 
 from graphfix.language import Tensor, maximum, minimum, op, rule, where
 
-from ..complex import Value
-from ..floats import floating
-from ..norms import vector_norm
+from ..common.floats import floating
+from ..elementwise.complex import Value
+from ..reducing.norms import vector_norm
 from .reduction import MEAN, Reduction, reduced
 
 _COSINE_EPSILON = 1e-12

@@ -4,9 +4,9 @@ import math
 
 from graphfix.language import Tensor, maximum, minimum, op, rule, where
 
-from ..complex import Value
-from ..floats import floating, log_one_plus
-from ..logarithms import log_sigmoid, xlogy
+from ..common.floats import floating, log_one_plus
+from ..elementwise.complex import Value
+from ..elementwise.logarithms import log_sigmoid, xlogy
 from .reduction import MEAN, Reduction, reduced
 
 _LEAST_LOG = -100

@@ -4,7 +4,7 @@ from typing import Final, Literal, TypeAlias
 
 from graphfix.language import Tensor, tensor
 
-from ..shapes import volume
+from ..tensors.shapes import volume
 
 Reduction: TypeAlias = Literal[0, 1, 2]
 NONE: Final = 0

@@ -8,13 +8,13 @@ import numpy as np
 
 from graphfix.language import Dim, Tensor, arange, cat, full, op, rule, stack, tensor
 
-from ..arithmetic import ne
-from ..casts import as_type
-from ..complex import Value
-from ..floats import widened
-from ..indexing import slice_
-from ..positions import unraveled
-from ..shapes import with_rank
+from ..common.floats import widened
+from ..common.positions import unraveled
+from ..elementwise.arithmetic import ne
+from ..elementwise.casts import as_type
+from ..elementwise.complex import Value
+from ..tensors.indexing import slice_
+from ..tensors.shapes import with_rank
 from .sorting import in_order
 
 _Unique = tuple[Tensor, Tensor, Tensor]

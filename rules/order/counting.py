@@ -19,9 +19,9 @@ from graphfix.language import (
     where,
 )
 
-from ..floats import widened
-from ..positions import along, raveled
-from ..shapes import volume
+from ..common.floats import widened
+from ..common.positions import along, raveled
+from ..tensors.shapes import volume
 from .searching import searchsorted
 from .segments import combine_elements
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from graphfix.language import Dim, Tensor, cat, full, maximum, op, rule, tensor, where
 
-from ..floats import widened
-from ..positions import coordinate
-from ..shapes import with_rank
+from ..common.floats import widened
+from ..common.positions import coordinate
+from ..tensors.shapes import with_rank
 from .scans import running
 from .sorting import in_order, topk
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from graphfix.language import Complex, Dim, Tensor, cat, linear, loop, maximum, minimum, op, rule, where
 
-from ..casts import as_type
-from ..complex import Value
-from ..floats import widened
-from ..logarithms import logaddexp
-from ..positions import coordinate
+from ..common.floats import widened
+from ..common.positions import coordinate
+from ..elementwise.casts import as_type
+from ..elementwise.complex import Value
+from ..elementwise.logarithms import logaddexp
 
 Items: TypeAlias = tuple[Tensor, ...]
 

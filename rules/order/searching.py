@@ -21,8 +21,8 @@ from graphfix.language import (
     tensor,
 )
 
-from ..floats import widened
-from ..positions import unraveled
+from ..common.floats import widened
+from ..common.positions import unraveled
 from .sorting import in_order
 
 _Operand: TypeAlias = Tensor | bool | int | float

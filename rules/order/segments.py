@@ -24,10 +24,10 @@ from graphfix.language import (
     where,
 )
 
-from ..floats import widened
-from ..positions import along
-from ..reductions import extreme, product
-from ..shapes import volume
+from ..common.floats import widened
+from ..common.positions import along
+from ..reducing.reductions import extreme, product
+from ..tensors.shapes import volume
 from .scans import Items, scan
 from .sorting import first_in_order
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from graphfix.language import Dim, Tensor, op, rule, tensor, where
 
-from ..floats import widened
+from ..common.floats import widened
 
 
 @rule("aten::topk")

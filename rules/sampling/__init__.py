@@ -1,1 +1,1 @@
-"""Reading images between their pixels: grids, deformable convolution, regions and resizing."""
+"""Reading images between their pixels (grids, deformable convolution, resizing), and boxes on them."""

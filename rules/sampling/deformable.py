@@ -5,8 +5,8 @@ from typing import Literal
 
 from graphfix.language import Dim, Refusal, Tensor, arange, op, rule, stack, surely, tensor
 
-from ..dtypes import working_type
-from ..shapes import volume
+from ..common.dtypes import working_type
+from ..tensors.shapes import volume
 from .grids import grid_sample, grid_sampler
 
 

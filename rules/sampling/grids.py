@@ -6,7 +6,7 @@ import numpy as np
 
 from graphfix.language import Dim, Refusal, Tensor, arange, op, rule, tensor, where
 
-from ..dtypes import working_type
+from ..common.dtypes import working_type
 from .kernels import CUBIC, LINEAR
 from .sampler import Padding, Sampler
 

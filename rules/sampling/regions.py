@@ -6,7 +6,7 @@ import numpy as np
 
 from graphfix.language import Dim, Tensor, arange, cat, full, loop, maximum, op, rule, tensor
 
-from ..dtypes import working_type
+from ..common.dtypes import working_type
 from .kernels import LINEAR
 from .sampler import Sampler
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from graphfix.language import Dim, Refusal, Tensor, arange, maximum, minimum, op, rule, surely, tensor, where
 
-from ..dtypes import working_type
-from ..pool_windows import Windows, take, weighted_sum
+from ..common.dtypes import working_type
+from ..layers.pool_windows import Windows, take, weighted_sum
 from .kernels import LINEAR, Kernel, cubic
 
 _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {

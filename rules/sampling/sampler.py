@@ -7,7 +7,7 @@ import numpy as np
 
 from graphfix.language import Dim, Tensor, arange, maximum, minimum, op, tensor, where
 
-from ..pool_windows import take
+from ..layers.pool_windows import take
 from .kernels import Kernel
 
 Padding: TypeAlias = Literal["zeros", "border", "reflection"]

@@ -9,8 +9,8 @@ import numpy as np
 
 from graphfix.language import Dim, Refusal, Tensor, arange, maximum, op, rule, surely, tensor, where
 
-from ..dtypes import working_type
-from ..pooling import adaptive_avg_pool
+from ..common.dtypes import working_type
+from ..layers.pooling import adaptive_avg_pool
 from .kernels import CUBIC, LANCZOS, LINEAR, Kernel, cubic
 from .resizing import filtered, nearest, scaled
 

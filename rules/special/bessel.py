@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from graphfix.language import Tensor, op, rule, where
 
-from ..floats import floating, times_exp, unit_sign
-from ..logarithms import xlogy
+from ..common.floats import floating, times_exp, unit_sign
+from ..elementwise.logarithms import xlogy
 from .series import Floats, interpolated, power_series, rounding
 
 _DECAY_FROM, _WAVE_FROM, _AIRY_FROM = 1.5, 3, 2

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphfix.language import Tensor, minimum, op, rule, where
 
-from ..floats import floating, log_one_plus, reflected, unit_sign
+from ..common.floats import floating, log_one_plus, reflected, unit_sign
 from .series import Floats, interpolated, power_series
 
 _MIDDLE = 4

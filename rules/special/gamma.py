@@ -7,7 +7,7 @@ import numpy as np
 
 from graphfix.language import Refusal, Tensor, minimum, op, rule, stack, surely, tensor, where
 
-from ..floats import floating
+from ..common.floats import floating
 from .series import Floats, bernoulli, interpolated, power_series
 
 STIRLING_FROM = 8

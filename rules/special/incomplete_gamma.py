@@ -10,7 +10,7 @@ from numpy.polynomial.legendre import leggauss
 
 from graphfix.language import Dim, Tensor, loop, minimum, op, rule, tensor, where
 
-from ..floats import exp_less_one, floating, log_one_plus
+from ..common.floats import exp_less_one, floating, log_one_plus
 from .gamma import STIRLING_FROM, positive_lgamma, stirling_rest
 from .series import rounding
 

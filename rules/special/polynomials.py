@@ -7,7 +7,7 @@ import numpy as np
 
 from graphfix.language import Dim, Tensor, cat, full, loop, rule, surely, tensor, where
 
-from ..floats import floating, is_finite
+from ..common.floats import floating, is_finite
 
 _Step: TypeAlias = Callable[[Tensor, Tensor, Tensor], Tensor]
 """From the degree k and the polynomials of degree k and k - 1, that of degree k + 1."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from graphfix.language import Tensor, tensor
 
-from ..floats import clip
+from ..common.floats import clip
 
 Floats: TypeAlias = NDArray[np.float64]
 

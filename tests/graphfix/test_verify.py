@@ -16,7 +16,7 @@ import graphfix
 from graphfix import MismatchError
 from graphfix.command import main
 from graphfix.language import Complex, Dim, Tensor, rule
-from graphfix_rules import fft as built_in
+from graphfix_rules.spectral import fft as built_in
 
 from ..support import ATEN_FALLBACK, SAMPLES, export, parse, script
 

@@ -7,7 +7,7 @@ from torch import fft, nn
 import graphfix
 from graphfix import GraphFixWarning, MismatchError
 from graphfix.language import Dim, Tensor, rule, where
-from graphfix_rules.fft import irfftn
+from graphfix_rules.spectral.fft import irfftn
 
 from ...support import script
 from .support import IMAGE, place_of

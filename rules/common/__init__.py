@@ -1,0 +1,1 @@
+"""What rules of every family share."""

@@ -1,0 +1,163 @@
+"""Arithmetic and equality.
+
+A scripted model has the standard operators on complex or mismatched operands, so those are named here too.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, Literal
+
+from graphfix.language import Complex, Refusal, Tensor, maximum, minimum, op, promote, rule, tensor
+
+from ..common.floats import widened
+from .complex import Operand, Value
+from .division import floor_divide, truncated_divide
+
+
+@rule("aten::add", "Add")
+def add(a: Operand, b: Operand, alpha: Operand = 1) -> Value:
+    """With complex, mismatched or narrow operands."""
+    return _apply(operator.add, a, _times(b, alpha))
+
+
+@rule("aten::sub", "Sub")
+def sub(a: Operand, b: Operand, alpha: Operand = 1) -> Value:
+    """With complex, mismatched or narrow operands."""
+    return _apply(operator.sub, a, _times(b, alpha))
+
+
+@rule("aten::rsub")
+def rsub(a: Operand, b: Operand, alpha: Operand = 1) -> Value:
+    """`sub`, turned round."""
+    return sub(b, a, alpha)
+
+
+@rule("aten::mul")
+def mul(a: Operand, b: Operand) -> Value:
+    """With complex, mismatched or narrow operands."""
+    return _apply(operator.mul, a, b)
+
+
+@rule("Mul")
+def standard_mul(a: Operand, b: Operand) -> Value:
+    """With complex, mismatched or narrow operands."""
+    if isinstance(a, Complex) and a is b:
+        raise Refusal(
+            "it multiplies a complex value by itself, which in a scripted model the exporter also writes for "
+            "the squared magnitude in `var`, `std` and `norm`; trace the model instead, or write `z ** 2`"
+        )
+    return mul(a, b)
+
+
+@rule("aten::square")
+def square(x: Value) -> Value:
+    """The value times itself."""
+    return mul(x, x)
+
+
+@rule("aten::addcmul")
+def addcmul(x: Value, a: Value, b: Value, value: Operand = 1) -> Value:
+    """A product, scaled and added."""
+    return add(x, a * b, value)
+
+
+@rule("aten::addcdiv")
+def addcdiv(x: Value, a: Value, b: Value, value: Operand = 1) -> Value:
+    """A quotient, scaled and added."""
+    return add(x, div(_times(a, value), b))
+
+
+@rule("aten::lerp")
+def lerp(a: Value, b: Value, weight: Operand) -> Value:
+    """From `a`, this share of the way to `b`."""
+    return add(a, b - a, weight)
+
+
+@rule("aten::div", "aten::true_divide")
+def div(a: Operand, b: Operand, rounding_mode: Literal["floor", "trunc"] | None = None) -> Value:
+    """With complex or mismatched operands, or rounded."""
+    if rounding_mode is None:
+        return _value(a / b)
+    if isinstance(a, Complex) or isinstance(b, Complex):
+        raise Refusal("a complex quotient cannot be rounded")
+    return floor_divide(a, b) if rounding_mode == "floor" else truncated_divide(a, b)
+
+
+@rule("Div")
+def standard_div(a: Operand, b: Operand) -> Value:
+    """With complex, mismatched or narrow operands. Between integers it rounds towards zero."""
+    return div(a, b) if isinstance(a, Complex) or isinstance(b, Complex) else _apply(op.Div, a, b)
+
+
+@rule("aten::reciprocal", "Reciprocal")
+def reciprocal(z: Value) -> Value:
+    """A division, which does not overflow for a complex value."""
+    return 1 / z
+
+
+@rule("aten::neg", "Neg")
+def neg(z: Value) -> Value:
+    """Of a complex or unsigned value too."""
+    return sub(0, z) if isinstance(z, Tensor) and z.dtype.kind == "u" else -z
+
+
+@rule("aten::abs", "Abs")
+def abs_(z: Value) -> Tensor:
+    """Of a complex value too, without overflow."""
+    return abs(z)
+
+
+@rule("aten::eq")
+def eq(a: Operand, b: Operand) -> Tensor:
+    """Both halves are equal."""
+    (p, q), (r, s) = ((x.real, x.imag) if isinstance(x, Complex) else (x, 0) for x in (a, b))
+    return tensor(p == r) & tensor(q == s)
+
+
+@rule("aten::ne")
+def ne(a: Operand, b: Operand) -> Tensor:
+    """Either half differs."""
+    return ~eq(a, b)
+
+
+@rule("Less")
+def less(a: Tensor, b: Tensor) -> Tensor:
+    """With mismatched operands."""
+    return a < b
+
+
+@rule("Greater")
+def greater(a: Tensor, b: Tensor) -> Tensor:
+    """With mismatched operands."""
+    return a > b
+
+
+@rule("aten::clamp", "aten::clip", "Clip")
+def clamp(
+    x: Tensor, least: Tensor | int | float | None = None, most: Tensor | int | float | None = None
+) -> Tensor:
+    """A maximum and a minimum."""
+    x = x if least is None else maximum(x, least)
+    return x if most is None else minimum(x, most)
+
+
+@rule("aten::isnan", "IsNaN")
+def isnan(z: Value) -> Tensor:
+    """IsNaN, or whether the value differs from itself."""
+    return op.IsNaN(widened(z)) if isinstance(z, Tensor) and z.is_floating else ne(z, z)
+
+
+def _apply(function: Callable[[Any, Any], Any], a: Operand, b: Operand) -> Value:
+    """Arithmetic on integers of under 32 bits needs opset 14, and no opset has it on bool."""
+    if isinstance(a, Complex) or isinstance(b, Complex):
+        return _value(function(a, b))
+    a, b = promote(a, b)
+    return _value(function(a, b) if a.is_floating else function(widened(a), widened(b))).to(a.dtype)
+
+
+def _times(x: Operand, alpha: Operand) -> Operand:
+    return x if isinstance(alpha, int | float) and alpha == 1 else x * alpha
+
+
+def _value(x: Operand) -> Value:
+    return x if isinstance(x, Tensor | Complex) else tensor(x)

@@ -1,0 +1,109 @@
+"""Tests of single elements, and choices between them."""
+
+import numpy as np
+
+from graphfix.language import Complex, Tensor, op, promote, rule, tensor, where
+
+from ..common.floats import Real, is_finite, widened
+from .arithmetic import eq, isnan
+from .complex import Value
+
+
+@rule("aten::isfinite")
+def isfinite(x: Value) -> Tensor:
+    """Whether the magnitude of each half is below infinity."""
+    return isfinite(x.real) & isfinite(x.imag) if isinstance(x, Complex) else is_finite(_float(x))
+
+
+@rule("aten::isinf", "IsInf")
+def isinf(x: Value, *, detect_negative: bool = True, detect_positive: bool = True) -> Tensor:
+    """Whether either half is beyond the largest finite number."""
+    if isinstance(x, Complex):
+        return isinf(x.real) | isinf(x.imag)
+    x = _float(x)
+    largest = float(np.finfo(x.dtype).max)
+    if detect_negative and detect_positive:
+        return abs(x) > largest
+    return x < -largest if detect_negative else x > (largest if detect_positive else np.inf)
+
+
+@rule("aten::isposinf")
+def isposinf(x: Tensor) -> Tensor:
+    """Whether it is above the largest finite number."""
+    return isinf(x, detect_negative=False)
+
+
+@rule("aten::isneginf")
+def isneginf(x: Tensor) -> Tensor:
+    """Whether it is below the least finite number."""
+    return isinf(x, detect_positive=False)
+
+
+@rule("aten::isreal")
+def isreal(x: Value) -> Tensor:
+    """Whether the imaginary half is 0."""
+    return Complex.of(x).imag == 0
+
+
+@rule("aten::isclose")
+def isclose(a: Value, b: Value, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
+    """Equal, or at a finite distance within the tolerance."""
+    close = eq(a, b) | (isnan(a) & isnan(b)) if equal_nan else eq(a, b)
+    if not rtol and not atol:
+        return close
+    a, b = (x if isinstance(x, Complex) else promote(x, floating=True)[0] for x in (a, b))
+    distance = abs(a - b)
+    return close | (is_finite(distance) & (distance <= atol + abs(b * rtol)))
+
+
+@rule("aten::nan_to_num")
+def nan_to_num(
+    x: Value, nan: float | None = None, posinf: float | None = None, neginf: float | None = None
+) -> Value:
+    """A Where for NaN and for each infinity, on each half."""
+
+    def replace(x: Tensor) -> Tensor:
+        largest = float(np.finfo(x.dtype).max)
+        finite = where(isposinf(x), largest if posinf is None else posinf, x)
+        finite = where(isneginf(x), -largest if neginf is None else neginf, finite)
+        return where(op.IsNaN(x), nan or 0, finite)
+
+    if isinstance(x, Complex):
+        return Complex(replace(x.real), replace(x.imag))
+    return replace(x) if x.is_floating else x
+
+
+@rule("aten::fmax")
+def fmax(a: Tensor, b: Tensor) -> Tensor:
+    """The larger, or the one that is not NaN."""
+    a, b = promote(a, b)
+    return _choose((widened(a) < widened(b)) | isnan(a), b, a)
+
+
+@rule("aten::fmin")
+def fmin(a: Tensor, b: Tensor) -> Tensor:
+    """The smaller, or the one that is not NaN."""
+    a, b = promote(a, b)
+    return _choose((widened(a) > widened(b)) | isnan(a), b, a)
+
+
+@rule("aten::heaviside")
+def heaviside(x: Tensor, values: Tensor) -> Tensor:
+    """Whether it is positive, and `values` at 0."""
+    return _choose(widened(x) == 0, values, (widened(x) > 0).to(x.dtype))
+
+
+@rule("aten::threshold")
+def threshold(x: Tensor, limit: Real, value: Real) -> Tensor:
+    """`value` wherever the element is at most the limit."""
+    wide = widened(x)
+    return _choose(wide <= tensor(limit, wide.dtype), tensor(value, x.dtype), x)
+
+
+def _float(x: Tensor) -> Tensor:
+    return widened(x) if x.is_floating else x.to(np.float32)
+
+
+def _choose(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """onnxruntime has no Where for int16."""
+    return where(condition, widened(a), widened(b)).to(b.dtype)

@@ -1,0 +1,79 @@
+"""Whole quotients, remainders and common divisors."""
+
+from collections.abc import Callable
+
+from graphfix.language import Tensor, loop, op, promote, rule, surely, where
+
+from ..common.floats import Real, widened
+from .rounding import trunc
+
+_EUCLID_STEPS = 93
+"""The 93rd Fibonacci number is beyond int64."""
+
+
+@rule("aten::floor_divide", "aten::floordiv")
+def floor_divide(a: Real, b: Real) -> Tensor:
+    """The quotient of what the remainder leaves."""
+
+    def quotient(a: Tensor, b: Tensor) -> Tensor:
+        if not a.is_floating and surely(a >= 0) and surely(b >= 0):  # So a size stays a formula.
+            return a // b
+        rest = _fmod(a, b)
+        whole = op.Div(a - rest, b) - _opposes(rest, b)
+        if not a.is_floating:
+            return whole
+        return where(b == 0, a / b, op.Floor(whole) + (whole - op.Floor(whole) > 0.5))
+
+    return _widely(quotient, a, b)
+
+
+def truncated_divide(a: Real, b: Real) -> Tensor:
+    return _widely(lambda a, b: trunc(op.Div(a, b)), a, b)
+
+
+@rule("aten::fmod")
+def fmod(a: Real, b: Real) -> Tensor:
+    """The remainder that has the dividend's sign."""
+    return _widely(_fmod, a, b)
+
+
+@rule("aten::remainder")
+def remainder(a: Real, b: Real) -> Tensor:
+    """The remainder that has the divisor's sign."""
+    return _widely(lambda a, b: a % b, a, b)
+
+
+@rule("aten::gcd")
+def gcd(a: Real, b: Real) -> Tensor:
+    """Euclid's algorithm, in a Loop that runs until every element is done."""
+
+    def step(_: object, pair: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        a, b = pair
+        return where(b == 0, a, b), a % where(b == 0, 1, b)
+
+    def euclid(a: Tensor, b: Tensor) -> Tensor:
+        pair = abs(a) + b * 0, abs(b) + a * 0
+        return loop(_EUCLID_STEPS, step, pair, until=lambda pair: (pair[1] != 0).sum() == 0)[0]
+
+    return _widely(euclid, a, b)
+
+
+@rule("aten::lcm")
+def lcm(a: Real, b: Real) -> Tensor:
+    """The product over the greatest common divisor."""
+    divisor = widened(gcd(a, b))
+    return _widely(lambda a, b: abs(op.Div(a, where(divisor == 0, 1, divisor)) * b), a, b)
+
+
+def _widely(function: Callable[[Tensor, Tensor], Tensor], a: Real, b: Real) -> Tensor:
+    a, b = promote(a, b)
+    return function(widened(a), widened(b)).to(a.dtype)
+
+
+def _fmod(a: Tensor, b: Tensor) -> Tensor:
+    """onnxruntime's takes integers through float64."""
+    return op.Mod(a, b, fmod=1) if a.is_floating else a - op.Div(a, b) * b
+
+
+def _opposes(rest: Tensor, divisor: Tensor) -> Tensor:
+    return (rest != 0) & ((rest < 0) ^ (divisor < 0))

@@ -1,0 +1,120 @@
+"""Layers that the exporter translates only for some arguments, or where it knows their sizes."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from graphfix.language import Tensor, full, linear, multilinear, op, rule
+
+from ..elementwise.arithmetic import add
+from ..elementwise.complex import Value
+from ..tensors.padding import constant_pad
+from ..tensors.shapes import reshape
+
+
+@rule("aten::_convolution", "aten::convolution")
+def convolution(
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    transposed: bool,
+    output_padding: Sequence[int],
+    groups: int,
+    *hints: object,
+) -> Value:
+    """Conv or ConvTranspose, with a kernel of any size."""
+    rank = weight.ndim - 2
+
+    def each(sizes: Sequence[int]) -> list[int]:
+        return [*sizes] * (rank if len(sizes) == 1 else 1)
+
+    @multilinear("x", "weight")
+    def convolve(x: Tensor, weight: Tensor) -> Tensor:
+        shared = {
+            "strides": each(stride),
+            "pads": each(padding) * 2,
+            "dilations": each(dilation),
+            "group": groups,
+        }
+        if transposed:
+            return op.ConvTranspose(x, weight, output_padding=each(output_padding), **shared)
+        return op.Conv(x, weight, **shared)
+
+    result: Value = convolve(x, weight)
+    return result if bias is None else add(result, reshape(bias, [-1, *[1] * rank]))
+
+
+@rule("aten::_convolution_mode")
+def convolution_mode(
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: Sequence[int],
+    padding: Literal["same", "valid"],
+    dilation: Sequence[int],
+    groups: int,
+) -> Value:
+    """`convolution`, after a Pad of what is odd in the widths. onnxruntime's `auto_pad` takes no dilation."""
+    steps = [*dilation] * ((weight.ndim - 2) // len(dilation))
+    pairs = zip(weight.shape[2:], steps, strict=True)
+    widths = [(int(size) - 1) * step if padding == "same" else 0 for size, step in pairs]
+    if any(width % 2 for width in widths):
+        x = constant_pad(x, [side for width in reversed(widths) for side in (0, width % 2)])
+    return convolution(x, weight, bias, stride, [width // 2 for width in widths], steps, False, [0], groups)
+
+
+@rule("aten::embedding")
+@linear("weight")
+def embedding(weight: Tensor, indices: Tensor, *training_options: object) -> Tensor:
+    """One Gather."""
+    return weight.take(indices, 0)
+
+
+@rule("aten::batch_norm")
+def batch_norm(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+    cudnn: bool = False,
+) -> Tensor:
+    """BatchNormalization, by the stored statistics or else by the batch's own."""
+    if training or mean is None or variance is None:
+        axes = 0, *range(2, x.ndim)
+        mean, centred = x.mean(*axes), x - x.mean(*axes, keepdim=True)
+        variance = (centred * centred).mean(*axes)
+    return op.BatchNormalization(
+        x, *_affine(x, weight, bias), mean.to(x.dtype), variance.to(x.dtype), epsilon=eps
+    )
+
+
+@rule("aten::instance_norm")
+def instance_norm(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    own_statistics: bool,
+    momentum: float,
+    eps: float,
+    cudnn: bool = False,
+) -> Tensor:
+    """InstanceNormalization, or `batch_norm` where the statistics are stored."""
+    if not own_statistics:
+        return batch_norm(x, weight, bias, mean, variance, False, momentum, eps)
+    return op.InstanceNormalization(x, *_affine(x, weight, bias), epsilon=eps)
+
+
+def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> list[Tensor]:
+    pairs = (weight, 1), (bias, 0)
+    return [
+        full([x.shape[1]], default, x.dtype) if given is None else given.to(x.dtype)
+        for given, default in pairs
+    ]

@@ -1,0 +1,97 @@
+"""Cutting images into patches, adding patches up, and shuffling channels."""
+
+from collections.abc import Sequence
+
+from graphfix.language import Dim, Refusal, Tensor, arange, linear, loop, maximum, rule, surely
+
+from ..tensors.padding import constant_pad
+from ..tensors.shapes import volume
+
+Sizes = Sequence[Dim]
+
+
+@rule("aten::im2col")
+@linear("x")
+def im2col(x: Tensor, kernel_size: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes) -> Tensor:
+    """A Gather along each axis."""
+    kernel_size, dilation, padding, stride = _pairs(kernel_size, dilation, padding, stride)
+    *lead, channels, _, _ = x.shape
+    # Gather copies whole rows far faster than single elements, so the channels go last.
+    y: Tensor = constant_pad(x, [padding[1], padding[1], padding[0], padding[0]]).moveaxis(-3, -1)
+    for axis in (1, 0):
+        size, spacing, step = kernel_size[axis], dilation[axis], stride[axis]
+        count = _count(y.shape[len(lead) + axis], size, spacing, step)
+        y = y.take(arange(size)[:, None] * spacing + arange(count) * step, len(lead) + axis)
+    y = y.permute(*range(len(lead)), -1, -5, -3, -4, -2)
+    return y.reshape(*lead, channels * volume(kernel_size), volume(y.shape[-2:]))
+
+
+@rule("aten::col2im")
+@linear("x")
+def col2im(
+    x: Tensor, output_size: Sizes, kernel_size: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes
+) -> Tensor:
+    """Along each axis, the shifted sum of layers within which no patches overlap."""
+    sizes, kernel, dilation, padding, stride = _pairs(output_size, kernel_size, dilation, padding, stride)
+    batch = x if x.ndim == 3 else x[None]
+    images = standard_col2im(batch, sizes, kernel, dilations=dilation, pads=[*padding] * 2, strides=stride)
+    return images if x.ndim == 3 else images.squeeze(0)
+
+
+@rule("Col2Im")
+def standard_col2im(
+    x: Tensor, sizes: Sizes, kernel: Sizes, *, dilations: Sizes = (), pads: Sizes = (), strides: Sizes = ()
+) -> Tensor:
+    """Along each axis, the shifted sum of layers within which no patches overlap."""
+    if x.dtype == bool:
+        return (
+            standard_col2im(x.to("int32"), sizes, kernel, dilations=dilations, pads=pads, strides=strides) > 0
+        )
+    rank = len(sizes)
+    dilations, strides, pads = dilations or [1] * rank, strides or [1] * rank, pads or [0] * 2 * rank
+    padded = [size + pads[axis] + pads[rank + axis] for axis, size in enumerate(sizes)]
+    counts = list(map(_count, padded, kernel, dilations, strides))
+    if surely(volume(counts) != x.shape[2]):
+        raise Refusal("the number of patches does not fit the output's size")
+    y = x.reshape(x.shape[0], x.shape[1] // volume(kernel), *kernel, *counts)
+    for axis, size in enumerate(sizes):
+        y = _overlap_add(y, axis - rank, dilations[axis], strides[axis], pads[axis] + size)
+        y = y.narrow(axis - rank, pads[axis], size)
+    return y
+
+
+@rule("aten::channel_shuffle", "aten::native_channel_shuffle")
+@linear("x")
+def channel_shuffle(x: Tensor, groups: Dim) -> Tensor:
+    """One Gather of the channels."""
+    places = arange(x.shape[1])
+    return x.take(places % groups * (x.shape[1] // groups) + places // groups, 1)
+
+
+def _overlap_add(x: Tensor, axis: int, dilation: Dim, stride: Dim, least: Dim) -> Tensor:
+    """Axis 2 runs within a patch and `axis`, counted from the end, over the patches. They become one.
+
+    A layer holds a stride's worth of each patch, so that none overlap within it.
+    """
+    if not surely(stride == 1):
+        x, dilation = x.unsqueeze(3).pad(3, 0, dilation - 1).flatten(2, 3), 1
+    depth = (x.shape[2] + stride - 1) // stride
+    layers = x.pad(2, 0, depth * stride - x.shape[2]).unflatten(2, depth, stride)
+    room = maximum((depth - 1) * dilation, (least + stride - 1) // stride - x.shape[axis])
+
+    def shifted(index: Dim) -> Tensor:
+        return layers.take(index, 2).pad(axis, index * dilation, room - index * dilation)
+
+    total = loop(depth - 1, lambda index, total: total + shifted(index + 1), shifted(0))
+    return total.squeeze(2) if surely(stride == 1) else total.moveaxis(2, axis).flatten(axis - 1, axis)
+
+
+def _count(length: Dim, size: Dim, dilation: Dim, stride: Dim) -> Dim:
+    count = (length - dilation * (size - 1) - 1) // stride + 1
+    if surely(count < 1):
+        raise Refusal("the kernel is larger than the padded image")
+    return count
+
+
+def _pairs(*lists: Sizes) -> list[Sizes]:
+    return [[sizes[0], sizes[-1]] for sizes in lists]

@@ -1,0 +1,31 @@
+"""Spreading maxima: back to where a pool found them, or along an axis."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from graphfix.language import Dim, Tensor, full, maximum, op, rule
+
+from ..order.scans import running
+from ..tensors.shapes import volume
+
+
+@rule("aten::max_unpool2d", "aten::max_unpool3d")
+def max_unpool(
+    x: Tensor,
+    indices: Tensor,
+    output_size: Sequence[Dim],
+    stride: Sequence[Dim] = (),
+    padding: Sequence[Dim] = (),
+) -> Tensor:
+    """A ScatterElements into each plane, within which PyTorch's indices count."""
+    first = x.axis(-len(output_size))
+    zeros = full([*x.shape[:first], volume(output_size)], 0, x.dtype)
+    planes = op.ScatterElements(zeros, indices.flatten(first), x.flatten(first), axis=first)
+    return planes.unflatten(first, *output_size)
+
+
+@rule("mmcv::MMCVCornerPool")
+def corner_pool(x: Tensor, *, mode: Literal[0, 1, 2, 3]) -> Tensor:
+    """A running maximum towards the top, bottom, left or right."""
+    axis = 2 + mode // 2
+    return running(maximum, x, axis) if mode % 2 else running(maximum, x.flip(axis), axis).flip(axis)

@@ -1,0 +1,123 @@
+"""Einstein summation. An equation becomes a list of integer labels for each operand and the result."""
+
+from collections.abc import Sequence
+from string import ascii_lowercase
+from typing import TypeAlias
+
+from graphfix.language import Complex, Dim, Refusal, Tensor, multilinear, op, promote, rule, surely, where
+
+from ..elementwise.complex import Value
+from ..tensors.indexing import diagonal
+from ..tensors.shapes import volume
+
+Labels: TypeAlias = list[int]
+_Term: TypeAlias = tuple[Tensor, Labels]
+
+
+@rule("aten::einsum")
+@multilinear("tensors")
+def einsum(equation: str, tensors: Sequence[Tensor], path: Sequence[int] | None = None) -> Tensor:
+    """An Einsum for each choice of halves."""
+    return contract(tensors, *_parse(equation, tensors))
+
+
+@rule("Einsum")
+def standard_einsum(*tensors: Value, equation: str) -> Value:
+    """With complex operands, or before opset 12, where it is a MatMul for each operand after the first."""
+    real = [x for x in tensors if not isinstance(x, Complex)]
+    if len(real) < len(tensors):
+        lifted: Value = einsum(equation, tensors)
+        return lifted
+    inputs, output = _parse(equation, real)
+    term, *rest = _terms(real, inputs)
+    while rest:
+        other, *rest = rest
+        term = _product(term, other, {*output, *(label for _, labels in rest for label in labels)})
+    return _arranged(_summed(term, set(output)), output)
+
+
+def contract(tensors: Sequence[Tensor], inputs: Sequence[Labels], output: Labels) -> Tensor:
+    """One Einsum in its plainest form, since ONNX's lacks PyTorch's broadcasting."""
+    operands, labelled = zip(*_terms(tensors, inputs), strict=True)
+    used = sorted({label for labels in labelled for label in labels})
+    if len(used) > len(ascii_lowercase):
+        raise Refusal("ONNX's Einsum has letters for only 26 axes")
+    *left, right = ("".join(ascii_lowercase[used.index(n)] for n in labels) for labels in (*labelled, output))
+    return op.Einsum(*operands, equation=f"{','.join(left)}->{right}")
+
+
+def _parse(equation: str, tensors: Sequence[Tensor]) -> tuple[list[Labels], Labels]:
+    """A letter's label is its code. The axes of an ellipsis get negative ones, counted from its end."""
+    left, arrow, right = equation.replace(" ", "").partition("->")
+    texts = left.split(",")
+    spans = [x.ndim - len(text.replace("...", "")) for x, text in zip(tensors, texts, strict=False)]
+    if len(texts) != len(tensors) or any(
+        n < 0 or (n and "..." not in t) for n, t in zip(spans, texts, strict=True)
+    ):
+        raise Refusal(f"the equation {equation!r} does not fit the ranks of its operands")
+    if not arrow:
+        right = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
+
+    def labels(text: str, span: int) -> Labels:
+        head, dots, tail = text.partition("...")
+        return [*map(ord, head), *range(-span if dots else 0, 0), *map(ord, tail)]
+
+    return list(map(labels, texts, spans)), labels(right, max(spans))
+
+
+def _terms(tensors: Sequence[Tensor], inputs: Sequence[Labels]) -> list[_Term]:
+    """The operands in one type, with no label twice in any, and each label of one size in all."""
+    terms = list(map(_without_repeats, promote(*tensors), inputs))
+    sizes: dict[int, Dim] = {}
+    for x, labels in terms:
+        for label, size in zip(labels, x.shape, strict=True):
+            sizes[label] = _broadcast(sizes.get(label, 1), size)
+    results = []
+    for x, labels in terms:  # An axis that is surely broadcast is left out, which saves copying along it.
+        idle = [a for a, n in enumerate(labels) if surely(x.shape[a] == 1) and not surely(sizes[n] == 1)]
+        kept = [label for axis, label in enumerate(labels) if axis not in idle]
+        results.append((x.squeeze(*idle).expand(*(sizes[label] for label in kept)), kept))
+    return results
+
+
+def _broadcast(a: Dim, b: Dim) -> Dim:
+    if isinstance(a, int):
+        return b if a == 1 else a
+    return _broadcast(b, a) if isinstance(b, int) else where(a == 1, b, a)
+
+
+def _without_repeats(x: Tensor, labels: Labels) -> _Term:
+    for second, label in enumerate(labels):
+        if (first := labels.index(label)) < second:
+            others = [n for axis, n in enumerate(labels) if axis not in (first, second)]
+            return _without_repeats(diagonal(x, 0, first, second), [*others, label])
+    return x, labels
+
+
+def _summed(term: _Term, needed: set[int]) -> _Term:
+    x, labels = term
+    axes = [axis for axis, label in enumerate(labels) if label not in needed]
+    return x.sum(*axes) if axes else x, [label for label in labels if label in needed]
+
+
+def _arranged(term: _Term, order: Labels) -> Tensor:
+    x, labels = term
+    return x.permute(*map(labels.index, order))
+
+
+def _product(a: _Term, b: _Term, needed: set[int]) -> _Term:
+    """Two terms as one, by a MatMul of (batch, rows, inner) and (batch, inner, columns)."""
+    a, b = _summed(a, needed | set(b[1])), _summed(b, needed | set(a[1]))
+    sizes = {label: size for x, labels in (a, b) for label, size in zip(labels, x.shape, strict=True)}
+    batch, inner = ([n for n in a[1] if n in b[1] and (n in needed) == kept] for kept in (True, False))
+    rows, columns = [n for n in a[1] if n not in b[1]], [n for n in b[1] if n not in a[1]]
+
+    def matrices(term: _Term, first: Labels, second: Labels) -> Tensor:
+        groups = [*([label] for label in batch), first, second]
+        return _arranged(term, batch + first + second).reshape(
+            *(volume([sizes[n] for n in g]) for g in groups)
+        )
+
+    labels = batch + rows + columns
+    product = matrices(a, rows, inner) @ matrices(b, inner, columns)
+    return product.reshape(*(sizes[label] for label in labels)), labels

@@ -1,0 +1,184 @@
+"""Sums, products, extremes and variances over some axes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphfix.language import Complex, Dim, Tensor, linear, maximum, op, rule, surely, tensor, where
+
+from ..common.floats import widened
+from ..elementwise.casts import as_type
+from ..elementwise.complex import Value
+from ..order.choosing import is_nonzero
+from ..order.scans import accumulated, cumprod
+from ..tensors.indexing import diagonal, select
+from ..tensors.shapes import flatten, unsqueeze, volume
+
+_Axes: TypeAlias = Sequence[int] | None
+"""No axes means all."""
+
+
+@rule("aten::sum")
+def sum_(x: Value, dim: _Axes = None, keepdim: bool | None = None, dtype: int | None = None) -> Value:
+    """One ReduceSum."""
+    dim, keepdim, dtype = _overload(dim, keepdim, dtype)
+    total: Value = _reduced(Tensor.sum, accumulated(x, dtype), dim, keepdim)
+    return total
+
+
+@rule("aten::mean")
+def mean(x: Value, dim: _Axes = None, keepdim: bool | None = None, dtype: int | None = None) -> Value:
+    """The sum over the count, which gives NaN for no elements where ReduceMean need not."""
+    dim, keepdim, dtype = _overload(dim, keepdim, dtype)
+
+    def method(y: Tensor, *axes: int, keepdim: bool) -> Tensor:
+        return y.sum(*axes, keepdim=keepdim) / _count(y, axes)
+
+    average: Value = _reduced(method, as_type(x, dtype), dim, keepdim)
+    return average
+
+
+@rule("aten::nansum")
+def nansum(x: Tensor, dim: _Axes = None, keepdim: bool = False, dtype: int | None = None) -> Value:
+    """The sum with 0 for NaN."""
+    return sum_(where(op.IsNaN(x), 0, x) if x.is_floating else x, dim, keepdim, dtype)
+
+
+@rule("aten::nanmean")
+def nanmean(x: Tensor, dim: _Axes = None, keepdim: bool = False, dtype: int | None = None) -> Value:
+    """`nansum` over the count of the numbers."""
+    average = nansum(widened(x), dim, keepdim, dtype) / count_nonzero(~op.IsNaN(x), dim, keepdim)
+    return average.to(x.dtype) if dtype is None else average
+
+
+@rule("aten::count_nonzero")
+def count_nonzero(x: Value, dim: _Axes = None, keepdim: bool = False) -> Tensor:
+    """The sum of a mask."""
+    count: Tensor = _reduced(Tensor.sum, is_nonzero(x).to(np.int64), dim, keepdim)
+    return count
+
+
+@rule("aten::sum_to_size")
+@linear("x")
+def sum_to_size(x: Tensor, size: Sequence[Dim]) -> Tensor:
+    """The sum over the leading axes, and over those that are to have length 1."""
+    lead = x.ndim - len(size)
+    ones = [axis for axis, n in enumerate(size, lead) if surely(n == 1)]
+    y = x if x.is_floating else x.to(np.int64)
+    if axes := [*range(lead), *ones]:
+        y = _reduced(Tensor.sum, y, axes, True).squeeze(*range(lead))
+    for axis, n in enumerate(size):
+        if isinstance(n, Tensor) and not surely(n == y.shape[axis]):  # Only the run tells whether n is 1.
+            y = y.unflatten(axis, y.shape[axis] // maximum(n, 1), n).sum(axis)
+    return y if axes or x.is_floating else y.to(x.dtype)
+
+
+@rule("aten::trace")
+def trace(x: Value) -> Value:
+    """The sum of the diagonal."""
+    return sum_(diagonal(x))
+
+
+@rule("aten::prod")
+def prod(x: Value, dim: _Axes = None, keepdim: bool | None = None, dtype: int | None = None) -> Value:
+    """One ReduceProd, or the last of the running products."""
+    dim, keepdim, dtype = _overload(dim, keepdim, dtype)
+    x = accumulated(x, dtype)
+    rows = x if dim and x.ndim else flatten(x)
+    axis = rows.axis(dim[0] if dim else 0)
+    if isinstance(rows, Tensor):
+        result: Value = product(rows, axis)
+    else:
+        after_one = Complex(rows.real.pad(axis, 1, 0, 1), rows.imag.pad(axis, 1, 0))
+        result = select(cumprod(after_one, axis), axis, -1)
+    return unsqueeze(result, axis) if keepdim and x.ndim else result
+
+
+@rule("aten::amax")
+def amax(x: Tensor, dim: _Axes = None, keepdim: bool = False) -> Tensor:
+    """One ReduceMax, and NaN where there is any."""
+    return extreme(Tensor.amax, x, *dim or (), keepdim=keepdim)
+
+
+@rule("aten::amin")
+def amin(x: Tensor, dim: _Axes = None, keepdim: bool = False) -> Tensor:
+    """One ReduceMin, and NaN where there is any."""
+    return extreme(Tensor.amin, x, *dim or (), keepdim=keepdim)
+
+
+@rule("aten::aminmax", "aten::_aminmax")
+def aminmax(x: Tensor, dim: _Axes = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+    """`amin` and `amax`."""
+    return amin(x, dim, keepdim), amax(x, dim, keepdim)
+
+
+@rule("aten::var_mean")
+def var_mean(
+    x: Value, dim: _Axes = None, correction: Tensor | None = None, keepdim: bool | None = None
+) -> tuple[Tensor, Value]:
+    """The mean, and the squared distances from it over the degrees of freedom."""
+    if keepdim is None and dim:  # The overload without axes has `unbiased` in their place.
+        correction, dim = tensor(dim[0]), None
+    wide = widened(x) if isinstance(x, Tensor) else x
+    offsets = wide - mean(wide, dim, True)
+    squares = offsets * offsets if isinstance(offsets, Tensor) else offsets.real**2 + offsets.imag**2
+    freedom = maximum(_count(x, dim) - tensor(1 if correction is None else correction, squares.dtype), 0)
+    variance = _reduced(Tensor.sum, squares, dim, bool(keepdim)) / freedom
+    dtype = x.dtype if isinstance(x, Tensor) else x.real_dtype
+    return variance.to(dtype), mean(x, dim, bool(keepdim))
+
+
+@rule("aten::std_mean")
+def std_mean(
+    x: Value, dim: _Axes = None, correction: Tensor | None = None, keepdim: bool | None = None
+) -> tuple[Tensor, Value]:
+    """`var_mean`, with the root of the variance."""
+    variance, average = var_mean(widened(x) if isinstance(x, Tensor) else x, dim, correction, keepdim)
+    dtype = x.dtype if isinstance(x, Tensor) else x.real_dtype
+    return op.Sqrt(variance).to(dtype), average.to(dtype)
+
+
+@rule("aten::var")
+def var(x: Value, dim: _Axes = None, correction: Tensor | None = None, keepdim: bool | None = None) -> Tensor:
+    """The first of `var_mean`."""
+    return var_mean(x, dim, correction, keepdim)[0]
+
+
+@rule("aten::std")
+def std(x: Value, dim: _Axes = None, correction: Tensor | None = None, keepdim: bool | None = None) -> Tensor:
+    """The first of `std_mean`."""
+    return std_mean(x, dim, correction, keepdim)[0]
+
+
+def product(x: Tensor, axis: int) -> Tensor:
+    """Over one axis. onnxruntime's ReduceProd rounds integers to float64."""
+    wide = widened(x)
+    if x.is_floating:
+        return op.ReduceProd(wide, [axis], keepdims=0).to(x.dtype)
+    last: Tensor = select(op.CumProd(wide.pad(axis, 1, 0, 1), axis), axis, -1)
+    return last.to(x.dtype)
+
+
+def extreme(method: Callable[..., Tensor], x: Tensor, *axes: int, keepdim: bool = False) -> Tensor:
+    """`Tensor.amax` or `Tensor.amin` that keeps NaN, which ReduceMax and ReduceMin may drop."""
+    result: Tensor = _reduced(method, x, axes, keepdim)
+    if not x.is_floating:
+        return result
+    return where(_reduced(Tensor.amax, op.IsNaN(x), axes, keepdim), np.nan, result)
+
+
+@linear("x")
+def _reduced(method: Callable[..., Any], x: Tensor, dim: _Axes, keepdim: bool) -> Tensor:
+    """`method(x, *axes, keepdim=keepdim)`, in a type that has the operator and does not overflow early."""
+    result: Tensor = method(widened(x), *dim or (), keepdim=keepdim).to(x.dtype) if x.ndim else x
+    return result
+
+
+def _overload(dim: _Axes, keepdim: bool | None, dtype: int | None) -> tuple[_Axes, bool, int | None]:
+    """The overload without axes has the type in their place."""
+    return (None, False, dim[0]) if keepdim is None and dim else (dim, bool(keepdim), dtype)
+
+
+def _count(x: Value, dim: _Axes) -> Dim:
+    return volume([x.shape[x.axis(axis)] for axis in dim] if dim and x.ndim else x.shape)

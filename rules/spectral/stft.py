@@ -1,0 +1,109 @@
+"""The short-time Fourier transform and its inverse."""
+
+from graphfix.language import Complex, Dim, Refusal, Tensor, arange, full, linear, minimum, rule, surely
+
+from ..elementwise.complex import Value
+from ..tensors.indexing import slice_
+from ..tensors.layout import transpose
+from ..tensors.padding import PadMode, constant_pad, pad
+from ..tensors.windows import unfold
+from .fft import Norm, fft, ifft, irfft, rfft
+
+
+@rule("aten::stft")
+def stft(
+    x: Value,
+    n_fft: Dim,
+    hop_length: Dim | None = None,
+    win_length: Dim | None = None,
+    window: Value | None = None,
+    *options: bool | PadMode | None,
+) -> Value:
+    """Frames by Gather, then a transform across them."""
+    # One overload has `center` and `pad_mode` before the flags; with the other, Python has padded already.
+    center, pad_mode, *flags = (
+        options if options[1:] and isinstance(options[1], str) else (False, "constant", *options)
+    )
+    normalized, onesided, return_complex, align_to_window = (*flags, None, None, None, None)[:4]
+    hop, win_length = _framing(n_fft, hop_length, win_length)
+    if isinstance(pad_mode, str) and (center or align_to_window):
+        margin = 2 * (n_fft // 2) if center else n_fft - win_length
+        x = pad(x, [margin // 2, margin - margin // 2], pad_mode)
+    frames = unfold(x, -1, n_fft, hop) * _window(window, win_length, n_fft, x)
+    norm: Norm = "ortho" if normalized else None
+    if isinstance(frames, Complex) and onesided:
+        raise Refusal("the spectrum of a complex signal is not one-sided")
+    is_real = isinstance(frames, Tensor)
+    spectrum = (rfft if is_real and onesided is not False else fft)(transpose(frames), None, -2, norm)
+    return spectrum if (not is_real if return_complex is None else return_complex) else spectrum.packed()
+
+
+@rule("aten::istft")
+def istft(
+    spectrum: Complex,
+    n_fft: Dim,
+    hop_length: Dim | None = None,
+    win_length: Dim | None = None,
+    window: Value | None = None,
+    center: bool = True,
+    normalized: bool = False,
+    onesided: bool | None = None,
+    length: Dim | None = None,
+    return_complex: bool = False,
+) -> Value:
+    """The inverse transform of each frame, overlap-added and divided by the window's envelope."""
+    hop, win_length = _framing(n_fft, hop_length, win_length)
+    weights = _window(window, win_length, n_fft, spectrum)
+    frames = (ifft if return_complex else irfft)(spectrum, n_fft, -2, "ortho" if normalized else None)
+    count = spectrum.shape[-1]
+    total, start = n_fft + hop * (count - 1), n_fft // 2 if center else 0
+    wanted = total - 2 * start if length is None else length
+    stop = total - start if length is None else minimum(start + length, total)
+    added = _overlap_add(frames * _column(weights), hop), _envelope(weights * weights, hop, count)
+    signal, envelope = (slice_(x, -1, start, stop, 1) for x in added)
+    result: Value = signal / envelope
+    return result if surely(stop - start == wanted) else constant_pad(result, [0, wanted - (stop - start)])
+
+
+def _framing(n_fft: Dim, hop_length: Dim | None, win_length: Dim | None) -> tuple[Dim, Dim]:
+    """The hop and the window's length, with PyTorch's defaults."""
+    return n_fft // 4 if hop_length is None else hop_length, n_fft if win_length is None else win_length
+
+
+def _window(window: Value | None, length: Dim, n_fft: Dim, like: Value) -> Value:
+    """The window in the middle of `n_fft` points. It is rectangular by default."""
+    if window is None:
+        window = full([length], 1, like.real_dtype if isinstance(like, Complex) else like.dtype)
+    margin = n_fft - length
+    padded: Value = (
+        window if surely(margin == 0) else constant_pad(window, [margin // 2, margin - margin // 2])
+    )
+    return padded
+
+
+@linear("x")
+def _column(x: Tensor) -> Tensor:
+    return x[:, None]
+
+
+@linear("frames")
+def _overlap_add(frames: Tensor, hop: Dim) -> Tensor:
+    """Of [..., points, frames]. Rows of n + 1, read as rows of n, are each shifted by one more."""
+    blocks = _in_blocks(frames, -2, hop).transpose(-1, -2)
+    *lead, depth, count, _ = blocks.shape
+    width = count + depth - 1
+    skewed = blocks.pad(-2, 0, depth).flatten(-3).narrow(-1, 0, depth * width * hop)
+    return skewed.reshape(*lead, depth, width * hop).sum(-2)
+
+
+@linear("squares")
+def _envelope(squares: Tensor, hop: Dim, count: Dim) -> Tensor:
+    """`_overlap_add` of equal frames: for each hop of the signal, the sum of the blocks that reach it."""
+    blocks = _in_blocks(squares, -1, hop)
+    frame = arange(count + blocks.shape[0] - 1)[:, None] - arange(blocks.shape[0])
+    return (((frame > -1) & (frame < count)).to(blocks.dtype) @ blocks).flatten()
+
+
+def _in_blocks(x: Tensor, axis: int, hop: Dim) -> Tensor:
+    depth = (x.shape[axis] + hop - 1) // hop
+    return x.pad(axis, 0, depth * hop - x.shape[axis]).unflatten(axis, depth, hop)

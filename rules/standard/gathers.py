@@ -1,0 +1,67 @@
+"""ONNX's gathers and scatters for the opsets that lack them, by positions in flattened axes."""
+
+from typing import Literal
+
+import numpy as np
+
+from graphfix.language import Complex, Dim, Tensor, maximum, op, rule, where
+
+from ..common.positions import as_rows, element_positions, from_front, unraveled
+from ..elementwise.complex import Value
+from ..order.segments import Reduction, combine_rows, combine_slices, is_few
+from ..tensors.assignment import by_rows, replace_slices
+
+
+@rule("GatherElements")
+def gather_elements(x: Value, indices: Tensor, *, axis: int = 0) -> Value:
+    """A Gather from all elements in a row."""
+    if isinstance(x, Complex):
+        return x.map(lambda half: op.GatherElements(half, indices, axis=axis))
+    return x.reshape(-1).take(element_positions(x.shape, indices, axis), 0)
+
+
+@rule("GatherND")
+def gather_nd(x: Value, indices: Tensor, *, batch_dims: int = 0) -> Value:
+    """A Gather from the indexed axes merged into one."""
+    if isinstance(x, Complex):
+        return x.map(lambda half: op.GatherND(half, indices, batch_dims=batch_dims))
+    rows, positions = as_rows(x, indices, batch_dims)
+    return rows.take(positions, 0)
+
+
+@rule("ScatterElements")
+def scatter_elements(
+    x: Tensor,
+    indices: Tensor,
+    updates: Tensor,
+    *,
+    axis: int = 0,
+    reduction: Reduction | Literal["none"] = "none",
+) -> Tensor:
+    """One Scatter, or to reduce, a sort of the places and a reduction of each run."""
+    if reduction == "none":
+        indices = from_front(indices.to(np.int64), x.shape[axis])
+        return op.ScatterElements(x, indices, updates.to(x.dtype), axis=axis)
+    width = _row_width(x, indices, axis)
+    shape, count = [*x.shape[:-1], x.shape[-1] // width], indices.shape[-1] // width
+    places = element_positions(shape, indices[..., :count], axis).reshape(-1)
+    rows, updates = (y.reshape(-1, width) for y in (x, updates))
+    return unraveled(combine_rows(rows, places, updates, reduction).reshape(-1), x.shape)
+
+
+@rule("ScatterND")
+def scatter_nd(
+    x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduction | Literal["none"] = "none"
+) -> Tensor:
+    """A Gather from the old rows and the new, or a scatter of rows that reduces."""
+    if reduction == "none":
+        return by_rows(replace_slices, x, indices, updates)
+    return by_rows(combine_slices, x, indices, updates, reduction)
+
+
+def _row_width(x: Tensor, indices: Tensor, axis: int) -> Dim:
+    """How many neighbouring elements go the same way. Whole rows leave less to sort."""
+    if x.axis(axis) == x.ndim - 1 or is_few(indices):
+        return 1
+    spread = (indices.amax(-1) != indices.amin(-1)).sum()
+    return maximum(where((spread == 0) & (indices.shape[-1] == x.shape[-1]), x.shape[-1], 1), 1)

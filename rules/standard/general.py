@@ -1,0 +1,134 @@
+"""Standard operators that an older opset lacks, or lacks for some types, out of ones that it has."""
+
+import operator
+from functools import reduce
+
+import numpy as np
+
+from graphfix.language import (
+    Complex,
+    Dim,
+    Refusal,
+    Tensor,
+    cat,
+    full,
+    maximum,
+    op,
+    promote,
+    rule,
+    surely,
+    where,
+)
+
+from ..common.floats import widened
+from ..tensors.padding import circular_pad
+
+
+@rule("Range")
+def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+    """The positions of the elements in a vector of ones. Of 16-bit floats, a Range in float32."""
+    if start.dtype.name in ("float16", "bfloat16"):
+        return op.Range(*(x.to(np.float32) for x in (start, limit, delta))).to(start.dtype)
+    count = (-((start - limit) // delta)).to(np.int64)
+    positions = op.NonZero(full([maximum(count, 0)], True)).squeeze(0)
+    return positions.to(start.dtype) * delta + start
+
+
+@rule("Equal")
+def equal(a: Tensor, b: Tensor) -> Tensor:
+    """Neither is less than the other, and neither is NaN."""
+    a, b = promote(a, b)
+    if not a.is_floating:
+        return a.to(np.int64) == b.to(np.int64)
+    return ~((a < b) | (a > b) | op.IsNaN(a) | op.IsNaN(b))
+
+
+@rule("LessOrEqual")
+def less_or_equal(a: Tensor, b: Tensor) -> Tensor:
+    """Not greater, or for floats (which may be NaN) less or equal."""
+    return (a < b) | (a == b) if a.is_floating or b.is_floating else ~(a > b)
+
+
+@rule("GreaterOrEqual")
+def greater_or_equal(a: Tensor, b: Tensor) -> Tensor:
+    """LessOrEqual, turned round."""
+    return less_or_equal(b, a)
+
+
+@rule("Min")
+def min_(*operands: Tensor) -> Tensor:
+    """Of integers, by Where."""
+    return reduce(lambda a, b: op.Min(a, b) if a.is_floating else where(a < b, a, b), promote(*operands))
+
+
+@rule("Max")
+def max_(*operands: Tensor) -> Tensor:
+    """Of integers, by Where."""
+    return reduce(lambda a, b: op.Max(a, b) if a.is_floating else where(a < b, b, a), promote(*operands))
+
+
+@rule("Pow-12", "Pow-13", "Pow-15")
+def standard_pow(base: Tensor, exponent: Tensor) -> Tensor:
+    """In one float type, or for int64 by products. The result has the type of the base.
+
+    Limits: below opset 12, an int64 base needs a small constant exponent.
+    """
+    if base.dtype.itemsize == 8 and not base.is_floating:  # float64 would round it.
+        if exponent.ndim or not (power := float(exponent)).is_integer() or not 0 <= power < 64:
+            raise Refusal("an int64 base needs a small, whole exponent")
+        return reduce(operator.mul, [base] * int(power) or [full(base.shape, 1, base.dtype)])
+    double = not base.is_floating or np.float64 in (base.dtype, exponent.dtype)
+    dtype = np.float64 if double else np.float32
+    return (base.to(dtype) ** exponent.to(dtype)).to(base.dtype)
+
+
+@rule("Mod")
+def mod(a: Tensor, b: Tensor, *, fmod: bool = False) -> Tensor:
+    """In a wider type. Of floats, with the divisor's sign, by the remainder that has the dividend's."""
+    x, y = widened(a), widened(b)
+    return (op.Mod(x, y, fmod=1) if fmod else x % y).to(a.dtype)
+
+
+@rule("Pad")
+def standard_pad(
+    x: Tensor | Complex,
+    pads: list[Dim],
+    value: Tensor | None = None,
+    axes: list[int] | None = None,
+    *,
+    mode: str = "constant",
+) -> Tensor | Complex:
+    """Of a complex value, with `axes`, wrapping round, or with a constant and run-time widths."""
+    if isinstance(x, Complex):
+        return Complex(
+            op.Pad(x.real, pads, value, axes, mode=mode), op.Pad(x.imag, pads, None, axes, mode=mode)
+        )
+    if axes is not None:
+        if len(pads) != 2 * len(axes):
+            raise Refusal("`pads` must have two widths for each of `axes`")
+        widths: list[Dim] = [0] * (2 * x.ndim)
+        for index, axis in enumerate(axes):
+            widths[x.axis(axis) :: x.ndim] = pads[index :: len(axes)]
+        return op.Pad(x, widths, value, mode=mode)
+    if mode == "wrap":
+        wrapped: Tensor = circular_pad(x, [n for axis in range(x.ndim)[::-1] for n in pads[axis :: x.ndim]])
+        return wrapped
+    if mode != "constant":
+        raise Refusal(f"this opset cannot pad in the mode {mode!r} with these operands")
+    return pad(x, pads, value)
+
+
+def pad(x: Tensor, pads: list[Dim], value: Tensor | None = None) -> Tensor:
+    """With a constant and run-time widths, by Concat. A negative width crops."""
+    if len(pads) != 2 * x.ndim:
+        raise Refusal("`pads` must have two widths for each axis")
+    for axis, (before, after) in enumerate(zip(pads[: x.ndim], pads[x.ndim :], strict=True)):
+        head, length, tail = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+        start, stop = maximum(-before, 0), length - maximum(-after, 0)
+        blocks = [
+            full([*head, maximum(n, 0), *tail], 0 if value is None else value, x.dtype)
+            for n in (before, after)
+        ]
+        pieces = [blocks[0], x.narrow(axis, start, stop - start), blocks[1]]
+        x = cat([piece for piece in pieces if not surely(piece.shape[axis] == 0)] or pieces, axis)
+    return x

@@ -1,0 +1,70 @@
+"""ONNX's layers with what old opsets lack."""
+
+import numpy as np
+from onnx import helper
+
+from graphfix.language import Refusal, Tensor, arange, full, op, rule, surely
+
+from ..common.dtypes import working_type
+from ..tensors.shapes import volume
+
+
+@rule("BatchNormalization")
+def standard_batch_norm(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: bool = False,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """With mixed types, or by the batch's own statistics, which also update the running ones."""
+    dtype = working_type(x.dtype)
+    wide, centre, spread = x.to(dtype), mean.to(dtype), variance.to(dtype)
+    if training_mode:
+        axes = 0, *range(2, x.ndim)
+        centred = wide - wide.mean(*axes, keepdim=True)
+        centre, spread = wide.mean(*axes), (centred * centred).mean(*axes)
+        mean = (mean * momentum + centre * (1 - momentum)).to(mean.dtype)
+        variance = (variance * momentum + spread * (1 - momentum)).to(variance.dtype)
+    factor = scale.to(dtype) / op.Sqrt(spread + epsilon)
+    centre, factor, shift = (y.unsqueeze(*range(1, x.ndim - 1)) for y in (centre, factor, bias.to(dtype)))
+    return ((wide - centre) * factor + shift).to(x.dtype), mean, variance
+
+
+@rule("Dropout")
+def standard_dropout(
+    x: Tensor, ratio: Tensor | None = None, training_mode: bool = False, *, seed: int = 0
+) -> tuple[Tensor, Tensor]:
+    """The input itself, and a mask that keeps everything.
+
+    Limits: it refuses to drop anything.
+    """
+    if training_mode and (ratio is None or float(ratio)):
+        raise Refusal("dropout is random; export the model in eval mode")
+    return x, full(x.shape, True)
+
+
+@rule("DequantizeLinear")
+def dequantize_linear(
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Tensor:
+    """(x − zero) · scale, for each channel or block. A runtime then no longer sees the model as quantised."""
+
+    def spread(y: Tensor) -> Tensor:
+        if block_size:
+            return y.take(arange(x.shape[axis]) // block_size, axis)
+        return y.reshape() if surely(volume(y.shape) == 1) else y.unsqueeze(*range(1, x.ndim - x.axis(axis)))
+
+    steps = x.to(np.float32) if zero is None else x.to(np.float32) - spread(zero.to(np.float32))
+    dtype = helper.tensor_dtype_to_np_dtype(output_dtype) if output_dtype else scale.dtype
+    return (steps * spread(scale.to(np.float32))).to(dtype)

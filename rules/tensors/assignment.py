@@ -1,0 +1,110 @@
+"""Assigning to a part of a tensor, as `x[...] = source` does, in a copy."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from graphfix.language import Dim, Tensor, arange, cat, linear, op, rule, surely, tensor, where
+
+from ..common.floats import widened
+from ..common.positions import as_rows, diagonal_positions, unraveled
+from ..order.segments import combine_slices
+from .indexing import address, chosen_positions, is_mask, slice_
+from .layout import movedim
+
+_BEYOND_ANY_SIZE = 2**62
+
+
+@rule("aten::index_put", "aten::_index_put_impl", "aten::_unsafe_index_put")
+@linear("x", "values")
+def index_put(
+    x: Tensor,
+    indices: Sequence[Tensor | None],
+    values: Tensor,
+    accumulate: bool = False,
+    unsafe: bool = False,
+) -> Tensor:
+    """One ScatterND, or a Where if one mask gets the same values throughout."""
+    values = values.to(x.dtype)
+    given = [(axis, item) for axis, item in enumerate(indices) if item is not None]
+    axis, mask = given[0] if given else (0, tensor(True))
+    if len(given) <= 1 and is_mask(mask) and values.ndim <= x.ndim - axis - mask.ndim:
+        mask = mask.to(bool).unsqueeze(*range(mask.ndim, x.ndim - axis))
+        written = (widened(x) + widened(values)).to(x.dtype) if accumulate else values
+        return where(mask, written, x).reshape(*x.shape)
+    chosen = chosen_positions(indices)
+    points, order, layout = address(x, chosen)
+    shape = [*points.shape[:-1], *(x.shape[axis] for axis in order[len(chosen) :])]
+    updates = _unpermuted(values.expand(*(shape[axis] for axis in layout)), layout)
+    x = x.permute(*order)
+    result = (
+        by_rows(combine_slices, x, points, updates, "add") if accumulate else op.ScatterND(x, points, updates)
+    )
+    return _unpermuted(result, order)
+
+
+@rule("aten::put")
+@linear("x", "source")
+def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    """`index_put` among all elements in a row."""
+    row: Tensor = index_put(x.reshape(-1), [index.reshape(-1)], source.reshape(-1), accumulate)
+    return unraveled(row, x.shape)
+
+
+@rule("aten::slice_scatter")
+@linear("x", "source")
+def slice_scatter(
+    x: Tensor, source: Tensor, dim: int = 0, start: Dim | None = None, end: Dim | None = None, step: Dim = 1
+) -> Tensor:
+    """The source between what is before and behind the slice, or with a step a Gather from both."""
+    axis, source = x.axis(dim), source.to(x.dtype)
+    length = x.shape[axis]
+    if not surely(step == 1):
+        return replace_slices(x, axis, slice_(arange(length), 0, start, end, step), source)
+    before = slice_(x, axis, 0, start, 1) if start is not None and not surely(start == 0) else None
+    stop = source.shape[axis] if before is None else before.shape[axis] + source.shape[axis]
+    to_the_end = end is None or surely(end >= _BEYOND_ANY_SIZE) or surely(end >= length)
+    pieces = [before, source, None if to_the_end else slice_(x, axis, stop, None, 1)]
+    kept = [piece for piece in pieces if piece is not None and not surely(piece.shape[axis] == 0)]
+    # Inference cannot tell that pieces cut at run time add up to the old length.
+    return cat(kept or [x], axis).reshape(*x.shape)
+
+
+@rule("aten::select_scatter")
+@linear("x", "source")
+def select_scatter(x: Tensor, source: Tensor, dim: int, index: Dim) -> Tensor:
+    """`slice_scatter` to a slice of length 1."""
+    end = None if surely(index == -1) else index + 1
+    result: Tensor = slice_scatter(x, source.unsqueeze(x.axis(dim)), dim, index, end)
+    return result
+
+
+@rule("aten::diagonal_scatter")
+@linear("x", "source")
+def diagonal_scatter(x: Tensor, source: Tensor, offset: Dim = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """`index_put` at the rows and columns of the diagonal."""
+    positions = diagonal_positions(x.shape[dim1], x.shape[dim2], offset)
+    written = index_put(movedim(x, [dim1, dim2], [0, 1]), positions, source.moveaxis(-1, 0))
+    result: Tensor = movedim(written, [0, 1], [dim1, dim2])
+    return result
+
+
+def replace_slices(x: Tensor, axis: int, positions: Tensor, source: Tensor) -> Tensor:
+    """With the slices of `source` at these positions along the axis: a Gather from both, joined."""
+    length = x.shape[axis]
+    origins = op.ScatterElements(arange(length), positions, arange(positions.shape[0]) + length)
+    return cat([x, source], axis).take(origins, axis).reshape(*x.shape)
+
+
+def by_rows(
+    write: Callable[..., Tensor], x: Tensor, points: Tensor, updates: Tensor, *options: str
+) -> Tensor:
+    """What ScatterND does, by `write(rows, 0, positions, new rows, *options)`."""
+    rows, positions = as_rows(x, points)
+    positions = positions.reshape(-1)
+    updates = updates.to(x.dtype).reshape(positions.shape[0], *rows.shape[1:])
+    return write(rows, 0, positions, updates, *options).reshape(*x.shape)
+
+
+def _unpermuted(x: Tensor, order: Sequence[int]) -> Tensor:
+    return x.permute(*map(int, np.argsort(order)))

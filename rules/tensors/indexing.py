@@ -1,0 +1,169 @@
+"""Choosing elements: by position, by index and by mask."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from graphfix.language import (
+    Dim,
+    Refusal,
+    Tensor,
+    arange,
+    linear,
+    op,
+    rule,
+    stack,
+    tensor,
+    where,
+)
+
+from ..common.positions import diagonal_positions, from_front
+from .shapes import volume, with_rank
+
+
+@rule("aten::select", "aten::select_copy")
+@linear("x")
+def select(x: Tensor, dim: int, index: Dim) -> Tensor:
+    """One Gather."""
+    return x[(*[slice(None)] * x.axis(dim), index)]
+
+
+@rule("aten::slice", "aten::slice_copy")
+@linear("x")
+def slice_(x: Tensor, dim: int, start: Dim | None, end: Dim | None, step: int) -> Tensor:
+    """One Slice."""
+    return x[(*[slice(None)] * x.axis(dim), slice(start, end, step))]
+
+
+@rule("aten::narrow", "aten::narrow_copy")
+@linear("x")
+def narrow(x: Tensor, dim: int, start: Dim, length: Dim) -> Tensor:
+    """One Slice. A negative start counts from the end."""
+    return x.narrow(dim, start + x.shape[x.axis(dim)] * (start < 0), length)
+
+
+@rule("aten::index", "aten::_unsafe_index")
+@linear("x")
+def index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+    """One Gather or GatherND, with a mask as the positions of its true elements."""
+    chosen = chosen_positions(indices)
+    if len(chosen) == 1:
+        ((axis, positions),) = chosen.items()
+        return x.take(from_front(positions, x.shape[axis]), axis)
+    points, order, layout = address(x, chosen)
+    return op.GatherND(x.permute(*order), points).permute(*layout)
+
+
+@rule("aten::index_select")
+@linear("x")
+def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
+    """One Gather."""
+    return x.take(index if index.ndim else index[None], dim) if x.ndim else x
+
+
+@rule("aten::take")
+@linear("x")
+def take(x: Tensor, index: Tensor) -> Tensor:
+    """A Gather from all elements in a row."""
+    return x.reshape(-1).take(from_front(index, volume(x.shape)), 0)
+
+
+@rule("aten::gather")
+@linear("x")
+def gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
+    """One GatherElements."""
+    x = with_rank(x, 1)
+    picked = op.GatherElements(x, with_rank(index, x.ndim), axis=x.axis(dim))
+    return picked.squeeze(*range(x.ndim - index.ndim))
+
+
+@rule("aten::take_along_dim")
+@linear("x")
+def take_along_dim(x: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """One GatherElements, with the other axes broadcast."""
+    if dim is None:
+        return x.reshape(-1).take(from_front(indices.reshape(-1), volume(x.shape)), 0)
+    axis = x.axis(dim)
+    x, indices = (a.expand(*b.shape[:axis], 1, *b.shape[axis + 1 :]) for a, b in ((x, indices), (indices, x)))
+    return op.GatherElements(x, from_front(indices, x.shape[axis]), axis=axis)
+
+
+@rule("aten::masked_select")
+@linear("x")
+def masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    """A Gather at the true elements, after broadcasting."""
+    (positions,) = _positions(mask.expand(*x.shape).reshape(-1))
+    return x.expand(*mask.shape).reshape(-1).take(positions, 0)
+
+
+@rule("aten::where", "Where")
+@linear("a", "b")
+def where_(condition: Tensor, a: Tensor | bool | int | float, b: Tensor | bool | int | float) -> Tensor:
+    """With complex or mismatched operands."""
+    return where(condition.to(bool), a, b)
+
+
+@rule("aten::masked_fill")
+@linear("x", "value")
+def masked_fill(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
+    """One Where."""
+    return where(mask.to(bool), tensor(value, x.dtype), x)
+
+
+@rule("aten::tril")
+@linear("x")
+def tril(x: Tensor, diagonal: Dim = 0) -> Tensor:
+    """A Where that clears the higher diagonals."""
+    return where(_diagonal_numbers(x) > diagonal, tensor(0, x.dtype), x)
+
+
+@rule("aten::triu")
+@linear("x")
+def triu(x: Tensor, diagonal: Dim = 0) -> Tensor:
+    """A Where that clears the lower diagonals."""
+    return where(_diagonal_numbers(x) < diagonal, tensor(0, x.dtype), x)
+
+
+@rule("aten::diagonal", "aten::diagonal_copy")
+@linear("x")
+def diagonal(x: Tensor, offset: Dim = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A Gather from the two axes merged into one."""
+    pair = x.axis(dim1), x.axis(dim2)
+    x = x.permute(*(axis for axis in range(x.ndim) if axis not in pair), *pair)
+    rows, columns = diagonal_positions(x.shape[-2], x.shape[-1], offset)
+    return x.flatten(-2).take(rows * x.shape[-1] + columns, -1)
+
+
+def is_mask(index: Tensor) -> bool:
+    return index.dtype in (np.bool_, np.uint8)
+
+
+def chosen_positions(indices: Sequence[Tensor | None]) -> dict[int, Tensor]:
+    """The positions that advanced indexing takes, for each axis that has any."""
+    positions = [part for item in indices for part in ([None] if item is None else _positions(item))]
+    return {axis: item for axis, item in enumerate(positions) if item is not None}
+
+
+def address(x: Tensor, chosen: dict[int, Tensor]) -> tuple[Tensor, list[int], list[int]]:
+    """For GatherND and ScatterND: the points, the order of x's axes, and PyTorch's order of the result's."""
+    common = reduce(lambda a, b: a.expand(*b.shape), chosen.values())
+    points = stack([item.expand(*common.shape) for item in chosen.values()], -1)
+    others = [axis for axis in range(x.ndim) if axis not in chosen]
+    # The new axes go first unless the indexed ones are neighbours.
+    before, new = min(chosen) * (max(chosen) - min(chosen) < len(chosen)), common.ndim
+    layout = [*range(new, new + before), *range(new), *range(new + before, new + len(others))]
+    return points, [*chosen, *others], layout
+
+
+def _positions(index: Tensor) -> list[Tensor]:
+    """An index as it is, or a mask as one index for each of its axes."""
+    if not is_mask(index):
+        return [index.to(np.int64)]
+    if not index.ndim:
+        raise Refusal("a mask must have at least one axis")
+    return list(op.NonZero(index.to(bool)))
+
+
+def _diagonal_numbers(x: Tensor) -> Tensor:
+    return arange(x.shape[-1]) - arange(x.shape[-2])[:, None]

@@ -1,0 +1,75 @@
+"""Joining tensors."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from graphfix.language import Tensor, cat, linear, promote, rule, stack, surely
+
+from ..elementwise.complex import Value
+from .shapes import atleast_3d, with_rank
+
+
+@rule("aten::cat", "aten::concat", "aten::concatenate")
+@linear("tensors")
+def cat_(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """One Concat. PyTorch lets an empty vector stand among tensors of any rank."""
+    tensors = promote(*tensors)
+    return cat([x for x in tensors if x.ndim != 1 or not surely(x.shape[0] == 0)] or tensors[:1], dim)
+
+
+@rule("aten::stack")
+@linear("tensors")
+def stack_(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """A Concat on a new axis."""
+    return stack(tensors, dim)
+
+
+@rule("aten::hstack")
+@linear("tensors")
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """A Concat on the second axis, or on the only one."""
+    return cat([with_rank(x, 1) for x in tensors], int(tensors[0].ndim > 1))
+
+
+@rule("aten::vstack", "aten::row_stack")
+@linear("tensors")
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """A Concat on the first axis, with vectors as rows."""
+    return cat([with_rank(x, 2) for x in tensors], 0)
+
+
+@rule("aten::dstack")
+@linear("tensors")
+def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    """A Concat on the third axis, with vectors as rows."""
+    return cat(list(map(atleast_3d, tensors)), 2)
+
+
+@rule("aten::column_stack")
+@linear("tensors")
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """A Concat on the second axis, with vectors as columns."""
+    return cat([x if x.ndim > 1 else with_rank(x, 1)[:, None] for x in tensors], 1)
+
+
+@rule("aten::block_diag")
+@linear("tensors")
+def block_diag(tensors: Sequence[Tensor]) -> Tensor:
+    """Each block padded to the full width, and a Concat."""
+    blocks = [with_rank(x, 2) for x in tensors]
+    edges = [0, *accumulate(block.shape[1] for block in blocks)]
+    return cat([x.pad(1, edges[i], edges[-1] - edges[i + 1]) for i, x in enumerate(blocks)], 0)
+
+
+@rule("Concat")
+@linear("tensors")
+def concat(*tensors: Tensor, axis: int) -> Tensor:
+    """With complex or mismatched operands."""
+    return cat(tensors, axis)
+
+
+@rule("ConcatFromSequence")
+def concat_from_sequence(tensors: Sequence[Value], *, axis: int, new_axis: bool = False) -> Value:
+    """Of a list of complex values."""
+    joined: Value = (stack_ if new_axis else cat_)(tensors, axis)
+    return joined

@@ -1,0 +1,188 @@
+"""Writing or combining elements into a copy of a tensor, by index."""
+
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from graphfix.language import (
+    Complex,
+    Refusal,
+    Tensor,
+    arange,
+    cat,
+    full,
+    linear,
+    maximum,
+    op,
+    rule,
+    tensor,
+    where,
+)
+
+from ..common.floats import widened
+from ..common.positions import along, from_front, unraveled
+from ..elementwise.complex import Value
+from ..order.searching import searchsorted
+from ..order.segments import Reduction, combine_elements, combine_slices, unit
+from .assignment import replace_slices
+from .shapes import with_rank
+
+_Reduce: TypeAlias = Literal["sum", "mean", "prod", "amax", "amin", "max", "min", "add", "multiply"]
+_REDUCTIONS: dict[str, Reduction] = {
+    "sum": "add",
+    "add": "add",
+    "mean": "add",
+    "prod": "mul",
+    "multiply": "mul",
+}
+_REDUCTIONS |= {"amax": "max", "max": "max", "amin": "min", "min": "min"}
+
+
+@rule("aten::scatter")
+def scatter(x: Value, dim: int, index: Tensor, source: Value, reduce: _Reduce | None = None) -> Value:
+    """One ScatterElements.
+
+    Limits: complex values can be written and added, but not multiplied.
+    """
+    if reduce == "multiply" and any(isinstance(y, Complex) for y in (x, source)):
+        raise Refusal("it multiplies complex values")
+    result: Value = _scatter(x, dim, index, source, reduce and _REDUCTIONS[reduce])
+    return result
+
+
+@rule("aten::scatter_add")
+def scatter_add(x: Value, dim: int, index: Tensor, source: Value) -> Value:
+    """One ScatterElements that adds, or below opset 16 a sort."""
+    return scatter(x, dim, index, source, "add")
+
+
+@rule("aten::scatter_reduce")
+def scatter_reduce(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: _Reduce, include_self: bool = True
+) -> Tensor:
+    """One ScatterElements that reduces, or a sort where the opset has none. A second counts for the mean."""
+    wide, reduction = widened(x), _REDUCTIONS[reduce]
+    start = wide if include_self else _scatter(wide, dim, index, unit(reduction, wide.dtype), None)
+    result: Tensor = _scatter(start, dim, index, source, reduction)
+    if reduce == "mean":
+        result = _mean(result, x, _scatter(full(x.shape, int(include_self)), dim, index, tensor(1), "add"))
+    return result.to(x.dtype)
+
+
+@rule("aten::index_add")
+def index_add(
+    x: Value, dim: int, index: Tensor, source: Value, alpha: Value | bool | int | float = 1
+) -> Value:
+    """One ScatterElements that adds, or a sort of the index and a sum of each run of equal values.
+
+    Limits: it sorts below opset 16, and for slices that may have 16 or more elements. Unless the source is
+    known to have at most 65,536 elements, that takes a Loop.
+    """
+    if not (isinstance(alpha, int | float) and alpha == 1):
+        source = (widened(source) if isinstance(source, Tensor) else source) * alpha
+    result: Value = _on_slices(combine_slices, x, dim, index, source, "add")
+    return result
+
+
+@rule("aten::index_reduce")
+def index_reduce(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: _Reduce, include_self: bool = True
+) -> Tensor:
+    """`index_add` with another reduction."""
+    wide, reduction = widened(with_rank(x, 1)), _REDUCTIONS[reduce]
+    start = wide if include_self else index_fill(wide, dim, index, unit(reduction, wide.dtype))
+    result: Tensor = _on_slices(combine_slices, start, dim, index, source, reduction)
+    if reduce == "mean":
+        counts = _scatter(full([wide.shape[dim]], int(include_self)), 0, index, tensor(1), "add")
+        result = _mean(result, x, along(counts, wide, dim))
+    return result.to(x.dtype).reshape(*x.shape)
+
+
+@rule("aten::segment_reduce")
+def segment_reduce(
+    x: Tensor,
+    reduce: _Reduce,
+    lengths: Tensor | None = None,
+    indices: None = None,
+    offsets: Tensor | None = None,
+    axis: int = 0,
+    unsafe: bool = False,
+    initial: float | None = None,
+) -> Tensor:
+    """`index_reduce` into each slice's segment, which a binary search finds.
+
+    Limits: `lengths` or `offsets` must be a vector.
+    """
+    given = lengths if offsets is None else offsets
+    if given is None or given.ndim != 1:
+        raise Refusal("`lengths` or `offsets` must be a vector")
+    edges = given.to(np.int64) if lengths is None else op.CumSum(cat([tensor([0]), given]), 0)
+    wide, reduction = widened(x), _REDUCTIONS[reduce]
+    # One more segment at each end takes the slices that belong to none.
+    start = full(
+        [edges.shape[0] + 1, *x.shape[1:]],
+        unit(reduction, wide.dtype) if initial is None else initial,
+        wide.dtype,
+    )
+    result = combine_slices(start, 0, searchsorted(edges, arange(x.shape[0]), right=True), wide, reduction)[
+        1:-1
+    ]
+    if reduce == "mean":
+        counts = along(edges[1:] - edges[:-1], x, 0)
+        result = result / (counts if initial is None else maximum(counts, 1))
+    return result.to(x.dtype)
+
+
+@rule("aten::index_copy")
+def index_copy(x: Value, dim: int, index: Tensor, source: Value) -> Value:
+    """A Gather from both tensors, joined along the axis."""
+    result: Value = _on_slices(replace_slices, x, dim, index, source)
+    return result
+
+
+@rule("aten::index_fill")
+@linear("x", "value")
+def index_fill(x: Tensor, dim: int, index: Tensor, value: Tensor) -> Tensor:
+    """A Where, by a mask along the axis."""
+    length = with_rank(x, 1).shape[dim]
+    hits = _scatter(full([length], 0), 0, from_front(index, length), tensor(1), None)
+    return where(along(hits, x, dim) > 0 if x.ndim else hits[0] > 0, value.to(x.dtype), x)
+
+
+@rule("aten::masked_scatter")
+@linear("x", "source")
+def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """Each true element takes the next element of `source`, by a running count."""
+    mask = mask.to(bool).expand(*x.shape)
+    ranks = unraveled(op.CumSum(mask.reshape(-1).to(np.int64), 0), mask.shape)
+    return where(mask, cat([full([1], 0, x.dtype), source.reshape(-1)]).take(ranks, 0), x)
+
+
+@linear("x", "source")
+def _scatter(x: Tensor, dim: int, index: Tensor, source: Tensor, reduction: Reduction | None) -> Tensor:
+    """`source` is a number, or at least as large as `index`."""
+    target = with_rank(x, 1)
+    axis, index = target.axis(dim), with_rank(index, target.ndim)
+    updates = source[tuple(map(slice, index.shape))] if source.ndim else source.expand(*index.shape)
+    if reduction:
+        return combine_elements(target, axis, index, updates.to(x.dtype), reduction).reshape(*x.shape)
+    return op.ScatterElements(target, index, updates.to(x.dtype), axis=axis).reshape(*x.shape)
+
+
+@linear("x", "source")
+def _on_slices(
+    write: Callable[..., Tensor], x: Tensor, dim: int, index: Tensor, source: Tensor, *options: str
+) -> Tensor:
+    """`write` with a vector for the index, and with at least one axis for the others."""
+    target = with_rank(x, 1)
+    updates = with_rank(source.to(x.dtype), target.ndim)
+    return write(target, target.axis(dim), with_rank(index, 1).to(np.int64), updates, *options).reshape(
+        *x.shape
+    )
+
+
+def _mean(totals: Tensor, like: Tensor, counts: Tensor) -> Tensor:
+    """Integers wrap around in their own type, and are rounded down."""
+    counts = maximum(counts, 1)
+    return totals / counts if totals.is_floating else totals.to(like.dtype) // counts

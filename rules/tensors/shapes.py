@@ -1,0 +1,139 @@
+"""Asking for a shape, and changing it while the elements keep their order."""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import mul
+
+import numpy as np
+
+from graphfix.language import Complex, Dim, Tensor, cond, linear, op, rule, tensor, where
+
+from ..elementwise.complex import Value
+
+
+@rule("aten::size")
+def size(x: Value, dim: int | None = None) -> Dim:
+    """The shape of a complex value, or one size."""
+    return tensor(x.shape, np.int64) if dim is None else x.shape[x.axis(dim)]
+
+
+@rule("Shape")
+def shape(x: Value, *, start: int = 0, end: int | None = None) -> Tensor:
+    """The shape of a complex value, or a Slice of the whole shape."""
+    return tensor(x.shape[start:end], np.int64) if isinstance(x, Complex) else op.Shape(x)[start:end]
+
+
+@rule("aten::numel", "Size")
+def numel(x: Value) -> Dim:
+    """The product of the sizes."""
+    return volume(x.shape)
+
+
+@rule("aten::dim")
+def ndim(x: Value) -> int:
+    """The rank."""
+    return x.ndim
+
+
+@rule("aten::reshape", "aten::view", "aten::view_copy")
+@linear("x")
+def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    """One Reshape."""
+    return x.reshape(*shape)
+
+
+@rule("aten::reshape_as", "aten::view_as")
+@linear("x")
+def reshape_as(x: Tensor, other: Value) -> Tensor:
+    """One Reshape."""
+    return x.reshape(*other.shape)
+
+
+@rule("aten::flatten", "aten::ravel")
+@linear("x")
+def flatten(x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """One Reshape."""
+    return x.flatten(start_dim, end_dim) if x.ndim else x[None]
+
+
+@rule("aten::unflatten")
+@linear("x")
+def unflatten(x: Tensor, dim: int, sizes: Sequence[Dim]) -> Tensor:
+    """One Reshape."""
+    return x.unflatten(dim, *sizes)
+
+
+@rule("aten::unsqueeze", "aten::unsqueeze_copy")
+@linear("x")
+def unsqueeze(x: Tensor, dim: int) -> Tensor:
+    """One Unsqueeze."""
+    return x.unsqueeze(dim)
+
+
+@rule("aten::squeeze", "aten::squeeze_copy")
+@linear("x")
+def squeeze(x: Tensor, dims: Sequence[int] | None = None) -> Tensor:
+    """A Squeeze of those axes that have length 1, under an If where only the run tells."""
+    if dims is None:
+        return op.Squeeze(x)
+    if not dims or not x.ndim:
+        return x
+    *others, last = sorted(map(x.axis, dims))
+    result: Tensor = cond(
+        x.shape[last] == 1, lambda: squeeze(x.squeeze(last), others), lambda: squeeze(x, others)
+    )
+    return result
+
+
+@rule("aten::atleast_1d")
+@linear("x")
+def atleast_1d(x: Tensor) -> Tensor:
+    """A scalar as a vector."""
+    return with_rank(x, 1)
+
+
+@rule("aten::atleast_2d")
+@linear("x")
+def atleast_2d(x: Tensor) -> Tensor:
+    """A vector as a row."""
+    return with_rank(x, 2)
+
+
+@rule("aten::atleast_3d")
+@linear("x")
+def atleast_3d(x: Tensor) -> Tensor:
+    """A matrix with a last axis of 1."""
+    return x if x.ndim > 2 else with_rank(x, 2)[..., None]
+
+
+@rule("aten::expand", "aten::expand_copy", "aten::broadcast_to")
+@linear("x")
+def expand(x: Tensor, size: Sequence[Dim], implicit: bool = False) -> Tensor:
+    """One Expand, to which a size that stays is 1 rather than -1."""
+    return x.expand(*(abs(n) if isinstance(n, int) else where(n < 0, 1, n) for n in size))
+
+
+@rule("aten::expand_as")
+@linear("x")
+def expand_as(x: Tensor, other: Value) -> Tensor:
+    """One Expand."""
+    return x.expand(*other.shape)
+
+
+@rule("aten::broadcast_tensors")
+def broadcast_tensors(tensors: Sequence[Value]) -> list[Value]:
+    """Each expanded against all the others."""
+    results = list(tensors)
+    for other in tensors:
+        results = [x if x is other else expand_as(x, other) for x in results]
+    return results
+
+
+def volume(sizes: Sequence[Dim]) -> Dim:
+    """The product of sizes."""
+    return reduce(mul, sizes) if sizes else 1
+
+
+def with_rank(x: Tensor, rank: int) -> Tensor:
+    """With leading axes of length 1, if it has fewer axes than this."""
+    return x.unsqueeze(*range(rank - x.ndim))

@@ -1,0 +1,129 @@
+"""Cutting a tensor into pieces.
+
+A trace fixes how many there are, in `_outputs`. At a size that gives another number the model fails when it
+runs, as the traced module does.
+"""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import TypeAlias
+
+from graphfix.language import Dim, Refusal, Tensor, linear, maximum, minimum, op, rule, surely
+
+from ..elementwise.complex import Value
+from .indexing import select, slice_
+
+Pieces: TypeAlias = list[Value] | tuple[Value, ...]
+"""One output that is a list, or an output for each piece."""
+
+
+@rule("aten::split_with_sizes", "aten::split_with_sizes_copy", "aten::unsafe_split_with_sizes")
+def split_with_sizes(x: Value, sizes: Sequence[Dim], dim: int = 0, *, _outputs: int | None = None) -> Pieces:
+    """A Slice for each size."""
+    bounds: list[Dim] = [0, *accumulate(sizes)]
+    pieces = _between(_of_length(x, dim, bounds[-1], bounds[-1]), bounds, dim)
+    return pieces if _outputs is None else tuple(pieces)
+
+
+@rule("aten::split", "aten::split_copy", "aten::unsafe_split")
+def split(x: Value, size: Tensor, dim: int = 0, *, _outputs: int | None = None) -> Pieces:
+    """Slices of one size, of which the last may be shorter, or of a list of sizes."""
+    if size.ndim:
+        return split_with_sizes(x, list(size), dim, _outputs=_outputs)
+    pieces = _evenly(x, size, dim, _outputs)
+    return pieces if _outputs is None else tuple(pieces)
+
+
+@rule("aten::chunk", "aten::unsafe_chunk")
+def chunk(x: Value, chunks: int, dim: int = 0, *, _outputs: int | None = None) -> Pieces:
+    """Slices of the least size that gives at most this many."""
+    length = x.shape[x.axis(dim)]
+    pieces = (
+        [x] * chunks if surely(length == 0) else _evenly(x, (length + chunks - 1) // chunks, dim, _outputs)
+    )
+    return pieces if _outputs is None else tuple(pieces)
+
+
+@rule("prim::ConstantChunk")
+def constant_chunk(x: Value, *, chunks: int, dim: int) -> Pieces:
+    """`chunk`, with an output for each piece."""
+    return chunk(x, chunks, dim, _outputs=chunks)
+
+
+@rule("aten::unbind", "aten::unbind_copy")
+def unbind(x: Value, dim: int = 0, *, _outputs: int | None = None) -> Pieces | Tensor:
+    """A Gather for each position, or a sequence if only the run tells how many there are."""
+    if _outputs is None and isinstance(x, Tensor) and isinstance(x.shape[x.axis(dim)], Tensor):
+        return op.SplitToSequence(x, axis=dim, keepdims=0)
+    count = int(x.shape[x.axis(dim)]) if _outputs is None else _outputs
+    pieces = [select(_of_length(x, dim, count, count), dim, position) for position in range(count)]
+    return pieces if _outputs is None else tuple(pieces)
+
+
+@rule("aten::tensor_split")
+def tensor_split(x: Value, sections: Tensor, dim: int = 0, *, _outputs: int | None = None) -> Pieces:
+    """Slices at the given positions, or a number of them that differ in length by at most 1."""
+    length = x.shape[x.axis(dim)]
+    if sections.ndim:
+        pieces = _between(x, [0, *sections, length], dim)
+    else:
+        count = int(sections)
+        pieces = _between(
+            x, [length // count * i + minimum(length % count, i) for i in range(count + 1)], dim
+        )
+    return pieces if _outputs is None else tuple(pieces)
+
+
+@rule("aten::vsplit")
+def vsplit(x: Value, sections: Tensor) -> Pieces:
+    """`tensor_split` of the first axis."""
+    return tensor_split(x, sections, 0)
+
+
+@rule("aten::hsplit")
+def hsplit(x: Value, sections: Tensor) -> Pieces:
+    """`tensor_split` of the second axis, or of the only one."""
+    return tensor_split(x, sections, int(x.ndim > 1))
+
+
+@rule("aten::dsplit")
+def dsplit(x: Value, sections: Tensor) -> Pieces:
+    """`tensor_split` of the third axis."""
+    return tensor_split(x, sections, 2)
+
+
+@rule("Split")
+def standard_split(x: Value, split: Sequence[Dim] = (), *, axis: int = 0, num_outputs: int = 0) -> Pieces:
+    """Of a complex value, with run-time sizes, or into parts of which the last is shorter."""
+    if split:
+        return split_with_sizes(x, split, axis, _outputs=len(split))
+    if num_outputs < 1:
+        raise Refusal("it has neither sizes nor `num_outputs`")
+    size = (x.shape[axis] + num_outputs - 1) // num_outputs
+    return tuple(_between(x, [size * index for index in range(num_outputs + 1)], axis))
+
+
+@rule("SplitToSequence")
+def split_to_sequence(x: Value, size: Tensor, *, axis: int = 0, keepdims: bool = True) -> Pieces | Tensor:
+    """Of a complex value. The exporter writes `unbind` as pieces of 1 without `keepdims`."""
+    return unbind(x, axis) if not keepdims and not size.ndim and int(size) == 1 else split(x, size, axis)
+
+
+def _between(x: Value, bounds: Sequence[Dim], axis: int) -> list[Value]:
+    return [slice_(x, axis, start, end, 1) for start, end in pairwise(bounds)]
+
+
+def _evenly(x: Value, size: Dim, axis: int, count: int | None) -> list[Value]:
+    if count is None:
+        count = max(int((x.shape[x.axis(axis)] + size - 1) // maximum(size, 1)), 1)
+    x = _of_length(x, axis, (count - 1) * size + 1 if count > 1 else 0, count * size)
+    return _between(x, [size * index for index in range(count + 1)], axis)
+
+
+@linear("x")
+def _of_length(x: Tensor, axis: int, least: Dim, most: Dim) -> Tensor:
+    """`x`, through a Reshape that fails unless the axis has a length in this range."""
+    length = x.shape[x.axis(axis)]
+    if surely(length < least) or surely(length > most):
+        raise Refusal(f"the pieces that the model was traced with do not make up axis {axis} of {x}")
+    return x.unflatten(axis, minimum(maximum(length, least), most))
