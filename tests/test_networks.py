@@ -81,21 +81,28 @@ class FromADict(torch.nn.Module):
         return self.generator(batch["image"], batch["mask"])
 
 
+def unmasked():
+    return {"image": torch.rand(1, 3, 64, 64), "mask": torch.zeros(1, 1, 64, 64)}
+
+
 @pytest.mark.real_model
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("saved", [False, True])
 def test_big_lama_in_one_call(tmp_path, saved):
     network = networks.big_lama()
-    model, batch = FromADict(network), {"image": torch.rand(1, 3, 64, 64), "mask": torch.zeros(1, 1, 64, 64)}
+    model, batch = FromADict(network), unmasked()
     if saved:
         torch.jit.trace(model, batch, check_trace=False).save(tmp_path / "lama.pt")
         model = torch.jit.load(tmp_path / "lama.pt")
     axes = {name: {0: "batch", 2: "height", 3: "width"} for name in batch}
     exported = graphfix.export(model, (batch,), opset=11, dynamic_axes=axes, strict=True)
     assert worst_error(exported, network, networks.image_and_mask(1, 136, 200)) <= 1e-3
-    if not saved:
-        with pytest.raises(graphfix.MismatchError, match=r"on random floats[\s\S]*\(FourierUnit\)"):
-            graphfix.export(model, batch, opset=11, rules=slightly_wrong)
+
+
+@pytest.mark.slow_model
+def test_a_mask_of_zeros_does_not_hide_a_wrong_transform_in_big_lama():
+    with pytest.raises(graphfix.MismatchError, match=r"on random floats[\s\S]*\(FourierUnit\)"):
+        graphfix.export(FromADict(networks.big_lama()), unmasked(), opset=11, rules=slightly_wrong)
 
 
 @pytest.mark.real_model

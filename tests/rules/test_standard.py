@@ -194,7 +194,8 @@ NEWER = [
     'Pad <mode = "wrap"> (x, widths, , axes)',
     'Pad <mode = "reflect"> (x, widths, , axes)',
     f"AveragePool <{POOL}, pads = [1,0,1,2]> (x)",
-    f"AveragePool <{POOL}, pads = [1,1,0,1], count_include_pad = 1, ceil_mode = 1> (x)",
+    f"AveragePool <{POOL}, pads = [1,1,0,1], count_include_pad = 1> (x)",
+    f"AveragePool <{POOL}, pads = [1,1,0,1], ceil_mode = 1> (x)",
     f"LpPool <{POOL}, p = 3> (x)",
     'Resize <axes = [3,2], mode = "linear"> (x, , , sizes)',
     'Resize <axes = [3,2], mode = "cubic", antialias = 1> (x, , scales)',
@@ -217,6 +218,13 @@ def test_down_to_opset_11(node, dynamic):
         int64 three = {{3}}> {{ y = {node} }}"""
     # The reference implementation shares the overhang of `ceil_mode` between both ends.
     compare(text, shape, start=22, opset=11, by_runtime="ceil_mode" in node)
+
+
+def test_an_average_pool_of_disputed_meaning_is_refused():
+    text = f"""g (float[2,3,7,9] x) => (float[?,?,?,?] y) {{
+        y = AveragePool <{POOL}, pads = [1,1,0,1], count_include_pad = 1, ceil_mode = 1> (x) }}"""
+    with pytest.raises(graphfix.UnresolvedError, match=r"disagree.*opset 19 takes it"):
+        compare(text, (2, 3, 7, 9), start=22, opset=11)
 
 
 def test_integer_results_at_opset_11():
