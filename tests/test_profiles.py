@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import graphfix
+from graphfix.graph.read import nested_nodes
 from samples.make_samples import SAMPLES as DEFINITIONS
 
 from .support import SAMPLES, assert_matches, operators
@@ -42,3 +43,15 @@ def test_a_models_own_if_of_run_time_size_is_warned_of():
         graphfix.fix(model, target="openvino")
     graphfix.fix(model, target="openvino", input_shapes={"x": (3,)}, strict=True)
     graphfix.fix(model, target="onnxruntime", strict=True)
+
+
+def test_onnxruntime_gets_no_scatter_nd_that_reduces():
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        g (float[4,3] x, int64[n,1] i, float[n,3] u) => (float[4,3] y) {
+            y = ScatterND <reduction = "add"> (x, i, u)
+        }""")
+    fixed = graphfix.fix(model, target="onnxruntime")
+    assert not any(node.op_type == "ScatterND" and node.attribute for node in nested_nodes(fixed.graph.node))
+    inputs = torch.randn(4, 3), torch.randint(4, (50, 1)), torch.randn(50, 3)
+    assert_matches(fixed, lambda x, i, u: x.index_add(0, i[:, 0], u), *inputs)
