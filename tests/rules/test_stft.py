@@ -3,7 +3,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ..support import check, operators
+import graphfix
+
+from ..support import assert_matches, check, export, operators
 
 parts = torch.view_as_real
 WINDOWS = ["hann_window", "hamming_window", "blackman_window", "bartlett_window", "kaiser_window"]
@@ -127,3 +129,15 @@ def test_window_functions(name, dtype, tolerance, dynamic):
 
     inputs = [torch.ones(n, dtype=dtype) for n in (400, 0, 1, 3, 33)]
     check(function, *inputs, opset=11, dynamic=dynamic, force=[name], tolerance=tolerance)
+
+
+@pytest.mark.filterwarnings("ignore:stft with return_complex=False")
+@pytest.mark.parametrize("shape", [(100,), (2, 100)])
+def test_the_exporters_own_stft_is_made_valid(shape):
+    def spectrum(x):
+        return torch.stft(x, 16, 4, window=torch.ones(16), center=False, return_complex=False)
+
+    x = torch.randn(shape)
+    exported = export(spectrum, x, opset=17, dynamic=False)
+    assert "STFT" in operators(exported)
+    assert_matches(graphfix.fix(exported), spectrum, x)
