@@ -89,7 +89,7 @@ def transform(
         for port in (*inner.output_ports, *(inner.input_ports if inner is not graph else ())):
             port.stale = True
     from_pytorch = model.producer_name == "pytorch"
-    operators = _operators(graph) | {node.op_type for f in model.functions for node in nested_nodes(f.node)}
+    operators = _operators(graph) | _in_functions(model) if target.keep else set()
     graph = rewrite(
         graph,
         functions,
@@ -122,6 +122,10 @@ def transform(
 
 def _operators(graph: Graph) -> set[str]:
     return {name for node in graph.all_nodes() for name in (node.operator, node.call.op)}
+
+
+def _in_functions(model: onnx.ModelProto) -> set[str]:
+    return {node.op_type for function in model.functions for node in nested_nodes(function.node)}
 
 
 def _count_nodes(model: onnx.ModelProto) -> int:
