@@ -4,7 +4,8 @@ import logging
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, TypedDict, Unpack
 
 import onnx
@@ -58,10 +59,16 @@ class Options(CommonOptions, total=False):
     """For `verify`: the largest difference over the largest magnitude."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Result:
-    model: onnx.ModelProto
-    report: Report
+    """What `convert` gives: the `model` and the `report`."""
+
+    def __init__(self, fetch: pipeline.Fetch, report: Report) -> None:
+        self._fetch, self.report = fetch, report
+
+    @cached_property
+    def model(self) -> onnx.ModelProto:
+        """With all its weights. If those were saved in a file of their own, they are read on first use."""
+        return self._fetch()
 
 
 def convert(
@@ -82,7 +89,7 @@ def fix(model: ModelSource, **options: Unpack[Options]) -> onnx.ModelProto:
 def analyze(model: ModelSource, **options: Unpack[Options]) -> Report:
     """The report that `convert` would give. Unresolved nodes are listed in it rather than raised."""
     try:
-        return _convert(model, None, options).report
+        return _convert(model, None, options, returns_model=False).report
     except UnresolvedError as error:
         return error.report
 
@@ -117,7 +124,7 @@ def export(
             f"`examples` must be a list, each item spelt as `args` is, not {type(examples).__name__}"
         )
 
-    def run(report: Report) -> onnx.ModelProto:
+    def run(report: Report) -> pipeline.Fetch:
         if not pytorch_is_installed():
             raise GraphFixError(f"graphfix.export needs PyTorch, which is not installed. {HOW_TO_INSTALL}")
         from .pytorch import exporting
@@ -140,13 +147,20 @@ def export(
     return _reporting(run, stacklevel=3).model
 
 
-def _convert(source: ModelSource, output: str | os.PathLike[str] | None, options: Options) -> Result:
+def report_on(source: ModelSource, output: pipeline.Output, **options: Unpack[Options]) -> Report:
+    """`convert` for the command, which has no use for the model in memory."""
+    return _convert(source, output, options, returns_model=False).report
+
+
+def _convert(
+    source: ModelSource, output: pipeline.Output, options: Options, returns_model: bool = True
+) -> Result:
     _check_call(convert, Options, options, output, tolerance := options.get("tolerance"))
     if not options.get("verify") and (options.get("inputs") is not None or tolerance is not None):
         raise TypeError("`inputs` and `tolerance` have no effect without `verify=True`")
 
-    def run(report: Report) -> onnx.ModelProto:
-        settings = _settings(options, options.get("opset"))
+    def run(report: Report) -> pipeline.Fetch:
+        settings = replace(_settings(options, options.get("opset")), returns_model=returns_model)
         if options.get("verify"):
             settings = replace(settings, proof=verifier(source, settings, options.get("inputs"), tolerance))
         return pipeline.run(source, output, settings, report)
@@ -170,11 +184,11 @@ def _check_call(
         raise ValueError(f"`tolerance` must not be negative, but is {tolerance}")
 
 
-def _reporting(run: Callable[[Report], onnx.ModelProto], stacklevel: int) -> Result:
+def _reporting(run: Callable[[Report], pipeline.Fetch], stacklevel: int) -> Result:
     """Any failure becomes a `GraphFixError` with the report so far, and each warning is raised."""
     report = Report()
     try:
-        model = run(report)
+        fetch = run(report)
     except Exception as cause:
         error = cause if isinstance(cause, GraphFixError) else _unexpected(cause)
         error.report, report.error = report, str(error)
@@ -186,7 +200,7 @@ def _reporting(run: Callable[[Report], onnx.ModelProto], stacklevel: int) -> Res
     for verb, items in [("checked", report.checked), ("not checked", report.not_checked)]:
         for item in items:
             _log.debug("%s: %s", verb, printable(item))
-    return Result(model=model, report=report)
+    return Result(fetch, report)
 
 
 def _settings(options: CommonOptions, opset: int | None) -> pipeline.Settings:

@@ -5,15 +5,18 @@ import os
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import onnx
 
 from .engine.rules import RuleSet
 from .errors import GraphFixError
-from .graph.files import write_file
+from .files.drafts import draft_folder
+from .files.writing import lay_out, with_weights, write_runnable
 from .graph.ir import Graph
 from .graph.read import default_opset, nested_nodes, read_graph
+from .graph.weights import Store
 from .graph.write import write_back
 from .report import Report
 from .stages.damage import warn_of_damage
@@ -23,9 +26,13 @@ from .stages.normalise import InputShapes, normalise, pin_inputs
 from .stages.problems import settle
 from .stages.retarget import Wishes, aim, doubts, hints, idle_keeps, stamp
 from .stages.rewrite import Tap, rewrite
-from .stages.save import flushing, scratch_beside, staged
+from .stages.save import Draft
 from .stages.simplify import simplify
 from .stages.validate import validate
+
+Output = str | os.PathLike[str] | None
+Fetch = Callable[[], onnx.ModelProto]
+"""Gives the whole result. One that was saved with a weights file is read only then."""
 
 _log = logging.getLogger("graphfix")
 
@@ -40,39 +47,48 @@ class Settings:
     fold: bool
     proof: Callable[[Path, Report], None] | None = None
     """Checks the numbers of the file that is about to be saved."""
+    returns_model: bool = True
     captured: bool = False
     """The model is `graphfix.export`'s: the exporter has not damaged it, and its outputs are as traced."""
 
 
-def run(
-    source: ModelSource, output: str | os.PathLike[str] | None, settings: Settings, report: Report
-) -> onnx.ModelProto:
-    with staged(output) as draft, scratch_beside(draft) as outline:
-        model, _ = transform(source, settings, report)
+def run(source: ModelSource, output: Output, settings: Settings, report: Report) -> Fetch:
+    with draft_folder(output) as folder, Store(folder).active() as store:
+        _log.info("loading")
+        model, origin = load(source, store)
+        report.bytes_before = origin.size
+        transform(model, settings, report).dismantle()
+        outline = model.SerializeToString()
+        del model
         _log.info("validating")
-        write_file(model, draft, outline)
-        report.bytes_after = draft.stat().st_size
-        with flushing(draft) if output else nullcontext():
-            validate(outline, report)
+        draft = None if output is None else Draft(outline, store, Path(output), origin)
+        report.bytes_after = (draft.layout if draft else lay_out(outline, store, "model.data")).size
+        with draft.flushing() if draft else nullcontext():
+            validate(outline, store, report)
         if settings.proof is None:
             report.not_checked.append("the numbers; --verify compares the rewritten nodes with PyTorch")
         else:
             _log.info("verifying")
-            settings.proof(draft, report)
+            settings.proof(draft.path if draft else write_runnable(outline, store, "draft"), report)
         if settings.strict and report.warnings:
             raise GraphFixError(
                 "\n".join(["a warning is a failure under --strict; nothing was written", *report.warnings])
             )
+        wanted = settings.returns_model and not (draft and draft.has_weights)
+        result = with_weights(outline, store) if wanted else None
+        if draft:
+            draft.save(report)
     report.ok = not report.problems
-    return model
+    return partial(_read_back, Path(output or "").absolute()) if result is None else lambda: result
 
 
-def transform(
-    source: ModelSource, settings: Settings, report: Report, tap: Tap | None = None
-) -> tuple[onnx.ModelProto, Graph]:
-    """The stages that change the model. Simplifying would drop what a `tap` keeps, so it is left out."""
-    _log.info("loading")
-    model, report.bytes_before = load(source)
+def _read_back(path: Path) -> onnx.ModelProto:
+    with draft_folder(None) as folder, Store(folder).active() as store:
+        return with_weights(load(path, store)[0].SerializeToString(), store)
+
+
+def transform(model: onnx.ModelProto, settings: Settings, report: Report, tap: Tap | None = None) -> Graph:
+    """The stages that change the outline. Simplifying would drop what a `tap` keeps, so it is left out."""
     report.opset_before, report.ir_version_before = default_opset(model), model.ir_version
     report.nodes_before, target = _count_nodes(model), aim(model, settings.wishes)
     report.opset = target.opset if report.opset_before or target.moves else None
@@ -117,7 +133,7 @@ def transform(
     report.nodes_after, report.ir_version = _count_nodes(model), model.ir_version
     report.hints = hints(graph, target)
     report.warnings += doubts(graph, target)
-    return model, graph
+    return graph
 
 
 def _operators(graph: Graph) -> set[str]:

@@ -47,6 +47,8 @@ class Report:
     nodes_after: int | None = None
     bytes_before: int | None = None
     bytes_after: int | None = None
+    weights_file: str | None = None
+    """The name of the file beside the output that holds its weights, if there is one."""
     outputs: dict[str, str] = field(default_factory=dict)
     checked: list[str] = field(default_factory=list)
     not_checked: list[str] = field(default_factory=list)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from .errors import GraphFixError, MismatchError
-from .graph.facts import Array
+from .graph.data import Array
 from .pipeline import Settings
 from .probing.feeds import InputSource, feeds, read_inputs
 from .probing.runtime import RunFailed, runner

@@ -13,8 +13,8 @@ import click
 import graphfix
 
 from ..errors import GraphFixError, GraphFixWarning, OptionError, UnresolvedError
+from ..files.drafts import staged
 from ..report import Report
-from ..stages.save import staged
 from ..text import printable
 from . import summary
 from .progress import progress
@@ -146,12 +146,13 @@ def main(
 
 def _convert(model: Path, output: Path | None, **options: Any) -> tuple[Report, GraphFixError | None]:
     with warnings.catch_warnings(action="ignore", category=GraphFixWarning):
-        convert = graphfix.convert
+        from ..api import report_on
+
         # A graph is many small objects, none of which is garbage for a long while; nor are the imports.
         gc.set_threshold(1_000_000)
         gc.freeze()
         try:
-            return convert(model, output, **options).report, None
+            return report_on(model, output, **options), None
         except GraphFixError as error:
             return error.report, error
         finally:

@@ -21,6 +21,7 @@ def of_run(report: Report, output: str | None, verbose: bool) -> str:
         return "\n".join(lines)
     sizes = f"{file_size(report.bytes_before or 0)} -> {file_size(report.bytes_after or 0)}"
     rows = [("nodes", f"{report.nodes_before:,} -> {report.nodes_after:,}"), ("size", sizes)]
+    rows += [("weights", report.weights_file)] if report.weights_file else []
     rows += _listed("outputs", [f"{name}: {kind}" for name, kind in report.outputs.items()], verbose)
     if verbose or not report.rewritten:
         rows += _listed(

@@ -10,7 +10,7 @@ import numpy as np
 from onnx import TensorProto
 
 from ..errors import Refusal
-from ..graph.facts import Data
+from ..graph.data import Data
 from ..language import Complex, Dim, Tensor, tensor
 from ..standard.target import COMPLEX_TYPES
 

@@ -4,67 +4,17 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
-from onnx import TensorProto, TypeProto, helper, numpy_helper
+from onnx import TensorProto, TypeProto
 
-from ..errors import ModelError
+from .data import DTYPES, Array, Data, numpy_dtype
 from .sizes import UNKNOWN, Expr, Size, as_natural, symbol
 
-Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[Size, ...]
 
 MAX_ELEMENTS = 32  # Enough for shapes, pads and the like.
-_DTYPES = {code: helper.tensor_dtype_to_np_dtype(code) for code in helper.get_all_tensor_dtypes()}
-
-
-def numpy_dtype(code: int) -> np.dtype[Any]:
-    if code not in _DTYPES:
-        raise ModelError(f"the model uses the element type {code}, which this version of onnx does not know")
-    return _DTYPES[code]
-
-
-class Data:
-    """The contents of a constant. Weights stay in their protobuf and are decoded only on demand."""
-
-    def __init__(self, source: TensorProto | Array) -> None:
-        self.source = source
-        if isinstance(source, TensorProto):
-            self.dtype, self.shape = source.data_type, tuple(source.dims)
-        else:
-            self.dtype, self.shape = helper.np_dtype_to_tensor_dtype(source.dtype), source.shape
-
-    def array(self) -> Array:
-        if not isinstance(self.source, TensorProto):
-            return self.source
-        try:
-            return numpy_helper.to_array(self.source)
-        except (ValueError, TypeError, KeyError) as error:
-            raise ModelError(
-                f"the tensor {self.source.name!r} is damaged ({error}). Export or copy the model again."
-            ) from error
-
-    def proto(self) -> TensorProto:
-        return self.source if isinstance(self.source, TensorProto) else numpy_helper.from_array(self.source)
-
-    def __eq__(self, other: object) -> bool:
-        """The same type, shape and bits."""
-        return isinstance(other, Data) and self._sample == other._sample and self._bits() == other._bits()
-
-    def __hash__(self) -> int:
-        return hash(self._sample)
-
-    @cached_property
-    def _sample(self) -> tuple[object, ...]:
-        flat = self.array().reshape(-1)
-        return self.dtype, self.shape, self._bits(flat[:: flat.size // 1009 + 1])
-
-    def _bits(self, array: Array | None = None) -> object:
-        array = self.array() if array is None else array
-        return tuple(array.flat) if self.dtype == TensorProto.STRING else array.tobytes()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -165,7 +115,7 @@ class Facts:
     def __str__(self) -> str:
         if self.container is not None:
             return str(self.container.WhichOneof("value")).removesuffix("_type")
-        name = "string" if self.dtype == TensorProto.STRING else str(_DTYPES.get(self.dtype, "?"))
+        name = "string" if self.dtype == TensorProto.STRING else str(DTYPES.get(self.dtype, "?"))
         if self.shape is None:
             return f"{name}[...]" if self.dtype else name
         return f"{name}[{','.join(str(d) if isinstance(d, int) else d.label or '?' for d in self.shape)}]"

@@ -147,6 +147,13 @@ class Graph(_Identity, gs.Graph):
                 inner for node in graph.nodes[::-1] if node.call.graphs for inner in node.call.graphs.values()
             ]
 
+    def dismantle(self) -> None:
+        """Cut the links from values to nodes, so that memory is freed without waiting for the collector."""
+        for graph in self.graphs():
+            for value in graph.defines():
+                list.clear(value.inputs)
+                list.clear(value.outputs)
+
     def all_nodes(self) -> Iterator[Node]:
         return (node for graph in self.graphs() for node in graph.nodes)
 

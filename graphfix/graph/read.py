@@ -15,7 +15,7 @@ from .sizes import UNKNOWN, Size, symbol
 _Scope = ChainMap[str, Value]
 
 
-def default_opset(model: onnx.ModelProto) -> int | None:
+def default_opset(model: onnx.ModelProto | onnx.FunctionProto) -> int | None:
     return next((entry.version for entry in model.opset_import if entry.domain in DEFAULT_DOMAINS), None)
 
 

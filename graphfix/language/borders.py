@@ -7,7 +7,8 @@ from typing import TypeAlias
 import numpy as np
 from onnx import AttributeProto
 
-from ..graph.facts import Facts, Shape, numpy_dtype
+from ..graph.data import numpy_dtype
+from ..graph.facts import Facts, Shape
 from ..graph.ir import Call, Graph, Port, Value
 from ..graph.sizes import UNKNOWN, Size
 from ..standard.control import IF_SHAPES_MAY_DIFFER_SINCE

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 from onnx import TensorProto
 
 from ..errors import Refusal, RuleError
-from ..graph.facts import Array, Facts
+from ..graph.data import Array
+from ..graph.facts import Facts
 from ..graph.ir import Call, Graph, Node, Value
 from ..graph.sizes import Size
 from ..standard.evaluation import evaluate, is_pure
@@ -126,6 +127,8 @@ class Builder:
         if (value := self._known.get(facts.data) or self._constants.get(facts.data)) is None:
             value = self._constants[facts.data] = Value(name or "constant", facts, generated=True)
             self.root.initializers.append(value)
+            if facts.data:
+                facts.data.set_aside()
         return value
 
     def literal(self, array: Array) -> Value:

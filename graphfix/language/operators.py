@@ -5,7 +5,7 @@ from typing import Any, overload
 import numpy as np
 from onnx import AttributeProto, numpy_helper
 
-from ..graph.facts import numpy_dtype
+from ..graph.data import numpy_dtype
 from ..graph.ir import Call, Value
 from ..standard.schemas import RULE_OPSET, Parameter, Schema, make_attribute, schema
 from .builder import current

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from onnx import AttributeProto, helper
 
 from ..errors import Refusal
-from ..graph.facts import Array, numpy_dtype
+from ..graph.data import Array, numpy_dtype
 from ..graph.ir import Call, Value
 from ..graph.sizes import Size, is_natural
 from ..standard.schemas import RULE_OPSET, make_attribute

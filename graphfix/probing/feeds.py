@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..errors import GraphFixError
-from ..graph.facts import MAX_ELEMENTS, Array, numpy_dtype
+from ..graph.data import Array, numpy_dtype
+from ..graph.facts import MAX_ELEMENTS
 from ..graph.ir import Graph, Value
 from ..standard.schemas import schema_of
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import onnxruntime
 
-from ..graph.facts import Array
+from ..graph.data import Array
 from ..stages.validate import runtime_message
 
 Runner: TypeAlias = Callable[[Mapping[str, Array]], dict[str, Array]]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,16 @@ import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
 from ..engine.binding import Argument
-from ..graph.facts import Array, numpy_dtype
+from ..files.writing import write_runnable
+from ..graph.data import Array, numpy_dtype
 from ..graph.ir import Call, Graph, Node, Value
 from ..graph.read import nested_nodes
+from ..graph.weights import Store
 from ..language import Complex, Tensor, tensor
 from ..language.builder import current
 from ..pipeline import Settings, transform
 from ..report import Report
-from ..stages.load import ModelSource
+from ..stages.load import ModelSource, load
 from ..standard.evaluation import RANDOM
 from .runtime import RunFailed, Runner, runner
 
@@ -77,17 +80,18 @@ class Tapped:
         except RunFailed:
             return runner(self._with_outputs(nested=False))
 
-    def _with_outputs(self, nested: bool) -> bytes:
+    def _with_outputs(self, nested: bool) -> Path:
         model = onnx.ModelProto.FromString(self.model.SerializeToString())
         for name, inner in _lead_out(model.graph, self.types, nested).items():
             model.graph.node.append(helper.make_node("Identity", [inner], [name])) if inner != name else None
             model.graph.output.append(helper.make_tensor_value_info(name, self.types[name], None))
-        return model.SerializeToString()
+        return write_runnable(model.SerializeToString(), Store.current(), "tapped")
 
 
 def tapped(source: ModelSource, settings: Settings) -> Tapped:
     taps = _Taps()
-    model, graph = transform(source, replace(settings, fold=True, keep_unresolved=True), Report(), taps)
+    model, _ = load(source, Store.current())
+    graph = transform(model, replace(settings, fold=True, keep_unresolved=True), Report(), taps)
     written = {name for node in nested_nodes(model.graph.node) for name in node.output}
     nodes = [node for node in taps.nodes if node.ran in written]  # A loop's body may have been built twice.
     return Tapped(model, graph, nodes, {value.name: value.facts.dtype for value in taps.values})

@@ -5,7 +5,7 @@ import onnx
 import torch
 
 from ..errors import GraphFixError
-from ..graph.facts import Array, numpy_dtype
+from ..graph.data import Array, numpy_dtype
 
 _BY_NAME = {numpy_dtype(code).name: code for code in onnx.helper.get_all_tensor_dtypes()}
 

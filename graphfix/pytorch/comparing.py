@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from ..graph.facts import Array
+from ..graph.data import Array
 
 _TOLERANCES = {torch.float16: 2e-2, torch.bfloat16: 1e-1, torch.float32: 1e-3, torch.float64: 1e-6}
 _TOLERANCES |= {torch.complex64: 1e-3, torch.complex128: 1e-6}

@@ -8,7 +8,6 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
-import onnx
 
 from .. import pipeline
 from ..errors import GraphFixError, UnresolvedError
@@ -52,7 +51,7 @@ class Request:
 
 def run(
     request: Request, path: str | PathLike[str] | None, settings: pipeline.Settings, report: Report
-) -> onnx.ModelProto:
+) -> pipeline.Fetch:
     policy = Policy(
         Target(request.opset, settings.wishes.keep), settings.rules, _exporters_opset(request.opset)
     )

@@ -34,8 +34,6 @@ Functions = dict[tuple[str, str, str], onnx.FunctionProto]
 Tap = Callable[[Node, Sequence[Argument], Sequence[Argument]], Iterable[Value]]
 """Sees each rewritten node with its operands and results, and returns the values to keep."""
 
-_MAX_CALL_DEPTH = 64
-
 
 def rewrite(
     graph: Graph,
@@ -74,7 +72,7 @@ class _Rewriter(Walk[Done | Unresolved]):
     def __init__(self, graph: Graph, functions: Functions, target: Target, rules: RuleSet) -> None:
         super().__init__(graph, Builder(graph.blank(), target, Lowering(rules, target)))
         self.functions, self.target, self.rules = functions, target, rules.rules
-        self.depth = self.respelt = 0
+        self.respelt = 0
         self.suspects: set[Node] = set()
         self.doubts: list[str] = []
         self.tap: Tap | None = None
@@ -163,8 +161,8 @@ class _Rewriter(Walk[Done | Unresolved]):
         self, node: Node, operands: Sequence[Argument], function: onnx.FunctionProto
     ) -> Sequence[Argument]:
         """A function has no types of its own, so a call that needs rewriting is inlined. Others stay."""
-        if self.depth == _MAX_CALL_DEPTH or len(operands) > len(function.input):
-            raise ModelError(f"the call of the function {node.operator} is recursive or has too many inputs")
+        if len(operands) > len(function.input):
+            raise ModelError(f"the call of the function {node.operator} has too many inputs")
         body, mark, taken = (
             read_function(function, node.call, node.label),
             len(self.events),
@@ -173,10 +171,8 @@ class _Rewriter(Walk[Done | Unresolved]):
         respelt = self.respelt
         normalise(body, body.inputs, self.functions)
         self.exported.update(value for inner in body.graphs() for value in inner.outputs)
-        self.depth += 1
         with self.builder.inside(Graph(function.name)) as inlined:
             results = self.contents(body, [*operands, *[None] * (len(body.inputs) - len(operands))])
-        self.depth -= 1
         results = results[: node.call.arity]
         untouched = all(isinstance(event, Done) and event.kept for event in self.events[mark:])
         untouched &= self.respelt == respelt and self.target.takes_function(function)

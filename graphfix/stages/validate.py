@@ -1,4 +1,4 @@
-"""Validate: ONNX's full checker and an onnxruntime session, on the outline of the file to be saved."""
+"""Validate: ONNX's full checker and an onnxruntime session, on the outline. Its weights read as zeros."""
 
 import re
 from pathlib import Path
@@ -9,6 +9,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 
 from ..errors import GraphFixError
 from ..graph.read import default_opset, nested_nodes
+from ..graph.weights import LOCATION, Home, Store
 from ..report import Report
 from ..standard.evaluation import session_options
 from ..standard.schemas import schema
@@ -18,17 +19,23 @@ _TOO_NEW = re.compile(r"Unsupported model IR version|official support for domain
 _PRIVATE_DOMAIN = "graphfix.kept"
 
 
-def validate(path: Path, report: Report) -> None:
+def validate(outline: bytes, store: Store, report: Report) -> None:
     if report.problems:
         report.not_checked += [f"{_CHECKER} and {SESSION}, as nodes are unresolved"]
-    elif report.kept:
-        model = onnx.ModelProto.FromString(path.read_bytes())
-        path.write_bytes(_with_kept_nodes_set_apart(model).SerializeToString())
+        return
+    path = store.folder / "outline"
+    with (store.folder / LOCATION).open("wb") as zeros:  # Mapped, but neither read nor stored.
+        zeros.truncate(max((weight.blob.size for weight in store.weights), default=0))
+    if report.kept:
+        path.write_bytes(_with_kept_nodes_set_apart(onnx.ModelProto.FromString(outline)).SerializeToString())
         _check(path, report)
         report.not_checked.append(f"{SESSION}, as it lacks the kept operators")
     else:
+        path.write_bytes(outline)
         _check(path, report)
         _open(path, report)
+    if any(weight.home is Home.OUTSIDE for weight in store.weights):
+        report.checked.append("the size of each external weight; its contents are copied as they are")
 
 
 def _check(path: Path, report: Report) -> None:

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto
 
-from ..graph.facts import Array, Facts, numpy_dtype
+from ..graph.data import Array, numpy_dtype
+from ..graph.facts import Facts
 from ..graph.ir import Call, Value
 from .schemas import make_attribute, schema_of
 

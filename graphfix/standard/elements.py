@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from ..graph.facts import Array, Facts
+from ..graph.data import Array
+from ..graph.facts import Facts
 from ..graph.ir import Call, Value
 from ..graph.sizes import Expr, Size, derived, is_natural, maximum, minimum
 from .schemas import NotKnown, argument

@@ -8,8 +8,10 @@ import onnx
 import onnxruntime
 from onnx import TensorProto, helper
 
-from ..graph.facts import Array, Facts
+from ..graph.data import Array
+from ..graph.facts import Facts
 from ..graph.ir import Call
+from ..limits import MAX_FOLDED
 from .schemas import as_proto, schema, schema_of
 from .versions import restate
 
@@ -46,6 +48,8 @@ def evaluate(call: Call, results: Sequence[Facts], limit: int) -> list[Facts] | 
     dtypes = {facts.dtype for facts in results} | {data.dtype for data in known.values()}
     if None in sizes or sum(filter(None, sizes)) > limit or not dtypes <= _NUMPY_TYPES:
         return None
+    if max(sum(filter(None, sizes)), sum(value.facts.nbytes or 0 for value in call.inputs)) > MAX_FOLDED:
+        return None
     feeds = {name: data.array() for name, data in known.items()}
     if _would_trap(call, feeds):
         return None
@@ -70,6 +74,7 @@ def session_options() -> onnxruntime.SessionOptions:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.enable_cpu_mem_arena = False
+    options.enable_mem_reuse = False
     options.log_severity_level = 4
     options.add_session_config_entry("session.disable_prepacking", "1")
     return options

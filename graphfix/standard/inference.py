@@ -100,7 +100,7 @@ def _by_onnx(call: Call, signature: Schema) -> list[Facts]:
         return [Facts(_dtype(call, signature, index)) for index in range(call.arity)]
     names: dict[Size, str] = {}
     types = {name: _type_proto(facts, names) for name, facts in operands.items()}
-    small = {name: f.data.proto() for name, f in operands.items() if f.data and (f.nbytes or 0) <= 1024}
+    small = {name: f.data.proto() for name, f in operands.items() if f.data and (f.nbytes or 0) < 1024}
     opsets = [onnx.helper.make_opsetid("", call.opset)]
     inferred = shape_inference.infer_node_outputs(
         signature.source, as_proto(call), types, small, None, opsets

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..graph.facts import Facts, numpy_dtype
+from ..graph.data import numpy_dtype
+from ..graph.facts import Facts
 from ..graph.ir import Call, Value
 from .schemas import Schema, argument
 

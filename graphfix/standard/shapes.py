@@ -7,7 +7,8 @@ from functools import reduce
 
 import numpy as np
 
-from ..graph.facts import Array, Shape
+from ..graph.data import Array
+from ..graph.facts import Shape
 from ..graph.ir import Call, Value
 from ..graph.sizes import UNKNOWN, Expr, Size, as_natural, broadcast_of, derived, is_natural, maximum
 from .schemas import NotKnown, argument, integers, sizes

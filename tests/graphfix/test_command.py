@@ -12,7 +12,6 @@ from click.testing import CliRunner
 
 import graphfix
 from graphfix.command import main
-from graphfix.graph.files import write_file
 
 from ..support import SAMPLES, dims, export, operators, parse, run
 
@@ -146,7 +145,7 @@ def test_unreadable_file(folder, contents, message):
 
 def test_bad_paths(folder):
     assert "does not exist" in refused(folder, "missing.onnx", "out.onnx")
-    assert "is not a file" in refused(folder, ".", "out.onnx")
+    assert "is a directory" in refused(folder, ".", "out.onnx")
     assert "cannot write" in refused(folder, FOURIER, "no/such/folder.onnx")
     assert "cannot write" in refused(folder, FOURIER, ".")
     assert "cannot write" in refused(folder, FOURIER, "out.onnx", "--report", "no/such/report.json")
@@ -164,7 +163,7 @@ def test_in_place():
 def test_external_weights_are_read_only_from_the_models_folder(folder):
     (folder / "inner").mkdir()
     onnx.save(onnx.load(FOURIER), "inner/in.onnx", save_as_external_data=True, location="weights")
-    assert graphfix.fix("inner/in.onnx") == graphfix.fix(FOURIER)
+    assert graphfix.fix("inner/in.onnx") == graphfix.fix(onnx.load("inner/in.onnx"))
     model = onnx.load("inner/in.onnx", load_external_data=False)
     with pytest.raises(graphfix.ModelError, match="Pass the model's path"):
         graphfix.fix(model)
@@ -212,12 +211,3 @@ def test_large_weights_are_written_whole_and_checked(folder, keep):
     model.graph.initializer[0].raw_data = model.graph.initializer[0].raw_data[:-4]
     onnx.save(model, "in.onnx")
     assert "damaged" in command("in.onnx", "out.onnx", *keep, code=1)
-
-
-def test_outline_is_the_same_model(folder):
-    model = export(torch.nn.Linear(200, 200), torch.ones(1, 200))
-    write_file(model, folder / "whole", folder / "outline.onnx")
-    assert (folder / "whole").read_bytes() == model.SerializeToString()
-    assert (folder / "outline.onnx").stat().st_size < 2000
-    x = torch.randn(1, 200)
-    np.testing.assert_array_equal(run(onnx.load("outline.onnx"), x), run(model, x))

@@ -11,7 +11,7 @@ from torch import nn
 
 from ... import pipeline
 from ...errors import GraphFixError
-from ...graph.facts import Array
+from ...graph.data import Array
 from ...pipeline import Settings
 from ...probing.runtime import RunFailed, runner
 from ...probing.taps import tapped
@@ -92,9 +92,8 @@ def _module(
         return
     outputs = {path: Terminal(f"probe/{n}", x, {}) for n, (path, x) in enumerate(trace.outputs.items())}
     model, _ = assemble(replace(capture, tracer=tracer, paths=Paths([trace]), outputs=outputs))
-    actual = runner(pipeline.run(model, None, replace(settings, strict=False), Report()).SerializeToString())(
-        feed
-    )
+    fetch = pipeline.run(model, None, replace(settings, strict=False), Report())
+    actual = runner(fetch().SerializeToString())(feed)
     for path, expected in subject.eager(example).items():
         if path in outputs and gap(actual[outputs[path].name], to_array(expected), tolerance):
             yield f"They first part in {probed.places[path[0]]}."

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ...graph.facts import Array
+from ...graph.data import Array
 from ...probing.taps import TappedNode
 from ...text import gist
 from ..arrays import to_array, to_tensor

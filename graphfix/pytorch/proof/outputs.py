@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from ...errors import MismatchError
-from ...graph.facts import Array
+from ...graph.data import Array
 from ...pipeline import Settings
 from ...probing.runtime import RunFailed, Runner, runner
 from ...report import Report

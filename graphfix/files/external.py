@@ -1,0 +1,73 @@
+"""Finding a tensor's external data, within the model's folder only."""
+
+import os
+from pathlib import Path, PureWindowsPath
+
+from onnx import TensorProto
+
+from ..errors import ModelError
+from ..graph.weights import LOCATION, OnDisk, version_of
+from ..text import shorten
+
+
+class ExternalData:
+    """The weights files of the model at `path`, or of one that has no file."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.path = path
+        self.files: dict[str, tuple[Path, tuple[int, int]]] = {}
+        """For each location that was asked for, the real file and its version."""
+
+    def find(self, tensor: TensorProto, expected: int) -> OnDisk | None:
+        """None for a tensor that refers to the store already."""
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        if (location := entries.get("location", "")) == LOCATION:
+            return None
+        if location not in self.files:
+            real = self._resolve(location, tensor)
+            self.files[location] = real, version_of(real)
+        real, version = self.files[location]
+        numbers = [entries.get("offset", "0"), entries.get("length", str(expected))]
+        if not all(isinstance(text, str) and text.isdecimal() and len(text) < 20 for text in numbers):
+            raise _unreadable(tensor, "its offset or length is not a size", "Export the model again.")
+        offset, length = map(int, numbers)
+        length = length or expected  # As onnxruntime reads a length of 0.
+        if offset + length > version[0]:
+            raise _unreadable(
+                tensor,
+                f"{location} is too short, with {version[0]:,} bytes of at least {offset + length:,}",
+                "Copy or download it again; if it is a Git LFS pointer, run `git lfs pull`.",
+            )
+        return OnDisk(real, offset, length, version)
+
+    def _resolve(self, location: str | bytes, tensor: TensorProto) -> Path:
+        """Links may lead to where the model's own link does, as in the Hugging Face cache."""
+        if self.path is None:
+            raise ModelError(
+                f"the data of {tensor.name!r} is in an external file. "
+                "Pass the model's path, or load it with its data."
+            )
+        if not isinstance(location, str) or not location or "\0" in location:
+            raise _unreadable(tensor, "it names no file", "Export the model again.")
+        named, spelt = self.path.parent / location, PureWindowsPath(location)
+        real, folders = (
+            Path(os.path.realpath(named)),
+            (self.path.parent.resolve(), self.path.resolve().parent),
+        )
+        if spelt.anchor or ".." in spelt.parts or not any(map(real.is_relative_to, folders)):
+            raise _unreadable(
+                tensor,
+                f"{shorten(location, 200)} leads outside the model's folder, where graphfix does not read",
+                "If you trust the model, put that file beside it under a plain name.",
+            )
+        if not os.path.isfile(real):  # noqa: PTH113
+            raise _unreadable(
+                tensor,
+                f"the weights file {shorten(str(named), 400)} is missing",
+                "Put it beside the model, under that name.",
+            )
+        return real
+
+
+def _unreadable(tensor: TensorProto, cause: str, advice: str) -> ModelError:
+    return ModelError(f"cannot read the weights of {tensor.name!r}: {cause}. {advice}")

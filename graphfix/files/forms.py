@@ -1,0 +1,94 @@
+"""Telling a file by its first bytes, and ONNX's text forms."""
+
+import re
+import warnings
+from pathlib import Path
+
+import onnx
+from google.protobuf import json_format, text_format
+
+from ..errors import GraphFixError, ModelError
+from ..text import shorten
+
+_EXPORT = "Load the model in PyTorch and convert it with graphfix.export"
+_OTHER_FILES = {
+    rb"version https://git-lfs": "a Git LFS pointer. Fetch the model with `git lfs pull`",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|!--|html|head|\?xml)": "a web page. Download the raw file",
+    rb"PK\x03\x04": f"a PyTorch checkpoint or another zip archive. {_EXPORT}",
+    rb"(?s).{4}\0{4}\{": f"a safetensors file, which has weights but no graph. {_EXPORT}",
+    rb"\x80[\x02-\x05]": f"a PyTorch checkpoint or another pickle. {_EXPORT}",
+    rb"GGUF": "a GGUF file. Export the model to ONNX from its source",
+    rb"(?s).{4}ORTM": "onnxruntime's own format. Give the .onnx file that it was made from",
+    rb"(?s).{4}TFL3|\x89HDF": "a TensorFlow or Keras model. Convert it to ONNX first",
+    rb"\x1f\x8b|\xfd7zXZ|\x28\xb5\x2f\xfd|BZh": "compressed. Unpack it first",
+}
+_TEXT_FORMS = {"json": r"\s*\{", "onnxtxt": r"(\s|#.*\n)*<", "textproto": r"(\s|#.*\n)*\w+\s*[:{]"}
+_NAMES = {"json": "JSON", "onnxtxt": "text", "textproto": "protobuf text"}
+_ENCODINGS = {b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}  # As Windows PowerShell redirects output.
+_HEAD = 4096
+
+
+def text_form_of(path: Path, head: bytes) -> str | None:
+    """The name of a file's text form, or None if it may be binary. Raises for a file of another kind."""
+    for start, what in _OTHER_FILES.items():
+        if re.match(start, head):
+            raise ModelError(f"{path} is not an ONNX model but {what}.")
+    text = head.decode(_ENCODINGS.get(head[:2], "utf-8-sig"), "replace")
+    return next((form for form, start in _TEXT_FORMS.items() if re.match(start, text)), None)
+
+
+def head_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_HEAD)
+
+
+def parse_text(path: Path, form: str) -> onnx.ModelProto:
+    contents = path.read_bytes()
+    try:
+        return _parse(contents.decode(_ENCODINGS.get(contents[:2], "utf-8-sig")), form)
+    except (json_format.Error, text_format.Error, onnx.parser.ParseError, ValueError, RuntimeError) as error:
+        cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+        raise ModelError(
+            f"{path} is not an ONNX model in {_NAMES[form]} form: {shorten(' '.join(cause.split()), 200)}\n"
+            "Give the model's file, or correct this one."
+        ) from error
+
+
+def text_form_for(path: Path) -> str | None:
+    """The text form that `onnx.load` expects under this name, if any."""
+    form = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower())
+    return form if form in _TEXT_FORMS else None
+
+
+def as_text(model: onnx.ModelProto, form: str) -> bytes:
+    """ONNX's own text form cannot say everything, so it is read back."""
+    text: bytes = onnx.serialization.registry.get(form).serialize_proto(model)
+    if form == "onnxtxt":
+        try:
+            whole = _essence(_parse(text.decode(), form)) == _essence(model)
+        except (onnx.parser.ParseError, ValueError):
+            whole = False
+        if not whole:
+            raise GraphFixError(
+                "ONNX's text form cannot hold all of this model; nothing was written. "
+                "Name the output .onnx, .json or .txtpb."
+            )
+    return text
+
+
+def _parse(text: str, form: str) -> onnx.ModelProto:
+    with warnings.catch_warnings(action="ignore"):
+        return onnx.serialization.registry.get(form).deserialize_proto(text, onnx.ModelProto())
+
+
+def _essence(item: object) -> object:
+    """A message without what may be spelt in several ways: empty fields, and how a tensor is encoded."""
+    if isinstance(item, onnx.TensorProto):
+        array = onnx.numpy_helper.to_array(item)
+        contents = array.tolist() if array.dtype == object else array.tobytes()
+        return item.data_type, array.shape, contents, item.doc_string, _essence(item.metadata_props)
+    if isinstance(item, str | bytes | int | float):
+        return repr(item)
+    if hasattr(item, "ListFields"):
+        return {field.name: _essence(value) for field, value in item.ListFields() if value != ""}
+    return list(map(_essence, item))  # type: ignore[call-overload]

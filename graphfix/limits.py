@@ -1,0 +1,26 @@
+"""Limits far above real models, which keep a damaged one from running long."""
+
+from .errors import ModelError
+
+MAX_NODES = 1_000_000
+"""With those of subgraphs, and of functions as often as they are called."""
+MAX_NESTING = 30
+"""Subgraphs and functions within one another. Protobuf's parsers stop at 32 subgraphs."""
+MAX_FOLDED = 2**27
+"""The bytes of a node's operands, or of its results, beyond which it is not folded."""
+MAX_FILE = 2**31 - 2**20
+"""What protobuf takes as one message, less a margin for parsers that stop short of it."""
+
+
+def too_many_nodes() -> ModelError:
+    return ModelError(
+        f"the model has over {MAX_NODES:,} nodes, the most that graphfix takes (a function's count at each "
+        "call). Export it in parts, or with a loop in place of what is unrolled."
+    )
+
+
+def too_deep() -> ModelError:
+    return ModelError(
+        f"the model nests subgraphs or functions more than {MAX_NESTING} deep, the most that graphfix takes. "
+        "Export it with less nesting."
+    )
