@@ -6,6 +6,7 @@ import onnx
 
 from .. import limits
 from ..errors import ModelError
+from .read import bodies_of
 
 _Key = tuple[str, str, str]
 
@@ -21,7 +22,7 @@ def check_limits(model: onnx.ModelProto) -> None:
         if level > limits.MAX_NESTING:
             raise limits.too_deep()
         for node in nodes if count <= limits.MAX_NODES else ():
-            inner = [measure(a.g.node, level + 1) for a in node.attribute[:] if a.type == a.GRAPH]
+            inner = [measure(body.node, level + 1) for body in bodies] if (bodies := bodies_of(node)) else []
             if functions and (key := (node.domain, node.op_type, node.overload)) in functions:
                 inner.append(called(key, level + 1))
             for more, levels in inner:

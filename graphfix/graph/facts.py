@@ -10,7 +10,7 @@ import numpy as np
 from onnx import TensorProto, TypeProto
 
 from .data import DTYPES, Array, Data, numpy_dtype
-from .sizes import UNKNOWN, Expr, Size, as_natural, symbol
+from .sizes import UNKNOWN, Expr, Size, as_natural, is_natural, symbol
 
 Shape: TypeAlias = tuple[Size, ...]
 
@@ -46,8 +46,22 @@ class Facts:
 
     @property
     def static_shape(self) -> tuple[int, ...] | None:
-        dims = tuple(dim for dim in self.shape or () if isinstance(dim, int))
-        return dims if dims == self.shape else None
+        return None if self.shape is None or Expr in map(type, self.shape) else self.shape  # type: ignore[return-value]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether these are just a type and a whole shape, of a tensor whose elements are not followed."""
+        if (
+            self.shape is None
+            or self.data
+            or self.elements is not None
+            or _has_elements(self.dtype, self.shape)
+        ):
+            return False
+        for size in self.shape:  # noqa: SIM110
+            if size.__class__ is not int and (size is UNKNOWN or not is_natural(size)):
+                return False
+        return True
 
     @property
     def symbol(self) -> Expr | None:
@@ -65,6 +79,8 @@ class Facts:
     def refined(self, other: Facts | None = None) -> Facts:
         """These facts, with gaps filled from `other` (true of the same value) or by new symbols."""
         if other is None:
+            if self.is_plain:
+                return self
             other = _NOTHING
         if self.data or other.data:
             return self if self.data else other
@@ -91,6 +107,8 @@ class Facts:
 
     def same_as(self, other: Facts) -> bool:
         """Whether these say no more and no less of one value."""
+        if self is other:
+            return True
         mine, theirs = (
             (
                 f.dtype,

@@ -23,36 +23,30 @@ def downstream(graph: Graph, is_source: Callable[[Node], bool], seeds: Collectio
             if hit:
                 reached.update(value for value in node.results if not value.absent)
 
-    spread(graph)
+    if reached or any(map(is_source, graph.all_nodes())):
+        spread(graph)
     return reached
 
 
-def prune(graph: Graph, spare: Callable[[Value], bool] = lambda value: False) -> int:
-    """Drop the nodes and initializers that no output and no spared value needs. Returns how many nodes."""
-    needed: set[Value] = set()
-    live: set[Node] = set()
+def prune(graph: Graph, spared: Collection[Value] = ()) -> None:
+    """Drop the nodes and initializers that no output and no spared value needs."""
+    needed = set(spared)
 
-    def is_needed(value: Value) -> bool:
-        return value in needed or spare(value)
-
-    def sweep(graph: Graph) -> int:
-        dropped = 0
+    def sweep(graph: Graph) -> None:
         needed.update(graph.inputs, graph.outputs)
+        live = []
         for node in reversed(graph.nodes):
-            if any(map(is_needed, node.results)):
-                live.add(node)
-                needed.update(value for value in node.call.inputs if not value.absent)
-                dropped += sum(map(sweep, node.call.graphs.values()))
-            else:
-                dropped += 1
-        graph.nodes = [node for node in graph.nodes if node in live]
-        graph.initializers = list(filter(is_needed, graph.initializers))
-        return dropped
+            if not needed.isdisjoint(node.results):
+                live.append(node)
+                needed.update(node.call.inputs)
+                for body in node.call.graphs.values() if node.call.graphs else ():
+                    sweep(body)
+        graph.nodes = live[::-1]
+        graph.initializers = [value for value in graph.initializers if value in needed]
 
-    dropped = sweep(graph)
-    for value in needed:  # All at once: graphsurgeon detaches consumers one by one, in quadratic time.
-        list.clear(value.outputs)
+    sweep(graph)
+    for value in needed:
+        value.consumers.clear()
     for node in graph.all_nodes():
         for value in node.call.inputs:
-            list.append(value.outputs, node)
-    return dropped
+            value.consumers.append(node)

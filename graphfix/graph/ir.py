@@ -14,10 +14,16 @@ from onnx import AttributeProto
 from .facts import Facts
 
 DEFAULT_DOMAINS = ("", "ai.onnx")
+EMPTY: Mapping[str, Any] = MappingProxyType({})
+_NOTHING = Facts()
 
 
 class _Identity:
-    """graphsurgeon compares by name and contents, which is slow and makes its objects unhashable."""
+    """graphsurgeon compares by name and contents, which is slow and makes its objects unhashable.
+
+    Its constructors are not called either: their self-updating lists take more memory than all else in a
+    node, and detach in linear time. Its `inputs` and `outputs` are views of our plain links.
+    """
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__
@@ -27,19 +33,19 @@ class _Identity:
 class Value(_Identity, gs.Variable):
     """An edge. The name of a `generated` value is only a wish; the writer makes it unique."""
 
+    dtype = shape = None
+
     def __init__(self, name: str, facts: Facts | None = None, *, generated: bool = False) -> None:
-        super().__init__(name)
-        self.facts = facts or Facts()
+        self.name = name
+        self.facts = facts or _NOTHING
         self.generated = generated
         self.stored: onnx.TensorProto | onnx.SparseTensorProto | None = None
+        self.producer: Node | None = None
+        self.consumers: list[Node] = []
+        """It may also list nodes that have been rewired or dropped since the last `prune`."""
 
-    @property
-    def producer(self) -> Node | None:
-        return self.inputs[0] if self.inputs else None
-
-    @property
-    def consumers(self) -> Sequence[Node]:
-        return self.outputs
+    inputs = property(lambda self: [self.producer] if self.producer else [])
+    outputs = property(lambda self: self.consumers)
 
     @property
     def absent(self) -> bool:
@@ -59,15 +65,20 @@ class Call(NamedTuple):
     op: str
     opset: int
     inputs: Sequence[Value]
-    attrs: Mapping[str, AttributeProto] = MappingProxyType({})
+    attrs: Mapping[str, AttributeProto] = EMPTY
     arity: int = 1
     """The number of outputs."""
     domain: str = ""
-    graphs: Mapping[str, Graph] = MappingProxyType({})
+    graphs: Mapping[str, Graph] = EMPTY
 
     @property
     def in_default_domain(self) -> bool:
         return self.domain in DEFAULT_DOMAINS
+
+    def on(self, inputs: Sequence[Value]) -> Call:
+        """The same call on other operands."""
+        op, opset, _, attrs, arity, domain, graphs = self
+        return tuple.__new__(Call, (op, opset, inputs, attrs, arity, domain, graphs))
 
     def attribute(self, name: str, default: Any = None) -> Any:
         return decode(self.attrs[name]) if name in self.attrs else default
@@ -79,32 +90,36 @@ class Node(_Identity, gs.Node):
     def __init__(
         self, call: Call, outputs: Sequence[Value], name: str, source: onnx.NodeProto | None = None
     ) -> None:
-        super().__init__(call.op, name, inputs=list(call.inputs), outputs=list(outputs), domain=call.domain)
-        self.call = call
-        self.source = source
-        self.operator = call.op if call.in_default_domain else f"{call.domain}::{call.op}"
+        self.call, self.name, self.source = call, name, source
+        self.results: Sequence[Value] = tuple(outputs)
+        self.operator = call.op if call.domain in DEFAULT_DOMAINS else f"{call.domain}::{call.op}"
         """The name that rules know it by."""
+        for value in call.inputs:
+            value.consumers.append(self)
+        for value in outputs:
+            value.producer = self
 
-    @property
-    def results(self) -> Sequence[Value]:
-        return self.outputs
+    op = property(lambda self: self.call.op)
+    domain = property(lambda self: self.call.domain)
+    attrs = property(lambda self: self.call.attrs)
+    inputs = property(lambda self: self.call.inputs)
+    outputs = property(lambda self: self.results)
 
     @property
     def label(self) -> str:
         """How a message names it."""
-        return self.name or next((value.name for value in self.results if value.name), self.operator)
+        if self.name:
+            return self.name
+        for value in self.results:
+            if value.name:
+                return value.name
+        return self.operator
 
     def rewire(self, inputs: Sequence[Value]) -> None:
-        """graphsurgeon detaches a consumer in linear time, so the old inputs keep it until `prune`."""
-        self.call = self.call._replace(inputs=inputs)
-        list.clear(self.inputs)
-        self.inputs.extend(inputs)
-
-    def reads(self) -> Iterator[Value]:
-        """Its inputs, and every value that its subgraphs use."""
-        yield from self.call.inputs
-        for graph in self.call.graphs.values():
-            yield from graph.reads()
+        """Detaching a consumer takes linear time, so the old inputs keep it until `prune`."""
+        self.call = self.call.on(inputs)
+        for value in inputs:
+            value.consumers.append(self)
 
 
 @dataclass
@@ -129,13 +144,15 @@ class Graph(_Identity, gs.Graph):
         self.input_ports: list[Port] = []
         self.output_ports: list[Port] = []
         self.value_info: dict[str, onnx.ValueInfoProto] = {}
+        self.strays: set[str] = set()
+        """The names in `value_info` that the source does not define."""
         self.announced: list[Value] = []
         """Inner values whose known type and shape are written too."""
 
     def blank(self) -> Graph:
         """An empty graph that is to take this one's place."""
         graph = Graph(self.name, self.source)
-        graph.value_info = dict(self.value_info)
+        graph.value_info, graph.strays = dict(self.value_info), self.strays
         return graph
 
     def graphs(self) -> Iterator[Graph]:
@@ -151,20 +168,15 @@ class Graph(_Identity, gs.Graph):
         """Cut the links from values to nodes, so that memory is freed without waiting for the collector."""
         for graph in self.graphs():
             for value in graph.defines():
-                list.clear(value.inputs)
-                list.clear(value.outputs)
+                value.producer = None
+                value.consumers.clear()
 
-    def all_nodes(self) -> Iterator[Node]:
-        return (node for graph in self.graphs() for node in graph.nodes)
+    def all_nodes(self) -> list[Node]:
+        return [node for graph in self.graphs() for node in graph.nodes]
 
-    def defines(self) -> Iterator[Value]:
-        yield from self.inputs
-        yield from self.initializers
-        yield from (value for node in self.nodes for value in node.results if not value.absent)
-
-    def reads(self) -> Iterator[Value]:
-        yield from self.outputs
-        yield from (value for node in self.nodes for value in node.reads())
+    def defines(self) -> list[Value]:
+        results = [value for node in self.nodes for value in node.results if value.name]
+        return [*self.inputs, *self.initializers, *results]
 
 
 def decode(attribute: AttributeProto) -> Any:

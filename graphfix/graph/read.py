@@ -1,18 +1,19 @@
 """Protobuf to graph. The graph refers to the protobuf for all that it does not model."""
 
 import heapq
-from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import onnx
 from onnx import AttributeProto, NodeProto
 
 from ..errors import ModelError
 from .facts import Facts, without_shapes
-from .ir import DEFAULT_DOMAINS, Call, Graph, Node, Port, Value
+from .ir import DEFAULT_DOMAINS, EMPTY, Call, Graph, Node, Port, Value
 from .sizes import UNKNOWN, Size, symbol
 
-_Scope = ChainMap[str, Value]
+_GRAPH = AttributeProto.GRAPH
 
 
 def default_opset(model: onnx.ModelProto | onnx.FunctionProto) -> int | None:
@@ -20,7 +21,7 @@ def default_opset(model: onnx.ModelProto | onnx.FunctionProto) -> int | None:
 
 
 def read_graph(proto: onnx.GraphProto, opset: int) -> Graph:
-    graph = _Reader(opset).graph(proto, ChainMap())
+    graph = _Reader(opset).graph(proto)
     for value, port in zip(graph.inputs, graph.input_ports, strict=True):
         value.facts = input_facts(port.info.type)
     return graph
@@ -45,7 +46,7 @@ def read_function(function: onnx.FunctionProto, call: Call, label: str) -> Graph
             else:
                 attribute.CopyFrom(given)
                 attribute.name = name
-    graph = _Reader(call.opset).graph(body, ChainMap())
+    graph = _Reader(call.opset).graph(body)
     for value in graph.defines():
         value.generated = True
     return graph
@@ -54,7 +55,7 @@ def read_function(function: onnx.FunctionProto, call: Call, label: str) -> Graph
 def nested_nodes(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
     """These nodes and all in their subgraphs."""
     for node in nodes:
-        bodies = [a.g for a in node.attribute if a.type == AttributeProto.GRAPH and not a.ref_attr_name]
+        bodies = bodies_of(node)
         yield node
         for body in bodies:
             yield from nested_nodes(body.node)
@@ -67,14 +68,16 @@ def input_facts(declared: onnx.TypeProto) -> Facts:
         fixed = dim.HasField("dim_value") and dim.dim_value >= 0
         return dim.dim_value if fixed else symbol(label=dim.dim_param, follows_input=True)
 
-    facts = _type_and_rank(declared)
+    facts = _type_and_rank(declared.SerializeToString())
     if facts.shape is not None:
         facts = Facts(facts.dtype, tuple(map(size, declared.tensor_type.shape.dim)))
     return facts.refined()
 
 
-def _type_and_rank(declared: onnx.TypeProto) -> Facts:
+@lru_cache(maxsize=1024)
+def _type_and_rank(encoded: bytes) -> Facts:
     """Declared sizes are often stale, so only those of the model's inputs are believed."""
+    declared = onnx.TypeProto.FromString(encoded)
     if declared.WhichOneof("value") not in ("tensor_type", None):
         return Facts(container=without_shapes(declared))
     tensor = declared.tensor_type
@@ -83,63 +86,82 @@ def _type_and_rank(declared: onnx.TypeProto) -> Facts:
 
 
 class _Reader:
+    """It slices repeated fields, which is several times quicker than iterating over them."""
+
     def __init__(self, opset: int) -> None:
         self.opset = opset
+        self.scope: dict[str, Value] = {}
 
-    def graph(self, proto: onnx.GraphProto, outer: _Scope) -> Graph:
-        graph = Graph(proto.name, proto)
-        graph.value_info = {info.name: info for info in proto.value_info}
-        graph.input_ports = [Port(info, stale=False) for info in proto.input]
-        graph.output_ports = [Port(info, stale=False) for info in proto.output]
+    def graph(self, proto: onnx.GraphProto) -> Graph:
+        graph, scope = Graph(proto.name, proto), self.scope
+        graph.value_info = {info.name: info for info in proto.value_info[:]}
+        graph.input_ports = [Port(info, stale=False) for info in proto.input[:]]
+        graph.output_ports = [Port(info, stale=False) for info in proto.output[:]]
         declared = graph.value_info | {info.name: info for info in (*proto.output, *proto.input)}
-        scope = outer.new_child()
+        shadowed: dict[str, Value | None] = {}
 
         def define(name: str, facts: Facts | None = None) -> Value:
-            if name in scope.maps[0]:
+            if name in shadowed:
                 raise ModelError(f"the model defines {name!r} twice, so it is damaged. Export it again.")
-            value = Value(name, facts or (_type_and_rank(declared[name].type) if name in declared else None))
+            if facts is None and name in declared:
+                facts = _type_and_rank(declared[name].type.SerializeToString())
+            value = Value(name, facts)
             if name:
-                scope[name] = value
+                shadowed[name], scope[name] = scope.get(name), value
             return value
 
-        graph.inputs = [define(info.name) for info in proto.input]
-        overridable = {value.name: value for value in graph.inputs}
-        for tensor in proto.initializer:
-            value = overridable.get(tensor.name) or define(tensor.name, Facts.of(tensor))
+        graph.inputs = [define(info.name) for info in proto.input[:]]
+        unset = {value.name: value for value in graph.inputs}  # An input may have a default.
+        for tensor in proto.initializer[:]:
+            value = unset.pop(name := tensor.name, None) or define(name, Facts.of(tensor))
             value.stored = tensor
             graph.initializers.append(value)
         for sparse in proto.sparse_initializer:
             facts = Facts(sparse.values.data_type, tuple(sparse.dims))
-            value = overridable.get(sparse.values.name) or define(sparse.values.name, facts)
+            value = unset.pop(sparse.values.name, None) or define(sparse.values.name, facts)
             value.stored = sparse
             graph.initializers.append(value)
-        for node in _in_order(proto.node):
-            call = self.call(node, scope)
-            graph.nodes.append(Node(call, [define(name) for name in node.output], node.name, node))
-        graph.outputs = [_find(info.name, scope, "the model's output list") for info in proto.output]
+        for node, inputs, outputs in _in_order(proto.node[:]):
+            call = self.call(node, inputs, len(outputs))
+            graph.nodes.append(Node(call, [*map(define, outputs)], node.name, node))
+        graph.outputs = self.find([info.name for info in proto.output[:]], None)
+        graph.strays = graph.value_info.keys() - shadowed.keys()
+        for name, outer in shadowed.items():
+            scope.pop(name) if outer is None else scope.update({name: outer})
         return graph
 
-    def call(self, node: NodeProto, scope: _Scope) -> Call:
-        user = f"the node {node.name or node.op_type!r}"
-        inputs = [_find(name, scope, user) if name else Value("") for name in node.input]
-        attrs = {attribute.name: attribute for attribute in node.attribute}
-        graphs = {name: self.graph(a.g, scope) for name, a in attrs.items() if a.type == AttributeProto.GRAPH}
-        return Call(node.op_type, self.opset, inputs, attrs, len(node.output), node.domain, graphs)
+    def call(self, node: NodeProto, inputs: list[str], arity: int) -> Call:
+        attrs = graphs = EMPTY
+        if node.attribute:
+            attrs = {sys.intern(attribute.name): attribute for attribute in node.attribute[:]}
+            graphs = {name: self.graph(a.g) for name, a in attrs.items() if a.type == _GRAPH} or EMPTY
+        op = sys.intern(node.op_type)
+        return Call(op, self.opset, self.find(inputs, node), attrs, arity, node.domain, graphs)
+
+    def find(self, names: list[str], node: NodeProto | None) -> list[Value]:
+        scope = self.scope
+        try:
+            return [scope[name] if name or not node else Value("") for name in names]
+        except KeyError as error:
+            user = f"the node {node.name or node.op_type!r}" if node else "the model's output list"
+            raise ModelError(
+                f"{user} uses {error}, which nothing defines, so the model is damaged. Export it again."
+            ) from None
 
 
-def _find(name: str, scope: Mapping[str, Value], user: str) -> Value:
-    try:
-        return scope[name]
-    except KeyError:
-        raise ModelError(
-            f"{user} uses {name!r}, which nothing defines, so the model is damaged. Export it again."
-        ) from None
+def _in_order(nodes: list[NodeProto]) -> list[tuple[NodeProto, list[str], list[str]]]:
+    """Each node with its inputs and outputs, in a topological order that leaves sorted nodes as they are."""
+    entries = [(node, node.input[:], node.output[:]) for node in nodes]
+    later = {name for _, _, outputs in entries for name in outputs if name}
+    for node, inputs, outputs in entries:
+        if not later.isdisjoint(_free_names(node) if bodies_of(node) else inputs):
+            return [entries[index] for index in _sorted(nodes)]
+        later.difference_update(outputs)
+    return entries
 
 
-def _in_order(protos: Sequence[NodeProto]) -> list[NodeProto]:
-    """A topological order that leaves sorted nodes as they are."""
-    nodes = list(protos)
-    producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+def _sorted(nodes: list[NodeProto]) -> list[int]:
+    producers = {name: index for index, node in enumerate(nodes) for name in node.output[:] if name}
     needs = [{producers[name] for name in _free_names(node) if name in producers} for node in nodes]
     users: list[list[int]] = [[] for _ in nodes]
     for index, earlier in enumerate(needs):
@@ -149,7 +171,7 @@ def _in_order(protos: Sequence[NodeProto]) -> list[NodeProto]:
     order = []
     while ready:
         index = heapq.heappop(ready)
-        order.append(nodes[index])
+        order.append(index)
         for user in users[index]:
             needs[user].remove(index)
             if not needs[user]:
@@ -163,10 +185,16 @@ def _in_order(protos: Sequence[NodeProto]) -> list[NodeProto]:
     return order
 
 
+def bodies_of(node: NodeProto) -> Sequence[onnx.GraphProto]:
+    attributes = node.attribute
+    return [a.g for a in attributes[:] if a.type == _GRAPH and not a.ref_attr_name] if attributes else ()
+
+
 def _free_names(node: NodeProto) -> set[str]:
-    names = set(node.input)
-    for body in (attribute.g for attribute in node.attribute if attribute.type == AttributeProto.GRAPH):
+    names = set(node.input[:])
+    for body in bodies_of(node):
         used = {info.name for info in body.output}.union(*map(_free_names, body.node))
         local = {item.name for item in body.input} | {item.name for item in body.initializer}
-        names |= used - local.union(*(inner.output for inner in body.node))
+        local |= {item.values.name for item in body.sparse_initializer}
+        names |= used - local.union(*(inner.output[:] for inner in body.node))
     return names

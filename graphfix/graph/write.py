@@ -5,42 +5,33 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import onnx
-from google.protobuf.message import Message
 
 from .ir import DEFAULT_DOMAINS, Graph, Node, Port, Value
 from .read import nested_nodes
 
-_GRAPH_CONTENTS = {"node", "initializer", "sparse_initializer", "input", "output", "value_info"}
+_GRAPH_CONTENTS = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
 
 
 def write_back(model: onnx.ModelProto, graph: Graph) -> None:
-    """Put the graph into the model that it was read from. Weights that stay are not even copied.
+    """Put the graph into the model that it was read from.
 
     The functions and opset imports that only the old graph used go.
     """
-    called, domains = _reachable(model.graph, model.functions), _domains(model)
+    called, imported = _reachable(model.graph, model.functions), {e.domain for e in model.opset_import}
+    formerly_used = (
+        _domains([model.graph, *model.functions]) if imported.difference(DEFAULT_DOMAINS) else set()
+    )
     versions = {
         entry.domain: entry.version for function in model.functions for entry in function.opset_import
     }
-    stored = {tensor.name for tensor in model.graph.initializer}
-    resident = {
-        v for v in graph.initializers if v.stored is not None and not v.generated and v.name in stored
-    }
-    written = onnx.GraphProto()
-    _Writer(graph, model.ir_version, resident).graph(graph, written, set())
-
-    names = {value.name for value in resident}
-    _remove(model.graph.initializer, lambda _, tensor: tensor.name not in names)
-    for name in _GRAPH_CONTENTS:
-        if name != "initializer":
-            model.graph.ClearField(name)
-        getattr(model.graph, name).extend(getattr(written, name))
+    _Writer(graph, model.ir_version).graph(graph, model.graph)
 
     inlined = called - _reachable(model.graph, model.functions)
     _remove(model.functions, lambda index, _: index in inlined)
-    used = _domains(model)
-    _remove(model.opset_import, lambda _, entry: entry.domain in domains - used - set(DEFAULT_DOMAINS))
-    for domain in sorted(used - {entry.domain for entry in model.opset_import} - set(DEFAULT_DOMAINS)):
+    used = {node.call.domain for node in graph.all_nodes()}.union(DEFAULT_DOMAINS)
+    unused = formerly_used - used - _domains(model.functions)
+    _remove(model.opset_import, lambda _, entry: entry.domain in unused)
+    for domain in sorted(used.difference(imported, DEFAULT_DOMAINS)):
         model.opset_import.add(domain=domain, version=versions.get(domain, 1))
 
 
@@ -72,34 +63,42 @@ class Names:
 
 
 class _Writer:
-    def __init__(self, root: Graph, ir_version: int, resident: set[Value]) -> None:
-        self.ir_version, self.resident = ir_version, resident
-        values = (value for graph in root.graphs() for value in graph.defines())
-        self.value_names = Names(value.name for value in values if not value.generated)
+    def __init__(self, root: Graph, ir_version: int) -> None:
+        self.ir_version = ir_version
+        graphs = list(root.graphs())
+        self.value_names = Names(v.name for graph in graphs for v in graph.defines() if not v.generated)
+        for graph in graphs:
+            self.value_names.taken.update(graph.strays, _annotated(graph.source) if graph.source else ())
         self.node_names = Names(node.name for node in root.all_nodes() if node.source is not None)
         self.names: dict[Value, str] = {}
+        self.visible: dict[str, None] = {}
+        """The names in scope. The latest are the innermost."""
 
-    def graph(self, graph: Graph, proto: onnx.GraphProto, outer: set[str]) -> None:
-        if graph.source is None:
-            proto.name = graph.name
-        else:
-            copy_fields(graph.source, proto, without=_GRAPH_CONTENTS)
-        visible = set(outer)
+    def graph(self, graph: Graph, proto: onnx.GraphProto) -> None:
+        """`proto` starts as the graph's source, or a copy of it. Its parts outlive being cleared from it."""
+        infos, annotated = proto.value_info[:], _annotated(proto)
+        for field in _GRAPH_CONTENTS:
+            proto.ClearField(field)
+        mark = len(self.visible)
         for value in (*graph.inputs, *graph.outputs):  # The interface has first pick.
-            self.name(value, visible)
+            self.name(value)
         inputs = set(graph.inputs)
         for value in graph.initializers:
-            name = self.name(value, visible)
-            if value not in self.resident:
-                self.initializer(value, proto, name, value in inputs)
+            self.initializer(value, proto, value in inputs)
         node_names: set[str] = set()
+        add = proto.node.add
         for node in graph.nodes:
-            self.node(node, proto.node.add(), visible, node_names)
+            self.node(node, add(), node_names)
         proto.input.extend(map(self.port, graph.inputs, graph.input_ports))
         proto.output.extend(map(self.port, graph.outputs, graph.output_ports))
-        present = {self.names[value] for value in graph.defines() if not value.generated}
-        proto.value_info.extend(info for name, info in graph.value_info.items() if name in present)
+        if infos or annotated:
+            present = {self.names[value] for value in graph.defines() if not value.generated} | graph.strays
+            kept = present.intersection(graph.value_info)
+            proto.value_info.extend(info for info in infos if info.name in kept)
+            _mend_annotations(proto, annotated, present)
         proto.value_info.extend(map(self.announcement, graph.announced))
+        while len(self.visible) > mark:
+            self.visible.popitem()
 
     def announcement(self, value: Value) -> onnx.ValueInfoProto:
         name = self.names[value]
@@ -109,20 +108,23 @@ class _Writer:
         ]
         return onnx.helper.make_tensor_value_info(name, value.facts.dtype, shape)
 
-    def name(self, value: Value, visible: set[str]) -> str:
-        if value not in self.names:
-            free = value.absent or not (value.generated or value.name in visible)
-            self.names[value] = value.name if free else self.value_names.unique(value.name)
-            visible.add(self.names[value])
-        return self.names[value]
+    def name(self, value: Value) -> str:
+        if (name := self.names.get(value)) is None:
+            name = value.name
+            if name and (value.generated or name in self.visible):
+                name = self.value_names.unique(name)
+            self.names[value], self.visible[name] = name, None
+        return name
 
     def port(self, value: Value, port: Port) -> onnx.ValueInfoProto:
         info = onnx.ValueInfoProto()
         info.CopyFrom(port.info)
-        info.name = self.names[value]
+        if info.name != self.names[value]:
+            info.name = self.names[value]
         return info
 
-    def initializer(self, value: Value, proto: onnx.GraphProto, name: str, is_input: bool) -> None:
+    def initializer(self, value: Value, proto: onnx.GraphProto, is_input: bool) -> None:
+        name = self.name(value)
         if isinstance(value.stored, onnx.SparseTensorProto):
             proto.sparse_initializer.append(value.stored)
             proto.sparse_initializer[-1].values.name = name
@@ -133,35 +135,52 @@ class _Writer:
             node = proto.node.add(op_type="Constant", output=[name])
             tensor = node.attribute.add(name="value", type=onnx.AttributeProto.TENSOR).t
         tensor.CopyFrom(value.stored or (value.facts.data.proto() if value.facts.data else tensor))
-        tensor.name = name
+        if tensor.name != name:
+            tensor.name = name
 
-    def node(self, node: Node, proto: onnx.NodeProto, visible: set[str], node_names: set[str]) -> None:
-        if node.source is not None:
-            copy_fields(node.source, proto, without={"input", "output", "attribute"})
-        proto.op_type = node.call.op
-        if node.call.domain:
-            proto.domain = node.call.domain
-        if node.name and (node.source is None or node.name in node_names):
-            proto.name = self.node_names.unique(node.name)
-        node_names.add(proto.name)
-        proto.input.extend(self.name(value, visible) for value in node.call.inputs)
-        for name, attribute in node.call.attrs.items():
-            if name in node.call.graphs:
-                copy_fields(attribute, written := proto.attribute.add(), without={"g"})
-                self.graph(node.call.graphs[name], written.g, visible)
-            else:
-                proto.attribute.append(attribute)
-        proto.output.extend(self.name(value, visible) for value in node.results)
+    def node(self, node: Node, proto: onnx.NodeProto, node_names: set[str]) -> None:
+        """Only what differs from the source is set."""
+        call, source = node.call, node.source
+        if source is not None:
+            proto.CopyFrom(source)
+        if proto.op_type != call.op:
+            proto.op_type = call.op
+        if call.domain:
+            proto.domain = call.domain
+        if node.name:
+            if source is None or node.name in node_names:
+                proto.name = self.node_names.unique(node.name)
+            node_names.add(proto.name)
+        if proto.input != (inputs := [*map(self.name, call.inputs)]):
+            proto.input[:] = inputs
+        if [*call.attrs.values()] != (source.attribute[:] if source else []):
+            proto.ClearField("attribute")
+            proto.attribute.extend(call.attrs.values())
+        for attribute in proto.attribute if call.graphs else ():
+            if graph := call.graphs.get(attribute.name):
+                attribute.g.CopyFrom(graph.source or onnx.GraphProto(name=graph.name))
+                self.graph(graph, attribute.g)
+        if proto.output != (outputs := [*map(self.name, node.results)]):
+            proto.output[:] = outputs
 
 
-def copy_fields(source: Message, target: Message, without: set[str]) -> None:
-    for field, value in source.ListFields():
-        if field.name in without:
-            continue
-        if isinstance(value, str | bytes | int | float):
-            setattr(target, field.name, value)
-        else:
-            getattr(target, field.name).MergeFrom(value)
+def _annotated(proto: onnx.GraphProto) -> dict[str, onnx.TensorProto | None]:
+    """What the graph defines, if it has quantisation annotations. Those may name unused initializers."""
+    if not proto.quantization_annotation:
+        return {}
+    results = dict.fromkeys(name for node in proto.node for name in node.output)
+    return results | {tensor.name: tensor for tensor in proto.initializer}
+
+
+def _mend_annotations(
+    proto: onnx.GraphProto, before: dict[str, onnx.TensorProto | None], present: set[str]
+) -> None:
+    """An annotation goes with its tensor, and otherwise keeps its scale and zero point."""
+    gone = before.keys() - present
+    _remove(proto.quantization_annotation, lambda _, annotation: annotation.tensor_name in gone)
+    entries = (entry for item in proto.quantization_annotation for entry in item.quant_parameter_tensor_names)
+    needed = sorted(gone.intersection(entry.value for entry in entries))
+    proto.initializer.extend(filter(None, map(before.get, needed)))
 
 
 def _reachable(graph: onnx.GraphProto, functions: Iterable[onnx.FunctionProto]) -> set[int]:
@@ -177,6 +196,5 @@ def _reachable(graph: onnx.GraphProto, functions: Iterable[onnx.FunctionProto]) 
     return reached
 
 
-def _domains(model: onnx.ModelProto) -> set[str]:
-    bodies = [model.graph.node, *(function.node for function in model.functions)]
-    return {node.domain for body in bodies for node in nested_nodes(body)}
+def _domains(holders: Iterable[onnx.GraphProto | onnx.FunctionProto]) -> set[str]:
+    return {node.domain for holder in holders for node in nested_nodes(holder.node)}

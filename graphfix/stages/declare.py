@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 import onnx
 
@@ -16,15 +17,11 @@ _Dimension = onnx.TensorShapeProto.Dimension
 
 
 def declare(graph: Graph, opset: int, pinned: bool, report: Report) -> None:
-    outputs = "|".join(re.escape(value.name) for value in graph.outputs)
-    made_up = re.compile(rf"\w+({outputs})_dim_\d+|unk__\d+")  # By the exporter and by ONNX's inference.
+    names = {value.name for value in graph.outputs}
     for inner in graph.graphs():
-        false = {
-            v.name
-            for v in inner.defines()
-            if v.name in inner.value_info and _is_false(v, inner.value_info[v.name])
-        }
-        inner.value_info = {name: info for name, info in inner.value_info.items() if name not in false}
+        for value in inner.defines() if inner.value_info else ():
+            if value.name in inner.value_info and _is_false(value, inner.value_info[value.name]):
+                del inner.value_info[value.name]
         if opset == 10 and report.rewritten:
             inner.announced = _misjudged_slices(inner)
         if inner is not graph:
@@ -42,7 +39,7 @@ def declare(graph: Graph, opset: int, pinned: bool, report: Report) -> None:
         untyped = value.facts.container is None and not (tensor.elem_type and tensor.HasField("shape"))
         if (port.stale and not as_traced) or _is_false(value, port.info) or (untyped and value.facts.dtype):
             graph.output_ports[index] = _declared(
-                value, port, _output_dims(value, tensor.shape.dim, made_up, pinned)
+                value, port, _output_dims(value, tensor.shape.dim, names, pinned)
             )
             graph.value_info.pop(value.name, None)
         report.outputs[value.name] = str(input_facts(graph.output_ports[index].info.type))
@@ -52,13 +49,26 @@ def _misjudged_slices(graph: Graph) -> list[Value]:
     """Opset 10's inference lets a sliced axis keep its name, so onnxruntime reuses too small a buffer."""
     slices = [node.results[0] for node in graph.nodes if node.operator == "Slice"]
     dynamic = [v for v in slices if v.facts.dtype and v.facts.shape and v.facts.static_shape is None]
-    return [v for v in dynamic if v not in graph.outputs and (v.generated or v.name not in graph.value_info)]
+    outputs = set(graph.outputs)
+    return [v for v in dynamic if v not in outputs and (v.generated or v.name not in graph.value_info)]
 
 
 def _is_false(value: Value, info: onnx.ValueInfoProto) -> bool:
-    declared = input_facts(info.type)
+    return value.facts.contradicts(_fixed_part(info.type.SerializeToString()))
+
+
+@lru_cache(maxsize=1024)
+def _fixed_part(encoded: bytes) -> Facts:
+    declared = input_facts(onnx.TypeProto.FromString(encoded))
     fixed = declared.shape and tuple(size if isinstance(size, int) else UNKNOWN for size in declared.shape)
-    return value.facts.contradicts(Facts(declared.dtype, fixed))
+    return Facts(declared.dtype, fixed)
+
+
+def _is_made_up(label: str, outputs: set[str]) -> bool:
+    """By the exporter, from an operator and an output's name, or by ONNX's inference."""
+    if found := re.fullmatch(r"(?s)(\w+)(.*)_dim_\d+", label):
+        return any(found[1][start:] + found[2] in outputs for start in range(1, len(found[1]) + 1))
+    return bool(re.fullmatch(r"unk__\d+", label))
 
 
 def _inner_port(value: Value, port: Port, shaped: bool = True) -> Port:
@@ -70,14 +80,14 @@ def _inner_port(value: Value, port: Port, shaped: bool = True) -> Port:
 
 
 def _output_dims(
-    value: Value, declared: Sequence[_Dimension], made_up: re.Pattern[str], pinned: bool
+    value: Value, declared: Sequence[_Dimension], outputs: set[str], pinned: bool
 ) -> list[_Dimension]:
     """The checker demands a rank, so where there is no one rank the declared one stays."""
     shape: Sequence[Size] = [UNKNOWN] * len(declared) if value.facts.shape is None else value.facts.shape
     dims = []
     for axis, size in enumerate(shape):
         name = declared[axis].dim_param if axis < len(declared) else ""
-        if name and not made_up.fullmatch(name) and not (pinned and isinstance(size, int)):
+        if name and not _is_made_up(name, outputs) and not (pinned and isinstance(size, int)):
             dims.append(_Dimension(dim_param=name))
         elif isinstance(size, int):
             dims.append(_Dimension(dim_value=size))

@@ -21,10 +21,13 @@ _ATEN_LABELS = ("operator", "overload_name")
 def normalise(graph: Graph, changed: Collection[Value], functions: Collection[tuple[str, str, str]]) -> bool:
     """Returns whether anything is stale: downstream of a placeholder or of the `changed` inputs."""
     for node in graph.all_nodes():
-        node.operator = _operator(node)
-        _repair_string(node)
+        if node.operator == "Constant":
+            _repair_string(node)
+        elif node.call.domain or "::" in node.operator or node.operator == "ATen":
+            node.operator = _operator(node)
     stale = downstream(graph, lambda node: is_foreign(node) and function_key(node) not in functions, changed)
-    for inner in graph.graphs():
+    for inner in graph.graphs() if stale else ():
+        inner.strays = set()
         for value in stale.intersection(inner.defines()):
             if value.producer is None or not is_foreign(value.producer):  # A kept node needs its declaration.
                 inner.value_info.pop(value.name, None)
@@ -96,6 +99,6 @@ def _operator(node: Node) -> str:
 def _repair_string(node: Node) -> None:
     """PyTorch writes a string argument as a Constant whose tensor is a bare string, which ONNX forbids."""
     attribute = node.call.attrs.get("value")
-    if node.operator == "Constant" and attribute is not None and attribute.type == AttributeProto.STRING:
+    if attribute is not None and attribute.type == AttributeProto.STRING:
         text = onnx.TensorProto(data_type=TensorProto.STRING, string_data=[attribute.s])
         node.call = node.call._replace(attrs={"value": helper.make_attribute("value", text)})

@@ -50,14 +50,16 @@ def rewrite(
     """The graph with every node legal, but for those that go into `report.problems`."""
     if fold:
         prune(graph)
-    unused = {value.name for inner in graph.graphs() for value in inner.defines() if not value.consumers}
+    unused = set() if fold else {v.name for v in _values(graph) if not v.consumers}
     walk = _Rewriter(graph, functions, target, rules)
     walk.takes_known_branches = fold or stale  # With new sizes, the side that is not taken may be invalid.
     walk.suspects = possible_transposes(graph) if from_pytorch else set()
     walk.tap = tap
     graph = walk.run()
+    walk.old.dismantle()
     prune(
-        graph, lambda value: value in walk.tapped or (not (fold or value.generated) and value.name in unused)
+        graph,
+        walk.tapped | {v for v in (_values(graph) if unused else ()) if v.name in unused and not v.generated},
     )
     done = [event for event in walk.events if isinstance(event, Done)]
     report.rewritten = dict(Counter(event.operator for event in done if not event.kept).most_common())
@@ -208,6 +210,10 @@ class _Rewriter(Walk[Done | Unresolved]):
         else:
             return Value("") if operand is None else operand._value
         return self.builder.add(call, [Facts()])[0]
+
+
+def _values(graph: Graph) -> list[Value]:
+    return [value for inner in graph.graphs() for value in inner.defines()]
 
 
 def _fused(node: Node, operands: Sequence[Argument]) -> Sequence[Argument] | None:

@@ -9,7 +9,7 @@ import onnx
 from onnx import AttributeProto, TensorProto, defs
 
 from ..graph.facts import Facts
-from ..graph.ir import Call, Value, decode
+from ..graph.ir import DEFAULT_DOMAINS, Call, Value, decode
 from ..graph.sizes import Size
 
 NEWEST_OPSET = defs.onnx_opset_version()
@@ -126,7 +126,7 @@ def schema(op: str, opset: int, domain: str = "") -> Schema | None:
 
 
 def schema_of(call: Call) -> Schema | None:
-    return schema(call.op, call.opset) if call.in_default_domain else None
+    return schema(call.op, call.opset) if call.domain in DEFAULT_DOMAINS else None
 
 
 def is_commutative(op: str) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property, lru_cache
 
 import onnx
 from onnx import TensorProto
@@ -30,22 +31,25 @@ class Target:
     ir_version: int | None = None
     """None if the model keeps its own opset and IR version."""
 
-    @property
+    @cached_property
     def is_narrow(self) -> bool:
         """Whether a valid model may be illegal."""
         return bool(self.lower or self.profile or self.ir_version)
 
     def keeps(self, operator: str) -> bool:
         """Whether the user has named this operator or its domain as one that their runtime has."""
+        if not self.keep:
+            return False
         domain, _, name = operator.rpartition("::")
         written = f"org.pytorch.{domain}" if domain in ("aten", "prim") else domain
         return not self.keep.isdisjoint({operator, name, domain, written, f"{written}::{name}"} - {""})
 
     def objection(self, node: Node, call: Call) -> str | None:
         """Why the node, with the operands in `call`, is neither kept nor valid in its own opset, or None."""
-        if any(value.facts.dtype in COMPLEX_TYPES for value in call.inputs):
-            return "it has a complex operand"
-        if self.keeps(node.operator) or self.keeps(node.call.op):
+        for value in call.inputs:
+            if value.facts.dtype in COMPLEX_TYPES:
+                return "it has a complex operand"
+        if self.keep and (self.keeps(node.operator) or self.keeps(node.call.op)):
             return None
         if self.profile and not call.in_default_domain and node.operator not in self.lower:
             if self.profile.has(node.operator):
@@ -106,6 +110,7 @@ class Target:
         return self.profile.objection(call, signature, results)
 
 
+@lru_cache
 def in_runtime_domain(name: str) -> bool:
     """Whether it is one of the other domains that onnxruntime runs."""
     return f"{name}.".startswith(tuple(f"{domain}." for domain in _RUNTIME_DOMAINS))
