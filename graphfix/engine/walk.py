@@ -62,11 +62,13 @@ class Walk(ABC, Generic[Event]):
                 self.builder.graph.initializers.append(default_of._value)
             else:
                 self.successors[value] = self.initializer(value)
+        successors, builder = self.successors, self.builder
         for node in old.nodes:
-            self.builder.origin = node.label
-            operands = [self.successors.get(value) for value in node.call.inputs]
+            builder.origin = node.label
+            operands = [*map(successors.get, node.call.inputs)]
             results = (self.control_flow if is_control_flow(node.call) else self.visit)(node, operands)
-            self.successors.update((v, x) for v, x in zip(node.results, results, strict=True) if not v.absent)
+            for value, result in zip(node.results, results, strict=True):
+                successors[value] = result
             self.visited += 1
             if self.visited % 500 == 0:
                 _log.debug("%d nodes", self.visited)
@@ -77,6 +79,8 @@ class Walk(ABC, Generic[Event]):
 
     def with_subgraphs(self, node: Node, inputs: Sequence[Value]) -> Call:
         """The node's call on new inputs. Nothing is assumed about how it calls any subgraphs it has."""
+        if not node.call.graphs:
+            return node.call.on(inputs)
         graphs = {}
         for name, old in node.call.graphs.items():
             with self.builder.inside(old.blank()) as graphs[name]:

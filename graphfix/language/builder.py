@@ -40,6 +40,7 @@ class Builder:
         self.lower = lower
         self.origin = ""
         """The name under which new nodes go."""
+        self.has_fusibles = False
         self._known: dict[Hashable, Any] = {}
         """What is in scope, by call, contents or cache key. The latest entries are the innermost."""
         self._constants: dict[Hashable, Value] = {}

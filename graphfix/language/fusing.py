@@ -21,6 +21,7 @@ class Fusible(Tensor):
 
     def __init__(self, result: Tensor) -> None:
         super().__init__(result._value)
+        current().has_fusibles = True
         current().once((Fusible, self._value), lambda: self)
 
     @classmethod

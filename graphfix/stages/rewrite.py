@@ -84,13 +84,13 @@ class _Rewriter(Walk[Done | Unresolved]):
         return _complex_constant(value.facts) or super().initializer(value)
 
     def visit(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
-        if (function := self.functions.get(function_key(node))) is not None:
+        if self.functions and (function := self.functions.get(function_key(node))) is not None:
             return self._call(node, operands, function)
-        if fused := _fused(node, operands):
+        if self.builder.has_fusibles and (fused := _fused(node, operands)):
             return fused
         if node in self.suspects and _is_matrix(operands[0]):
             self.doubts.append(lost_transpose(node))
-        objection = self.target.objection(node, node.call._replace(inputs=list(map(_stand_in, operands))))
+        objection = self.target.objection(node, node.call.on([*map(_stand_in, operands)]))
         if objection is None:
             if is_foreign(node):
                 self.events.append(Done(node.operator, kept=True))
@@ -138,7 +138,7 @@ class _Rewriter(Walk[Done | Unresolved]):
         elif trusted:
             call = with_positive_axes(call)
             known = [facts.refined() for facts in infer_or_unknown(call)]
-            if not all(facts.data for facts in known):
+            if (not call.inputs or call.inputs[0].facts.data) and not all(facts.data for facts in known):
                 known = evaluate(call, known, SMALL_CONSTANT) or known
             if self.target.is_narrow and not any(facts.dtype in COMPLEX_TYPES for facts in known):
                 return list(map(Tensor, self._narrow(node, call, known, operands)))
@@ -195,6 +195,8 @@ class _Rewriter(Walk[Done | Unresolved]):
 
     def _as_value(self, operand: Argument) -> Value:
         """An operand for a node that stays. What ONNX has no value for becomes a placeholder again."""
+        if isinstance(operand, Tensor):
+            return operand._value
         if isinstance(operand, Complex):
             call = Call(
                 "view_as_complex", self.target.opset, [operand.packed()._value], domain="org.pytorch.aten"
@@ -208,7 +210,7 @@ class _Rewriter(Walk[Done | Unresolved]):
                 pass
             call = Call("ListConstruct", self.target.opset, items, domain="prim")
         else:
-            return Value("") if operand is None else operand._value
+            return Value("")
         return self.builder.add(call, [Facts()])[0]
 
 

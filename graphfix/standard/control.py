@@ -11,7 +11,7 @@ IF_SHAPES_MAY_DIFFER_SINCE = 11
 
 def is_control_flow(call: Call) -> bool:
     """The Scan of opset 8 is another operator."""
-    return call.in_default_domain and (call.op in ("If", "Loop") or (call.op == "Scan" and call.opset > 8))
+    return (call.op in ("If", "Loop") or (call.op == "Scan" and call.opset > 8)) and call.in_default_domain
 
 
 def taken_branch(call: Call) -> Graph | None:

@@ -1,6 +1,7 @@
 """The facts of a call's outputs: by our own functions first, and by ONNX's inference for the rest."""
 
 import math
+from collections.abc import Hashable
 from contextlib import suppress
 
 import numpy as np
@@ -30,6 +31,11 @@ MALFORMED = (
 _CONSTANT_ATTRIBUTES = {"value_int": np.int64, "value_ints": np.int64, "value_float": np.float32}
 _CONSTANT_ATTRIBUTES["value_floats"] = np.float32
 _NUMPY_BROADCASTING_SINCE = 7
+_INTEGERS = (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
+_SIZED_BY_FLOATS = ("OneHot", "Range", "Resize", "Upsample")
+_MAX_ANSWERS = 4096
+
+_answers: dict[Hashable, list[Facts]] = {}
 
 
 def infer(call: Call) -> list[Facts]:
@@ -43,6 +49,38 @@ def infer(call: Call) -> list[Facts]:
         return output_facts(call)
     if call.op == "Identity":
         return [call.inputs[0].facts]
+    if (key := _question(call)) is None:
+        return _infer(call, signature)
+    if (answer := _answers.get(key)) is None:
+        if len(_answers) >= _MAX_ANSWERS:
+            _answers.clear()
+        answer = _answers[key] = _infer(call, signature)
+    return [*answer]
+
+
+def _question(call: Call) -> Hashable:
+    """All that the call's inference depends on, if that is likely to come again, as layers do."""
+    key: list[Hashable] = [call.op, call.opset, call.arity]
+    for value in call.inputs:
+        facts = value.facts
+        if facts.data:
+            key.append(facts.data if _is_argument(call, facts) else (facts.dtype, facts.shape, "weight"))
+        elif facts.elements is None and facts.container is None:
+            key.append((facts.dtype, facts.shape) if value.name else None)
+        else:
+            return None
+    if call.attrs:
+        key += [attribute.SerializeToString() for attribute in call.attrs.values()]
+    return None if call.graphs else tuple(key)
+
+
+def _is_argument(call: Call, constant: Facts) -> bool:
+    """Whether a constant's contents may bear on the result's shape."""
+    kind_matters = constant.dtype in _INTEGERS or call.op in _SIZED_BY_FLOATS
+    return kind_matters and (constant.nbytes or 0) < 1024
+
+
+def _infer(call: Call, signature: Schema) -> list[Facts]:
     if call.opset < _NUMPY_BROADCASTING_SINCE or call.graphs:
         return _by_onnx(call, signature)
     results = _by_formula(call, signature) or _by_onnx(call, signature)
@@ -100,7 +138,7 @@ def _by_onnx(call: Call, signature: Schema) -> list[Facts]:
         return [Facts(_dtype(call, signature, index)) for index in range(call.arity)]
     names: dict[Size, str] = {}
     types = {name: _type_proto(facts, names) for name, facts in operands.items()}
-    small = {name: f.data.proto() for name, f in operands.items() if f.data and (f.nbytes or 0) < 1024}
+    small = {name: f.data.proto() for name, f in operands.items() if f.data and _is_argument(call, f)}
     opsets = [onnx.helper.make_opsetid("", call.opset)]
     inferred = shape_inference.infer_node_outputs(
         signature.source, as_proto(call), types, small, None, opsets
