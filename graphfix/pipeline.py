@@ -57,14 +57,13 @@ def run(source: ModelSource, output: Output, settings: Settings, report: Report)
         _log.info("loading")
         model, origin = load(source, store)
         report.bytes_before = origin.size
-        transform(model, settings, report).dismantle()
+        graph = transform(model, settings, report)
         outline = model.SerializeToString()
-        del model
         _log.info("validating")
         draft = None if output is None else Draft(outline, store, Path(output), origin)
         report.bytes_after = (draft.layout if draft else lay_out(outline, store, "model.data")).size
         with draft.flushing() if draft else nullcontext():
-            validate(outline, store, report)
+            validate(outline, graph, store, report)
         if settings.proof is None:
             report.not_checked.append("the numbers; --verify compares the rewritten nodes with PyTorch")
         else:

@@ -58,7 +58,7 @@ class Facts:
             or _has_elements(self.dtype, self.shape)
         ):
             return False
-        for size in self.shape:  # noqa: SIM110
+        for size in self.shape:
             if size.__class__ is not int and (size is UNKNOWN or not is_natural(size)):
                 return False
         return True

@@ -8,34 +8,41 @@ import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 
 from ..errors import GraphFixError
+from ..graph.ir import Graph
 from ..graph.read import default_opset, nested_nodes
 from ..graph.weights import LOCATION, Home, Store
 from ..report import Report
 from ..standard.evaluation import session_options
 from ..standard.schemas import schema
+from .specimens import WHOLE_UP_TO, reduce_to_specimens
 
 _CHECKER, SESSION = "ONNX's full checker", "an onnxruntime session"
 _TOO_NEW = re.compile(r"Unsupported model IR version|official support for domain|under development")
 _PRIVATE_DOMAIN = "graphfix.kept"
 
 
-def validate(outline: bytes, store: Store, report: Report) -> None:
+def validate(outline: bytes, graph: Graph, store: Store, report: Report) -> None:
     if report.problems:
         report.not_checked += [f"{_CHECKER} and {SESSION}, as nodes are unresolved"]
         return
     path = store.folder / "outline"
     with (store.folder / LOCATION).open("wb") as zeros:  # Mapped, but neither read nor stored.
         zeros.truncate(max((weight.blob.size for weight in store.weights), default=0))
+    path.write_bytes(_with_kept_nodes_set_apart(outline) if report.kept else outline)
+    _check(path, report)
     if report.kept:
-        path.write_bytes(_with_kept_nodes_set_apart(onnx.ModelProto.FromString(outline)).SerializeToString())
-        _check(path, report)
         report.not_checked.append(f"{SESSION}, as it lacks the kept operators")
-    else:
-        path.write_bytes(outline)
-        _check(path, report)
+    elif len(graph.nodes) <= WHOLE_UP_TO:
         _open(path, report)
+    else:
+        repeats = reduce_to_specimens(model := onnx.ModelProto.FromString(outline), graph)
+        path.write_bytes(model.SerializeToString())
+        _open(path, report)
+        report.not_checked.append(
+            f"in that session, {repeats:,} nodes that repeat another's operator, attributes and types"
+        )
     if any(weight.home is Home.OUTSIDE for weight in store.weights):
-        report.checked.append("the size of each external weight; its contents are copied as they are")
+        report.checked.append("the size of each external weight")
 
 
 def _check(path: Path, report: Report) -> None:
@@ -79,8 +86,9 @@ def runtime_message(error: Exception, path: Path | None = None) -> str:
     return re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)[:600]
 
 
-def _with_kept_nodes_set_apart(model: onnx.ModelProto) -> onnx.ModelProto:
+def _with_kept_nodes_set_apart(outline: bytes) -> bytes:
     """The checker skips the nodes of a domain that it does not know, but not unknown ones of its own."""
+    model = onnx.ModelProto.FromString(outline)
     opset, own = (
         default_opset(model) or 0,
         {function.name for function in model.functions if not function.domain},
@@ -91,4 +99,4 @@ def _with_kept_nodes_set_apart(model: onnx.ModelProto) -> onnx.ModelProto:
         for node in nested_nodes(nodes):
             if not node.domain and node.op_type not in own and schema(node.op_type, opset) is None:
                 node.domain = _PRIVATE_DOMAIN
-    return model
+    return model.SerializeToString()
