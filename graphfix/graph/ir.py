@@ -33,8 +33,6 @@ class _Identity:
 class Value(_Identity, gs.Variable):
     """An edge. The name of a `generated` value is only a wish; the writer makes it unique."""
 
-    dtype = shape = None
-
     def __init__(self, name: str, facts: Facts | None = None, *, generated: bool = False) -> None:
         self.name = name
         self.facts = facts or _NOTHING
@@ -44,6 +42,8 @@ class Value(_Identity, gs.Variable):
         self.consumers: list[Node] = []
         """It may also list nodes that have been rewired or dropped since the last `prune`."""
 
+    dtype = property(lambda self: self.facts.dtype)
+    shape = property(lambda self: self.facts.shape)
     inputs = property(lambda self: [self.producer] if self.producer else [])
     outputs = property(lambda self: self.consumers)
 
@@ -87,6 +87,8 @@ class Call(NamedTuple):
 class Node(_Identity, gs.Node):
     """A call in a graph. `source` is its protobuf, if it came from the input file."""
 
+    name: str
+
     def __init__(
         self, call: Call, outputs: Sequence[Value], name: str, source: onnx.NodeProto | None = None
     ) -> None:
@@ -120,6 +122,13 @@ class Node(_Identity, gs.Node):
         self.call = self.call.on(inputs)
         for value in inputs:
             value.consumers.append(self)
+
+    def reads(self) -> Iterator[Value]:
+        """Its inputs, and every value that its subgraphs use."""
+        yield from self.call.inputs
+        for graph in self.call.graphs.values():
+            yield from graph.outputs
+            yield from (value for node in graph.nodes for value in node.reads())
 
 
 @dataclass

@@ -113,7 +113,7 @@ class _Reader:
         graph.inputs = [define(info.name) for info in proto.input[:]]
         unset = {value.name: value for value in graph.inputs}  # An input may have a default.
         for tensor in proto.initializer[:]:
-            value = unset.pop(name := tensor.name, None) or define(name, Facts.of(tensor))
+            value = unset.pop(name) if (name := tensor.name) in unset else define(name, Facts.of(tensor))
             value.stored = tensor
             graph.initializers.append(value)
         for sparse in proto.sparse_initializer:

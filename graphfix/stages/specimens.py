@@ -23,8 +23,7 @@ def reduce_to_specimens(model: onnx.ModelProto, graph: Graph) -> int:
             specimens.setdefault(_kind(node), node)
     kept, sample = set(specimens.values()), graph.blank()
     sample.nodes = [node for node in graph.nodes if node in kept]
-    read = dict.fromkeys(value for node in sample.all_nodes() for value in node.call.inputs)
-    read |= dict.fromkeys(value for inner in sample.graphs() for value in inner.outputs)
+    read = dict.fromkeys(value for node in sample.nodes for value in node.reads())
     constants = [n for n in graph.nodes if n.operator == "Constant" and n.results[0] in read]
     sample.nodes[:0] = constants
     left_out = set(graph.nodes).difference(sample.nodes)
@@ -54,5 +53,6 @@ def _kind(node: Node) -> Hashable:
 
 
 def _port(value: Value) -> Port:
-    shape = value.facts.shape and [size if isinstance(size, int) else None for size in value.facts.shape]
+    sizes = value.facts.shape
+    shape = None if sizes is None else [size if isinstance(size, int) else None for size in sizes]
     return Port(onnx.helper.make_tensor_value_info("", value.facts.dtype, shape))
