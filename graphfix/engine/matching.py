@@ -1,150 +1,100 @@
-"""Recording a pattern, and finding it in a graph."""
+"""Finding the pattern that applies at a node, and building its replacement."""
 
-import inspect
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
-
-import numpy as np
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
 from ..errors import Refusal, RuleError
-from ..graph.facts import Facts
-from ..graph.ir import Call, Graph, Node, Value, decode
+from ..graph.ir import Graph, Node, Value
 from ..language import Tensor
-from ..language.builder import Builder
-from ..language.operators import Variable
-from ..standard.schemas import RULE_OPSET, argument, is_commutative, schema_of
-from ..standard.target import Target
-from ..standard.versions import changes_meaning
-from .rules import Pattern
-
-Bindings: TypeAlias = dict[str, Any]
-"""For each variable a `Value`, an attribute's contents, or None for what is left out."""
+from ..language.builder import current
+from .parts import Match, Part, kind_of
+from .recording import part_of
+from .rules import Pattern, Rule
 
 
-class _Recorder(Builder):
-    def emit(self, call: Call) -> Sequence[Value]:
-        return self.add(call, [Facts()] * call.arity)
+class Replacement(NamedTuple):
+    rule: Rule
+    matched: Sequence[Node]
+    old: Value
+    new: Value
+    nodes: list[Node]
+    """The new ones, which are in no graph yet."""
 
-
-def trace(target: Callable[..., Tensor]) -> Value:
-    """Run a pattern's function on variables, and return the output of the graph that it builds."""
-    with _Recorder(Graph("pattern"), Target(RULE_OPSET), lambda call, results: ()).active():
-        try:
-            result = target(*(Variable(Value(name)) for name in inspect.signature(target).parameters))
-        except Refusal as refusal:
-            raise TypeError(
-                "a pattern's variables have no type, shape or value; "
-                "use `op`, as in op.Transpose(x, perm=order)"
-            ) from refusal
-    if (
-        not isinstance(result, Tensor)
-        or result._value.producer is None
-        or result._value.producer.call.arity != 1
-    ):
-        raise TypeError("a pattern must end in an operator with one output")
-    return result._value
+    def inherit(self, is_gone: Callable[[Node], bool]) -> None:
+        """Pass names, doc strings and metadata from the nodes that go to those that take their places."""
+        root, *inner = dict.fromkeys(self.matched)
+        donors = [node for node in (root, *inner) if is_gone(node)]
+        for node in reversed(self.nodes):
+            is_result = node is self.new.producer
+            alike = (old for old in donors if old.operator == node.operator)
+            if donor := next(alike, root if is_result and root in donors else None):
+                node.name, node.source = donor.name, donor.source
+                donors.remove(donor)
+            if is_result:
+                self.new.name, self.new.generated = self.old.name, self.old.generated
 
 
 class Patterns:
-    def __init__(self, patterns: Sequence[Pattern]) -> None:
-        self.by_operator: dict[str, list[Pattern]] = {}
+    def __init__(self, patterns: Sequence[Pattern], is_private: Callable[[Value, int], bool]) -> None:
+        """`is_private` tells whether a value would go once so many readings of it do."""
+        self.is_private = is_private
+        self.by_operator: dict[str, list[tuple[Part, Rule]]] = {}
         for pattern in patterns:
-            if pattern.target.producer is not None:
-                self.by_operator.setdefault(pattern.target.producer.operator, []).append(pattern)
+            part = part_of(pattern.target)
+            for operator in part.kinds or ():
+                self.by_operator.setdefault(operator, []).append((part, pattern.replacement))
+        self.fitting: dict[Hashable, list[tuple[Part, Rule]]] = {}
+        self.scratch = Graph("replacement")
 
-    def replace(self, node: Node) -> tuple[str, Value] | None:
-        """The name of the first pattern that applies at this node, and the value that it built."""
-        for pattern in self.by_operator.get(node.operator, ()) if node.call.arity == 1 else ():
-            rule, (value,) = pattern.replacement, node.results
-            for bindings in matches(pattern.target, value, {}):
-                wanted = {name: x for name, x in bindings.items() if name in rule.signature.parameters}
-                arguments = {name: Tensor(x) if isinstance(x, Value) else x for name, x in wanted.items()}
-                try:
-                    result = rule.apply([], arguments, 1)[0]
-                except Refusal:
-                    continue
-                if result is None or (isinstance(result, Tensor) and result._value is value):
-                    continue
-                if not isinstance(result, Tensor) or result._value.facts.contradicts(value.facts):
-                    raise RuleError(
-                        f"the pattern `{rule.name}` in {rule.filename} turns {node.label} "
-                        f"from {value.facts} into {result}. "
-                        "A replacement must keep the type and shape; return None to decline."
-                    )
-                result._value.facts = result._value.facts.refined(value.facts)
-                return rule.name, result._value
+    def replace(self, node: Node) -> Replacement | None:
+        """By the first pattern that applies at this node."""
+        if node.operator not in self.by_operator:
+            return None
+        call = node.call
+        kinds = frozenset(map(kind_of, call.inputs))
+        if (fitting := self.fitting.get(key := (call.op, call.opset, call.arity, kinds))) is None:
+            fitting = self.fitting[key] = [x for x in self.by_operator[call.op] if x[0].fits(node, kinds)]
+        for part, rule in fitting:
+            for value in node.results:
+                for match in part.matches(value, Match({})):
+                    if self._is_enclosed(match, value) and (built := self._build(rule, match, value)):
+                        return built
         return None
 
+    def _is_enclosed(self, match: Match, result: Value) -> bool:
+        """The last node's other outputs must be unread, and the private values read only within the match."""
+        others = (value for value in match.nodes[0].results if value is not result)
+        return all(
+            self.is_private(value, sum(node.call.inputs.count(value) for node in set(match.nodes)))
+            for value in (*others, *match.private)
+        )
 
-def matches(wanted: Any, found: Any, bound: Bindings) -> Iterator[Bindings]:
-    """Each way to extend `bound` so that a part of a pattern equals a part of the graph."""
-    if isinstance(wanted, Value) and wanted.producer is not None:
-        node = found.producer if isinstance(found, Value) else None
-        if node is not None and wanted.producer.results.index(wanted) == node.results.index(found):
-            yield from _match_call(wanted.producer.call, node.call, bound)
-    elif isinstance(wanted, Value) and wanted.facts.data is None:
-        if wanted.name not in bound:
-            yield bound | {wanted.name: found}
-        elif _equal(bound[wanted.name], found):
-            yield bound
-    elif _equal(wanted, found):
-        yield bound
-
-
-def _match_call(wanted: Call, found: Call, bound: Bindings) -> Iterator[Bindings]:
-    """Arguments are compared by name, so one pattern serves every opset. The rest must be defaults."""
-    if wanted.op != found.op or changes_meaning(found.op, wanted.opset, found.opset):
-        return
-    if not _producers(wanted) <= _producers(found):  # A quick way out.
-        return
-    new, old = schema_of(wanted), schema_of(found)
-    if new is None or old is None or old.objection(found):
-        return
-    if any(parameter.variadic for parameter in new.inputs):
-        if len(wanted.inputs) != len(found.inputs):
-            return
-        names, operands = {*new.attributes, *old.attributes}, len(wanted.inputs)
-    else:
-        names, operands = {*new.attributes, *old.attributes, *new.positions, *old.positions}, 0
-    for call in [found, found._replace(inputs=found.inputs[::-1])][: 1 + is_commutative(found.op)]:
-        pairs: list[tuple[Any, Any]] = [
-            (wanted.inputs[index], call.inputs[index]) for index in range(operands)
-        ]
-        for name in sorted(names):
-            if name in old.attributes or name in old.positions:
-                pairs.append((_wanted(wanted, name), argument(call, name)))
-            else:  # This opset lacks the argument, and behaves as its default does.
-                pairs.append((_wanted(wanted, name), new.defaults.get(name)))
-        yield from _match_all(pairs, bound)
+    def _build(self, rule: Rule, match: Match, old: Value) -> Replacement | None:
+        """Apart from the graph, so that a function that declines leaves nothing behind."""
+        parameters = rule.signature.parameters
+        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        arguments = {
+            name: _argument(x) for name, x in match.variables.items() if takes_all or name in parameters
+        }
+        self.scratch.nodes = nodes = list[Node]()
+        try:
+            with current().inside(self.scratch):
+                result = rule.apply([], arguments, 1)[0]
+        except Refusal:
+            return None
+        if result is None or (isinstance(result, Tensor) and result._value is old):
+            return None
+        if not isinstance(result, Tensor) or result._value.facts.contradicts(old.facts):
+            raise RuleError(
+                f"the pattern `{rule.name}` in {rule.filename} turns {match.nodes[0].label} "
+                f"from {old.facts} into {result}. "
+                "A replacement must keep the type and shape; return None to decline."
+            )
+        result._value.facts = result._value.facts.refined(old.facts)
+        return Replacement(rule, match.nodes, old, result._value, nodes)
 
 
-def _producers(call: Call) -> set[str]:
-    return {value.producer.call.op for value in call.inputs if value.producer}
-
-
-def _wanted(call: Call, name: str) -> Any:
-    if name not in call.attrs:
-        return argument(call, name)
-    attribute = call.attrs[name]
-    return Value(attribute.ref_attr_name) if attribute.ref_attr_name else decode(attribute)
-
-
-def _match_all(pairs: Sequence[tuple[Any, Any]], bound: Bindings) -> Iterator[Bindings]:
-    if not pairs:
-        yield bound
-        return
-    for extended in matches(*pairs[0], bound):
-        yield from _match_all(pairs[1:], extended)
-
-
-def _equal(a: Any, b: Any) -> bool:
-    """The same value, or constants that are equal once `a` is rounded to the float type of `b`."""
-    if a is b:
-        return True
-    sides = [x.facts.data and x.facts.data.array() if isinstance(x, Value) else x for x in (a, b)]
-    if any(side is None for side in sides):
-        return False
-    left, right = map(np.asarray, sides)
-    if left.dtype.kind == right.dtype.kind == "f":
-        left = left.astype(right.dtype)
-    return bool(np.array_equal(left, right))
+def _argument(found: Any) -> Any:
+    if isinstance(found, list):
+        return list(map(_argument, found))
+    return Tensor(found) if isinstance(found, Value) else found

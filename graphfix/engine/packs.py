@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 from ..errors import RuleError
 from ..language.definitions import OPERATORS, PATTERNS
-from .matching import trace
+from .recording import trace
 from .rules import BUILT_IN, Pattern, Rule, RuleSet, blamed_on
 
 RuleSource: TypeAlias = str | os.PathLike[str] | ModuleType | Callable[..., Any]
@@ -80,7 +80,10 @@ def _add(rules: RuleSet, pack: str, functions: Iterable[Callable[..., Any]]) -> 
             with blamed_on(f"the pattern of `{rule.name}`", rule.filename):
                 variables = inspect.signature(target).parameters
                 for name, parameter in rule.signature.parameters.items():
-                    if name not in variables and parameter.default is parameter.empty:
+                    optional = (
+                        parameter.default is not parameter.empty or parameter.kind is parameter.VAR_KEYWORD
+                    )
+                    if name not in variables and not optional:
                         raise TypeError(f"`{name}` is not one of its variables: {', '.join(variables)}")
                 patterns.append(Pattern(trace(target), rule))
     rules.rules |= added

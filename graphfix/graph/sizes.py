@@ -41,7 +41,7 @@ class Expr:
     def __init__(self, terms: _Terms, natural: bool) -> None:
         self.terms = terms
         self.natural = natural
-        self._hash = hash(frozenset(terms.items()))
+        self._hash = hash(frozenset([(m, 2 * c) for m, c in terms.items()]))  # -1 and -2 hash alike.
 
     def __hash__(self) -> int:
         return self._hash

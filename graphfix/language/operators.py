@@ -1,5 +1,6 @@
 """`op.Name(...)`: any standard operator."""
 
+from collections.abc import Iterator
 from typing import Any, overload
 
 import numpy as np
@@ -11,9 +12,15 @@ from ..standard.schemas import RULE_OPSET, Parameter, Schema, make_attribute, sc
 from .builder import current
 from .tensors import Tensor, tensor
 
+OTHER_ATTRIBUTES = "**"
+"""The keyword under which a pattern's `**attributes` reach an operator."""
+
 
 class Variable(Tensor):
-    """A pattern's variable. It stands for an operand or an attribute."""
+    """A pattern's variable. It stands for an operand or an attribute, or starred for a run of operands."""
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter([Variable(Value(f"*{self._value.name}"))])
 
 
 class Operator:
@@ -33,6 +40,8 @@ class Operator:
         for name, argument in arguments.items():
             if name in self._schema.positions:
                 given[self._schema.positions[name]] = argument
+            elif name == OTHER_ATTRIBUTES:
+                attrs[name] = AttributeProto(name=name)
             elif name not in self._schema.attributes:
                 raise TypeError(f"{self._name} has no input or attribute {name!r}")
             elif argument is not None:

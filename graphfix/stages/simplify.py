@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from ..engine.lowering import Lowering
 from ..engine.matching import Patterns
-from ..engine.rules import RuleSet
+from ..engine.readers import Readers
+from ..engine.rules import Rule, RuleSet
 from ..errors import Refusal, RuleError
 from ..graph.facts import Facts
 from ..graph.flow import prune
@@ -27,14 +28,14 @@ _MAX_PATTERN_DEPTH = 50
 
 
 def simplify(graph: Graph, target: Target, rules: RuleSet, report: Report) -> None:
-    """One sweep does it all, but for a fold that has room only once other nodes are gone."""
+    """One sweep does it all, but for a fold or a pattern that must wait until later nodes are gone."""
     tally: Counter[str] = Counter()
     while True:
         before, sweep = _size(graph), _Sweep(graph, target, rules)
         tally += sweep.events
         prune(graph)
         changed = sweep.events["constant"] or _size(graph) < before
-        if not (changed and sweep.wanted_room):
+        if not (changed and sweep.wanted_room) and not sweep.unblocked():
             report.simplified = dict(tally.most_common())
             return
         if sweep.folded_weights:  # The old weights hang in reference cycles.
@@ -52,11 +53,14 @@ class _Sweep:
     def __init__(self, root: Graph, target: Target, rules: RuleSet) -> None:
         self.lowering = Lowering(rules, target)
         self.builder = Builder(root, target, self.lower)
-        self.patterns = Patterns(rules.patterns)
+        self.patterns = Patterns(rules.patterns, self.is_private)
         self.events: Counter[str] = Counter()
         self.folded_weights = self.wanted_room = False
-        self.applying: list[str] = []
-        self.replacements: dict[Value, Value] = {}
+        self.applying: list[Rule] = []
+        self.readers = Readers(root)
+        self.replacements, self.latest = self.readers.replacements, self.readers.latest
+        self.blocked: dict[Value, int] = {}
+        """The values whose other readers stood in a pattern's way, and how many readings it allows."""
         self.sharpened: set[Value] = set()
         self.homes: dict[Node | None, Graph] = {}
         self.exported = {value for graph in root.graphs() for value in graph.outputs}
@@ -76,36 +80,34 @@ class _Sweep:
         old = graph.blank()
         old.nodes, graph.nodes = graph.nodes, []
         old.initializers, graph.initializers = graph.initializers, []
-        self.contents(old)
+        self.contents(old.nodes, old.initializers)
         if not self.replacements.keys().isdisjoint(graph.outputs):
             old.outputs, graph.outputs = graph.outputs, []
             old.output_ports, graph.output_ports = graph.output_ports, []
             set_outputs([Tensor(self.latest(value)) for value in old.outputs], old)
 
-    def contents(self, old: Graph) -> None:
+    def contents(self, nodes: Sequence[Node], initializers: Sequence[Value] = ()) -> None:
         """Move what stays of these initializers and nodes into the current graph."""
-        for value in old.initializers:
+        for value in initializers:
             if value in self.exported or (shared := self.builder.share(value)) is value:
                 self.builder.graph.initializers.append(value)
             else:
-                self.replacements[value] = shared
+                self.readers.replace(value, shared)
                 self.events["duplicate"] += 1
-        for node in old.nodes:
-            self.builder.origin = node.label
-            if values := self.visit(node):
-                # Two patterns that undo each other lead back to the node itself.
-                pairs = zip(node.results, map(self.latest, values), strict=True)
-                self.replacements.update([(was, now) for was, now in pairs if was is not now])
+        for node in nodes:
+            if node in self.readers.live and (values := self.visit(node)):
+                for was, now in zip(node.results, values, strict=True):
+                    self.readers.replace(was, now)
 
     def visit(self, node: Node) -> Sequence[Value] | None:
         """The values that replace the node's outputs, if any do."""
-        freed, sharper = self.freed_by(node), self.rewire(node)
+        sharper = self.rewire(node)
         if node.operator == "Identity" and not self.must_copy(node):
             self.events["identity"] += 1
             return node.call.inputs
         if taken := taken_branch(node.call):
             self.events["known branch"] += 1
-            self.contents(taken)
+            self.contents(taken.nodes, taken.initializers)
             return [self.latest(value) for value in taken.outputs]
         for graph in node.call.graphs.values():
             with self.builder.inside(graph):
@@ -117,40 +119,50 @@ class _Sweep:
                     value.facts = facts
                     self.sharpened.add(value)
         results = [value.facts for value in node.results]
-        if node.operator != "Identity" and (
-            values := self.fold(node, results, freed) or self.merge(node, results)
-        ):
+        if node.operator != "Identity" and (values := self.fold(node, results) or self.merge(node, results)):
             return values
         self.builder.graph.nodes.append(node)
         self.homes[node] = self.builder.graph
         self.builder.remember(node.call, node.results)
-        return self.apply_patterns(node)
+        self.apply_patterns(node)
+        return None
 
-    def apply_patterns(self, node: Node) -> Sequence[Value] | None:
+    def apply_patterns(self, node: Node) -> None:
         """The nodes of a replacement are visited at once, like any others."""
-        nodes = self.builder.graph.nodes
-        mark = len(nodes)
-        name, value = self.patterns.replace(node) or ("", None)
-        if value is None:
-            return None
-        self.events[name] += 1
         if len(self.applying) == _MAX_PATTERN_DEPTH:
+            if all(rule.is_built_in for rule in self.applying):  # They are eating their way up a long chain.
+                return
+            names = sorted({rule.name for rule in self.applying})
             raise RuleError(
-                f"these patterns never stop applying: {', '.join(sorted(set(self.applying)))}. "
+                f"these patterns never stop applying: {', '.join(names)}. "
                 "A replacement must not contain what a pattern matches."
             )
-        built = Graph("replacement")
-        built.nodes, nodes[mark:] = nodes[mark:], []
-        self.exported.update(v for inner in built.graphs() for v in inner.outputs)
-        self.applying.append(name)
-        self.contents(built)
+        self.builder.origin = node.label
+        if (found := self.patterns.replace(node)) is None:
+            return
+        self.events[found.rule.name] += 1
+        self.readers.replace(found.old, found.new)
+        found.inherit(lambda old: old not in self.readers.live)
+        for body in (body for built in found.nodes for body in built.call.graphs.values()):
+            self.exported.update(value for inner in body.graphs() for value in inner.outputs)
+        self.applying.append(found.rule)
+        self.contents(found.nodes)
         self.applying.pop()
-        return [value]
 
-    def latest(self, value: Value) -> Value:
-        while value in self.replacements:
-            value = self.replacements[value]
-        return value
+    def is_private(self, value: Value, readings: int) -> bool:
+        """Whether it has no more readers. Work is not drawn into a subgraph, which may run many times."""
+        if self.readers.count(value) > readings:
+            self.blocked[value] = max(readings, self.blocked.get(value, 0))
+            return False
+        return value.producer is None or self.homes.get(value.producer) is self.builder.graph
+
+    def unblocked(self) -> bool:
+        """Whether a value that is still needed has lost the readers that stood in a pattern's way."""
+        count, live = self.readers.count, self.readers.live
+        return any(
+            count(value) <= readings and (count(value) > 0 or value.producer in live)
+            for value, readings in self.blocked.items()
+        )
 
     def rewire(self, node: Node) -> bool:
         """Give the node the replacements of its inputs. Returns whether more is known of them now."""
@@ -159,7 +171,7 @@ class _Sweep:
             return not self.sharpened.isdisjoint(old)
         node.rewire([self.latest(value) for value in old])
         return any(
-            b in self.sharpened or not a.facts.same_as(b.facts)
+            a in self.sharpened or b in self.sharpened or not a.facts.same_as(b.facts)
             for a, b in zip(old, node.call.inputs, strict=True)
         )
 
@@ -171,18 +183,15 @@ class _Sweep:
 
     def freed_by(self, node: Node) -> int:
         """The bytes of the weights that only this node needs, which folding it frees."""
-        weights = {value for value in node.call.inputs if value.facts.data and value.producer is None}
-        freed = (value for value in weights - self.exported if all(user is node for user in value.consumers))
-        return sum(value.facts.nbytes or 0 for value in freed)
+        weights = Counter(value for value in node.call.inputs if value.facts.data and value.producer is None)
+        return sum(value.facts.nbytes or 0 for value, n in weights.items() if self.readers.count(value) == n)
 
-    def fold(self, node: Node, results: Sequence[Facts], freed: int) -> Sequence[Value] | None:
+    def fold(self, node: Node, results: Sequence[Facts]) -> Sequence[Value] | None:
         known = all(facts.data for facts in results)
         if not known and not all(value.facts.data or value.absent for value in node.call.inputs):
             return None
-        size, limit = (
-            sum(facts.nbytes or 0 for facts in results),
-            max(min(self.budget, SMALL_CONSTANT), _TINY_CONSTANT),
-        )
+        size, freed = sum(facts.nbytes or 0 for facts in results), self.freed_by(node)
+        limit = max(min(self.budget, SMALL_CONSTANT), _TINY_CONSTANT)
         if node.operator != "Constant" and size > freed + limit:
             self.wanted_room = True
             return None
@@ -195,7 +204,7 @@ class _Sweep:
 
     def merge(self, node: Node, results: Sequence[Facts]) -> Sequence[Value] | None:
         values = self.builder.recall(node.call, results)
-        if not values or self.latest(values[0]) is node.results[0]:  # A pattern's node is known already.
+        if not values:
             return None
         if node.operator == "Cast" and self.homes.get(values[0].producer) is not self.builder.graph:
             return None  # onnxruntime logs a warning for each Cast whose result a subgraph reads.

@@ -71,7 +71,7 @@ def _question(call: Call) -> Hashable:
             return None
     if call.attrs:
         key += [attribute.SerializeToString() for attribute in call.attrs.values()]
-    return None if call.graphs else tuple(key)
+    return None if call.graphs or call.op == "NonZero" else tuple(key)  # That looks at its producer.
 
 
 def _is_argument(call: Call, constant: Facts) -> bool:

@@ -7,7 +7,7 @@ from functools import reduce
 
 import numpy as np
 
-from ..graph.data import Array
+from ..graph.data import Array, Data
 from ..graph.facts import Shape
 from ..graph.ir import Call, Value
 from ..graph.sizes import UNKNOWN, Expr, Size, as_natural, broadcast_of, derived, is_natural, maximum
@@ -193,6 +193,20 @@ def _gather(call: Call) -> Sequence[Size]:
     shape = dims(call.inputs[0])
     axis = _axis(argument(call, "axis"), len(shape))
     return shape[:axis] + dims(call.inputs[1]) + shape[axis + 1 :]
+
+
+@_shape("NonZero")
+def _non_zero(call: Call) -> Sequence[Size]:
+    """Without Range, one counts by the indices of a tensor of ones."""
+    shape, node = dims(call.inputs[0]), call.inputs[0].producer
+    fill = None
+    if node is not None and node.operator == "Expand":
+        fill = node.call.inputs[0].facts.data
+    elif node is not None and node.operator == "ConstantOfShape" and "value" in node.call.attrs:
+        fill = Data(node.call.attribute("value"))
+    if not shape or fill is None or math.prod(fill.shape) != 1 or fill.array().item() != 1:
+        raise NotKnown
+    return [len(shape), _product(shape)]
 
 
 @_shape("TopK")

@@ -11,8 +11,8 @@ from .editing import constant, contents, in_order, with_attributes
 from .history import CHANGES, Respelling
 from .schemas import NEWEST_OPSET, Parameter, Schema, make_attribute, schema
 
-_ATTRIBUTE_NAMES = {"constant_value": "value"}
-_INPUT_NAMES = {attribute: name for name, attribute in _ATTRIBUTE_NAMES.items()}
+ATTRIBUTE_NAMES = {"constant_value": "value"}
+_INPUT_NAMES = {attribute: name for name, attribute in ATTRIBUTE_NAMES.items()}
 _FORMER_NAMES = {"ScatterElements": "Scatter"}
 _NEGATIVE_AXES_SINCE = 11
 _LISTS = (AttributeProto.INTS, AttributeProto.FLOATS)
@@ -103,7 +103,7 @@ def _respell(call: Call, source: Schema, goal: Schema) -> Call | None:
             continue
         if (parameter := source.input(index)) is None:
             return None
-        name = _ATTRIBUTE_NAMES.get(parameter.name, parameter.name)
+        name = ATTRIBUTE_NAMES.get(parameter.name, parameter.name)
         if name not in goal.attributes:
             position = index if parameter.variadic else goal.positions.get(parameter.name, index)
             if goal.input(position) is None or position in inputs:

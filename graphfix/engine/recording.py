@@ -1,0 +1,168 @@
+"""Recording a pattern's function as a small graph, and making that into parts that match any opset's form."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+from ..errors import Refusal
+from ..graph.facts import Facts
+from ..graph.ir import Call, Graph, Node, Value, decode
+from ..language import Tensor
+from ..language.builder import Builder, current
+from ..language.operators import OTHER_ATTRIBUTES, Variable
+from ..language.patterns import MARKS
+from ..standard.schemas import RULE_OPSET, Schema, argument, is_commutative, schema, schema_of
+from ..standard.target import Target
+from ..standard.versions import ATTRIBUTE_NAMES, changes_meaning, restate
+from . import parts
+from .parts import CONSTANT, Match, Part, all_of, kind_of
+
+_INFERENCE_BY_DEFAULT_SINCE = 7  # Before it, the attributes that have since gone had other defaults.
+_MAX_SEARCHED_OPERANDS = 64
+"""With two starred variables, a wider node does not match: trying each cut would take quadratic time."""
+
+
+class _Recorder(Builder):
+    def emit(self, call: Call) -> Sequence[Value]:
+        return self.add(call, [Facts()] * call.arity)
+
+
+@lru_cache(maxsize=1024)
+def trace(target: Callable[..., Tensor]) -> Value:
+    """Run a pattern's function on variables, and return the output of the graph that it builds."""
+    variables = {
+        OTHER_ATTRIBUTES if parameter.kind is parameter.VAR_KEYWORD else name: Variable(Value(name))
+        for name, parameter in inspect.signature(target).parameters.items()
+    }
+    with _Recorder(Graph("pattern"), Target(RULE_OPSET), lambda call, results: ()).active():
+        try:
+            result = target(**variables)
+        except Refusal as refusal:
+            raise TypeError(
+                "a pattern's variables have no type, shape or value; "
+                "use `op`, as in op.Transpose(x, perm=order)"
+            ) from refusal
+    if not isinstance(result, Tensor) or CONSTANT in (part_of(result._value).kinds or [CONSTANT]):
+        raise TypeError("a pattern must end in one output of an operator")
+    return result._value
+
+
+@lru_cache(maxsize=4096)
+def part_of(value: Value) -> Part:
+    if (node := value.producer) is None:
+        if value.facts.data or value.absent:
+            return parts.literal(None if value.absent else value)
+        return parts.variable(value.name)
+    if node.call.domain != MARKS:
+        operation = _Operation(node.call, list(node.results).index(value))
+        return Part(operation.matches, frozenset([node.operator]), operation.fits)
+    inner = list(map(part_of, node.call.inputs))
+    match node.call.op:
+        case "filled":
+            return parts.filled(float(Tensor(node.call.inputs[0])))
+        case "operator":
+            return parts.named(inner[0], inner[1], describe=kind_of)
+        case mark:
+            part: Part = getattr(parts, mark)(*inner)
+            return part
+
+
+class _Operation:
+    """Arguments are compared by name, so one pattern serves every opset. The rest must be defaults."""
+
+    def __init__(self, wanted: Call, index: int) -> None:
+        self.wanted, self.index = wanted, index
+        is_variadic = (new := schema_of(wanted)) and any(parameter.variadic for parameter in new.inputs)
+        self.listed = wanted.inputs if is_variadic else None
+        self.plan = cache(self._plan)
+
+    def fits(self, node: Node, kinds: frozenset[str]) -> bool:
+        call = node.call
+        if (node.operator, call.arity) != (self.wanted.op, self.wanted.arity):
+            return False
+        if (plan := self.plan(call.opset)) is None:
+            return changes_meaning(call.op, RULE_OPSET, call.opset)
+        old, arguments = plan
+        names = {parameter.name for parameter in old.inputs if parameter.required}
+        required = [*(part for name, part in arguments if name in names), *map(part_of, self.listed or ())]
+        return all(part.kinds is None or part.kinds & kinds for part in required)
+
+    def matches(self, found: Any, match: Match) -> Iterable[Match]:
+        node = found.producer if isinstance(found, Value) else None
+        if node is None or node.operator != self.wanted.op or node.call.arity != self.wanted.arity:
+            return []
+        call = node.call
+        if changes_meaning(call.op, RULE_OPSET, call.opset) and (restated := restate(call, RULE_OPSET)):
+            call = current().adopt(restated, call)
+        if node.results[self.index] is not found or (plan := self.plan(call.opset)) is None:
+            return []
+        old, arguments = plan
+        start, matches = Match(match.variables, (*match.nodes, node), match.private), list[Match]()
+        for order in [call, call._replace(inputs=call.inputs[::-1])] if is_commutative(call.op) else [call]:
+            for first in [start] if self.listed is None else _cuts(self.listed, order.inputs, start):
+                matches += all_of(((part, name and argument(order, name)) for name, part in arguments), first)
+        if not matches or old.objection(call):
+            return []
+        if OTHER_ATTRIBUTES not in self.wanted.attrs:
+            return matches
+        others = call.attrs.keys() - {name for name, _ in arguments}
+        return [match.binding({name: decode(call.attrs[name]) for name in others}) for match in matches]
+
+    def _plan(self, opset: int) -> tuple[Schema, list[tuple[str, Part]]] | None:
+        """The operator in that opset, and a part for each of its arguments."""
+        wanted, new, old = self.wanted, schema_of(self.wanted), schema(self.wanted.op, opset)
+        if new is None or old is None or changes_meaning(wanted.op, wanted.opset, opset):
+            return None
+        names = [*(new.positions if self.listed is None else ()), *new.attributes]
+        arguments, free = [], OTHER_ATTRIBUTES in wanted.attrs
+        for name in names:
+            if free and name in new.attributes and name not in wanted.attrs:
+                continue
+            part = _argument(wanted, name)
+            if former := _former_name(name, new, old):
+                arguments.append((former, part))
+            else:  # This opset lacks the argument, and behaves as its default does.
+                arguments.append(("", _given(part, new.defaults.get(name))))
+        gone = {*old.attributes, *(old.positions if self.listed is None else ())} - {*names, *dict(arguments)}
+        if gone and opset < _INFERENCE_BY_DEFAULT_SINCE:
+            return None
+        return old, arguments + [(name, parts.literal(old.defaults.get(name))) for name in sorted(gone)]
+
+
+def _given(part: Part, found: Any) -> Part:
+    return Part(lambda _, match: part.matches(found, match))
+
+
+def _argument(wanted: Call, name: str) -> Part:
+    if name in wanted.attrs and (variable := wanted.attrs[name].ref_attr_name):
+        return parts.variable(variable)
+    given = argument(wanted, name)
+    return part_of(given) if isinstance(given, Value) else parts.literal(given)
+
+
+def _former_name(name: str, new: Schema, old: Schema) -> str | None:
+    """An input may have been an attribute, or have had another name in the same place."""
+    for candidate in (name, ATTRIBUTE_NAMES.get(name)):
+        if candidate in old.attributes or candidate in old.positions:
+            return candidate
+    in_its_place = old.input(new.positions[name]) if name in new.positions else None
+    return in_its_place.name if in_its_place and in_its_place.name not in new.positions else None
+
+
+def _cuts(wanted: Sequence[Value], found: Sequence[Value], match: Match) -> Iterator[Match]:
+    """Each way to share out the operands of a variadic operator. A starred variable takes a run of them."""
+    if not wanted or not wanted[0].name.startswith("*"):
+        if wanted and found:
+            for extended in part_of(wanted[0]).matches(found[0], match):
+                yield from _cuts(wanted[1:], found[1:], extended)
+        elif not wanted and not found:
+            yield match
+        return
+    longest = len(found) - sum(not value.name.startswith("*") for value in wanted)
+    is_last = not any(value.name.startswith("*") for value in wanted[1:])
+    if longest < 0 or not (is_last or longest <= _MAX_SEARCHED_OPERANDS):
+        return
+    for length in [longest] if is_last else range(longest + 1):
+        for extended in parts.variable(wanted[0].name[1:]).matches(list(found[:length]), match):
+            yield from _cuts(wanted[1:], found[length:], extended)

@@ -1,0 +1,39 @@
+"""Casts that change no value."""
+
+from typing import Any
+
+import numpy as np
+from onnx.helper import tensor_dtype_to_np_dtype as dtype_of
+
+from graphfix.language import Tensor, op, pattern
+
+
+@pattern(lambda x, to: op.Cast(x, to=to))
+def drop_idle_cast(x: Tensor, to: int) -> Tensor | None:
+    """A cast to the type that the tensor has."""
+    return x if dtype_of(to) == x.dtype and "float8" not in x.dtype.name else None  # Those saturate.
+
+
+@pattern(lambda x, via, to: op.Cast(op.Cast(x, to=via), to=to))
+def merge_casts(x: Tensor, via: int, to: int) -> Tensor | None:
+    """A cast to a type that holds every value need not come before another."""
+    middle, goal = dtype_of(via), dtype_of(to)
+    if not (_is_native(x.dtype, middle, goal) and _holds(middle, x.dtype)):
+        return None
+    wraps = x.dtype.kind in "iu" and goal.kind in "iu" and not np.can_cast(x.dtype, goal)
+    return None if wraps and middle.kind == "f" else x.to(goal)  # Out of range, a float does not wrap.
+
+
+@pattern(lambda x, like: op.CastLike(x, like))
+def cast_to_known_type(x: Tensor, like: Tensor) -> Tensor | None:
+    """As a Cast, it can be folded or dropped."""
+    return x.to(like.dtype) if _is_native(x.dtype, like.dtype) else None
+
+
+def _is_native(*dtypes: np.dtype[Any]) -> bool:
+    return all(dtype.isbuiltin == 1 and dtype.kind in "biuf" for dtype in dtypes)
+
+
+def _holds(wide: np.dtype[Any], narrow: np.dtype[Any]) -> bool:
+    """NumPy calls int64 to float64 safe, but it rounds."""
+    return np.can_cast(narrow, wide) and (narrow.kind == "b" or wide.itemsize > narrow.itemsize)

@@ -1,0 +1,138 @@
+"""A scale and a shift for each channel go into the weights of the layer before them."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphfix.language import Refusal, Tensor, alone, constant, either, named, op, pattern, sizes
+
+_Array = NDArray[Any]
+_MAX_SCALED = 2**25  # Elements. A weight and its scaled copy must both be in memory.
+
+
+def _layer(
+    kind: Tensor, x: Tensor, w: Tensor, b: Tensor, mean: Tensor, var: Tensor, **rest: Tensor
+) -> Tensor:
+    """A shared weight is left alone, since a scaled copy would make the model larger."""
+    weighted = (
+        layer(x, alone(constant(w)), constant(b), **rest) for layer in (op.Conv, op.ConvTranspose, op.Gemm)
+    )
+    normalised = op.BatchNormalization(x, constant(w), constant(b), mean, var, training_mode=0, **rest)
+    return alone(either(*weighted, op.MatMul(x, alone(constant(w))), normalised, operator=kind))
+
+
+@pattern(
+    lambda kind, x, w, b, mean, var, gamma, offset, centre, spread, floor, decay, **rest: (
+        op.BatchNormalization(
+            _layer(kind, x, w, b, mean, var, **rest),
+            *map(constant, (gamma, offset, centre, spread)),
+            epsilon=floor,
+            momentum=decay,
+        )
+    )
+)
+def fold_batch_norm(
+    gamma: Tensor, offset: Tensor, centre: Tensor, spread: Tensor, floor: float, decay: float, **layer: Any
+) -> Tensor | None:
+    """BatchNormalization goes into the Conv, ConvTranspose or Gemm before it."""
+    if len({tuple(sizes(t)) for t in (gamma, offset, centre, spread)}) > 1 or gamma.ndim != 1:
+        return None
+    with np.errstate(all="ignore"):
+        scale = _wide(gamma) / np.sqrt(_wide(spread) + floor)
+        return _absorb(scale, _wide(offset) - _wide(centre) * scale, **layer)
+
+
+def _arithmetic(how: Tensor, y: Tensor, k: Tensor) -> Tensor:
+    return either(*(apply(y, constant(k)) for apply in (op.Add, op.Sub, op.Mul, op.Div)), operator=how)
+
+
+@pattern(
+    lambda kind, x, w, b, mean, var, how, y, k, **rest: _arithmetic(
+        how, named(y, _layer(kind, x, w, b, mean, var, **rest)), k
+    )
+)
+def fold_channel_arithmetic(how: str, y: Tensor, k: Tensor, **layer: Any) -> Tensor | None:
+    """A constant for each channel goes into the Conv, ConvTranspose, Gemm or BatchNormalization before it."""
+    shape = [1] * (y.ndim - k.ndim) + sizes(k)
+    if not 1 < len(shape) == y.ndim or any(size != 1 for size in (shape[0], *shape[2:])):
+        return None
+    if (layer["kind"] == "MatMul" and how in ("Add", "Sub")) or shape[1] not in (1, sizes(y)[1]):
+        return None
+    with np.errstate(all="ignore"):
+        c = _wide(k).reshape(-1)
+        scale, shift = {"Add": (None, c), "Sub": (None, -c), "Mul": (c, None), "Div": (1 / c, None)}[how]
+        return _absorb(scale, shift, **layer)
+
+
+def _absorb(
+    scale: _Array | None,
+    shift: _Array | None,
+    kind: str,
+    x: Tensor,
+    w: Tensor,
+    b: Tensor | None = None,
+    mean: Tensor | None = None,
+    var: Tensor | None = None,
+    **attributes: Any,
+) -> Tensor | None:
+    """The layer whose result is `layer * scale + shift`, along axis 1."""
+    if w.dtype.kind != "f" or (kind == "MatMul" and (x.ndim, w.ndim) != (2, 2)):
+        return None
+    groups, axis = _channel_axis(kind, attributes)
+    shape = [size for size in sizes(w) if isinstance(size, int)]
+    if len(shape) <= axis or groups < 1 or shape[0] % groups or 0 in shape:
+        return None
+    count = shape[axis] * groups
+    if any(part is not None and part.size not in (1, count) for part in (scale, shift)):
+        return None
+    if scale is not None and math.prod(shape) > _MAX_SCALED:
+        return None
+    if b is not None and sizes(b) not in ([count], [1, count]):
+        return None
+    bias = None
+    if b is not None or shift is not None:
+        own = np.zeros(count) if b is None else _wide(b).reshape(-1) * attributes.get("beta", 1)
+        exact = own * (1 if scale is None else scale) + (0 if shift is None else shift)
+        bias = _finite(exact.astype(w.dtype if b is None else b.dtype))
+        attributes.pop("beta", None)
+    weight: Tensor | _Array = w
+    if scale is not None:
+        grouped = w.numpy().reshape(groups, -1, *shape[1:])
+        along = [groups] + [-1 if index == axis else 1 for index in range(len(shape))]
+        weight = _scaled(grouped, np.broadcast_to(scale, count).reshape(along)).reshape(shape)
+    operator = getattr(op, "Gemm" if kind == "MatMul" and bias is not None else kind)
+    result: Tensor = operator(x, weight, *(t for t in (bias, mean, var) if t is not None), **attributes)
+    return result
+
+
+def _channel_axis(kind: str, attributes: dict[str, Any]) -> tuple[int, int]:
+    """The number of groups along the weight's axis 0, and the axis that has each group's output channels."""
+    if kind == "ConvTranspose":
+        return attributes.get("group", 1), 1
+    return 1, int(kind in ("Gemm", "MatMul") and not attributes.get("transB"))
+
+
+def _scaled(weight: _Array, scale: _Array) -> _Array:
+    """Refused where a channel leaves the range in which its type has full precision."""
+    product = _finite(
+        (weight * scale.astype(np.promote_types(weight.dtype, np.float32))).astype(weight.dtype, copy=False)
+    )
+    within = tuple(axis for axis, size in enumerate(scale.shape) if size == 1)
+    before, after = (
+        np.maximum(w.max(within, keepdims=True), -w.min(within, keepdims=True)) for w in (weight, product)
+    )
+    if ((after < np.finfo(weight.dtype).tiny) & (after < before) & (scale != 0)).any():
+        raise Refusal("the scaled weights would underflow")
+    return product
+
+
+def _finite(array: _Array) -> _Array:
+    if not np.isfinite(array).all():
+        raise Refusal("the weights would not be finite")
+    return array
+
+
+def _wide(x: Tensor) -> _Array:
+    return x.numpy().astype(np.float64)
