@@ -11,7 +11,9 @@ from onnx import TensorProto
 
 from ..errors import Refusal
 from ..graph.data import Data
+from ..graph.facts import Facts
 from ..language import Complex, Dim, Tensor, tensor
+from ..language.builder import current
 from ..standard.target import COMPLEX_TYPES
 
 Argument: TypeAlias = "Tensor | Complex | list[Argument] | None"
@@ -72,7 +74,7 @@ class Signature:
 
     def _convert(self, name: str, value: Any) -> Any:
         if isinstance(value, TensorProto):
-            value = tensor(Data(value).array())
+            value = Tensor(current().constant(Facts.of(Data(value).array())))
         try:
             return self.converters[name](value)
         except _Mismatch as mismatch:

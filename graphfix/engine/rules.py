@@ -12,7 +12,9 @@ import numpy as np
 from ..errors import GraphFixError, Refusal, RuleError
 from ..graph.ir import Value
 from ..language import Complex, Tensor, tensor
+from ..language.budget import budget
 from .binding import Argument, Signature
+from .misfits import misfit
 
 BUILT_IN = "graphfix"
 """The name of our own pack."""
@@ -50,9 +52,14 @@ class Rule:
         self, operands: Sequence[Argument], attributes: Mapping[str, Any], arity: int
     ) -> list[Argument]:
         """The results for a node with `arity` outputs. A tuple is several outputs; a list is one."""
-        with blamed_on(f"the rule `{self.name}`", self.filename):
+        with blamed_on(f"the rule `{self.name}`", self.filename), budget():
             args, kwargs = self.signature.bind(operands, attributes)
-            returned = self.function(*args, **kwargs)
+            try:
+                returned = self.function(*args, **kwargs)
+            except Exception as error:
+                if self.is_built_in and (cause := misfit(error)):
+                    raise Refusal(f"{cause} (the rule `{self.name}` found: {error})") from error
+                raise
             several = isinstance(returned, tuple) or (isinstance(returned, list) and arity > 1)
             return [self._result(x) for x in (returned if several else [returned])]
 

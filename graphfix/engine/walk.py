@@ -12,7 +12,7 @@ from ..graph.ir import Call, Graph, Node, Value
 from ..language import Complex, Tensor, op
 from ..language.borders import Operand, build_body, build_branches, halves, set_inputs, set_outputs, wholes
 from ..language.builder import Builder
-from ..standard.control import body_inputs, is_control_flow, taken_branch
+from ..standard.control import body_inputs, is_control_flow, malformation, taken_branch
 from ..standard.inference import infer
 from .binding import Argument
 
@@ -89,10 +89,8 @@ class Walk(ABC, Generic[Event]):
         return node.call._replace(inputs=inputs, graphs=graphs)
 
     def control_flow(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
-        if set(node.call.graphs) != ({"then_branch", "else_branch"} if node.operator == "If" else {"body"}):
-            raise ModelError(
-                f"the {node.operator} node {node.label!r} lacks a subgraph. Export the model again."
-            )
+        if fault := malformation(node.call):
+            raise ModelError(f"the {node.operator} node {node.label!r} {fault}. Export the model again.")
         inputs = [Tensor(Value("")) if x is None else _crossing(x) for x in operands]
         return self._if(node, inputs) if node.operator == "If" else self._loop(node, inputs)
 

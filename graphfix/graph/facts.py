@@ -164,6 +164,7 @@ def _differ(a: Size, b: Size) -> bool:
 def _has_elements(dtype: int, shape: Shape) -> bool:
     return (
         dtype in (TensorProto.INT64, TensorProto.BOOL)
+        and len(shape) <= 32  # NumPy's functions take no more axes.
         and all(isinstance(dim, int) and 0 <= dim <= MAX_ELEMENTS for dim in shape)
         and math.prod(dim for dim in shape if isinstance(dim, int)) <= MAX_ELEMENTS
     )

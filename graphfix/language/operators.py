@@ -6,9 +6,12 @@ from typing import Any, overload
 import numpy as np
 from onnx import AttributeProto, numpy_helper
 
+from ..errors import Refusal
 from ..graph.data import numpy_dtype
 from ..graph.ir import Call, Value
 from ..standard.schemas import RULE_OPSET, Parameter, Schema, make_attribute, schema
+from ..text import shorten
+from .budget import spend
 from .builder import current
 from .tensors import Tensor, tensor
 
@@ -36,6 +39,7 @@ class Operator:
         self, *inputs: Any, outputs: int | None = None, **arguments: Any
     ) -> Tensor | tuple[Tensor, ...]:
         """Keywords name inputs or attributes, and None leaves one out. `outputs=n` gives a tuple."""
+        spend()
         given, attrs = dict(enumerate(inputs)), {}
         for name, argument in arguments.items():
             if name in self._schema.positions:
@@ -43,7 +47,7 @@ class Operator:
             elif name == OTHER_ATTRIBUTES:
                 attrs[name] = AttributeProto(name=name)
             elif name not in self._schema.attributes:
-                raise TypeError(f"{self._name} has no input or attribute {name!r}")
+                raise Refusal(f"{self._name} has no input or attribute {name!r}")
             elif argument is not None:
                 attrs[name] = _attribute(name, argument, self._schema.attributes[name])
         arity = outputs or self._schema.source.min_output
@@ -62,7 +66,7 @@ class Operator:
 
     def _parameter(self, index: int) -> Parameter:
         if (parameter := self._schema.input(index)) is None:
-            raise TypeError(f"{self._name} takes at most {len(self._schema.inputs)} inputs")
+            raise Refusal(f"{self._name} takes at most {len(self._schema.inputs)} inputs")
         return parameter
 
 
@@ -83,4 +87,7 @@ def _attribute(name: str, value: Any, kind: int) -> AttributeProto:
         return AttributeProto(name=name, ref_attr_name=value._value.name)
     if kind == AttributeProto.TENSOR:
         value = numpy_helper.from_array(tensor(value).numpy())
-    return make_attribute(name, value, kind)
+    try:
+        return make_attribute(name, value, kind)
+    except (TypeError, ValueError, AttributeError) as error:
+        raise Refusal(f"the attribute {name!r} cannot be {shorten(repr(value), 40)}") from error

@@ -17,6 +17,7 @@ from ..graph.data import Array, numpy_dtype
 from ..graph.ir import Call, Value
 from ..graph.sizes import Size, is_natural
 from ..standard.schemas import RULE_OPSET, make_attribute
+from .budget import spend
 from .builder import current
 from .promotion import DEFAULT_FLOAT, DType, Strength, is_floating, result_type, scalar_type
 
@@ -75,13 +76,19 @@ class Tensor:
         return self._value.facts.data.array()
 
     def __bool__(self) -> bool:
-        return bool(self.numpy())
+        return bool(self._item(int | float, "a single truth value"))
 
     def __index__(self) -> int:
-        return int(self.numpy().item().__index__())
+        return int(self._item(int, "a single integer"))
 
     def __float__(self) -> float:
-        return float(self.numpy().item())
+        return float(self._item(int | float, "a single number"))
+
+    def _item(self, kind: Any, wanted: str) -> Any:
+        array = self.numpy()
+        if array.size != 1 or not isinstance(array.item(), kind):
+            raise Refusal(f"the rule needs {wanted}, not {self}")
+        return array.item()
 
     @property
     def _sizes(self) -> tuple[Size, ...]:
@@ -296,7 +303,7 @@ class Tensor:
         result = self._slice({axis: item for axis, item in along.items() if isinstance(item, slice)})
         for axis, item in reversed(along.items()):
             if isinstance(item, Tensor) and item.ndim:
-                raise TypeError("an index must be a scalar; use `take` for a tensor of indices")
+                raise Refusal(f"an index must be a scalar, not {item}; a rule can use `take` for several")
             if isinstance(item, int | np.integer | Tensor):
                 result = result.take(self._from_front(item, axis), axis)
         kept = [item for item in items if item is None or isinstance(item, slice)]
@@ -310,7 +317,9 @@ class Tensor:
         return index if is_natural(size) else index + self._length(axis) * tensor(index < 0, np.int64)
 
     def __iter__(self) -> Iterator[Tensor]:
-        return (self[index] for index in range(self._length(0)))
+        places = range(self._length(self.axis(0)))
+        spend(len(places))  # In advance, to refuse at once.
+        return (self[index] for index in places)
 
     def _slice(self, slices: dict[int, slice]) -> Tensor:
         rows: list[tuple[Dim, ...]] = []
@@ -344,8 +353,12 @@ def tensor(data: TensorLike | Sequence[Any], dtype: DTypeLike | None = None) -> 
     if isinstance(data, Tensor):
         return data if dtype is None else data.to(dtype)
     array = np.array(data)
+    if _overflows(data, array, dtype):
+        raise Refusal("a size or an index would not fit in 64 bits")
     if array.dtype.kind in "cO":
         raise TypeError(f"cannot make a real tensor of {data!r}")
+    if dtype is not None and (array.dtype.kind == "U") != (np.dtype(dtype).kind in "OU"):
+        raise Refusal("it has a string where a number belongs")
     if array.dtype.kind == "U":
         dtype = object
     elif dtype is None and array.dtype == np.float64 and not isinstance(data, np.ndarray | np.generic):
@@ -354,6 +367,14 @@ def tensor(data: TensorLike | Sequence[Any], dtype: DTypeLike | None = None) -> 
         with np.errstate(over="ignore"):
             array = array.astype(dtype)
     return Tensor(current().literal(array))
+
+
+def _overflows(data: object, array: Array, dtype: DTypeLike | None) -> bool:
+    """NumPy keeps Python's integers beyond int64 as uint64, floats or objects, and a cast would wrap them."""
+    if array.dtype == np.int64 or not isinstance(data, int | list | tuple):
+        return False
+    as_int64 = dtype is None or np.dtype(dtype) == np.int64 or array.dtype == object
+    return as_int64 and {type(item) for item in np.array(data, object).flat} == {int}
 
 
 def promote(*operands: TensorLike, floating: bool = False) -> list[Tensor]:
@@ -365,6 +386,7 @@ def promote(*operands: TensorLike, floating: bool = False) -> list[Tensor]:
 
 
 def emit(op: str, *inputs: Tensor, **attributes: int | list[int]) -> Tensor:
+    spend()
     kinds = {True: AttributeProto.INTS, False: AttributeProto.INT}
     attrs = {name: make_attribute(name, x, kinds[isinstance(x, list)]) for name, x in attributes.items()}
     return Tensor(current().emit(Call(op, RULE_OPSET, [x._value for x in inputs], attrs))[0])
@@ -389,7 +411,7 @@ def size_of(dim: Dim) -> Size:
         raise TypeError(f"expected a size, not {dim!r}; pass sizes one by one, as in x.reshape(n, -1)")
     elements = dim.to(np.int64)._value.facts.elements
     if elements is None or dim.is_floating or elements.ndim:
-        raise TypeError(f"a size must be an integer scalar, not {dim}")
+        raise Refusal(f"a size must be an integer scalar, not {dim}")
     size: Size = elements.item()
     return size
 

@@ -7,7 +7,7 @@ from ..graph.flow import downstream
 from ..graph.ir import Graph, Node, Value
 from ..graph.sizes import UNKNOWN, Size
 from ..report import Report
-from ..standard.schemas import NotKnown, argument, integers
+from ..standard.schemas import NotKnown, argument, integers, schema_of
 from ..standard.target import is_foreign
 from ..text import count
 
@@ -30,6 +30,8 @@ class _Frozen:
 
 
 def warn_of_damage(graph: Graph, opset: int, pinned: Collection[str], report: Report) -> None:
+    if (report.problems or report.kept) and any(map(_is_invalid, graph.all_nodes())):
+        return  # What follows takes standard nodes to have their operators' inputs and attributes.
     _warn_of_frozen_sizes(graph, opset, pinned, report)
     resizes = [node for node in graph.all_nodes() if node.operator in ("Resize", "Upsample")]
     if opset < 11 and (shifted := list(filter(_samples_other_points, resizes))):
@@ -40,11 +42,15 @@ def warn_of_damage(graph: Graph, opset: int, pinned: Collection[str], report: Re
         )
 
 
+def _is_invalid(node: Node) -> bool:
+    return (signature := schema_of(node.call)) is not None and signature.objection(node.call) is not None
+
+
 def _samples_other_points(resize: Node) -> bool:
     scales = argument(resize.call, "scales")
     if isinstance(scales, Value):
-        scales = scales.facts.data.array() if scales.facts.data else [0]
-    return bool(resize.call.attribute("mode") == "linear" or min(scales) < 1)
+        scales = scales.facts.data.array().ravel().tolist() if scales.facts.data else [0]
+    return bool(resize.call.attribute("mode") == "linear" or min(scales or (), default=1) < 1)
 
 
 def possible_transposes(graph: Graph) -> set[Node]:
@@ -59,7 +65,9 @@ def possible_transposes(graph: Graph) -> set[Node]:
             inner.outputs
         )
         found |= {
-            node for node in inner.nodes if node.operator == "Identity" and node.call.inputs[0] in local
+            node
+            for node in inner.nodes
+            if node.operator == "Identity" and not local.isdisjoint(node.call.inputs)
         }
     return found
 
@@ -114,7 +122,12 @@ def _find(graph: Graph) -> Iterator[_Frozen]:
 def _adaptive_pool(node: Node) -> _Frozen | None:
     name, attributes = _ADAPTIVE_POOLS.get(node.operator, ("", None))
     kernel = node.call.attribute("kernel_shape") if set(node.call.attrs) == attributes else None
-    if not kernel or kernel != node.call.attribute("strides") or any(node.call.attribute("pads", [])):
+    if (
+        not kernel
+        or 0 in kernel
+        or kernel != node.call.attribute("strides")
+        or any(node.call.attribute("pads", []))
+    ):
         return None
     lengths = _lengths(node.call.inputs[0], range(-len(kernel), 0))
     fits = not any(isinstance(n, int) and n % size for n, size in zip(lengths, kernel, strict=True))

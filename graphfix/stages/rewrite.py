@@ -21,7 +21,7 @@ from ..language.builder import Builder
 from ..report import ProblemKind, Report
 from ..standard.evaluation import SMALL_CONSTANT, evaluate
 from ..standard.inference import infer_or_unknown
-from ..standard.schemas import schema_of
+from ..standard.schemas import is_malformed, schema_of
 from ..standard.target import COMPLEX_TYPES, Target, in_runtime_domain, is_foreign
 from ..standard.versions import with_positive_axes
 from .damage import lost_transpose, possible_transposes
@@ -111,10 +111,14 @@ class _Rewriter(Walk[Done | Unresolved]):
 
     def _apply(self, node: Node, operands: Sequence[Argument], reason: str) -> Sequence[Argument]:
         rule = self.rules[node.operator]
+        if rule.is_built_in and is_malformed(node.call):
+            raise Refusal(reason)
         results = rule.apply(operands, attributes(node), node.call.arity)
         results += [None] * (node.call.arity - len(results))
         for index, (old, new) in enumerate(zip(node.results, results, strict=False)):
             if new is None and node.call.inputs and (old.consumers or old in self.exported):
+                if rule.is_built_in:
+                    raise Refusal(f"the model uses its output {index}, which the operator does not have")
                 raise RuleError(
                     f"the rule `{rule.name}` in {rule.filename} returned nothing for output {index}"
                 )
@@ -163,8 +167,8 @@ class _Rewriter(Walk[Done | Unresolved]):
         self, node: Node, operands: Sequence[Argument], function: onnx.FunctionProto
     ) -> Sequence[Argument]:
         """A function has no types of its own, so a call that needs rewriting is inlined. Others stay."""
-        if len(operands) > len(function.input):
-            raise ModelError(f"the call of the function {node.operator} has too many inputs")
+        if len(operands) > len(function.input) or node.call.arity > len(function.output):
+            raise ModelError(f"the call of the function {node.operator} has too many inputs or outputs")
         body, mark, taken = (
             read_function(function, node.call, node.label),
             len(self.events),

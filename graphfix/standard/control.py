@@ -1,7 +1,11 @@
 """How values flow through If, Loop and Scan."""
 
+import math
+from collections.abc import Sequence
+
 from onnx import TensorProto
 
+from ..errors import ModelError
 from ..graph.facts import Facts
 from ..graph.ir import Call, Graph
 from ..graph.sizes import UNKNOWN
@@ -12,6 +16,25 @@ IF_SHAPES_MAY_DIFFER_SINCE = 11
 def is_control_flow(call: Call) -> bool:
     """The Scan of opset 8 is another operator."""
     return (call.op in ("If", "Loop") or (call.op == "Scan" and call.opset > 8)) and call.in_default_domain
+
+
+def malformation(call: Call) -> str | None:
+    """How the node and its subgraphs fail to fit one another, if they do."""
+    if set(call.graphs) != ({"then_branch", "else_branch"} if call.op == "If" else {"body"}):
+        return "lacks a subgraph"
+    given = len(call.inputs)
+    if call.op == "If":
+        first, last = call.graphs.values()
+        if given != 1 or call.inputs[0].absent or first.inputs or last.inputs:
+            return "must have one input, and its branches none"
+        fits = call.arity <= len(first.outputs) == len(last.outputs)
+        return None if fits else "has another number of outputs than its branches"
+    body, is_loop = call.graphs["body"], call.op == "Loop"
+    stateless = 2 if is_loop else call.attribute("num_scan_inputs")
+    if not isinstance(stateless, int) or not 0 < stateless <= given or given != len(body.inputs):
+        return "has another number of inputs than its body"
+    fits = max(call.arity, given - stateless) <= len(body.outputs) - is_loop
+    return None if fits else "has more outputs or states than its body gives"
 
 
 def taken_branch(call: Call) -> Graph | None:
@@ -34,7 +57,7 @@ def body_inputs(call: Call) -> tuple[list[Facts], list[Facts]]:
             Facts(TensorProto.BOOL, (1,) * len(declared[1])),
         ], []
     scanned = call.inputs[-call.attribute("num_scan_inputs") :]
-    axes = call.attribute("scan_input_axes", [0] * len(scanned))
+    axes = _axes(call, "scan_input_axes", [value.facts for value in scanned])
     return [], [_unstack(value.facts, axis) for value, axis in zip(scanned, axes, strict=True)]
 
 
@@ -50,8 +73,19 @@ def output_facts(call: Call) -> list[Facts]:
         initial, final = call.inputs[: -call.attribute("num_scan_inputs")], body.outputs
     carried = [first.facts.common(last.facts) for first, last in zip(initial, final, strict=False)]
     stacked = [value.facts for value in final[len(initial) :]]
-    axes = call.attribute("scan_output_axes", [0] * len(stacked))
+    axes = _axes(call, "scan_output_axes", stacked, added=1)
     return carried + [_stack(facts, axis) for facts, axis in zip(stacked, axes, strict=True)]
+
+
+def _axes(call: Call, name: str, values: Sequence[Facts], added: int = 0) -> list[int]:
+    """An axis of each value, once it has `added` more."""
+    axes = list(call.attrs[name].ints) if name in call.attrs else [0] * len(values)
+    ranks = [math.inf if facts.shape is None else len(facts.shape) + added for facts in values]
+    if len(axes) != len(ranks) or not all(-n <= axis < n for axis, n in zip(axes, ranks, strict=True)):
+        raise ModelError(
+            f"a {call.op} node has {name} {axes}, which its tensors lack. Export the model again."
+        )
+    return axes
 
 
 def _stack(facts: Facts, axis: int) -> Facts:

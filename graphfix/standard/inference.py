@@ -119,8 +119,8 @@ def _by_formula(call: Call, signature: Schema) -> list[Facts] | None:
         shape = tuple(SHAPES[call.op](call))
     except NotKnown:
         return None
-    if any(isinstance(dim, int) and dim < 0 for dim in shape):
-        raise ValueError("the result would have a negative size")
+    if any(isinstance(dim, int) and not 0 <= dim < 2**63 for dim in shape):
+        raise ValueError("the result would have a negative size, or one beyond 64 bits")
     return [Facts(_dtype(call, signature, index), shape) for index in range(call.arity)]
 
 

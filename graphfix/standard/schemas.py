@@ -17,6 +17,9 @@ RULE_OPSET = min(28, NEWEST_OPSET)
 """The form in which rules write standard operators. It is fixed, so that a newer onnx changes no rule."""
 
 _TENSOR_TYPES = {f"tensor({name.lower()})": code for name, code in TensorProto.DataType.items()}
+_CODES = onnx.helper.get_all_tensor_dtypes()
+_TYPE_ATTRIBUTES = {"to", "dtype", "output_datatype", "output_dtype", "stash_type", "softmax_precision"}
+"""The attributes that name an element type."""
 _Option = defs.OpSchema.FormalParameterOption
 
 
@@ -71,6 +74,8 @@ class Schema:
 
     def objection(self, call: Call) -> str | None:
         """Why this version of the operator does not take this call, if it does not."""
+        if call.attrs and (mistyped := self._mistyped(call)):
+            return mistyped
         types = tuple([value.facts.dtype if value.name else None for value in call.inputs])
         if (key := (types, tuple(call.attrs), call.arity)) in self._accepted:
             return None
@@ -78,7 +83,25 @@ class Schema:
             self._accepted.add(key)
         return objection
 
-    def _objection(self, call: Call) -> str | None:
+    def malformation(self, call: Call) -> str | None:
+        """An objection that holds whatever the types of the operands."""
+        return self._mistyped(call) or self._misshapen(call)
+
+    def _mistyped(self, call: Call) -> str | None:
+        for name, given in call.attrs.items():
+            kind = self.attributes.get(name, given.type)
+            if given.type != kind and not given.ref_attr_name:
+                wanted, found = map(AttributeProto.AttributeType.Name, (kind, given.type))
+                return f"takes {name!r} as {wanted}, not as {found}"
+            if (
+                name in _TYPE_ATTRIBUTES
+                and given.HasField("i")
+                and given.i not in (*_CODES, self.defaults.get(name))
+            ):
+                return f"does not know the element type {given.i} in {name!r}"
+        return None
+
+    def _misshapen(self, call: Call) -> str | None:
         if unknown := [name for name in call.attrs if name not in self.attributes and name[:2] != "__"]:
             return f"has no attribute {unknown[0]!r}"
         if call.inputs and self.input(len(call.inputs) - 1) is None:
@@ -88,6 +111,11 @@ class Schema:
         needed = {parameter.name for parameter in self.inputs if parameter.required} | self.required
         if missing := needed - {parameter.name for parameter, _ in self.operands(call)} - set(call.attrs):
             return f"needs {min(missing)!r}"
+        return None
+
+    def _objection(self, call: Call) -> str | None:
+        if misshapen := self._misshapen(call):
+            return misshapen
         bound: dict[str, Value] = {}
         for parameter, value in self.operands(call):
             if not value.facts.dtype:
@@ -127,6 +155,12 @@ def schema(op: str, opset: int, domain: str = "") -> Schema | None:
 
 def schema_of(call: Call) -> Schema | None:
     return schema(call.op, call.opset) if call.domain in DEFAULT_DOMAINS else None
+
+
+def is_malformed(call: Call) -> bool:
+    """Whether a standard node has neither its own opset's form nor the one that rules take."""
+    own = schema_of(call)
+    return own is not None and all(s.malformation(call) for s in (own, schema(call.op, RULE_OPSET) or own))
 
 
 def is_commutative(op: str) -> bool:

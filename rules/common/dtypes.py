@@ -1,8 +1,9 @@
-"""ATen's codes for types, and the float type to compute in."""
+"""ATen's and ONNX's codes for types, and the float type to compute in."""
 
 from typing import Any
 
 import numpy as np
+from onnx import helper
 
 from graphfix.language import Refusal
 
@@ -14,6 +15,12 @@ def aten_type(code: int) -> np.dtype[Any]:
     if code not in _BY_CODE:
         raise Refusal(f"ATen's type {code} is not one of {', '.join(_BY_CODE.values())}")
     return np.dtype(_BY_CODE[code])
+
+
+def onnx_type(code: int) -> np.dtype[Any]:
+    if code not in helper.get_all_tensor_dtypes():
+        raise Refusal(f"ONNX has no element type {code}")
+    return helper.tensor_dtype_to_np_dtype(code)
 
 
 def float_type(code: int | None) -> np.dtype[Any]:

@@ -92,11 +92,9 @@ def _evenly_spaced(length: Dim, count: Dim) -> tuple[int, int] | None:
     """The kernel and the stride of adaptive windows, if they have them."""
     if not (isinstance(length, int) and isinstance(count, int) and 0 < count <= length):
         return None
-    index = np.arange(count)
-    starts, ends = index * length // count, -(-(index + 1) * length // count)
-    stride = length // count
-    regular = (starts == index * stride).all() and (ends == starts + ends[0]).all()
-    return (int(ends[0]), stride) if regular else None
+    stride, rest = divmod(length, count)
+    # With one element to spare every window is one longer. With more, the last one starts late.
+    return (stride + rest, stride) if rest < 2 else None
 
 
 def _strided(

@@ -64,7 +64,9 @@ def kron(a: Tensor, b: Tensor) -> Tensor:
 def cross(a: Tensor, b: Tensor, dim: int | None = None) -> Tensor:
     """Two products of the components, rotated against each other. By default along the first axis of 3."""
     if dim is None:
-        dim = next(axis for axis, n in enumerate(a.shape) if not surely(n != 3))
+        dim = next((axis for axis, n in enumerate(a.shape) if not surely(n != 3)), None)
+        if dim is None:
+            raise Refusal(f"{a} has no axis of 3")
         if dim < a.ndim - 1 and not isinstance(a.shape[dim], int):
             raise Refusal("without `dim`, the axis depends on sizes that only the run tells; pass `dim`")
     after, before = tensor([1, 2, 0]), tensor([2, 0, 1])

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, arange, cat, full, op, rule, stack, tensor
+from graphfix.language import Dim, Refusal, Tensor, arange, cat, full, op, rule, stack, tensor
 
 from ..common.floats import widened
 from ..common.positions import unraveled
@@ -37,6 +37,8 @@ def nonzero_static(x: Value, size: Dim, fill_value: int = -1) -> Tensor:
 @rule("aten::combinations")
 def combinations(x: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
     """A Gather at the rising points of an r-dimensional grid."""
+    if not 0 <= r <= 32:
+        raise Refusal(f"`r` is {r}, but must be from 0 to 32")
     if r < 2:
         return x[:, None] if r else x[:0]
     grid = [arange(x.shape[0]).unsqueeze(*range(1, r - axis)) for axis in range(r)]

@@ -71,6 +71,8 @@ def histogramdd(
     if isinstance(bins, Tensor) and not bins.ndim:
         if not isinstance(rank := len(limits) // 2 if limits else x.shape[-1], int):
             raise Refusal("with one count of bins for all axes, the last axis must have a known length")
+        if rank > 32:
+            raise Refusal(f"its result would have {rank} axes")
         bins = [bins] * rank
     columns, edges = [], []
     for axis, given in enumerate(bins):

@@ -109,8 +109,8 @@ def _pooled(
     per_bin = boxes[:, 2:4] / np.array(bins[::-1], dtype)
     grids = full([count, 2], ratio, dtype) if ratio > 0 else maximum(-op.Floor(-per_bin), 0)
     table, samples = cat([images.to(dtype)[:, None], boxes, grids], 1), grids[:, 0] * grids[:, 1]
-    rows, columns = (tensor(places.ravel(), dtype) for places in np.indices(bins))
     area, start = bins[0] * bins[1], _FLOOR if mode == "max" else 0
+    rows, columns = (places.to(dtype) for places in (arange(area) // bins[1], arange(area) % bins[1]))
 
     def add_sample(total: Tensor, regions: Tensor, index: Dim) -> Tensor:
         """`total` is [1, channels, regions · bins]."""

@@ -5,7 +5,7 @@ from decimal import Context, Decimal, localcontext
 
 import numpy as np
 
-from graphfix.language import Refusal, Tensor, minimum, op, rule, stack, surely, tensor, where
+from graphfix.language import Refusal, Tensor, arange, minimum, op, rule, stack, surely, where
 
 from ..common.floats import floating
 from .series import Floats, bernoulli, interpolated, power_series
@@ -31,7 +31,9 @@ def lgamma(x: Tensor) -> Tensor:
 @floating
 def mvlgamma(x: Tensor, p: int) -> Tensor:
     """The sum of `lgamma` at p arguments, half a unit apart."""
-    terms = lgamma(x.unsqueeze(0) - tensor(np.arange(p) / 2, x.dtype).reshape(p, *[1] * x.ndim))
+    if p < 1:
+        raise Refusal(f"`p` is {p}, but must be at least 1")
+    terms = lgamma(x.unsqueeze(0) - (arange(p).to(x.dtype) / 2).reshape(p, *[1] * x.ndim))
     return terms.sum(0) + p * (p - 1) / 4 * math.log(math.pi)
 
 
@@ -60,7 +62,7 @@ def polygamma(n: int, x: Tensor) -> Tensor:
     Limits: n is at most 34, or 170 in float64. A negative whole number gives an infinity for n = 1 too, where
     PyTorch gives a large number.
     """
-    if n < 0 or math.factorial(n) > float(np.finfo(x.dtype).max):
+    if n < 0 or math.lgamma(n + 1) > math.log(np.finfo(x.dtype).max):
         raise Refusal(f"`n` is {n}, but must be at least 0 and have a factorial that fits in {x.dtype}")
     return zeta(n + 1, x) * float((-1) ** (n + 1) * math.factorial(n)) if n else digamma(x)
 

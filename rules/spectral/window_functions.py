@@ -1,15 +1,16 @@
 """The window functions of signal processing."""
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
 from graphfix.language import Dim, Refusal, Tensor, arange, maximum, op, rule, tensor, where
 
-from ..common.dtypes import float_type, working_type
+from ..common.dtypes import float_type, onnx_type, working_type
 
 Option: TypeAlias = Any
 """Each overload has some of `periodic` and the window's parameters, then a dtype and three device options."""
@@ -82,13 +83,15 @@ def standard_blackman(
 
 def _standard_window(length: Dim, periodic: bool, code: int, shape: Callable[[Tensor], Tensor]) -> Tensor:
     """Unlike PyTorch, ONNX applies its formula to a window of one point too."""
-    dtype = helper.tensor_dtype_to_np_dtype(code)
+    dtype = onnx_type(code)
     return shape(arange(length).to(working_type(dtype)) / (length if periodic else length - 1)).to(dtype)
 
 
 def _window(length: Dim, options: tuple[Option, ...], shape: Callable[..., Tensor]) -> Tensor:
     """`shape` gives the window from 0 to 1. A window of one point is 1."""
     periodic, *parameters = list(map(float, options[:-4])) or [True]
+    if len(parameters) >= len(inspect.signature(shape).parameters):
+        raise Refusal("the node has more inputs than this window has parameters")
     dtype = float_type(None if options[-4] is None else int(options[-4]))
     t = arange(length).to(working_type(dtype)) / maximum(length if periodic else length - 1, 1)
     return where(length == 1, 1, shape(t, *parameters)).to(dtype)

@@ -1,11 +1,10 @@
 """ONNX's layers with what old opsets lack."""
 
 import numpy as np
-from onnx import helper
 
 from graphfix.language import Refusal, Tensor, arange, full, op, rule, surely
 
-from ..common.dtypes import working_type
+from ..common.dtypes import onnx_type, working_type
 from ..tensors.shapes import volume
 
 
@@ -66,5 +65,5 @@ def dequantize_linear(
         return y.reshape() if surely(volume(y.shape) == 1) else y.unsqueeze(*range(1, x.ndim - x.axis(axis)))
 
     steps = x.to(np.float32) if zero is None else x.to(np.float32) - spread(zero.to(np.float32))
-    dtype = helper.tensor_dtype_to_np_dtype(output_dtype) if output_dtype else scale.dtype
+    dtype = onnx_type(output_dtype) if output_dtype else scale.dtype
     return (steps * spread(scale.to(np.float32))).to(dtype)

@@ -16,6 +16,8 @@ from .indexing import select, slice_
 Pieces: TypeAlias = list[Value] | tuple[Value, ...]
 """One output that is a list, or an output for each piece."""
 
+_MAX_PIECES = 10_000
+
 
 @rule("aten::split_with_sizes", "aten::split_with_sizes_copy", "aten::unsafe_split_with_sizes")
 def split_with_sizes(x: Value, sizes: Sequence[Dim], dim: int = 0, *, _outputs: int | None = None) -> Pieces:
@@ -39,7 +41,9 @@ def chunk(x: Value, chunks: int, dim: int = 0, *, _outputs: int | None = None) -
     """Slices of the least size that gives at most this many."""
     length = x.shape[x.axis(dim)]
     pieces = (
-        [x] * chunks if surely(length == 0) else _evenly(x, (length + chunks - 1) // chunks, dim, _outputs)
+        [x for _ in _up_to(chunks)]
+        if surely(length == 0)
+        else _evenly(x, (length + chunks - 1) // chunks, dim, _outputs)
     )
     return pieces if _outputs is None else tuple(pieces)
 
@@ -56,7 +60,8 @@ def unbind(x: Value, dim: int = 0, *, _outputs: int | None = None) -> Pieces | T
     if _outputs is None and isinstance(x, Tensor) and isinstance(x.shape[x.axis(dim)], Tensor):
         return op.SplitToSequence(x, axis=dim, keepdims=0)
     count = int(x.shape[x.axis(dim)]) if _outputs is None else _outputs
-    pieces = [select(_of_length(x, dim, count, count), dim, position) for position in range(count)]
+    x = _of_length(x, dim, count, count)
+    pieces = [select(x, dim, position) for position in _up_to(count)]
     return pieces if _outputs is None else tuple(pieces)
 
 
@@ -69,7 +74,7 @@ def tensor_split(x: Value, sections: Tensor, dim: int = 0, *, _outputs: int | No
     else:
         count = int(sections)
         pieces = _between(
-            x, [length // count * i + minimum(length % count, i) for i in range(count + 1)], dim
+            x, [length // count * i + minimum(length % count, i) for i in _up_to(count + 1)], dim
         )
     return pieces if _outputs is None else tuple(pieces)
 
@@ -100,13 +105,19 @@ def standard_split(x: Value, split: Sequence[Dim] = (), *, axis: int = 0, num_ou
     if num_outputs < 1:
         raise Refusal("it has neither sizes nor `num_outputs`")
     size = (x.shape[axis] + num_outputs - 1) // num_outputs
-    return tuple(_between(x, [size * index for index in range(num_outputs + 1)], axis))
+    return tuple(_between(x, [size * index for index in _up_to(num_outputs + 1)], axis))
 
 
 @rule("SplitToSequence")
 def split_to_sequence(x: Value, size: Tensor, *, axis: int = 0, keepdims: bool = True) -> Pieces | Tensor:
     """Of a complex value. The exporter writes `unbind` as pieces of 1 without `keepdims`."""
     return unbind(x, axis) if not keepdims and not size.ndim and int(size) == 1 else split(x, size, axis)
+
+
+def _up_to(count: int) -> range:
+    if count > _MAX_PIECES + 1:  # They have one more bound than that.
+        raise Refusal(f"it gives more than {_MAX_PIECES:,} pieces, and each needs nodes of its own")
+    return range(count)
 
 
 def _between(x: Value, bounds: Sequence[Dim], axis: int) -> list[Value]:
@@ -117,7 +128,7 @@ def _evenly(x: Value, size: Dim, axis: int, count: int | None) -> list[Value]:
     if count is None:
         count = max(int((x.shape[x.axis(axis)] + size - 1) // maximum(size, 1)), 1)
     x = _of_length(x, axis, (count - 1) * size + 1 if count > 1 else 0, count * size)
-    return _between(x, [size * index for index in range(count + 1)], axis)
+    return _between(x, [size * index for index in _up_to(count + 1)], axis)
 
 
 @linear("x")
