@@ -44,8 +44,8 @@ def samples(name, dtype=torch.float32):
         return [((sample.input, *sample.args), sample.kwargs) for sample in info.sample_inputs("cpu", dtype)]
 
 
-def try_sample(name, sample, opset, dynamic, front_door=False):
-    """By `graphfix.export`, or else by a plain export with placeholders and `graphfix.fix`."""
+def as_function(name, sample):
+    """A function of the sample's tensors with real results, and those tensors."""
     leaves, structure = tree_flatten(sample)
     inputs = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
 
@@ -57,6 +57,12 @@ def try_sample(name, sample, opset, dynamic, front_door=False):
         results = tree_flatten(_database()[name].op(*args, **kwargs))[0]
         return tuple(torch.view_as_real(x.resolve_conj()) if x.is_complex() else x for x in results)
 
+    return function, inputs
+
+
+def try_sample(name, sample, opset, dynamic, front_door=False):
+    """By `graphfix.export`, or else by a plain export with placeholders and `graphfix.fix`."""
+    function, inputs = as_function(name, sample)
     with warnings.catch_warnings(action="ignore"):
         expected = [x.detach().resolve_neg().numpy() for x in function(*(x.clone() for x in inputs))]
         names = [f"x{index}" for index in range(len(inputs))]

@@ -1,0 +1,88 @@
+"""What became of a case. Run as a program, this is the worker that judges one case after another."""
+
+import faulthandler
+import os
+import pickle
+import resource
+import signal
+import sys
+import traceback
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import onnx
+
+import graphfix
+
+MEMORY = 3 * 2**30
+"""Of address space."""
+
+GOOD = ("valid", "kept", "refused", "rejected")
+"""A model, one with nodes left as asked, an `UnresolvedError`, and any other deliberate `GraphFixError`."""
+
+
+class Outcome(NamedTuple):
+    kind: str
+    """One of `GOOD`, or a finding: invalid, bug, memory, hang or crash."""
+    place: str = ""
+    """The same for findings of one cause."""
+    detail: str = ""
+
+
+def judge(model, options):
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            result = graphfix.convert(onnx.ModelProto.FromString(model), **options)
+    except Exception as error:
+        return _judge_error(error)
+    if result.report.problems:
+        return Outcome("kept")
+    try:
+        onnx.checker.check_model(result.model, full_check=True)
+    except Exception as error:
+        return Outcome("invalid", str(error)[:40], str(error))
+    return Outcome("valid")
+
+
+def _judge_error(error):
+    """graphfix turns its own bugs into a `GraphFixError` too, but that names no cause."""
+    message = str(error)
+    if "MemoryError" in message or "bad_alloc" in message:
+        kind = "memory"
+    elif isinstance(error, graphfix.RuleError) or "graphfix could not process" in message:
+        kind = "bug"
+    elif isinstance(error, graphfix.GraphFixError):
+        return Outcome("refused" if isinstance(error, graphfix.UnresolvedError) else "rejected", "", message)
+    else:
+        kind = "bug"
+    if isinstance(error, graphfix.RuleError):
+        reasons = (problem.reason for problem in error.report.problems if problem.kind == "failed")
+        return Outcome(kind, next(reasons, message).split(": ")[0], message)
+    cause = error.__cause__ or error
+    frames = [
+        frame for frame in traceback.extract_tb(cause.__traceback__) if "-packages" not in frame.filename
+    ]
+    place = f"{type(cause).__name__} at {Path(frames[-1].filename).name}:{frames[-1].lineno}"
+    return Outcome(kind, place, "".join(traceback.format_exception(cause, limit=-8)))
+
+
+def serve():
+    """A case that runs out of processor time ends the process, like a crash, with its stack on stderr."""
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # Native code may print.
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    faulthandler.enable(all_threads=False)
+    faulthandler.register(signal.SIGPROF, all_threads=False, chain=True)
+    while sys.stdin.buffer.peek(1):
+        model, options, seconds = pickle.load(sys.stdin.buffer)
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+        outcome = judge(model, options)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        pickle.dump(tuple(outcome), answers)
+        answers.flush()
+
+
+if __name__ == "__main__":
+    serve()

@@ -1,0 +1,117 @@
+"""One model for each kind of fault that the fuzzer has found. Each gets a message that names the cause."""
+
+import pytest
+
+import graphfix
+from graphfix.language import Tensor, rule
+
+from ..support import parse
+
+CONSTANTS = """<int64 zero = {0}, int64 one = {1}, int64 huge = {4611686018427387904}, int64[1] first = {0},
+    int64[2] pair = {0, 1}, float half = {0.5}, string word = {"word"}, bool yes = {1}>"""
+SIDES = "then_branch = a () => (float[2,3] p) {{ p = Neg(x) }}, else_branch = b () => ({}) {{ q = Abs(x) }}"
+BODY = "body = b (int64 i, bool c, float[2,3] s) => ({}) {{ d = Identity(c) t = Neg(s) }}"
+SCAN = "body = b (float[3] s) => (float[3] t) { t = Neg(s) }"
+
+
+def model(nodes, x="float[2,3]", opset=17):
+    nodes = nodes.replace("aten::", "org.pytorch.aten.")
+    return parse(f"g ({x} x) => (float[?,?] y) {CONSTANTS} {{ {nodes} }}", opset)
+
+
+REFUSED = [
+    ("y = aten::linalg_inv(x)", "float[3]", "a rank, or a list a length, that the operator does not take"),
+    ("y = aten::diagonal_scatter(x, x, zero, zero, one)", "float[3]", "axis is out of range"),
+    ("y = aten::chunk(x, zero)", "float[2,3]", "a count or a step is 0"),
+    ("y = aten::round(x, huge)", "float[2,3]", "out of the operator's range"),
+    ("y = aten::linalg_matrix_rank(x)", "uint64[2,2]", "a type that the rule does not take"),
+    ("y = aten::linalg_cross(x, x)", "float[2,2]", "no axis of 3"),
+    ("z, y = aten::erfc(x)", "float[2,3]", "output 1, which the operator does not have"),
+    ("y = aten::vsplit(x, half)", "float[2,3]", "needs a single integer"),
+    ("y = aten::fft_fft2(x)", f"float[{2**62},{2**62},4,4]", "would not fit in 64 bits"),
+    ("y = aten::constant_pad_nd(word, pair)", "float[2,3]", "cannot be rewritten exactly"),
+    (
+        "y = aten::hann_window(one, yes, one, one, one, one, one)",
+        "float[2,3]",
+        "more inputs than this window",
+    ),
+    ('y = aten::diff <n = string[1] {"word"}> (x)', "float[2,3]", "`n` must be int"),
+    (
+        "n = Constant <value_ints = [4611686018427387904]> () y = aten::repeat(x, n)",
+        "float[4]",
+        "beyond 64 bits",
+    ),
+    ("y = aten::kron(x, x)", f"float[{2**40}]", "64 bits"),
+    ("y = HannWindow <output_datatype = 0> (one)", "float[2,3]", "element type 0"),
+    # Counts that would take for ever, or all memory.
+    ("y = aten::view(x, x)", "int64[1000000]", "more than 50,000 operations"),
+    ("y = aten::tensor_split(x, huge)", "float[0,3]", "more than 10,000 pieces"),
+    ("y = aten::chunk(x, huge)", "float[0,3]", "more than 10,000 pieces"),
+    ("y = aten::polygamma(huge, x)", "float[2,3]", "a factorial that fits"),
+    ("y = aten::combinations(x, huge)", "float[3]", "must be from 0 to 32"),
+    ("y = aten::histogramdd(x, one)", f"float[2,{2**40}]", f"{2**40} axes"),
+    # Malformed standard nodes.
+    ("y = Unsqueeze(x, first, first)", "float[2,3]", "does not take 3 inputs"),
+    ("y = AveragePool(x)", "float[1,2,3]", "needs 'kernel_shape'"),
+    ("y = Gather <axis = 0.5> (x, pair)", "float[2,3]", "takes 'axis' as INT, not as FLOAT"),
+    ("y = Cast <to = 99> (x)", "float[2,3]", "does not know the element type 99"),
+    ("z = aten::erfc(x) y = AveragePool <kernel_shape = [2], strides = [2]> ()", "float[2,3]", "needs 'X'"),
+    ("z = aten::erfc(x) y = Resize()", "float[2,3]", "needs 'X'"),
+]
+
+
+@pytest.mark.parametrize(("nodes", "x", "cause"), REFUSED)
+def test_arguments_that_the_operator_does_not_take(nodes, x, cause):
+    with pytest.raises(graphfix.UnresolvedError, match=cause):
+        graphfix.fix(model(nodes, x), fold=False)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "cause"),
+    [
+        (f"y = If <{SIDES.format('float[2,3] q, float[2,3] q')}> (yes)", "another number of outputs"),
+        (f"y, z = If <{SIDES.format('float[2,3] q')}> (yes)", "another number of outputs"),
+        (f"y = If <{SIDES.format('float[2,3] q')}> ()", "must have one input"),
+        (f"y = Loop <{BODY.format('bool d, float[2,3] t')}> (one, yes, x, x)", "another number of inputs"),
+        (f"y = Loop <{BODY.format('bool d')}> (one, yes, x)", "more outputs or states than its body"),
+        (f"y = Scan <num_scan_inputs = 1, scan_input_axes = [2], {SCAN}> (x)", "which its tensors lack"),
+    ],
+)
+def test_control_flow_that_does_not_fit_its_subgraphs(nodes, cause):
+    with pytest.raises(graphfix.ModelError, match=cause):
+        graphfix.fix(model(nodes))
+
+
+def test_call_with_more_outputs_than_its_function():
+    function = '<domain: "local", opset_import: ["": 17]> F (a) => (b) { b = Neg(a) }'
+    with pytest.raises(graphfix.ModelError, match="too many inputs or outputs"):
+        graphfix.fix(parse(f"g (float[2] x) => (float[2] y) {{ z, y = local.F(x) }} {function}"))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "x"),
+    [
+        ("y = aten::mvlgamma(x, many)", "float[2,3]"),
+        ("y = aten::adaptive_avg_pool1d(x, many)", f"float[1,{2**41}]"),
+        ("y = aten::frac(x)", f"float[0{',1' * 70}]"),
+    ],
+)
+def test_large_sizes_are_left_to_the_runtime(nodes, x):
+    assert graphfix.convert(model(f"many = Constant <value_int = {2**40}> () {nodes}", x)).report.ok
+
+
+def test_a_rule_has_a_budget(monkeypatch):
+    monkeypatch.setattr("graphfix.language.budget.MAX_OPERATIONS", 100)
+    with pytest.raises(graphfix.UnresolvedError, match="more than 100 operations"):
+        graphfix.fix(model("y = aten::diff(x, huge)", "float[2,n]"))
+    steps = " ".join(f"v{n + 1} = aten::diff(v{n})" for n in range(50))
+    assert graphfix.convert(model(f"v0 = Neg(x) {steps} y = Neg(v50)", "float[2,n]")).report.ok
+
+
+def test_the_same_exception_in_a_users_rule_points_to_its_line():
+    @rule("acme::Third")
+    def third(x: Tensor) -> Tensor:
+        return x * x.shape[2]
+
+    with pytest.raises(graphfix.RuleError, match=r"IndexError at .*test_findings.py:\d+"):
+        graphfix.fix(model("y = acme.Third(x)"), rules=[third])
