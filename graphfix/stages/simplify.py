@@ -19,6 +19,7 @@ from ..report import Report
 from ..standard.control import taken_branch
 from ..standard.evaluation import SMALL_CONSTANT, evaluate
 from ..standard.inference import infer_or_unknown
+from ..standard.schemas import is_malformed
 from ..standard.target import Target
 
 _SMALL_CONSTANTS_BUDGET = 2**18
@@ -29,6 +30,9 @@ _MAX_PATTERN_DEPTH = 50
 
 def simplify(graph: Graph, target: Target, rules: RuleSet, report: Report) -> None:
     """One sweep does it all, but for a fold or a pattern that must wait until later nodes are gone."""
+    if (report.problems or report.kept) and any(is_malformed(node.call) for node in graph.all_nodes()):
+        report.warnings.append("the model is not simplified, as it keeps a malformed standard node")
+        return
     tally: Counter[str] = Counter()
     while True:
         before, sweep = _size(graph), _Sweep(graph, target, rules)

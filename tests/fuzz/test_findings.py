@@ -82,6 +82,13 @@ def test_control_flow_that_does_not_fit_its_subgraphs(nodes, cause):
         graphfix.fix(model(nodes))
 
 
+def test_a_malformed_node_that_is_kept_is_not_simplified():
+    with pytest.warns(graphfix.GraphFixWarning) as caught:
+        fixed = graphfix.fix(model("z = Identity() y = Neg(z)"), keep_unresolved=True)
+    assert [node.op_type for node in fixed.graph.node] == ["Identity", "Neg"]
+    assert "not simplified" in str(caught[-1].message)
+
+
 def test_call_with_more_outputs_than_its_function():
     function = '<domain: "local", opset_import: ["": 17]> F (a) => (b) { b = Neg(a) }'
     with pytest.raises(graphfix.ModelError, match="too many inputs or outputs"):
