@@ -63,11 +63,9 @@ class Patterns:
 
     def _is_enclosed(self, match: Match, result: Value) -> bool:
         """The last node's other outputs must be unread, and the private values read only within the match."""
-        others = (value for value in match.nodes[0].results if value is not result)
-        return all(
-            self.is_private(value, sum(node.call.inputs.count(value) for node in set(match.nodes)))
-            for value in (*others, *match.private)
-        )
+        others = [value for value in match.nodes[0].results if value is not result]
+        read = [value for node in set(match.nodes) for value in node.call.inputs]
+        return all(self.is_private(value, read.count(value)) for value in (*others, *match.private))
 
     def _build(self, rule: Rule, match: Match, old: Value) -> Replacement | None:
         """Apart from the graph, so that a function that declines leaves nothing behind."""

@@ -1,6 +1,6 @@
 """The parts of a pattern. Each gives every way to match a value or an attribute of the graph."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,8 +38,7 @@ def kind_of(value: Value) -> str:
     return node.operator if (node := value.producer) else ""
 
 
-def all_of(pairs: Iterable[tuple[Part, Any]], match: Match) -> Sequence[Match]:
-    matches = [match]
+def all_of(pairs: Iterable[tuple[Part, Any]], matches: list[Match]) -> list[Match]:
     for part, found in pairs:
         if not (matches := [extended for match in matches for extended in part.matches(found, match)]):
             break

@@ -2,8 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache, lru_cache
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from ..errors import Refusal
 from ..graph.facts import Facts
@@ -68,6 +68,15 @@ def part_of(value: Value) -> Part:
             return part
 
 
+class _Plan(NamedTuple):
+    """What an operator's arguments must match in one opset."""
+
+    schema: Schema
+    operands: list[tuple[int, Part]]
+    attributes: list[tuple[str, Any, Part]]
+    """With the default of each. An argument that the opset lacks behaves as an attribute that is left out."""
+
+
 class _Operation:
     """Arguments are compared by name, so one pattern serves every opset. The rest must be defaults."""
 
@@ -75,7 +84,8 @@ class _Operation:
         self.wanted, self.index = wanted, index
         is_variadic = (new := schema_of(wanted)) and any(parameter.variadic for parameter in new.inputs)
         self.listed = wanted.inputs if is_variadic else None
-        self.plan = cache(self._plan)
+        self.commutes = is_commutative(wanted.op)
+        self.plans: dict[int, _Plan | None] = {}
 
     def fits(self, node: Node, kinds: frozenset[str]) -> bool:
         call = node.call
@@ -83,55 +93,71 @@ class _Operation:
             return False
         if (plan := self.plan(call.opset)) is None:
             return changes_meaning(call.op, RULE_OPSET, call.opset)
-        old, arguments = plan
-        names = {parameter.name for parameter in old.inputs if parameter.required}
-        required = [*(part for name, part in arguments if name in names), *map(part_of, self.listed or ())]
-        return all(part.kinds is None or part.kinds & kinds for part in required)
+        required = [part for index, part in plan.operands if plan.schema.inputs[index].required]
+        return all(p.kinds is None or p.kinds & kinds for p in (*required, *map(part_of, self.listed or ())))
 
     def matches(self, found: Any, match: Match) -> Iterable[Match]:
         node = found.producer if isinstance(found, Value) else None
         if node is None or node.operator != self.wanted.op or node.call.arity != self.wanted.arity:
             return []
         call = node.call
-        if changes_meaning(call.op, RULE_OPSET, call.opset) and (restated := restate(call, RULE_OPSET)):
-            call = current().adopt(restated, call)
-        if node.results[self.index] is not found or (plan := self.plan(call.opset)) is None:
+        if (plan := self.plan(call.opset)) is None and (restated := restate(call, RULE_OPSET)):
+            call, plan = current().adopt(restated, call), self.plan(RULE_OPSET)
+        if plan is None or node.results[self.index] is not found:
             return []
-        old, arguments = plan
         start, matches = Match(match.variables, (*match.nodes, node), match.private), list[Match]()
-        for order in [call, call._replace(inputs=call.inputs[::-1])] if is_commutative(call.op) else [call]:
-            for first in [start] if self.listed is None else _cuts(self.listed, order.inputs, start):
-                matches += all_of(((part, name and argument(order, name)) for name, part in arguments), first)
-        if not matches or old.objection(call):
+        for inputs in (call.inputs, call.inputs[::-1]) if self.commutes else (call.inputs,):
+            if self.listed is not None:
+                matches += _cuts(self.listed, inputs, start)
+            elif (pairs := _paired(plan.operands, inputs)) is not None:
+                matches += all_of(pairs, [start])
+        if not matches or plan.schema.objection(call):
             return []
-        if OTHER_ATTRIBUTES not in self.wanted.attrs:
-            return matches
-        others = call.attrs.keys() - {name for name, _ in arguments}
-        return [match.binding({name: decode(call.attrs[name]) for name in others}) for match in matches]
+        given = {name: decode(attribute) for name, attribute in call.attrs.items()}
+        matches = all_of(
+            [(part, given.pop(name, default)) for name, default, part in plan.attributes], matches
+        )
+        return (
+            [match.binding(given) for match in matches] if OTHER_ATTRIBUTES in self.wanted.attrs else matches
+        )
 
-    def _plan(self, opset: int) -> tuple[Schema, list[tuple[str, Part]]] | None:
-        """The operator in that opset, and a part for each of its arguments."""
+    def plan(self, opset: int) -> _Plan | None:
+        if opset not in self.plans:
+            self.plans[opset] = self._plan(opset)
+        return self.plans[opset]
+
+    def _plan(self, opset: int) -> _Plan | None:
         wanted, new, old = self.wanted, schema_of(self.wanted), schema(self.wanted.op, opset)
         if new is None or old is None or changes_meaning(wanted.op, wanted.opset, opset):
             return None
-        names = [*(new.positions if self.listed is None else ()), *new.attributes]
-        arguments, free = [], OTHER_ATTRIBUTES in wanted.attrs
-        for name in names:
-            if free and name in new.attributes and name not in wanted.attrs:
-                continue
-            part = _argument(wanted, name)
-            if former := _former_name(name, new, old):
-                arguments.append((former, part))
-            else:  # This opset lacks the argument, and behaves as its default does.
-                arguments.append(("", _given(part, new.defaults.get(name))))
-        gone = {*old.attributes, *(old.positions if self.listed is None else ())} - {*names, *dict(arguments)}
+        is_open = OTHER_ATTRIBUTES in wanted.attrs
+        names = [*(new.positions if self.listed is None else ())]
+        names += [name for name in new.attributes if name in wanted.attrs or not is_open]
+        asked = {_former_name(name, new, old) or name: _argument(wanted, name) for name in names}
+        gone = {*old.attributes, *(old.positions if self.listed is None else ())} - {*asked, *new.attributes}
         if gone and opset < _INFERENCE_BY_DEFAULT_SINCE:
             return None
-        return old, arguments + [(name, parts.literal(old.defaults.get(name))) for name in sorted(gone)]
+        asked |= {name: parts.literal(old.defaults.get(name)) for name in sorted(gone)}
+        return _Plan(
+            old,
+            [(old.positions[name], part) for name, part in asked.items() if name in old.positions],
+            [
+                (name, (old if name in old.attributes else new).defaults.get(name), part)
+                for name, part in asked.items()
+                if name not in old.positions
+            ],
+        )
 
 
-def _given(part: Part, found: Any) -> Part:
-    return Part(lambda _, match: part.matches(found, match))
+def _paired(operands: Sequence[tuple[int, Part]], inputs: Sequence[Value]) -> list[tuple[Part, Any]] | None:
+    """Each part with its input, or None as soon as an input is of the wrong kind."""
+    pairs = []
+    for index, part in operands:
+        value = inputs[index] if index < len(inputs) and inputs[index].name else None
+        if value is not None and part.kinds is not None and kind_of(value) not in part.kinds:
+            return None
+        pairs.append((part, value))
+    return pairs
 
 
 def _argument(wanted: Call, name: str) -> Part:

@@ -147,7 +147,7 @@ CASES = [
     (CUBE, "a = Slice(x, [0], [0], [1]) y = Concat<axis=1>(a, x)", "Identity"),
     (
         CUBE,
-        "s = SplitToSequence<axis=2>(x, three) a = SequenceAt(s, first) c = SequenceAt(s, last) y = Sub(a, c)",
+        "s = SplitToSequence<axis=2>(x, three) a = SequenceAt(s,first) c = SequenceAt(s,last) y = Sub(a, c)",
         "Split Sub",
     ),
     (CUBE, "s = SplitToSequence<axis=1, keepdims=0>(x) y = SequenceAt(s, last)", None),
