@@ -26,6 +26,7 @@ _SMALL_CONSTANTS_BUDGET = 2**18
 """Folding makes new small constants while all of them together stay under this, and tiny ones always."""
 _TINY_CONSTANT = 256
 _MAX_PATTERN_DEPTH = 50
+_MAX_SWEEPS = 20  # Each takes in the whole graph, so their number must not grow with it.
 
 
 def simplify(graph: Graph, target: Target, rules: RuleSet, report: Report) -> None:
@@ -34,17 +35,17 @@ def simplify(graph: Graph, target: Target, rules: RuleSet, report: Report) -> No
         report.warnings.append("the model is not simplified, as it keeps a malformed standard node")
         return
     tally: Counter[str] = Counter()
-    while True:
+    for _ in range(_MAX_SWEEPS):
         before, sweep = _size(graph), _Sweep(graph, target, rules)
         tally += sweep.events
         prune(graph)
         changed = sweep.events["constant"] or _size(graph) < before
         if not (changed and sweep.wanted_room) and not sweep.unblocked():
-            report.simplified = dict(tally.most_common())
-            return
+            break
         if sweep.folded_weights:  # The old weights hang in reference cycles.
             del sweep
             gc.collect()
+    report.simplified = dict(tally.most_common())
 
 
 def _size(graph: Graph) -> int:

@@ -11,6 +11,7 @@ from ..graph.data import Array, Data
 from ..graph.facts import Shape
 from ..graph.ir import Call, Value
 from ..graph.sizes import UNKNOWN, Expr, Size, as_natural, broadcast_of, derived, is_natural, maximum
+from ..graph.weights import LARGE
 from .schemas import NotKnown, argument, integers, sizes
 
 _Function = Callable[[Call], Sequence[Size]]
@@ -197,9 +198,11 @@ def _gather(call: Call) -> Sequence[Size]:
 
 @_shape("NonZero")
 def _non_zero(call: Call) -> Sequence[Size]:
-    """Without Range, one counts by the indices of a tensor of ones."""
+    """Known for a constant, and for the tensor of ones by which old opsets count in place of Range."""
     shape, node = dims(call.inputs[0]), call.inputs[0].producer
-    fill = None
+    fill, mask = None, call.inputs[0].facts
+    if shape and mask.data and 0 < (mask.nbytes or 0) < LARGE:
+        return [len(shape), int(np.count_nonzero(mask.data.array()))]
     if node is not None and node.operator == "Expand":
         fill = node.call.inputs[0].facts.data
     elif node is not None and node.operator == "ConstantOfShape" and "value" in node.call.attrs:

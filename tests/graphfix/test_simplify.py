@@ -1,10 +1,13 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
 from onnx.numpy_helper import from_array
 
 import graphfix
-from graphfix.language import Tensor, op, pattern
+from graphfix.language import Tensor, alone, either, named, op, pattern, sizes
 
 from ..support import fix, operators, parse, run
 
@@ -44,6 +47,11 @@ CASES = {
     "cast through double": ("a = Cast<to=11>(x) b = Cast<to=1>(a) y = Relu(b)", {"Relu": 1}),
     "cast through half": ("a = Cast<to=10>(x) y = Cast<to=1>(a)", {"Cast": 2}),
     "cast through int": ("a = Cast<to=7>(x) y = Cast<to=1>(a)", {"Cast": 2}),
+    "indices of a constant": (
+        """m = Constant<value_ints=[1, 0, 2]>() i = NonZero(m) k = Cast<to=1>(i) t = ReduceSum(k)
+        y = Add(x, t)""",
+        {"Add": 1},
+    ),
     "known branch": (
         """s = Shape<start=2>(x) k = Constant<value_ints=[4]>() c = Equal(s, k)
         y = If(c) <then_branch = t () => (float[a,b,c] r) { r = Relu(x) },
@@ -182,3 +190,63 @@ def test_float16_that_only_overflows_between_nodes_is_not_folded():
 def test_patterns_that_undo_each_other_come_to_rest():
     rules = [pattern(lambda x: x + x)(lambda x: x * 2), pattern(lambda x: x * 2)(lambda x: x + x)]
     assert operators(fix(model_of("y = Add(x, x)"), rules=rules)) == {"Add": 1}
+
+
+@pytest.mark.parametrize(
+    ("rest", "factor", "left"),
+    [
+        ("y = Mul(k, p)", 3, {"MatMul": 1}),
+        ("y = Mul(p, k)", [[[3]]], {"MatMul": 1, "Mul": 1}),
+        ("q = Mul(p, k) y = Sub(q, p)", 3, {"MatMul": 1, "Mul": 1, "Sub": 1}),
+        ("q = Mul(p, k) y = MatMul(q, w)", 3, {"MatMul": 2, "Mul": 1}),
+    ],
+)
+def test_the_documented_pattern(tmp_path, rest, factor, left):
+    page = (Path(__file__).parents[2] / "docs" / "rules.md").read_text(encoding="utf-8")
+    (example,) = (
+        code for code in re.findall("```python\n(.*?)```", page, re.DOTALL) if "scale_weight" in code
+    )
+    (file := tmp_path / "mine.py").write_text(example)
+    model = model_of(f"p = MatMul(x, w) {rest}", w=X.reshape(6, 4)[:4], k=np.float32(factor))
+    fixed = fix(model, rules=[file])
+    assert operators(fixed) == left
+    np.testing.assert_allclose(run(fixed, X), run(model, X), rtol=1e-4)
+
+
+def test_what_a_patterns_variables_get():
+    seen = []
+
+    @pattern(
+        lambda first, last, x, y, kind, **rest: op.Sum(
+            *first, named(y, alone(either(op.Elu(x, **rest), op.Selu(x, **rest), operator=kind))), *last
+        )
+    )
+    def watch(
+        first: list[Tensor], last: list[Tensor], x: Tensor, y: Tensor, kind: str, **rest: float
+    ) -> None:
+        seen.append((len(first), len(last), sizes(x) == sizes(y), kind, rest))
+
+    graphfix.fix(model_of("a = Elu(x) b = Selu<gamma=2.0>(x) c = Selu(x) y = Sum(a, c, c, b)"), rules=watch)
+    assert seen == [
+        (0, 3, True, "Elu", {}),
+        (1, 2, True, "Selu", {}),
+        (2, 1, True, "Selu", {}),
+        (3, 0, True, "Selu", {"gamma": 2}),
+    ]
+
+
+def test_a_pattern_that_declines_leaves_nothing_behind():
+    idle = pattern(lambda x: op.Relu(x))(lambda x: [op.Neg(op.Neg(x)), None][1])
+    model = model_of("a = Relu(x) b = Neg(x) c = Neg(b) y = Add(a, c)")
+    assert fix(model, rules=idle) == fix(model)
+
+
+@pytest.mark.parametrize(("opset", "axis", "left"), [(11, 2, 1), (11, 1, 2), (13, 2, 1)])
+def test_pattern_matches_an_older_operator_only_where_it_means_the_same(opset, axis, left):
+    fused = pattern(lambda x, axis: op.Log(op.Softmax(x, axis=axis)))(
+        lambda x, axis: op.LogSoftmax(x, axis=axis)
+    )
+    model = model_of(f"a = Softmax<axis={axis}>(x) y = Log(a)", opset=opset)
+    fixed = fix(model, rules=fused)
+    assert len(fixed.graph.node) == left
+    np.testing.assert_allclose(run(fixed, X / 100), run(model, X / 100), rtol=1e-5)
