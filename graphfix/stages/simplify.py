@@ -1,6 +1,5 @@
 """Simplify: fold constants, merge duplicates, apply patterns and drop dead nodes, until nothing changes."""
 
-import gc
 from collections import Counter
 from collections.abc import Sequence
 
@@ -17,14 +16,11 @@ from ..language.borders import set_outputs
 from ..language.builder import Builder
 from ..report import Report
 from ..standard.control import taken_branch
-from ..standard.evaluation import SMALL_CONSTANT, evaluate
 from ..standard.inference import infer_or_unknown
 from ..standard.schemas import is_malformed
 from ..standard.target import Target
+from .folding import Folding
 
-_SMALL_CONSTANTS_BUDGET = 2**18
-"""Folding makes new small constants while all of them together stay under this, and tiny ones always."""
-_TINY_CONSTANT = 256
 _MAX_PATTERN_DEPTH = 50
 _MAX_SWEEPS = 20  # Each takes in the whole graph, so their number must not grow with it.
 
@@ -36,20 +32,13 @@ def simplify(graph: Graph, target: Target, rules: RuleSet, report: Report) -> No
         return
     tally: Counter[str] = Counter()
     for _ in range(_MAX_SWEEPS):
-        before, sweep = _size(graph), _Sweep(graph, target, rules)
+        sweep = _Sweep(graph, target, rules)
         tally += sweep.events
         prune(graph)
-        changed = sweep.events["constant"] or _size(graph) < before
-        if not (changed and sweep.wanted_room) and not sweep.unblocked():
+        sweep.folding.measure(graph)
+        if not sweep.folding.has_room_now() and not sweep.unblocked():
             break
-        if sweep.folded_weights:  # The old weights hang in reference cycles.
-            del sweep
-            gc.collect()
     report.simplified = dict(tally.most_common())
-
-
-def _size(graph: Graph) -> int:
-    return sum(len(inner.nodes) + len(inner.initializers) for inner in graph.graphs())
 
 
 class _Sweep:
@@ -60,7 +49,6 @@ class _Sweep:
         self.builder = Builder(root, target, self.lower)
         self.patterns = Patterns(rules.patterns, self.is_private)
         self.events: Counter[str] = Counter()
-        self.folded_weights = self.wanted_room = False
         self.applying: list[Rule] = []
         self.readers = Readers(root)
         self.replacements, self.latest = self.readers.replacements, self.readers.latest
@@ -69,8 +57,7 @@ class _Sweep:
         self.sharpened: set[Value] = set()
         self.homes: dict[Node | None, Graph] = {}
         self.exported = {value for graph in root.graphs() for value in graph.outputs}
-        sizes = (value.facts.nbytes or 0 for graph in root.graphs() for value in graph.initializers)
-        self.budget = _SMALL_CONSTANTS_BUDGET - sum(size for size in sizes if size <= SMALL_CONSTANT)
+        self.folding = Folding(root, self.readers)
         with self.builder.active():
             self.graph(root)
 
@@ -186,25 +173,10 @@ class _Sweep:
         foreign = self.homes.get(source.producer) is not self.builder.graph or source in self.exported
         return foreign and identity.results[0] in self.exported
 
-    def freed_by(self, node: Node) -> int:
-        """The bytes of the weights that only this node needs, which folding it frees."""
-        weights = Counter(value for value in node.call.inputs if value.facts.data and value.producer is None)
-        return sum(value.facts.nbytes or 0 for value, n in weights.items() if self.readers.count(value) == n)
-
     def fold(self, node: Node, results: Sequence[Facts]) -> Sequence[Value] | None:
-        known = all(facts.data for facts in results)
-        if not known and not all(value.facts.data or value.absent for value in node.call.inputs):
-            return None
-        size, freed = sum(facts.nbytes or 0 for facts in results), self.freed_by(node)
-        limit = max(min(self.budget, SMALL_CONSTANT), _TINY_CONSTANT)
-        if node.operator != "Constant" and size > freed + limit:
-            self.wanted_room = True
-            return None
-        if not (constants := results if known else evaluate(node.call, results, freed + limit)):
+        if not (constants := self.folding.fold(node, results)):
             return None
         self.events["constant"] += 1
-        self.budget -= max(size - freed, 0) if size <= SMALL_CONSTANT else 0
-        self.folded_weights |= size > 2**20
         return list(map(self.builder.constant, constants, (value.name for value in node.results)))
 
     def merge(self, node: Node, results: Sequence[Facts]) -> Sequence[Value] | None:

@@ -77,8 +77,8 @@ def merge_concats(
 
 
 @pattern(
-    lambda x, split, axis, keep, index: op.SequenceAt(
-        op.SplitToSequence(x, constant(split), axis=axis, keepdims=keep), constant(index)
+    lambda x, split, axis, index: op.SequenceAt(
+        op.SplitToSequence(x, constant(split), axis=axis), constant(index)
     )
 )
 def split_without_sequence(x: Tensor, split: Tensor, axis: int, index: int) -> Tensor | None:

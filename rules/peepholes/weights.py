@@ -66,6 +66,20 @@ def fold_channel_arithmetic(how: str, y: Tensor, k: Tensor, **layer: Any) -> Ten
         return _absorb(scale, shift, **layer)
 
 
+def _linear(x: Tensor, w: Tensor, b: Tensor) -> Tensor:
+    return alone(alone(op.MatMul(x, alone(constant(w)))) + constant(b))
+
+
+@pattern(lambda x, w, b, k: _linear(x, w, b) * constant(k))
+def fold_linear_scale(x: Tensor, w: Tensor, b: Tensor, k: Tensor) -> Tensor | None:
+    """A factor for each feature goes into the MatMul and the bias before it."""
+    if w.ndim != 2 or w.dtype.kind != "f" or sizes(b) != sizes(w)[1:] or sizes(k) not in ([], [1], sizes(b)):
+        return None
+    with np.errstate(all="ignore"):
+        bias = _finite(b.numpy() * k.numpy())
+        return x @ _scaled(_contents(w), np.broadcast_to(_wide(k), (1, bias.size))) + bias
+
+
 def _absorb(
     scale: _Array | None,
     shift: _Array | None,
@@ -82,12 +96,10 @@ def _absorb(
         return None
     groups, axis = _channel_axis(kind, attributes)
     shape = [size for size in sizes(w) if isinstance(size, int)]
-    if len(shape) <= axis or groups < 1 or shape[0] % groups or 0 in shape:
+    if len(shape) <= axis or groups < 1 or shape[0] % groups:
         return None
     count = shape[axis] * groups
     if any(part is not None and part.size not in (1, count) for part in (scale, shift)):
-        return None
-    if scale is not None and math.prod(shape) > _MAX_SCALED:
         return None
     if b is not None and sizes(b) not in ([count], [1, count]):
         return None
@@ -99,7 +111,7 @@ def _absorb(
         attributes.pop("beta", None)
     weight: Tensor | _Array = w
     if scale is not None:
-        grouped = w.numpy().reshape(groups, -1, *shape[1:])
+        grouped = _contents(w).reshape(groups, -1, *shape[1:])
         along = [groups] + [-1 if index == axis else 1 for index in range(len(shape))]
         weight = _scaled(grouped, np.broadcast_to(scale, count).reshape(along)).reshape(shape)
     operator = getattr(op, "Gemm" if kind == "MatMul" and bias is not None else kind)
@@ -126,6 +138,12 @@ def _scaled(weight: _Array, scale: _Array) -> _Array:
     if ((after < np.finfo(weight.dtype).tiny) & (after < before) & (scale != 0)).any():
         raise Refusal("the scaled weights would underflow")
     return product
+
+
+def _contents(weight: Tensor) -> _Array:
+    if not isinstance(count := math.prod(sizes(weight)), int) or not 0 < count <= _MAX_SCALED:
+        raise Refusal("the weight is empty, or too large to scale")
+    return weight.numpy()
 
 
 def _finite(array: _Array) -> _Array:

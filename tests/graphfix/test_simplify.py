@@ -250,3 +250,13 @@ def test_pattern_matches_an_older_operator_only_where_it_means_the_same(opset, a
     fixed = fix(model, rules=fused)
     assert len(fixed.graph.node) == left
     np.testing.assert_allclose(run(fixed, X / 100), run(model, X / 100), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("columns", "left"), [(2**15, 1), (2**18, 0)])
+def test_a_larger_model_has_room_for_larger_folds(columns, left):
+    body = """s = Constant<value_ints=[2000, 1, 4]>() big = Expand(row, s) m = ReduceMax(x)
+        a = Mul(big, m) y = MatMul(a, w)"""
+    model = model_of(body, row=X[0, 0], w=np.ones((4, columns), np.float32))
+    fixed = fix(model)
+    assert operators(fixed)["Expand"] == left
+    assert fixed.ByteSize() < 1.01 * model.ByteSize()

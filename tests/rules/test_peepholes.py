@@ -150,7 +150,7 @@ CASES = [
         "s = SplitToSequence<axis=2>(x, three) a = SequenceAt(s,first) c = SequenceAt(s,last) y = Sub(a, c)",
         "Split Sub",
     ),
-    (CUBE, "s = SplitToSequence<axis=1, keepdims=0>(x) y = SequenceAt(s, last)", None),
+    (CUBE, "s = SplitToSequence<axis=1>(x) y = SequenceAt(s, last)", None),
     # Reductions
     (CUBE, "a = ReduceMean<axes=[-1], keepdims=0>(x) y = Unsqueeze(a, [2])", "ReduceMean"),
     (CUBE, "a = ReduceSum(x, [1,2]) y = Squeeze(a, [-1,1])", "ReduceSum"),
@@ -184,6 +184,8 @@ CASES = [
         "q = QuantizeLinear(w, one) k = DequantizeLinear(q, one) a = Conv(x, k) y = Add(a, channels)",
         None,
     ),
+    (CUBE, "a = MatMul(x, m) c = Add(b, a) d = Mul(c, g) y = Mul(two, d)", "MatMul Add"),
+    (CUBE, "a = MatMul(x, m) c = Add(b, a) y = Mul(c, table)", None),
     # Layers
     (IMAGE, "a = Pad(x, [0,0,1,2,0,0,0,3]) y = Conv<pads=[1,0,0,1], strides=[2,2]>(a, w, b)", "Conv"),
     (IMAGE, 'a = Pad(x, [0,0,1,1,0,0,1,1], zero) y = Conv<auto_pad="VALID">(a, w)', "Conv"),
