@@ -127,7 +127,11 @@ def _reshape(call: Call) -> Sequence[Size]:
         shape.append(size if is_natural(size) else UNKNOWN)  # What may be negative may be -1.
     given = [size for size in shape if size is not UNKNOWN]
     if source is not None and len(given) == len(shape) - 1 and 0 not in given:
-        shape[shape.index(UNKNOWN)] = _ratio(list(source), given)
+        axis, rest = shape.index(UNKNOWN), _ratio(list(source), given)
+        if wanted[axis] in (-1, rest) or is_natural(
+            *(size - 1 for size in given)
+        ):  # Beside a 0, any size fits.
+            shape[axis] = rest
     return shape
 
 

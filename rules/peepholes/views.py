@@ -40,7 +40,7 @@ def skip_view(x: Tensor, inner: Tensor, y: Tensor, shape: Tensor, literal: bool)
     if fixed := _fixed_shape(x, result, wanted):
         return op.Reshape(x, fixed)
     for axis, size in enumerate(wanted):
-        beside_inferred = -1 in wanted and size == result[axis]  # There, no size can be 0.
+        beside_inferred = -1 in wanted and size in given  # An empty tensor would leave the -1 open.
         is_zero = size == 0 if isinstance(size, int) else not beside_inferred
         if is_zero and sizes(x)[axis : axis + 1] != given[axis : axis + 1]:
             return None

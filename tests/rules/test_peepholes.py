@@ -293,3 +293,9 @@ def test_a_large_constant_is_not_read_to_see_whether_it_is_zero():
 def test_a_long_chain_of_concats_is_joined_in_stretches():
     links = " ".join(f"c{index + 1} = Concat<axis=1>(c{index}, x)" for index in range(310))
     assert_simplifies(model_of(ROWS, f"c0 = Abs(x) {links} y = Neg(c310)"), "Abs Neg" + " Concat" * 10)
+
+
+def test_an_empty_tensor_takes_any_size_beside_its_zero():
+    body = """s = Shape<start=1>(x) k = Min(s, [1]) far = Mul(k, [-4])
+        rows = Add(far, [7]) t = Concat<axis=0>(rows, [0]) y = Reshape(x, t)"""
+    assert_simplifies(model_of("float[3,n]", body), None)
