@@ -44,6 +44,8 @@ def pad_in_average(
     """An average that counts its padding pads with zeros itself."""
     if rest.get("ceil_mode") or (any(rest.get("pads", ())) and not rest.get("count_include_pad")):
         return None
+    if not all(isinstance(size, int) and size for size in sizes(x)[2:]):  # A pool takes no empty image.
+        return None
     attributes = _with_padding(rest | {"count_include_pad": 1}, x, widths, value, axes)
     fits = all(pad < size for pad, size in zip(attributes["pads"], rest["kernel_shape"] * 2, strict=False))
     return op.AveragePool(x, **attributes) if fits else None  # onnxruntime takes no wider padding.

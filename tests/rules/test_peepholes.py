@@ -196,6 +196,8 @@ CASES = [
     ("float[1,4,5,5]", 'a = Pad<mode="edge">(x, [0,0,1,1,0,0,1,1]) y = Conv(a, w)', None),
     (IMAGE, "a = Pad(x, [0,0,1,0,0,0,1,2]) y = AveragePool<kernel_shape=[3,3]>(a)", "AveragePool"),
     (IMAGE, "a = Pad(x, [0,0,1,1,0,0,1,1]) y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(a)", None),
+    ("float[1,1,n]", "a = Pad(x, [0,0,1,0,0,1]) y = AveragePool<kernel_shape=[2]>(a)", None),
+    ("float[1,4,n,n]", "a = Pad(x, [0,0,2,2,0,0,2,2]) y = Conv(a, w, b)", "Conv"),
     (IMAGE, "a = Pad(x, [0,0,2,2,0,0,2,2]) y = AveragePool<kernel_shape=[2,2]>(a)", None),
     (IMAGE, "a = Pad(x, [0,0,1,1,0,0,1,1]) y = MaxPool<kernel_shape=[2,2]>(a)", None),
     (ROWS, "a = MatMul(x, m) y = Add(b, a)", "Gemm"),
