@@ -58,22 +58,22 @@ def outcome(case, convert, opset):
     with warnings.catch_warnings(action="ignore"):
         if isinstance(moved := convert(case.model, opset), str):
             return moved
-        verdict = _passes(case, moved, _in_runtime)
-        if verdict is None or not (verdict or _passes(case, case.model, _in_runtime)):
-            verdict = _passes(case, moved, _in_reference)
-            verdict = verdict or (verdict if _passes(case, case.model, _in_reference) else None)
+        verdict = _passes(case, moved, in_runtime)
+        if verdict is None or not (verdict or _passes(case, case.model, in_runtime)):
+            verdict = _passes(case, moved, in_reference)
+            verdict = verdict or (verdict if _passes(case, case.model, in_reference) else None)
     if not verdict and any(node.op_type in RANDOM for node in moved.graph.node):
         return "not judged"
     return {True: "right", False: "wrong", None: "not judged"}[verdict]
 
 
-def _in_runtime(model, feed):
+def in_runtime(model, feed):
     options = onnxruntime.RunOptions()
     options.log_severity_level = 4
     return onnxruntime.InferenceSession(model.SerializeToString(), session_options()).run(None, feed, options)
 
 
-def _in_reference(model, feed):
+def in_reference(model, feed):
     return ReferenceEvaluator(model).run(None, feed)
 
 
@@ -81,21 +81,21 @@ def _passes(case, model, evaluate):
     """None if the model does not run."""
     inputs, expected = case.data_sets[0]
     try:
-        actual = evaluate(model, {i.name: _plain(x) for i, x in zip(model.graph.input, inputs, strict=True)})
+        actual = evaluate(model, {i.name: plain(x) for i, x in zip(model.graph.input, inputs, strict=True)})
     except Exception:
         return None
-    return _same(list(actual), _plain(list(expected)), case)
+    return same(list(actual), plain(list(expected)), case)
 
 
-def _plain(x):
+def plain(x):
     if isinstance(x, list):
-        return list(map(_plain, x))
+        return list(map(plain, x))
     return numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x if x is None else np.asarray(x)
 
 
-def _same(a, b, case):
+def same(a, b, case):
     if isinstance(b, list):
-        return isinstance(a, list) and len(a) == len(b) and all(map(_same, a, b, [case] * len(b)))
+        return isinstance(a, list) and len(a) == len(b) and all(map(same, a, b, [case] * len(b)))
     if b is None or b.dtype.kind in "OU":
         return np.array_equal(a, b)
     if ((a := np.asarray(a)).shape, a.dtype) != (b.shape, b.dtype):

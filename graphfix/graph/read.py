@@ -118,7 +118,7 @@ class _Reader:
             graph.initializers.append(value)
         for sparse in proto.sparse_initializer:
             facts = Facts(sparse.values.data_type, tuple(sparse.dims))
-            value = unset.pop(sparse.values.name, None) or define(sparse.values.name, facts)
+            value = unset.pop(name) if (name := sparse.values.name) in unset else define(name, facts)
             value.stored = sparse
             graph.initializers.append(value)
         for node, inputs, outputs in _in_order(proto.node[:]):
