@@ -6,6 +6,10 @@ MAX_NODES = 1_000_000
 """With those of subgraphs, and of functions as often as they are called."""
 MAX_NESTING = 30
 """Subgraphs and functions within one another. Protobuf's parsers stop at 32 subgraphs."""
+MAX_LOOP_WALKS = 256
+"""A loop whose state changes its sizes is walked twice, with all in it. This allows 8 nested ones."""
+MAX_OPERATIONS = 50_000
+"""What rewriting one node may take."""
 MAX_FOLDED = 2**27
 """The bytes of a node's operands, or of its results, beyond which it is not folded."""
 MAX_FILE = 2**31 - 2**20

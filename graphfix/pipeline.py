@@ -21,7 +21,7 @@ from .graph.write import write_back
 from .report import Report
 from .stages.damage import warn_of_damage
 from .stages.declare import declare
-from .stages.load import ModelSource, load
+from .stages.load import ModelSource, check_text, load
 from .stages.normalise import InputShapes, normalise, pin_inputs
 from .stages.problems import settle
 from .stages.retarget import Wishes, aim, doubts, hints, idle_keeps, stamp
@@ -57,7 +57,11 @@ def run(source: ModelSource, output: Output, settings: Settings, report: Report)
         _log.info("loading")
         model, origin = load(source, store)
         report.bytes_before = origin.size
-        graph = transform(model, settings, report)
+        try:
+            graph = transform(model, settings, report)
+        except (TypeError, ValueError, AttributeError):
+            check_text(load(source, store)[0])
+            raise
         outline = model.SerializeToString()
         _log.info("validating")
         draft = None if output is None else Draft(outline, store, Path(output), origin)
@@ -88,6 +92,7 @@ def _read_back(path: Path) -> onnx.ModelProto:
 
 def transform(model: onnx.ModelProto, settings: Settings, report: Report, tap: Tap | None = None) -> Graph:
     """The stages that change the outline. Simplifying would drop what a `tap` keeps, so it is left out."""
+    fold = settings.fold and not model.training_info  # Training changes the initializers.
     report.opset_before, report.ir_version_before = default_opset(model), model.ir_version
     report.nodes_before, target = _count_nodes(model), aim(model, settings.wishes)
     report.opset = target.opset if report.opset_before or target.moves else None
@@ -111,7 +116,7 @@ def transform(model: onnx.ModelProto, settings: Settings, report: Report, tap: T
         target,
         settings.rules,
         report,
-        fold=settings.fold,
+        fold=fold,
         stale=stale,
         from_pytorch=from_pytorch,
         tap=tap,
@@ -123,7 +128,7 @@ def transform(model: onnx.ModelProto, settings: Settings, report: Report, tap: T
         report.warnings += idle_keeps(target.keep, operators | _operators(graph) | report.kept.keys())
     settle(report, settings.keep_unresolved)
 
-    if settings.fold and not tap:
+    if fold and not tap:
         _log.info("simplifying")
         simplify(graph, target, settings.rules, report)
     declare(graph, target.opset, bool(pinned), report)

@@ -94,7 +94,9 @@ def main(folders):
         for case, outcome in zip(cases, outcomes, strict=True):
             if outcome not in GOOD:
                 print(f"{case.name}: {outcome}", file=sys.stderr)
-        print(f"{len(cases)} models {judge.__name__}:", dict(Counter(text.split(":")[0] for text in outcomes)))
+        print(
+            f"{len(cases)} models {judge.__name__}:", dict(Counter(text.split(":")[0] for text in outcomes))
+        )
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
 """The `graphfix` command."""
 
 import gc
-import io
+import os
+import signal
 import sys
 import warnings
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from ..files.drafts import staged
 from ..report import Report
 from ..text import printable
 from . import summary
+from .console import say, spell_out_what_cannot_be_shown
 from .progress import progress
 
 _PATH = click.Path(path_type=Path, readable=False)
@@ -100,30 +102,23 @@ def main(
 
     Exits 0 if the model is (or would be) fully legal, 1 if not, and 2 on wrong usage.
     """
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
+    spell_out_what_cannot_be_shown()
     if not options["verify"] and (options["inputs"] or options["tolerance"] is not None):
         raise click.UsageError("--inputs and --tolerance go with --verify.")
-    sources = [
-        Path(name).resolve() for name in (*options["rules"], options["inputs"], options["target"]) if name
-    ]
-    if report_path and report_path.resolve() in [
-        *sources,
-        *(path.resolve() for path in (model, output) if path),
-    ]:
-        raise click.UsageError(
-            "--report would overwrite a model, a rule file, a profile or the inputs. Give it another file."
-        )
-    if output and output.resolve() in sources:
-        raise click.UsageError("OUT.onnx would overwrite a rule file, a profile or the inputs.")
+    _guard(model, output, report_path, [*options["rules"], options["inputs"], options["target"]])
     try:
         if list_rules:
-            click.echo(summary.rule_list(options["rules"]))
+            say(summary.rule_list(options["rules"]))
             return
         if model is None:
             raise click.UsageError("Missing argument 'IN.onnx'.")
         with ExitStack() as stack:
+            with suppress(
+                ValueError
+            ):  # Off the main thread. Being terminated clears drafts away, as Ctrl-C does.
+                stack.callback(
+                    signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
+                )
             draft = report_path and stack.enter_context(
                 staged(report_path)
             )  # A bad path fails before the work.
@@ -135,13 +130,33 @@ def main(
         report, error = failure.report, failure
     listing = output is None and isinstance(error, UnresolvedError)
     if not quiet and (error is None or listing):
-        click.echo(summary.of_run(report, str(output) if output else None, verbose))
+        say(summary.of_run(report, str(output) if output else None, verbose))
     for message in report.warnings:
         if printable(message) not in str(error):
-            click.echo(f"{click.style('warning:', fg='yellow', bold=True)} {printable(message)}", err=True)
+            say(f"{click.style('warning:', fg='yellow', bold=True)} {printable(message)}", err=True)
     if error is not None and (quiet or not listing):
-        click.echo(f"{click.style('error:', fg='red', bold=True)} {error}", err=True)
+        say(f"{click.style('error:', fg='red', bold=True)} {error}", err=True)
     sys.exit(0 if report.ok else 2 if isinstance(error, OptionError) else 1)
+
+
+def _guard(model: Path | None, output: Path | None, report: Path | None, others: list[Any]) -> None:
+    """No file that is written may be one that is read."""
+    sources = [os.path.realpath(name) for name in others if name]
+    if output and os.path.realpath(output) in sources:
+        raise click.UsageError("OUT.onnx would overwrite a rule file, a profile or the inputs.")
+    if report and model:
+        from ..files.neighbours import uses
+
+        models = [
+            os.path.realpath(name) for name in map(str, filter(None, [model, output, f"{output}.data"]))
+        ]
+        if os.path.realpath(report) in [*sources, *models] or (
+            os.path.lexists(report) and uses(model, report.name)
+        ):
+            raise click.UsageError(
+                "--report would overwrite a model, its weights, a rule file, a profile or the inputs. "
+                "Give it another file."
+            )
 
 
 def _convert(model: Path, output: Path | None, **options: Any) -> tuple[Report, GraphFixError | None]:

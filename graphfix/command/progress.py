@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-import click
+from .console import say
 
 
 class _Handler(logging.Handler):
@@ -30,15 +30,15 @@ def progress(quiet: bool, verbose: bool) -> Iterator[None]:
         handler: logging.Handler = logging.NullHandler()
         if verbose:
             handler = _Handler(
-                lambda text: click.echo(f"{time.perf_counter() - start:5.1f} s  {text}", err=True),
+                lambda text: say(f"{time.perf_counter() - start:5.1f} s  {text}", err=True),
                 logging.INFO,
             )
         elif sys.stderr.isatty() and not quiet:
             from rich.console import Console  # Only a terminal pays for this import.
 
-            handler = _Handler(
-                stack.enter_context(Console(stderr=True).status("starting")).update, logging.DEBUG
-            )
+            console = Console(stderr=True)
+            status = console.status("starting", spinner="line" if console.options.ascii_only else "dots")
+            handler = _Handler(stack.enter_context(status).update, logging.DEBUG)
         stack.callback(logger.setLevel, logger.level)
         stack.callback(logger.removeHandler, handler)
         logger.setLevel(logging.DEBUG)

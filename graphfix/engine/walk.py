@@ -2,6 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import Generic, TypeVar
@@ -12,6 +13,7 @@ from ..graph.ir import Call, Graph, Node, Value
 from ..language import Complex, Tensor, op
 from ..language.borders import Operand, build_body, build_branches, halves, set_inputs, set_outputs, wholes
 from ..language.builder import Builder
+from ..limits import MAX_LOOP_WALKS
 from ..standard.control import body_inputs, is_control_flow, malformation, taken_branch
 from ..standard.inference import infer
 from .binding import Argument
@@ -31,6 +33,7 @@ class Walk(ABC, Generic[Event]):
         self.events: list[Event] = []
         self.successors: dict[Value, Argument] = {}
         self.exported = {value for graph in old.graphs() for value in graph.outputs}
+        self.walks: Counter[Graph] = Counter()
         self.visited = self.branches_taken = 0
 
     @abstractmethod
@@ -110,6 +113,12 @@ class Walk(ABC, Generic[Event]):
             raise _complex_in_scan(node)
 
         def step(arguments: Sequence[Operand]) -> Sequence[Operand]:
+            self.walks[old] += 1
+            if self.walks[old] > MAX_LOOP_WALKS:
+                raise ModelError(
+                    f"{node.label!r} lies in more than 8 nested loops whose state changes its sizes, "
+                    "the most that graphfix takes. Export the model with less nesting."
+                )
             del self.events[mark:]
             return self.results(old, arguments)
 

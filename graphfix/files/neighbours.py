@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 from ..errors import ModelError
 from ..graph.weights import LARGE
 from .forms import head_of, text_form_for
-from .wire import exchange_tensors
+from .wire import exchange_tensors, header
 
 _MODEL_START = re.compile(rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]")
 
@@ -20,17 +20,20 @@ def users_of(weights: Path) -> list[Path]:
 
 
 def uses(model: Path, name: str) -> bool:
-    """Whether the file is a model that names this weights file."""
-    spelt = rb"(\./)?" + re.escape(name.encode(errors="surrogateescape"))
+    """Whether the file is a model that names this weights file, in any case of its letters."""
+    spellings = [f"{start}{name}".encode(errors="surrogateescape") for start in ("", "./")]
     try:
-        if not model.is_file() or not (_MODEL_START.match(head := head_of(model)) or text_form_for(model)):
+        if not model.is_file():
+            return False
+        if not (binary := _MODEL_START.match(head_of(model))) and not text_form_for(model):
             return False
         with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            if not _MODEL_START.match(head):
-                return bool(re.search(rb'location"[\s,:"]*(value[\s:"]*)?' + spelt + b'"', data))
-            graph = b"".join(
-                exchange_tensors(data, lambda start, end: end - start >= LARGE, lambda *_: [b""])
-            )
+            if binary:
+                pieces = exchange_tensors(data, lambda start, end: end - start >= LARGE, lambda *_: [b""])
+                marks = [b"location" + header(2, len(spelt)) + spelt for spelt in spellings]
+            else:
+                pieces, marks = [data[:]], [b'"' + spelt + b'"' for spelt in spellings]
     except (OSError, ValueError, DecodeError, ModelError):
         return False
-    return bool(re.search(rb"(?s)\x08location\x12.{1,2}" + spelt + rb"(?![\w.])", graph))
+    text = b"".join(pieces).lower()
+    return any(mark.lower() in text for mark in marks)

@@ -9,7 +9,7 @@ import onnx
 from .ir import DEFAULT_DOMAINS, Graph, Node, Port, Value
 from .read import nested_nodes
 
-_GRAPH_CONTENTS = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
+GRAPH_CONTENTS = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
 
 
 def write_back(model: onnx.ModelProto, graph: Graph) -> None:
@@ -77,7 +77,7 @@ class _Writer:
     def graph(self, graph: Graph, proto: onnx.GraphProto) -> None:
         """`proto` starts as the graph's source, or a copy of it. Its parts outlive being cleared from it."""
         infos, annotated = proto.value_info[:], _annotated(proto)
-        for field in _GRAPH_CONTENTS:
+        for field in GRAPH_CONTENTS:
             proto.ClearField(field)
         mark = len(self.visible)
         for value in (*graph.inputs, *graph.outputs):  # The interface has first pick.

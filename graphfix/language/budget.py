@@ -6,8 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from ..errors import Refusal
-
-MAX_OPERATIONS = 50_000
+from ..limits import MAX_OPERATIONS
 
 
 @dataclass

@@ -3,10 +3,10 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import onnx
-from google.protobuf.message import DecodeError, EncodeError
+from google.protobuf.message import DecodeError, EncodeError, Message
 
 from .. import limits
 from ..errors import ModelError
@@ -17,6 +17,7 @@ from ..graph.census import check_limits
 from ..graph.read import default_opset
 from ..graph.weights import Store
 from ..standard.schemas import NEWEST_OPSET
+from ..text import shorten
 
 ModelSource: TypeAlias = onnx.ModelProto | str | os.PathLike[str]
 
@@ -39,6 +40,7 @@ def load(source: ModelSource, store: Store) -> tuple[onnx.ModelProto, Origin]:
     name, external = str(path or "the model"), ExternalData(path)
     try:
         if isinstance(source, onnx.ModelProto):
+            check_limits(source)
             outline, size = outline_of_model(source, store, external)
         else:
             outline, size = _read(Path(source), store, external)
@@ -62,9 +64,30 @@ def load(source: ModelSource, store: Store) -> tuple[onnx.ModelProto, Origin]:
             raise ModelError(
                 f"{name} has opset {opset}, but the installed onnx stops at {NEWEST_OPSET}. Upgrade onnx."
             )
-    check_limits(model)
+    if model.ir_version > onnx.IR_VERSION:
+        raise ModelError(
+            f"{name} has IR version {model.ir_version}, but the installed onnx stops at {onnx.IR_VERSION}. "
+            "Upgrade onnx."
+        )
+    if path:
+        check_limits(model)
     weights = {location: real for location, (real, _) in external.files.items()}
     return model, Origin(path, size + sum(length for _, (length, _) in set(external.files.values())), weights)
+
+
+def check_text(model: onnx.ModelProto) -> None:
+    """Protobuf gives bytes for text that is not UTF-8. Looking is slow, so it waits for a failure."""
+    pending: list[Message] = [model]
+    while pending:
+        for field, value in pending.pop().ListFields():
+            items: Any = [value] if isinstance(value, Message | str | bytes | int | float) else value
+            if field.message_type:
+                pending += items
+            elif field.type == field.TYPE_STRING and (bad := [x for x in items if isinstance(x, bytes)]):
+                raise ModelError(
+                    f"the {field.name} {shorten(repr(bad[0])[1:], 80)} is not UTF-8, as ONNX demands, "
+                    "so the model is damaged. Export or download it again."
+                )
 
 
 def _read(path: Path, store: Store, external: ExternalData) -> tuple[bytes, int]:

@@ -34,6 +34,8 @@ Functions = dict[tuple[str, str, str], onnx.FunctionProto]
 Tap = Callable[[Node, Sequence[Argument], Sequence[Argument]], Iterable[Value]]
 """Sees each rewritten node with its operands and results, and returns the values to keep."""
 
+_MISREAD_WITH_NEGATIVE_AXES = ("Squeeze", "Unsqueeze")
+
 
 def rewrite(
     graph: Graph,
@@ -53,6 +55,7 @@ def rewrite(
     unused = set() if fold else {v.name for v in _values(graph) if not v.consumers}
     walk = _Rewriter(graph, functions, target, rules)
     walk.takes_known_branches = fold or stale  # With new sizes, the side that is not taken may be invalid.
+    walk.is_verbatim = not (fold or stale or target.is_narrow)
     walk.suspects = possible_transposes(graph) if from_pytorch else set()
     walk.tap = tap
     graph = walk.run()
@@ -75,6 +78,7 @@ class _Rewriter(Walk[Done | Unresolved]):
         super().__init__(graph, Builder(graph.blank(), target, Lowering(rules, target)))
         self.functions, self.target, self.rules = functions, target, rules.rules
         self.respelt = 0
+        self.is_verbatim = False
         self.suspects: set[Node] = set()
         self.doubts: list[str] = []
         self.tap: Tap | None = None
@@ -140,12 +144,14 @@ class _Rewriter(Walk[Done | Unresolved]):
         if schema_of(call) is None:  # Only here is the declared type and rank believed.
             known = known or [value.facts.refined() for value in node.results]
         elif trusted:
-            call = with_positive_axes(call)
+            given, call = call, with_positive_axes(call)
             known = [facts.refined() for facts in infer_or_unknown(call)]
             if (not call.inputs or call.inputs[0].facts.data) and not all(facts.data for facts in known):
                 known = evaluate(call, known, SMALL_CONSTANT) or known
             if self.target.is_narrow and not any(facts.dtype in COMPLEX_TYPES for facts in known):
                 return list(map(Tensor, self._narrow(node, call, known, operands)))
+            if self.is_verbatim and call.op not in _MISREAD_WITH_NEGATIVE_AXES:
+                call = given
         return list(map(Tensor, self.builder.add(call, known or [Facts()] * call.arity, node)))
 
     def add_control_flow(self, node: Node, call: Call, results: Sequence[Facts]) -> Sequence[Value]:

@@ -105,8 +105,8 @@ class Draft:
             self._beside(self.location).unlink(missing_ok=True)
             shutil.copyfile(self._beside(interim), weights)
             self._switch(self.path, weights, self.location)
-        except OSError:  # The result is saved, under the other name.
-            self.location = interim
+        except OSError:  # The result is saved, only perhaps under the other name.
+            self.location = interim if self.path.exists() else self.location
 
     @property
     def _usual_name(self) -> str:

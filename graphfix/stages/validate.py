@@ -1,6 +1,11 @@
-"""Validate: ONNX's full checker and an onnxruntime session, on the outline. Its weights read as zeros."""
+"""Validate: ONNX's full checker and an onnxruntime session, on the outline. Its weights read as zeros.
+
+Both take quadratic time, the checker's inference in subgraphs and onnxruntime in initializers. So a large
+graph is given to them in excerpts.
+"""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import onnx
@@ -8,17 +13,26 @@ import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 
 from ..errors import GraphFixError
+from ..graph.excerpts import excerpts, specimens
 from ..graph.ir import Graph
 from ..graph.read import default_opset, nested_nodes
 from ..graph.weights import LOCATION, Home, Store
 from ..report import Report
 from ..standard.evaluation import session_options
 from ..standard.schemas import schema
-from .specimens import WHOLE_UP_TO, reduce_to_specimens
+from ..text import count
 
 _CHECKER, SESSION = "ONNX's full checker", "an onnxruntime session"
-_TOO_NEW = re.compile(r"Unsupported model IR version|official support for domain|under development")
+_INVALID = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError)
+_RUNTIME_LIMITS = re.compile(
+    r"Unsupported model IR version|official support for domain|under development"
+    r"|ai\.onnx\.\S+ is not a registered|Exception during initialization.*(are not supported|locale)"
+)
 _PRIVATE_DOMAIN = "graphfix.kept"
+_OPENED_WHOLE = 5000
+"""The most nodes in a main graph."""
+_INFERRED_WHOLE = 4_000_000
+"""The most nodes in a main graph, times those that have subgraphs."""
 
 
 def validate(outline: bytes, graph: Graph, store: Store, report: Report) -> None:
@@ -28,49 +42,53 @@ def validate(outline: bytes, graph: Graph, store: Store, report: Report) -> None
     path = store.folder / "outline"
     with (store.folder / LOCATION).open("wb") as zeros:  # Mapped, but neither read nor stored.
         zeros.truncate(max((weight.blob.size for weight in store.weights), default=0))
-    path.write_bytes(_with_kept_nodes_set_apart(outline) if report.kept else outline)
-    _check(path, report)
+    _check(outline, graph, path, report)
     if report.kept:
         report.not_checked.append(f"{SESSION}, as it lacks the kept operators")
-    elif len(graph.nodes) <= WHOLE_UP_TO:
-        _open(path, report)
+    elif len(graph.nodes) <= _OPENED_WHOLE:
+        _open([outline], path, report)
     else:
-        repeats = reduce_to_specimens(model := onnx.ModelProto.FromString(outline), graph)
-        path.write_bytes(model.SerializeToString())
-        _open(path, report)
-        report.not_checked.append(
-            f"in that session, {repeats:,} nodes that repeat another's operator, attributes and types"
-        )
+        nodes = specimens(graph)
+        _open((model.SerializeToString() for model in excerpts(outline, graph, nodes)), path, report)
+        if repeats := sum(node.operator != "Constant" for node in graph.nodes) - len(nodes):
+            report.not_checked.append(
+                f"in onnxruntime, {count(repeats, 'node')} with the operator, attributes and types of another"
+            )
     if any(weight.home is Home.OUTSIDE for weight in store.weights):
         report.checked.append("the size of each external weight")
 
 
-def _check(path: Path, report: Report) -> None:
+def _check(outline: bytes, graph: Graph, path: Path, report: Report) -> None:
+    whole = len(graph.nodes) * sum(1 for node in graph.nodes if node.call.graphs) <= _INFERRED_WHOLE
+    path.write_bytes(_with_kept_nodes_set_apart(outline) if report.kept else outline)
     try:
-        onnx.checker.check_model(path, full_check=True)
-    except (
-        onnx.checker.ValidationError,
-        onnx.shape_inference.InferenceError,
-        ValueError,
-        RuntimeError,
-    ) as error:
+        onnx.checker.check_model(path, full_check=whole)
+        for model in () if whole else excerpts(outline, graph, graph.nodes):
+            onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+    except _INVALID as error:
         raise _invalid(_CHECKER, error) from error
     report.checked.append(_CHECKER)
 
 
-def _open(path: Path, report: Report) -> None:
-    try:
-        onnxruntime.InferenceSession(path, session_options(), ["CPUExecutionProvider"])
-    except Exception as error:  # onnxruntime's errors share no base class.
-        if not isinstance(error, runtime_errors.NotImplemented) and not _TOO_NEW.search(str(error)):
-            raise _invalid(SESSION, error, path) from error
-        report.not_checked.append(SESSION)
-        report.warnings.append(
-            f"the model is valid, but onnxruntime {onnxruntime.__version__} cannot run it on the CPU: "
-            f"{runtime_message(error, path)}"
-        )
-    else:
-        report.checked.append(SESSION)
+def _open(models: Iterable[bytes], path: Path, report: Report) -> None:
+    for model in models:
+        path.write_bytes(model)
+        try:
+            onnxruntime.InferenceSession(
+                path, session_options(), ["CPUExecutionProvider"], enable_fallback=False
+            )
+        except Exception as error:  # onnxruntime's errors share no base class.
+            if not isinstance(error, runtime_errors.NotImplemented) and not _RUNTIME_LIMITS.search(
+                str(error)
+            ):
+                raise _invalid(SESSION, error, path) from error
+            report.not_checked.append(SESSION)
+            report.warnings.append(
+                f"the model is valid, but onnxruntime {onnxruntime.__version__} cannot run it on the CPU: "
+                f"{runtime_message(error, path)}"
+            )
+            return
+    report.checked.append(SESSION)
 
 
 def _invalid(check: str, error: Exception, path: Path | None = None) -> GraphFixError:

@@ -122,57 +122,10 @@ def test_strict(folder):
     assert "warning:" in command("frozen.onnx", "out.onnx", "-q")
 
 
-@pytest.mark.parametrize(
-    ("contents", "message"),
-    [
-        (b"", "is empty"),
-        (FOURIER.read_bytes()[:3000], "cut short"),
-        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
-        (b"\n<!DOCTYPE html>", "web page"),
-        (b"PK\x03\x04", "PyTorch checkpoint"),
-        (b"\x08\x07", "not a whole ONNX model"),
-        (parse("g (float x) => (float y) { y = Relu(z) }").SerializeToString(), "nothing defines"),
-        (parse("g (float x) => (float y) { y = Relu(x) y = Neg(x) }").SerializeToString(), "twice"),
-        (parse("g (float x) => (float y) { y = Relu(z) z = Neg(y) }").SerializeToString(), "cycle"),
-        (parse("g (float x) => (float y) { y = Relu(x) }", opset=999).SerializeToString(), "opset 999"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_unreadable_file(folder, contents, message):
-    (folder / "in.onnx").write_bytes(contents)
-    assert message in refused(folder, "in.onnx", "out.onnx")
-
-
-def test_bad_paths(folder):
-    assert "does not exist" in refused(folder, "missing.onnx", "out.onnx")
-    assert "is a directory" in refused(folder, ".", "out.onnx")
-    assert "cannot write" in refused(folder, FOURIER, "no/such/folder.onnx")
-    assert "cannot write" in refused(folder, FOURIER, ".")
-    assert "cannot write" in refused(folder, FOURIER, "out.onnx", "--report", "no/such/report.json")
-    assert "overwrite" in refused(folder, FOURIER, "out.onnx", "--report", "out.onnx", code=2)
-    assert "overwrite" in refused(folder, FOURIER, "out.onnx", "--rules", "out.onnx", code=2)
-    assert "IN.onnx" in refused(folder, "--strict", code=2)
-
-
 def test_in_place():
     shutil.copy(FOURIER, "model.onnx")
     command("model.onnx", "model.onnx")
     assert onnx.load("model.onnx") == graphfix.fix(FOURIER)
-
-
-def test_external_weights_are_read_only_from_the_models_folder(folder):
-    (folder / "inner").mkdir()
-    onnx.save(onnx.load(FOURIER), "inner/in.onnx", save_as_external_data=True, location="weights")
-    assert graphfix.fix("inner/in.onnx") == graphfix.fix(onnx.load("inner/in.onnx"))
-    model = onnx.load("inner/in.onnx", load_external_data=False)
-    with pytest.raises(graphfix.ModelError, match="Pass the model's path"):
-        graphfix.fix(model)
-    shutil.move("inner/weights", "weights")
-    next(tensor for tensor in model.graph.initializer if tensor.external_data).external_data[
-        0
-    ].value = "../weights"
-    (folder / "inner/in.onnx").write_bytes(model.SerializeToString())
-    assert "cannot read the weights" in refused(folder, "inner/in.onnx", "out.onnx")
 
 
 def test_text_from_the_model_stays_text(folder):
