@@ -22,7 +22,7 @@ from .report import Report
 from .stages.damage import warn_of_damage
 from .stages.declare import declare
 from .stages.load import ModelSource, check_text, load
-from .stages.normalise import InputShapes, normalise, pin_inputs
+from .stages.normalise import InputShapes, distrust_ports, normalise, pin_inputs
 from .stages.problems import settle
 from .stages.retarget import Wishes, aim, doubts, hints, idle_keeps, stamp
 from .stages.rewrite import Tap, rewrite
@@ -105,9 +105,8 @@ def transform(model: onnx.ModelProto, settings: Settings, report: Report, tap: T
     _log.info("rewriting")
     pinned = pin_inputs(graph, settings.input_shapes)
     stale = normalise(graph, pinned, functions)
-    for inner in graph.graphs() if settings.captured else ():
-        for port in (*inner.output_ports, *(inner.input_ports if inner is not graph else ())):
-            port.stale = True
+    if settings.captured:
+        distrust_ports(graph)
     from_pytorch = model.producer_name == "pytorch"
     operators = _operators(graph) | _in_functions(model) if target.keep else set()
     graph = rewrite(

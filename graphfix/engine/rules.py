@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -44,9 +45,17 @@ class Rule:
         self.pack = pack
         self.name: str = getattr(function, "__name__", repr(function))
         self.filename: str = getattr(getattr(inspect.unwrap(function), "__code__", None), "co_filename", pack)
-        self.summary = (inspect.getdoc(function) or "").partition("\n")[0]
-        with blamed_on(f"the signature of the rule `{self.name}` in {pack}", self.filename):
-            self.signature = Signature(function)
+        if not self.is_built_in:
+            _ = self.signature  # Its faults are told at once. Reading all of ours would slow every start.
+
+    @cached_property
+    def signature(self) -> Signature:
+        with blamed_on(f"the signature of the rule `{self.name}` in {self.pack}", self.filename):
+            return Signature(self.function)
+
+    @property
+    def summary(self) -> str:
+        return (inspect.getdoc(self.function) or "").partition("\n")[0]
 
     def apply(
         self, operands: Sequence[Argument], attributes: Mapping[str, Any], arity: int

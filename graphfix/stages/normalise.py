@@ -1,6 +1,6 @@
 """Normalise: one name for each placeholder, the exporter's malformed nodes repaired, stale sizes dropped."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import onnx
@@ -31,11 +31,18 @@ def normalise(graph: Graph, changed: Collection[Value], functions: Collection[tu
         for value in stale.intersection(inner.defines()):
             if value.producer is None or not is_foreign(value.producer):  # A kept node needs its declaration.
                 inner.value_info.pop(value.name, None)
+    if stale:
+        distrust_ports(graph, stale.__contains__)
+    return bool(stale)
+
+
+def distrust_ports(graph: Graph, is_stale: Callable[[Value], bool] = lambda value: True) -> None:
+    """Have outputs, and the inputs of subgraphs, declared anew."""
+    for inner in graph.graphs():
         ports = [*zip(inner.outputs, inner.output_ports, strict=True)]
         ports += zip(inner.inputs, inner.input_ports, strict=True) if inner is not graph else []
         for value, port in ports:
-            port.stale |= value in stale
-    return bool(stale)
+            port.stale |= is_stale(value)
 
 
 def function_key(node: Node) -> tuple[str, str, str]:

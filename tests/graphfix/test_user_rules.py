@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import graphfix
+from graphfix.engine.packs import load_rules
 from graphfix.language import Dim, Refusal, Tensor, op, pattern, rule
 
 from ..support import SAMPLES, assert_matches, export, fix, parse, run
@@ -154,3 +155,10 @@ def test_misspelt_operator_gets_a_hint(name):
 def test_pattern_that_could_never_apply(target, message):
     with pytest.raises(graphfix.RuleError, match=message):
         graphfix.fix(TWIDDLE, rules=pattern(target)(lambda x: x))
+
+
+def test_every_built_in_signature_can_be_bound():
+    assert all(
+        rule.signature.converters.keys() == rule.signature.parameters.keys()
+        for rule in load_rules().rules.values()
+    )
