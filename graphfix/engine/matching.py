@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ..errors import Refusal, RuleError
 from ..graph.ir import Graph, Node, Value
 from ..language import Tensor
-from ..language.builder import current
+from ..language.builder import UNNAMED, current
 from .parts import Match, Part, kind_of
 from .recording import part_of
 from .rules import Pattern, Rule
@@ -30,6 +30,8 @@ class Replacement(NamedTuple):
             if donor := next(alike, root if is_result and root in donors else None):
                 node.name, node.source = donor.name, donor.source
                 donors.remove(donor)
+                if donor.operator == node.operator:
+                    _name_weights(node, donor)
             if is_result:
                 self.new.name, self.new.generated = self.old.name, self.old.generated
 
@@ -90,6 +92,13 @@ class Patterns:
             )
         result._value.facts = result._value.facts.refined(old.facts)
         return Replacement(rule, match.nodes, old, result._value, nodes)
+
+
+def _name_weights(node: Node, donor: Node) -> None:
+    """A new constant is named after the one whose place it takes."""
+    for new, old in zip(node.call.inputs, donor.call.inputs, strict=False):
+        if new.facts.data and old.facts.data and new.generated and new.name == UNNAMED:
+            new.name = old.name
 
 
 def _argument(found: Any) -> Any:

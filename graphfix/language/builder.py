@@ -18,6 +18,8 @@ from ..standard.target import Target
 
 FOLD_LIMIT = 2**19
 """A rule's constant of more bytes than this is left for the runtime to compute."""
+UNNAMED = "constant"
+"""What a constant is called that has no name of its own."""
 
 Result = TypeVar("Result")
 Lower = Callable[[Call, Sequence[Facts]], Sequence[Value]]
@@ -126,7 +128,7 @@ class Builder:
     def constant(self, facts: Facts, name: str = "") -> Value:
         """The one value with these contents. It goes in the main graph, where every subgraph sees it."""
         if (value := self._known.get(facts.data) or self._constants.get(facts.data)) is None:
-            value = self._constants[facts.data] = Value(name or "constant", facts, generated=True)
+            value = self._constants[facts.data] = Value(name or UNNAMED, facts, generated=True)
             self.root.initializers.append(value)
             if facts.data:
                 facts.data.set_aside()

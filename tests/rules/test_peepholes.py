@@ -281,7 +281,7 @@ def test_a_layer_keeps_its_name_and_notes():
     conv.metadata_props.add(key="source", value="net.py")
     kept = assert_simplifies(model, "Conv Relu").graph.node[0]
     assert (kept.name, kept.doc_string, kept.metadata_props) == ("stem", conv.doc_string, conv.metadata_props)
-    assert kept.output == ["c"]
+    assert (kept.input[1], kept.output) == ("w", ["c"])
 
 
 def test_no_pattern_brings_in_an_operator_that_the_target_lacks():
