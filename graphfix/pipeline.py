@@ -21,7 +21,7 @@ from .graph.write import write_back
 from .report import Report
 from .stages.damage import warn_of_damage
 from .stages.declare import declare
-from .stages.load import ModelSource, check_text, load
+from .stages.load import ModelSource, blaming_bad_text, load, load_whole
 from .stages.normalise import InputShapes, distrust_ports, normalise, pin_inputs
 from .stages.problems import settle
 from .stages.retarget import Wishes, aim, doubts, hints, idle_keeps, stamp
@@ -48,6 +48,7 @@ class Settings:
     proof: Callable[[Path, Report], None] | None = None
     """Checks the numbers of the file that is about to be saved."""
     returns_model: bool = True
+    """False if only the report is wanted, so that the weights need not be in memory."""
     captured: bool = False
     """The model is `graphfix.export`'s: the exporter has not damaged it, and its outputs are as traced."""
 
@@ -57,15 +58,12 @@ def run(source: ModelSource, output: Output, settings: Settings, report: Report)
         _log.info("loading")
         model, origin = load(source, store)
         report.bytes_before = origin.size
-        try:
+        with blaming_bad_text(source, store):
             graph = transform(model, settings, report)
-        except (TypeError, ValueError, AttributeError):
-            check_text(load(source, store)[0])
-            raise
         outline = model.SerializeToString()
         _log.info("validating")
         draft = None if output is None else Draft(outline, store, Path(output), origin)
-        report.bytes_after = (draft.layout if draft else lay_out(outline, store, "model.data")).size
+        report.bytes_after = (draft or lay_out(outline, store, "model.onnx.data")).size
         with draft.flushing() if draft else nullcontext():
             validate(outline, graph, store, report)
         if settings.proof is None:
@@ -82,12 +80,7 @@ def run(source: ModelSource, output: Output, settings: Settings, report: Report)
         if draft:
             draft.save(report)
     report.ok = not report.problems
-    return partial(_read_back, Path(output or "").absolute()) if result is None else lambda: result
-
-
-def _read_back(path: Path) -> onnx.ModelProto:
-    with draft_folder(None) as folder, Store(folder).active() as store:
-        return with_weights(load(path, store)[0].SerializeToString(), store)
+    return partial(load_whole, Path(output or "").absolute()) if result is None else lambda: result
 
 
 def transform(model: onnx.ModelProto, settings: Settings, report: Report, tap: Tap | None = None) -> Graph:

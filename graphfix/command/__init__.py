@@ -148,7 +148,8 @@ def _guard(model: Path | None, output: Path | None, report: Path | None, others:
         from ..files.neighbours import uses
 
         models = [
-            os.path.realpath(name) for name in map(str, filter(None, [model, output, f"{output}.data"]))
+            os.path.realpath(name)
+            for name in map(str, filter(None, [model, output, f"{output}.data", f"{output}_data"]))
         ]
         if os.path.realpath(report) in [*sources, *models] or (
             os.path.lexists(report) and uses(model, report.name)

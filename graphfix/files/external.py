@@ -2,12 +2,22 @@
 
 import os
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
 from onnx import TensorProto
 
 from ..errors import ModelError
 from ..graph.weights import LOCATION, OnDisk, version_of
 from ..text import shorten
+
+
+class Origin(NamedTuple):
+    """The files that a model came from."""
+
+    path: Path | None
+    weights: dict[str, Path]
+    """The real file behind each location that it names."""
+    size: int
 
 
 class ExternalData:
@@ -39,6 +49,10 @@ class ExternalData:
                 "Copy or download it again; if it is a Git LFS pointer, run `git lfs pull`.",
             )
         return OnDisk(real, offset, length, version)
+
+    def origin(self, model_size: int) -> Origin:
+        weights = {location: real for location, (real, _) in self.files.items()}
+        return Origin(self.path, weights, model_size + sum(size for _, (size, _) in set(self.files.values())))
 
     def _resolve(self, location: str | bytes, tensor: TensorProto) -> Path:
         """Links may lead to where the model's own link does, as in the Hugging Face cache."""

@@ -1,7 +1,8 @@
 """Load: a path or a `ModelProto` to the model's outline, or an error that says what the file is."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -10,9 +11,11 @@ from google.protobuf.message import DecodeError, EncodeError, Message
 
 from .. import limits
 from ..errors import ModelError
-from ..files.external import ExternalData
+from ..files.drafts import draft_folder
+from ..files.external import ExternalData, Origin
 from ..files.forms import head_of, parse_text, text_form_of
 from ..files.reading import outline_of_file, outline_of_model
+from ..files.writing import with_weights
 from ..graph.census import check_limits
 from ..graph.read import default_opset
 from ..graph.weights import Store
@@ -20,16 +23,6 @@ from ..standard.schemas import NEWEST_OPSET
 from ..text import shorten
 
 ModelSource: TypeAlias = onnx.ModelProto | str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class Origin:
-    """The files that a model came from."""
-
-    path: Path | None
-    size: int
-    weights: dict[str, Path]
-    """The real file behind each location that it names."""
 
 
 def load(source: ModelSource, store: Store) -> tuple[onnx.ModelProto, Origin]:
@@ -71,12 +64,25 @@ def load(source: ModelSource, store: Store) -> tuple[onnx.ModelProto, Origin]:
         )
     if path:
         check_limits(model)
-    weights = {location: real for location, (real, _) in external.files.items()}
-    return model, Origin(path, size + sum(length for _, (length, _) in set(external.files.values())), weights)
+    return model, external.origin(size)
 
 
-def check_text(model: onnx.ModelProto) -> None:
+def load_whole(path: Path) -> onnx.ModelProto:
+    with draft_folder(None) as folder, Store(folder).active() as store:
+        return with_weights(load(path, store)[0].SerializeToString(), store)
+
+
+@contextmanager
+def blaming_bad_text(source: ModelSource, store: Store) -> Iterator[None]:
     """Protobuf gives bytes for text that is not UTF-8. Looking is slow, so it waits for a failure."""
+    try:
+        yield
+    except (TypeError, ValueError, AttributeError):
+        _check_text(load(source, store)[0])
+        raise
+
+
+def _check_text(model: onnx.ModelProto) -> None:
     pending: list[Message] = [model]
     while pending:
         for field, value in pending.pop().ListFields():

@@ -142,20 +142,23 @@ def test_runs_with_one_destination_do_not_mix():
     assert any(answers_as("out.onnx", model) for model in models) and len(contents()) == 10
 
 
-def test_in_place_with_external_data():
-    save_apart(NEW, "model.onnx")
+@pytest.mark.parametrize("location", ["model.onnx.data", "model.onnx_data", "weights.bin"])
+def test_in_place_with_external_data(location):
+    save_apart(NEW, "model.onnx", location)
     Path("model.onnx").chmod(0o600)
     for _ in range(2):
         command("model.onnx", "model.onnx")
-        assert answers_as("model.onnx", NEW) and set(contents()) == {"model.onnx", "model.onnx.data"}
+        assert answers_as("model.onnx", NEW) and set(contents()) == {"model.onnx", location}
     assert {path.stat().st_mode for path in Path().iterdir()} == {Path("model.onnx").stat().st_mode}
+    expected = "out.onnx_data" if location == "model.onnx_data" else "out.onnx.data"
+    assert graphfix.convert("model.onnx", "out.onnx").report.weights_file == expected
 
 
-def test_in_place_leaves_a_weights_file_of_another_name():
-    save_apart(NEW, "model.onnx", "weights.bin")
-    before = contents()["weights.bin"]
-    assert "no longer uses weights.bin" in command("model.onnx", "model.onnx")
-    assert answers_as("model.onnx", NEW) and contents()["weights.bin"] == before
+def test_in_place_leaves_a_file_for_each_tensor_alone():
+    save_apart(NEW, "model.onnx", all_tensors_to_one_file=False)
+    before = contents()["first"]
+    assert "no longer uses first and 1 more" in command("model.onnx", "model.onnx")
+    assert answers_as("model.onnx", NEW) and contents()["first"] == before
 
 
 @pytest.mark.parametrize("backup", ["original.onnx", "model.bak"])
