@@ -9,7 +9,7 @@ from onnx import AttributeProto, TensorProto, helper
 from ..engine.packs import canonical
 from ..errors import GraphFixError
 from ..graph.flow import downstream
-from ..graph.ir import Graph, Node, Port, Value, decode
+from ..graph.ir import Call, Graph, Node, Port, Value, decode
 from ..graph.read import input_facts
 from ..standard.target import is_foreign
 
@@ -43,6 +43,15 @@ def distrust_ports(graph: Graph, is_stale: Callable[[Value], bool] = lambda valu
         ports += zip(inner.inputs, inner.input_ports, strict=True) if inner is not graph else []
         for value, port in ports:
             port.stale |= is_stale(value)
+
+
+def lacks_signal_axis(call: Call) -> bool:
+    """The exporter gives STFT a signal without its last axis of 1. Only the checker minds."""
+    return (
+        call.op == "STFT"
+        and call.in_default_domain
+        and [len(v.facts.shape or ()) for v in call.inputs[:1]] == [2]
+    )
 
 
 def function_key(node: Node) -> tuple[str, str, str]:

@@ -26,7 +26,7 @@ from ..standard.target import COMPLEX_TYPES, Target, in_runtime_domain, is_forei
 from ..standard.versions import with_positive_axes
 from .damage import lost_transpose, possible_transposes
 from .narrowing import narrow
-from .normalise import attributes, function_key, normalise
+from .normalise import attributes, function_key, lacks_signal_axis, normalise
 from .problems import Done, Unresolved, describe, diagnose, group
 
 Functions = dict[tuple[str, str, str], onnx.FunctionProto]
@@ -79,6 +79,7 @@ class _Rewriter(Walk[Done | Unresolved]):
         self.functions, self.target, self.rules = functions, target, rules.rules
         self.respelt = 0
         self.is_verbatim = False
+        """Nothing has to change, so neither do the exporter's malformed nodes that runtimes take."""
         self.suspects: set[Node] = set()
         self.doubts: list[str] = []
         self.tap: Tap | None = None
@@ -144,6 +145,9 @@ class _Rewriter(Walk[Done | Unresolved]):
         if schema_of(call) is None:  # Only here is the declared type and rank believed.
             known = known or [value.facts.refined() for value in node.results]
         elif trusted:
+            if lacks_signal_axis(call) and not self.is_verbatim:
+                operands = [signal := Tensor(call.inputs[0]).unsqueeze(2), *operands[1:]]
+                call = call.on([signal._value, *call.inputs[1:]])
             given, call = call, with_positive_axes(call)
             known = [facts.refined() for facts in infer_or_unknown(call)]
             if (not call.inputs or call.inputs[0].facts.data) and not all(facts.data for facts in known):

@@ -21,6 +21,7 @@ from ..report import Report
 from ..standard.evaluation import session_options
 from ..standard.schemas import schema
 from ..text import count
+from .normalise import lacks_signal_axis
 
 _CHECKER, SESSION = "ONNX's full checker", "an onnxruntime session"
 _INVALID = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError)
@@ -60,14 +61,21 @@ def validate(outline: bytes, graph: Graph, store: Store, report: Report) -> None
 
 def _check(outline: bytes, graph: Graph, path: Path, report: Report) -> None:
     whole = len(graph.nodes) * sum(1 for node in graph.nodes if node.call.graphs) <= _INFERRED_WHOLE
-    path.write_bytes(_with_kept_nodes_set_apart(outline) if report.kept else outline)
+    spared = {node.call.op for node in graph.all_nodes() if lacks_signal_axis(node.call)}
+    if report.kept or spared:
+        outline = _set_apart(onnx.ModelProto.FromString(outline), spared).SerializeToString()
+    path.write_bytes(outline)
     try:
         onnx.checker.check_model(path, full_check=whole)
         for model in () if whole else excerpts(outline, graph, graph.nodes):
-            onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+            onnx.shape_inference.infer_shapes(_set_apart(model, spared), check_type=True, strict_mode=True)
     except _INVALID as error:
         raise _invalid(_CHECKER, error) from error
     report.checked.append(_CHECKER)
+    report.not_checked += [
+        f"{op}, which runs but fails that checker as it was exported; without --no-fold it is repaired"
+        for op in spared
+    ]
 
 
 def _open(models: Iterable[bytes], path: Path, report: Report) -> None:
@@ -104,9 +112,8 @@ def runtime_message(error: Exception, path: Path | None = None) -> str:
     return re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)[:600]
 
 
-def _with_kept_nodes_set_apart(outline: bytes) -> bytes:
-    """The checker skips the nodes of a domain that it does not know, but not unknown ones of its own."""
-    model = onnx.ModelProto.FromString(outline)
+def _set_apart(model: onnx.ModelProto, spared: set[str]) -> onnx.ModelProto:
+    """The checker skips the nodes of a domain that it does not know, so kept and `spared` ones go in one."""
     opset, own = (
         default_opset(model) or 0,
         {function.name for function in model.functions if not function.domain},
@@ -115,6 +122,7 @@ def _with_kept_nodes_set_apart(outline: bytes) -> bytes:
     for nodes, imports in bodies:
         imports.add(domain=_PRIVATE_DOMAIN, version=1)
         for node in nested_nodes(nodes):
-            if not node.domain and node.op_type not in own and schema(node.op_type, opset) is None:
+            unknown = node.op_type not in own and schema(node.op_type, opset) is None
+            if not node.domain and (unknown or node.op_type in spared):
                 node.domain = _PRIVATE_DOMAIN
-    return model.SerializeToString()
+    return model

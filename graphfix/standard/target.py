@@ -61,8 +61,6 @@ class Target:
             return ""
         if call.op == "Cast" and call.attribute("to") in COMPLEX_TYPES:
             return "its result is complex"
-        if call.op == "STFT" and call.inputs and len(call.inputs[0].facts.shape or ()) == 2:
-            return "its signal lacks the last axis"  # As the TorchScript exporter writes it.
         objection = signature.objection(call)
         return objection and f"the standard {call.op} of opset {call.opset} {objection}"
 

@@ -1,3 +1,4 @@
+import onnx
 import pytest
 import torch
 from hypothesis import given
@@ -140,4 +141,8 @@ def test_the_exporters_own_stft_is_made_valid(shape):
     x = torch.randn(shape)
     exported = export(spectrum, x, opset=17, dynamic=False)
     assert "STFT" in operators(exported)
-    assert_matches(graphfix.fix(exported), spectrum, x)
+    for lower in ([], ["STFT"]):
+        onnx.checker.check_model(fixed := graphfix.fix(exported, lower=lower), full_check=True)
+        assert_matches(fixed, spectrum, x)
+    verbatim = graphfix.convert(exported, fold=False)
+    assert verbatim.model == exported and "STFT" in verbatim.report.not_checked[0]
