@@ -48,12 +48,14 @@ def skip_view(x: Tensor, inner: Tensor, y: Tensor, shape: Tensor, literal: bool)
 
 
 @pattern(lambda x, y, shape, literal: named(y, op.Reshape(x, shape, allowzero=literal)))
-def fix_reshape(x: Tensor, y: Tensor, shape: Tensor) -> Tensor | None:
+def fix_reshape(x: Tensor, y: Tensor, shape: Tensor, literal: bool) -> Tensor | None:
     """A shape that is computed at run time can often be a constant, with 0 and -1 for what varies."""
     wanted = integers(shape)
     if all(isinstance(size, int) for size in wanted):
         return None
-    fixed = _fixed_shape(x, sizes(y), wanted)
+    fixed = _fixed_shape(
+        x, sizes(y), () if literal else wanted
+    )  # With allowzero, a runtime may take 0 and -1.
     return op.Reshape(x, fixed) if fixed else None
 
 

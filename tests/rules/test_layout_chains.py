@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
@@ -19,7 +20,7 @@ class Chain:
         self.draw, self.opset, self.nodes, self.constants, self.last = draw, opset, [], [], "x"
         shapes = ([lengths.get(dim, dim) for dim in dims] for lengths in LENGTHS)
         self.inputs = [np.arange(np.prod(shape), dtype=np.float32).reshape(shape) for shape in shapes]
-        self.arrays = self.inputs
+        self.arrays, self.history = self.inputs, {}
 
     @property
     def rank(self):
@@ -46,6 +47,7 @@ class Chain:
             self.node(op, self.last, *inputs, **attributes),
             [*map(function, self.arrays)],
         )
+        self.history[self.last] = self.arrays
 
     def with_axes(self, function, op, axis):
         inputs, attributes = ([[axis]], {}) if self.opset >= 13 else ([], {"axes": [axis]})
@@ -116,11 +118,14 @@ class Chain:
         self.step(lambda x: x * np.ones(shape, np.float32), "Expand", shape)
 
 
-def outcome(runner, x):
+def runs_as_meant(runner, x, expected):
+    """On an empty tensor, a 0 or a -1 in a shape can fail, or stand for another size."""
+    quiet = onnxruntime.RunOptions()
+    quiet.log_severity_level = 4
     try:
-        return runner.run(None, {"x": x})[0]
-    except Exception:  # A 0 or a -1 in a shape can fail on an empty tensor.
-        return None
+        return all(map(np.array_equal, runner.run(list(expected), {"x": x}, quiet), expected.values()))
+    except Exception:  # onnxruntime's errors share no base class.
+        return False
 
 
 @given(st.data())
@@ -138,7 +143,10 @@ def test_chain_of_layout_operators(data):
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", chain.opset)], ir_version=8)
     fixed = fix(model)
     assert len(fixed.graph.node) <= len(model.graph.node)
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in chain.history)
     before, after = session(model, optimise=False), session(fixed, optimise=False)
-    for x, expected in zip(chain.inputs, chain.arrays, strict=True):
-        if x.size or np.array_equal(outcome(before, x), expected):
+    for index, (x, expected) in enumerate(zip(chain.inputs, chain.arrays, strict=True)):
+        if expected.size or runs_as_meant(
+            before, x, {name: row[index] for name, row in chain.history.items()}
+        ):
             np.testing.assert_array_equal(after.run(None, {"x": x})[0], expected, strict=True)
