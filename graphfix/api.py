@@ -230,6 +230,11 @@ def _names(given: str | Iterable[str] | None) -> frozenset[str]:
 
 
 def _unexpected(cause: Exception) -> GraphFixError:
+    if isinstance(cause, MemoryError):
+        return GraphFixError(
+            "graphfix ran out of memory; nothing was written\n"
+            "From one file to another, and with --no-fold, it needs the least."
+        )
     return GraphFixError(
         f"graphfix could not process this model ({type(cause).__name__}: {cause}); nothing was written\n"
         "Either the model is damaged, which onnx.checker may confirm, "

@@ -27,9 +27,11 @@ _CHECKER, SESSION = "ONNX's full checker", "an onnxruntime session"
 _INVALID = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError)
 _RUNTIME_LIMITS = re.compile(
     r"Unsupported model IR version|official support for domain|under development"
-    r"|ai\.onnx\.\S+ is not a registered|Exception during initialization.*(are not supported|locale)"
+    r"|ai\.onnx\.\S+ is not a registered|Exception during initialization.*(are not supported|locale|bad_alloc)"
 )
 _PRIVATE_DOMAIN = "graphfix.kept"
+_MAPPED = 2**28
+"""The most bytes of weights."""
 _OPENED_WHOLE = 5000
 """The most nodes in a main graph."""
 _INFERRED_WHOLE = 4_000_000
@@ -47,10 +49,10 @@ def validate(outline: bytes, graph: Graph, store: Store, report: Report) -> None
     if report.kept:
         report.not_checked.append(f"{SESSION}, as it lacks the kept operators")
     elif len(graph.nodes) <= _OPENED_WHOLE:
-        _open([outline], path, report)
+        _open([onnx.ModelProto.FromString(outline)], path, report)
     else:
         nodes = specimens(graph)
-        _open((model.SerializeToString() for model in excerpts(outline, graph, nodes)), path, report)
+        _open(excerpts(outline, graph, nodes), path, report)
         if repeats := sum(node.operator != "Constant" for node in graph.nodes) - len(nodes):
             report.not_checked.append(
                 f"in onnxruntime, {count(repeats, 'node')} with the operator, attributes and types of another"
@@ -78,9 +80,9 @@ def _check(outline: bytes, graph: Graph, path: Path, report: Report) -> None:
     ]
 
 
-def _open(models: Iterable[bytes], path: Path, report: Report) -> None:
+def _open(models: Iterable[onnx.ModelProto], path: Path, report: Report) -> None:
     for model in models:
-        path.write_bytes(model)
+        path.write_bytes(_with_little_to_map(model).SerializeToString())
         try:
             onnxruntime.InferenceSession(
                 path, session_options(), ["CPUExecutionProvider"], enable_fallback=False
@@ -97,6 +99,25 @@ def _open(models: Iterable[bytes], path: Path, report: Report) -> None:
             )
             return
     report.checked.append(SESSION)
+
+
+def _with_little_to_map(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Mapped weights are not in memory, but count towards a limit on it. Past a point they become inputs."""
+    graph, store = model.graph, Store.current()
+    weights = [tensor for tensor in graph.initializer[:] if tensor.data_location == tensor.EXTERNAL]
+    if sum(store.find(tensor).blob.size for tensor in weights) > _MAPPED:
+        inputs, others = (
+            {info.name for info in graph.input},
+            [t for t in graph.initializer[:] if not t.data_location],
+        )
+        graph.input.extend(
+            onnx.helper.make_tensor_value_info(t.name, t.data_type, t.dims)
+            for t in weights
+            if t.name not in inputs
+        )
+        graph.ClearField("initializer")
+        graph.initializer.extend(others)
+    return model
 
 
 def _invalid(check: str, error: Exception, path: Path | None = None) -> GraphFixError:

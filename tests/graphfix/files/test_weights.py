@@ -12,6 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 import graphfix
 from graphfix import limits
 from graphfix.graph import weights
+from graphfix.stages import validate
 
 from ...benchmarks.commands import GRAPHFIX, cost
 from ...benchmarks.large import write_large_model
@@ -86,6 +87,12 @@ def test_a_file_that_would_be_too_large_gets_external_data(monkeypatch):
     result = graphfix.convert(model := two_layers(), "out.onnx")
     assert result.report.weights_file == "out.onnx.data" and stored_apart("out.onnx") == {"t", "second"}
     assert answers_as("out.onnx", model) and answers_as(result.model, model)
+
+
+def test_validating_with_the_weights_as_inputs(monkeypatch):
+    monkeypatch.setattr(validate, "_MAPPED", 0)
+    result = graphfix.convert(model := two_layers())
+    assert validate.SESSION in result.report.checked and answers_as(result.model, model)
 
 
 def test_verify_with_external_data():
