@@ -27,7 +27,8 @@ _CHECKER, SESSION = "ONNX's full checker", "an onnxruntime session"
 _INVALID = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError)
 _RUNTIME_LIMITS = re.compile(
     r"Unsupported model IR version|official support for domain|under development"
-    r"|ai\.onnx\.\S+ is not a registered|Exception during initialization.*(are not supported|locale|bad_alloc)"
+    r"|ai\.onnx\.\S+ is not a registered"
+    r"|Exception during initialization.*(are not supported|locale|bad_alloc)"
 )
 _PRIVATE_DOMAIN = "graphfix.kept"
 _MAPPED = 2**28
