@@ -78,18 +78,19 @@ class Data:
 
     def __eq__(self, other: object) -> bool:
         """The same type, shape and bits."""
-        if not isinstance(other, Data) or self._sampled() != other._sampled():
+        if not isinstance(other, Data) or self.fingerprint != other.fingerprint:
             return False
         return self._is_sampled_whole() or self._digested() == other._digested()
 
     def __hash__(self) -> int:
-        return hash(self._sampled())
+        return hash(self.fingerprint)
 
     def _is_sampled_whole(self) -> bool:
         return self.dtype == TensorProto.STRING or math.prod(self.shape) <= _SAMPLE
 
-    def _sampled(self) -> Hashable:
-        """Enough to tell most constants apart, without reading a weight."""
+    @property
+    def fingerprint(self) -> Hashable:
+        """Tells any two small constants apart, and most weights without reading them."""
         if self._sample is None:
             bits: Hashable
             if self.dtype == TensorProto.STRING:

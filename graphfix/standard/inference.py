@@ -9,7 +9,7 @@ import onnx
 from onnx import TensorProto, TypeProto, shape_inference
 
 from ..graph.facts import MAX_ELEMENTS, Facts
-from ..graph.ir import Call
+from ..graph.ir import Call, Value
 from ..graph.sizes import UNKNOWN, Size
 from .control import is_control_flow, output_facts
 from .elements import elements_of
@@ -54,7 +54,7 @@ def infer(call: Call) -> list[Facts]:
     if (answer := _answers.get(key)) is None:
         if len(_answers) >= _MAX_ANSWERS:
             _answers.clear()
-        answer = _answers[key] = _infer(call, signature)
+        answer = _answers[key] = _infer(call.on([_as_asked(call, value) for value in call.inputs]), signature)
     return [*answer]
 
 
@@ -64,7 +64,9 @@ def _question(call: Call) -> Hashable:
     for value in call.inputs:
         facts = value.facts
         if facts.data:
-            key.append(facts.data if _is_argument(call, facts) else (facts.dtype, facts.shape, "weight"))
+            key.append(
+                facts.data.fingerprint if _is_argument(call, facts) else (facts.dtype, facts.shape, "weight")
+            )
         elif facts.elements is None and facts.container is None:
             key.append((facts.dtype, facts.shape) if value.name else None)
         else:
@@ -72,6 +74,13 @@ def _question(call: Call) -> Hashable:
     if call.attrs:
         key += [attribute.SerializeToString() for attribute in call.attrs.values()]
     return None if call.graphs or call.op == "NonZero" else tuple(key)  # That looks at its producer.
+
+
+def _as_asked(call: Call, value: Value) -> Value:
+    """The operand with no more than its question holds, so that no answer can depend on more."""
+    facts = value.facts
+    hidden = facts.data and not _is_argument(call, facts)
+    return Value(value.name, Facts(facts.dtype, facts.shape) if hidden else facts)
 
 
 def _is_argument(call: Call, constant: Facts) -> bool:
