@@ -85,6 +85,8 @@ class Patterns:
         if result is None or (isinstance(result, Tensor) and result._value is old):
             return None
         if not isinstance(result, Tensor) or result._value.facts.contradicts(old.facts):
+            if rule.is_built_in:  # A size that was known to be a number can come out as a formula.
+                return None
             raise RuleError(
                 f"the pattern `{rule.name}` in {rule.filename} turns {match.nodes[0].label} "
                 f"from {old.facts} into {result}. "
