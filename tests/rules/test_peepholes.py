@@ -301,3 +301,11 @@ def test_an_empty_tensor_takes_any_size_beside_its_zero():
     body = """s = Shape<start=1>(x) k = Min(s, [1]) far = Mul(k, [-4])
         rows = Add(far, [7]) t = Concat<axis=0>(rows, [0]) y = Reshape(x, t)"""
     assert_simplifies(model_of("float[3,n]", body), None)
+
+
+def test_a_view_stays_if_a_size_is_known_only_through_it():
+    body = """s = Shape<end=1>(x) t = Shape<start=2>(x) rows = Mul(s, [2]) columns = Mul(t, [2])
+        u = Concat<axis=0>(rows, [2,2], columns) a = Reshape(x, u)
+        v = Concat<axis=0>(rows, [-1,2,1], columns) y = Reshape(a, v)"""
+    left = "Shape Shape Mul Mul Concat Reshape Reshape"
+    assert_simplifies(model_of("float[n,16,n]", body), left, lengths=[1, 2])
