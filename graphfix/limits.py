@@ -4,8 +4,8 @@ from .errors import ModelError
 
 MAX_NODES = 1_000_000
 """With those of subgraphs, and of functions as often as they are called."""
-MAX_NESTING = 30
-"""Subgraphs and functions within one another. Protobuf's parsers stop at 32 subgraphs."""
+MAX_NESTING = 31
+"""Subgraphs and functions within one another. Protobuf's parsers take no deeper subgraphs."""
 MAX_LOOP_WALKS = 256
 """A loop whose state changes its sizes is walked twice, with all in it. This allows 8 nested ones."""
 MAX_OPERATIONS = 50_000

@@ -24,7 +24,7 @@ from .stages.declare import declare
 from .stages.load import ModelSource, blaming_bad_text, load, load_whole
 from .stages.normalise import InputShapes, distrust_ports, normalise, pin_inputs
 from .stages.problems import settle
-from .stages.retarget import Wishes, aim, doubts, hints, idle_keeps, stamp
+from .stages.retarget import Wishes, aim, doubts, hints, idle_keeps, stamp, weights_hint
 from .stages.rewrite import Tap, rewrite
 from .stages.save import Draft
 from .stages.simplify import simplify
@@ -124,10 +124,11 @@ def transform(model: onnx.ModelProto, settings: Settings, report: Report, tap: T
         _log.info("simplifying")
         simplify(graph, target, settings.rules, report)
     declare(graph, target.opset, bool(pinned), report)
+    model.ir_version = report.ir_version
     write_back(model, graph)
     stamp(model, graph, target)
     report.nodes_after, report.ir_version = _count_nodes(model), model.ir_version
-    report.hints = hints(graph, target)
+    report.hints = hints(graph, target) + (weights_hint(model, target.opset) if fold else [])
     report.warnings += doubts(graph, target)
     return graph
 

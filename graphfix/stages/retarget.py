@@ -127,6 +127,15 @@ def hints(graph: Graph, target: Target) -> list[str]:
     ]
 
 
+def weights_hint(model: onnx.ModelProto, opset: int) -> list[str]:
+    if model.ir_version >= _FREE_INITIALIZERS_SINCE or not model.graph.initializer:
+        return []
+    return [
+        f"at IR version {model.ir_version} every weight is an input too, so none is folded; "
+        f"--opset {opset} makes them constants"
+    ]
+
+
 def doubts(graph: Graph, target: Target) -> list[str]:
     """A warning for each kind of the model's own nodes that the runtime may get wrong."""
     found = {

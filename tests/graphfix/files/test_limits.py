@@ -90,7 +90,7 @@ def test_nesting_past_the_limit(folder, depth):
     model = nested(depth)
     (folder / "in.onnx").write_bytes(model.SerializeToString())
     for source in (model, "in.onnx"):
-        with pytest.raises(graphfix.ModelError, match="more than 30 deep"):
+        with pytest.raises(graphfix.ModelError, match="more than 31 deep"):
             graphfix.fix(source)
 
 
@@ -109,7 +109,7 @@ def calling(callees):
     ("callees", "message"),
     [
         (lambda k: [k + 1] * 10 * (k < 12), "over 1,000,000 nodes"),
-        (lambda k: [k + 1] * (k < 99), "more than 30 deep"),
+        (lambda k: [k + 1] * (k < 99), "more than 31 deep"),
         (lambda k: [1 - k] * (k < 2), "recursive"),
     ],
 )
