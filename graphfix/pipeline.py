@@ -1,11 +1,11 @@
 """load → retarget → normalise → rewrite → simplify → declare → validate → verify → save"""
 
+import copy
 import logging
 import os
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
@@ -21,14 +21,14 @@ from .graph.write import write_back
 from .report import Report
 from .stages.damage import warn_of_damage
 from .stages.declare import declare
-from .stages.load import ModelSource, blaming_bad_text, load, load_whole
+from .stages.load import ModelSource, blaming_bad_text, load, load_later
 from .stages.normalise import InputShapes, distrust_ports, normalise, pin_inputs
 from .stages.problems import settle
 from .stages.retarget import Wishes, aim, doubts, hints, idle_keeps, stamp, weights_hint
 from .stages.rewrite import Tap, rewrite
 from .stages.save import Draft
 from .stages.simplify import simplify
-from .stages.validate import validate
+from .stages.validate import InvalidResult, validate
 
 Output = str | os.PathLike[str] | None
 Fetch = Callable[[], onnx.ModelProto]
@@ -54,6 +54,19 @@ class Settings:
 
 
 def run(source: ModelSource, output: Output, settings: Settings, report: Report) -> Fetch:
+    """Simplifying can show the checker a fault in a branch that is never taken. Then it is left out."""
+    at_first = copy.deepcopy(report)
+    try:
+        return _run(source, output, settings, report)
+    except InvalidResult as error:
+        if not report.simplified:
+            raise
+        vars(report).update(vars(at_first))
+        report.warnings.append(f"the model is not simplified, as it would then fail a check: {error.cause}")
+    return _run(source, output, replace(settings, fold=False), report)
+
+
+def _run(source: ModelSource, output: Output, settings: Settings, report: Report) -> Fetch:
     with draft_folder(output) as folder, Store(folder).active() as store:
         _log.info("loading")
         model, origin = load(source, store)
@@ -79,8 +92,8 @@ def run(source: ModelSource, output: Output, settings: Settings, report: Report)
         result = with_weights(outline, store) if wanted else None
         if draft:
             draft.save(report)
-    report.ok = not report.problems
-    return partial(load_whole, Path(output or "").absolute()) if result is None else lambda: result
+        report.ok = not report.problems
+        return load_later(Path(output or "")) if result is None else lambda: result
 
 
 def transform(model: onnx.ModelProto, settings: Settings, report: Report, tap: Tap | None = None) -> Graph:

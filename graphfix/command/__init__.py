@@ -43,7 +43,7 @@ def _parse_shapes(
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]}, no_args_is_help=True)
 @click.argument("model", type=_PATH, required=False, metavar="IN.onnx")
-@click.argument("output", type=_PATH, required=False, metavar="[OUT.onnx]")
+@click.argument("output", type=click.Path(readable=False), required=False, metavar="[OUT.onnx]")
 @click.option("--rules", multiple=True, metavar="FILE_OR_MODULE", help="Your own rules. Repeatable.")
 @click.option(
     "--input-shape",
@@ -88,7 +88,7 @@ def _parse_shapes(
 @click.version_option(graphfix.__version__, prog_name="graphfix", message="%(prog)s %(version)s")
 def main(
     model: Path | None,
-    output: Path | None,
+    output: str | None,
     report_path: Path | None,
     list_rules: bool,
     no_fold: bool,
@@ -130,7 +130,7 @@ def main(
         report, error = failure.report, failure
     listing = output is None and isinstance(error, UnresolvedError)
     if not quiet and (error is None or listing):
-        say(summary.of_run(report, str(output) if output else None, verbose))
+        say(summary.of_run(report, output, verbose))
     for message in report.warnings:
         if printable(message) not in str(error):
             say(f"{click.style('warning:', fg='yellow', bold=True)} {printable(message)}", err=True)
@@ -139,7 +139,7 @@ def main(
     sys.exit(0 if report.ok else 2 if isinstance(error, OptionError) else 1)
 
 
-def _guard(model: Path | None, output: Path | None, report: Path | None, others: list[Any]) -> None:
+def _guard(model: Path | None, output: str | None, report: Path | None, others: list[Any]) -> None:
     """No file that is written may be one that is read."""
     sources = [os.path.realpath(name) for name in others if name]
     if output and os.path.realpath(output) in sources:
@@ -160,7 +160,7 @@ def _guard(model: Path | None, output: Path | None, report: Path | None, others:
             )
 
 
-def _convert(model: Path, output: Path | None, **options: Any) -> tuple[Report, GraphFixError | None]:
+def _convert(model: Path, output: str | None, **options: Any) -> tuple[Report, GraphFixError | None]:
     with warnings.catch_warnings(action="ignore", category=GraphFixWarning):
         from ..api import report_on
 

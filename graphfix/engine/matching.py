@@ -85,6 +85,8 @@ class Patterns:
         if result is None or (isinstance(result, Tensor) and result._value is old):
             return None
         if not isinstance(result, Tensor) or result._value.facts.contradicts(old.facts):
+            if rule.is_built_in:  # As where a run-time size is known to be a number only in `old`.
+                return None
             if rule.is_built_in:  # A size that was known to be a number can come out as a formula.
                 return None
             raise RuleError(

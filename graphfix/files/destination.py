@@ -7,6 +7,7 @@ and renaming the model switches to them.
 import itertools
 import os
 import shutil
+import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -48,6 +49,8 @@ class Destination:
         file that has two hard links.
         """
         old = self._old_files()
+        like = next(filter(Path.exists, [*map(self._beside, sorted(old)), self.path]), weights)
+        weights.chmod(stat.S_IMODE(like.stat().st_mode))
         if not uses(self.path, name):
             self._switch(model, weights, name)
         else:
@@ -56,7 +59,7 @@ class Destination:
             old.add(spare)
             try:
                 self._beside(name).unlink(missing_ok=True)
-                shutil.copyfile(self._beside(spare), weights)
+                shutil.copy(self._beside(spare), weights)
                 self._switch(model, weights, name)
             except OSError:  # The result is saved, only perhaps under the spare name.
                 name = spare if model.exists() else name
@@ -65,8 +68,6 @@ class Destination:
 
     def _switch(self, model: Path, weights: Path, name: str) -> None:
         """Put weights in place that the present model does not use, and then the model that does."""
-        if self.path.exists():
-            shutil.copymode(self.path, weights)
         try:
             commit(weights, self._beside(name))
             commit(model, self.path)

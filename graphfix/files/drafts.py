@@ -16,7 +16,8 @@ def draft_folder(destination: str | os.PathLike[str] | None) -> Iterator[Path]:
     """An empty folder that goes with the block. Any failure to write in it becomes a `GraphFixError`."""
     final = None if destination is None else Path(destination)
     try:
-        if final is not None and final.exists() and not final.is_file():
+        is_folder = os.fspath(destination or "").endswith(("/", os.sep))
+        if is_folder or (final is not None and final.exists() and not final.is_file()):
             raise GraphFixError(f"cannot write {destination}: it is not a file. Give the path of a file.")
         with _temporary(None) if final is None else _claimed(final) as folder:
             yield folder
@@ -47,7 +48,7 @@ def commit(draft: Path, final: Path) -> None:
 
 
 def flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from onnx import TensorProto
 
 from ..errors import ModelError
-from ..graph.weights import LOCATION, OnDisk, version_of
+from ..graph.weights import LOCATION, OnDisk, Version, version_of
 from ..text import shorten
 
 
@@ -25,7 +25,7 @@ class ExternalData:
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
-        self.files: dict[str, tuple[Path, tuple[int, int]]] = {}
+        self.files: dict[str, tuple[Path, Version]] = {}
         """For each location that was asked for, the real file and its version."""
 
     def find(self, tensor: TensorProto, expected: int) -> OnDisk | None:
@@ -42,17 +42,19 @@ class ExternalData:
             raise _unreadable(tensor, "its offset or length is not a size", "Export the model again.")
         offset, length = map(int, numbers)
         length = length or expected  # As onnxruntime reads a length of 0.
-        if offset + length > version[0]:
+        if offset + length > version.size:
             raise _unreadable(
                 tensor,
-                f"{location} is too short, with {version[0]:,} bytes of at least {offset + length:,}",
+                f"{location} is too short, with {version.size:,} bytes of at least {offset + length:,}",
                 "Copy or download it again; if it is a Git LFS pointer, run `git lfs pull`.",
             )
         return OnDisk(real, offset, length, version)
 
     def origin(self, model_size: int) -> Origin:
         weights = {location: real for location, (real, _) in self.files.items()}
-        return Origin(self.path, weights, model_size + sum(size for _, (size, _) in set(self.files.values())))
+        return Origin(
+            self.path, weights, model_size + sum(version.size for _, version in set(self.files.values()))
+        )
 
     def _resolve(self, location: str | bytes, tensor: TensorProto) -> Path:
         """Links may lead to where the model's own link does, as in the Hugging Face cache."""
@@ -64,6 +66,10 @@ class ExternalData:
         if not isinstance(location, str) or not location or "\0" in location:
             raise _unreadable(tensor, "it names no file", "Export the model again.")
         named, spelt = self.path.parent / location, PureWindowsPath(location)
+        if not os.path.lexists(named) and os.path.lexists(
+            beside_target := self.path.resolve().parent / location
+        ):
+            named = beside_target
         real, folders = (
             Path(os.path.realpath(named)),
             (self.path.parent.resolve(), self.path.resolve().parent),

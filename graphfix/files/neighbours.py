@@ -1,6 +1,7 @@
 """Which models in a folder use a weights file. A copy of a model shares its weights with the original."""
 
 import mmap
+import os
 import re
 from pathlib import Path
 
@@ -15,8 +16,24 @@ _MODEL_START = re.compile(rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]")
 
 
 def users_of(weights: Path) -> list[Path]:
-    """The models beside this file that name it."""
-    return [path for path in sorted(weights.parent.iterdir()) if path != weights and uses(path, weights.name)]
+    """The models beside this file that name it or a link to it, and any that cannot be read to find out."""
+    paths = sorted(weights.parent.iterdir())
+    links = (path for path in paths if path.is_symlink() and Path(os.path.realpath(path)) == weights)
+    names = {weights.name, *(link.name for link in links)}
+    return [
+        path
+        for path in paths
+        if path.name not in names and (_is_closed(path) or any(uses(path, name) for name in names))
+    ]
+
+
+def is_model(path: Path) -> bool:
+    """By its first bytes."""
+    return bool(_MODEL_START.match(head_of(path)))
+
+
+def _is_closed(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx" and path.is_file() and not os.access(path, os.R_OK)
 
 
 def uses(model: Path, name: str) -> bool:
@@ -25,7 +42,7 @@ def uses(model: Path, name: str) -> bool:
     try:
         if not model.is_file():
             return False
-        if not (binary := _MODEL_START.match(head_of(model))) and not text_form_for(model):
+        if not (binary := is_model(model)) and not text_form_for(model):
             return False
         with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             if binary:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import onnx
 from onnx import TensorProto
@@ -56,18 +57,26 @@ def write_runnable(outline: bytes, store: Store, name: str) -> Path:
 def with_weights(outline: bytes, store: Store) -> onnx.ModelProto:
     """The whole model in memory, where it may be of any size."""
     model = onnx.ModelProto.FromString(outline)
-    pending = [model] if _MARK in outline else []
+    for tensor in references(model) if _MARK in outline else ():
+        fill(tensor, store)
+    return model
+
+
+def references(outline: onnx.ModelProto) -> list[TensorProto]:
+    found, pending = [], list[Any]([outline])
     while pending:
-        message = pending.pop()
-        if isinstance(message, TensorProto):
-            blob = _take_in(message, store)
-            message.raw_data = bytes(blob.read())
+        if isinstance(message := pending.pop(), TensorProto):
+            found.append(message)
             continue
         for field, value in message.ListFields():
             if field.message_type:
                 inner = [value] if hasattr(value, "ListFields") else value
                 pending += [item for item in inner if _MARK in item.SerializeToString()]
-    return model
+    return found
+
+
+def fill(reference: TensorProto, store: Store) -> None:
+    reference.raw_data = bytes(_take_in(reference, store).read())
 
 
 def _lay_out(outline: bytes, store: Store, location: str, apart: set[Home]) -> Layout:

@@ -35,6 +35,14 @@ _PACKED = {
 _current: ContextVar[Store] = ContextVar("store")
 
 
+class Version(NamedTuple):
+    """What tells a file from another that takes its place."""
+
+    size: int
+    modified: int
+    inode: int
+
+
 class Blob:
     """The raw bytes of a tensor."""
 
@@ -71,7 +79,7 @@ class OnDisk(Blob):
     path: Path
     offset: int
     size: int
-    version: tuple[int, int] | None = None
+    version: Version | None = None
     """If the file is not ours, its `version_of` when the model was read."""
 
     def windows(self, starts: Iterable[int], length: int) -> Iterator[bytes]:
@@ -87,9 +95,9 @@ class OnDisk(Blob):
             raise ModelError(f"cannot read {self.path}: {error.strerror}. Check the file.") from error
 
 
-def version_of(file: Path | int) -> tuple[int, int]:
+def version_of(file: Path | int) -> Version:
     status = os.stat(file)  # noqa: PTH116
-    return status.st_size, status.st_mtime_ns
+    return Version(status.st_size, status.st_mtime_ns, status.st_ino)
 
 
 def raw_size(tensor: TensorProto, itemsize: int) -> int:

@@ -1,7 +1,7 @@
 """Load: a path or a `ModelProto` to the model's outline, or an error that says what the file is."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -18,7 +18,7 @@ from ..files.reading import outline_of_file, outline_of_model
 from ..files.writing import with_weights
 from ..graph.census import check_limits
 from ..graph.read import default_opset
-from ..graph.weights import Store
+from ..graph.weights import Store, version_of
 from ..standard.schemas import NEWEST_OPSET
 from ..text import shorten
 
@@ -67,9 +67,20 @@ def load(source: ModelSource, store: Store) -> tuple[onnx.ModelProto, Origin]:
     return model, external.origin(size)
 
 
-def load_whole(path: Path) -> onnx.ModelProto:
-    with draft_folder(None) as folder, Store(folder).active() as store:
-        return with_weights(load(path, store)[0].SerializeToString(), store)
+def load_later(path: Path) -> Callable[[], onnx.ModelProto]:
+    """A function that gives the whole model that is in this file now, or else raises."""
+    path, version = path.absolute(), version_of(path)
+
+    def whole() -> onnx.ModelProto:
+        with draft_folder(None) as folder, Store(folder).active() as store:
+            model = with_weights(load(path, store)[0].SerializeToString(), store)
+            if version_of(path) != version:
+                raise ModelError(
+                    f"{path} has been replaced since it was written. Take `result.model` before that."
+                )
+        return model
+
+    return whole
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from ..files.destination import Destination
 from ..files.drafts import flush
 from ..files.external import Origin
 from ..files.forms import as_text, text_form_for
+from ..files.neighbours import is_model, users_of, uses
 from ..files.writing import lay_out, with_weights, write
 from ..graph.weights import Store
 from ..report import Report
@@ -22,15 +23,13 @@ class Draft:
     def __init__(self, outline: bytes, store: Store, output: Path, origin: Origin) -> None:
         self.outline, self.store, self.origin = outline, store, origin
         real = Path(os.path.realpath(output))
-        if real in origin.weights.values() and not (origin.path and real == origin.path.resolve()):
-            raise GraphFixError(
-                f"cannot write {output}: it holds the weights of the input. Give another name."
-            )
+        _refuse_weights(output, real, origin)
         self.destination, self.text_form = Destination(output, origin), text_form_for(output)
         self.location = self.destination.weights_name()
         layout = lay_out(outline, store, self.location)
         self.size, self.has_weights = layout.size, bool(layout.weights) and not self.text_form
-        if not self.has_weights:  # Otherwise a link is replaced, as runtimes look for weights beside it.
+        # A link is written through, unless runtimes will look for weights beside it or it leads into a cache.
+        if not self.has_weights and real.parent.name != "blobs":
             self.destination = Destination(real, origin)
         (folder := store.folder / "draft").mkdir()
         self.path, self.weights = folder / output.name, folder / self.location
@@ -66,3 +65,15 @@ class Draft:
     def _naming(self, location: str) -> Path:
         write(lay_out(self.outline, self.store, location).model, path := self.store.folder / "renamed")
         return path
+
+
+def _refuse_weights(output: Path, real: Path, origin: Origin) -> None:
+    if real in origin.weights.values():
+        owner = "the input"
+    elif (
+        real.exists() and not is_model(real) and (users := [p for p in users_of(real) if uses(p, real.name)])
+    ):
+        owner = users[0].name
+    else:
+        return
+    raise GraphFixError(f"cannot write {output}: it holds the weights of {owner}. Give another name.")

@@ -1,4 +1,5 @@
 import re
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -137,10 +138,8 @@ def test_integer_division_by_zero_is_left_for_run_time(dtype):
     )
     model.graph.initializer[1].name = "zero"
     model.graph.node.insert(0, onnx.helper.make_node("Abs", ["zero"], ["b"]))
-    try:
+    with warnings.catch_warnings(action="ignore"):  # onnxruntime may refuse a constant zero divisor outright.
         assert operators(graphfix.fix(model))["Div"] == 1
-    except graphfix.GraphFixError as error:  # onnxruntime may refuse a constant zero divisor outright.
-        assert "division by zero" in str(error).lower()
 
 
 @pattern(lambda x: 1 / op.Sqrt(x) * x)
@@ -260,3 +259,22 @@ def test_a_larger_model_has_room_for_larger_folds(columns, left):
     fixed = fix(model)
     assert operators(fixed)["Expand"] == left
     assert fixed.ByteSize() < 1.01 * model.ByteSize()
+
+
+def test_a_size_that_only_the_matched_node_knows():
+    model = parse("""g (float[2,3] x, float[m] e) => (float[?,?] y) <int64[1] three = {3}> {
+        s = Shape(e) t = Concat<axis = 0>(s, three) a = Reshape(x, t) y = Relu(a) }""")
+    x = np.ones((2, 3), np.float32)
+    np.testing.assert_array_equal(run(graphfix.fix(model), x, x[:, 0])[0], x)
+
+
+def test_a_model_that_is_valid_only_unsimplified():
+    model = parse(
+        """g (float[n,4] x, bool c) => (float[?,?] y) <int64[1] first = {0}, int64[1] two = {2}> {
+        s = Shape(x) n = Gather(s, first) t = Concat<axis = 0>(n, two, two) v = Reshape(x, t)
+        y = If(c) <then_branch = t () => (float[] a) { a = Flatten(v) },
+                   else_branch = e () => (float[] b) { b = Gemm(v, x, x) }> }""",
+        opset=13,
+    )
+    with pytest.warns(graphfix.GraphFixWarning, match="not simplified"):
+        assert graphfix.fix(model) == model

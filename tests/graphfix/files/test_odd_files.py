@@ -136,6 +136,10 @@ def broken(body, **options):
         (broken("<float x = {1}, float x = {2}> { y = Relu(x) }"), "defines 'x' twice"),
         (broken("{ y = Relu(z) z = Neg(y) }"), "cycle"),
         (broken("{ y = Relu(y) }"), "cycle"),
+        (
+            parse("g (float[] x) => (float y) { y = Relu(x) }").SerializeToString(),
+            "the fault is in the input",
+        ),
         (broken("{ y = Relu(x) }", opset=999), "opset 999"),
         (broken("{ y = Relu(x) }", ir_version=999), "IR version 999"),
     ],
@@ -152,6 +156,7 @@ def test_bad_paths():
     assert "is a directory" in refusal(".", "out.onnx")
     assert "cannot write" in refusal(FOURIER, "no/such/folder.onnx")
     assert "cannot write" in refusal(FOURIER, ".")
+    assert "cannot write" in refusal(FOURIER, "new/")
     assert "cannot write" in refusal(FOURIER, "long" * 100)
     assert "cannot write" in refusal(FOURIER, "out.onnx", "--report", "no/such/report.json")
     assert "overwrite" in refusal(FOURIER, "out.onnx", "--report", "out.onnx", code=2)

@@ -28,7 +28,7 @@ g (float[n,4] x, bool c, seq(float[4]) list, optional(float[4]) maybe, float[4] 
     eighths = DequantizeLinear(fp8, scale)
     wide = Add(nibbles, eighths)
     few = Constant<value_floats = [0.0]>()
-    rare = Neg(few)
+    rare = Add(few, sparse)
     dead = Neg(x)
 }
 <domain: "local", opset_import: ["": 21]>

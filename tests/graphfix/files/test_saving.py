@@ -40,7 +40,7 @@ def on_each_change(monkeypatch, action):
 
         return call
 
-    for holder, name in [(Path, "replace"), (Path, "unlink"), (os, "fsync"), (shutil, "copyfile")]:
+    for holder, name in [(Path, "replace"), (Path, "unlink"), (os, "fsync"), (shutil, "copy")]:
         monkeypatch.setattr(holder, name, watched(getattr(holder, name)))
 
 
@@ -145,11 +145,12 @@ def test_runs_with_one_destination_do_not_mix():
 @pytest.mark.parametrize("location", ["model.onnx.data", "model.onnx_data", "weights.bin"])
 def test_in_place_with_external_data(location):
     save_apart(NEW, "model.onnx", location)
-    Path("model.onnx").chmod(0o600)
+    Path("model.onnx").chmod(0o444)
+    Path(location).chmod(0o400)
     for _ in range(2):
         command("model.onnx", "model.onnx")
         assert answers_as("model.onnx", NEW) and set(contents()) == {"model.onnx", location}
-    assert {path.stat().st_mode for path in Path().iterdir()} == {Path("model.onnx").stat().st_mode}
+    assert [Path(name).stat().st_mode & 0o777 for name in ("model.onnx", location)] == [0o444, 0o400]
     expected = "out.onnx_data" if location == "model.onnx_data" else "out.onnx.data"
     assert graphfix.convert("model.onnx", "out.onnx").report.weights_file == expected
 
@@ -168,6 +169,30 @@ def test_a_copy_of_the_model_keeps_the_weights_that_it_shares(backup):
     for _ in range(2):
         command("model.onnx", "model.onnx")
         assert answers_as("model.onnx", NEW) and answers_as(backup, NEW) and len(contents()) == 4
+
+
+def test_a_model_that_reaches_the_weights_by_a_link_keeps_them():
+    prepare()
+    save_apart(OLD, "other.onnx")
+    Path("other.onnx.data").unlink()
+    Path("other.onnx.data").symlink_to("out.onnx.data")
+    before = contents()["out.onnx.data"]
+    command("in.onnx", "out.onnx")
+    assert answers_as("out.onnx", NEW) and contents()["other.onnx.data"] == before
+
+
+def test_another_models_weights_are_no_output():
+    prepare()
+    assert "holds the weights of out.onnx" in refusal("in.onnx", "out.onnx.data")
+
+
+def test_a_result_is_never_another_runs():
+    prepare()
+    first = graphfix.convert("in.onnx", "out.onnx")
+    save_apart(OLD, "other.onnx")
+    assert answers_as(graphfix.convert("other.onnx", "out.onnx").model, OLD)
+    with pytest.raises(graphfix.ModelError, match="has been replaced"):
+        _ = first.model
 
 
 def test_a_longer_name_is_no_claim():

@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 import graphfix
 from graphfix import limits
 from graphfix.graph import weights
-from graphfix.stages import validate
+from graphfix.stages import stand_ins, validate
 
 from ...benchmarks.commands import GRAPHFIX, cost
 from ...benchmarks.large import write_large_model
@@ -90,7 +90,7 @@ def test_a_file_that_would_be_too_large_gets_external_data(monkeypatch):
 
 
 def test_validating_with_the_weights_as_inputs(monkeypatch):
-    monkeypatch.setattr(validate, "_MAPPED", 0)
+    monkeypatch.setattr(stand_ins, "_MAX_BYTES", 0)
     result = graphfix.convert(model := two_layers())
     assert validate.SESSION in result.report.checked and answers_as(result.model, model)
 
@@ -119,11 +119,30 @@ def test_an_input_that_changes_meanwhile_is_noticed():
     assert "changed while" in command("in.onnx", "out.onnx", "--rules", "touch.py", code=1)
 
 
-def test_hugging_face_cache():
+@pytest.mark.parametrize(
+    "body", ["y = Div(x, k)", "s = SplitToSequence(x, k) y = ConcatFromSequence<axis = 0>(s)"]
+)
+def test_a_weight_whose_contents_the_checks_need(body):
+    model = parse(f"g (int64[9000] x) => (int64[9000] y) {{ {body} }}")
+    model.graph.initializer.append(numpy_helper.from_array(np.ones(9000, np.int64), "k"))
+    assert graphfix.fix(model, fold=False) == model
+
+
+def test_weights_beside_what_the_model_links_to():
+    Path("v1").mkdir()
+    save_apart(model := two_layers(), "v1/model.onnx")
+    Path("latest.onnx").symlink_to("v1/model.onnx")
+    assert answers_as(graphfix.fix("latest.onnx"), model)
+
+
+@pytest.mark.parametrize("apart", [True, False])
+def test_hugging_face_cache(apart):
     for folder in ("blobs", "snapshots/1/onnx"):
         Path(folder).mkdir(parents=True)
-    save_apart(model := two_layers(), "model.onnx", "model.onnx_data")
-    for name, blob in [("model.onnx", "aa"), ("model.onnx_data", "bb")]:
+    save_apart(
+        model := two_layers(), "model.onnx", "model.onnx_data", size_threshold=1024 if apart else 2**30
+    )
+    for name, blob in [("model.onnx", "aa"), ("model.onnx_data", "bb")][: 1 + apart]:
         Path(name).rename(f"blobs/{blob}")
         Path("snapshots/1/onnx", name).symlink_to(f"../../../blobs/{blob}")
     before = contents("blobs")
