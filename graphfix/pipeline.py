@@ -10,6 +10,7 @@ from pathlib import Path
 
 import onnx
 
+from .collector import seldom_collecting
 from .engine.rules import RuleSet
 from .errors import GraphFixError
 from .files.drafts import draft_folder
@@ -53,6 +54,7 @@ class Settings:
     """The model is `graphfix.export`'s: the exporter has not damaged it, and its outputs are as traced."""
 
 
+@seldom_collecting()
 def run(source: ModelSource, output: Output, settings: Settings, report: Report) -> Fetch:
     """Simplifying can show the checker a fault in a branch that is never taken. Then it is left out."""
     at_first = copy.deepcopy(report)
@@ -88,12 +90,14 @@ def _run(source: ModelSource, output: Output, settings: Settings, report: Report
             raise GraphFixError(
                 "\n".join(["a warning is a failure under --strict; nothing was written", *report.warnings])
             )
-        wanted = settings.returns_model and not (draft and draft.has_weights)
-        result = with_weights(outline, store) if wanted else None
+        is_apart = draft is not None and draft.has_weights
+        result = (
+            with_weights(outline, store) if settings.returns_model and not is_apart else onnx.ModelProto()
+        )
         if draft:
             draft.save(report)
         report.ok = not report.problems
-        return load_later(Path(output or "")) if result is None else lambda: result
+        return load_later(draft.destination.path) if draft and is_apart else lambda: result
 
 
 def transform(model: onnx.ModelProto, settings: Settings, report: Report, tap: Tap | None = None) -> Graph:

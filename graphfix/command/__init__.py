@@ -13,6 +13,7 @@ import click
 
 import graphfix
 
+from ..collector import seldom_collecting
 from ..errors import GraphFixError, GraphFixWarning, OptionError, UnresolvedError
 from ..files.drafts import staged
 from ..report import Report
@@ -161,12 +162,10 @@ def _guard(model: Path | None, output: str | None, report: Path | None, others: 
 
 
 def _convert(model: Path, output: str | None, **options: Any) -> tuple[Report, GraphFixError | None]:
-    with warnings.catch_warnings(action="ignore", category=GraphFixWarning):
+    with warnings.catch_warnings(action="ignore", category=GraphFixWarning), seldom_collecting():
         from ..api import report_on
 
-        # A graph is many small objects, none of which is garbage for a long while; nor are the imports.
-        gc.set_threshold(1_000_000)
-        gc.freeze()
+        gc.freeze()  # The imports are never garbage.
         try:
             return report_on(model, output, **options), None
         except GraphFixError as error:

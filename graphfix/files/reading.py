@@ -72,9 +72,7 @@ def _outline(
             _check_size(tensor, blob.size)
             tensor.ClearField("external_data")
             tensor.ClearField("raw_data")
-            if not is_weight or blob.size < (
-                LARGE if tensor.data_type == TensorProto.INT64 else _LEAST_APART
-            ):
+            if not is_weight or blob.size < _LEAST_APART:
                 tensor.data_location, tensor.raw_data = TensorProto.DEFAULT, bytes(blob.read())
             else:
                 store.refer(tensor, Weight(blob, Home.OUTSIDE))

@@ -16,6 +16,9 @@ from .wire import Field, exchange_tensors, header, raw_data_in
 Pieces = list[bytes | Blob]
 
 _MARK = LOCATION.encode()
+_INDEX_TYPES = (TensorProto.INT32, TensorProto.INT64)
+_LEAST_INDICES_APART = 2**20
+"""Shape inference may need indices and lengths, and cannot read them from a weights file."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,7 @@ def _lay_out(outline: bytes, store: Store, location: str, apart: set[Home]) -> L
         nonlocal end
         tensor = TensorProto.FromString(outline[field.start : field.end])
         blob, home = store.find(tensor)
-        if home not in apart:
+        if home not in apart or (tensor.data_type in _INDEX_TYPES and blob.size < _LEAST_INDICES_APART):
             return _embedded(tensor, store)
         if blob not in offsets:
             padding = -end % (4096 if blob.size >= 2**20 else 64)  # Runtimes map aligned weights.

@@ -43,7 +43,7 @@ def unmap(model: onnx.ModelProto) -> None:
 
 
 def fill_in_some(model: onnx.ModelProto) -> None:
-    """Give weights their contents while there is room, first those that may be indices, lengths or divisors."""
+    """Give weights their contents while there is room, first what may be indices, lengths or divisors."""
     store, room = Store.current(), _MAX_BYTES
     for tensor in sorted(references(model), key=lambda t: (t.data_type in _FLOATS, store.find(t).blob.size)):
         if (size := store.find(tensor).blob.size) <= room:

@@ -135,7 +135,7 @@ class _Checks:
             "If the node is one of the model's own, check its export and any --input-shape; "
             "if a rule made it, the rule."
             if self.report.rewritten or self.report.opset != self.report.opset_before
-            else "No node was rewritten, so the fault is in the input or in an --input-shape. Correct it there."
+            else "No node was rewritten, so the fault is in the input or an --input-shape. Correct it there."
         )
         return InvalidResult(check, runtime_message(error, self.path), advice)
 

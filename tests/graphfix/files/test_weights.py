@@ -126,6 +126,10 @@ def test_a_weight_whose_contents_the_checks_need(body):
     model = parse(f"g (int64[9000] x) => (int64[9000] y) {{ {body} }}")
     model.graph.initializer.append(numpy_helper.from_array(np.ones(9000, np.int64), "k"))
     assert graphfix.fix(model, fold=False) == model
+    save_apart(model, "in.onnx")
+    command("in.onnx", "out.onnx")
+    (y,) = onnxruntime.InferenceSession("out.onnx").run(None, {"x": np.arange(9000)})
+    np.testing.assert_array_equal(y, np.arange(9000))
 
 
 def test_weights_beside_what_the_model_links_to():
