@@ -47,6 +47,15 @@ MODELS = {
 }
 
 
+def runner(model, feed):
+    """None if onnxruntime fails on it."""
+    try:
+        (run := partial(session(model, THREADS).run, None, feed))()
+    except Exception:
+        return None
+    return run
+
+
 def compare(name, tools, folder):
     model, feed = MODELS[name]()
     onnx.save(model, source := folder / "in.onnx")
@@ -59,10 +68,12 @@ def compare(name, tools, folder):
                 except Failed as failure:
                     failures[tool] = str(failure)
     results = {"the input": model} | {t: onnx.load(folder / f"{t}.onnx") for t in tools if t not in failures}
-    runs = (partial(session(result, THREADS).run, None, feed) for result in results.values())
-    for (tool, result), latency in zip(results.items(), race(*runs, rounds=5), strict=True):
+    runs = {tool: run for tool, result in results.items() if (run := runner(result, feed))}
+    latencies = dict(zip(runs, race(*runs.values(), rounds=5), strict=True))
+    for tool, result in results.items():
+        latency = f"{latencies[tool] * 1e3:,.1f}" if tool in runs else "fails"
         figures = "{:.1f} | {:,.0f}".format(*median(costs[tool])) if tool in costs else "|"
-        print(f"| {name} | {tool} | {figures} | {operators(result).total():,} | {latency * 1e3:,.1f} |")
+        print(f"| {name} | {tool} | {figures} | {operators(result).total():,} | {latency} |")
     for tool, failure in failures.items():
         print(f"| {name} | {tool} | {failure} | | | |")
     sys.stdout.flush()
