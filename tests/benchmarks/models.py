@@ -1,10 +1,6 @@
 """Fixed models against PyTorch eager, and the cost of fixing big-lama: python -m tests.benchmarks.models"""
 
-import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import onnx
@@ -15,15 +11,8 @@ import graphfix
 
 from .. import networks
 from ..support import export
+from .commands import GRAPHFIX, cost, median
 from .timing import in_onnxruntime, in_pytorch, race
-
-# The command, or with no arguments just its imports, and then the peak memory in kB (Linux only).
-MEASURED = """
-import atexit, sys, graphfix.api, graphfix.command
-atexit.register(lambda: print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]))
-if sys.argv[1:]:
-    graphfix.command.main()
-"""
 
 
 def against_eager(name, model, function, *inputs):
@@ -31,19 +20,11 @@ def against_eager(name, model, function, *inputs):
     print(f"| {name} | {fixed * 1e3:.2f} | {eager * 1e3:.2f} | {fixed / eager:.2f} |", flush=True)
 
 
-def seconds_and_bytes(*arguments):
-    start = time.perf_counter()
-    peak = subprocess.check_output([sys.executable, "-c", MEASURED, *arguments])
-    return time.perf_counter() - start, int(peak) * 1024
-
-
 def cost_of_fixing(model):
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, source := Path(folder, "in.onnx"))
-        runs = [seconds_and_bytes(source, Path(folder, "out.onnx"), "-q") for _ in range(5)]
-        seconds, size = statistics.median(run[0] for run in runs), source.stat().st_size
-    memory = max(run[1] for run in runs) - seconds_and_bytes()[1]
-    print(f"\nFixing its {size / 1e6:.0f} MB: {seconds:.1f} s, and {memory / size:.1f} times that in memory")
+        seconds, megabytes = median([cost(*GRAPHFIX, source, Path(folder, "out.onnx")) for _ in range(5)])
+        print(f"\nFixing its {source.stat().st_size / 1e6:.0f} MB: {seconds:.1f} s, in {megabytes:.0f} MB")
 
 
 def operators():
