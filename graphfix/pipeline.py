@@ -104,13 +104,14 @@ def transform(model: onnx.ModelProto, settings: Settings, report: Report, tap: T
     """The stages that change the outline. Simplifying would drop what a `tap` keeps, so it is left out."""
     fold = settings.fold and not model.training_info  # Training changes the initializers.
     report.opset_before, report.ir_version_before = default_opset(model), model.ir_version
-    report.nodes_before, target = _count_nodes(model), aim(model, settings.wishes)
+    target = aim(model, settings.wishes)
     report.opset = target.opset if report.opset_before or target.moves else None
     report.ir_version = target.ir_version or model.ir_version
     report.target = target.profile.name if target.profile else None
     own_opset = report.opset_before or target.opset
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     graph = read_graph(model.graph, own_opset)
+    report.nodes_before = len(graph.all_nodes())
 
     _log.info("rewriting")
     pinned = pin_inputs(graph, settings.input_shapes)

@@ -7,10 +7,9 @@ import numpy as np
 
 from ..graph.data import Data
 from ..graph.ir import Node, Value
+from ..graph.weights import LARGE
 
 CONSTANT = "a constant"
-_LARGEST_FILL = 2**16
-"""A constant of more bytes is not read to see whether all its elements are alike."""
 
 
 class Match(NamedTuple):
@@ -75,10 +74,10 @@ def constant(part: Part) -> Part:
 
 def filled(number: float) -> Part:
     def matches(found: Any, match: Match) -> Iterable[Match]:
-        array = _fill(found) if isinstance(found, Value) else np.asarray(found)
-        if array is None or not array.size or array.flat[0] != number:
-            return []
-        return [match] if (array == number).all() else []
+        fill = (
+            _fill(found) if isinstance(found, Value) else None if found is None else Data(np.asarray(found))
+        )
+        return [match] if fill and fill.is_all(number) else []
 
     return Part(matches, frozenset([CONSTANT, "Expand", "ConstantOfShape"]))
 
@@ -104,13 +103,13 @@ def named(part: Part, name: Part, describe: Callable[[Any], Any] = lambda found:
     return part._replace(matches=matches)
 
 
-def _fill(value: Value) -> Any:
-    """An array that has the same numbers as the value, if that is cheap to get."""
+def _fill(value: Value) -> Data | None:
+    """A constant that has the same numbers as the value, if that is cheap to read."""
     node = None if value.facts.data else value.producer
     if node is not None and node.operator == "ConstantOfShape":
-        return Data(node.call.attribute("value", np.zeros(1, np.float32))).array()
+        return Data(node.call.attribute("value", np.zeros(1, np.float32)))
     facts = (node.call.inputs[0] if node is not None and node.operator == "Expand" else value).facts
-    return facts.data.array() if facts.data and 0 < (facts.nbytes or 0) <= _LARGEST_FILL else None
+    return facts.data if facts.data and 0 < (facts.nbytes or 0) <= LARGE else None
 
 
 def _equal(a: Any, b: Any) -> bool:

@@ -34,13 +34,14 @@ def numpy_dtype(code: int) -> np.dtype[Any]:
 class Data:
     """An array, a tensor of the outline, or a reference to a weight. It is decoded only on demand."""
 
-    __slots__ = ("_blob", "_digest", "_sample", "dtype", "shape", "source")
+    __slots__ = ("_blob", "_digest", "_first", "_sample", "dtype", "shape", "source")
 
     def __init__(self, source: TensorProto | Array) -> None:
         self.source = source
         self._blob: Blob | None = None
         self._sample: Hashable = None
         self._digest = b""
+        self._first: list[object] | None = None
         if isinstance(source, TensorProto):
             self.dtype, self.shape = source.data_type, tuple(source.dims[:])
             if source.data_location == TensorProto.EXTERNAL:
@@ -67,6 +68,12 @@ class Data:
 
     def proto(self) -> TensorProto:
         return self.source if isinstance(self.source, TensorProto) else numpy_helper.from_array(self.source)
+
+    def is_all(self, number: float) -> bool:
+        """Whether it has elements, and each is this number."""
+        if self._first is None:
+            self._first = self.array().flat[:1].tolist()
+        return self._first == [number] and bool((self.array() == number).all())
 
     def set_aside(self) -> None:
         """Hand a large array over to the store, so that computed weights do not pile up in memory."""
