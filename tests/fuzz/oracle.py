@@ -18,8 +18,9 @@ import graphfix
 MEMORY = 3 * 2**30
 """Of address space."""
 
-GOOD = ("valid", "kept", "refused", "rejected")
-"""A model, one with nodes left as asked, an `UnresolvedError`, and any other deliberate `GraphFixError`."""
+GOOD = ("valid", "unsimplified", "kept", "refused", "rejected")
+"""A model, one that is valid only unsimplified, one with nodes left as asked, an `UnresolvedError`, and any
+other deliberate `GraphFixError`."""
 
 
 class Outcome(NamedTuple):
@@ -36,19 +37,22 @@ def judge(model, options):
             result = graphfix.convert(onnx.ModelProto.FromString(model), **options)
     except Exception as error:
         return _judge_error(error)
+    if any("bad_alloc" in warning for warning in result.report.warnings):
+        return Outcome("memory", "in onnxruntime", "\n".join(result.report.warnings))
     if result.report.problems:
         return Outcome("kept")
     try:
         onnx.checker.check_model(result.model, full_check=True)
     except Exception as error:
         return Outcome("invalid", str(error)[:40], str(error))
-    return Outcome("valid")
+    fell_back = any("would then fail a check" in warning for warning in result.report.warnings)
+    return Outcome("unsimplified" if fell_back else "valid", "", "\n".join(result.report.warnings))
 
 
 def _judge_error(error):
     """graphfix turns its own bugs into a `GraphFixError` too, but that names no cause."""
     message = str(error)
-    if "MemoryError" in message or "bad_alloc" in message:
+    if isinstance(error.__cause__, MemoryError) or "MemoryError" in message or "bad_alloc" in message:
         kind = "memory"
     elif isinstance(error, graphfix.RuleError) or "graphfix could not process" in message:
         kind = "bug"

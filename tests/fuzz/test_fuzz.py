@@ -7,7 +7,7 @@ import pytest
 
 import graphfix
 
-from ..support import parse
+from ..support import SAMPLES, parse
 from . import oracle
 from .cases import make_case
 from .worker import Worker
@@ -70,3 +70,12 @@ def test_quick_run(worker, request):
         assert outcome.kind in oracle.GOOD, f"python -m tests.fuzz 1 --quick --seed {seed}\n{outcome.detail}"
         kinds[outcome.kind] += 1
     assert min(kinds["valid"], kinds["refused"]) > kinds.total() / 10  # The mutations reach the rules.
+
+
+def test_running_out_of_memory_outside_a_rule_is_a_finding(monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    monkeypatch.setattr("graphfix.pipeline.read_graph", exhausted)
+    outcome = oracle.judge((SAMPLES / "fourier_unit.onnx").read_bytes(), {})
+    assert outcome.kind == "memory" and "ran out of memory" in outcome.detail
