@@ -114,15 +114,9 @@ def main(
         if model is None:
             raise click.UsageError("Missing argument 'IN.onnx'.")
         with ExitStack() as stack:
-            with suppress(
-                ValueError
-            ):  # Off the main thread. Being terminated clears drafts away, as Ctrl-C does.
-                stack.callback(
-                    signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
-                )
-            draft = report_path and stack.enter_context(
-                staged(report_path)
-            )  # A bad path fails before the work.
+            _stop_on_termination(stack)
+            # Staged first, so that a bad path fails before the work.
+            draft = report_path and stack.enter_context(staged(report_path))
             with progress(quiet, verbose):
                 report, error = _convert(model, output, fold=not no_fold, **options)
             if draft:
@@ -140,6 +134,13 @@ def main(
     sys.exit(0 if report.ok else 2 if isinstance(error, OptionError) else 1)
 
 
+def _stop_on_termination(stack: ExitStack) -> None:
+    """As on Ctrl-C, so that drafts are cleared away."""
+    with suppress(ValueError):  # Only the main thread may ask for that.
+        usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        stack.callback(signal.signal, signal.SIGTERM, usual)
+
+
 def _guard(model: Path | None, output: str | None, report: Path | None, others: list[Any]) -> None:
     """No file that is written may be one that is read."""
     sources = [os.path.realpath(name) for name in others if name]
@@ -148,13 +149,9 @@ def _guard(model: Path | None, output: str | None, report: Path | None, others: 
     if report and model:
         from ..files.neighbours import uses
 
-        models = [
-            os.path.realpath(name)
-            for name in map(str, filter(None, [model, output, f"{output}.data", f"{output}_data"]))
-        ]
-        if os.path.realpath(report) in [*sources, *models] or (
-            os.path.lexists(report) and uses(model, report.name)
-        ):
+        models = [model, output, f"{output}.data", f"{output}_data"] if output else [model]
+        sources += [os.path.realpath(str(name)) for name in models]
+        if os.path.realpath(report) in sources or (os.path.lexists(report) and uses(model, report.name)):
             raise click.UsageError(
                 "--report would overwrite a model, its weights, a rule file, a profile or the inputs. "
                 "Give it another file."

@@ -1,5 +1,6 @@
 """Drafts are written in a hidden folder beside their destination, and renamed into place."""
 
+import hashlib
 import os
 import shutil
 import sys
@@ -9,6 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..errors import GraphFixError
+
+_LONGEST_NAME = 200  # With a prefix and a suffix, it stays within the 255 bytes of file systems.
 
 
 @contextmanager
@@ -72,7 +75,9 @@ else:
     @contextmanager
     def _claimed(final: Path) -> Iterator[Path]:
         """Runs with one destination take turns, and each clears away what a killed one has left."""
-        folder = final.with_name(f".{final.name[:60]}.graphfix")
+        spelt = os.fsencode(final.name)
+        name = final.name if len(spelt) <= _LONGEST_NAME else hashlib.sha256(spelt).hexdigest()
+        folder = final.with_name(f".{name}.graphfix")
         while (descriptor := _lock(folder)) is None:
             pass
         try:

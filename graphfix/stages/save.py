@@ -34,7 +34,8 @@ class Draft:
         (folder := store.folder / "draft").mkdir()
         self.path, self.weights = folder / output.name, folder / self.location
         write(layout.model, self.path)
-        write(layout.weights, self.weights)
+        if layout.weights:
+            write(layout.weights, self.weights)
 
     @contextmanager
     def flushing(self) -> Iterator[None]:

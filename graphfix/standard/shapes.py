@@ -128,9 +128,8 @@ def _reshape(call: Call) -> Sequence[Size]:
     given = [size for size in shape if size is not UNKNOWN]
     if source is not None and len(given) == len(shape) - 1 and 0 not in given:
         axis, rest = shape.index(UNKNOWN), _ratio(list(source), given)
-        if wanted[axis] in (-1, rest) or is_natural(
-            *(size - 1 for size in given)
-        ):  # Beside a 0, any size fits.
+        # Beside a 0, any size fits.
+        if wanted[axis] in (-1, rest) or is_natural(*(size - 1 for size in given)):
             shape[axis] = rest
     return shape
 

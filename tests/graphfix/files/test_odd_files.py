@@ -35,6 +35,12 @@ def test_names(name):
     assert set(contents(folder)) == {name, f"{name}.data"}
 
 
+@pytest.mark.parametrize("length", [100, 250])
+def test_long_names_that_start_alike(length):
+    command(FOURIER, f"{'m' * length}.onnx", "--report", f"{'m' * length}.json")
+    assert {name[length:] for name in contents()} == {".onnx", ".json"}
+
+
 @pytest.mark.parametrize("suffix", [".json", ".txtpb", ".onnxtxt"])
 @pytest.mark.filterwarnings("ignore:The onnxtxt format")
 def test_text_forms(suffix):
