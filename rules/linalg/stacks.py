@@ -61,7 +61,7 @@ def real_type(x: Value) -> np.dtype[Any]:
     return x.real_dtype if isinstance(x, Complex) else x.dtype
 
 
-def limits(x: Value) -> np.finfo[Any]:
+def limits(x: Value) -> "np.finfo[Any]":
     return np.finfo(real_type(x))
 
 
