@@ -78,4 +78,4 @@ def test_running_out_of_memory_outside_a_rule_is_a_finding(monkeypatch):
 
     monkeypatch.setattr("graphfix.pipeline.read_graph", exhausted)
     outcome = oracle.judge((SAMPLES / "fourier_unit.onnx").read_bytes(), {})
-    assert outcome.kind == "memory" and "ran out of memory" in outcome.detail
+    assert outcome.kind == "memory" and "in exhausted" in outcome.detail

@@ -128,7 +128,9 @@ def test_a_signal_leaves_no_draft(number):
     )
     before = contents()
     ran = subprocess.run(
-        [sys.executable, "-m", "graphfix", "in.onnx", "out.onnx", "--rules", "stop.py"], capture_output=True
+        [sys.executable, "-m", "graphfix", "in.onnx", "out.onnx", "--rules", "stop.py"],
+        capture_output=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job ignores it.
     )
     assert ran.returncode and b"Traceback" not in ran.stderr and contents() == before
 
