@@ -124,7 +124,7 @@ class _Expansion(Walk[None]):
         return Tensor(self.builder.constant(value.facts))
 
     def visit(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
-        call = node.call._replace(inputs=[x._value if isinstance(x, Tensor) else Value("") for x in operands])
+        call = node.call.on([x._value if isinstance(x, Tensor) else Value("") for x in operands])
         if call.graphs or schema_of(call) is None:
             raise Refusal(f"ONNX's definition of it holds a {node.operator}")
         if call.op == "CastLike" and call.inputs[1].facts.dtype:  # As a Cast, a constant can be folded.

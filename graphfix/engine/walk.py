@@ -100,7 +100,7 @@ class Walk(ABC, Generic[Event]):
     def _if(self, node: Node, inputs: Sequence[Operand]) -> Sequence[Argument]:
         olds = {name: node.call.graphs[name] for name in ("then_branch", "else_branch")}
         (condition,) = halves(inputs)
-        if self.takes_known_branches and (taken := taken_branch(node.call._replace(inputs=[condition]))):
+        if self.takes_known_branches and (taken := taken_branch(node.call.on([condition]))):
             self.branches_taken += 1
             return self.contents(taken, [])
         sides = [partial(self.results, old, []) for old in olds.values()]
@@ -122,7 +122,7 @@ class Walk(ABC, Generic[Event]):
             del self.events[mark:]
             return self.results(old, arguments)
 
-        before, after = body_inputs(node.call._replace(inputs=halves(inputs)))
+        before, after = body_inputs(node.call.on(halves(inputs)))
         state = slice(len(before), len(inputs) - len(after))
         body, initial, results = build_body(step, inputs[state], old, before, after)
         if node.operator == "Scan" and any(isinstance(x, Complex) for x in results):
@@ -138,7 +138,7 @@ class Walk(ABC, Generic[Event]):
             old for old, x in zip(node.results, like, strict=False) for _ in range(1 + isinstance(x, Complex))
         ]
         call = node.call._replace(inputs=halves(inputs), graphs=graphs, arity=len(olds))
-        widened = Node(call._replace(inputs=[]), [old.twin() for old in olds], node.name, node.source)
+        widened = Node(call.on([]), [old.twin() for old in olds], node.name, node.source)
         outputs = self.add_control_flow(
             widened, call, [facts.refined() for facts in infer(call)[: len(olds)]]
         )

@@ -81,7 +81,7 @@ class Facts:
         if other is None:
             if self.is_plain:
                 return self
-            other = _NOTHING
+            other = NOTHING
         if self.data or other.data:
             return self if self.data else other
         dtype = self.dtype or other.dtype
@@ -139,7 +139,7 @@ class Facts:
         return f"{name}[{','.join(str(d) if isinstance(d, int) else d.label or '?' for d in self.shape)}]"
 
 
-_NOTHING = Facts()
+NOTHING = Facts()
 
 
 def without_shapes(container: TypeProto) -> TypeProto:

@@ -11,11 +11,10 @@ import onnx
 import onnx_graphsurgeon as gs
 from onnx import AttributeProto
 
-from .facts import Facts
+from .facts import NOTHING, Facts
 
 DEFAULT_DOMAINS = ("", "ai.onnx")
 EMPTY: Mapping[str, Any] = MappingProxyType({})
-_NOTHING = Facts()
 
 
 class _Identity:
@@ -35,7 +34,7 @@ class Value(_Identity, gs.Variable):
 
     def __init__(self, name: str, facts: Facts | None = None, *, generated: bool = False) -> None:
         self.name = name
-        self.facts = facts or _NOTHING
+        self.facts = facts or NOTHING
         self.generated = generated
         self.stored: onnx.TensorProto | onnx.SparseTensorProto | None = None
         self.producer: Node | None = None

@@ -102,7 +102,7 @@ class Builder:
         if restated.inputs is call.inputs:
             return restated
         inputs = [v if v.absent or v in call.inputs else self.constant(v.facts) for v in restated.inputs]
-        return restated._replace(inputs=inputs)
+        return restated.on(inputs)
 
     def add(self, call: Call, results: Sequence[Facts], like: Node | None = None) -> Sequence[Value]:
         """Append a node as it is: a new one, or the successor of `like`."""

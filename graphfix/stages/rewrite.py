@@ -55,7 +55,6 @@ def rewrite(
     unused = set() if fold else {v.name for v in _values(graph) if not v.consumers}
     walk = _Rewriter(graph, functions, target, rules)
     walk.takes_known_branches = fold or stale  # With new sizes, the side that is not taken may be invalid.
-    walk.is_verbatim = not (fold or stale or target.is_narrow)
     walk.suspects = possible_transposes(graph) if from_pytorch else set()
     walk.tap = tap
     graph = walk.run()
@@ -78,12 +77,15 @@ class _Rewriter(Walk[Done | Unresolved]):
         super().__init__(graph, Builder(graph.blank(), target, Lowering(rules, target)))
         self.functions, self.target, self.rules = functions, target, rules.rules
         self.respelt = 0
-        self.is_verbatim = False
-        """Nothing has to change, so neither do the exporter's malformed nodes that runtimes take."""
         self.suspects: set[Node] = set()
         self.doubts: list[str] = []
         self.tap: Tap | None = None
         self.tapped: set[Value] = set()
+
+    @property
+    def is_verbatim(self) -> bool:
+        """Nothing has to change, so neither do the exporter's malformed nodes that runtimes take."""
+        return not (self.takes_known_branches or self.target.is_narrow)
 
     def initializer(self, value: Value) -> Argument:
         return _complex_constant(value.facts) or super().initializer(value)
@@ -154,7 +156,7 @@ class _Rewriter(Walk[Done | Unresolved]):
                 known = evaluate(call, known, SMALL_CONSTANT) or known
             if self.target.is_narrow and not any(facts.dtype in COMPLEX_TYPES for facts in known):
                 return list(map(Tensor, self._narrow(node, call, known, operands)))
-            if self.is_verbatim and call.op not in _MISREAD_WITH_NEGATIVE_AXES:
+            if call is not given and self.is_verbatim and call.op not in _MISREAD_WITH_NEGATIVE_AXES:
                 call = given
         return list(map(Tensor, self.builder.add(call, known or [Facts()] * call.arity, node)))
 

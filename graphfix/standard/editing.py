@@ -33,7 +33,7 @@ def with_inputs(call: Call, **values: Value | None) -> Call:
     signature, inputs = schema_of(call), dict(enumerate(call.inputs))
     assert signature is not None
     inputs |= {signature.positions[name]: value or Value("") for name, value in values.items()}
-    return call._replace(inputs=in_order(inputs))
+    return call.on(in_order(inputs))
 
 
 def in_order(inputs: dict[int, Value]) -> list[Value]:
