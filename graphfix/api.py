@@ -51,8 +51,10 @@ class Options(CommonOptions, total=False):
 
     opset: int | None
     """Move the model to this opset, and to the IR version that goes with it."""
+    vouch: str | Iterable[str] | None
+    """Nodes that look like the exporter's damage, but are what the model does."""
     verify: bool
-    """Compare each rewritten node with PyTorch's operator."""
+    """Compare the result with the input model, and each rewritten node with PyTorch's operator."""
     inputs: InputSource | None
     """For `verify`: arrays by input name, or an .npz file of them. Any others are random."""
     tolerance: float | None
@@ -160,7 +162,8 @@ def _convert(
         raise TypeError("`inputs` and `tolerance` have no effect without `verify=True`")
 
     def run(report: Report) -> pipeline.Fetch:
-        settings = replace(_settings(options, options.get("opset")), returns_model=returns_model)
+        settings = _settings(options, options.get("opset"))
+        settings = replace(settings, vouch=_names(options.get("vouch")), returns_model=returns_model)
         if options.get("verify"):
             settings = replace(settings, proof=verifier(source, settings, options.get("inputs"), tolerance))
         return pipeline.run(source, output, settings, report)

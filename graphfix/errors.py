@@ -29,7 +29,7 @@ class RuleError(GraphFixError):
 
 
 class MismatchError(GraphFixError):
-    """The result does not compute what PyTorch does."""
+    """The result does not compute what PyTorch, or the input model, does."""
 
 
 class Refusal(GraphFixError):
@@ -37,4 +37,4 @@ class Refusal(GraphFixError):
 
 
 class GraphFixWarning(UserWarning):
-    """The model was produced, but may not compute what its author meant."""
+    """The model was produced, but something about it, or about the call, may surprise its author."""

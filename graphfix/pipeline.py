@@ -22,6 +22,7 @@ from .graph.write import write_back
 from .report import Report
 from .stages.damage import warn_of_damage
 from .stages.declare import declare
+from .stages.domain import domain
 from .stages.load import ModelSource, blaming_bad_text, load, load_later
 from .stages.normalise import InputShapes, distrust_ports, normalise, pin_inputs
 from .stages.problems import settle
@@ -46,6 +47,8 @@ class Settings:
     keep_unresolved: bool
     strict: bool
     fold: bool
+    vouch: frozenset[str] = frozenset()
+    """What looks like the exporter's damage, but is what the model does."""
     proof: Callable[[Path, Report], None] | None = None
     """Checks the numbers of the file that is about to be saved."""
     returns_model: bool = True
@@ -141,6 +144,7 @@ def transform(model: onnx.ModelProto, settings: Settings, report: Report, tap: T
     if fold and not tap:
         _log.info("simplifying")
         simplify(graph, target, settings.rules, report)
+    report.domain = domain(graph)
     declare(graph, target.opset, bool(pinned), report)
     model.ir_version = report.ir_version
     write_back(model, graph)

@@ -50,6 +50,8 @@ class Report:
     weights_file: str | None = None
     """The name of the file beside the output that holds its weights, if there is one."""
     outputs: dict[str, str] = field(default_factory=dict)
+    domain: list[str] = field(default_factory=list)
+    """What each guard demands of the inputs. On any others the model fails."""
     checked: list[str] = field(default_factory=list)
     not_checked: list[str] = field(default_factory=list)
 

@@ -70,8 +70,14 @@ def _parse_shapes(
 @click.option(
     "--keep-unresolved", is_flag=True, help="Write the file although nodes without a rule remain; exit 1."
 )
+@click.option(
+    "--vouch",
+    multiple=True,
+    metavar="NAME",
+    help="What a refusal took for the exporter's damage is what the model does. Repeatable.",
+)
 @click.option("--strict", is_flag=True, help="A warning is a failure.")
-@click.option("--verify", is_flag=True, help="Compare each rewritten node with PyTorch's operator.")
+@click.option("--verify", is_flag=True, help="Compare the result with the input model, and with PyTorch.")
 @click.option(
     "--inputs", type=_PATH, metavar="FILE.npz", help="Inputs for --verify, in place of random ones."
 )

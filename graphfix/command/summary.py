@@ -23,6 +23,7 @@ def of_run(report: Report, output: str | None, verbose: bool) -> str:
     rows = [("nodes", f"{report.nodes_before:,} -> {report.nodes_after:,}"), ("size", sizes)]
     rows += [("weights", report.weights_file)] if report.weights_file else []
     rows += _listed("outputs", [f"{name}: {kind}" for name, kind in report.outputs.items()], verbose)
+    rows += _listed("domain", report.domain, verbose)
     if verbose or not report.rewritten:
         rows += _listed(
             "simplified", [f"{what} ×{times}" for what, times in report.simplified.items()], verbose

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -156,6 +156,8 @@ class Graph(_Identity, gs.Graph):
         """The names in `value_info` that the source does not define."""
         self.announced: list[Value] = []
         """Inner values whose known type and shape are written too."""
+        self.guards: dict[Hashable, Value] = {}
+        """While it is built, the guard of each condition that its outputs are still to depend on."""
 
     def blank(self) -> Graph:
         """An empty graph that is to take this one's place."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 Size: TypeAlias = "int | Expr"
 _Monomial: TypeAlias = "tuple[Symbol, ...]"
@@ -18,7 +18,7 @@ _serial = itertools.count()
 class Symbol:
     """An integer that is known only at run time."""
 
-    __slots__ = ("derived", "follows_input", "label", "members", "natural", "serial")
+    __slots__ = ("definition", "derived", "follows_input", "label", "members", "natural", "serial")
 
     def __init__(self, natural: bool, label: str, follows_input: bool) -> None:
         self.serial = next(_serial)
@@ -26,6 +26,8 @@ class Symbol:
         self.label = label
         self.follows_input = follows_input
         self.derived: dict[tuple[object, ...], Expr] = {}
+        self.definition: tuple[Any, ...] = ()
+        """The function and the operands that it is derived from, if it is."""
         self.members: frozenset[Expr] = frozenset()
         """The sizes that it is the broadcast of, if it is one."""
 
@@ -115,6 +117,7 @@ def derived(
     key = (function, *operands)
     if key not in anchor.derived:
         anchor.derived[key] = symbol(natural=natural, label=label, follows_input=follows_input)
+        next(anchor.derived[key].symbols()).definition = key
     return anchor.derived[key]
 
 

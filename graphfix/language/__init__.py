@@ -8,6 +8,7 @@ from .control import cond, loop
 from .definitions import pattern, rule
 from .functions import arange, cat, full, maximum, minimum, stack, surely, where
 from .fusing import Fusible, operands_of
+from .guards import check
 from .lifting import linear, multilinear
 from .operators import op
 from .patterns import alone, constant, either, filled, integers, named, sizes
@@ -24,6 +25,7 @@ __all__ = [
     "arange",
     "cached",
     "cat",
+    "check",
     "cond",
     "constant",
     "either",

@@ -14,6 +14,7 @@ from ..graph.sizes import UNKNOWN, Size
 from ..standard.control import IF_SHAPES_MAY_DIFFER_SINCE
 from .builder import current
 from .complex import Complex
+from .guards import guarded
 from .operators import op
 from .promotion import Strength, result_type
 from .tensors import Tensor
@@ -107,7 +108,7 @@ def set_inputs(facts: Sequence[Facts], like: Sequence[Operand], model: Graph | N
 
 def set_outputs(results: Sequence[Operand], model: Graph | None) -> None:
     """Make these the outputs of the current graph. Each must be computed in it, and have its own name."""
-    builder, values = current(), halves(results)
+    builder, values = current(), guarded(halves(results))
     graph = builder.graph
     local, free = set(graph.defines()), {value for node in graph.nodes for value in node.results}
     ports = _ports(results, (model.outputs, model.output_ports) if model else None)

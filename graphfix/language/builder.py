@@ -43,6 +43,8 @@ class Builder:
         self.origin = ""
         """The name under which new nodes go."""
         self.has_fusibles = False
+        self.takes_guards = True
+        """False while simplifying, which must not narrow the model's domain."""
         self._known: dict[Hashable, Any] = {}
         """What is in scope, by call, contents or cache key. The latest entries are the innermost."""
         self._constants: dict[Hashable, Value] = {}

@@ -11,6 +11,7 @@ from ..errors import GraphFixError
 from ..graph.flow import downstream
 from ..graph.ir import Call, Graph, Node, Port, Value, decode
 from ..graph.read import input_facts
+from ..standard.guards import GUARD, is_guard
 from ..standard.target import is_foreign
 
 InputShapes = Mapping[str, Sequence[int | None]]
@@ -23,6 +24,8 @@ def normalise(graph: Graph, changed: Collection[Value], functions: Collection[tu
     for node in graph.all_nodes():
         if node.operator == "Constant":
             _repair_string(node)
+        elif is_guard(node):
+            node.operator = GUARD
         elif node.call.domain or "::" in node.operator or node.operator == "ATen":
             node.operator = _operator(node)
     stale = downstream(graph, lambda node: is_foreign(node) and function_key(node) not in functions, changed)

@@ -207,6 +207,7 @@ class _Rewriter(Walk[Done | Unresolved]):
             return self._keep(node, operands, known=real)
         self.builder.graph.nodes += inlined.nodes
         self.builder.graph.initializers += inlined.initializers
+        self.builder.graph.guards |= inlined.guards
         return results
 
     def _as_value(self, operand: Argument) -> Value:

@@ -47,6 +47,7 @@ class _Sweep:
     def __init__(self, root: Graph, target: Target, rules: RuleSet) -> None:
         self.lowering = Lowering(rules, target)
         self.builder = Builder(root, target, self.lower)
+        self.builder.takes_guards = False
         self.patterns = Patterns(rules.patterns, self.is_private)
         self.events: Counter[str] = Counter()
         self.applying: list[Rule] = []

@@ -1,6 +1,7 @@
 """Runs the fixed samples in other runtimes and compares with PyTorch: python -m tests.runtimes [TARGET...]
 
-It fails if a model that graphfix wrote does not run or is wrong, or if one with pinned sizes is refused.
+It fails if a model that graphfix wrote does not run or is wrong, if one with pinned sizes is refused, or if a
+guard lets an input through.
 """
 
 import sys
@@ -11,6 +12,7 @@ import numpy as np
 import graphfix
 
 from ..support import error_of
+from . import guards
 from .cases import cases
 from .hosts import HOSTS
 from .native import Failure
@@ -57,6 +59,12 @@ def main(targets):
             cells = [case.sample, case.sizes, *(cell for cell, _ in row.values())]
             print("|", " | ".join(cells), "|", flush=True)
             faults += [f"{case.sample}, {case.sizes}, {name}: {why}" for name, (_, why) in row.items() if why]
+        for name in guards.CASES:
+            whys = {target: guards.fault(name, target, host) for target, host in hosts.items()}
+            print(
+                f"| guard {name} | |", " | ".join("FAULT" if why else "holds" for why in whys.values()), "|"
+            )
+            faults += [f"the guard {name}, {target}: {why}" for target, why in whys.items() if why]
     sys.exit("\n".join(faults) or 0)
 
 

@@ -1,0 +1,81 @@
+"""`check`: a condition that is decided now if it can be, and else becomes a guard."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import TensorProto
+
+from ..errors import Refusal
+from ..graph.facts import Facts
+from ..graph.formulas import formula
+from ..graph.ir import Call, Value
+from ..graph.sizes import UNKNOWN
+from ..standard.guards import FAILING, GUARD, PASSING, guard_name
+from ..text import printable
+from .builder import current
+from .functions import cat, where
+from .tensors import Tensor, tensor
+
+_WIDELY_RUN = tuple(map(np.dtype, (np.float16, np.float32, np.float64, np.int32, np.int64)))
+
+
+def check(condition: bool | Tensor, message: str) -> None:
+    """The result is right only if this holds, in every element. `message` says what is needed.
+
+    If it is known to be false, the node is refused. If it is not known, the model fails on any input that
+    makes it false.
+    """
+    builder, test = current(), tensor(condition, bool)
+    facts = test._value.facts
+    known = facts.data.array() if facts.data else facts.elements
+    if known is not None and (known == 0).any():
+        raise Refusal(message)
+    if facts.data or 0 in (facts.shape or ()):
+        return
+    if not builder.takes_guards:
+        raise Refusal(f"it is not known that this holds: {message}")
+    domain = formula(test._value, builder.root.inputs)
+    if facts.static_shape is not None and math.prod(facts.static_shape) == 1:
+        test = test.reshape()
+    else:  # Runtimes disagree on the minimum of nothing.
+        test, domain = (~test).to(np.float32).sum() < 0.5, domain and f"all({domain})"
+    if (key := test._value.facts.symbol or test._value) not in builder.graph.guards:
+        name = guard_name(domain or f"the inputs that pass {builder.origin}", message)
+        builder.graph.guards[key] = _guard(test, printable(name))
+
+
+def guarded(outputs: Sequence[Value]) -> list[Value]:
+    """The outputs of the current graph, made to depend on its guards."""
+    builder = current()
+    if not builder.graph.guards:
+        return list(outputs)
+    builder.origin = "guards"
+    zero = cat(list(map(Tensor, builder.graph.guards.values()))).amax()
+    builder.graph.guards.clear()
+    if not any(map(_holds_numbers, outputs)):
+        raise Refusal("the model needs a guard, but has no output of a known numeric type to carry it")
+    return [_less(Tensor(value), zero)._value if _holds_numbers(value) else value for value in outputs]
+
+
+def _guard(test: Tensor, name: str) -> Value:
+    builder = current()
+    operands = [tensor([[0.0]])._value, where(test, tensor(PASSING), tensor(FAILING))._value]
+    (zero,) = builder.add(
+        Call("Reshape", builder.opset, operands), [Facts(TensorProto.FLOAT, (UNKNOWN,) * 2).refined()]
+    )
+    assert zero.producer is not None
+    zero.producer.name, zero.producer.operator = name, GUARD
+    return zero
+
+
+def _holds_numbers(value: Value) -> bool:
+    return bool(value.facts.dtype) and Tensor(value).dtype.kind not in "Oc"
+
+
+def _less(x: Tensor, zero: Tensor) -> Tensor:
+    """Unlike a sum this keeps -0.0, and unlike a product it cannot be worked out for a constant 0."""
+    if x.dtype == bool:
+        return x ^ zero.to(bool)
+    wide = x.dtype if x.dtype in _WIDELY_RUN else np.float32 if x.is_floating else np.int64
+    return (x.to(wide) - zero.to(wide)).to(x.dtype)

@@ -1,0 +1,36 @@
+"""How a guard stands in a file. ONNX has no assertion, so it is a `Reshape` that is impossible on failure.
+
+    zero = Reshape([[0]], Where(condition, [1, 1], [2, 2]))
+
+Every output of its graph has that zero subtracted, so no runtime can skip it. The node's name is its text.
+"""
+
+import re
+
+from ..graph.ir import Node
+
+GUARD = "graphfix::guard"
+"""The `Node.operator` of such a Reshape, by which no pattern takes it for an ordinary one."""
+PASSING, FAILING = [1, 1], [2, 2]
+"""OpenVINO ignores the shape of a 1-D result, and OpenCV forgives one that starts with 1."""
+
+_TEXT = re.compile(r"guard: (holds for .*\))")
+
+
+def guard_name(domain: str, reason: str) -> str:
+    return f"guard: holds for {domain} ({reason})"
+
+
+def guard_text(name: str) -> str | None:
+    """What a guard of this name states. The writer may have numbered the name."""
+    return found[1] if (found := _TEXT.match(name)) else None
+
+
+def is_guard(node: Node) -> bool:
+    return node.operator == "Reshape" and len(node.call.inputs) == 2 and guard_text(node.name) is not None
+
+
+def failed_guard(error: str) -> str | None:
+    """The text of the guard that onnxruntime's error is about, if it is about one."""
+    found = re.search(r"Reshape node\. Name:'(.*?)' Status", error)
+    return found and guard_text(found[1])
