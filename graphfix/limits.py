@@ -12,6 +12,10 @@ MAX_OPERATIONS = 50_000
 """What rewriting one node may take."""
 MAX_FOLDED = 2**27
 """The bytes of a node's operands, or of its results, beyond which it is not folded."""
+MAX_FOLDING_WORK = 2**30
+"""The steps, of about a nanosecond, that one fold may take, and all of a small model's together."""
+FOLDING_WORK_PER_BYTE = 32
+"""The steps that all folds together may take beyond that, for each byte of the model."""
 MAX_FILE = 2**31 - 2**20
 """What protobuf takes as one message, less a margin for parsers that stop short of it."""
 

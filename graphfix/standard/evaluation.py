@@ -14,6 +14,7 @@ from ..graph.ir import Call
 from ..limits import MAX_FOLDED
 from .schemas import as_proto, schema, schema_of
 from .versions import restate
+from .work import afford
 
 SMALL_CONSTANT = 2**14
 """The most bytes by which computing one of the model's own nodes may grow it."""
@@ -38,7 +39,10 @@ def _is_pure(op: str, opset: int) -> bool:
 
 
 def evaluate(call: Call, results: Sequence[Facts], limit: int) -> list[Facts] | None:
-    """The call's outputs as constants, if its operands are constant and `results` fit in `limit` bytes."""
+    """The call's outputs as constants, if its operands are constant and `results` fit in `limit` bytes.
+
+    None also if it would take too much work.
+    """
     if not all(value.facts.data or value.absent for value in call.inputs) or not is_pure(call):
         return None
     if call.opset > _COMMON_OPSET:
@@ -49,6 +53,8 @@ def evaluate(call: Call, results: Sequence[Facts], limit: int) -> list[Facts] | 
     if None in sizes or sum(filter(None, sizes)) > limit or not dtypes <= _NUMPY_TYPES:
         return None
     if max(sum(filter(None, sizes)), sum(value.facts.nbytes or 0 for value in call.inputs)) > MAX_FOLDED:
+        return None
+    if not afford(call, results):
         return None
     feeds = {name: data.array() for name, data in known.items()}
     if _would_trap(call, feeds):
