@@ -1,6 +1,9 @@
 """Finding a tensor's external data, within the model's folder only."""
 
+import ntpath
 import os
+import posixpath
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
@@ -51,7 +54,7 @@ class ExternalData:
         return OnDisk(real, offset, length, version)
 
     def origin(self, model_size: int) -> Origin:
-        weights = {location: real for location, (real, _) in self.files.items()}
+        weights = {posixpath.normpath(location): real for location, (real, _) in self.files.items()}
         return Origin(
             self.path, weights, model_size + sum(version.size for _, version in set(self.files.values()))
         )
@@ -65,16 +68,13 @@ class ExternalData:
             )
         if not isinstance(location, str) or not location or "\0" in location:
             raise _unreadable(tensor, "it names no file", "Export the model again.")
-        named, spelt = self.path.parent / location, PureWindowsPath(location)
-        if not os.path.lexists(named) and os.path.lexists(
-            beside_target := self.path.resolve().parent / location
-        ):
-            named = beside_target
-        real, folders = (
-            Path(os.path.realpath(named)),
-            (self.path.parent.resolve(), self.path.resolve().parent),
-        )
-        if spelt.anchor or ".." in spelt.parts or not any(map(real.is_relative_to, folders)):
+        plain, spelt = posixpath.normpath(location), PureWindowsPath(ntpath.normpath(location))
+        homes = (self.path.parent, self.path.resolve().parent)
+        home = next((home for home in homes if os.path.lexists(home / plain)), homes[0])
+        real, folders = Path(os.path.realpath(home / plain)), {home.resolve() for home in homes}
+        # onnx cancels `sub/..` in the name. onnxruntime walks it, and goes elsewhere if `sub` is a link.
+        strays = Path(os.path.realpath(home / location)) != real
+        if spelt.anchor or ".." in spelt.parts or strays or not any(map(real.is_relative_to, folders)):
             raise _unreadable(
                 tensor,
                 f"{shorten(location, 200)} leads outside the model's folder, where graphfix does not read",
@@ -83,10 +83,25 @@ class ExternalData:
         if not os.path.isfile(real):  # noqa: PTH113
             raise _unreadable(
                 tensor,
-                f"the weights file {shorten(str(named), 400)} is missing",
+                f"the weights file {shorten(str(home / plain), 400)} is missing",
                 "Put it beside the model, under that name.",
             )
+        if _has_links_elsewhere(real, folders | {real.parent}):
+            raise _unreadable(
+                tensor,
+                f"{shorten(location, 200)} is a hard link, and may be a file from outside the model's folder",
+                "If you trust the model, put a copy of that file in its place.",
+            )
         return real
+
+
+def _has_links_elsewhere(file: Path, folders: set[Path]) -> bool:
+    status = file.stat()
+    unseen = status.st_nlink
+    for path in (path for folder in folders for path in folder.iterdir()) if unseen > 1 else [file]:
+        with suppress(OSError):
+            unseen -= os.path.samestat(path.lstat(), status)
+    return unseen > 0
 
 
 def _unreadable(tensor: TensorProto, cause: str, advice: str) -> ModelError:

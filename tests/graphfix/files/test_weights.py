@@ -167,6 +167,12 @@ def test_hugging_face_cache(apart):
         ({"length": "4000"}, "calls for 102,400"),
         ({"location": "../secret"}, "outside the model's folder"),
         ({"location": "..\\secret"}, "outside the model's folder"),
+        ({"location": "sub/../../secret"}, "outside the model's folder"),
+        ({"location": "../inner/in.onnx.data"}, "outside the model's folder"),
+        ({"location": "up/../in.onnx.data"}, "outside the model's folder"),
+        ({"location": "up/secret"}, "outside the model's folder"),
+        ({"location": "hard"}, "hard is a hard link"),
+        ({"location": "to_hard"}, "is a hard link"),
         ({"location": "link"}, "outside the model's folder"),
         ({"location": "{folder}/secret"}, "outside the model's folder"),
     ],
@@ -176,12 +182,47 @@ def test_bad_weights_file(folder, entries, message):
     save_apart(two_layers(), "inner/in.onnx")
     Path("secret").write_bytes(contents("inner")["in.onnx.data"])
     Path("inner/link").symlink_to("../secret")
+    Path("inner/up").symlink_to("..")
+    Path("inner/hard").hardlink_to("secret")
+    Path("inner/to_hard").symlink_to("hard")
     Path("inner/short.data").write_bytes(b"short")
     model = onnx.load("inner/in.onnx", load_external_data=False)
     for entry in model.graph.initializer[0].external_data:
         entry.value = entries.get(entry.key, entry.value).format(folder=folder)
     Path("inner/in.onnx").write_bytes(model.SerializeToString())
     assert message in refusal("inner/in.onnx", "out.onnx")
+
+
+def relocate(path, location):
+    model = onnx.load(path, load_external_data=False)
+    for tensor in model.graph.initializer:
+        tensor.external_data[0].value = location
+    Path(path).write_bytes(model.SerializeToString())
+
+
+@pytest.mark.parametrize("location", ["sub/../w.bin", "./w.bin", "sub/./../sub//../w.bin"])
+def test_a_location_by_a_detour(location):
+    Path("sub").mkdir()
+    save_apart(model := two_layers(), "in.onnx", "w.bin")
+    relocate("in.onnx", location)
+    command("in.onnx", "in.onnx")
+    assert answers_as("in.onnx", model) and set(contents()) == {"in.onnx", "w.bin", "sub"}
+
+
+def test_a_location_by_a_detour_is_a_claim_on_the_file():
+    Path("sub").mkdir()
+    save_apart(two_layers(1), "other.onnx", "out.onnx.data")
+    relocate("other.onnx", "sub/../" * 20 + "out.onnx.data")
+    save_apart(two_layers(2), "in.onnx")
+    before = contents()
+    command("in.onnx", "out.onnx")
+    assert before.items() <= contents().items() and answers_as("out.onnx", two_layers(2))
+
+
+def test_hard_links_that_all_lie_in_the_folder():
+    save_apart(model := two_layers(), "in.onnx")
+    Path("backup").hardlink_to("in.onnx.data")
+    assert answers_as(graphfix.fix("in.onnx"), model)
 
 
 def test_a_model_in_memory_has_no_folder():
