@@ -21,6 +21,7 @@ from ..text import printable
 from . import summary
 from .console import say, spell_out_what_cannot_be_shown
 from .progress import progress
+from .strays import StrictCommand
 
 _PATH = click.Path(path_type=Path, readable=False)
 
@@ -42,7 +43,9 @@ def _parse_shapes(
     return shapes
 
 
-@click.command(context_settings={"help_option_names": ["-h", "--help"]}, no_args_is_help=True)
+@click.command(
+    cls=StrictCommand, context_settings={"help_option_names": ["-h", "--help"]}, no_args_is_help=True
+)
 @click.argument("model", type=_PATH, required=False, metavar="IN.onnx")
 @click.argument("output", type=click.Path(readable=False), required=False, metavar="[OUT.onnx]")
 @click.option("--rules", multiple=True, metavar="FILE_OR_MODULE", help="Your own rules. Repeatable.")
@@ -121,8 +124,7 @@ def main(
             raise click.UsageError("Missing argument 'IN.onnx'.")
         with ExitStack() as stack:
             _stop_on_termination(stack)
-            # Staged first, so that a bad path fails before the work.
-            draft = report_path and stack.enter_context(staged(report_path))
+            draft = report_path and _stage_report(report_path, stack)
             with progress(quiet, verbose):
                 report, error = _convert(model, output, fold=not no_fold, **options)
             if draft:
@@ -138,6 +140,14 @@ def main(
     if error is not None and (quiet or not listing):
         say(f"{click.style('error:', fg='red', bold=True)} {error}", err=True)
     sys.exit(0 if report.ok else 2 if isinstance(error, OptionError) else 1)
+
+
+def _stage_report(path: Path, stack: ExitStack) -> Path:
+    """This comes first, so that a bad path fails before the work."""
+    from ..files.overwriting import check_report
+
+    check_report(path)
+    return stack.enter_context(staged(path))
 
 
 def _stop_on_termination(stack: ExitStack) -> None:

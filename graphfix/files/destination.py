@@ -7,14 +7,15 @@ and renaming the model switches to them.
 import itertools
 import os
 import shutil
-import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from .drafts import commit
+from .drafts import commit, copy_permissions
 from .external import Origin
+from .forms import kind_of
 from .neighbours import users_of, uses
+from .overwriting import is_read_only
 
 _SPARE_NAMES = 10  # How many of them are looked for when clearing up.
 
@@ -49,8 +50,10 @@ class Destination:
         file that has two hard links.
         """
         old = self._old_files()
-        like = next(filter(Path.exists, [*map(self._beside, sorted(old)), self.path]), weights)
-        weights.chmod(stat.S_IMODE(like.stat().st_mode))
+        forerunners = [*map(self._beside, sorted(old)), self.path]
+        copy_permissions(
+            next((p for p in forerunners if p.exists() and not is_read_only(p)), weights), weights
+        )
         if not uses(self.path, name):
             self._switch(model, weights, name)
         else:
@@ -60,6 +63,7 @@ class Destination:
             try:
                 self._beside(name).unlink(missing_ok=True)
                 shutil.copy(self._beside(spare), weights)
+                copy_permissions(self._beside(spare), weights)
                 self._switch(model, weights, name)
             except OSError:  # The result is saved, only perhaps under the spare name.
                 name = spare if model.exists() else name
@@ -92,9 +96,15 @@ class Destination:
         """Whether nothing but the model that is being replaced has a claim to this name."""
         if not os.path.lexists(path := self._beside(name)):
             return True
-        if path.is_dir() or Path(os.path.realpath(path)) in self._of_input:
+        if Path(os.path.realpath(path)) in self._of_input or (path.exists() and not self._is_weights(path)):
             return False
         return all(self.path in (user, user.resolve()) for user in users_of(path))
+
+    def _is_weights(self, path: Path) -> bool:
+        """Whether it is a writable file of nothing else. A model's tensors may also lie in a checkpoint."""
+        if not path.is_file() or not os.access(path, os.R_OK) or is_read_only(path):
+            return False
+        return kind_of(path) is None or (path.name.endswith("data") and uses(self.path, path.name))
 
     def _spare_names(self) -> Iterator[str]:
         return (f"{self.path.name}.graphfix-{number}.data" for number in itertools.count(1))

@@ -44,10 +44,20 @@ def commit(draft: Path, final: Path) -> None:
     """Once this returns, even a power cut leaves `final` with the draft's contents."""
     flush(draft)
     if final.exists():
-        shutil.copymode(final, draft)
+        copy_permissions(final, draft)
     draft.replace(final)
     with suppress(OSError):  # Not every system can flush a folder.
         flush(final.parent)
+
+
+def copy_permissions(source: Path, draft: Path) -> None:
+    """The mode, and the group and the owner as far as this user may give them."""
+    shutil.copymode(source, draft)
+    if sys.platform != "win32":
+        status = source.stat()
+        for owner, group in [(-1, status.st_gid), (status.st_uid, -1)]:
+            with suppress(OSError):
+                os.chown(draft, owner, group)
 
 
 def flush(path: Path) -> None:

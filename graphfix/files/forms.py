@@ -1,5 +1,6 @@
 """Telling a file by its first bytes, and ONNX's text forms."""
 
+import mmap
 import re
 import warnings
 from pathlib import Path
@@ -9,19 +10,24 @@ from google.protobuf import json_format, text_format
 
 from ..errors import GraphFixError, ModelError
 from ..text import shorten
+from .wire import has_graph
 
 _EXPORT = "Load the model in PyTorch and convert it with graphfix.export"
 _OTHER_FILES = {
-    rb"version https://git-lfs": "a Git LFS pointer. Fetch the model with `git lfs pull`",
-    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|!--|html|head|\?xml)": "a web page. Download the raw file",
-    rb"PK\x03\x04": f"a PyTorch checkpoint or another zip archive. {_EXPORT}",
-    rb"(?s).{4}\0{4}\{": f"a safetensors file, which has weights but no graph. {_EXPORT}",
-    rb"\x80[\x02-\x05]": f"a PyTorch checkpoint or another pickle. {_EXPORT}",
-    rb"GGUF": "a GGUF file. Export the model to ONNX from its source",
-    rb"(?s).{4}ORTM": "onnxruntime's own format. Give the .onnx file that it was made from",
-    rb"(?s).{4}TFL3|\x89HDF": "a TensorFlow or Keras model. Convert it to ONNX first",
-    rb"\x1f\x8b|\xfd7zXZ|\x28\xb5\x2f\xfd|BZh": "compressed. Unpack it first",
+    rb"version https://git-lfs": ("a Git LFS pointer", "Fetch the model with `git lfs pull`"),
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|!--|html|head|\?xml)": ("a web page", "Download the raw file"),
+    rb"PK\x03\x04": ("a PyTorch checkpoint or another zip archive", _EXPORT),
+    rb"(?s).{4}\0{4}\{": ("a safetensors file, which has weights but no graph", _EXPORT),
+    rb"\x80[\x02-\x05]": ("a PyTorch checkpoint or another pickle", _EXPORT),
+    rb"GGUF": ("a GGUF file", "Export the model to ONNX from its source"),
+    rb"(?s).{4}ORTM": ("onnxruntime's own format", "Give the .onnx file that it was made from"),
+    rb"(?s).{4}TFL3|\x89HDF": ("a TensorFlow or Keras model", "Convert it to ONNX first"),
+    rb"\x1f\x8b|\xfd7zXZ|\x28\xb5\x2f\xfd|BZh": ("compressed", "Unpack it first"),
+    rb"\x93NUMPY": ("a NumPy array", "Give the model's file"),
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": ("an image", "Give the model's file"),
 }
+_BINARY_START = re.compile(rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]")
+_TEXT_START = re.compile(r'(\s|#.*\n)*[<{]?\s*"?ir_?[vV]ersion"?\s*:')
 _TEXT_FORMS = {"json": r"\s*\{", "onnxtxt": r"(\s|#.*\n)*<", "textproto": r"(\s|#.*\n)*\w+\s*[:{]"}
 _NAMES = {"json": "JSON", "onnxtxt": "text", "textproto": "protobuf text"}
 _ENCODINGS = {b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}  # As Windows PowerShell redirects output.
@@ -30,11 +36,37 @@ _HEAD = 4096
 
 def text_form_of(path: Path, head: bytes) -> str | None:
     """The name of a file's text form, or None if it may be binary. Raises for a file of another kind."""
-    for start, what in _OTHER_FILES.items():
+    for start, (kind, advice) in _OTHER_FILES.items():
         if re.match(start, head):
-            raise ModelError(f"{path} is not an ONNX model but {what}.")
-    text = head.decode(_ENCODINGS.get(head[:2], "utf-8-sig"), "replace")
-    return next((form for form, start in _TEXT_FORMS.items() if re.match(start, text)), None)
+            raise ModelError(f"{path} is not an ONNX model but {kind}. {advice}.")
+    return next((form for form, start in _TEXT_FORMS.items() if re.match(start, text_of(head))), None)
+
+
+def kind_of(path: Path) -> str | None:
+    """What a file plainly is, or None if it may be raw numbers."""
+    if holds_model(path):
+        return "an ONNX model"
+    head = head_of(path)
+    kinds = (kind for start, (kind, _) in _OTHER_FILES.items() if re.match(start, head))
+    text = "".join(head.decode(errors="replace").split())[:-1]  # The last character may be cut in two.
+    return next(kinds, "text" if text and text.isprintable() and "\ufffd" not in text else None)
+
+
+def holds_model(path: Path) -> bool:
+    """Whether it starts as a model does, in any form. It may be cut short."""
+    if not is_binary_model(path):
+        return bool(_TEXT_START.match(text_of(head_of(path))))
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return has_graph(data)  # TensorFlow's and Core ML's models have the same first bytes.
+
+
+def is_binary_model(path: Path) -> bool:
+    """By its first bytes."""
+    return bool(_BINARY_START.match(head_of(path)))
+
+
+def text_of(head: bytes) -> str:
+    return head.decode(_ENCODINGS.get(head[:2], "utf-8-sig"), "replace")
 
 
 def head_of(path: Path) -> bytes:

@@ -1,6 +1,7 @@
 """Which models in a folder use a weights file. A copy of a model shares its weights with the original."""
 
 import mmap
+import ntpath
 import os
 import re
 from pathlib import Path
@@ -9,10 +10,11 @@ from google.protobuf.message import DecodeError
 
 from ..errors import ModelError
 from ..graph.weights import LARGE
-from .forms import head_of, text_form_for
-from .wire import exchange_tensors, header
+from .forms import is_binary_model, text_form_for
+from .wire import exchange_tensors, varint
 
-_MODEL_START = re.compile(rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]")
+_BINARY_LOCATION = re.compile(rb"\x0a\x08location\x12")
+_TEXT_LOCATION = re.compile(rb'"location"[^"]*(?:"value"[^"]*)?"([^"]*)"')
 
 
 def users_of(weights: Path) -> list[Path]:
@@ -27,30 +29,25 @@ def users_of(weights: Path) -> list[Path]:
     ]
 
 
-def is_model(path: Path) -> bool:
-    """By its first bytes."""
-    return bool(_MODEL_START.match(head_of(path)))
-
-
 def _is_closed(path: Path) -> bool:
     return path.suffix.lower() == ".onnx" and path.is_file() and not os.access(path, os.R_OK)
 
 
 def uses(model: Path, name: str) -> bool:
-    """Whether the file is a model that names this weights file, in any case of its letters."""
-    spellings = [f"{start}{name}".encode(errors="surrogateescape") for start in ("", "./")]
+    """Whether the file is a model that names this weights file, by any route and in either case."""
     try:
-        if not model.is_file():
-            return False
-        if not (binary := is_model(model)) and not text_form_for(model):
-            return False
-        with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            if binary:
-                pieces = exchange_tensors(data, lambda start, end: end - start >= LARGE, lambda *_: [b""])
-                marks = [b"location" + header(2, len(spelt)) + spelt for spelt in spellings]
-            else:
-                pieces, marks = [data[:]], [b'"' + spelt + b'"' for spelt in spellings]
+        locations = _locations(model) if model.is_file() else set()
     except (OSError, ValueError, DecodeError, ModelError):
         return False
-    text = b"".join(pieces).lower()
-    return any(mark.lower() in text for mark in marks)
+    return any(ntpath.normpath(os.fsdecode(location)).lower() == name.lower() for location in locations)
+
+
+def _locations(model: Path) -> set[bytes]:
+    if not (binary := is_binary_model(model)) and not text_form_for(model):
+        return set()
+    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        if not binary:
+            return set(_TEXT_LOCATION.findall(data))
+        outline = b"".join(exchange_tensors(data, lambda start, end: end - start >= LARGE, lambda *_: [b""]))
+    spans = (varint(outline, mark.end()) for mark in _BINARY_LOCATION.finditer(outline))
+    return {outline[start : start + length] for length, start in spans}

@@ -33,15 +33,15 @@ def _fields(data: Buffer, position: int, end: int) -> Iterator[tuple[int, int, i
         if position >= end:
             break
         head = position
-        tag, position = _varint(data, position)
+        tag, position = varint(data, position)
         if tag < 8 or tag & 7 not in (0, 1, 2, 5):
             raise DecodeError("not a field")
         if tag & 7 == 2:
-            length, start = _varint(data, position)
+            length, start = varint(data, position)
             if (position := start + length) <= end:
                 yield tag >> 3, head, start, position
         else:
-            position = position + _FIXED_SIZES[tag & 7] if tag & 7 else _varint(data, position)[1]
+            position = position + _FIXED_SIZES[tag & 7] if tag & 7 else varint(data, position)[1]
     else:
         raise limits.too_many_nodes()
     if position > end:
@@ -54,6 +54,14 @@ def raw_data_in(data: Buffer, start: int, end: int) -> Field | None:
         Field(*field) for field in _fields(data, start, end) if field[0] == TensorProto.RAW_DATA_FIELD_NUMBER
     )
     return next(found, None)
+
+
+def has_graph(data: Buffer) -> bool:
+    """Whether a model's fields lead up to a graph, whole or not."""
+    try:
+        return any(field[0] == ModelProto.GRAPH_FIELD_NUMBER for field in _fields(data, 0, 2**63))
+    except DecodeError:
+        return False
 
 
 def header(number: int, length: int) -> bytes:
@@ -102,7 +110,8 @@ def exchange_tensors(
     return message(ModelProto.DESCRIPTOR, 0, len(data), 0) if may_hold_one(0, len(data)) else [data[:]]
 
 
-def _varint(data: Buffer, position: int) -> tuple[int, int]:
+def varint(data: Buffer, position: int) -> tuple[int, int]:
+    """The number that starts here, and where it ends."""
     try:
         if (byte := data[position]) < 0x80:
             return byte, position + 1

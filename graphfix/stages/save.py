@@ -11,7 +11,7 @@ from ..files.destination import Destination
 from ..files.drafts import flush
 from ..files.external import Origin
 from ..files.forms import as_text, text_form_for
-from ..files.neighbours import is_model, users_of, uses
+from ..files.overwriting import leads_into_cache
 from ..files.writing import lay_out, with_weights, write
 from ..graph.weights import Store
 from ..report import Report
@@ -23,13 +23,16 @@ class Draft:
     def __init__(self, outline: bytes, store: Store, output: Path, origin: Origin) -> None:
         self.outline, self.store, self.origin = outline, store, origin
         real = Path(os.path.realpath(output))
-        _refuse_weights(output, real, origin)
+        if real in origin.weights.values():
+            raise GraphFixError(
+                f"cannot write {output}: it holds the weights of the input. Give another name."
+            )
         self.destination, self.text_form = Destination(output, origin), text_form_for(output)
         self.location = self.destination.weights_name()
         layout = lay_out(outline, store, self.location)
         self.size, self.has_weights = layout.size, bool(layout.weights) and not self.text_form
         # A link is written through, unless runtimes will look for weights beside it or it leads into a cache.
-        if not self.has_weights and real.parent.name != "blobs":
+        if not self.has_weights and not leads_into_cache(output):
             self.destination = Destination(real, origin)
         (folder := store.folder / "draft").mkdir()
         self.path, self.weights = folder / output.name, folder / self.location
@@ -66,15 +69,3 @@ class Draft:
     def _naming(self, location: str) -> Path:
         write(lay_out(self.outline, self.store, location).model, path := self.store.folder / "renamed")
         return path
-
-
-def _refuse_weights(output: Path, real: Path, origin: Origin) -> None:
-    if real in origin.weights.values():
-        owner = "the input"
-    elif (
-        real.exists() and not is_model(real) and (users := [p for p in users_of(real) if uses(p, real.name)])
-    ):
-        owner = users[0].name
-    else:
-        return
-    raise GraphFixError(f"cannot write {output}: it holds the weights of {owner}. Give another name.")

@@ -147,12 +147,12 @@ def test_runs_with_one_destination_do_not_mix():
 @pytest.mark.parametrize("location", ["model.onnx.data", "model.onnx_data", "weights.bin"])
 def test_in_place_with_external_data(location):
     save_apart(NEW, "model.onnx", location)
-    Path("model.onnx").chmod(0o444)
-    Path(location).chmod(0o400)
+    Path("model.onnx").chmod(0o640)
+    Path(location).chmod(0o600)
     for _ in range(2):
         command("model.onnx", "model.onnx")
         assert answers_as("model.onnx", NEW) and set(contents()) == {"model.onnx", location}
-    assert [Path(name).stat().st_mode & 0o777 for name in ("model.onnx", location)] == [0o444, 0o400]
+    assert [Path(name).stat().st_mode & 0o777 for name in ("model.onnx", location)] == [0o640, 0o600]
     expected = "out.onnx_data" if location == "model.onnx_data" else "out.onnx.data"
     assert graphfix.convert("model.onnx", "out.onnx").report.weights_file == expected
 
