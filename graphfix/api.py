@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 import onnx
@@ -13,11 +14,14 @@ import onnx
 from . import pipeline
 from .engine.packs import RuleSource, canonical, load_rules
 from .errors import GraphFixError, GraphFixWarning, UnresolvedError
+from .files.overwriting import check_output
 from .probing.feeds import InputSource
 from .pytorch import HOW_TO_INSTALL, pytorch_is_installed
 from .report import Report
 from .stages.load import ModelSource
 from .stages.retarget import Wishes
+from .standard.additions import ADDITIONS
+from .standard.work import folding_budget
 from .targets import load_profile
 from .text import printable
 from .verify import verifier
@@ -127,6 +131,8 @@ def export(
         )
 
     def run(report: Report) -> pipeline.Fetch:
+        if path is not None:
+            check_output(path)
         if not pytorch_is_installed():
             raise GraphFixError(f"graphfix.export needs PyTorch, which is not installed. {HOW_TO_INSTALL}")
         from .pytorch import exporting
@@ -162,6 +168,8 @@ def _convert(
         raise TypeError("`inputs` and `tolerance` have no effect without `verify=True`")
 
     def run(report: Report) -> pipeline.Fetch:
+        if output is not None:
+            check_output(output, Path(source) if isinstance(source, str | os.PathLike) else None)
         settings = _settings(options, options.get("opset"))
         settings = replace(settings, vouch=_names(options.get("vouch")), returns_model=returns_model)
         if options.get("verify"):
@@ -191,7 +199,8 @@ def _reporting(run: Callable[[Report], pipeline.Fetch], stacklevel: int) -> Resu
     """Any failure becomes a `GraphFixError` with the report so far, and each warning is raised."""
     report = Report()
     try:
-        fetch = run(report)
+        with folding_budget():
+            fetch = run(report)
     except Exception as cause:
         error = cause if isinstance(cause, GraphFixError) else _unexpected(cause)
         error.report, report.error = report, str(error)
@@ -218,6 +227,8 @@ def _settings(options: CommonOptions, opset: int | None) -> pipeline.Settings:
         profile=None if target is None else load_profile(target),
     )
     wishes.check(rules)
+    # A node in the default domain reads as a placeholder, so a rule for it applies without being asked for.
+    wishes = replace(wishes, lower=wishes.lower | (ADDITIONS.keys() & rules.rules.keys()))
     return pipeline.Settings(
         rules=rules,
         input_shapes=options.get("input_shapes") or {},

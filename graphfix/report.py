@@ -34,6 +34,8 @@ class Report:
     reasons: dict[str, str] = field(default_factory=dict)
     """For each valid operator that was rewritten, why the target does not take its first node."""
     kept: dict[str, int] = field(default_factory=dict)
+    extensions: dict[str, int] = field(default_factory=dict)
+    """The result's nodes that are onnxruntime's own, or of an optional domain such as `ai.onnx.ml`."""
     simplified: dict[str, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

@@ -10,6 +10,7 @@ def of_run(report: Report, output: str | None, verbose: bool) -> str:
     lines = _moves(report)
     lines += _operators("Rewrote" if output else "Rules cover", report.rewritten, report.reasons)
     lines += _operators("Kept for your runtime:", report.kept, {})
+    lines += _extensions(report.extensions)
     if report.problems:
         from ..stages.problems import explain
 
@@ -63,6 +64,15 @@ def _moves(report: Report) -> list[str]:
 def _operators(verb: str, counts: dict[str, int], reasons: dict[str, str]) -> list[str]:
     rows = table([(operator, f"×{times}", reasons.get(operator, "")) for operator, times in counts.items()])
     return [f"{verb} {count(sum(counts.values()), 'node')}", *rows] if counts else []
+
+
+def _extensions(counts: dict[str, int]) -> list[str]:
+    optional = {operator: n for operator, n in counts.items() if operator.startswith("ai.onnx.")}
+    vendors = {operator: n for operator, n in counts.items() if operator not in optional}
+    return [
+        *_operators("Left as onnxruntime's own operators, which other runtimes may lack:", vendors, {}),
+        *_operators("Left in ONNX's optional domains, which some runtimes lack:", optional, {}),
+    ]
 
 
 def _listed(title: str, items: Sequence[str], whole: bool) -> list[tuple[str, str]]:

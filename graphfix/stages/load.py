@@ -20,7 +20,9 @@ from ..graph.census import check_limits
 from ..graph.read import default_opset
 from ..graph.weights import Store, version_of
 from ..standard.schemas import NEWEST_OPSET
+from ..standard.work import allow_for
 from ..text import shorten
+from .formalities import mend
 
 ModelSource: TypeAlias = onnx.ModelProto | str | os.PathLike[str]
 
@@ -64,7 +66,10 @@ def load(source: ModelSource, store: Store) -> tuple[onnx.ModelProto, Origin]:
         )
     if path:
         check_limits(model)
-    return model, external.origin(size)
+    mend(model)
+    origin = external.origin(size)
+    allow_for(origin.size)
+    return model, origin
 
 
 def load_later(path: Path) -> Callable[[], onnx.ModelProto]:

@@ -12,7 +12,7 @@ from ..graph.ir import Graph, Node
 from ..language import Tensor
 from ..report import Problem, ProblemKind, Report
 from ..standard.schemas import NEWEST_OPSET, schema, schema_of
-from ..standard.target import in_runtime_domain
+from ..standard.target import is_extension
 from ..text import count, printable, shorten, table
 from .normalise import attributes
 
@@ -76,7 +76,7 @@ def diagnose(node: Node, objection: str, rules: Iterable[str]) -> tuple[ProblemK
             "the file does not say which autograd.Function this is; give it a `symbolic` method that "
             'returns g.op("YourName", ...), or export without ONNX_FALLTHROUGH if its `forward` exports'
         )
-    if in_runtime_domain(node.call.domain):
+    if is_extension(node.call):
         return "illegal", objection
     spellings = {node.call.op, node.operator.replace("::", ".")}
     if similar := next(

@@ -1,10 +1,12 @@
 """Changes to the copy of an outline that is checked, where a check would misjudge it or take too much."""
 
+import copy
+
 import onnx
 from onnx import TensorProto, helper
 
 from ..files.writing import fill, references
-from ..graph.read import default_opset, nested_nodes
+from ..graph.read import bodies_of, default_opset, nested_nodes
 from ..graph.weights import Store
 from ..standard.schemas import schema
 
@@ -30,6 +32,31 @@ def densify(model: onnx.ModelProto) -> None:
     graph = model.graph
     _add_inputs(graph, [(t.values.name, t.values.data_type, t.dims[:]) for t in graph.sparse_initializer])
     graph.ClearField("sparse_initializer")
+
+
+def overlook_formalities(model: onnx.ModelProto) -> None:
+    """Runtimes take a negative size for an unknown one, and any element type at any IR version."""
+    model.ir_version = onnx.IR_VERSION
+    for graph in (
+        model.graph,
+        *(body for node in nested_nodes(model.graph.node) for body in bodies_of(node)),
+    ):
+        for info in (*graph.input, *graph.output, *graph.value_info):
+            for dim in info.type.tensor_type.shape.dim:
+                if dim.dim_value < 0:
+                    dim.ClearField("dim_value")
+
+
+def fully_declared(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy with made-up ranks and output types where the checker demands them. Not for inference."""
+    model = copy.deepcopy(model)
+    for info in model.graph.output:
+        if not info.type.WhichOneof("value"):
+            info.type.tensor_type.elem_type = TensorProto.FLOAT
+    for info in (*model.graph.input, *model.graph.output):
+        if info.type.HasField("tensor_type"):
+            info.type.tensor_type.shape.SetInParent()
+    return model
 
 
 def unmap(model: onnx.ModelProto) -> None:

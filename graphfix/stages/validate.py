@@ -5,7 +5,10 @@ graph is given to them in excerpts.
 """
 
 import re
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import onnx
@@ -14,10 +17,13 @@ from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 
 from ..errors import GraphFixError
 from ..graph.excerpts import excerpts, specimens
-from ..graph.ir import Graph
+from ..graph.ir import Call, Graph, Node
+from ..graph.read import default_opset, nested_nodes
 from ..graph.weights import LOCATION, Home, Store
 from ..report import Report
+from ..standard.additions import ADDITIONS, is_retired
 from ..standard.evaluation import session_options
+from ..standard.target import is_extension
 from ..text import count
 from . import stand_ins
 from .normalise import lacks_signal_axis
@@ -42,21 +48,42 @@ class InvalidResult(GraphFixError):
 
 
 def validate(outline: bytes, graph: Graph, store: Store, report: Report) -> None:
+    report.extensions = _extensions(onnx.ModelProto.FromString(outline), graph)
     if report.problems:
         report.not_checked += [f"{_CHECKER} and {SESSION}, as nodes are unresolved"]
         return
     with (store.folder / LOCATION).open("wb") as zeros:  # Mapped, but neither read nor stored.
         zeros.truncate(max((weight.blob.size for weight in store.weights), default=0))
     checks = _Checks(outline, graph, store.folder / "outline", report)
-    for check in (checks.checker, checks.session):
+
+    def passing(check: Callable[[bool], None]) -> None:
         try:
-            check()
+            check(False)
         except InvalidResult:
             if not store.weights:
                 raise
-            check(with_contents=True)  # The zeros may be at fault, as a divisor or as lengths.
+            check(True)  # The zeros may be at fault, as a divisor or as lengths.
+
+    try:
+        passing(checks.checker)
+    except InvalidResult as error:
+        passing(partial(checks.checker, as_a_runtime=True))
+        report.not_checked.append(f"what that checker demands and runtimes do not: {error.cause}")
+    passing(checks.session)
     if any(weight.home is Home.OUTSIDE for weight in store.weights):
         report.checked.append("the size of each external weight")
+
+
+def _extensions(model: onnx.ModelProto, graph: Graph) -> dict[str, int]:
+    """The nodes in a function count once."""
+    nodes = graph.all_nodes()
+    for proto in (proto for function in model.functions for proto in nested_nodes(function.node)):
+        attributes = {attribute.name: attribute for attribute in proto.attribute}
+        call = Call(proto.op_type, default_opset(model) or 0, [], attributes, domain=proto.domain)
+        nodes.append(Node(call, [], proto.name))
+    own = {(function.domain, function.name) for function in model.functions}
+    found = (n.operator for n in nodes if is_extension(n.call) and (n.call.domain, n.call.op) not in own)
+    return dict(Counter(found).most_common())
 
 
 @dataclass
@@ -66,24 +93,34 @@ class _Checks:
     path: Path
     report: Report
 
-    def checker(self, with_contents: bool = False) -> None:
+    def checker(self, with_contents: bool, as_a_runtime: bool = False) -> None:
         nodes = self.graph.nodes
         whole = len(nodes) * sum(1 for node in nodes if node.call.graphs) <= _INFERRED_WHOLE
         spared = {node.call.op for node in self.graph.all_nodes() if lacks_signal_axis(node.call)}
 
         def prepared(model: onnx.ModelProto) -> onnx.ModelProto:
-            if self.report.kept or spared:
+            if self.report.kept or spared or ADDITIONS.keys() & self.report.extensions:
                 stand_ins.set_apart(model, spared)
             if with_contents:
                 stand_ins.fill_in_some(model)
             stand_ins.densify(model)
+            if as_a_runtime:
+                stand_ins.overlook_formalities(model)
             return model
 
-        self.path.write_bytes(prepared(onnx.ModelProto.FromString(self.outline)).SerializeToString())
+        model = prepared(onnx.ModelProto.FromString(self.outline))
+        self.path.write_bytes(
+            (stand_ins.fully_declared(model) if as_a_runtime else model).SerializeToString()
+        )
+        if whole:
+            parts: Iterable[onnx.ModelProto] = [model] if as_a_runtime else []
+        else:
+            parts = map(prepared, excerpts(self.outline, self.graph, nodes))
+        del model  # The checker reads a copy of its own.
         try:
-            onnx.checker.check_model(self.path, full_check=whole)
-            for model in () if whole else excerpts(self.outline, self.graph, nodes):
-                onnx.shape_inference.infer_shapes(prepared(model), check_type=True, strict_mode=True)
+            onnx.checker.check_model(self.path, full_check=whole and not as_a_runtime)
+            for part in parts:
+                onnx.shape_inference.infer_shapes(part, check_type=True, strict_mode=True)
         except _INVALID as error:
             raise self._invalid(_CHECKER, error) from error
         self.report.checked.append(_CHECKER)
@@ -92,9 +129,9 @@ class _Checks:
             for op in spared
         ]
 
-    def session(self, with_contents: bool = False) -> None:
+    def session(self, with_contents: bool) -> None:
         report, graph = self.report, self.graph
-        if report.kept:
+        if report.kept or any(is_retired(operator, report.opset or 0) for operator in report.extensions):
             report.not_checked.append(f"{SESSION}, as it lacks the kept operators")
             return
         nodes = specimens(graph) if len(graph.nodes) > _OPENED_WHOLE else []

@@ -9,6 +9,7 @@ from onnx import TensorProto
 
 from ..graph.facts import Facts
 from ..graph.ir import Call, Node
+from .additions import ADDITIONS, LAST_OPSET_OF_RETIRED, is_addition, is_retired
 from .profile import Profile
 from .schemas import schema, schema_of
 from .versions import restate
@@ -34,7 +35,7 @@ class Target:
     @cached_property
     def is_narrow(self) -> bool:
         """Whether a valid model may be illegal."""
-        return bool(self.lower or self.profile or self.ir_version)
+        return bool(self.lower - ADDITIONS.keys() or self.profile or self.ir_version)
 
     def keeps(self, operator: str) -> bool:
         """Whether the user has named this operator or its domain as one that their runtime has."""
@@ -51,12 +52,10 @@ class Target:
                 return "it has a complex operand"
         if self.keep and (self.keeps(node.operator) or self.keeps(node.call.op)):
             return None
+        if is_extension(call):
+            return self._bar_extension(node.operator)
         if self.profile and not call.in_default_domain and node.operator not in self.lower:
-            if self.profile.has(node.operator):
-                return None
-            return f"{self.profile.name} has no {node.operator}" if in_runtime_domain(call.domain) else ""
-        if in_runtime_domain(call.domain):
-            return "--lower names it" if node.operator in self.lower else None
+            return None if self.profile.has(node.operator) else ""
         if (signature := schema_of(call)) is None:
             return ""
         if call.op == "Cast" and call.attribute("to") in COMPLEX_TYPES:
@@ -100,6 +99,20 @@ class Target:
         needed = 10 if overloaded else 9 if function.attribute_proto else 8
         return (self.ir_version or needed) >= needed and (self.profile is None or self.profile.functions)
 
+    def _bar_extension(self, operator: str) -> str | None:
+        if operator in self.lower:
+            return "--lower names it"
+        if is_retired(operator, self.opset):
+            return f"onnxruntime has {operator} only up to opset {LAST_OPSET_OF_RETIRED}"
+        if (profile := self.profile) is None or operator in (profile.operators or set()) - profile.without:
+            return None
+        name = f"com.microsoft::{operator}" if operator in ADDITIONS else operator
+        return (
+            None
+            if profile.has(name) and operator not in profile.without
+            else f"{profile.name} has no {operator}"
+        )
+
     def _bar(self, call: Call, results: Sequence[Facts]) -> str | None:
         if call.op in self.lower:
             return f"--lower names {call.op}"
@@ -114,6 +127,11 @@ def in_runtime_domain(name: str) -> bool:
     return f"{name}.".startswith(tuple(f"{domain}." for domain in _RUNTIME_DOMAINS))
 
 
+def is_extension(call: Call) -> bool:
+    """Whether onnxruntime runs it, although it is no standard operator of the default domain."""
+    return in_runtime_domain(call.domain) or is_addition(call)
+
+
 def is_foreign(node: Node) -> bool:
     """Whether neither ONNX at this opset nor onnxruntime defines the operator."""
-    return schema_of(node.call) is None and not in_runtime_domain(node.call.domain)
+    return schema_of(node.call) is None and not is_extension(node.call)

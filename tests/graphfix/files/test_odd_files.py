@@ -143,7 +143,7 @@ def broken(body, **options):
         (broken("{ y = Relu(z) z = Neg(y) }"), "cycle"),
         (broken("{ y = Relu(y) }"), "cycle"),
         (
-            parse("g (float[] x) => (float y) { y = Relu(x) }").SerializeToString(),
+            parse("g (float[] x, float[2] a, float[3] b) => (float y) { y = Sum(a, b) }").SerializeToString(),
             "the fault is in the input",
         ),
         (broken("{ y = Relu(x) }", opset=999), "opset 999"),
