@@ -63,7 +63,7 @@ def _is_value(option: str, word: str) -> bool:
     with suppress(ValueError):  # A module that was made in memory has no spec.
         if top.isidentifier() and (spec := importlib.util.find_spec(top)) and spec.origin:
             return True
-    return word.endswith(".py") or any(map(os.path.isfile, (f"{top}.py", Path(top, "__init__.py"))))
+    return word.endswith(".py") or any(map(os.path.isfile, (f"{top}.py", f"{top}/__init__.py")))
 
 
 def _is_model_path(word: str) -> bool:
