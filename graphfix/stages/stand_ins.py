@@ -36,7 +36,8 @@ def densify(model: onnx.ModelProto) -> None:
 
 def overlook_formalities(model: onnx.ModelProto) -> None:
     """Runtimes take a negative size for an unknown one, and any element type at any IR version."""
-    model.ir_version = onnx.IR_VERSION
+    if model.ir_version > 0:
+        model.ir_version = onnx.IR_VERSION
     for graph in (
         model.graph,
         *(body for node in nested_nodes(model.graph.node) for body in bodies_of(node)),

@@ -21,8 +21,9 @@ from ..graph.ir import Call, Graph, Node
 from ..graph.read import default_opset, nested_nodes
 from ..graph.weights import LOCATION, Home, Store
 from ..report import Report
-from ..standard.additions import ADDITIONS, is_retired
+from ..standard.additions import is_retired
 from ..standard.evaluation import session_options
+from ..standard.schemas import schema
 from ..standard.target import is_extension
 from ..text import count
 from . import stand_ins
@@ -76,14 +77,15 @@ def validate(outline: bytes, graph: Graph, store: Store, report: Report) -> None
 
 def _extensions(model: onnx.ModelProto, graph: Graph) -> dict[str, int]:
     """The nodes in a function count once."""
-    nodes = graph.all_nodes()
+    nodes, opset = graph.all_nodes(), default_opset(model) or 0
     for proto in (proto for function in model.functions for proto in nested_nodes(function.node)):
         attributes = {attribute.name: attribute for attribute in proto.attribute}
-        call = Call(proto.op_type, default_opset(model) or 0, [], attributes, domain=proto.domain)
+        call = Call(proto.op_type, opset, [], attributes, domain=proto.domain)
         nodes.append(Node(call, [], proto.name))
     own = {(function.domain, function.name) for function in model.functions}
     found = (n.operator for n in nodes if is_extension(n.call) and (n.call.domain, n.call.op) not in own)
-    return dict(Counter(found).most_common())
+    # A move to a later opset can make one standard.
+    return {name: n for name, n in Counter(found).most_common() if schema(name, opset) is None}
 
 
 @dataclass
@@ -99,7 +101,7 @@ class _Checks:
         spared = {node.call.op for node in self.graph.all_nodes() if lacks_signal_axis(node.call)}
 
         def prepared(model: onnx.ModelProto) -> onnx.ModelProto:
-            if self.report.kept or spared or ADDITIONS.keys() & self.report.extensions:
+            if self.report.kept or spared or any("::" not in name for name in self.report.extensions):
                 stand_ins.set_apart(model, spared)
             if with_contents:
                 stand_ins.fill_in_some(model)

@@ -1,6 +1,7 @@
 """The operators that onnxruntime adds to ONNX's default domain. They count as those of `com.microsoft` do."""
 
 from ..graph.ir import Call
+from .schemas import schema_of
 
 _RETIRED = {
     "Affine": {"alpha", "beta"},
@@ -20,7 +21,14 @@ ADDITIONS = _RETIRED | {
 """Each with its attributes, which tell it from a user's operator of the same name."""
 
 
+def is_early_layer_norm(call: Call) -> bool:
+    """onnxruntime had the operator before ONNX did, and its optimiser writes it at any opset."""
+    return call.op == "LayerNormalization" and call.in_default_domain and schema_of(call) is None
+
+
 def is_addition(call: Call) -> bool:
+    if is_early_layer_norm(call):
+        return call.attrs.keys() <= ADDITIONS["SimplifiedLayerNormalization"]
     named = call.op in ADDITIONS and call.in_default_domain
     return named and call.attrs.keys() <= ADDITIONS[call.op] and not is_retired(call.op, call.opset)
 

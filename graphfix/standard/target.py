@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 from ..graph.facts import Facts
 from ..graph.ir import Call, Node
-from .additions import ADDITIONS, LAST_OPSET_OF_RETIRED, is_addition, is_retired
+from .additions import ADDITIONS, LAST_OPSET_OF_RETIRED, is_addition, is_early_layer_norm, is_retired
 from .profile import Profile
 from .schemas import schema, schema_of
 from .versions import restate
@@ -52,6 +52,8 @@ class Target:
                 return "it has a complex operand"
         if self.keep and (self.keeps(node.operator) or self.keeps(node.call.op)):
             return None
+        if is_early_layer_norm(call) and call.inputs and call.inputs[0].facts.shape is not None:
+            return ""  # Its rule can make it standard.
         if is_extension(call):
             return self._bar_extension(node.operator)
         if self.profile and not call.in_default_domain and node.operator not in self.lower:
@@ -106,7 +108,7 @@ class Target:
             return f"onnxruntime has {operator} only up to opset {LAST_OPSET_OF_RETIRED}"
         if (profile := self.profile) is None or operator in (profile.operators or set()) - profile.without:
             return None
-        name = f"com.microsoft::{operator}" if operator in ADDITIONS else operator
+        name = operator if "::" in operator else f"com.microsoft::{operator}"
         return (
             None
             if profile.has(name) and operator not in profile.without

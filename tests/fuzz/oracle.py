@@ -14,13 +14,14 @@ from typing import NamedTuple
 import onnx
 
 import graphfix
+from graphfix.graph.read import bodies_of, nested_nodes
 
 MEMORY = 3 * 2**30
 """Of address space."""
 
-GOOD = ("valid", "unsimplified", "kept", "refused", "rejected")
-"""A model, one that is valid only unsimplified, one with nodes left as asked, an `UnresolvedError`, and any
-other deliberate `GraphFixError`."""
+GOOD = ("valid", "unsimplified", "informal", "kept", "refused", "rejected")
+"""A model, one that is valid only unsimplified, one that keeps its input's fault of form, one with nodes left
+as asked, an `UnresolvedError`, and any other deliberate `GraphFixError`."""
 
 
 class Outcome(NamedTuple):
@@ -44,9 +45,27 @@ def judge(model, options):
     try:
         onnx.checker.check_model(result.model, full_check=True)
     except Exception as error:
+        named = any("runtimes do not" in item for item in result.report.not_checked)
+        if named and _is_informal(onnx.ModelProto.FromString(model), str(error)):
+            return Outcome("informal")
         return Outcome("invalid", str(error)[:40], str(error))
     fell_back = any("would then fail a check" in warning for warning in result.report.warnings)
     return Outcome("unsimplified" if fell_back else "valid", "", "\n".join(result.report.warnings))
+
+
+def _is_informal(model, objection):
+    """Whether the input has a fault that runtimes overlook."""
+    graph = model.graph
+    bodies = [body for node in nested_nodes(graph.node) for body in bodies_of(node)]
+    infos = [info for g in (graph, *bodies) for info in (*g.input, *g.output, *g.value_info)]
+    negative = any(dim.dim_value < 0 for info in infos for dim in info.type.tensor_type.shape.dim)
+    unranked = not all(info.type.tensor_type.HasField("shape") for info in (*graph.input, *graph.output))
+    return negative or (unranked and "is required" in objection) or _is_too_old(model)
+
+
+def _is_too_old(model):
+    default = [entry for entry in model.opset_import if not entry.domain]
+    return model.ir_version < onnx.helper.find_min_ir_version_for(default, ignore_unknown=True)
 
 
 def _judge_error(error):

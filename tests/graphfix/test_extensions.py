@@ -110,3 +110,11 @@ def test_a_rule_for_an_addition_applies():
         assert result.report.rewritten == {NORM: 1} and not result.report.extensions
         np.testing.assert_allclose(run(result.model, X), run(model, X), rtol=1e-6)
     assert NORM in operators(graphfix.fix(model, rules=norm, keep=NORM))
+
+
+@pytest.mark.parametrize(("operand", "opset", "stays"), [("x", 14, 0), ("a", 14, 1), ("a", 18, 0)])
+def test_layer_normalization_before_onnx_had_it(operand, opset, stays):
+    model = model_of(f"a = com.microsoft.Gelu(x) y = LayerNormalization<axis = -1>({operand}, w)", 14)
+    result = graphfix.convert(model, opset=opset)
+    assert result.report.extensions.get("LayerNormalization", 0) == stays
+    np.testing.assert_allclose(run(result.model, X), run(model, X), rtol=1e-5)
