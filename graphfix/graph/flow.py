@@ -14,10 +14,11 @@ def downstream(graph: Graph, is_source: Callable[[Node], bool], seeds: Collectio
             bodies = node.call.graphs.values()
             hit = is_source(node) or not reached.isdisjoint(node.call.inputs)
             for body in bodies:
-                if not hit:
-                    spread(body)
-                if hit or not reached.isdisjoint(body.outputs):  # A loop feeds its outputs back.
-                    hit = True
+                if hit:
+                    reached.update(body.inputs)
+                spread(body)
+                hit = hit or not reached.isdisjoint(body.outputs)
+                if hit and not reached.issuperset(body.inputs):  # A loop feeds its outputs back.
                     reached.update(body.inputs)
                     spread(body)
             if hit:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ..errors import GraphFixError
-from .trees import Path, leaves, map_tensors, tensors
+from .trees import Path, hidden_tensor, leaves, map_tensors, private, tensors
 
 _Parameter = inspect.Parameter
 _ANYTHING = inspect.signature(lambda *input, **keywords: None)
@@ -33,8 +33,9 @@ class Example:
         return {path: x for path, x in leaves(self.arguments) if not isinstance(x, torch.Tensor)}
 
     def with_inputs(self, inputs: Sequence[torch.Tensor]) -> "Example":
-        remaining = iter(inputs)
-        return Example(self.signature, map_tensors(lambda _: next(remaining), self.arguments), self.keywords)
+        """All else is copied, since a model may change its arguments."""
+        remaining, own = iter(inputs), {name: private(value) for name, value in self.arguments.items()}
+        return Example(self.signature, map_tensors(lambda _: next(remaining), own), self.keywords)
 
     def passed_to(self, model: Callable[..., Any]) -> Any:
         named = {name: value for name, value in self.arguments.items() if name in self.keywords}
@@ -55,11 +56,27 @@ def bind(model: Callable[..., Any], args: Any, kwargs: Mapping[str, Any] | None 
             failures.append(error)
         else:
             plain = (name for name in named if name in bound.arguments and _is_named(signature, name))
-            return Example(signature, dict(bound.arguments), frozenset(plain))
+            example = Example(signature, dict(bound.arguments), frozenset(plain))
+            # A tensor may also be known under one name, and be used under another.
+            replaced = example.with_inputs([x.detach() for x in example.inputs.values()])
+            for arguments in (example.arguments, replaced.arguments):
+                refuse_hidden_tensors(arguments, "input")
+            return example
     raise GraphFixError(
         f"the example does not fit the model's parameters ({', '.join(signature.parameters)}): "
         f"{failures[0]}. Give a tuple of positional arguments, which may end in a dict of keywords."
     )
+
+
+def refuse_hidden_tensors(tree: Any, kind: str) -> None:
+    if found := hidden_tensor(tree):
+        path, holder = found
+        name = ".".join(map(str, path if kind == "input" else ("result", *path)))
+        raise GraphFixError(
+            f"{name!r} ({type(holder).__name__}) holds a tensor that cannot be made an {kind}; nothing was "
+            "written\nPut it in a tuple, a list, a dict or an attribute of a plain object, by a wrapper if "
+            "need be."
+        )
 
 
 def signature_of(model: Callable[..., Any]) -> inspect.Signature:

@@ -3,8 +3,10 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,8 +18,9 @@ from ..stages.normalise import InputShapes
 from ..standard.schemas import NEWEST_OPSET
 from ..standard.target import Target
 from .arguments import Example, bind
-from .capture import hooks
+from .capture import frozen, hooks
 from .capture.assembly import Capture, assemble
+from .capture.guards import with_guard_rules
 from .capture.paths import explore
 from .capture.policy import Policy
 from .capture.stand_ins import first_trace, is_item
@@ -60,7 +63,7 @@ def run(
     inputs = _pinned(inputs, settings.input_shapes)
     example = example.with_inputs([terminal.example for terminal in inputs.values()])
     further = [_further(model, args, example) for args in request.examples]
-    settings = replace(settings, input_shapes={}, captured=True)
+    settings = replace(settings, rules=with_guard_rules(settings.rules), input_shapes={}, captured=True)
 
     with Subject(model) as subject:
         _log.info("running the model")
@@ -74,14 +77,22 @@ def run(
             capture = Capture(tracer, paths, inputs, terminals("output", first.outputs, *names), policy)
             proof = Proof(capture, expected, further, request.tolerance, settings) if request.verify else None
             try:
-                exported, frozen = assemble(capture)
-                report.warnings += _oddities(request, capture) + frozen
-                return pipeline.run(exported, path, replace(settings, proof=proof), report)
+                exported, assumed = assemble(capture)
+                report.warnings += _oddities(request, capture)
+                review = partial(_review, assumed, proof) if assumed else proof
+                return pipeline.run(exported, path, replace(settings, proof=review), report)
             except OpaqueFunctions as unknown:
                 tracer.opened |= unknown.functions
             except UnresolvedError:
                 if not _freeze_more(capture, report):
                     raise
+
+
+def _review(assumed: Sequence[frozen.Assumption], proof: Proof | None, draft: Path, report: Report) -> None:
+    """Only now is it known which guards remain."""
+    report.warnings += frozen.warnings(assumed, report.domain)
+    if proof:
+        proof(draft, report)
 
 
 def _freeze_more(capture: Capture, report: Report) -> bool:

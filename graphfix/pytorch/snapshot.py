@@ -2,30 +2,34 @@
 
 import copy
 from collections import deque
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 
-_DEPTH = 3
+from .trees import is_code
+
+_DEPTH = 6
 
 
 class Snapshot:
     def __init__(self) -> None:
         self._containers: dict[int, tuple[Any, Any]] = {}
-        self._tensors: list[tuple[torch.Tensor, torch.Tensor, torch.Tensor]] = []
+        self._tensors: dict[int, tuple[torch.Tensor, torch.Tensor, torch.Tensor]] = {}
 
-    def add_tensor(self, x: torch.Tensor) -> None:
-        """With its memory as well as its contents, since `weight.data = ...` replaces that."""
-        if x.layout == torch.strided and not x.is_quantized:
-            self._tensors.append((x, x.data, x.detach().clone()))
-
-    def add_container(self, holder: Any, depth: int = _DEPTH) -> None:
-        holder = vars(holder) if isinstance(holder, SimpleNamespace) else holder
-        if isinstance(holder, dict | list | set | deque) and depth and id(holder) not in self._containers:
-            self._containers[id(holder)] = holder, copy.copy(holder)
-            for item in _items(holder):
-                self.add_container(item, depth - 1)
+    def add(self, item: Any, depth: int = _DEPTH) -> None:
+        """A tensor goes with its memory as well as its contents, since `weight.data = ...` replaces that."""
+        if id(item) in self._tensors or id(item) in self._containers:
+            return
+        if isinstance(item, torch.Tensor):
+            if item.layout == torch.strided and not item.is_quantized:
+                self._tensors[id(item)] = item, item.data, item.detach().clone()
+        elif isinstance(item, dict | list | set | deque | tuple):
+            if not isinstance(item, tuple):
+                self._containers[id(item)] = item, copy.copy(item)
+            for inner in _items(item) if depth else ():
+                self.add(inner, depth - 1)
+        elif hasattr(item, "__dict__") and not (callable(item) or is_code(item)):
+            self.add(vars(item), depth)
 
     def restore(self) -> bool:
         """Returns whether anything had changed."""
@@ -35,7 +39,7 @@ class Snapshot:
                 changed = True
                 holder.clear()
                 (holder.extend if isinstance(holder, list | deque) else holder.update)(contents)
-        for x, memory, contents in self._tensors:
+        for x, memory, contents in self._tensors.values():
             if not (x.is_set_to(memory) and torch.equal(memory, contents)):
                 changed, x.data = True, memory.copy_(contents) if memory.is_contiguous() else contents.clone()
         return changed

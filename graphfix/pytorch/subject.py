@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..errors import GraphFixError
 from ..text import gist
-from .arguments import Example
+from .arguments import Example, refuse_hidden_tensors
 from .snapshot import Snapshot
 from .trees import Path, leaves, tensors
 
@@ -72,6 +72,7 @@ class Subject:
             example = example.with_inputs([x.detach().clone() for x in example.inputs.values()])
             with _Observer(self._discover), mode or nullcontext():
                 result = example.passed_to(self.model)
+            refuse_hidden_tensors(result, "output")
             # An output may be a buffer, which is about to be reset.
             return {path: x.clone() if isinstance(x, torch.Tensor) else x for path, x in leaves(result)}
 
@@ -101,7 +102,7 @@ class Subject:
         if id(x) not in self._known:
             self._known.add(id(x))
             self.weights[name] = x
-            self._snapshot.add_tensor(x)
+            self._snapshot.add(x)
 
     def _adopt(self, root: nn.Module, *_: object) -> None:
         if root in self.modules:
@@ -123,11 +124,11 @@ class Subject:
             self._remember(module, f"{name}." if name else "")
 
     def _remember(self, module: nn.Module, prefix: str) -> None:
-        self._snapshot.add_container(vars(module))
         own = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
         for name, x in (*own, *vars(module).items()):
             if isinstance(x, torch.Tensor):
                 self._add_weight(prefix + name, x)
+        self._snapshot.add(vars(module))
 
     def _reset(self) -> None:
         """Undo what a run has stored in the model: a cache would otherwise be traced as a constant."""

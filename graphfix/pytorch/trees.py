@@ -2,13 +2,19 @@
 
 import copy
 import dataclasses
+import gc
+import logging
 import operator
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from enum import Enum
-from types import ModuleType
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
+from torch import nn
 
 Path: TypeAlias = tuple[Any, ...]
 """The keys, field names and positions that lead to a leaf."""
@@ -39,7 +45,7 @@ def map_tensors(function: Callable[[torch.Tensor], Any], tree: Any) -> Any:
             dict(item) if isinstance(item, Mapping) and not hasattr(item, "__setitem__") else copy.copy(item)
         )
         # A frozen dataclass refuses `setattr`.
-        put: Any = operator.setitem if isinstance(item, Mapping | list) else object.__setattr__
+        put: Any = operator.setitem if isinstance(item, Mapping | list | deque) else object.__setattr__
         for key, child in children.items():
             put(result, key, visit(child, outer | {id(item): result}))
         return result
@@ -47,24 +53,79 @@ def map_tensors(function: Callable[[torch.Tensor], Any], tree: Any) -> Any:
     return visit(tree, {})
 
 
+def private(tree: Any) -> Any:
+    """A copy that a model may change at will. It shares tensors, modules and sentinels with the original."""
+    shared = {
+        id(x): x for x in _reachable(tree) if isinstance(x, torch.Tensor | nn.Module) or type(x) is object
+    }
+    with suppress(Exception):  # An object may refuse to be copied in any way. It is then used as it is.
+        return copy.deepcopy(tree, shared)
+    return tree
+
+
+def hidden_tensor(tree: Any) -> tuple[Path, Any] | None:
+    """The place of the innermost object that holds a tensor which `tensors` does not find, and the object."""
+    known = {id(x) for x in tensors(tree).values()}
+
+    def hides(item: Any) -> bool:
+        return any(isinstance(x, torch.Tensor) and id(x) not in known for x in _reachable(item, trail))
+
+    path, trail = tuple[Any, ...](), set[int]()
+    if not hides(tree):
+        return None
+    while True:
+        trail.add(id(tree))
+        inner = (pair for pair in (_children(tree) or {}).items() if hides(pair[1]))
+        if (found := next(inner, None)) is None:
+            return path, tree
+        path, tree = (*path, found[0]), found[1]
+
+
+def _attributes(item: Any) -> dict[str, Any]:
+    """Those in its `__dict__` and its slots."""
+    members = (
+        pair for kind in type(item).__mro__ if "__slots__" in vars(kind) for pair in vars(kind).items()
+    )
+    slots = (name for name, member in members if isinstance(member, MemberDescriptorType))
+    return {name: getattr(item, name) for name in slots if hasattr(item, name)} | getattr(
+        item, "__dict__", {}
+    )
+
+
+def is_code(item: Any) -> bool:
+    """Whether it is part of the program rather than of its data. A module's tensors are weights."""
+    if isinstance(item, nn.Module):
+        return type(item).forward is not nn.Module.forward or next(item.parameters(), None) is not None
+    return isinstance(item, type | ModuleType | Enum | logging.Logger)
+
+
 def _children(tree: Any) -> dict[Any, Any] | None:
     if isinstance(tree, torch.Tensor):
         return None
     if isinstance(tree, Mapping):
         return dict(tree.items())
-    if isinstance(tree, list | tuple):
+    if isinstance(tree, list | tuple | deque):
         fields = getattr(tree, "_fields", None) or getattr(tree, "__match_args__", None)
         return dict(zip(fields or range(len(tree)), tree, strict=True))
-    if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
-        return {field.name: getattr(tree, field.name, None) for field in dataclasses.fields(tree)}
-    is_data = hasattr(tree, "__dict__") and not (callable(tree) or isinstance(tree, ModuleType | Enum))
-    if is_data and any(map(_holds_tensors, vars(tree).values())):
-        return dict(vars(tree))
-    return None
+    if is_code(tree) or isinstance(tree, FunctionType | MethodType) or not (named := _attributes(tree)):
+        return None
+    holds_tensors = any(isinstance(x, torch.Tensor) for x in _reachable(named))
+    return named if holds_tensors or dataclasses.is_dataclass(tree) else None
 
 
-def _holds_tensors(x: Any) -> bool:
-    """Itself, or as a container of them or of objects that have one."""
-    items = x.values() if isinstance(x, dict) else x if isinstance(x, list | tuple) else [x]
-    found = (part for item in items for part in (item, *getattr(item, "__dict__", {}).values()))
-    return any(isinstance(part, torch.Tensor) for part in found)
+def _reachable(root: Any, barred: set[int] | frozenset[int] = frozenset()) -> Iterator[Any]:
+    """Every object that the root refers to, in whatever way, short of what lies inside code."""
+    seen, pending = set(barred), [root]
+    for item in pending:  # It keeps each alive, so that no other gets its id.
+        if id(item) in seen:
+            continue
+        seen.add(id(item))
+        yield item
+        if isinstance(item, torch.Tensor):
+            pending += (x for name, x in vars(item).items() if not name.startswith("_"))
+        elif isinstance(item, FunctionType):
+            pending += item.__closure__, item.__defaults__, item.__kwdefaults__
+        elif isinstance(item, np.ndarray):
+            pending += item.flat if item.dtype == object else ()
+        elif not is_code(item):
+            pending += gc.get_referents(item)

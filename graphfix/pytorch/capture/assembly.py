@@ -1,9 +1,10 @@
 """The whole capture: trace each path, translate it, and join all in one model with its weights."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import onnx
+import torch
 from onnx import helper, numpy_helper
 
 from ... import __version__
@@ -12,11 +13,12 @@ from ..arguments import Example
 from ..arrays import to_array
 from ..interface import Terminal, Terminals
 from ..subject import Subject
-from .frozen import Audit
+from .frozen import RAISES, Assumption, Audit
+from .guards import demand
 from .joining import Pool, Route
 from .paths import Paths
 from .policy import Policy
-from .tracing import Tracer
+from .tracing import Trace, Tracer
 from .translation import translate
 
 
@@ -37,24 +39,24 @@ class Capture:
         return self.paths.traces[0].example
 
 
-def assemble(capture: Capture) -> tuple[onnx.ModelProto, list[str]]:
-    """The model with placeholders, and a warning for each thing that is frozen in it."""
+def assemble(capture: Capture) -> tuple[onnx.ModelProto, list[Assumption]]:
+    """The model with placeholders, and what its guards demand."""
     inputs, outputs, weights = capture.inputs, capture.outputs, capture.subject.weights
     pool, stored = Pool(terminal.name for terminal in (*inputs.values(), *outputs.values())), dict[str, str]()
-    routes, audit = [], Audit(capture.tracer, capture.paths, capture.policy)
+    audit, parts = Audit(capture.tracer, capture.paths, capture.policy), []
     for trace in capture.paths.traces:
-        part, used = translate(trace.graph, list(inputs.values()), weights, capture.policy)
-        _redeclare(part, inputs.values())
-        audit.examine(trace, part, len(inputs))
-        stored |= {name: pool.names.unique(name) for name in used if name not in stored}
-        values = pool.add(
-            part.graph, [*(terminal.name for terminal in inputs.values()), *map(stored.__getitem__, used)]
+        part = translate(trace.graph, list(inputs.values()), weights, capture.policy)
+        _redeclare(part.model, inputs.values())
+        audit.examine(trace, part.model, len(inputs))
+        parts += [(trace, part)] if audit.is_possible(trace) else []
+    routes, assumed, traces = [], list[Assumption](), [trace for trace, _ in parts]
+    for trace, part in parts:
+        stored |= {name: pool.names.unique(name) for name in part.weights if name not in stored}
+        given = [*(terminal.name for terminal in inputs.values()), *map(stored.__getitem__, part.weights)]
+        assumed += (assumptions := list(audit.assumptions(trace, traces)))
+        routes.append(
+            _route(pool, trace, pool.add(part.model.graph, given), outputs, assumptions, part.asserts)
         )
-        results, witnesses = dict(zip(trace.outputs, values, strict=False)), values[len(outputs) :]
-        decisions = [
-            (name, bool(r.outcome)) for name, r in zip(witnesses, trace.readings, strict=True) if r.is_fork
-        ]
-        routes.append(Route(decisions, [results[path] for path in outputs]))
     model = _empty_model(capture.policy.target.opset)
     model.graph.CopyFrom(pool.join(routes, [terminal.declaration() for terminal in outputs.values()]))
     model.graph.input.extend(terminal.declaration() for terminal in inputs.values())
@@ -62,7 +64,25 @@ def assemble(capture: Capture) -> tuple[onnx.ModelProto, list[str]]:
         model.graph.initializer.append(numpy_helper.from_array(to_array(weights[name]), unique))
     domains = {node.domain for node in nested_nodes(model.graph.node)} - {""}
     model.opset_import.extend(helper.make_opsetid(domain, 1) for domain in sorted(domains))
-    return model, audit.warnings()
+    return model, assumed
+
+
+def _route(
+    pool: Pool,
+    trace: Trace,
+    values: Sequence[str],
+    outputs: Terminals,
+    assumptions: Sequence[Assumption],
+    asserts: Sequence[str],
+) -> Route:
+    """`values` are the trace's outputs, then its witnesses, then the conditions of its scripts' asserts."""
+    rest = iter(values)
+    results = dict(zip(trace.outputs, rest, strict=False))
+    witnesses = dict(zip(trace.readings, rest, strict=False))
+    demands = [demand(witnesses[a.reading], a.value, a.reason, a.rounding) for a in assumptions]
+    demands += (demand(x, torch.tensor(True), f"{at}: {RAISES}") for x, at in zip(rest, asserts, strict=True))
+    decisions = [(witnesses[r], bool(r.outcome)) for r in trace.readings if r.is_fork]
+    return Route(decisions, [results[path] for path in outputs], list(map(pool.add_node, demands)))
 
 
 def _redeclare(part: onnx.ModelProto, inputs: Iterable[Terminal]) -> None:

@@ -126,7 +126,7 @@ class Follower(TorchFunctionMode):
             return
         step = 1 if name == "unbind" else [*args, *kwargs.values()][0]
         axis = kwargs.get("dim", [*args[name == "split" :], 0][0])
-        if isinstance(step, int) and isinstance(axis, int) and step > 0:
+        if isinstance(axis, int) and (_is_integer(step) or (isinstance(step, int) and step > 0)):
             self.reader.note("a loop count or number of pieces", (x.shape[axis] + (step - 1)) // step)
 
     def _is_traced(self, data: Any) -> bool:

@@ -1,9 +1,13 @@
-"""Warning of each value that tracing has frozen, unless it is the same in every run."""
+"""What each trace has assumed. All that may be otherwise in another run becomes a guard."""
 
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePath
 
 import onnx
+import torch
 
+from ...errors import GraphFixError
 from ...graph.ir import Graph, Value
 from ...graph.read import read_graph
 from ...graph.sizes import Size
@@ -12,11 +16,17 @@ from ...stages.normalise import normalise
 from ...stages.rewrite import rewrite
 from ...standard.evaluation import RANDOM
 from .origins import Origin, Source
-from .paths import Paths, is_harmless
+from .paths import Paths, Side, other_side
 from .policy import Policy
-from .readings import Reading
+from .readings import SIZE_IN_TEXT, Reading
 from .tracing import Trace, Tracer
 
+RAISES = "the model raises otherwise"
+
+_MAX_FROZEN_VALUES = 256
+"""A guard on more would put the example's data in a model that runs on nothing else."""
+_ROUNDINGS = 256
+"""By how many units in the last place a runtime may compute a frozen float otherwise."""
 _WORDING = {
     Source.SIZES: ("a dynamic size", "Keep the size a tensor, script that part, or make the axis static."),
     Source.COUNTS: (
@@ -27,45 +37,116 @@ _WORDING = {
 }
 
 
+@dataclass(frozen=True)
+class Assumption:
+    """That a reading gives in every run what it gave in the trace."""
+
+    reading: Reading
+    cause: str
+    cure: str | None = None
+    """None where no input is lost: the model raises on the others too, or they are not to be expected."""
+
+    @property
+    def reason(self) -> str:
+        """For the guard's name. It goes into the file, so it does not tell the user's folders."""
+        return f"{PurePath(self.reading.place).name}: {self.cause}"
+
+    @property
+    def value(self) -> torch.Tensor:
+        return self.reading.witness if self.reading.outcome is None else torch.tensor(self.reading.outcome)
+
+    @property
+    def rounding(self) -> float:
+        dtype, is_size = self.value.real.dtype, self.reading.origin.source < Source.VALUES
+        share = torch.finfo(dtype).eps * (2 if is_size else _ROUNDINGS) if dtype.is_floating_point else 0
+        return min(share, 0.01)
+
+
 class Audit:
     def __init__(self, tracer: Tracer, paths: Paths, policy: Policy) -> None:
         self.tracer, self.paths, self.policy = tracer, paths, policy
-        self.readings: list[Reading] = []
-        """Those that differ between runs, and matter."""
-        self._judged: set[tuple[int, str]] = set()
-        self._constant: set[Origin] = set()
+        self._varies: dict[Origin, bool] = {}
+        self._sides: dict[object, Side] = {}
 
     def examine(self, trace: Trace, model: onnx.ModelProto, inputs: int) -> None:
-        """`model` is the trace's translation, and takes weights after so many inputs."""
-        one_sided = {fork.origin for fork, _ in self.paths.frozen}
-        fresh = [r for r in trace.readings if (r.origin.key, r.place) not in self._judged]
-        fresh = [reading for reading in fresh if not reading.is_fork or reading.origin in one_sided]
-        self._judged.update((reading.origin.key, reading.place) for reading in fresh)
-        if any(reading.origin.source < Source.VALUES for reading in fresh):
+        """Learn which readings are constant. `model` is the trace's, with weights after so many inputs."""
+        if any(r.origin.source < Source.VALUES and r.origin not in self._varies for r in trace.readings):
             varies = _varying(model, inputs, self.policy)[len(trace.outputs) :]
-            self._constant.update(r.origin for r, v in zip(trace.readings, varies, strict=True) if not v)
-        by_code: dict[object, Reading] = {}  # One test of a size stands for the same test in other layers.
-        for reading in (r for r in fresh if not r.is_fork and r.origin not in self._constant):
-            by_code.setdefault((reading.place, reading.stack[:1], reading.outcome), reading)
-        self.readings += (
-            r for r in by_code.values() if r.outcome is None or not is_harmless(self.tracer, trace, r)
+            self._varies.update((r.origin, v) for r, v in zip(trace.readings, varies, strict=False))
+
+    def is_possible(self, trace: Trace) -> bool:
+        """It is not if it was forced past a test of a size that never changes."""
+        return all(
+            self._may_vary(r) or r.outcome is None or r.outcome == bool(r.witness) for r in trace.readings
         )
 
-    def warnings(self) -> list[str]:
-        """One for each line of the user's."""
-        messages: dict[str, str] = {}
-        for reading in self.readings:
-            messages.setdefault(reading.place, _of_a_reading(reading))
-        for fork, reason in self.paths.frozen:
-            if fork.origin not in self._constant:
-                messages.setdefault(fork.place, _of_a_fork(reason))
-        return [f"{place}: {message}" for place, message in messages.items()]
+    def assumptions(self, trace: Trace, joined: Sequence[Trace]) -> Iterator[Assumption]:
+        """`joined` are all the traces in the model. A fork with both sides among them assumes nothing."""
+        idle = set(self._idle(trace))
+        for reading in trace.readings:
+            if reading in idle or (reading.is_fork and _parts_at(trace, reading, joined)):
+                continue
+            source, cure = _WORDING[reading.origin.source]
+            if reading.is_fork and (why := self.paths.frozen.get(reading.origin)):
+                cause, cure = (
+                    f"a branch on {source} is frozen, as {why}",
+                    "Use `torch.where`, or script that part.",
+                )
+            elif reading.outcome is None:
+                cause = f"{reading.what}, taken from {source}, is frozen"
+            elif reading.is_fork or (self._may_vary(reading) and self._side(trace, reading) is Side.RAISES):
+                yield Assumption(reading, RAISES)
+                continue
+            else:
+                cause = f"a branch on {source} is frozen"
+            if reading.origin.source == Source.VALUES and reading.witness.numel() > _MAX_FROZEN_VALUES:
+                raise GraphFixError(
+                    f"{reading.place}: {cause}, with {reading.witness.numel():,} elements, so the model "
+                    f"would run on the example alone; nothing was written\n{cure}"
+                )
+            yield Assumption(reading, cause, cure if self._may_vary(reading) else None)
+
+    def _may_vary(self, reading: Reading) -> bool:
+        return self._varies.get(reading.origin, True)
+
+    def _side(self, trace: Trace, branch: Reading) -> Side:
+        """One test of a size stands for the same test in other layers and on other paths."""
+        key = branch.place, branch.stack[:1], branch.outcome
+        if key not in self._sides:
+            self._sides[key] = other_side(self.tracer, trace, [branch])
+        return self._sides[key]
+
+    def _idle(self, trace: Trace) -> list[Reading]:
+        """The readings that change nothing, even all together: they only choose what is printed, say."""
+        varying = [r for r in trace.readings if self._may_vary(r) and not r.is_fork]
+        tests = [r for r in varying if r.outcome is not None and self._side(trace, r) is Side.SAME]
+        texts = [r for r in varying if r.what == SIZE_IN_TEXT]
+        groups = (group for group in (tests, texts) if group)
+        return [r for group in groups if other_side(self.tracer, trace, group) is Side.SAME for r in group]
+
+
+def warnings(assumptions: Sequence[Assumption], domain: Sequence[str]) -> list[str]:
+    """One for each line of the user's whose guard turns away inputs that the model takes."""
+    messages: dict[str, str] = {}
+    for assumption in (a for a in assumptions if a.cure):
+        ending = f" ({assumption.reason})"
+        if holds := next((text.partition(ending)[0] for text in domain if ending in text), None):
+            effect = f"so the model only {holds}, and fails on other inputs"
+            messages.setdefault(assumption.reading.place, f"{assumption.cause}, {effect}. {assumption.cure}")
+    return [f"{place}: {message}" for place, message in messages.items()]
+
+
+def _parts_at(trace: Trace, fork: Reading, others: Sequence[Trace]) -> bool:
+    """Whether another trace comes the same way to this fork, and takes its other side."""
+    depth = list(trace.decisions).index(fork.origin.key)
+    turned = [*list(trace.decisions.values())[:depth], not fork.outcome]
+    return any(list(other.decisions.values())[: depth + 1] == turned for other in others)
 
 
 def _varying(model: onnx.ModelProto, inputs: int, policy: Policy) -> list[bool]:
     """For each output, whether it may change with the first so many inputs. The rest are weights."""
     graph = read_graph(model.graph, policy.opset)
-    named: dict[str, Size] = {}  # For a warning, the user's word will do that axes of one name are equal.
+    named: dict[str, Size] = {}  # Axes of one name are expected to be equal. A guard still makes sure.
     for value in graph.inputs[:inputs]:
         sizes = (n if isinstance(n, int) else named.setdefault(n.label, n) for n in value.facts.shape or ())
         value.facts = replace(value.facts, shape=tuple(sizes))
@@ -82,16 +163,3 @@ def _changing(graph: Graph, changing: set[Value]) -> set[Value]:
         if node.operator in RANDOM or not changing.isdisjoint(node.reads()):
             changing.update(value for value in node.results if value.facts.data is None and not value.absent)
     return changing
-
-
-def _of_a_fork(reason: str) -> str:
-    return (
-        f"a branch on a tensor's value is frozen at one side, because {reason}. "
-        "Results are wrong for inputs that take the other. Use `torch.where`, or script that part."
-    )
-
-
-def _of_a_reading(reading: Reading) -> str:
-    source, cure = _WORDING[reading.origin.source]
-    what = f"{reading.what}, taken from {source}," if reading.outcome is None else f"a branch on {source}"
-    return f"{what} is frozen as the example has it, so results are wrong where it differs. {cure}"

@@ -11,6 +11,7 @@ from onnx import AttributeProto, GraphProto, NodeProto, helper
 from ...graph.read import nested_nodes
 from ...graph.write import Names
 from ...standard.evaluation import RANDOM
+from .guards import after
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Route:
 
     decisions: Sequence[tuple[str, bool]]
     outputs: Sequence[str]
+    demands: Sequence[str]
+    """Its guards. One that all the routes below an If have stands before it."""
 
 
 class Pool:
@@ -52,6 +55,11 @@ class Pool:
             self.value_info.setdefault(info.name, info)
         return [names[declared.name] for declared in graph.output]
 
+    def add_node(self, node: NodeProto) -> str:
+        """Take in a node on values of the pool, and return its output."""
+        inputs, outputs = ([onnx.ValueInfoProto(name=n) for n in side] for side in (node.input, node.output))
+        return self.add(GraphProto(node=[node], input=inputs, output=outputs), node.input[:])[0]
+
     def join(self, routes: Sequence[Route], outputs: Sequence[onnx.ValueInfoProto]) -> GraphProto:
         return self._graph(routes, 0, set(), outputs)
 
@@ -60,7 +68,7 @@ class Pool:
     ) -> GraphProto:
         while len(routes) > 1 and len({route.decisions[depth][1] for route in routes}) == 1:
             depth += 1  # The other side only raises, or is missing.
-        needs = [self._needed([*route.outputs, *self._conditions(route, routes)]) for route in routes]
+        needs = [self._needed([*r.outputs, *r.demands, *self._conditions(r, routes)]) for r in routes]
         here = set.intersection(*needs) - outer
         graph = GraphProto(
             name="side" if outer else "main",
@@ -72,7 +80,11 @@ class Pool:
         )
         names = [output.name for output in outputs]
         if len(routes) == 1:
-            for source, output in zip(routes[0].outputs, outputs, strict=True):
+            sources, demands = list(routes[0].outputs), routes[0].demands
+            if demands:
+                graph.node.append(after(sources[0], demands, checked := self.names.unique("checked")))
+                sources[0] = checked
+            for source, output in zip(sources, outputs, strict=True):
                 # Some of the exporter's translations widen a type. Where none did, simplifying drops this.
                 graph.node.append(helper.make_node("Cast", [source], [output.name], to=_element_type(output)))
             return graph

@@ -1,15 +1,17 @@
-"""Tracing each path through the model's branches on values, and telling what tracing has frozen."""
+"""Tracing each path through the model's branches on values, and trying the other side of other branches."""
 
 import dis
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from itertools import dropwhile, islice
 
 from ...standard.control import IF_SHAPES_MAY_DIFFER_SINCE
 from ...text import gist
 from ..arguments import Example
-from .readings import Reading
+from .origins import Origin
+from .readings import SIZE_IN_TEXT, Reading
 from .tracing import Trace, Tracer
 
 MAX_PATHS = 32
@@ -21,8 +23,16 @@ _MAX_RETRIES = 12
 class Paths:
     traces: list[Trace]
     """The example's own comes first."""
-    frozen: list[tuple[Reading, str]] = field(default_factory=list)
-    """Each branch of which a side is missing, and why."""
+    frozen: dict[Origin, str] = field(default_factory=dict)
+    """Each condition of which a side is missing although it does not just raise, and why."""
+
+
+class Side(Enum):
+    """What the model does if a reading comes out otherwise."""
+
+    SAME = auto()
+    RAISES = auto()
+    DIFFERS = auto()
 
 
 def explore(tracer: Tracer, first: Trace, variations: Callable[[], Iterable[Example]]) -> Paths:
@@ -31,33 +41,39 @@ def explore(tracer: Tracer, first: Trace, variations: Callable[[], Iterable[Exam
     while pending:
         fork, forced, depth = pending.popleft()
         if len(paths.traces) == MAX_PATHS or (attempts := attempts + 1) > _MAX_TRACES:
-            paths.frozen.append((fork, f"the model has more than {MAX_PATHS} paths"))
+            paths.frozen[fork.origin] = f"the model has more than {MAX_PATHS} paths"
             continue
         trace = _other_side(tracer, fork, forced, first.example, variations)
         if fork.origin.key not in [*trace.decisions][depth - 1 : depth] and trace.error is None:
-            paths.frozen.append((fork, "only an input that changes another frozen value gets past it"))
+            paths.frozen[fork.origin] = "only an input that changes another frozen value gets past it"
             continue
         if trace.error is None and (difference := _difference(first, trace, tracer.opset)):
-            paths.frozen.append((fork, f"its sides return {difference}"))
+            paths.frozen[fork.origin] = f"its sides return {difference}"
         elif trace.error is None:
             paths.traces.append(trace)
         elif not _is_deliberate(trace.error):
-            paths.frozen.append((fork, f"its other side fails on the example ({gist(trace.error)})"))
+            paths.frozen[fork.origin] = f"its other side fails on the example ({gist(trace.error)})"
         pending += _turns(trace, depth)
     return paths
 
 
-def is_harmless(tracer: Tracer, trace: Trace, branch: Reading) -> bool:
-    """Whether the other side of a branch on a size only raises or computes the same, whatever it tests."""
-    known = {reading.origin.key for reading in trace.readings}
-    pending = [{**trace.forced, **trace.decisions, branch.origin.key: not branch.outcome}]
+def other_side(tracer: Tracer, trace: Trace, readings: Sequence[Reading]) -> Side:
+    """With these branches on sizes turned and these texts garbled, whatever the model goes on to test."""
+    known, sides = {reading.origin.key for reading in trace.readings}, set()
+    turned = {r.origin.key: not r.outcome for r in readings if r.outcome is not None}
+    pending = [{**trace.forced, **trace.decisions, **turned}]
     for forced in islice(pending, _MAX_RETRIES):
-        other = tracer.trace(trace.example, forced)
-        if other.keys != trace.keys if other.error is None else not _is_deliberate(other.error):
-            return False
-        new = (r for r in other.readings if r.outcome is not None and r.origin.key not in {*known, *forced})
-        pending += [{**forced, test.origin.key: not test.outcome} for test in new]
-    return len(pending) <= _MAX_RETRIES
+        other = tracer.trace(trace.example, forced, garbles=len(turned) < len(readings))
+        new = [r for r in other.readings if r.origin.key not in {*known, *forced}]
+        if other.error is not None:
+            sides.add(Side.RAISES if _is_deliberate(other.error) else Side.DIFFERS)
+        else:  # A value that only this side freezes may be the same by chance.
+            freezes = any(r.outcome is None and r.what != SIZE_IN_TEXT for r in new)
+            sides.add(Side.SAME if other.keys == trace.keys and not freezes else Side.DIFFERS)
+        if len(sides) > 1 or Side.DIFFERS in sides:
+            return Side.DIFFERS
+        pending += [{**forced, r.origin.key: not r.outcome} for r in new if r.outcome is not None]
+    return sides.pop() if len(pending) <= _MAX_RETRIES else Side.DIFFERS
 
 
 def _turns(trace: Trace, start: int) -> list[tuple[Reading, dict[int, bool], int]]:

@@ -1,5 +1,6 @@
 """Noting where a traced model lets Python read a tensor, since the trace holds nothing of that."""
 
+import gc
 import operator
 import os
 import sys
@@ -23,16 +24,21 @@ from .jit import C, plainly
 from .origins import Origin, Origins, Source
 
 Method: TypeAlias = Callable[..., Any]
+_Key: TypeAlias = tuple[int, str]
+"""A value's origin, and the way of reading it if that may turn out not to matter."""
 
 _TORCH = f"{Path(torch.__file__).parent}{os.sep}"
 _GRAPHFIX = f"{Path(__file__).parents[2]}{os.sep}"
 _LIBRARIES = [_TORCH, _GRAPHFIX, f"{Path(np.__file__).parent}{os.sep}"]
-_GO_BETWEENS = [_TORCH + name for name in ("_tensor", "overrides", "_functorch")]
+_GO_BETWEENS = [_TORCH + name for name in ("__init__", "_tensor", "overrides", "_functorch")]
+_LAYERS = [_TORCH + name for name in ("functional", f"nn{os.sep}functional", f"nn{os.sep}modules")]
 _MAX_FORCED_TESTS = 100_000
+_GARBLE = 1_000_003
 
 _INDEX = "a loop count, length or index"
 _CONVERSIONS = {"__int__": "int()", "__float__": "float()", "__complex__": "complex()", "__index__": _INDEX}
-_CONVERSIONS |= {"tolist": "tolist()", "numpy": "numpy()"}
+_CONVERSIONS |= {"tolist": "tolist()", "numpy": "numpy()", "__dlpack__": "from_dlpack()"}
+_SIZE_AS_KEY = "a key in a table"
 _ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow"]
 
 
@@ -47,9 +53,10 @@ Freezes: TypeAlias = Callable[[StandIn], bool]
 """Whether this call must give real numbers."""
 
 ITEM = "item()"
+SIZE_IN_TEXT = "a size in a text"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Reading:
     """Python took the contents of a tensor that may be different in another run."""
 
@@ -70,11 +77,16 @@ class Reading:
 
 
 class Reader:
-    """Stands in for the methods by which Python reads a tensor. `forced` decides branches, by their keys."""
+    """Stands in for the methods by which Python reads a tensor.
 
-    def __init__(self, origins: Origins, forced: Mapping[int, bool], freezes: Freezes) -> None:
-        self.origins, self.forced, self.freezes = origins, forced, freezes
-        self.readings: dict[tuple[int, bool], Reading] = {}
+    `forced` decides branches, by their keys. `garbles` misspells sizes, to show whether their text matters.
+    """
+
+    def __init__(self, origins: Origins, forced: Mapping[int, bool], freezes: Freezes, garbles: bool) -> None:
+        self.origins, self.forced, self.freezes, self.garbles = origins, forced, freezes, garbles
+        self.readings: dict[_Key, Reading] = {}
+        self._hashed: dict[int, Tensor] = {}
+        """The sizes that were looked for in a dict or a set."""
         self.stand_ins: list[StandIn] = []
         self._tests, self._opaque = 0, False
         self._numbers: dict[int, Tensor] = {}
@@ -86,9 +98,9 @@ class Reader:
         methods: dict[str, Method] = {
             **{name: partial(self._convert, what) for name, what in _CONVERSIONS.items()},
             **{f"__i{name}__": partial(self._update, getattr(operator, name)) for name in _ARITHMETIC},
-            "__repr__": self._repr,
-            "__format__": partial(self._spell, "a number in a text"),
-            "__hash__": partial(self._spell, "a key"),
+            "__repr__": self._text,
+            "__format__": self._text,
+            "__hash__": self._hash,
             "__bool__": self._branch,
             "item": self._item,
             "__round__": lambda _, x, *digits: round(float(x), *digits),
@@ -109,11 +121,17 @@ class Reader:
         )
         if origin.source == Source.NOTHING or is_check or self._opaque:
             return outcome
-        if (key := (origin.key, outcome is None)) not in self.readings:
+        way = what if outcome is not None or what in (SIZE_IN_TEXT, _SIZE_AS_KEY) else ""
+        if (key := (origin.key, way)) not in self.readings:
             outcome = outcome if outcome is None else self.forced.get(origin.key, outcome)
             witness = (x if outcome is None else x.reshape(()).bool()).clone()
             self.readings[key] = Reading(what, _place(), _stack(frames), origin, witness, outcome)
         return self.readings[key].outcome
+
+    def findings(self) -> list[Reading]:
+        """Once the model has returned. A size that it has stored as a key only serves a cache."""
+        stored = {self.origins.of(x).key for x in _stored_as_keys(list(self._hashed.values()))}
+        return [r for r in self.readings.values() if r.what != _SIZE_AS_KEY or r.origin.key not in stored]
 
     def retract(self, arguments: Sequence[Tensor]) -> None:
         """Older PyTorch tries each integer argument as an index, just before the call that it does trace."""
@@ -146,7 +164,8 @@ class Reader:
     def _convert(self, what: str, original: Method, x: Tensor, *args: Any, **kwargs: Any) -> Any:
         result = plainly(original, x, *args, **kwargs)
         if what != _INDEX or not _is_in(sys._getframe(2), _GRAPHFIX):  # An argument is the tracer's affair.
-            self.note(what, x)
+            truncates = what == "int()" and x.is_floating_point() and not self._is_size(x)
+            self.note(what, x.long() if truncates else x)
         return result
 
     def _item(self, original: Method, x: Tensor) -> Any:
@@ -168,11 +187,19 @@ class Reader:
         self.note(what, x)
         return getattr(plainly(x.item), original.__name__)(*args)
 
-    def _repr(self, original: Method, x: Tensor) -> str:
-        """Models use the text of a shape as the key of a cache."""
-        if self._is_size(x):
-            return str(plainly(x.item))
-        return str(self._spell("a number in a text", original, x))
+    def _text(self, original: Method, x: Tensor, *spec: str) -> str:
+        """Models print sizes, and use their text as the key of a cache or of a table."""
+        if not self._is_size(x):
+            return str(self._spell("a number in a text", original, x, *spec))
+        self.note(SIZE_IN_TEXT, x)
+        return format(plainly(x.item) + _GARBLE * self.garbles, *spec)
+
+    def _hash(self, original: Method, x: Tensor) -> int:
+        """A size is found in no table. If that changes the result, it is traced again as a number."""
+        if self._is_size(x) and not _is_in(sys._getframe(2), *_LIBRARIES):
+            self._hashed[id(x)] = x
+            self.note(_SIZE_AS_KEY, x)
+        return int(self._spell("a key", original, x))
 
     def _update(self, pure: Method, original: Method, x: Tensor, other: Any) -> Any:
         """A number is a tensor only while tracing, so `h //= 2` must not change its other names."""
@@ -187,6 +214,16 @@ def _while_tracing(method: Method, original: Any) -> Method:
         return method(original, *args, **kwargs) if C._get_tracing_state() else original(*args, **kwargs)
 
     return replacement
+
+
+def _stored_as_keys(sizes: list[Tensor]) -> list[Tensor]:
+    """Those that a dict has as a key, or in a tuple that is one."""
+    holders = [holder for holder in gc.get_referrers(*sizes) if isinstance(holder, tuple)] if sizes else []
+    tables = (
+        (table for table in gc.get_referrers(*sizes, *holders) if isinstance(table, dict)) if sizes else ()
+    )
+    keys = {id(x) for table in tables for key in table for x in (key if isinstance(key, tuple) else [key])}
+    return [x for x in sizes if id(x) in keys]
 
 
 def _frames() -> list[FrameType]:
@@ -206,7 +243,7 @@ def _is_in(frame: FrameType, *folders: str) -> bool:
 def _is_pytorchs_own(frames: Sequence[FrameType]) -> bool:
     """PyTorch's layers branch on sizes only to check them, and old ones try each as an index."""
     callers = (frame for frame in frames if not _is_in(frame, _GRAPHFIX, *_GO_BETWEENS))
-    return _is_in(next(callers, frames[0]), _TORCH)
+    return _is_in(next(callers, frames[0]), *_LAYERS)
 
 
 def _place() -> str:

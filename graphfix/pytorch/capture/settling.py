@@ -1,16 +1,21 @@
 """Working out all that a script decides by ranks, types and constants, before the exporter sees it."""
 
-from .jit import Block, C, Graph, Value, all_nodes, blocks_of, inputs_of, is_tensor
+import re
+from pathlib import PurePath
+
+from .jit import Block, C, Graph, Node, Value, all_nodes, blocks_of, call, inputs_of, is_tensor
 
 _MAX_ROUNDS = 20
 _NEVER = {"aten::is_autocast_enabled", "aten::is_grad_enabled", "prim::is_nested", "prim::requires_grad"}
 
 
-def settle(graph: Graph) -> None:
+def settle(graph: Graph) -> list[str]:
+    """Returns the place of each assert that is still open. Their conditions are the last outputs."""
     C._jit_pass_inline(graph)
+    asserts: list[str] = []
     for _ in range(_MAX_ROUNDS):
         before = [node.kind() for node in all_nodes(graph)]
-        _drop_guards(graph)
+        asserts += _lift_asserts(graph)
         _answer_questions(graph)
         _resolve_dicts(graph)
         C._jit_pass_constant_propagation_immutable_types(graph)
@@ -20,7 +25,12 @@ def settle(graph: Graph) -> None:
         C._jit_pass_peephole_list_idioms(graph, True)
         C._jit_pass_dce(graph)
         if [node.kind() for node in all_nodes(graph)] == before:
-            return
+            break
+    for back, value in list(enumerate(inputs_of(graph.return_node())[::-1][: len(asserts)], 1))[::-1]:
+        if value.toIValue() is True:
+            graph.eraseOutput(graph.return_node().inputsSize() - back)
+            del asserts[-back]
+    return asserts
 
 
 def _answer_questions(graph: Graph) -> None:
@@ -40,18 +50,46 @@ def _is_settled(value: Value) -> bool:
     return is_tensor(value) and value.node().kind() != "prim::If"
 
 
-def _drop_guards(graph: Graph) -> None:
+def _lift_asserts(graph: Graph) -> list[str]:
+    """Drop each side that raises. Unless PyTorch's own layer has it, an output says that it is not taken."""
+    places = []
     for node in graph.findAllNodes("prim::If"):
-        raises = list(map(_raises, blocks_of(node)))
-        if any(raises):
-            with graph.insert_point_guard(node):
-                node.replaceInput(0, graph.insertConstant(not raises[0]))
+        raises = [block.findNode("prim::RaiseException", False) for block in blocks_of(node)]
+        if not any(raises) or node.input().toIValue() is not None:
+            continue
+        with graph.insert_point_guard(node):
+            if place := _users_place(raises[0] or raises[1]):
+                holds = call(graph, "__not__", node.input()) if raises[0] else node.input()
+                graph.registerOutput(_led_out(graph, holds, node.owningBlock()))
+                places.append(place)
+            node.replaceInput(0, graph.insertConstant(not raises[0]))
     for node in graph.findAllNodes("aten::warn"):
         node.destroy()
+    return places
 
 
-def _raises(block: Block) -> bool:
-    return any(node.kind() == "prim::RaiseException" for node in block.nodes())
+def _users_place(node: Node) -> str | None:
+    found = re.search(r'File "(.*)", line (\d+)', node.sourceRange())
+    if found and "/torch/nn/" in PurePath(found[1]).as_posix():
+        return None
+    return f"{PurePath(found[1]).name}:{found[2]}" if found else "a script"
+
+
+def _led_out(graph: Graph, holds: Value, block: Block) -> Value:
+    """A value of the main graph that says whether the condition held each time that its block ran."""
+    while (owner := block.owningNode()) is not None:
+        with graph.insert_point_guard(owner):
+            true = graph.insertConstant(True)
+        if owner.kind() == "prim::If":
+            for side in blocks_of(owner):
+                side.registerOutput(holds if side is block else true)
+        else:
+            owner.addInput(true)
+            with graph.insert_point_guard(block.returnNode()):
+                so_far = block.addInputToBlock().setType(C.BoolType.get())
+                block.registerOutput(call(graph, "__and__", so_far, holds))
+        holds, block = owner.addOutput().setType(C.BoolType.get()), owner.owningBlock()
+    return holds
 
 
 def _resolve_dicts(graph: Graph) -> None:

@@ -56,13 +56,15 @@ class Tracer:
         tracer.subject = subject
         return tracer
 
-    def trace(self, example: Example, forced: Mapping[int, bool] | None = None) -> Trace:
-        """A failure of the model is not raised, but kept in the trace."""
+    def trace(
+        self, example: Example, forced: Mapping[int, bool] | None = None, garbles: bool = False
+    ) -> Trace:
+        """A failure of the model is not raised, but kept in the trace. See `Reader` for the options."""
         trace, examples = Trace(example, forced or {}), list(example.inputs.values())
 
         def run(*inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
             origins = Origins(C._get_tracing_state().graph(), self._keys)
-            reader = Reader(origins, trace.forced, self.freezes)
+            reader = Reader(origins, trace.forced, self.freezes, garbles)
             given = [
                 torch.view_as_complex(x) if like.is_complex() else x
                 for x, like in zip(inputs, examples, strict=True)
@@ -83,7 +85,7 @@ class Tracer:
                     trace.passed = {path: untouched[id(x)] for path, x in found.items() if id(x) in untouched}
                     trace.outputs = {path: x.clone() for path, x in found.items()}
             finally:
-                trace.readings, trace.stand_ins = list(reader.readings.values()), reader.stand_ins
+                trace.readings, trace.stand_ins = reader.findings(), reader.stand_ins
             results = [*trace.outputs.values(), *(reading.witness for reading in trace.readings)]
             trace.keys = [origins.of(x).key for x in trace.outputs.values()]
             return tuple(map(as_real, results))

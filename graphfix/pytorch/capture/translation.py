@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 import torch
@@ -42,11 +42,18 @@ class OpaqueFunctions(Exception):
         self.functions = functions
 
 
+class Translation(NamedTuple):
+    model: onnx.ModelProto
+    weights: list[str]
+    """The names of those that it takes as further inputs."""
+    asserts: list[str]
+    """The place of each assert in a script, whose condition it gives as a further output."""
+
+
 def translate(
     traced: Graph, inputs: Sequence[Terminal], weights: Mapping[str, torch.Tensor], policy: Policy
-) -> tuple[onnx.ModelProto, list[str]]:
-    """The model, and the names of the weights that it takes as further inputs."""
-    graph = traced.copy()
+) -> Translation:
+    graph, asserts = traced.copy(), list[str]()
     mark_copies(graph)
     forget_sizes(graph)
     for value, terminal in zip(graph.inputs(), inputs, strict=True):
@@ -56,7 +63,7 @@ def translate(
         )
     remove_writes(graph)
     if graph.findNode("prim::If") or graph.findNode("prim::Loop") or graph.findNode("prim::DictConstruct"):
-        settle(graph)
+        asserts = settle(graph)
         remove_writes(graph)
     C._jit_pass_dce(graph)
     used = _lift_weights(graph, weights)
@@ -78,7 +85,7 @@ def translate(
     if translator.unknown:
         raise OpaqueFunctions(translator.unknown)
     _declare_placeholders(model, graph)
-    return model, used
+    return Translation(model, used, asserts)
 
 
 def _lift_weights(graph: Graph, weights: Mapping[str, torch.Tensor]) -> list[str]:

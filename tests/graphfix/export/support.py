@@ -3,7 +3,9 @@
 import inspect
 
 import numpy as np
+import pytest
 import torch
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
 import graphfix
 from graphfix.pytorch.arrays import to_array
@@ -27,6 +29,21 @@ def assert_same(model, function, *inputs, tolerance=1e-4):
             error_of(actual, to_array(wanted) if isinstance(wanted, torch.Tensor) else np.asarray(wanted))
             <= tolerance
         )
+
+
+def assert_fails(model, *inputs, text=""):
+    with pytest.raises(Exception, match=f"guard: holds for .*{text}"):
+        outputs_of(model, *inputs)
+
+
+def is_right(model, function, *inputs):
+    """False if the model fails on these inputs. If it gives numbers, they must be eager's."""
+    try:
+        outputs_of(model, *inputs)
+    except (Fail, InvalidArgument, RuntimeException):
+        return False
+    assert_same(model, function, *inputs)
+    return True
 
 
 def check(function, traced, *others, axes=None, **options):

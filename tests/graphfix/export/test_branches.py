@@ -1,4 +1,4 @@
-"""Branches on values become If nodes. Whatever else tracing freezes gets a warning with its line."""
+"""Branches on values become If nodes. A side that is missing becomes a guard."""
 
 import itertools
 import logging
@@ -13,7 +13,7 @@ from graphfix import GraphFixWarning
 from graphfix.pytorch.capture.paths import MAX_PATHS
 
 from ...support import operators
-from .support import assert_same, check, names, place_of
+from .support import assert_fails, assert_same, check, is_right, names, place_of
 
 x = torch.linspace(0.5, 2, 12).reshape(3, 4)
 YES, NO = torch.tensor(True), torch.tensor(False)
@@ -87,7 +87,10 @@ def test_a_side_that_only_raises_is_a_guard():
             x = x.cos()
         return x
 
-    assert set(operators(check(guarded, x, x[:2], axes=[0]))) == {"Cos"}
+    model = check(guarded, x, x[:2], axes=[0])
+    assert "If" not in operators(model)
+    assert_fails(model, x[:0], text=rf"n0 > 0 \({place_of(guarded, 'assert')} the model raises")
+    assert_fails(model, x.where(x < 2, torch.nan), text=place_of(guarded, "isnan"))
 
 
 def test_what_raises_on_one_path_may_be_a_branch_on_another():
@@ -99,7 +102,7 @@ def test_what_raises_on_one_path_may_be_a_branch_on_another():
             return x * 5
         return x + times
 
-    check(options, (x, NO, NO), (x, YES, NO), (x, YES, YES))
+    assert_fails(check(options, (x, NO, NO), (x, YES, NO), (x, YES, YES)), x, NO, YES)
 
 
 def test_a_side_that_raises_only_at_the_examples_size():
@@ -108,7 +111,8 @@ def test_a_side_that_raises_only_at_the_examples_size():
             raise ValueError("too short")
         return x[:8] * 2 if flag else x
 
-    check(wide_only, (x, NO), (torch.randn(9, 4), YES), axes=[0])
+    assert_fails(check(wide_only, (x, NO), (torch.randn(9, 4), YES), axes=[0]), x, YES)
+    assert_fails(check(wide_only, (x, NO)), x, YES)
 
 
 def test_a_branch_on_how_many_elements_a_mask_took():
@@ -138,14 +142,14 @@ def test_a_side_that_needs_other_values_is_traced_on_those():
     check(largest_negative, x, x - 1)
 
 
-def test_a_side_that_cannot_be_traced_is_no_guard():
+def test_a_side_that_cannot_be_traced_is_guarded_and_told_of():
     def broken(x):
         if x.sum() > 1e30:
             return x @ x
         return x
 
     with pytest.warns(GraphFixWarning, match=f"{place_of(broken, 'if')}.*other side fails"):
-        graphfix.export(broken, x)
+        assert_fails(graphfix.export(broken, x), x * 1e30)
 
 
 def test_sides_that_return_different_things():
@@ -155,7 +159,7 @@ def test_sides_that_return_different_things():
         return (x * 2,)
 
     with pytest.warns(GraphFixWarning, match=f"{place_of(uneven, 'if')}.*different sets"):
-        graphfix.export(uneven, (x, YES))
+        assert_fails(graphfix.export(uneven, (x, YES)), x, NO)
 
 
 def gates(x, flags):
@@ -176,89 +180,5 @@ def test_past_the_limit():
     with pytest.warns(GraphFixWarning, match=f"{place_of(gates, 'if')}.*more than {MAX_PATHS} paths"):
         model = graphfix.export(gates, (x, flags := torch.ones(9, dtype=bool)))
     assert_same(model, gates, x, flags)
-
-
-def halving(x):
-    while x.max() > 1:
-        x = x / 2
-    return x
-
-
-def by_size(x):
-    if x.shape[0] > 2:
-        return x * 2
-    return x
-
-
-def by_two_sizes(x):
-    if x.shape[0] > 8 and x.shape[0] * x.shape[1] > 99:
-        return x * 2
-    return x
-
-
-def looping(x):
-    for _ in range(x.shape[0]):
-        x = x * 2
-    return x
-
-
-def iterating(x):
-    return sum(row * 2 for row in x)
-
-
-def looked_up(x):
-    return x * {0: 5, 11: 7}[x.argmax().item()]
-
-
-FROZEN = {
-    "more than 32 paths": (halving, "while"),
-    "a branch on a dynamic size": (by_size, "if"),
-    "branch on a dynamic size": (by_two_sizes, "if"),
-    "a key": (lambda x: x * {3: 5}.get(x.argmax().item(), 1), "get"),
-    "a number in a text": (lambda x: x * len(f"task{x.argmax().item()}"), "task"),
-    "or number of pieces": (lambda x: torch.cat(torch.split(x, 2)[::-1]), "split"),
-    "a loop count, length": (looping, "for"),
-    "number of pieces": (iterating, "for"),
-    "a key, taken from a tensor's value": (looked_up, "item"),
-    r"item\(\)": (lambda x: x * isinstance(x.argmax().item(), int), "item"),
-    r"int\(\), taken from a dynamic size": (lambda x: x * int(x.shape[0]), "int"),
-    "length or index": (lambda x: x / len(x), "len"),
-    r"float\(\), taken from a tensor's value": (lambda x: x - float(x.mean()), "float"),
-    r"tolist\(\)": (lambda x: x * x[0].tolist()[1], "tolist"),
-    r"float\(\)": (lambda x: nn.functional.layer_norm(x, [4], eps=x.max()), "eps"),
-}
-
-
-@pytest.mark.parametrize("text", FROZEN)
-def test_what_is_frozen_is_named_by_its_line(text):
-    function, code = FROZEN[text]
-    with pytest.warns(GraphFixWarning, match=f"{place_of(function, code)} .*{text}") as caught:
-        model = graphfix.export(function, x, dynamic_axes={"x": [0]}, verify=False)
-    assert len(caught) == 1
-    assert_same(model, function, x)
-
-
-def test_what_cannot_change_is_not_worth_a_warning():
-    class Settled(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.linear = nn.Linear(4, 6)
-            self.register_buffer("ready", torch.tensor(3))
-
-        def forward(self, x):
-            y = torch.fft.fft(self.linear(x)).abs()
-            print(y.shape[0], y)
-            if self.ready and y.shape[1] == 6:
-                y = y * int(y.shape[1]) * self.ready.item()
-            if y.shape[0] > 100:
-                print("a large batch")
-            return sum(y.t()) + len(y[0])
-
-    assert "If" not in operators(check(Settled(), x, x[:2], axes=[0]))
-    graphfix.export(by_size, x)
-    graphfix.export(looping, x, dynamic_axes={"x": [1]})
-
-
-def test_a_size_that_depends_on_values_is_dynamic_without_dynamic_axes():
-    with pytest.warns(GraphFixWarning, match="taken from a size that depends on values"):
-        graphfix.export(lambda x: x / len(x[x > 1]), x, verify=False)
+    outcomes = [is_right(model, gates, x, torch.rand(9) < 0.8) for _ in range(12)]
+    assert set(outcomes) == {True, False}

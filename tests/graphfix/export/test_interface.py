@@ -1,12 +1,17 @@
 """What `export` takes, how it names things, and that it leaves all as it was."""
 
 import copy
+import functools
 import inspect
+import logging
 import subprocess
 import sys
-from collections import namedtuple
+import threading
+from collections import OrderedDict, UserDict, deque, namedtuple
 from dataclasses import dataclass
+from types import SimpleNamespace as Space
 
+import numpy as np
 import onnx
 import pytest
 import torch
@@ -15,11 +20,13 @@ from torch import nn
 import graphfix
 from graphfix import GraphFixError, GraphFixWarning
 from graphfix.pytorch.arrays import to_array
+from graphfix.pytorch.trees import tensors
 
 from ...support import dims, error_of, operators
 from .support import IMAGE, assert_same, names, outputs_of
 
 x, y = torch.linspace(-1, 1, 6).reshape(2, 3), torch.linspace(2, 3, 6).reshape(2, 3)
+MARK = object()
 Pair = namedtuple("Pair", "left right")
 
 
@@ -255,6 +262,104 @@ def test_tensors_in_plain_objects():
 
     model = graphfix.export(lambda batch: Padded(batch.values * batch.mask, None), Padded(x, y))
     assert names([*model.graph.input, *model.graph.output]) == ["values", "mask", "values_out"]
+
+
+class Slotted:
+    __slots__ = ("__hidden", "unset")
+
+    def __init__(self, tensor):
+        self.__hidden = tensor
+
+    def __call__(self):
+        return self.__hidden
+
+
+class Store(nn.Module):
+    def __init__(self, tensor):
+        super().__init__()
+        self.register_buffer("kept", tensor)
+
+
+@pytest.mark.parametrize(
+    ("pack", "unpack"),
+    [
+        (lambda t: Space(a=Space(b=[Space(c={"d": [t]})])), lambda box: box.a.b[0].c["d"][0]),
+        (Slotted, lambda box: box()),
+        (lambda t: deque([t]), lambda box: box[0]),
+        (lambda t: UserDict(key=t), lambda box: box["key"]),
+        (lambda t: Space(lock=threading.Lock(), log=logging.getLogger(), t=t), lambda box: box.t),
+        (Store, lambda box: box.kept),
+    ],
+)
+def test_a_tensor_is_an_input_and_an_output_in_any_object(pack, unpack):
+    model = graphfix.export(lambda box: pack(unpack(box) * 2), (given := pack(x), {}))
+    assert unpack(given) is x
+    assert_same(model, lambda t: t * 2, y)
+
+
+def tagged(holder, tensor):
+    holder.tag = tensor
+    return holder
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [
+        lambda t: {t},
+        lambda t: lambda: t,
+        lambda t: functools.partial(torch.add, t),
+        lambda t: iter([t]),
+        lambda t: tagged(OrderedDict(), t),
+        lambda t: tagged(torch.ones(1), t),
+    ],
+)
+def test_a_tensor_out_of_reach_is_refused_by_its_name(hide):
+    with pytest.raises(GraphFixError, match=r"'b\.1' .* cannot be made an input"):
+        graphfix.export(lambda a, b: a * 2, (x, [0, hide(y)]))
+    with pytest.raises(GraphFixError, match=r"'result\.more' .* cannot be made an output"):
+        graphfix.export(lambda a: {"twice": a * 2, "more": hide(a + 1)}, x)
+
+
+def test_a_tensor_under_a_second_name_is_not_frozen():
+    with pytest.raises(GraphFixError, match=r"'batch' .* cannot be made an input"):
+        graphfix.export(lambda batch: batch.tag * 2, (tagged(OrderedDict(key=x), x), {}))
+
+
+def test_the_callers_arguments_stay_as_they_were():
+    def remember(a, cache, counts, mark):
+        cache.seen.append(a * (len(cache.seen) + 1 + counts[0]))
+        counts += 1
+        return cache if mark is MARK else None
+
+    cache, counts = Space(seen=[]), np.zeros(1)
+    with pytest.warns(GraphFixWarning, match="NumPy array"):
+        model = graphfix.export(remember, (x, cache, counts, MARK))
+    assert (cache.seen, counts[0]) == ([], 0)
+    assert_same(model, lambda a: a, y)
+
+
+def test_a_decoders_caches_go_in_and_out():
+    from transformers import WhisperConfig
+    from transformers.models.whisper.modeling_whisper import WhisperDecoder
+
+    config = WhisperConfig(d_model=8, decoder_layers=1, decoder_attention_heads=2, decoder_ffn_dim=8)
+    decoder = WhisperDecoder(config).eval()
+
+    def step(ids, audio, cache):
+        return decoder(ids, encoder_hidden_states=audio, past_key_values=cache, use_cache=True)
+
+    def arguments():
+        audio = torch.randn(1, 5, 8)
+        return torch.randint(9, (1, 1)), audio, step(torch.randint(9, (1, 3)), audio, None).past_key_values
+
+    with torch.no_grad():
+        given, other = arguments(), arguments()
+        model = graphfix.export(step, given)
+        assert given[2].get_seq_length() == 3
+        actual = outputs_of(model, *tensors(other).values())
+        expected = tensors(step(*other)).values()
+    assert (len(model.graph.input), len(actual)) == (6, 5)
+    assert max(error_of(a, to_array(b)) for a, b in zip(actual, expected, strict=True)) < 1e-5
 
 
 def test_wrapped_and_lazy_modules():
