@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import pipeline
-from ..errors import GraphFixError, UnresolvedError
+from ..errors import GraphFixError, MismatchError, UnresolvedError
 from ..report import Report
 from ..stages.normalise import InputShapes
 from ..standard.schemas import NEWEST_OPSET
@@ -86,6 +86,9 @@ def run(
             except UnresolvedError:
                 if not _freeze_more(capture, report):
                     raise
+            except MismatchError:  # What follows a `squeeze` may go by the example's rank.
+                if not _hold_ranks(capture):
+                    raise
 
 
 def _review(assumed: Sequence[frozen.Assumption], proof: Proof | None, draft: Path, report: Report) -> None:
@@ -97,16 +100,21 @@ def _review(assumed: Sequence[frozen.Assumption], proof: Proof | None, draft: Pa
 
 def _freeze_more(capture: Capture, report: Report) -> bool:
     """Most rules need one rank, which a dynamic `squeeze` lacks, and some a number rather than a tensor."""
-    tracer, traces = capture.tracer, capture.paths.traces
-    refused = any(problem.kind == "refused" for problem in report.problems)
-    if refused and not tracer.holds_ranks and any(trace.graph.findNode("aten::squeeze") for trace in traces):
-        tracer.holds_ranks = True
-    elif tracer.freezes is not is_item and any(
-        is_item(s) and not tracer.freezes(s) for s in traces[0].stand_ins
-    ):
-        tracer.freezes = is_item
-    else:
+    tracer, stand_ins = capture.tracer, capture.paths.traces[0].stand_ins
+    if any(problem.kind == "refused" for problem in report.problems) and _hold_ranks(capture):
+        return True
+    if tracer.freezes is is_item or not any(is_item(s) and not tracer.freezes(s) for s in stand_ins):
         return False
+    tracer.freezes = is_item
+    return True
+
+
+def _hold_ranks(capture: Capture) -> bool:
+    """Have each `squeeze` give the example's rank, under a guard. Returns whether that is news."""
+    tracer, traces = capture.tracer, capture.paths.traces
+    if tracer.holds_ranks or not any(trace.graph.findNode("aten::squeeze") for trace in traces):
+        return False
+    tracer.holds_ranks = True
     return True
 
 

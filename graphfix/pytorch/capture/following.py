@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from ..trees import leaves, map_tensors, tensors
 from .jit import (
     C,
+    inputs_of,
     nodes_between,
     plainly,
 )
@@ -82,6 +83,8 @@ class Follower(TorchFunctionMode):
             self._note_count(name, *args, **kwargs)
         result = self._call(func, name, args, kwargs)
         self.origins.admit(result, traced=True)
+        if name == "_pad_packed_sequence":
+            return _padded_as_asked(*result, *args[1:])
         if name in _SIZE_QUERIES and not self.reader.may_stand_in("a size"):
             return map_tensors(self._frozen_size, result)
         return result
@@ -151,6 +154,18 @@ def _assign(target: Tensor, index: Any, source: Any, setitem: Any = Tensor.__set
     mark = graph.insertPoint().prev()
     setitem(target, index, source)
     unfreeze_assignment(C._get_value_trace(source), nodes_between(mark, graph.insertPoint()))
+
+
+def _padded_as_asked(
+    padded: Tensor, lengths: Tensor, batch_sizes: Tensor, batch_first: bool, fill: float, total: Any
+) -> tuple[Tensor, Tensor]:
+    """The exporter gives as many steps as there were before packing, and zeros after each sequence."""
+    counted = C._get_value_trace(total).node().inputsAt(0).node() if _is_integer(total) else None
+    is_default = counted is not None and inputs_of(counted)[:1] == [C._get_value_trace(batch_sizes)]
+    steps = torch.arange(lengths.max() if is_default else total)
+    taken = padded.index_select(int(batch_first), torch.minimum(steps, lengths.max() - 1))
+    beyond = steps >= lengths[:, None] if batch_first else steps[:, None] >= lengths
+    return taken.masked_fill(beyond[(..., *[None] * (padded.ndim - 2))], fill), lengths
 
 
 def _is_integer(x: Any) -> bool:

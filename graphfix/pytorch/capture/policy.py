@@ -46,6 +46,7 @@ _NO_KERNEL: dict[torch.dtype | None, set[str]] = {
     torch.float64: _POOLS | _names("acos asin atan tan erf linalg_det"),
     torch.bool: _names("where masked_fill"),
 }
+_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
 def _is_distrusted(node: Node, opset: int) -> bool:
@@ -65,6 +66,18 @@ def _is_distrusted(node: Node, opset: int) -> bool:
         return True
     if name in _NEED_TYPES and any(is_tensor(x) and not dtype_of(x) for x in inputs_of(node)):
         return True
+    if name == "index":  # It flattens several indices into one, where a negative one reads another row.
+        return sum(map(is_tensor, inputs_of(node.inputsAt(1).node()))) > 1
+    if name in ("clamp", "clip", "clamp_min", "clamp_max"):  # It casts the bounds, not the operand.
+        return dtype_of(node.inputsAt(0)) != dtype_of(node.output())
+    if name == "pow":  # It goes through floats.
+        return dtype_of(node.output()) in _INTEGERS
+    if name == "narrow":
+        return arguments.get(2, -1) < 0
+    if name == "baddbmm":  # With a `beta` of 0, a NaN must not count.
+        return not arguments.get(3)
+    if name == "roi_align":  # It drops `aligned`.
+        return opset < 16 and bool(arguments.get(6))
     if name == "pad":
         return arguments.get(2) == "circular"
     if name == "div":

@@ -31,7 +31,7 @@ _TORCH = f"{Path(torch.__file__).parent}{os.sep}"
 _GRAPHFIX = f"{Path(__file__).parents[2]}{os.sep}"
 _LIBRARIES = [_TORCH, _GRAPHFIX, f"{Path(np.__file__).parent}{os.sep}"]
 _GO_BETWEENS = [_TORCH + name for name in ("__init__", "_tensor", "overrides", "_functorch")]
-_LAYERS = [_TORCH + name for name in ("functional", f"nn{os.sep}functional", f"nn{os.sep}modules")]
+_LAYERS = [_TORCH + name for name in ("functional", "nn")]
 _MAX_FORCED_TESTS = 100_000
 _GARBLE = 1_000_003
 

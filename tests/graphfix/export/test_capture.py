@@ -142,6 +142,43 @@ def test_a_pool_behind_an_fft_is_right_at_every_size():
     )
 
 
+T, TABLE = torch.tensor, torch.arange(12.0).view(3, 4)
+BLOCK = torch.ones(1, 2, 2)
+# The function, the traced inputs, and others.
+MISTRANSLATED = {
+    "negative indices": (lambda x, y: x[torch.arange(3), y], (TABLE, T([0, 1, 2])), (TABLE, T([-1, -1, -4]))),
+    "a float bound on integers": (lambda x: 1 / x.clamp(min=1e-6), T([1, 2]), T([0, 2])),
+    "a negative start": (lambda x, y: x.narrow(0, y, 1), (TABLE, T(1)), (TABLE, T(-1))),
+    "beta of 0": (lambda x, y: x.baddbmm(y, y, beta=0), (BLOCK, BLOCK), (BLOCK * torch.nan, BLOCK)),
+}
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+@pytest.mark.parametrize("name", MISTRANSLATED)
+def test_what_the_exporter_mistranslates(name, opset):
+    check(*MISTRANSLATED[name], axes=[0], opset=opset, verify=False)
+
+
+@pytest.mark.parametrize("batch_first", [True, False])
+@pytest.mark.parametrize("options", [{}, {"padding_value": -1.0, "total_length": 7}])
+def test_packed_sequences_are_padded_as_asked(batch_first, options):
+    lstm, rnn = nn.LSTM(2, 3), nn.utils.rnn
+
+    def packed(x, lengths):
+        outputs, _ = lstm(rnn.pack_padded_sequence(x, lengths, enforce_sorted=False))
+        return rnn.pad_packed_sequence(outputs, batch_first, **options)
+
+    check(
+        packed, (torch.randn(5, 4, 2), T([5, 3, 1, 2])), (torch.randn(5, 4, 2), T([2, 3, 1, 2])), verify=False
+    )
+
+
+def test_an_aligned_roi_align():
+    ops = pytest.importorskip("torchvision.ops")
+    inputs = torch.randn(1, 2, 9, 9), T([[0, 1, 1, 6, 7.0], [0, 2, 0, 8, 5]])
+    check(lambda x, boxes: ops.roi_align(x, boxes, (3, 2), 0.8, aligned=True), inputs, opset=13)
+
+
 def test_sizes_that_must_be_plain_numbers():
     def tables(x):
         assert isinstance(x.shape[1], int)
