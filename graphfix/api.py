@@ -44,6 +44,8 @@ class CommonOptions(TypedDict, total=False):
     """The runtime that is to run the model: the name of a built-in profile, or the path of one."""
     keep_unresolved: bool
     """Give a model although nodes without a rule remain."""
+    vouch: str | Iterable[str] | None
+    """What a refusal or a guard takes for a fault, but is meant. Its message gives the name."""
     strict: bool
     """A warning is a failure."""
     fold: bool
@@ -55,8 +57,6 @@ class Options(CommonOptions, total=False):
 
     opset: int | None
     """Move the model to this opset, and to the IR version that goes with it."""
-    vouch: str | Iterable[str] | None
-    """Nodes that look like the exporter's damage, but are what the model does."""
     verify: bool
     """Compare the result with the input model, and each rewritten node with PyTorch's operator."""
     inputs: InputSource | None
@@ -170,8 +170,7 @@ def _convert(
     def run(report: Report) -> pipeline.Fetch:
         if output is not None:
             check_output(output, Path(source) if isinstance(source, str | os.PathLike) else None)
-        settings = _settings(options, options.get("opset"))
-        settings = replace(settings, vouch=_names(options.get("vouch")), returns_model=returns_model)
+        settings = replace(_settings(options, options.get("opset")), returns_model=returns_model)
         if options.get("verify"):
             settings = replace(settings, proof=verifier(source, settings, options.get("inputs"), tolerance))
         return pipeline.run(source, output, settings, report)
@@ -209,7 +208,8 @@ def _reporting(run: Callable[[Report], pipeline.Fetch], stacklevel: int) -> Resu
         raise error from cause
     for message in report.warnings:
         warnings.warn(printable(message), GraphFixWarning, stacklevel=stacklevel)
-    for verb, items in [("checked", report.checked), ("not checked", report.not_checked)]:
+    logged = {"domain": report.domain, "checked": report.checked, "not checked": report.not_checked}
+    for verb, items in logged.items():
         for item in items:
             _log.debug("%s: %s", verb, printable(item))
     return Result(fetch, report)
@@ -236,6 +236,7 @@ def _settings(options: CommonOptions, opset: int | None) -> pipeline.Settings:
         keep_unresolved=options.get("keep_unresolved", False),
         strict=options.get("strict", False),
         fold=options.get("fold", True),
+        vouch=_names(options.get("vouch")),
     )
 
 

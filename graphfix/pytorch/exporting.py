@@ -31,6 +31,7 @@ from .proof.examples import resized, variations
 from .proof.outputs import Proof
 from .subject import Subject, unwrapped
 
+_STATE = "state"
 _OLDEST_OPSET = 10
 _LAST_NEW_FORMS = 20
 """What the exporter writes for this opset means the same in later ones."""
@@ -63,11 +64,18 @@ def run(
     inputs = _pinned(inputs, settings.input_shapes)
     example = example.with_inputs([terminal.example for terminal in inputs.values()])
     further = [_further(model, args, example) for args in request.examples]
+    vouched, settings = settings.vouch, replace(settings, vouch=settings.vouch - {_STATE})
     settings = replace(settings, rules=with_guard_rules(settings.rules), input_shapes={}, captured=True)
 
     with Subject(model) as subject:
         _log.info("running the model")
         expected, tracer = subject.expect(example, "the example"), Tracer(subject, policy.opset)
+        if _STATE not in vouched and subject.keeps_state(example):
+            raise GraphFixError(
+                "the model keeps state from one call to the next, but an ONNX model cannot; nothing was "
+                "written\nPass the state in and out as tensors. If every run is to start from the present "
+                f'state, pass vouch="{_STATE}".'
+            )
         warnings = report.warnings
         while True:  # Each new start has learnt something of the model, which happens only a few times.
             _log.info("tracing")
@@ -133,11 +141,6 @@ def _oddities(request: Request, capture: Capture) -> list[str]:
                 f"the output {output.name!r} is merely the input {capture.inputs[source].name!r}. "
                 "`output_names` go by position; leave them out to name a dict's outputs by its keys."
             )
-    if capture.subject.keeps_state(capture.example):
-        warnings.append(
-            "the model keeps state from one call to the next, but an ONNX model cannot: "
-            "each run computes what the next call would. Pass the state in and out as tensors."
-        )
     if arrays := [path for path, x in capture.example.constants.items() if isinstance(x, np.ndarray)]:
         warnings.append(
             f"the NumPy array in {arrays[0][0]!r} becomes a constant. Pass a tensor to get an input."

@@ -230,7 +230,7 @@ def test_the_model_and_pytorch_are_left_as_they_were(fails, wrap):
         assert "layers.0.bias" in names(exported.graph.initializer)
 
 
-def test_a_buffer_that_the_model_changes_is_restored_and_named():
+def test_a_buffer_that_the_model_changes_is_restored_and_must_be_vouched_for():
     class Counter(nn.Module):
         def __init__(self):
             super().__init__()
@@ -240,11 +240,21 @@ def test_a_buffer_that_the_model_changes_is_restored_and_named():
             return x.add_(self.calls.add_(1))
 
     model, given = Counter(), x.clone()
-    with pytest.warns(GraphFixWarning, match="keeps state from one call"):
-        exported = graphfix.export(model, given)
+    with pytest.raises(GraphFixError, match=r'(?s)keeps state from one call.*vouch="state"'):
+        graphfix.export(model, given)
+    exported = graphfix.export(model, given, vouch="state")
     assert model.calls.sum() == 0
     assert given.equal(x)
     assert_same(exported, model, y)
+
+
+def test_state_in_a_plain_object_is_found_and_restored():
+    model = nn.Identity()
+    model.memory = Space(layers=[(Space(total=torch.zeros(3)),)])
+    model.register_forward_hook(lambda m, _, y: m.memory.layers[0][0].total.add_(y[0]) * y)
+    with pytest.raises(GraphFixError, match="keeps state"):
+        graphfix.export(model, x)
+    assert not model.memory.layers[0][0].total.any()
 
 
 def test_weights_that_the_model_changes_are_restored():
