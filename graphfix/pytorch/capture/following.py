@@ -30,7 +30,14 @@ _PREDICATES: dict[str, Any] = {
     "equal": lambda a, b: a == b if a.shape == b.shape else torch.tensor(False),
     "allclose": torch.isclose,
     "is_nonzero": Tensor.bool,
+    "is_same_size": lambda a, b: torch.tensor(a.shape == b.shape),
 }
+# The tracer does not follow these, or the exporter does not know them.
+_SYNONYMS: dict[str, Any] = {"_is_all_true": Tensor.all, "_is_any_true": Tensor.any}
+_SYNONYMS |= {"__deepcopy__": lambda x, _: x.clone(), "nbytes": lambda x: x.numel() * x.element_size()}
+_LAYOUT_QUERIES = ("stride", "storage_offset", "untyped_storage")
+_PIECES = "a loop count or number of pieces"
+_SPLITS = ("chunk", "tensor_split", "hsplit", "vsplit", "dsplit")
 
 
 class Follower(TorchFunctionMode):
@@ -71,6 +78,9 @@ class Follower(TorchFunctionMode):
             name = getattr(func.__self__, "__name__", "")
         if name == "data":
             return _replace_data(func, *args) if args[1:] else args[0].detach()
+        if name in _SYNONYMS:
+            return _SYNONYMS[name](*args)
+        func = Tensor.numel if func is torch.numel else func
         if name in _PREDICATES:
             return bool(_PREDICATES[name](*args, **kwargs).all())
         if name in _DATA_POSITIONS and self._is_traced(
@@ -79,7 +89,8 @@ class Follower(TorchFunctionMode):
             return _assembled(data, plainly(func, *args, **kwargs).dtype).clone()
         if name == "squeeze" and self.holds_ranks:
             return self._squeezed(*args, **kwargs)
-        if name in ("unbind", "split", "stride"):
+        self._note_unfollowed(name, [*args, *kwargs.values()])
+        if name in ("unbind", "split"):
             self._note_count(name, *args, **kwargs)
         result = self._call(func, name, args, kwargs)
         self.origins.admit(result, traced=True)
@@ -122,15 +133,19 @@ class Follower(TorchFunctionMode):
         self.reader.note("a number", size)
         return int(plainly(size.item))
 
+    def _note_unfollowed(self, name: str, arguments: Sequence[Any]) -> None:
+        if name in _LAYOUT_QUERIES:
+            for size in arguments[0].shape:
+                self.reader.note("the layout in memory", size)
+        elif name in _SPLITS and _is_integer(arguments[1]):
+            self.reader.note(_PIECES, arguments[1])
+
     def _note_count(self, name: str, x: Any, *args: Any, **kwargs: Any) -> None:
-        """The number of pieces that Python gets, like a stride, follows from a size."""
-        if name == "stride":
-            self.reader.note("a stride", x.numel())
-            return
+        """The number of pieces that Python gets follows from a size."""
         step = 1 if name == "unbind" else [*args, *kwargs.values()][0]
         axis = kwargs.get("dim", [*args[name == "split" :], 0][0])
         if isinstance(axis, int) and (_is_integer(step) or (isinstance(step, int) and step > 0)):
-            self.reader.note("a loop count or number of pieces", (x.shape[axis] + (step - 1)) // step)
+            self.reader.note(_PIECES, (x.shape[axis] + (step - 1)) // step)
 
     def _is_traced(self, data: Any) -> bool:
         plain = all(isinstance(leaf, Tensor | int | float | complex) for _, leaf in leaves(data))

@@ -18,7 +18,7 @@ from ...standard.evaluation import RANDOM
 from .origins import Origin, Source
 from .paths import Paths, Side, other_side
 from .policy import Policy
-from .readings import SIZE_IN_TEXT, Reading
+from .readings import PRINTED, Reading
 from .tracing import Trace, Tracer
 
 RAISES = "the model raises otherwise"
@@ -120,7 +120,7 @@ class Audit:
         """The readings that change nothing, even all together: they only choose what is printed, say."""
         varying = [r for r in trace.readings if self._may_vary(r) and not r.is_fork]
         tests = [r for r in varying if r.outcome is not None and self._side(trace, r) is Side.SAME]
-        texts = [r for r in varying if r.what == SIZE_IN_TEXT]
+        texts = [r for r in varying if r.what == PRINTED]
         groups = (group for group in (tests, texts) if group)
         return [r for group in groups if other_side(self.tracer, trace, group) is Side.SAME for r in group]
 

@@ -11,7 +11,7 @@ from ...standard.control import IF_SHAPES_MAY_DIFFER_SINCE
 from ...text import gist
 from ..arguments import Example
 from .origins import Origin
-from .readings import SIZE_IN_TEXT, Reading
+from .readings import PRINTED, Reading
 from .tracing import Trace, Tracer
 
 MAX_PATHS = 32
@@ -68,7 +68,7 @@ def other_side(tracer: Tracer, trace: Trace, readings: Sequence[Reading]) -> Sid
         if other.error is not None:
             sides.add(Side.RAISES if _is_deliberate(other.error) else Side.DIFFERS)
         else:  # A value that only this side freezes may be the same by chance.
-            freezes = any(r.outcome is None and r.what != SIZE_IN_TEXT for r in new)
+            freezes = any(r.outcome is None and r.what != PRINTED for r in new)
             sides.add(Side.SAME if other.keys == trace.keys and not freezes else Side.DIFFERS)
         if len(sides) > 1 or Side.DIFFERS in sides:
             return Side.DIFFERS

@@ -53,7 +53,8 @@ Freezes: TypeAlias = Callable[[StandIn], bool]
 """Whether this call must give real numbers."""
 
 ITEM = "item()"
-SIZE_IN_TEXT = "a size in a text"
+PRINTED = "the text of a number"
+"""A reading that most often changes nothing."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +80,7 @@ class Reading:
 class Reader:
     """Stands in for the methods by which Python reads a tensor.
 
-    `forced` decides branches, by their keys. `garbles` misspells sizes, to show whether their text matters.
+    `forced` decides branches, by their keys. `garbles` misspells numbers, to show whether their text matters.
     """
 
     def __init__(self, origins: Origins, forced: Mapping[int, bool], freezes: Freezes, garbles: bool) -> None:
@@ -121,7 +122,7 @@ class Reader:
         )
         if origin.source == Source.NOTHING or is_check or self._opaque:
             return outcome
-        way = what if outcome is not None or what in (SIZE_IN_TEXT, _SIZE_AS_KEY) else ""
+        way = what if outcome is not None or what in (PRINTED, _SIZE_AS_KEY) else ""
         if (key := (origin.key, way)) not in self.readings:
             outcome = outcome if outcome is None else self.forced.get(origin.key, outcome)
             witness = (x if outcome is None else x.reshape(()).bool()).clone()
@@ -180,26 +181,23 @@ class Reader:
         self._numbers[id(number)] = number
         return number
 
-    def _spell(self, what: str, original: Method, x: Tensor, *args: Any) -> Any:
-        """An integer from `item()` may go on to choose a module by its name, or from a dict."""
-        if id(x) not in self._numbers or x.is_floating_point():
-            return plainly(original, x, *args)
-        self.note(what, x)
-        return getattr(plainly(x.item), original.__name__)(*args)
-
     def _text(self, original: Method, x: Tensor, *spec: str) -> str:
-        """Models print sizes, and use their text as the key of a cache or of a table."""
-        if not self._is_size(x):
-            return str(self._spell("a number in a text", original, x, *spec))
-        self.note(SIZE_IN_TEXT, x)
+        """Models print numbers, and use their text as the key of a cache or of a table."""
+        if not (self._is_size(x) or id(x) in self._numbers):
+            return str(plainly(original, x, *spec))
+        # An integer from `item()` may go on to choose a module by its name.
+        self.note(PRINTED if self._is_size(x) or x.is_floating_point() else "a number in a text", x)
         return format(plainly(x.item) + _GARBLE * self.garbles, *spec)
 
     def _hash(self, original: Method, x: Tensor) -> int:
         """A size is found in no table. If that changes the result, it is traced again as a number."""
+        if id(x) in self._numbers:
+            self.note("a key", x)
+            return hash(plainly(x.item))
         if self._is_size(x) and not _is_in(sys._getframe(2), *_LIBRARIES):
             self._hashed[id(x)] = x
             self.note(_SIZE_AS_KEY, x)
-        return int(self._spell("a key", original, x))
+        return int(original(x))
 
     def _update(self, pure: Method, original: Method, x: Tensor, other: Any) -> Any:
         """A number is a tensor only while tracing, so `h //= 2` must not change its other names."""

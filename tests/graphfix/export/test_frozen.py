@@ -1,5 +1,6 @@
 """Whatever tracing freezes becomes a guard: the model is right, or it fails and names the line."""
 
+import copy
 import functools
 import math
 
@@ -77,7 +78,11 @@ FROZEN = {
     "size as a key": (lambda x: x * {2: 5}.get(x.shape[0], 1), "get", "a key in a table.*n == 3"),
     "size in a set": (lambda x: -x if x.shape[0] in {1, 2} else x, "in {", "a key in a table"),
     "text": (lambda x: x * len(f"task{x.argmax().item()}"), "task", "a number in a text"),
-    "size in a text": (lambda x: x * {"3": 2}.get(f"{x.shape[0]}", 1), "get", "a size in a text"),
+    "size in a text": (lambda x: x * {"3": 2}.get(f"{x.shape[0]}", 1), "get", "the text of a number"),
+    "float in a text": (lambda x: x * float(f"{x.max().item():.2f}"), "float", "the text of a number"),
+    "float in a set": (lambda x: x * (x.max().item() in {1.0, 2.0}), "in {", "a key"),
+    "same size": (lambda x: x * x.is_same_size(torch.ones(3, 4)), "same", "holds for n == 3"),
+    "stride": (lambda x: x * x.t().contiguous().stride(0), "stride", "layout in memory.*n == 3"),
     "pieces": (lambda x: torch.cat(torch.split(x, 2)[::-1]), "split", "number of pieces"),
     "loop count": (looping, "for", "a loop count, length.*holds for n == 3"),
     "iteration": (iterating, "for", "number of pieces"),
@@ -113,6 +118,12 @@ def test_a_loop_until_a_condition_is_guarded_past_its_last_path():
     assert_fails(model, x * 1e14, text=place_of(halving, "while"))
 
 
+def test_a_computed_number_of_pieces():
+    with pytest.warns(GraphFixWarning, match="pieces.*n0 // 2 == 1"):
+        model = check(lambda x: x.tensor_split(x.shape[0] // 2)[-1], x, x[:2], axes=[0], verify=False)
+    assert_fails(model, x.repeat(2, 1))
+
+
 def test_a_guard_admits_all_that_gives_the_same_reading():
     with pytest.warns(GraphFixWarning):
         check(by_size, x, x.repeat(5, 1), axes=[0])
@@ -136,6 +147,16 @@ def test_axes_of_one_name_are_guarded_without_a_warning():
 
     model = check(matched, (x, x), (x[:2], x[:2]), axes=[0])
     assert_fails(model, x, x[:1], text=r"x0.shape\[0\] == x1.shape\[0\]")
+
+
+@pytest.mark.parametrize("function", [torch.numel, lambda x: x.nbytes, lambda x: copy.deepcopy(x).sum()])
+def test_what_the_tracer_would_miss_is_followed(function):
+    check(lambda x: x * function(x), x, x[:2] + 1, axes=[0], verify=False)
+
+
+def test_a_distribution_checks_its_arguments():
+    model = check(lambda x: torch.distributions.Normal(0.0, x).log_prob(x * 2), x, x + 1, verify=False)
+    assert_fails(model, -x, text="raises")
 
 
 def test_a_whole_tensor_is_not_frozen():
@@ -188,7 +209,7 @@ def test_what_cannot_change_needs_no_guard():
 
         def forward(self, x):
             y = torch.fft.fft(self.linear(x)).abs()
-            print(y.shape[0], y)
+            print(y.shape[0], y, f"{y.max().item():.2f}")
             if self.ready and y.shape[1] == 6:
                 y = y * int(y.shape[1]) * self.ready.item()
             if y.shape[0] > 100:
