@@ -20,17 +20,18 @@ from .graph.read import default_opset, nested_nodes, read_graph
 from .graph.weights import Store
 from .graph.write import write_back
 from .report import Report
-from .stages.damage import warn_of_damage
+from .stages.damage import is_marked, mark, may_be_damaged
 from .stages.declare import declare
 from .stages.domain import domain
 from .stages.load import ModelSource, blaming_bad_text, load, load_later
 from .stages.normalise import InputShapes, distrust_ports, normalise, pin_inputs
-from .stages.problems import settle
-from .stages.retarget import Wishes, aim, doubts, hints, idle_keeps, stamp, weights_hint
+from .stages.problems import group, settle
+from .stages.retarget import Wishes, aim, hints, idle_keeps, stamp, unreliable, weights_hint
 from .stages.rewrite import Tap, rewrite
 from .stages.save import Draft
 from .stages.simplify import simplify
 from .stages.validate import InvalidResult, validate
+from .stages.vouching import Vouched
 
 Output = str | os.PathLike[str] | None
 Fetch = Callable[[], onnx.ModelProto]
@@ -49,6 +50,8 @@ class Settings:
     fold: bool
     vouch: frozenset[str] = frozenset()
     """What looks like the exporter's damage, but is what the model does."""
+    simplifies: bool = True
+    """False to leave out folding and simplifying, although the user has not asked for a round trip."""
     proof: Callable[[Path, Report], None] | None = None
     """Checks the numbers of the file that is about to be saved."""
     returns_model: bool = True
@@ -68,7 +71,7 @@ def run(source: ModelSource, output: Output, settings: Settings, report: Report)
             raise
         vars(report).update(vars(at_first))
         report.warnings.append(f"the model is not simplified, as it would then fail a check: {error.cause}")
-    return _run(source, output, replace(settings, fold=False), report)
+    return _run(source, output, replace(settings, simplifies=False), report)
 
 
 def _run(source: ModelSource, output: Output, settings: Settings, report: Report) -> Fetch:
@@ -105,7 +108,8 @@ def _run(source: ModelSource, output: Output, settings: Settings, report: Report
 
 def transform(model: onnx.ModelProto, settings: Settings, report: Report, tap: Tap | None = None) -> Graph:
     """The stages that change the outline. Simplifying would drop what a `tap` keeps, so it is left out."""
-    fold = settings.fold and not model.training_info  # Training changes the initializers.
+    # Training changes the initializers.
+    fold = settings.fold and settings.simplifies and not model.training_info
     report.opset_before, report.ir_version_before = default_opset(model), model.ir_version
     target = aim(model, settings.wishes)
     report.opset = target.opset if report.opset_before or target.moves else None
@@ -121,7 +125,7 @@ def transform(model: onnx.ModelProto, settings: Settings, report: Report, tap: T
     stale = normalise(graph, pinned, functions)
     if settings.captured:
         distrust_ports(graph)
-    from_pytorch = model.producer_name == "pytorch"
+    from_pytorch, vouched = may_be_damaged(model), Vouched(settings.vouch)
     operators = _operators(graph) | _in_functions(model) if target.keep else set()
     graph = rewrite(
         graph,
@@ -131,27 +135,31 @@ def transform(model: onnx.ModelProto, settings: Settings, report: Report, tap: T
         report,
         fold=fold,
         stale=stale,
-        from_pytorch=from_pytorch,
+        from_pytorch=from_pytorch and not settings.captured,
         tap=tap,
+        vouched=vouched,
+        round_trip=not settings.fold,
     )
-    had_placeholders = report.rewritten.keys() - report.reasons.keys()
-    if (had_placeholders or from_pytorch) and not settings.captured:
-        warn_of_damage(graph, own_opset, {value.name for value in pinned}, report)
+    report.warnings += [] if is_marked(model) else vouched.idle()
     if target.keep:  # A name may also stand for what a rule emits.
         report.warnings += idle_keeps(target.keep, operators | _operators(graph) | report.kept.keys())
-    settle(report, settings.keep_unresolved)
+    if not settings.keep_unresolved:
+        settle(report, keep_unresolved=False)
 
     if fold and not tap:
         _log.info("simplifying")
         simplify(graph, target, settings.rules, report)
+    report.problems += group(unreliable(graph, target), graph)
+    settle(report, settings.keep_unresolved)
     report.domain = domain(graph)
     declare(graph, target.opset, bool(pinned), report)
     model.ir_version = report.ir_version
     write_back(model, graph)
     stamp(model, graph, target)
+    if (from_pytorch or vouched.is_used) and not report.problems:
+        mark(model, graph, rewritten=bool(report.rewritten), vouched=vouched.is_used)
     report.nodes_after, report.ir_version = _count_nodes(model), model.ir_version
     report.hints = hints(graph, target) + (weights_hint(model, target.opset) if fold else [])
-    report.warnings += doubts(graph, target)
     return graph
 
 

@@ -48,10 +48,11 @@ class Walk(ABC, Generic[Event]):
         self.builder.graph.initializers.append(twin := value.twin())
         return Tensor(twin)
 
-    def run(self) -> Graph:
+    def run(self, facts: Sequence[Facts] = ()) -> Graph:
+        """`facts` take the place of the inputs' own."""
         with self.builder.active():
             like = list(map(Tensor, self.old.inputs))
-            inputs = set_inputs([value.facts for value in self.old.inputs], like, self.old)
+            inputs = set_inputs(facts or [value.facts for value in self.old.inputs], like, self.old)
             results = self.results(self.old, inputs)
             set_outputs([x.packed() if isinstance(x, Complex) else x for x in results], self.old)
         return self.builder.root

@@ -18,6 +18,7 @@ from ..standard.schemas import NEWEST_OPSET, RULE_OPSET
 from ..standard.target import Target, in_runtime_domain
 from ..targets import standard_arguments
 from ..text import count, suggestion
+from .problems import Unresolved
 
 LEAST_OPSET = 11
 """No model is moved further down."""
@@ -136,15 +137,13 @@ def weights_hint(model: onnx.ModelProto, opset: int) -> list[str]:
     ]
 
 
-def doubts(graph: Graph, target: Target) -> list[str]:
-    """A warning for each kind of the model's own nodes that the runtime may get wrong."""
-    found = {
-        target.doubt(node.call, [value.facts for value in node.results]): node for node in graph.all_nodes()
-    }
+def unreliable(graph: Graph, target: Target) -> list[Unresolved]:
+    """The model's own nodes that the runtime takes, but may get wrong. Simplifying removes some."""
+    advice = "pin the sizes with --input-shape, or compare the outputs in that runtime and pass --keep"
     return [
-        f"the model has {doubt}: {node.label}. Compare the outputs there, or pin sizes with --input-shape."
-        for doubt, node in found.items()
-        if doubt
+        Unresolved(node, "illegal", f"the model has {doubt}; {advice} {node.call.op}", "")
+        for node in graph.all_nodes()
+        if node.call.graphs and (doubt := target.doubt(node.call, [value.facts for value in node.results]))
     ]
 
 

@@ -135,9 +135,11 @@ def test_refusal_in_a_users_rule_gives_its_line():
         graphfix.fix(TWIDDLE, rules=rule("Twiddle")(lambda x: x if x.sum() > 0 else -x))
 
 
-def test_result_that_contradicts_the_declared_type_is_a_warning():
-    with pytest.warns(graphfix.GraphFixWarning, match=r"gives bool\[n\] .* declares float32"):
-        graphfix.fix(TWIDDLE, rules=rule("Twiddle")(lambda x: x > 0))
+def test_result_that_contradicts_the_declared_type_is_refused():
+    signs = rule("Twiddle")(lambda x: x > 0)
+    with pytest.raises(graphfix.UnresolvedError, match=r"bool\[n\], .* declares float32.*--vouch Twiddle"):
+        graphfix.fix(TWIDDLE, rules=signs)
+    assert graphfix.analyze(TWIDDLE, rules=signs, vouch="Twiddle").outputs == {"y": "bool[n]"}
 
 
 @pytest.mark.parametrize("name", ["Mix", "acme.Mix"])

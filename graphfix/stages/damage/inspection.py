@@ -1,0 +1,106 @@
+"""Judging the suspects as the rewrite walk comes to them."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+from onnx import TypeProto
+
+from ...engine.binding import Argument
+from ...errors import Refusal
+from ...graph.facts import Facts
+from ...graph.ir import Graph, Node, Value
+from ...graph.read import input_facts, nested_nodes
+from ...graph.sizes import UNKNOWN
+from ...language import Complex, Tensor
+from ...standard.target import is_foreign
+from ..bodies import Functions
+from ..normalise import function_key
+from ..vouching import Vouched
+from . import is_placeholder, suspects
+from .suspect import Repair
+from .trace import Trace
+
+
+class Walked(NamedTuple):
+    """A walk's new graph, and what stands in it for each value of the file."""
+
+    graph: Graph
+    successors: Mapping[Value, Argument]
+
+
+class Inspection:
+    """The `Evidence` for one walk. `survey` is another one, to the end and without pinned sizes."""
+
+    def __init__(
+        self,
+        file: Graph,
+        functions: Functions,
+        successors: Mapping[Value, Argument],
+        survey: Callable[[list[Facts]], Walked],
+        vouched: Vouched,
+    ) -> None:
+        self.file, self.successors, self.survey, self.vouched = file, successors, survey, vouched
+        declared = file.source.input[:] if file.source else []
+        self.inputs = [input_facts(info.type) for info in declared]
+        self.is_pinned = declared != [port.info for port in file.input_ports]
+        self.has_fixed_axes = all(
+            facts.shape is not None and all(isinstance(size, int) for size in facts.shape[1:])
+            for facts in self.inputs
+        )
+        # A placeholder anywhere may hide sizes from any function, and the reverse.
+        self.has_placeholders = bool(functions) and _has_placeholders(file, functions)
+        self.plain = () if self.has_placeholders else functions
+        self.suspects = suspects(file, self.plain)
+
+    def enter(self, body: Graph) -> None:
+        """Take in the body of a function call."""
+        self.suspects |= suspects(body, self.plain, body.inputs if self.has_placeholders else ())
+
+    def judge(self, node: Node) -> Repair | None:
+        """Raises `Refusal`."""
+        suspect = self.suspects[node]
+        if not self.is_pinned and suspect.is_harmless(lambda value: _facts(self.successors.get(value))):
+            return None
+        if suspect.is_harmless(self.exported) or self.vouches(suspect.kind, suspect.node.label):
+            return None
+        return suspect.mend(self)
+
+    def vouches(self, *names: str) -> bool:
+        return self.vouched.covers(*names)
+
+    def tensor(self, value: Value) -> Tensor:
+        x = self.successors.get(value)
+        x = x.real if isinstance(x, Complex) else x
+        return x if isinstance(x, Tensor) else Tensor(Value(value.name))
+
+    def exported(self, value: Value) -> Facts:
+        return _facts(self._surveyed.successors.get(value))
+
+    @cached_property
+    def has_opaque_nodes(self) -> bool:
+        return any(map(is_foreign, self._surveyed.graph.all_nodes()))
+
+    @cached_property
+    def trace(self) -> Trace:
+        return Trace(self._surveyed.graph, [*map(self.exported, self.file.outputs)], self.file.output_ports)
+
+    @cached_property
+    def _surveyed(self) -> Walked:
+        return self.survey(self.inputs)
+
+
+def _has_placeholders(file: Graph, functions: Functions) -> bool:
+    return any(is_foreign(node) and function_key(node) not in functions for node in file.all_nodes()) or any(
+        is_placeholder(node) for function in functions.values() for node in nested_nodes(function.node)
+    )
+
+
+def _facts(x: Argument) -> Facts:
+    if isinstance(x, Complex):
+        with suppress(Refusal):
+            return Facts(shape=(UNKNOWN,) * x.ndim)
+    if isinstance(x, list):
+        return Facts(container=TypeProto())
+    return x._value.facts if isinstance(x, Tensor) else Facts()

@@ -1,0 +1,65 @@
+"""A `t()` of a scripted model, which the exporter writes as Identity where it does not know the rank.
+
+A hand-written `symbolic` may write an Identity too, so there is no repair.
+"""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from ...graph.ir import Graph, Node, Value
+from ...language import check, op
+from .suspect import Evidence, FactsOf, Suspect, nodes
+
+# A symbolic's node has its scope in its name, unlike a later pass's. Before PyTorch 1.13 none has.
+_NAME = re.compile(r"(.*/)?Identity(_\d+)?")
+
+
+@dataclass(frozen=True)
+class DroppedTranspose(Suspect):
+    kind = "identity"
+    is_hidden: bool
+
+    def is_harmless(self, facts: FactsOf) -> bool:
+        """Only behind a placeholder do we know a rank that the exporter did not."""
+        x = facts(self.node.call.inputs[0])
+        return x.container is not None if x.shape is None else len(x.shape) != 2 or not self.is_hidden
+
+    def mend(self, evidence: Evidence) -> None:
+        x = evidence.tensor(self.node.call.inputs[0])
+        check(
+            (op.Size(op.Shape(x)) if x._value.facts.shape is None else x.ndim) != 2,
+            "on a matrix this Identity looks like a `t()` that the exporter dropped; write "
+            f"`transpose(0, 1)`, or {self.advice('aten::t', 'the model has no such `t()`')}",
+        )
+
+
+def find(root: Graph, hidden: Collection[Value]) -> Iterator[Suspect]:
+    twins = {value for node in root.all_nodes() if node.operator == "If" for value in _twins(node)}
+    for graph in root.graphs():
+        for node in nodes(graph, "Identity"):
+            x, y = node.call.inputs[0], node.results[0]
+            if not _NAME.fullmatch(node.name) or not (x in hidden or "/" in node.name):
+                continue
+            if y not in graph.outputs or y in twins or not _needs_copy(node, graph, graph is root):
+                yield DroppedTranspose(node, x in hidden)
+
+
+def _needs_copy(identity: Node, graph: Graph, is_root: bool) -> bool:
+    """The exporter also writes Identity to give an output a value of its own, in its own graph."""
+    x = identity.call.inputs[0]
+    if is_root:
+        return "/" not in identity.name and x in graph.outputs
+    if x in graph.inputs:  # A loop does not carry what stays the same.
+        return graph.inputs.index(x) != graph.outputs.index(identity.results[0]) + 1
+    return x in graph.outputs or x.producer not in graph.nodes
+
+
+def _twins(branching: Node) -> Iterator[Value]:
+    """Where both sides give a copy of one value, the model had no reason to branch but a `t()`."""
+    for outputs in zip(*(graph.outputs for graph in branching.call.graphs.values()), strict=False):
+        copied = [
+            [*v.producer.call.inputs] for v in outputs if v.producer and v.producer.operator == "Identity"
+        ]
+        if len(copied) == 2 and copied[0] == copied[1]:
+            yield outputs[0]

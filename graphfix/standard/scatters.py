@@ -1,0 +1,27 @@
+"""When a ScatterND may write to one place twice."""
+
+import numpy as np
+
+from ..graph.facts import Facts
+from ..graph.ir import Call
+
+
+def loses_updates(call: Call) -> bool:
+    """onnxruntime shares the updates out among threads, which then race. Its ScatterElements does not."""
+    if call.op != "ScatterND" or call.attribute("reduction", "none") == "none":
+        return False
+    return not has_distinct_points(call.inputs[0].facts, call.inputs[1].facts)
+
+
+def has_distinct_points(data: Facts, indices: Facts) -> bool:
+    if not indices.shape or all(size == 1 for size in indices.shape[:-1]) or 0 in indices.shape[:-1]:
+        return bool(indices.shape)
+    if indices.data is None or indices.shape[-1] == 0:
+        return False
+    points = indices.data.array().reshape(-1, indices.data.shape[-1]).copy()
+    for axis, column in enumerate(points.T):
+        if (column < 0).any() and (column >= 0).any():
+            if not isinstance(length := dict(enumerate(data.shape or ())).get(axis), int):
+                return False
+            column[column < 0] += length
+    return len(np.unique(points, axis=0)) == len(points)
