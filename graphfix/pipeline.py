@@ -143,14 +143,14 @@ def transform(model: onnx.ModelProto, settings: Settings, report: Report, tap: T
     report.warnings += [] if is_marked(model) else vouched.idle()
     if target.keep:  # A name may also stand for what a rule emits.
         report.warnings += idle_keeps(target.keep, operators | _operators(graph) | report.kept.keys())
-    if not settings.keep_unresolved:
-        settle(report, keep_unresolved=False)
+    settle(report, settings.keep_unresolved)
 
     if fold and not tap:
         _log.info("simplifying")
         simplify(graph, target, settings.rules, report)
-    report.problems += group(unreliable(graph, target), graph)
-    settle(report, settings.keep_unresolved)
+    if problems := group(unreliable(graph, target), graph):
+        report.problems += problems
+        settle(report, settings.keep_unresolved)
     report.domain = domain(graph)
     declare(graph, target.opset, bool(pinned), report)
     model.ir_version = report.ir_version

@@ -117,9 +117,10 @@ def test_exception_in_a_rule(folder):
 
 
 def test_strict(folder):
-    onnx.save(export(lambda x: x.unfold(0, 2, 2).unfold(1, 2, 2), torch.ones(4, 4)), "frozen.onnx")
-    assert refused(folder, "frozen.onnx", "out.onnx", "--strict").count("frozen by the exporter") == 1
-    assert "warning:" in command("frozen.onnx", "out.onnx", "-q")
+    onnx.save(export(torch.neg, torch.ones(4, 4)), "plain.onnx")
+    arguments = "plain.onnx", "out.onnx", "--vouch", "unfold"
+    assert refused(folder, *arguments, "--strict").count("matches no suspect node") == 1
+    assert "warning:" in command(*arguments, "-q")
 
 
 def test_in_place():

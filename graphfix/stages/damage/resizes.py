@@ -22,8 +22,8 @@ _IF_SCALED = f"export at opset 11 or later, or pass --vouch {_SCALE_FACTOR} if t
 class OldResize(Suspect):
     kind = "resize"
     is_nearest: bool
-    is_traced: bool
-    """Whether the exporter took its operand's sizes from the trace."""
+    may_be_frozen: bool
+    """Whether the exporter could have divided a `size` by the traced lengths."""
 
     def is_harmless(self, facts: FactsOf) -> bool:
         """PyTorch only resizes the last one to three axes, and agrees where each pixel is repeated."""
@@ -77,7 +77,7 @@ class OldResize(Suspect):
         The file does not tell. Whole numbers, a half and a quarter are taken for a `scale_factor`.
         """
         is_usual = all(scale.is_integer() or scale in (0.5, 0.25) for scale in scales)
-        return self.is_traced and not is_usual and not self._static_lengths(facts, scales)
+        return self.may_be_frozen and not is_usual and not self._static_lengths(facts, scales)
 
     def _static_lengths(self, facts: FactsOf, scales: Sequence[float]) -> list[int]:
         lengths = (facts(self.node.call.inputs[0]).shape or ())[2:]
@@ -122,7 +122,9 @@ def find(root: Graph, hidden: Collection[Value]) -> Iterator[Suspect]:
     for node in (node for graph in root.graphs() for node in nodes(graph, "Resize", "Upsample")):
         mode = argument(node.call, "mode")
         if 7 <= node.call.opset < _EXACT_SINCE and mode in ("nearest", "linear"):
-            yield OldResize(node, mode == "nearest", has_traced_sizes(node.call.inputs[0], hidden))
+            x, *scales = node.call.inputs
+            is_factor = any(producer(value, "Concat") for value in scales)  # Unless the export folds it.
+            yield OldResize(node, mode == "nearest", has_traced_sizes(x, hidden) and not is_factor)
 
 
 def _repeats(scale: float) -> bool:

@@ -37,22 +37,23 @@ class DroppedTranspose(Suspect):
 def find(root: Graph, hidden: Collection[Value]) -> Iterator[Suspect]:
     twins = {value for node in root.all_nodes() if node.operator == "If" for value in _twins(node)}
     for graph in root.graphs():
+        local, outputs = set(graph.nodes), set(graph.outputs)
         for node in nodes(graph, "Identity"):
-            x, y = node.call.inputs[0], node.results[0]
-            if not _NAME.fullmatch(node.name) or not (x in hidden or "/" in node.name):
-                continue
-            if y not in graph.outputs or y in twins or not _needs_copy(node, graph, graph is root):
+            x, y, is_scoped = node.call.inputs[0], node.results[0], "/" in node.name
+            # The exporter also writes Identity to give an output a value of its own, in its own graph.
+            is_copy = y in outputs and (x in outputs or x.producer not in local)
+            if x in hidden:
+                is_pointless = is_scoped if graph is root else y in twins or _is_carried(x, y, graph)
+                is_suspect = not is_copy or is_pointless
+            else:
+                is_suspect = not is_copy and is_scoped
+            if is_suspect and _NAME.fullmatch(node.name):
                 yield DroppedTranspose(node, x in hidden)
 
 
-def _needs_copy(identity: Node, graph: Graph, is_root: bool) -> bool:
-    """The exporter also writes Identity to give an output a value of its own, in its own graph."""
-    x = identity.call.inputs[0]
-    if is_root:
-        return "/" not in identity.name and x in graph.outputs
-    if x in graph.inputs:  # A loop does not carry what stays the same.
-        return graph.inputs.index(x) != graph.outputs.index(identity.results[0]) + 1
-    return x in graph.outputs or x.producer not in graph.nodes
+def _is_carried(x: Value, y: Value, body: Graph) -> bool:
+    """Whether a loop hands a state on unchanged, which a script would not carry at all."""
+    return (x, y) in zip(body.inputs[1:], body.outputs, strict=False)
 
 
 def _twins(branching: Node) -> Iterator[Value]:
