@@ -87,14 +87,15 @@ class Patterns:
         if not isinstance(result, Tensor) or result._value.facts.contradicts(old.facts):
             if rule.is_built_in:  # As where a run-time size is known to be a number only in `old`.
                 return None
-            if rule.is_built_in:  # A size that was known to be a number can come out as a formula.
-                return None
             raise RuleError(
                 f"the pattern `{rule.name}` in {rule.filename} turns {match.nodes[0].label} "
                 f"from {old.facts} into {result}. "
                 "A replacement must keep the type and shape; return None to decline."
             )
-        result._value.facts = result._value.facts.refined(old.facts)
+        if (
+            result._value.producer in nodes
+        ):  # What holds in a branch need not hold of a value from outside it.
+            result._value.facts = result._value.facts.refined(old.facts)
         return Replacement(rule, match.nodes, old, result._value, nodes)
 
 

@@ -75,7 +75,7 @@ def constant(part: Part) -> Part:
 def filled(number: float) -> Part:
     def matches(found: Any, match: Match) -> Iterable[Match]:
         fill = (
-            _fill(found) if isinstance(found, Value) else None if found is None else Data(np.asarray(found))
+            fill_of(found) if isinstance(found, Value) else None if found is None else Data(np.asarray(found))
         )
         return [match] if fill and fill.is_all(number) else []
 
@@ -103,7 +103,7 @@ def named(part: Part, name: Part, describe: Callable[[Any], Any] = lambda found:
     return part._replace(matches=matches)
 
 
-def _fill(value: Value) -> Data | None:
+def fill_of(value: Value) -> Data | None:
     """A constant that has the same numbers as the value, if that is cheap to read."""
     node = None if value.facts.data else value.producer
     if node is not None and node.operator == "ConstantOfShape":
@@ -126,4 +126,6 @@ def _equal(a: Any, b: Any) -> bool:
     left, right = (side.array() if isinstance(side, Data) else np.asarray(side) for side in sides)
     if left.dtype.kind == right.dtype.kind == "f":
         left = left.astype(right.dtype)
+        if (np.signbit(left) != np.signbit(right)).any():
+            return False
     return bool(np.array_equal(left, right))

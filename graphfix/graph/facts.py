@@ -10,7 +10,7 @@ import numpy as np
 from onnx import TensorProto, TypeProto
 
 from .data import DTYPES, Array, Data, numpy_dtype
-from .sizes import UNKNOWN, Expr, Size, as_natural, is_natural, symbol
+from .sizes import UNKNOWN, Expr, Size, at_least, is_natural, least, symbol
 
 Shape: TypeAlias = tuple[Size, ...]
 
@@ -99,7 +99,10 @@ class Facts:
         """What holds of a value that is sometimes this one and sometimes the other."""
         shape = None
         if self.shape is not None and other.shape is not None and len(self.shape) == len(other.shape):
-            shape = tuple(a if a == b else UNKNOWN for a, b in zip(self.shape, other.shape, strict=True))
+            shape = tuple(
+                min(a, b, key=least) if a == b else UNKNOWN
+                for a, b in zip(self.shape, other.shape, strict=True)
+            )
         container = self.container or other.container
         if container is not None and self.container != other.container:
             container = without_shapes(container)
@@ -154,7 +157,7 @@ def without_shapes(container: TypeProto) -> TypeProto:
 def _better(dim: Size, spare: Size) -> Size:
     if dim is UNKNOWN or (isinstance(dim, Expr) and isinstance(spare, int)):
         dim = spare
-    return symbol() if dim is UNKNOWN else as_natural(dim)
+    return symbol() if dim is UNKNOWN else at_least(dim, 0)
 
 
 def _differ(a: Size, b: Size) -> bool:
@@ -171,4 +174,7 @@ def _has_elements(dtype: int, shape: Shape) -> bool:
 
 
 def _overflows(size: Size) -> bool:
-    return isinstance(size, int) and not -(2**63) <= size < 2**63
+    """Beside a huge term, a run-time size may wrap round."""
+    if isinstance(size, Expr):
+        return any(abs(coefficient) >= 2**62 for coefficient in size.terms.values())
+    return not -(2**63) <= size < 2**63

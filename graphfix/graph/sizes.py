@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
@@ -36,13 +37,17 @@ class Symbol:
 
 
 class Expr:
-    """A polynomial that is not constant. `natural` records that it cannot be negative."""
+    """A polynomial that is not constant.
 
-    __slots__ = ("_hash", "natural", "terms")
+    `least` is a lower bound. It may rest on a node having run, as a convolution gives no empty image. So it
+    travels with the value, and an equal polynomial on another path may have another.
+    """
 
-    def __init__(self, terms: _Terms, natural: bool) -> None:
+    __slots__ = ("_hash", "least", "terms")
+
+    def __init__(self, terms: _Terms, least: float) -> None:
         self.terms = terms
-        self.natural = natural
+        self.least = least
         self._hash = hash(frozenset([(m, 2 * c) for m, c in terms.items()]))  # -1 and -2 hash alike.
 
     def __hash__(self) -> int:
@@ -55,10 +60,15 @@ class Expr:
         return itertools.chain.from_iterable(self.terms)
 
     @property
+    def atom(self) -> Symbol | None:
+        """The symbol that it consists of, if it is just one."""
+        first = next(self.symbols())
+        return first if self.terms == {(first,): 1} else None
+
+    @property
     def label(self) -> str:
         """The user's name for this size, if it is an axis of an input."""
-        first = next(self.symbols())
-        return first.label if self.terms == {(first,): 1} else ""
+        return atom.label if (atom := self.atom) else ""
 
     @property
     def follows_input(self) -> bool:
@@ -68,12 +78,12 @@ class Expr:
     def __add__(self, other: Size) -> Size:
         if other == 0:
             return self
-        return _polynomial([*self.terms.items(), *_terms(other).items()], is_natural(self, other))
+        return _polynomial([*self.terms.items(), *_terms(other).items()], self.least + least(other))
 
     def __mul__(self, other: Size) -> Size:
         pairs = itertools.product(self.terms.items(), _terms(other).items())
         products = ((tuple(sorted(m + n)), a * b) for (m, a), (n, b) in pairs)
-        return _polynomial(products, is_natural(self, other))
+        return _polynomial(products, self.least * least(other) if is_natural(self, other) else -math.inf)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -102,7 +112,7 @@ class Expr:
 
 def symbol(*, natural: bool = True, label: str = "", follows_input: bool = False) -> Expr:
     """A new unknown, equal to nothing else."""
-    return Expr({(Symbol(natural, label, follows_input),): 1}, natural)
+    return Expr({(Symbol(natural, label, follows_input),): 1}, 0 if natural else -math.inf)
 
 
 UNKNOWN = symbol()
@@ -115,65 +125,128 @@ def derived(
     """The one symbol for `function(*operands)`, which is not a polynomial. Some operand is symbolic."""
     anchor = max(factor for size in operands if isinstance(size, Expr) for factor in size.symbols())
     key = (function, *operands)
-    if key not in anchor.derived:
-        anchor.derived[key] = symbol(natural=natural, label=label, follows_input=follows_input)
-        next(anchor.derived[key].symbols()).definition = key
-    return anchor.derived[key]
+    if (key, natural) not in anchor.derived:  # `natural` may hold on this path only.
+        size = anchor.derived[key, natural] = symbol(
+            natural=natural, label=label, follows_input=follows_input
+        )
+        next(size.symbols()).definition = key
+    return anchor.derived[key, natural]
+
+
+def operands_of(size: Size, function: object) -> tuple[Size, ...]:
+    """What the size is derived from, if by this function."""
+    atom = size.atom if isinstance(size, Expr) else None
+    return atom.definition[1:] if atom and atom.definition[:1] == (function,) else ()
+
+
+def least(size: Size) -> float:
+    return size.least if isinstance(size, Expr) else size
 
 
 def is_natural(*sizes: Size) -> bool:
     """Whether none of these can be negative."""
-    return all(size.natural if isinstance(size, Expr) else size >= 0 for size in sizes)
+    return all(least(size) >= 0 for size in sizes)
 
 
-def as_natural(size: Size) -> Size:
-    """The same size, with the knowledge that it is not negative."""
-    return size if isinstance(size, int) or size.natural else Expr(size.terms, True)
+def is_positive(*sizes: Size) -> bool:
+    return all(least(size) > 0 for size in sizes)
+
+
+def at_least(size: Size, bound: float) -> Size:
+    """The same size, with the knowledge that it is not below the bound."""
+    return Expr(size.terms, bound) if isinstance(size, Expr) and size.least < bound else size
 
 
 def maximum(a: Size, b: Size) -> Size:
-    if is_natural(a - b):
-        return a
-    return b if is_natural(b - a) else derived("max", a, b, natural=is_natural(a) or is_natural(b))
+    bound = max(least(a), least(b))
+    size = a if is_natural(a - b) else b if is_natural(b - a) else derived("max", a, b, natural=bound >= 0)
+    return at_least(size, bound)
 
 
 def minimum(a: Size, b: Size) -> Size:
-    if is_natural(a - b):
-        return b
-    return a if is_natural(b - a) else derived("min", a, b, natural=is_natural(a, b))
+    bound = min(least(a), least(b))
+    size = b if is_natural(a - b) else a if is_natural(b - a) else derived("min", a, b, natural=bound >= 0)
+    return at_least(size, bound)
 
 
-def broadcast_of(a: Expr, b: Expr) -> Expr:
+def unless_zero(size: Size, other: Size) -> Size:
+    """Python's `size or other`."""
+    if isinstance(size, int) or is_positive(size):
+        return size or other
+    if is_zero_if(size, other):
+        return size
+    if operands_of(other, "or")[:1] == (size,):
+        return other
+    either = derived("or", size, other, natural=is_natural(size, other), follows_input=_follow(size, other))
+    return at_least(either, 1) if is_natural(size) and is_positive(other) else either
+
+
+def is_zero_if(zero: Size, *factors: Size) -> bool:
+    """Whether the product of the factors is 0 wherever `zero` is."""
+    return 0 in factors or _roots(zero) <= {root for factor in factors for root in _roots(factor)}
+
+
+def _roots(size: Size) -> set[Size]:
+    """Its factors that may be 0. It is 0 if and only if one of them is."""
+    if isinstance(size, int) or is_positive(size):
+        return {0} if size == 0 else set()
+    common = set.intersection(*map(set, size.terms))
+    roots = {root for factor in common for root in factor.members or [Expr({(factor,): 1}, -math.inf)]}
+    scale, rest = math.gcd(*size.terms.values()), []
+    for monomial, coefficient in size.terms.items():
+        left = list(monomial)
+        for factor in common:
+            left.remove(factor)
+        rest.append((tuple(left), coefficient // scale))
+    return {*roots, *_roots(_polynomial(rest))} if common else {_polynomial(rest)}
+
+
+def broadcast_of(a: Expr, b: Expr) -> Size:
     """One symbol for each set of sizes, so that a chain of residual blocks does not make ever new ones."""
     members = _members(a) | _members(b)
+    # Beside `n`, `n or m` adds nothing: a 0 broadcasts only to 0.
+    members -= {size for size in members if _stands_for(size, members)}
     members = members if len(members) <= _MAX_MEMBERS else frozenset((a, b))
-    size = derived(
-        "broadcast", *sorted(members, key=hash), natural=True, label=a.label * (a.label == b.label)
-    )
-    next(size.symbols()).members = members
-    return size
+    if len(members) == 1:
+        (size,) = members
+        size = Expr(size.terms, 0)
+    else:
+        size = derived(
+            "broadcast", *sorted(members, key=hash), natural=True, label=a.label * (a.label == b.label)
+        )
+        next(size.symbols()).members = members
+    return at_least(size, min(a.least, b.least))
+
+
+def _stands_for(size: Size, members: frozenset[Expr]) -> bool:
+    first = next(iter(operands_of(size, "or")), None)
+    return isinstance(first, Expr) and (_members(first) <= members or _stands_for(first, members))
 
 
 def _members(size: Expr) -> frozenset[Expr]:
-    first = next(size.symbols())
-    return first.members if first.members and size.terms == {(first,): 1} else frozenset([size])
+    return atom.members if (atom := size.atom) and atom.members else frozenset([size])
+
+
+def _follow(*sizes: Size) -> bool:
+    return all(isinstance(size, int) or size.follows_input for size in sizes)
 
 
 def _terms(size: Size) -> _Terms:
     return size.terms if isinstance(size, Expr) else {(): size}
 
 
-def _polynomial(terms: Iterable[tuple[_Monomial, int]], natural: bool = False) -> Size:
+def _polynomial(terms: Iterable[tuple[_Monomial, int]], bound: float = -math.inf) -> Size:
     total: _Terms = {}
     for monomial, coefficient in terms:
         total[monomial] = total.get(monomial, 0) + coefficient
     total = {monomial: coefficient for monomial, coefficient in total.items() if coefficient}
     if not any(total):
         return total.get((), 0)
-    natural = natural or all(c > 0 and all(s.natural for s in monomial) for monomial, c in total.items())
+    if all(c > 0 and all(s.natural for s in monomial) for monomial, c in total.items() if monomial):
+        bound = max(bound, total.get((), 0))
     if sum(map(len, total)) > _MAX_FACTORS or any(abs(c) >= 2**63 for c in total.values()):
-        return symbol(natural=natural)
-    return Expr(total, natural)
+        return symbol(natural=bound >= 0)
+    return Expr(total, bound)
 
 
 def _quotient(a: Size, b: Size) -> Size:
@@ -187,11 +260,10 @@ def _quotient(a: Size, b: Size) -> Size:
         whole = _polynomial((monomial, c // b) for monomial, c in _terms(a).items())
         rest = _polynomial((monomial, c % b) for monomial, c in _terms(a).items())
     if isinstance(rest, Expr) or isinstance(b, Expr):
-        follows = all(isinstance(size, int) or size.follows_input for size in (rest, b))
-        whole += derived("//", rest, b, natural=is_natural(rest, b), follows_input=follows)
-    return as_natural(whole) if is_natural(a, b) else whole
+        whole += derived("//", rest, b, natural=is_natural(rest, b), follows_input=_follow(rest, b))
+    return at_least(whole, least(a) // b if isinstance(b, int) and b else 0) if is_natural(a, b) else whole
 
 
 def _remainder(a: Size, b: Size) -> Size:
     rest = a - a // b * b
-    return as_natural(rest) if is_natural(b) else rest
+    return at_least(rest, 0) if is_natural(b) else rest

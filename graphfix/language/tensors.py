@@ -16,6 +16,7 @@ from ..errors import Refusal
 from ..graph.data import Array, numpy_dtype
 from ..graph.ir import Call, Value
 from ..graph.sizes import Size, is_natural
+from ..standard.reshaping import is_literal
 from ..standard.schemas import RULE_OPSET, make_attribute
 from .budget import spend
 from .builder import current
@@ -223,10 +224,16 @@ class Tensor:
             return self
         if 0 in sizes:  # To Reshape, 0 means "as in the input".
             return tensor(0, self.dtype).expand(*shape)
+        literal = [is_literal(old, axis, size) for axis, size in enumerate(sizes)]
+        if not all(literal) and -1 not in sizes:
+            return emit("Reshape", self, vector(shape), allowzero=1)
         unchanged = {axis for axis, size in enumerate(old or ()) if sizes[axis : axis + 1] == [size]}
-        wanted = [
-            0 if axis in unchanged and isinstance(dim, Tensor) else dim for axis, dim in enumerate(shape)
-        ]
+        wanted = list(shape)
+        for axis, dim in enumerate(shape):
+            if isinstance(dim, Tensor) and axis in unchanged:
+                wanted[axis] = 0
+            elif isinstance(dim, Tensor) and not literal[axis]:  # A 0 leaves the -1 open, so it must fail.
+                wanted[axis] = emit("Where", dim == 0, tensor(-1, dim.dtype), dim)
         return emit("Reshape", self, vector(wanted))
 
     def flatten(self, first: int = 0, last: int = -1) -> Tensor:

@@ -22,8 +22,9 @@ def declare(graph: Graph, opset: int, pinned: bool, report: Report) -> None:
         for value in inner.defines() if inner.value_info else ():
             if value.name in inner.value_info and _is_false(value, inner.value_info[value.name]):
                 del inner.value_info[value.name]
-        if opset == 10 and report.rewritten:
-            inner.announced = _misjudged_slices(inner)
+        inner.announced = _misjudged_slices(inner) if opset == 10 and report.rewritten else []
+        if report.rewritten or report.simplified:
+            inner.announced += _resize_targets(inner)
         if inner is not graph:
             inner.input_ports = list(map(_inner_port, inner.inputs, inner.input_ports))
             inner.output_ports = [
@@ -51,6 +52,17 @@ def _misjudged_slices(graph: Graph) -> list[Value]:
     dynamic = [v for v in slices if v.facts.dtype and v.facts.shape and v.facts.static_shape is None]
     outputs = set(graph.outputs)
     return [v for v in dynamic if v not in outputs and (v.generated or v.name not in graph.value_info)]
+
+
+def _resize_targets(graph: Graph) -> list[Value]:
+    """ONNX's inference fails on a Resize whose `sizes` has a length that it cannot work out.
+
+    That is so in a subgraph once its constants are shared, since it reads none from outside.
+    """
+    resizes = (node.call for inner in graph.graphs() for node in inner.nodes if node.operator == "Resize")
+    wanted = {call.inputs[3] for call in resizes if len(call.inputs) > 3} - set(graph.outputs)
+    computed = (value for node in graph.nodes for value in node.results if value in wanted)
+    return [v for v in computed if v.facts.static_shape and (v.generated or v.name not in graph.value_info)]
 
 
 def _is_false(value: Value, info: onnx.ValueInfoProto) -> bool:

@@ -9,8 +9,10 @@ from ..errors import Refusal
 from ..graph.facts import Facts
 from ..graph.ir import Call, Node, Value
 from ..language.builder import Builder
+from ..standard.inference import infer_or_unknown
 from ..standard.schemas import schema
 from ..standard.target import Target
+from ..standard.windows import POOLS
 from .problems import Done, Unresolved, describe
 
 
@@ -36,6 +38,8 @@ def narrow(
             if spelt is None:
                 return _leave(builder, node, call, results, root_cause(refusal), describe(node, operands))
     respelt = (spelt.op, spelt.inputs, spelt.attrs) != (call.op, call.inputs, call.attrs)
+    if call.op in POOLS:  # A later opset may leave no doubt about the sizes.
+        results = list(map(Facts.refined, results, infer_or_unknown(spelt)))
     return Outcome(builder.add(builder.adopt(spelt, call), results, node), respelt=respelt)
 
 
@@ -43,9 +47,11 @@ def _lower(builder: Builder, node: Node, call: Call, results: Sequence[Facts]) -
     builder.origin = node.label
     if all(facts.data for facts in results):
         return Outcome(list(map(builder.constant, results, (old.name for old in node.results))), respelt=True)
-    values = builder.lower(call, results)
+    start = len(builder.graph.nodes)
+    values, built = builder.lower(call, results), builder.graph.nodes[start:]
     for old, new, facts in zip(node.results, values, results, strict=True):
-        new.facts = new.facts.refined(facts)
+        if new.producer in built:  # What holds in a branch need not hold of a value from outside it.
+            new.facts = new.facts.refined(facts)
         if new.generated and new.producer and not old.absent:
             new.name = old.name
     return Outcome(values, Done(node.operator, reason=builder.target.limit(call, results)))

@@ -20,6 +20,7 @@ from ..standard.inference import infer_or_unknown
 from ..standard.schemas import is_malformed
 from ..standard.target import Target
 from .folding import Folding
+from .zeros import drop_zero_terms
 
 _MAX_PATTERN_DEPTH = 50
 _MAX_SWEEPS = 20  # Each takes in the whole graph, so their number must not grow with it.
@@ -36,7 +37,8 @@ def simplify(graph: Graph, target: Target, rules: RuleSet, report: Report) -> No
         tally += sweep.events
         prune(graph)
         sweep.folding.measure(graph)
-        if not sweep.folding.has_room_now() and not sweep.unblocked():
+        tally += Counter({"zero term": (dropped := drop_zero_terms(graph))})
+        if not dropped and not sweep.folding.has_room_now() and not sweep.unblocked():
             break
     report.simplified = dict(tally.most_common())
 

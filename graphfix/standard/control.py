@@ -7,8 +7,8 @@ from onnx import TensorProto
 
 from ..errors import ModelError
 from ..graph.facts import Facts
-from ..graph.ir import Call, Graph
-from ..graph.sizes import UNKNOWN
+from ..graph.ir import Call, Graph, Port
+from ..graph.sizes import UNKNOWN, is_positive
 
 IF_SHAPES_MAY_DIFFER_SINCE = 11
 
@@ -73,8 +73,26 @@ def output_facts(call: Call) -> list[Facts]:
         initial, final = call.inputs[: -call.attribute("num_scan_inputs")], body.outputs
     carried = [first.facts.common(last.facts) for first, last in zip(initial, final, strict=False)]
     stacked = [value.facts for value in final[len(initial) :]]
+    if call.op == "Loop" and not _surely_runs(call):
+        stacked = list(map(_as_declared, stacked, body.output_ports[1 + len(initial) :]))
     axes = _axes(call, "scan_output_axes", stacked, added=1)
     return carried + [_stack(facts, axis) for facts, axis in zip(stacked, axes, strict=True)]
+
+
+def _surely_runs(loop: Call) -> bool:
+    limits = [value.facts.elements for value in loop.inputs[:2] if not value.absent]
+    return all(limit is not None and is_positive(*limit.flat) for limit in limits)
+
+
+def _as_declared(facts: Facts, port: Port) -> Facts:
+    """Without an iteration, onnxruntime goes by the body's declaration, and takes 0 for the rest."""
+    if facts.shape is None:
+        return facts
+    declared = {axis: dim.dim_value for axis, dim in enumerate(port.info.type.tensor_type.shape.dim)}
+    sure = [
+        isinstance(n, int) and (port.stale or declared.get(axis) == n) for axis, n in enumerate(facts.shape)
+    ]
+    return Facts(facts.dtype, tuple(n if ok else UNKNOWN for n, ok in zip(facts.shape, sure, strict=True)))
 
 
 def _axes(call: Call, name: str, values: Sequence[Facts], added: int = 0) -> list[int]:

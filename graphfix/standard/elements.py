@@ -12,7 +12,7 @@ from onnx import TensorProto
 from ..graph.data import Array
 from ..graph.facts import Facts
 from ..graph.ir import Call, Value
-from ..graph.sizes import Expr, Size, derived, is_natural, maximum, minimum
+from ..graph.sizes import Expr, Size, derived, is_natural, maximum, minimum, operands_of, unless_zero
 from .schemas import NotKnown, argument
 from .shapes import dims, indices, slices
 
@@ -112,6 +112,8 @@ def _equal(a: Size, b: Size) -> Size:
 def _where(condition: Size, a: Size, b: Size) -> Size:
     if isinstance(condition, int) or a == b:
         return b if condition == 0 else a
+    if operands_of(condition, "==") == (b, 0) and is_natural(b):
+        return unless_zero(b, a)
     return derived("where", condition, a, b, natural=is_natural(a, b))
 
 

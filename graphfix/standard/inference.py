@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -10,11 +11,11 @@ from onnx import TensorProto, TypeProto, shape_inference
 
 from ..graph.facts import MAX_ELEMENTS, Facts
 from ..graph.ir import Call, Value
-from ..graph.sizes import UNKNOWN, Size
+from ..graph.sizes import UNKNOWN, Size, least
 from .control import is_control_flow, output_facts
 from .elements import elements_of
-from .schemas import NotKnown, Schema, as_proto, schema_of
-from .shapes import SHAPES
+from .schemas import NotKnown, Schema, as_proto, schema, schema_of
+from .shapes import SHAPES, attention_shapes
 
 MALFORMED = (
     ValueError,
@@ -33,6 +34,8 @@ _CONSTANT_ATTRIBUTES["value_floats"] = np.float32
 _NUMPY_BROADCASTING_SINCE = 7
 _INTEGERS = (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
 _SIZED_BY_FLOATS = ("OneHot", "Range", "Resize", "Upsample")
+_AUDITED_OPSET = 26
+"""ONNX's inference for the operators of this opset has been compared with onnxruntime's results."""
 _MAX_ANSWERS = 4096
 
 _answers: dict[Hashable, list[Facts]] = {}
@@ -68,7 +71,7 @@ def _question(call: Call) -> Hashable:
                 facts.data.fingerprint if _is_argument(call, facts) else (facts.dtype, facts.shape, "weight")
             )
         elif facts.elements is None and facts.container is None:
-            key.append((facts.dtype, facts.shape) if value.name else None)
+            key.append((facts.dtype, facts.shape, *map(least, facts.shape or ())) if value.name else None)
         else:
             return None
     if call.attrs:
@@ -122,15 +125,18 @@ def _constant(call: Call) -> Facts | None:
 
 
 def _by_formula(call: Call, signature: Schema) -> list[Facts] | None:
-    if call.op not in SHAPES:
+    if call.op not in SHAPES and call.op != "Attention":
         return None
     try:
-        shape = tuple(SHAPES[call.op](call))
+        shapes = attention_shapes(call) if call.op == "Attention" else [SHAPES[call.op](call)] * call.arity
     except NotKnown:
         return None
-    if any(isinstance(dim, int) and not 0 <= dim < 2**63 for dim in shape):
+    if any(isinstance(dim, int) and not 0 <= dim < 2**63 for shape in shapes for dim in shape or ()):
         raise ValueError("the result would have a negative size, or one beyond 64 bits")
-    return [Facts(_dtype(call, signature, index), shape) for index in range(call.arity)]
+    return [
+        Facts(_dtype(call, signature, index), None if (shape := shapes[index]) is None else tuple(shape))
+        for index in range(call.arity)
+    ]
 
 
 def _dtype(call: Call, signature: Schema, index: int) -> int:
@@ -153,10 +159,13 @@ def _by_onnx(call: Call, signature: Schema) -> list[Facts]:
         signature.source, as_proto(call), types, small, None, opsets
     )
     symbols = {name: size for size, name in names.items()}
-    return [
+    results = [
         _facts(inferred.get(f"o{index}", TypeProto()), symbols, _dtype(call, signature, index))
         for index in range(call.arity)
     ]
+    if names and call.opset > _AUDITED_OPSET and schema(call.op, _AUDITED_OPSET) is None:
+        return [replace(facts, shape=facts.shape and (UNKNOWN,) * len(facts.shape)) for facts in results]
+    return results
 
 
 def _type_proto(facts: Facts, names: dict[Size, str]) -> TypeProto:

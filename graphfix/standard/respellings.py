@@ -7,8 +7,9 @@ import numpy as np
 from onnx import TensorProto
 
 from ..graph.ir import Call, Value
-from ..graph.sizes import is_natural
+from ..graph.sizes import UNKNOWN
 from .editing import constant, contents, with_attributes, with_inputs, without_attributes
+from .reshaping import is_literal
 from .schemas import NotKnown, argument, integers, sizes
 
 _FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
@@ -60,13 +61,12 @@ def reducing(call: Call) -> Call | None:
 
 
 def copying_zeros(call: Call) -> Call | None:
-    """Without `allowzero`, a 0 stands for the input's size. With it, no 0 may stand beside a -1."""
+    """Without `allowzero`, a 0 stands for the input's size."""
     if not argument(call, "allowzero"):
         return call
     with suppress(NotKnown):
-        wanted, own = sizes(call, "shape") or [], call.inputs[0].facts.shape or ()
-        safe = (is_natural(size - 1) or own[axis : axis + 1] == (size,) for axis, size in enumerate(wanted))
-        if -1 in wanted or all(safe):
+        wanted, own = sizes(call, "shape") or [], call.inputs[0].facts.shape
+        if all(is_literal(own, axis, size) for axis, size in enumerate(wanted)):
             return without_attributes(call, "allowzero")
     return None
 
@@ -105,9 +105,24 @@ def undilated(call: Call) -> Call | None:
     return without_attributes(call, "dilations") if set(call.attribute("dilations", [1])) == {1} else None
 
 
+def clipping_windows(call: Call) -> Call | None:
+    """Before opset 19, onnxruntime 1.23 counts the part of a last window that overhangs the padding too."""
+    if (plain := undilated(call)) is None or not call.attribute("ceil_mode"):
+        return plain
+    if not call.attribute("count_include_pad") or argument(call, "auto_pad").startswith("SAME"):
+        return plain
+    if not any(pads := call.attribute("pads", [])):
+        return without_attributes(plain, "count_include_pad")
+    rank = len(kernel := call.attribute("kernel_shape"))
+    lengths = (call.inputs[0].facts.shape or (UNKNOWN,) * (2 + rank))[2:]
+    rooms = (n + pads[axis] + pads[axis + rank] - kernel[axis] for axis, n in enumerate(lengths))
+    strides = call.attribute("strides", [1] * rank)
+    return plain if all(room % stride == 0 for room, stride in zip(rooms, strides, strict=True)) else None
+
+
 def without_idle_window(call: Call) -> Call | None:
     """Before opset 22, `ceil_mode` may add a window that starts beyond the input."""
-    if not argument(call, "ceil_mode") or argument(call, "auto_pad") != "NOTSET":
+    if not argument(call, "ceil_mode") or argument(call, "auto_pad").startswith("SAME"):
         return call
     rank = len(kernel := call.attribute("kernel_shape"))
     strides, dilations = (np.array(call.attribute(name, [1] * rank)) for name in ("strides", "dilations"))

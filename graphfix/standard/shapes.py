@@ -1,22 +1,28 @@
-"""Output shapes with symbolic arithmetic, for the operators where ONNX's inference has none."""
+"""Output shapes with symbolic arithmetic, for the operators where ONNX's inference has none or is wrong."""
 
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from ..graph.data import Array, Data
 from ..graph.facts import Shape
 from ..graph.ir import Call, Value
-from ..graph.sizes import UNKNOWN, Expr, Size, as_natural, broadcast_of, derived, is_natural, maximum
+from ..graph.sizes import UNKNOWN, Expr, Size, broadcast_of, derived, is_natural, maximum
 from ..graph.weights import LARGE
+from .reshaping import reshaped
 from .schemas import NotKnown, argument, integers, sizes
+from .windows import POOLS, window_counts
 
-_Function = Callable[[Call], Sequence[Size]]
+_Function = Callable[[Call], Sequence[Size] | None]
 SHAPES: dict[str, _Function] = {}
-"""The shape of an operator's first output. Raises `NotKnown`, or `ValueError` for a malformed call."""
+"""The shape of an operator's outputs, or None if even the rank varies.
+
+Raises `NotKnown` to leave it to ONNX's inference, or `ValueError` for a malformed call.
+"""
 
 _BEYOND_ANY_SIZE = 2**62
 
@@ -86,7 +92,7 @@ def _unchanged(call: Call) -> Sequence[Size]:
 
 
 @_shape("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Min", "Max", "Sum", "Mean", "And", "Or", "Xor", "Where")
-@_shape("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual")
+@_shape("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "PRelu")
 def _elementwise(call: Call) -> Sequence[Size]:
     return broadcast(*map(dims, call.inputs))
 
@@ -108,6 +114,8 @@ def _tile(call: Call) -> Sequence[Size]:
 
 @_shape("Range")
 def _range(call: Call) -> Sequence[Size]:
+    if all(value.facts.data for value in call.inputs):
+        return [_constant_range(*(_numbers(value).flat[0] for value in call.inputs))]
     (start,), (limit,), (step,) = (_run_time_shape(call, index) for index in range(3))
     if isinstance(step, Expr) or step == 0:
         return [UNKNOWN]
@@ -115,33 +123,19 @@ def _range(call: Call) -> Sequence[Size]:
     return [maximum((span + (abs(step) - 1)) // abs(step), 0)]
 
 
+def _constant_range(start: Any, limit: Any, step: Any) -> Size:
+    """ONNX's inference divides in the operands' own precision, and onnxruntime in float64."""
+    if not isinstance(step.item(), float):
+        return len(range(start.item(), limit.item(), step.item())) if step else UNKNOWN
+    with np.errstate(all="ignore"):
+        spans = np.array([limit]) - start, np.array([limit], np.float64) - start
+        counts = np.ceil([span.astype(kind) / step for span in spans for kind in (span.dtype, np.float64)])
+    return max(int(counts[0, 0]), 0) if np.isfinite(counts).all() and (counts == counts[0]).all() else UNKNOWN
+
+
 @_shape("Reshape")
 def _reshape(call: Call) -> Sequence[Size]:
-    source, wanted = call.inputs[0].facts.shape, _run_time_shape(call, 1)
-    shape: list[Size] = []
-    for axis, size in enumerate(wanted):
-        if size == 0 and not call.attribute("allowzero"):
-            size = UNKNOWN if source is None else source[axis]
-        if isinstance(size, Expr) and call.attribute("allowzero") and -1 in wanted:  # Only one may be -1.
-            size = as_natural(size)
-        shape.append(size if is_natural(size) else UNKNOWN)  # What may be negative may be -1.
-    given = [size for size in shape if size is not UNKNOWN]
-    if source is not None and len(given) == len(shape) - 1 and 0 not in given:
-        axis, rest = shape.index(UNKNOWN), _ratio(list(source), given)
-        # Beside a 0, any size fits.
-        if wanted[axis] in (-1, rest) or is_natural(*(size - 1 for size in given)):
-            shape[axis] = rest
-    return shape
-
-
-def _ratio(factors: list[Size], divisors: list[Size]) -> Size:
-    rest: list[Size] = []
-    for divisor in divisors:
-        if divisor in factors:
-            factors.remove(divisor)
-        else:
-            rest.append(divisor)
-    return _product(factors) // _product(rest)
+    return reshaped(call.inputs[0].facts.shape, _run_time_shape(call, 1), bool(call.attribute("allowzero")))
 
 
 def _product(factors: Sequence[Size]) -> Size:
@@ -173,21 +167,20 @@ def _unsqueeze(call: Call) -> Sequence[Size]:
 
 
 @_shape("Squeeze")
-def _squeeze(call: Call) -> Sequence[Size]:
+def _squeeze(call: Call) -> Sequence[Size] | None:
     shape, axes = dims(call.inputs[0]), integers(call, "axes")
     if not axes:
-        if any(isinstance(dim, Expr) for dim in shape):
-            raise NotKnown
-        return [dim for dim in shape if dim != 1]
+        return None if any(isinstance(dim, Expr) for dim in shape) else [dim for dim in shape if dim != 1]
     dropped = {_axis(axis, len(shape)) for axis in axes}
     return [dim for axis, dim in enumerate(shape) if axis not in dropped]
 
 
 @_shape("Concat")
 def _concat(call: Call) -> Sequence[Size]:
-    columns = list(zip(*map(dims, call.inputs), strict=True))
+    axis, parts = call.attribute("axis"), list(map(dims, call.inputs))
+    parts = [part for part in parts if part[axis] != 0] or parts  # onnxruntime ignores their other sizes.
+    columns = list(zip(*parts, strict=True))
     shape = [next((dim for dim in column if isinstance(dim, int)), column[0]) for column in columns]
-    axis = call.attribute("axis")
     shape[axis] = sum(columns[axis])
     return shape
 
@@ -261,12 +254,48 @@ def _matmul(call: Call) -> Sequence[Size]:
     return [*broadcast(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else [])]
 
 
+@_shape("Einsum")
+def _einsum(call: Call) -> Sequence[Size]:
+    """Every axis broadcasts. ONNX's inference takes the first operand's size."""
+    terms, arrow, result = call.attribute("equation").replace(" ", "").partition("->")
+    lettered: dict[str, Size] = {}
+    batches = []
+    for term, value in zip(terms.split(","), call.inputs, strict=True):
+        (head, dots, tail), shape = term.partition("..."), dims(value)
+        spare = slice(len(head), len(shape) - len(tail) if dots else len(head))
+        batches.append(shape[spare])
+        del shape[spare]
+        for letter, size in zip(head + tail, shape, strict=True):
+            lettered[letter] = _broadcast_pair(lettered.get(letter, 1), size)
+    if not arrow:
+        result = "..." + "".join(sorted(letter for letter in lettered if terms.count(letter) == 1))
+    head, dots, tail = result.partition("...")
+    if not {*head, *tail} <= lettered.keys():
+        raise ValueError(f"the result {result!r} has a letter that no operand has")
+    return [
+        *(lettered[c] for c in head),
+        *(broadcast(*batches) if dots else ()),
+        *(lettered[c] for c in tail),
+    ]
+
+
+def attention_shapes(call: Call) -> list[Sequence[Size]]:
+    """Those of all its outputs. ONNX's inference computes with a run-time size as if it were 0."""
+    q, k, v = map(dims, call.inputs[:3])
+    if is_packed := len(q) == 3:
+        counts = [call.attribute(name) for name in ("q_num_heads", "kv_num_heads", "kv_num_heads")]
+        q, k, v = ([x[0], n, x[1], x[2] // n] for x, n in zip((q, k, v), counts, strict=True))
+    total = k[2] + (dims(past)[2] if (past := argument(call, "past_key")) else 0)
+    result = [q[0], q[2], q[1] * v[3]] if is_packed else [*q[:3], v[3]]
+    return [result, [*k[:2], total, k[3]], [*v[:2], total, v[3]], [*q[:3], total]]
+
+
 @_shape("Conv")
 def _conv(call: Call) -> Sequence[Size]:
     channels, _, *kernel = dims(call.inputs[1])
     if call.inputs[0].facts.shape is None:
         return [UNKNOWN, channels] + [UNKNOWN] * len(kernel)
-    return [dims(call.inputs[0])[0], channels, *_windows(call, kernel)]
+    return [dims(call.inputs[0])[0], channels, *window_counts(call, dims(call.inputs[0])[2:], kernel)]
 
 
 @_shape("DeformConv")
@@ -274,40 +303,12 @@ def _deform_conv(call: Call) -> Sequence[Size]:
     return [dims(call.inputs[0])[0], dims(call.inputs[1])[0], *dims(call.inputs[2])[2:]]
 
 
-@_shape("AveragePool", "MaxPool", "LpPool")
+@_shape(*POOLS)
 def _pool(call: Call) -> Sequence[Size]:
-    kernel = call.attribute("kernel_shape")
-    # With ceil_mode, ONNX's inference and the runtimes disagree about a last window in the padding.
-    if call.inputs[0].facts.shape is None or call.attribute("ceil_mode"):
-        return [*(call.inputs[0].facts.shape or (UNKNOWN, UNKNOWN))[:2], *_agreed_windows(call, kernel)]
-    return dims(call.inputs[0])[:2] + _windows(call, kernel)
-
-
-def _agreed_windows(call: Call, kernel: Sequence[Size]) -> list[Size]:
-    if call.inputs[0].facts.shape is None or argument(call, "auto_pad") != "NOTSET":
-        return [UNKNOWN] * len(kernel)
-    strides, pads = call.attribute("strides", [1] * len(kernel)), call.attribute("pads", [0] * len(kernel))
-    counts = _windows(call, kernel, round_up=True)
-    axes = zip(counts, dims(call.inputs[0])[2:], strides, pads, strict=False)
-    return [
-        n if is_natural(length + pad - 1 - (n - 1) * stride) else UNKNOWN for n, length, stride, pad in axes
-    ]
-
-
-def _windows(call: Call, kernel: Sequence[Size], round_up: bool = False) -> list[Size]:
-    rank = len(kernel)
-    strides, dilations = (call.attribute(name, [1] * rank) for name in ("strides", "dilations"))
-    pads = call.attribute("pads", [0] * 2 * rank)
-    counts: list[Size] = []
-    for axis, (length, size) in enumerate(zip(dims(call.inputs[0])[2:], kernel, strict=True)):
-        stride = strides[axis]
-        if argument(call, "auto_pad").startswith("SAME"):
-            counts.append((length + stride - 1) // stride if dilations[axis] == 1 else UNKNOWN)
-            continue
-        room = length + pads[axis] + pads[axis + rank] - dilations[axis] * (size - 1) - 1
-        fits = isinstance(room, Expr) or room >= 0
-        counts.append((room + (stride - 1) * round_up) // stride + 1 if fits else UNKNOWN)
-    return counts
+    shape, kernel = call.inputs[0].facts.shape, call.attribute("kernel_shape")
+    if shape is None:
+        return [UNKNOWN] * (2 + len(kernel))
+    return [*shape[:2], *window_counts(call, shape[2:], kernel)]
 
 
 @_shape("ConvTranspose")
@@ -339,13 +340,15 @@ def _resize(call: Call) -> Sequence[Size]:
         if wanted := sizes(call, "sizes"):
             resized = wanted if argument(call, "keep_aspect_ratio_policy") in (None, "stretch") else resized
         elif call.attribute("coordinate_transformation_mode") != "tf_crop_and_resize":
-            resized = [_scaled(shape[axis], scale) for axis, scale in zip(axes, _floats(scales), strict=True)]
+            resized = [
+                _scaled(shape[axis], scale) for axis, scale in zip(axes, _numbers(scales), strict=True)
+            ]
     for axis, size in zip(axes, resized, strict=True):
         shape[axis] = size
     return shape
 
 
-def _floats(given: Value | list[float]) -> Array:
+def _numbers(given: Value | list[float]) -> Array:
     if not isinstance(given, Value):
         return np.array(given, np.float32)
     if given.facts.data is None:

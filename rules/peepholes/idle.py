@@ -5,10 +5,10 @@ import numpy as np
 from graphfix.language import Tensor, constant, either, filled, named, op, pattern, sizes
 
 
-@pattern(lambda x, k: either(*(apply(x, named(k, filled(0))) for apply in (op.Add, op.Sub, op.Or))))
+@pattern(lambda x, k: op.Or(x, named(k, filled(0))))
 @pattern(lambda x, k: either(*(apply(x, named(k, filled(1))) for apply in (op.Mul, op.Div, op.Pow, op.And))))
 def drop_idle_arithmetic(x: Tensor, k: Tensor) -> Tensor | None:
-    """Adding 0, multiplying by 1 and the like, where that does not broadcast."""
+    """Multiplying by 1 and the like, where that does not broadcast."""
     return x if fits_into(k, x) else None
 
 

@@ -34,13 +34,14 @@ def merge_views(x: Tensor, y: Tensor) -> Tensor | None:
 )
 def skip_view(x: Tensor, inner: Tensor, y: Tensor, shape: Tensor, literal: bool) -> Tensor | None:
     """A Reshape needs no view before it, unless a 0 in its shape may copy a size from that."""
-    if literal:
-        return op.Reshape(x, shape, allowzero=1)
+    if literal:  # Beside a 0, onnxruntime works a -1 out from the input's other sizes.
+        direct = op.Reshape(x, shape, allowzero=1)
+        return direct if -1 not in integers(shape) or sizes(direct) == sizes(y) else None
     wanted, given, result = integers(shape), sizes(inner), sizes(y)
     if fixed := _fixed_shape(x, result, wanted):
         return op.Reshape(x, fixed)
     for axis, size in enumerate(wanted):
-        beside_inferred = -1 in wanted and size in given  # An empty tensor would leave the -1 open.
+        beside_inferred = -1 in wanted and size == result[axis]  # A 0 there would leave the -1 open.
         is_zero = size == 0 if isinstance(size, int) else not beside_inferred
         if is_zero and sizes(x)[axis : axis + 1] != given[axis : axis + 1]:
             return None

@@ -55,15 +55,32 @@ def _arithmetic(how: Tensor, y: Tensor, k: Tensor) -> Tensor:
 )
 def fold_channel_arithmetic(how: str, y: Tensor, k: Tensor, **layer: Any) -> Tensor | None:
     """A constant for each channel goes into the Conv, ConvTranspose, Gemm or BatchNormalization before it."""
-    shape = [1] * (y.ndim - k.ndim) + sizes(k)
-    if not 1 < len(shape) == y.ndim or any(size != 1 for size in (shape[0], *shape[2:])):
-        return None
-    if (layer["kind"] == "MatMul" and how in ("Add", "Sub")) or shape[1] not in (1, sizes(y)[1]):
+    if layer["kind"] == "MatMul" and how in ("Add", "Sub"):
         return None
     with np.errstate(all="ignore"):
-        c = _wide(k).reshape(-1)
-        scale, shift = {"Add": (None, c), "Sub": (None, -c), "Mul": (c, None), "Div": (1 / c, None)}[how]
-        return _absorb(scale, shift, **layer)
+        return _absorb(*_affine(how, y, k), **layer)
+
+
+@pattern(
+    lambda kind, x, w, b, mean, var, how, y, k, then, c, **rest: _arithmetic(
+        then, alone(_arithmetic(how, named(y, _layer(kind, x, w, b, mean, var, **rest)), k)), c
+    )
+)
+def fold_scale_and_shift(how: str, y: Tensor, k: Tensor, then: str, c: Tensor, **layer: Any) -> Tensor | None:
+    """A factor that would lose the sign of a zero goes in together with a shift that hides it."""
+    with np.errstate(all="ignore"):
+        (scale, _), (_, shift) = _affine(how, y, k), _affine(then, y, c)
+        return None if scale is None or shift is None else _absorb(scale, shift, **layer)
+
+
+def _affine(how: str, y: Tensor, k: Tensor) -> tuple[_Array | None, _Array | None]:
+    """The scale or the shift by which this arithmetic changes each channel of `y`."""
+    shape = [1] * (y.ndim - k.ndim) + sizes(k)
+    by_channel = 1 < len(shape) == y.ndim and all(size == 1 for size in (shape[0], *shape[2:]))
+    if not by_channel or shape[1] not in (1, sizes(y)[1]):
+        raise Refusal("the constant is not one number for each channel")
+    c = _wide(k).reshape(-1)
+    return {"Add": (None, c), "Sub": (None, -c), "Mul": (c, None), "Div": (1 / c, None)}[how]
 
 
 def _linear(x: Tensor, w: Tensor, b: Tensor) -> Tensor:
@@ -77,6 +94,7 @@ def fold_linear_scale(x: Tensor, w: Tensor, b: Tensor, k: Tensor) -> Tensor | No
         return None
     with np.errstate(all="ignore"):
         bias = _finite(b.numpy() * k.numpy())
+        _keep_signs(_wide(k), bias)
         return x @ _scaled(_contents(w), np.broadcast_to(_wide(k), (1, bias.size))) + bias
 
 
@@ -109,6 +127,8 @@ def _absorb(
         exact = own * (1 if scale is None else scale) + (0 if shift is None else shift)
         bias = _finite(exact.astype(w.dtype if b is None else b.dtype))
         attributes.pop("beta", None)
+    if scale is not None:
+        _keep_signs(scale, np.zeros(1) if bias is None else bias, shift)
     weight: Tensor | _Array = w
     if scale is not None:
         grouped = _contents(w).reshape(groups, -1, *shape[1:])
@@ -138,6 +158,12 @@ def _scaled(weight: _Array, scale: _Array) -> _Array:
     if ((after < np.finfo(weight.dtype).tiny) & (after < before) & (scale != 0)).any():
         raise Refusal("the scaled weights would underflow")
     return product
+
+
+def _keep_signs(scale: _Array, bias: _Array, shift: _Array | None = None) -> None:
+    """A negative factor makes -0.0 of a layer's 0.0, and negative weights do not. `+ 0.0` hides that."""
+    if ((scale <= 0) & (bias == 0) & (shift is None or (shift == 0) & np.signbit(shift))).any():
+        raise Refusal("a zero would lose its sign")
 
 
 def _contents(weight: Tensor) -> _Array:

@@ -1,9 +1,10 @@
 """Standard operators that are linear in their first operand, which a scripted model may make complex."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from graphfix.language import Dim, Tensor, linear, op, rule, surely, where
+from graphfix.language import Dim, Refusal, Tensor, linear, op, rule, surely, where
 
 from ..common.floats import widened
 from ..tensors.indexing import tril, triu
@@ -23,9 +24,10 @@ def standard_reshape(x: Tensor, shape: Tensor, *, allowzero: bool = False) -> Te
     sizes = [shape[axis] for axis in range(shape.shape[0])]
     if any(surely(size == 0) for size in sizes):
         return x.reshape(*sizes)
-    if any(surely(size == -1) for size in sizes) or surely(shape > 0):  # Beside -1, a 0 is not allowed.
-        return op.Reshape(x, shape)
-    safe = [surely(n > 0) or (axis < x.ndim and surely(n == x.shape[axis])) for axis, n in enumerate(sizes)]
+    own: dict[int, Dim] = {}
+    with suppress(Refusal):  # The rank may not be known.
+        own = dict(enumerate(x.shape))
+    safe = [surely(n != 0) or surely(n == own.get(axis, -1)) for axis, n in enumerate(sizes)]
     return op.Reshape(x, [n if ok else where(n == 0, -1, n) for n, ok in zip(sizes, safe, strict=True)])
 
 

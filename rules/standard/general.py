@@ -29,7 +29,11 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     """The positions of the elements in a vector of ones. Of 16-bit floats, a Range in float32."""
     if start.dtype.name in ("float16", "bfloat16"):
         return op.Range(*(x.to(np.float32) for x in (start, limit, delta))).to(start.dtype)
-    count = (-((start - limit) // delta)).to(np.int64)
+    if start.is_floating:  # onnxruntime counts in float64.
+        first, last, step = (x.to(np.float64) for x in (start, limit, delta))
+        count = (-op.Floor((first - last) / step)).to(np.int64)
+    else:
+        count = (-((start - limit) // delta)).to(np.int64)
     positions = op.NonZero(full([maximum(count, 0)], True)).squeeze(0)
     return positions.to(start.dtype) * delta + start
 
@@ -124,11 +128,12 @@ def pad(x: Tensor, pads: list[Dim], value: Tensor | None = None) -> Tensor:
         raise Refusal("`pads` must have two widths for each axis")
     for axis, (before, after) in enumerate(zip(pads[: x.ndim], pads[x.ndim :], strict=True)):
         head, length, tail = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-        start, stop = maximum(-before, 0), length - maximum(-after, 0)
         blocks = [
             full([*head, maximum(n, 0), *tail], 0 if value is None else value, x.dtype)
             for n in (before, after)
         ]
-        pieces = [blocks[0], x.narrow(axis, start, stop - start), blocks[1]]
+        pieces = [blocks[0], x, blocks[1]]
         x = cat([piece for piece in pieces if not surely(piece.shape[axis] == 0)] or pieces, axis)
+        if not (surely(before >= 0) and surely(after >= 0)):  # Last, as it may crop the other end's padding.
+            x = x.narrow(axis, maximum(-before, 0), before + length + after)
     return x

@@ -6,7 +6,20 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Dim, Refusal, Tensor, arange, maximum, minimum, rule, surely, tensor, where
+from graphfix.language import (
+    Dim,
+    Refusal,
+    Tensor,
+    arange,
+    check,
+    maximum,
+    minimum,
+    op,
+    rule,
+    surely,
+    tensor,
+    where,
+)
 
 from ..common.dtypes import working_type
 from ..layers.pool_windows import weighted_sum
@@ -89,9 +102,12 @@ class _Geometry:
             span = (size - 1) * dilation + 1
             before, after = self._padding(index, length, span, stride)
             room = length + before + after - span
-            count = room // stride + 1
-            if self.ceil_mode and self.auto_pad == "NOTSET":  # The last window may not start in the padding.
+            if self.auto_pad.startswith("SAME"):
+                count = (length + stride - 1) // stride
+            elif self.ceil_mode:  # The last window may not start in the padding.
                 count = minimum((room + stride - 1) // stride, (length + before - 1) // stride) + 1
+            else:  # onnxruntime rounds towards zero, so a kernel may overhang by less than a stride.
+                count = room // stride + 1 if surely(room >= 0) else op.Div(tensor(room), stride) + 1
             if surely(count < 1):
                 raise Refusal("the kernel is larger than the input")
             yield (
@@ -102,10 +118,16 @@ class _Geometry:
 
     def _padding(self, index: int, length: Dim, span: int, stride: int) -> tuple[Dim, Dim]:
         if self.auto_pad.startswith("SAME"):
-            total = maximum((length - 1) // stride * stride + span - length, 0)
+            if span > self.kernel_shape[index]:
+                raise Refusal("ONNX and onnxruntime pad a dilated window differently; give it `pads`")
+            total = (length - 1) // stride * stride + span - length
+            if span < stride - 1:  # onnxruntime crops by half of a negative total, and others do not.
+                check(total >= -1 - (self.auto_pad == "SAME_LOWER"), "`auto_pad` may not crop the input")
+            total = maximum(total, 0)
             before = total // 2 if self.auto_pad == "SAME_UPPER" else total - total // 2
             return before, total - before
-        before, after = self.pads[index :: len(self.kernel_shape)] or (0, 0)
+        pads = self.pads if self.auto_pad == "NOTSET" else ()
+        before, after = pads[index :: len(self.kernel_shape)] or (0, 0)
         return before, after
 
 

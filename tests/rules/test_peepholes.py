@@ -27,6 +27,7 @@ WEIGHTS = {
     "three": np.int64(3),
     "zeros": np.zeros(4, np.float32),
     "ones": np.ones((2, 1, 1, 4), np.float32),
+    "minus": -np.zeros(4, np.float32),
     "nearly": np.float32([1, 1, 1, 2]),
     "w": noise(6, 4, 3, 3) - 1,
     "grouped": noise(6, 2, 3, 3) - 1,
@@ -83,8 +84,8 @@ def assert_simplifies(model, left, lengths=(0, 1, 2), **options):
 
 CASES = [
     # Idle nodes
-    (CUBE, "a = Add(zeros, x) c = Mul(a, one) d = Div(c, one) e = Sub(d, zero) y = Pow(e, one)", "Identity"),
-    (CUBE, "s = Shape(x) z = ConstantOfShape(s) a = Add(x, z) k = Expand(one, s) y = Mul(k, a)", "Identity"),
+    (CUBE, "a = Add(minus, x) c = Mul(a, one) d = Div(c, one) e = Sub(d, zero) y = Pow(e, one)", "Identity"),
+    (CUBE, "s = Shape(x) z = ConstantOfShape(s) a = Sub(x, z) k = Expand(one, s) y = Mul(k, a)", "Identity"),
     (CUBE, "y = Mul(x, ones)", None),
     ("float[3,n]", "k = Unsqueeze(one, [0]) a = Mul(x, k) y = Abs(a)", "Abs"),
     ("float[3,1]", "y = Add(x, zeros)", None),

@@ -1,0 +1,47 @@
+"""How many windows a convolution or a pool has along each axis, as onnxruntime counts them."""
+
+from collections.abc import Sequence
+
+from ..graph.ir import Call
+from ..graph.sizes import UNKNOWN, Size, at_least, derived, is_natural, minimum
+from .schemas import argument
+
+POOLS = ("AveragePool", "MaxPool", "LpPool")
+_NO_IDLE_WINDOW_SINCE = 22
+
+
+def window_counts(call: Call, lengths: Sequence[Size], kernel: Sequence[Size]) -> list[Size]:
+    rank, mode = len(kernel), argument(call, "auto_pad")
+    strides, dilations = (call.attribute(name, [1] * rank) for name in ("strides", "dilations"))
+    pads = call.attribute("pads", [0] * 2 * rank) if mode == "NOTSET" else [0] * 2 * rank
+    counts: list[Size] = []
+    for axis, (length, size) in enumerate(zip(lengths, kernel, strict=True)):
+        stride, before = strides[axis], pads[axis]
+        room = length + before + pads[axis + rank] - dilations[axis] * (size - 1) - 1
+        if mode.startswith("SAME"):
+            agreed = dilations[axis] == 1 and not call.attribute("ceil_mode")
+            counts.append((length + stride - 1) // stride if agreed else UNKNOWN)
+        elif isinstance(room, int) and room < 0:
+            counts.append(UNKNOWN)
+        elif call.op not in POOLS:  # A convolution fails unless its kernel fits.
+            counts.append(at_least(room // stride + 1, 1))
+        elif call.attribute("ceil_mode"):
+            counts.append(_rounded_up(call, room, length + before, stride))
+        else:
+            counts.append(_rounded_to_zero(room, stride) + 1)
+    return counts
+
+
+def _rounded_up(call: Call, room: Size, end: Size, stride: int) -> Size:
+    """No window starts at the `end` of the input or beyond. ONNX's inference knows that from opset 22."""
+    count = (room + stride - 1) // stride + 1
+    if is_natural(end - 1 - (count - 1) * stride):
+        return count
+    return minimum(count, (end - 1) // stride + 1) if call.opset >= _NO_IDLE_WINDOW_SINCE else UNKNOWN
+
+
+def _rounded_to_zero(room: Size, stride: int) -> Size:
+    """So a kernel that overhangs the input by less than a stride still gives one window."""
+    if isinstance(room, int) or stride == 1 or is_natural(room):
+        return room // stride
+    return derived("Div", room, stride, natural=False, follows_input=room.follows_input)

@@ -1,0 +1,78 @@
+"""Nodes whose sizes ONNX's inference gets wrong, said in a way that it gets right.
+
+onnxruntime folds `Shape` and allocates by that inference, and simplifying shows it more sizes to go wrong on.
+"""
+
+import string
+from typing import Any, cast
+
+from graphfix.language import Tensor, either, op, pattern, sizes
+
+
+@pattern(lambda operands, equation: op.Einsum(*operands, equation=equation))
+def squeeze_broadcast_axes(operands: list[Tensor], equation: str) -> Tensor | None:
+    """An Einsum needs no axis of 1 that broadcasts. ONNX would take it for the result's size."""
+    spelt = _without_ellipsis(equation.replace(" ", ""), [x.ndim for x in operands])
+    if spelt is None:
+        return None
+    terms, result = spelt
+    axes = [list(zip(term, sizes(x), strict=True)) for term, x in zip(terms, operands, strict=True)]
+    first = dict(pair for pairs in axes[::-1] for pair in pairs)
+    longer = {c for pairs in axes for c, size in pairs if size != 1}
+    if not any(c in longer and first[c] == 1 for c in result):
+        return None
+    dropped = [[axis for axis, (c, size) in enumerate(pairs) if c in longer and size == 1] for pairs in axes]
+    kept = ["".join(c for c, size in pairs if c not in longer or size != 1) for pairs in axes]
+    if not all(kept):  # Runtimes differ on a scalar operand, so it keeps an axis of 1, which is summed over.
+        spare = min(set(string.ascii_letters) - set("".join(terms)))
+        dropped = [some if term else some[1:] for term, some in zip(kept, dropped, strict=True)]
+        kept = [term or spare * bool(x.ndim) for term, x in zip(kept, operands, strict=True)]
+    squeezed = (x.squeeze(*some) for x, some in zip(operands, dropped, strict=True))
+    return op.Einsum(*squeezed, equation=f"{','.join(kept)}->{result}")
+
+
+def _without_ellipsis(equation: str, ranks: list[int]) -> tuple[list[str], str] | None:
+    """The letters of each operand, and those of the result."""
+    given, arrow, result = equation.partition("->")
+    terms = given.split(",")
+    extra = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=False)]
+    free = [c for c in string.ascii_lowercase if c not in equation]
+    if len(terms) != len(ranks) or not 0 <= min(extra) <= max(extra) < len(free):
+        return None
+    batch = "".join(free[: max(extra)])
+    if not arrow:
+        result = "..." + "".join(sorted(c for c in given if c.isalpha() and given.count(c) == 1))
+    terms = [
+        term.replace("...", batch[len(batch) - count :]) for term, count in zip(terms, extra, strict=True)
+    ]
+    return terms, result.replace("...", batch)
+
+
+@pattern(
+    lambda x, kind, **rest: either(
+        *(pool(x, ceil_mode=1, **rest) for pool in (op.AveragePool, op.LpPool, op.MaxPool)), operator=kind
+    )
+)
+def drop_idle_window(x: Tensor, kind: str, **rest: Any) -> Tensor | None:
+    """`ceil_mode` becomes padding where ONNX before opset 22 counts a window that starts beyond the input."""
+    rank = len(kernel := rest["kernel_shape"])
+    mode, lengths = rest.get("auto_pad", "NOTSET"), [n for n in sizes(x)[2:] if isinstance(n, int)]
+    strides, dilations = (rest.get(name, [1] * rank) for name in ("strides", "dilations"))
+    pads = list(rest.get("pads", ()) if mode == "NOTSET" else ()) or [0] * 2 * rank
+    if mode.startswith("SAME") or len(lengths) != rank or len(pads) != 2 * rank or min(strides) < 1:
+        return None
+    is_misjudged = False
+    for axis, (length, size, stride, dilation) in enumerate(
+        zip(lengths, kernel, strides, dilations, strict=True)
+    ):
+        end, span = pads[axis] + length, (size - 1) * dilation + 1
+        if (room := end + pads[axis + rank] - span) < 0:
+            return None
+        if (start := -(-room // stride) * stride) >= end:
+            is_misjudged = True
+        elif start > room:
+            pads[axis + rank] = start + span - end
+            if rest.get("count_include_pad") or pads[axis + rank] >= size:  # onnxruntime takes no wider one.
+                return None
+    attributes = rest | {"pads": pads, "auto_pad": None}
+    return cast(Tensor, getattr(op, kind)(x, **attributes)) if is_misjudged else None
