@@ -36,14 +36,17 @@ def test_a_models_own_if_of_run_time_size_is_refused():
     model = onnx.parser.parse_model("""
         <ir_version: 8, opset_import: ["": 17]>
         g (bool c, float[n] x) => (float[n] y) {
-            y = If <then_branch = a () => (float[n] p) { p = Neg(x) },
+            z = If <then_branch = a () => (float[n] p) { p = Neg(x) },
                     else_branch = b () => (float[n] q) { q = Abs(x) }> (c)
+            y = Exp(z)
         }""")
     with pytest.raises(graphfix.UnresolvedError, match=r"If with results of run-time sizes.*--keep If"):
         graphfix.fix(model, target="openvino")
     graphfix.fix(model, target="openvino", keep="If", strict=True)
     graphfix.fix(model, target="openvino", input_shapes={"x": (3,)}, strict=True)
     graphfix.fix(model, target="onnxruntime", strict=True)
+    model.graph.node[1].op_type = "Identity"  # Now nothing lies behind it.
+    graphfix.fix(model, target="openvino", strict=True)
 
 
 def test_onnxruntime_gets_no_scatter_nd_that_reduces():

@@ -138,12 +138,21 @@ def weights_hint(model: onnx.ModelProto, opset: int) -> list[str]:
 
 
 def unreliable(graph: Graph, target: Target) -> list[Unresolved]:
-    """The model's own nodes that the runtime takes, but may get wrong. Simplifying removes some."""
+    """The model's own nodes that the runtime takes, but may get wrong. Simplifying removes some.
+
+    What goes wrong is what lies behind them, so an If may end the model.
+    """
+    if target.profile is None:
+        return []
+    final = set(graph.outputs).difference(*(node.reads() for node in graph.nodes))
+    nodes = [
+        node for node in graph.all_nodes() if node.operator != "If" or not final.issuperset(node.results)
+    ]
     advice = "pin the sizes with --input-shape, or compare the outputs in that runtime and pass --keep"
     return [
         Unresolved(node, "illegal", f"the model has {doubt}; {advice} {node.call.op}", "")
-        for node in graph.all_nodes()
-        if node.call.graphs and (doubt := target.doubt(node.call, [value.facts for value in node.results]))
+        for node in nodes
+        if (doubt := target.doubt(node.call, [value.facts for value in node.results]))
     ]
 
 
