@@ -156,7 +156,8 @@ def transform(model: onnx.ModelProto, settings: Settings, report: Report, tap: T
     model.ir_version = report.ir_version
     write_back(model, graph)
     stamp(model, graph, target)
-    if (from_pytorch or vouched.is_used) and not report.problems:
+    is_changed = fold or stale or settings.captured or target.is_narrow or report.rewritten or report.domain
+    if ((from_pytorch and is_changed) or vouched.is_used) and not report.problems:
         mark(model, graph, rewritten=bool(report.rewritten), vouched=vouched.is_used)
     report.nodes_after, report.ir_version = _count_nodes(model), model.ir_version
     report.hints = hints(graph, target) + (weights_hint(model, target.opset) if fold else [])

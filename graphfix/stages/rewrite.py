@@ -69,6 +69,7 @@ def rewrite(
     if from_pytorch:
         walk.inspect()
     graph = walk.run()
+    walk.inspection = None  # It refers back to the walk, which would then wait for the collector.
     walk.old.dismantle()
     prune(
         graph,

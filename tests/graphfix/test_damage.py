@@ -162,6 +162,14 @@ def test_a_dense_layer_does_not_show_a_pools_size():
     assert_matches(converted(export(model, X, dynamic=[0]), input_shapes=pinned), model, X)
 
 
+@pytest.mark.parametrize(("function", "width"), [(POOLED["mean"], 18), (POOLED["max"], 13), (patches, 16)])
+def test_sizes_that_were_edited_into_the_file_are_refused(function, width):
+    model = export(function, X)
+    for dim, size in zip(model.graph.input[0].type.tensor_type.shape.dim, (1, 2, 8, width), strict=True):
+        dim.dim_value = size
+    assert_refused(model, "other sizes than the file now has")
+
+
 def test_below_opset_10_any_max_pool_has_the_frozen_form():
     def function(x):
         return F.max_pool2d(x, 2)

@@ -61,6 +61,11 @@ class Inspection:
     def judge(self, node: Node) -> Repair | None:
         """Raises `Refusal`."""
         suspect = self.suspects[node]
+        if suspect.was_resized(self) and not self.vouches(suspect.kind, node.label):
+            raise Refusal(
+                "it looks frozen by the exporter at other sizes than the file now has; convert the export as "
+                f"it was, with --input-shape, or pass --vouch {suspect.kind} if the node is right"
+            )
         if not self.is_pinned and suspect.is_harmless(lambda value: _facts(self.successors.get(value))):
             return None
         if suspect.is_harmless(self.exported) or self.vouches(suspect.kind, suspect.node.label):

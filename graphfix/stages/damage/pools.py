@@ -26,8 +26,20 @@ class FrozenPool(Suspect):
     is_traced: bool
     """Whether the exporter took its operand's sizes from the trace."""
 
+    @property
+    def is_certain(self) -> bool:
+        """Whether no ordinary pool of PyTorch's gives this node."""
+        call = self.node.call
+        return call.op == "AveragePool" or (self.is_traced and call.opset >= _CEIL_MODE_SINCE)
+
     def is_harmless(self, facts: FactsOf) -> bool:
         return all(isinstance(size, int) for size in self._lengths(facts, self.node.call.inputs[0]))
+
+    def was_resized(self, evidence: Evidence) -> bool:
+        if not self.is_traced or not self.is_certain:
+            return False
+        pairs = zip(self._lengths(evidence.exported, self.node.call.inputs[0]), self.kernel, strict=True)
+        return evidence.trace.is_contradicted or any(isinstance(n, int) and n % size for n, size in pairs)
 
     def mend(self, evidence: Evidence) -> Repair | None:
         call, is_mean = self.node.call, self.node.operator == "AveragePool"
@@ -45,8 +57,7 @@ class FrozenPool(Suspect):
         x = evidence.tensor(call.inputs[0])
         traced = [count * size for count, size in zip(counts, self.kernel, strict=True)]
         fits = [run_time_length(x, axis) == size for axis, size in enumerate(traced, 2)]
-        is_certain = is_mean or (self.is_traced and call.opset >= _CEIL_MODE_SINCE)
-        if is_certain and call.arity == 1 and not all(map(surely, fits)):
+        if self.is_certain and call.arity == 1 and not all(map(surely, fits)):
             return Repair(operator, [x, tensor(counts)])
         for fit in fits:
             check(fit, f"the exporter froze an adaptive pool at a size of {traced}; {advice}")

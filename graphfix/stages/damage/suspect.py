@@ -58,6 +58,10 @@ class Suspect(ABC):
     def is_harmless(self, facts: FactsOf) -> bool:
         """Whether these facts show that the node is right as it stands."""
 
+    def was_resized(self, evidence: Evidence) -> bool:
+        """Whether the file shows that its static sizes are no longer those that the node was frozen at."""
+        return False
+
     @abstractmethod
     def mend(self, evidence: Evidence) -> Repair | None:
         """A repair, or None once guards make the node right or loud. Raises `Refusal`."""

@@ -30,7 +30,10 @@ _FUNCTIONS: dict[object, Callable[..., Any]] = {
 
 class Trace:
     def __init__(self, graph: Graph, outputs: Sequence[Facts], ports: Sequence[Port]) -> None:
-        pairs = [*_declared(outputs, ports), *_contracted(graph)]
+        declared = [*_declared(outputs, ports)]
+        self.is_contradicted = any(axis and isinstance(a, int) and a != b for axis, a, b in declared)
+        """Whether an output, apart from its batch, cannot have its declared size."""
+        pairs = [*((a, b) for _, a, b in declared), *_contracted(graph)]
         self.equations = list(
             dict.fromkeys((a, b) for a, b in pairs if isinstance(a, Expr) and isinstance(b, int))
         )
@@ -76,12 +79,12 @@ class Trace:
         return frozenset().union(*map(self._unknowns.__getitem__, symbols))
 
 
-def _declared(outputs: Sequence[Facts], ports: Sequence[Port]) -> Iterator[tuple[Size, Size]]:
+def _declared(outputs: Sequence[Facts], ports: Sequence[Port]) -> Iterator[tuple[int, Size, int]]:
     for facts, port in zip(outputs, ports, strict=True):
         dims = port.info.type.tensor_type.shape.dim
         if facts.shape is not None and len(facts.shape) == len(dims):
-            pairs = zip(facts.shape, dims, strict=True)
-            yield from ((size, dim.dim_value) for size, dim in pairs if dim.dim_value > 0)
+            pairs = enumerate(zip(facts.shape, dims, strict=True))
+            yield from ((axis, size, dim.dim_value) for axis, (size, dim) in pairs if dim.dim_value > 0)
 
 
 def _contracted(graph: Graph) -> Iterator[tuple[Size, Size]]:

@@ -9,9 +9,20 @@ from dataclasses import dataclass
 
 from ...errors import Refusal
 from ...graph.ir import Graph, Node, Value
+from ...graph.sizes import Size
 from ...language import check
 from ...standard.schemas import argument
-from .suspect import Evidence, FactsOf, Suspect, length, nodes, producer, run_time_length, written_integers
+from .suspect import (
+    Evidence,
+    FactsOf,
+    Suspect,
+    has_traced_sizes,
+    length,
+    nodes,
+    producer,
+    run_time_length,
+    written_integers,
+)
 
 
 @dataclass(frozen=True)
@@ -24,16 +35,28 @@ class Unrolled(Suspect):
     """A single window does not show it."""
     is_moved: bool
     """Whether a Transpose makes the axis the last one, as a window's is."""
+    is_traced: bool
+    """Whether the exporter took its operand's sizes from the trace."""
 
     def is_harmless(self, facts: FactsOf) -> bool:
-        shape = facts(self.x).shape
-        if shape and not self.is_moved and self.axis not in (-1, len(shape) - 1):
-            return True
-        if not isinstance(traced := length(facts(self.x), self.axis), int):
-            return False
-        count = len(self.node.call.inputs)
-        is_unfold = self.step is None or (traced - self.size) // self.step + 1 == count
-        return self.axis >= 0 or not is_unfold
+        size = self._length(facts)
+        return size is None or (isinstance(size, int) and (self.axis >= 0 or not self._fits(size)))
+
+    def was_resized(self, evidence: Evidence) -> bool:
+        return (
+            self.is_traced
+            and isinstance(size := self._length(evidence.exported), int)
+            and not self._fits(size)
+        )
+
+    def _length(self, facts: FactsOf) -> "Size | None":
+        """Of the axis, or None if it is no `unfold` since that axis does not end up last."""
+        x = facts(self.x)
+        is_last = self.is_moved or not x.shape or self.axis in (-1, len(x.shape) - 1)
+        return length(x, self.axis) if is_last else None
+
+    def _fits(self, size: int) -> bool:
+        return self.step is None or (size - self.size) // self.step + 1 == len(self.node.call.inputs)
 
     def mend(self, evidence: Evidence) -> None:
         advice = self.advice("aten::unfold", "it is a stack of slices")
@@ -57,11 +80,11 @@ class Unrolled(Suspect):
 
 
 def find(root: Graph, hidden: Collection[Value]) -> Iterator[Suspect]:
-    found = (_unrolled(node) for graph in root.graphs() for node in nodes(graph, "Concat"))
+    found = (_unrolled(node, hidden) for graph in root.graphs() for node in nodes(graph, "Concat"))
     return filter(None, found)
 
 
-def _unrolled(concat: Node) -> Unrolled | None:
+def _unrolled(concat: Node, hidden: Collection[Value]) -> Unrolled | None:
     """Concat of Unsqueeze of (Transpose of) Slice, for equal and evenly spaced windows from 0."""
     axis, windows = concat.call.attribute("axis"), []
     for value in concat.call.inputs:
@@ -73,7 +96,9 @@ def _unrolled(concat: Node) -> Unrolled | None:
     expected = [(x, n * step, n * step + size, is_moved) for n in range(len(windows))]
     if min(size, step) < 1 or windows != expected:
         return None
-    return Unrolled(concat, x, axis, size, step if len(windows) > 1 else None, is_moved)
+    return Unrolled(
+        concat, x, axis, size, step if len(windows) > 1 else None, is_moved, has_traced_sizes(x, hidden)
+    )
 
 
 def _window(value: Value, axis: int) -> tuple[Value, int, int, bool] | None:
