@@ -159,14 +159,18 @@ def at_least(size: Size, bound: float) -> Size:
 
 def maximum(a: Size, b: Size) -> Size:
     bound = max(least(a), least(b))
-    size = a if is_natural(a - b) else b if is_natural(b - a) else derived("max", a, b, natural=bound >= 0)
+    size = a if is_natural(a - b) else b if is_natural(b - a) else _extremum("max", a, b, bound)
     return at_least(size, bound)
 
 
 def minimum(a: Size, b: Size) -> Size:
     bound = min(least(a), least(b))
-    size = b if is_natural(a - b) else a if is_natural(b - a) else derived("min", a, b, natural=bound >= 0)
+    size = b if is_natural(a - b) else a if is_natural(b - a) else _extremum("min", a, b, bound)
     return at_least(size, bound)
+
+
+def _extremum(function: str, a: Size, b: Size, bound: float) -> Size:
+    return derived(function, a, b, natural=bound >= 0, follows_input=_follow(a, b))
 
 
 def unless_zero(size: Size, other: Size) -> Size:

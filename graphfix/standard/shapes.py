@@ -240,6 +240,8 @@ def _sliced(length: Size, start: Size, end: Size, step: int) -> Size:
 def _pad(call: Call) -> Sequence[Size]:
     shape, pads = dims(call.inputs[0]), sizes(call, "pads") or []
     axes = integers(call, "axes") or range(len(shape))
+    if len({_axis(axis, len(shape)) for axis in axes}) < len(axes):
+        raise ValueError(f"the axes {axes} repeat")
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         shape[axis] += before + after
     return shape

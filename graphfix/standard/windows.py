@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..graph.ir import Call
-from ..graph.sizes import UNKNOWN, Size, at_least, derived, is_natural, minimum
+from ..graph.sizes import UNKNOWN, Size, at_least, is_natural, maximum, minimum
 from .schemas import argument
 
 POOLS = ("AveragePool", "MaxPool", "LpPool")
@@ -28,7 +28,7 @@ def window_counts(call: Call, lengths: Sequence[Size], kernel: Sequence[Size]) -
         elif call.attribute("ceil_mode"):
             counts.append(_rounded_up(call, room, length + before, stride))
         else:
-            counts.append(_rounded_to_zero(room, stride) + 1)
+            counts.append(_rounded_to_zero(room, stride))
     return counts
 
 
@@ -42,6 +42,6 @@ def _rounded_up(call: Call, room: Size, end: Size, stride: int) -> Size:
 
 def _rounded_to_zero(room: Size, stride: int) -> Size:
     """So a kernel that overhangs the input by less than a stride still gives one window."""
-    if isinstance(room, int) or stride == 1 or is_natural(room):
-        return room // stride
-    return derived("Div", room, stride, natural=False, follows_input=room.follows_input)
+    if stride == 1 or is_natural(room):
+        return room // stride + 1
+    return maximum(room // stride + 1, minimum((room + stride - 1) // stride + 1, 1))
