@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from onnx import TensorProto
 
 from ...errors import Refusal
 from ...graph.ir import Graph, Value
@@ -57,7 +58,7 @@ class OldResize(Suspect):
         given = argument(self.node.call, "scales")
         if not isinstance(given, Value):
             return list(given)
-        data = facts(given).data
+        data = facts(given).data if facts(given).dtype == TensorProto.FLOAT else None
         return data.array().astype(float).ravel().tolist() if data else None
 
     def _computed_sizes(self, evidence: Evidence) -> Tensor | None:
