@@ -10,25 +10,24 @@ from graphfix.language import Tensor, either, op, pattern, sizes
 
 
 @pattern(lambda operands, equation: op.Einsum(*operands, equation=equation))
-def squeeze_broadcast_axes(operands: list[Tensor], equation: str) -> Tensor | None:
-    """An Einsum needs no axis of 1 that broadcasts. ONNX would take it for the result's size."""
-    spelt = _without_ellipsis(equation.replace(" ", ""), [x.ndim for x in operands])
-    if spelt is None:
+def expand_broadcast_axes(operands: list[Tensor], equation: str) -> Tensor | None:
+    """An Einsum's axis of 1 is expanded where ONNX would take it for the result's size."""
+    if (spelt := _without_ellipsis(equation.replace(" ", ""), [x.ndim for x in operands])) is None:
         return None
     terms, result = spelt
-    axes = [list(zip(term, sizes(x), strict=True)) for term, x in zip(terms, operands, strict=True)]
-    first = dict(pair for pairs in axes[::-1] for pair in pairs)
-    longer = {c for pairs in axes for c, size in pairs if size != 1}
-    if not any(c in longer and first[c] == 1 for c in result):
-        return None
-    dropped = [[axis for axis, (c, size) in enumerate(pairs) if c in longer and size == 1] for pairs in axes]
-    kept = ["".join(c for c, size in pairs if c not in longer or size != 1) for pairs in axes]
-    if not all(kept):  # Runtimes differ on a scalar operand, so it keeps an axis of 1, which is summed over.
-        spare = min(set(string.ascii_letters) - set("".join(terms)))
-        dropped = [some if term else some[1:] for term, some in zip(kept, dropped, strict=True)]
-        kept = [term or spare * bool(x.ndim) for term, x in zip(kept, operands, strict=True)]
-    squeezed = (x.squeeze(*some) for x, some in zip(operands, dropped, strict=True))
-    return op.Einsum(*squeezed, equation=f"{','.join(kept)}->{result}")
+    first: dict[str, int] = {}
+    longer: dict[str, tuple[Tensor, int]] = {}
+    for index, (term, x) in enumerate(zip(terms, operands, strict=True)):
+        for axis, (letter, size) in enumerate(zip(term, sizes(x), strict=True)):
+            first.setdefault(letter, index if size == 1 else -1)
+            if size != 1 and letter in result:
+                longer.setdefault(letter, (x, axis))
+    # Squeezing it or swapping the operands would be free, but then onnxruntime crashes on an empty tensor.
+    expanded = list(operands)
+    for index in sorted(culprits := {first[letter] for letter in longer} - {-1}):
+        others = (longer.get(letter) if first[letter] == index else None for letter in terms[index])
+        expanded[index] = operands[index].expand(*(o[0].shape[o[1]] if o else 1 for o in others))
+    return op.Einsum(*expanded, equation=equation) if culprits else None
 
 
 def _without_ellipsis(equation: str, ranks: list[int]) -> tuple[list[str], str] | None:

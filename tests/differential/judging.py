@@ -1,7 +1,9 @@
 """Runs a case's model and its conversions in onnxruntime, with the optimiser off, and compares them."""
 
+import copy
 import warnings
 from contextlib import suppress
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +16,10 @@ from graphfix.standard.guards import failed_guard
 
 from .graphs import Precision
 
-GOOD = ("right", "unsimplified", "guarded", "fails when empty", "refused", "no reference")
+GOOD = ("right", "unsimplified", "guarded", "fails when empty", "refused", "no kernel", "no reference")
 """The first four are right wherever they run. `unsimplified` comes of an invalid branch that is not taken,
-and `fails when empty` of a lowered operator. With `no reference`, the input is invalid or runs at no size.
+and `fails when empty` of a lowered operator. With `no kernel`, onnxruntime lacks an operator in the new
+opset, and with `no reference` the input is invalid or runs at no size.
 """
 FINDINGS = ("wrong", "false shape", "fails", "error")
 
@@ -31,12 +34,15 @@ class Outcome(NamedTuple):
     """How many were compared."""
 
 
-def references(case):
-    """Each of the case's feeds that the input runs on, with its results."""
-    found = []
+def references(case, pinned=()):
+    """Each of the case's feeds that the input runs on, with its results. `pinned` fixes sizes of `x`."""
+    model, found = copy.deepcopy(case.model), []
+    for dim, size in zip(model.graph.input[0].type.tensor_type.shape.dim, pinned, strict=False):
+        if size is not None:
+            dim.dim_value = size
     with suppress(Exception):  # onnxruntime's errors share no base class.
-        onnx.checker.check_model(case.model, full_check=True)
-        session = _session(case.model)
+        onnx.checker.check_model(model, full_check=True)
+        session = _session(model)
         for feed in case.feeds:
             with suppress(Exception):
                 found.append((feed, session.run(None, feed, _QUIET)))
@@ -45,21 +51,21 @@ def references(case):
 
 def judge(case, **options):
     """An outcome for each conversion of the case."""
-    runs = references(case)
-    return [_judge(case, runs, conversion | options) for conversion in case.conversions]
+    runs = cache(partial(references, case))
+    return [
+        _judge(case, runs(conversion.get("input_shapes", {}).get("x", ())), conversion | options)
+        for conversion in case.conversions
+    ]
 
 
 def _judge(case, runs, options):
-    pinned = options.get("input_shapes", {}).get("x")
-    if pinned:
-        runs = [
-            run for run in runs if all(n in (None, m) for n, m in zip(pinned, run[0]["x"].shape, strict=True))
-        ]
     if not runs:
         return Outcome("no reference")
     try:
         with warnings.catch_warnings(action="ignore"):
             result = graphfix.convert(case.model, **options)
+        if limits := [warning for warning in result.report.warnings if "cannot run it" in warning]:
+            return Outcome("no kernel" if "opset" in options else "error", limits[0])
         session = _session(result.model)
     except graphfix.UnresolvedError as error:
         return Outcome("refused" if options.keys() & {"lower", "opset"} else "error", str(error))
