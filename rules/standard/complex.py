@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from graphfix.language import Dim, Refusal, Tensor, linear, op, rule, surely, where
+from graphfix.language import Dim, Refusal, Size, Tensor, integers, linear, op, rule, sizes, where
 
 from ..common.floats import widened
 from ..tensors.indexing import tril, triu
@@ -17,18 +17,18 @@ _LINEAR = ["Expand", "Flatten", "Gather", "Slice", "Squeeze", "Tile", "Transpose
 def standard_reshape(x: Tensor, shape: Tensor, *, allowzero: bool = False) -> Tensor:
     """Of a complex value, or without `allowzero`: a size that is 0 is then left for Reshape to work out.
 
-    Limits: below opset 14, the model fails when it runs if two sizes that are computed then are both 0.
+    Limits: below opset 14, the model fails when it runs if a computed size is 0 beside another 0 or a -1.
     """
     if not allowzero:
         return op.Reshape(x, shape)
-    sizes = [shape[axis] for axis in range(shape.shape[0])]
-    if any(surely(size == 0) for size in sizes):
-        return x.reshape(*sizes)
-    own: dict[int, Dim] = {}
+    wanted, own = integers(shape), list[Size]()
+    dims = [size if isinstance(size, int) else shape[axis] for axis, size in enumerate(wanted)]
+    if 0 in wanted:
+        return x.reshape(*dims)
     with suppress(Refusal):  # The rank may not be known.
-        own = dict(enumerate(x.shape))
-    safe = [surely(n != 0) or surely(n == own.get(axis, -1)) for axis, n in enumerate(sizes)]
-    return op.Reshape(x, [n if ok else where(n == 0, -1, n) for n, ok in zip(sizes, safe, strict=True)])
+        own = sizes(x)
+    safe = (isinstance(n, int) or n.least > 0 or own[axis : axis + 1] == [n] for axis, n in enumerate(wanted))
+    return op.Reshape(x, [n if ok else where(n == 0, -1, n) for n, ok in zip(dims, safe, strict=True)])
 
 
 @rule("Trilu")
