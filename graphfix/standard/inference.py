@@ -13,6 +13,7 @@ from ..graph.facts import MAX_ELEMENTS, Facts
 from ..graph.ir import Call, Value
 from ..graph.sizes import UNKNOWN, Size, least
 from .control import is_control_flow, output_facts
+from .editing import with_attributes
 from .elements import elements_of
 from .schemas import NotKnown, Schema, as_proto, schema, schema_of
 from .shapes import SHAPES, attention_shapes
@@ -151,6 +152,8 @@ def _by_onnx(call: Call, signature: Schema) -> list[Facts]:
     operands = {f"i{index}": value.facts for index, value in enumerate(call.inputs) if not value.absent}
     if call.graphs or not all(facts.dtype or facts.container for facts in operands.values()):
         return [Facts(_dtype(call, signature, index)) for index in range(call.arity)]
+    if call.op == "STFT":  # The inference of onnx 1.21 has the wrong default.
+        call = with_attributes(call, onesided=call.attribute("onesided", 1))
     names: dict[Size, str] = {}
     types = {name: _type_proto(facts, names) for name, facts in operands.items()}
     small = {name: f.data.proto() for name, f in operands.items() if f.data and _is_argument(call, f)}

@@ -188,6 +188,7 @@ def test_an_einsum_of_one_element_takes_an_empty_tensor():
         (17, "float[n,3] x", "e = Constant<value=int64[0] {}>() r = Squeeze(x, e)", [(1, 3)]),
         (17, "float[1,1,n] x", "r = MaxPool<kernel_shape=[2], strides=[2]>(x)", [(1, 1, 1)]),
         (17, "float[1,1,5] x", 'r = MaxPool<kernel_shape=[3], pads=[1,1], auto_pad="VALID">(x)', [(1, 1, 5)]),
+        (17, "float[1,8,1] x, float[4] w", "r = STFT(x, two, w)", [(1, 8, 1), (4,)]),
         (17, "float[0,k] x, float[2,3] s", "r = Concat<axis=0>(x, s)", [(0, 0), (2, 3)]),
     ],
 )
