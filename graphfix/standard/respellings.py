@@ -1,13 +1,13 @@
 """Saying a call in the terms of the next or the previous version of its operator. None means it cannot be."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import numpy as np
 from onnx import TensorProto
 
 from ..graph.ir import Call, Value
-from ..graph.sizes import UNKNOWN
+from ..graph.sizes import UNKNOWN, Size
 from .editing import constant, contents, with_attributes, with_inputs, without_attributes
 from .reshaping import is_literal
 from .schemas import NotKnown, argument, integers, sizes
@@ -105,17 +105,31 @@ def undilated(call: Call) -> Call | None:
     return without_attributes(call, "dilations") if set(call.attribute("dilations", [1])) == {1} else None
 
 
+def plain_windows(call: Call) -> Call | None:
+    """Without dilations, onnxruntime has another kernel, which fails where `auto_pad` crops the input."""
+    if argument(call, "auto_pad").startswith("SAME"):
+        lengths, kernel = _lengths(call), call.attribute("kernel_shape")
+        for length, size, stride in zip(lengths, kernel, call.attribute("strides", kernel), strict=True):
+            if size < stride and not (isinstance(length, int) and (length - 1) % stride < size):
+                return None
+    return undilated(call)
+
+
+def _lengths(pool: Call) -> Sequence[Size]:
+    shape = pool.inputs[0].facts.shape
+    return [UNKNOWN] * len(pool.attribute("kernel_shape")) if shape is None else shape[2:]
+
+
 def clipping_windows(call: Call) -> Call | None:
-    """Before opset 19, onnxruntime 1.23 counts the part of a last window that overhangs the padding too."""
-    if (plain := undilated(call)) is None or not call.attribute("ceil_mode"):
+    """Before opset 19, onnxruntime up to 1.28 also counts what of a last window overhangs the padding."""
+    if (plain := plain_windows(call)) is None or not call.attribute("ceil_mode"):
         return plain
     if not call.attribute("count_include_pad") or argument(call, "auto_pad").startswith("SAME"):
         return plain
     if not any(pads := call.attribute("pads", [])):
         return without_attributes(plain, "count_include_pad")
     rank = len(kernel := call.attribute("kernel_shape"))
-    lengths = (call.inputs[0].facts.shape or (UNKNOWN,) * (2 + rank))[2:]
-    rooms = (n + pads[axis] + pads[axis + rank] - kernel[axis] for axis, n in enumerate(lengths))
+    rooms = (n + pads[axis] + pads[axis + rank] - kernel[axis] for axis, n in enumerate(_lengths(call)))
     strides = call.attribute("strides", [1] * rank)
     return plain if all(room % stride == 0 for room, stride in zip(rooms, strides, strict=True)) else None
 

@@ -17,7 +17,7 @@ _LINEAR = ["Expand", "Flatten", "Gather", "Slice", "Squeeze", "Tile", "Transpose
 def standard_reshape(x: Tensor, shape: Tensor, *, allowzero: bool = False) -> Tensor:
     """Of a complex value, or without `allowzero`: a size that is 0 is then left for Reshape to work out.
 
-    Limits: below opset 14, the model fails when it runs if a computed size is 0 beside another 0 or a -1.
+    Limits: below opset 14, the model may fail when it runs if a computed size is 0 beside another 0 or a -1.
     """
     if not allowzero:
         return op.Reshape(x, shape)
@@ -27,8 +27,18 @@ def standard_reshape(x: Tensor, shape: Tensor, *, allowzero: bool = False) -> Te
         return x.reshape(*dims)
     with suppress(Refusal):  # The rank may not be known.
         own = sizes(x)
-    safe = (isinstance(n, int) or n.least > 0 or own[axis : axis + 1] == [n] for axis, n in enumerate(wanted))
-    return op.Reshape(x, [n if ok else where(n == 0, -1, n) for n, ok in zip(dims, safe, strict=True)])
+    doubtful = [axis for axis, n in enumerate(wanted) if _may_be_zero(n) and own[axis : axis + 1] != [n]]
+    # Only one size may be -1. But where the input may be 0 in the same places, a 0 can also be copied.
+    may_copy = len(doubtful) > 1 and -1 not in wanted and len(own) == len(wanted)
+    may_copy = may_copy and all(_may_be_zero(own[axis]) for axis in doubtful)
+    for axis in doubtful:
+        inferred = where(dims[axis] == 0, -1, dims[axis])
+        dims[axis] = where(x.shape[axis] == 0, dims[axis], inferred) if may_copy else inferred
+    return op.Reshape(x, dims)
+
+
+def _may_be_zero(size: Size) -> bool:
+    return size == 0 if isinstance(size, int) else size.least <= 0
 
 
 @rule("Trilu")

@@ -156,6 +156,13 @@ def test_a_rules_reshape_is_right_or_fails(opset, inferred):
             assert x.size == 0 and (opset < 14 or inferred)
 
 
+@pytest.mark.parametrize("shape", [(0, 3, 0), (2, 3, 0), (0, 3, 2), (2, 3, 2)])
+def test_a_lowered_scatter_keeps_every_empty_shape(shape):
+    model = standard("""g (float[n,3,k] x) => (float[?,?,?] y) {
+        i = Cast<to=7>(x) y = ScatterElements<axis=1, reduction="add">(x, i, x) }""")
+    assert_same(model, graphfix.fix(model, opset=11), [ones(*shape)])
+
+
 # Inference
 
 
@@ -289,7 +296,7 @@ def test_a_window_beyond_the_input_is_not_declared(options, width):
 @pytest.mark.parametrize("padding", [0, 1])
 @pytest.mark.parametrize(("source", "goal"), [(18, 22), (22, 18)])
 def test_an_overhanging_average_is_moved_in_a_form_that_old_runtimes_get_right(padding, source, goal):
-    """Below opset 19, onnxruntime 1.23 divides by the whole kernel."""
+    """Below opset 19, onnxruntime up to 1.28 divides by the whole kernel."""
     attributes = (
         f"kernel_shape=[3], strides=[2], pads=[{padding},{padding}], ceil_mode=1, count_include_pad=1"
     )
@@ -301,6 +308,13 @@ def test_an_overhanging_average_is_moved_in_a_form_that_old_runtimes_get_right(p
     np.testing.assert_allclose(run(fixed, x)[0], expected, 1e-6)
     counts_padding = onnx.helper.make_attribute("count_include_pad", 1)
     assert goal == 22 or not any(counts_padding in node.attribute for node in fixed.graph.node)
+
+
+@pytest.mark.parametrize("pool", ["AveragePool", "LpPool"])
+def test_a_cropping_pool_runs_in_an_older_opset(pool):
+    body = f'y = {pool}<kernel_shape=[1], strides=[2], auto_pad="SAME_UPPER">(x)'
+    model = model_of("float[1,1,n]", body, 19)
+    assert_same(model, graphfix.fix(model, opset=17), [noise(1, 1, 5)], [noise(1, 1, 6)])
 
 
 def test_a_lowered_pad_may_crop_its_own_padding():
