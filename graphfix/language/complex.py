@@ -9,9 +9,9 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..errors import Refusal
 from .builder import current
-from .functions import full, maximum, minimum, stack, surely
+from .functions import full, maximum, minimum, stack, where
+from .guards import check
 from .operators import op
 from .promotion import DType
 from .tensors import Dim, Tensor, promote, wrap_axis
@@ -44,8 +44,7 @@ class Complex:
 
         `interleaved` builds the same with those on the last axis, if that beats a Transpose.
         """
-        if surely(packed.shape[packed.axis(axis)] != 2):
-            raise Refusal(f"a complex view of {packed} needs an axis of length 2")
+        check(packed.shape[packed.axis(axis)] == 2, "a complex view needs an axis of length 2")
         z = Complex.__new__(Complex)
         z._form, z._interleaved = (packed, packed.axis(axis)), interleaved
         return z
@@ -111,7 +110,8 @@ class Complex:
 
     def __abs__(self) -> Tensor:
         # Scaled to about 1, since the squares can overflow or vanish where the result does not.
-        scale = _safe_scale(self)
+        limits = np.finfo(self.real_dtype)
+        scale = minimum(maximum(abs(self.real) + abs(self.imag), float(limits.tiny)), float(limits.max))
         a, b = self.real / scale, self.imag / scale
         return op.Sqrt(a * a + b * b) * scale
 
@@ -140,9 +140,13 @@ class Complex:
         return self * (1 / other) if isinstance(other, complex) else self._scaled(operator.truediv, other)
 
     def __rtruediv__(self, other: Number) -> Complex:
-        scale = _safe_scale(self)
-        unit = self / scale
-        return unit.conj() * other / (unit.real * unit.real + unit.imag * unit.imag) / scale
+        """Smith's method, as in PyTorch. The divisor over its larger half is p + iq."""
+        (a, b), c, d = _halves(other), self.real, self.imag
+        b = 0.0 if b is None else b
+        # onnxruntime's Where keeps the sign of a zero only in its last operand.
+        p, q = where(abs(c) >= abs(d), 1, c / d), where(abs(d) > abs(c), 1, d / where(c == 0, 1, c))
+        length = c * p + d * q
+        return Complex((a * p + b * q) / length, (b * p - a * q) / length)
 
     def _scaled(
         self, function: Callable[[Tensor, Tensor | float], Tensor], factor: Tensor | float
@@ -162,8 +166,3 @@ Number: TypeAlias = Complex | Tensor | complex
 
 def _halves(x: Number) -> tuple[Tensor | float, Tensor | float | None]:
     return (x.real, x.imag) if isinstance(x, Complex | complex) else (x, None)
-
-
-def _safe_scale(z: Complex) -> Tensor:
-    limits = np.finfo(z.real_dtype)
-    return minimum(maximum(abs(z.real) + abs(z.imag), float(limits.tiny)), float(limits.max))

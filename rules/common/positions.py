@@ -1,15 +1,17 @@
 """Arithmetic on indices."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import mul
 
 import numpy as np
 
-from graphfix.language import Dim, Refusal, Tensor, arange, maximum, minimum, where
+from graphfix.language import Dim, Refusal, Tensor, arange, maximum, minimum, op, where
 
 
 def from_front(index: Tensor, length: Dim) -> Tensor:
-    """The index without negative values, which opset 10 does not take."""
-    return where(index < 0, index + length, index)
+    """The index without negative values, which opset 10 does not take. What is out of range stays so."""
+    return where(index < 0, where(index < -length, length, index + length), index)
 
 
 def along(vector: Tensor, x: Tensor, dim: int) -> Tensor:
@@ -41,6 +43,7 @@ def unraveled(row: Tensor, shape: Sequence[Dim]) -> Tensor:
     """A vector in this shape, even if a size turns out to be 0. To Reshape, that means "as in the input"."""
     if any(isinstance(size, Tensor) for size in shape[1:]):
         row = row.unsqueeze(*range(1, len(shape))).expand(1, *(minimum(size, 1) for size in shape[1:]))
+        return op.Reshape(row, [*shape])
     return row.reshape(*shape)
 
 
@@ -48,7 +51,7 @@ def element_positions(shape: Sequence[Dim], indices: Tensor, axis: int) -> Tenso
     """Where the indices of GatherElements or ScatterElements point, among all elements in a row."""
     coordinates = [coordinate(indices, other) for other in range(len(shape))]
     coordinates[axis] = from_front(indices.to(np.int64), shape[axis])
-    return raveled(coordinates, shape)
+    return _located(coordinates, shape)
 
 
 def as_rows(x: Tensor, points: Tensor, batch_dims: int = 0) -> tuple[Tensor, Tensor]:
@@ -57,4 +60,11 @@ def as_rows(x: Tensor, points: Tensor, batch_dims: int = 0) -> tuple[Tensor, Ten
         raise Refusal("the last axis of `indices` must have a known length")
     given = [from_front(points[..., axis], x.shape[batch_dims + axis]) for axis in range(depth)]
     batch = [coordinate(given[0], axis) for axis in range(batch_dims)]
-    return x.flatten(0, batch_dims + depth - 1), raveled([*batch, *given], x.shape)
+    return x.flatten(0, batch_dims + depth - 1), _located([*batch, *given], x.shape)
+
+
+def _located(coordinates: Sequence[Tensor], shape: Sequence[Dim]) -> Tensor:
+    """`raveled`, but a point beyond any axis lies behind the last element, and not in the next row."""
+    sizes = shape[: len(coordinates)]
+    inside = reduce(Tensor.__and__, map(Tensor.__lt__, coordinates, sizes))
+    return where(inside, raveled(coordinates, shape), reduce(mul, sizes))

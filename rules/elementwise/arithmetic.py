@@ -12,18 +12,19 @@ from graphfix.language import Complex, Refusal, Tensor, maximum, minimum, op, pr
 from ..common.floats import widened
 from .complex import Operand, Value
 from .division import floor_divide, truncated_divide
+from .mixed import complex_sum, divided, scaled
 
 
 @rule("aten::add", "Add")
 def add(a: Operand, b: Operand, alpha: Operand = 1) -> Value:
     """With complex, mismatched or narrow operands."""
-    return _apply(operator.add, a, _times(b, alpha))
+    return _sum(a, _times(b, alpha), 1)
 
 
 @rule("aten::sub", "Sub")
 def sub(a: Operand, b: Operand, alpha: Operand = 1) -> Value:
     """With complex, mismatched or narrow operands."""
-    return _apply(operator.sub, a, _times(b, alpha))
+    return _sum(a, _times(b, alpha), -1)
 
 
 @rule("aten::rsub")
@@ -35,6 +36,9 @@ def rsub(a: Operand, b: Operand, alpha: Operand = 1) -> Value:
 @rule("aten::mul")
 def mul(a: Operand, b: Operand) -> Value:
     """With complex, mismatched or narrow operands."""
+    for z, factor in (a, b), (b, a):
+        if isinstance(z, Complex) and not isinstance(factor, Complex):
+            return scaled(z, factor)
     return _apply(operator.mul, a, b)
 
 
@@ -77,7 +81,7 @@ def lerp(a: Value, b: Value, weight: Operand) -> Value:
 def div(a: Operand, b: Operand, rounding_mode: Literal["floor", "trunc"] | None = None) -> Value:
     """With complex or mismatched operands, or rounded."""
     if rounding_mode is None:
-        return _value(a / b)
+        return divided(a, b) if isinstance(a, Complex) and not isinstance(b, Complex) else _value(a / b)
     if isinstance(a, Complex) or isinstance(b, Complex):
         raise Refusal("a complex quotient cannot be rounded")
     return floor_divide(a, b) if rounding_mode == "floor" else truncated_divide(a, b)
@@ -153,6 +157,12 @@ def _apply(function: Callable[[Any, Any], Any], a: Operand, b: Operand) -> Value
         return _value(function(a, b))
     a, b = promote(a, b)
     return _value(function(a, b) if a.is_floating else function(widened(a), widened(b))).to(a.dtype)
+
+
+def _sum(a: Operand, b: Operand, sign: int) -> Value:
+    if isinstance(a, Complex) or isinstance(b, Complex):
+        return complex_sum(a, b, sign)
+    return _apply(operator.add if sign > 0 else operator.sub, a, b)
 
 
 def _times(x: Operand, alpha: Operand) -> Operand:

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from graphfix.language import Dim, Refusal, Tensor, arange, op, rule, surely, tensor, where
+from graphfix.language import Dim, Refusal, Tensor, arange, check, op, rule, surely, tensor, where
 
+from ..common.checks import check_broadcasts
 from ..common.dtypes import working_type
 
 
@@ -44,6 +45,8 @@ def math_attention(
         key, value = (shared_heads(x, query.shape[-3]) for x in (key, value))
     scores = scaled_scores(query, key, scale)
     bias = None if mask is None else as_bias(mask, scores) if mask.dtype == bool else mask.to(scores.dtype)
+    if mask is not None:
+        check_broadcasts(mask.shape, scores.shape, "the mask must not be larger than the scores")
     if is_causal:
         causal = as_bias(arange(key.shape[-2]) <= arange(query.shape[-2])[:, None], scores)
         bias = causal if bias is None else bias + causal
@@ -69,8 +72,10 @@ def flash_attention(
     Limits: it gives only the first output; the others serve the backward pass.
     """
     if isinstance(mask, bool):  # The GPU's kernel has a debugging flag here.
-        if is_causal and not surely(query.shape[-2] == key.shape[-2]):
-            raise Refusal("the GPU's kernels align a causal mask differently unless the lengths are equal")
+        if is_causal:  # Those kernels align the mask differently.
+            check(
+                query.shape[-2] == key.shape[-2], "a causal kernel of the GPU needs as many queries as keys"
+            )
         mask = None
     return scaled_dot_product_attention(query, key, value, mask, dropout_p, is_causal, scale, True)
 

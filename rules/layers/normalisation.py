@@ -5,8 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from graphfix.language import Dim, Refusal, Tensor, arange, full, op, rule, surely
+from graphfix.language import Dim, Tensor, arange, check, full, op, rule
 
+from ..common.checks import check_shape
 from ..common.dtypes import working_type
 
 
@@ -15,6 +16,7 @@ def rms_norm(
     x: Tensor, normalized_shape: Sequence[Dim], weight: Tensor | None = None, eps: float | None = None
 ) -> tuple[Tensor, Tensor]:
     """x over the root of its mean square."""
+    _check_normalized(x, normalized_shape)
     wide = x.to(working_type(x.dtype))
     factor = _reciprocal_rms(wide, -len(normalized_shape), np.finfo(wide.dtype).eps if eps is None else eps)
     return (wide * factor if weight is None else wide * factor * weight).to(x.dtype), factor
@@ -30,6 +32,7 @@ def layer_norm(
     cudnn_enable: bool = True,
 ) -> Tensor:
     """LayerNormalization, or below opset 17 its formula."""
+    _check_normalized(x, normalized_shape)
     scale = full(normalized_shape, 1, x.dtype) if weight is None else weight.to(x.dtype)
     shift = None if bias is None else bias.to(x.dtype)
     return op.LayerNormalization(x, scale, shift, axis=-len(normalized_shape), epsilon=eps)
@@ -45,6 +48,12 @@ def group_norm(
     cudnn_enabled: bool = True,
 ) -> Tensor:
     """Each group of channels less its mean, over the root of its variance."""
+    check(x.shape[1] % groups == 0, "the number of groups must divide that of the channels")
+    for given in (weight, bias):
+        if given is not None:
+            check_shape(
+                given.shape, x.shape[1:2], "the weight and the bias must have a value for each channel"
+            )
     grouped = x.to(working_type(x.dtype)).unflatten(1, groups, x.shape[1] // groups)
     y = _standardised(grouped, 2, eps)[0].reshape(*x.shape)
     spatial = range(1, x.ndim - 1)
@@ -74,8 +83,6 @@ def standard_group_norm(
 ) -> Tensor:
     """Each group of channels less its mean, over the root of its variance."""
     channels = x.shape[1]
-    if surely(channels % num_groups != 0):
-        raise Refusal("`num_groups` must divide the number of channels")
     # Before opset 21 these have an element for each group, and since then for each channel.
     scale, bias = (y.take(arange(channels) * y.shape[0] // channels, 0) for y in (scale, bias))
     return group_norm(x, num_groups, scale, bias, epsilon)
@@ -87,6 +94,10 @@ def standard_rms_norm(
 ) -> Tensor:
     """x over the root of its mean square."""
     return rms_norm(x, x.shape[x.axis(axis) :], scale, epsilon)[0].to(scale.dtype)
+
+
+def _check_normalized(x: Tensor, shape: Sequence[Dim]) -> None:
+    check_shape(x.shape[-len(shape) :], shape, "the last axes must have the sizes of `normalized_shape`")
 
 
 def _standardised(x: Tensor, first_axis: int, eps: float) -> tuple[Tensor, Tensor, Tensor]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from graphfix.language import Dim, Refusal, Tensor, arange, linear, loop, maximum, rule, surely
+from graphfix.language import Dim, Tensor, arange, check, linear, loop, maximum, rule, surely
 
 from ..tensors.padding import constant_pad
 from ..tensors.shapes import volume
@@ -51,8 +51,7 @@ def standard_col2im(
     dilations, strides, pads = dilations or [1] * rank, strides or [1] * rank, pads or [0] * 2 * rank
     padded = [size + pads[axis] + pads[rank + axis] for axis, size in enumerate(sizes)]
     counts = list(map(_count, padded, kernel, dilations, strides))
-    if surely(volume(counts) != x.shape[2]):
-        raise Refusal("the number of patches does not fit the output's size")
+    check(volume(counts) == x.shape[2], "the number of patches must fit the output's size")
     y = x.reshape(x.shape[0], x.shape[1] // volume(kernel), *kernel, *counts)
     for axis, size in enumerate(sizes):
         y = _overlap_add(y, axis - rank, dilations[axis], strides[axis], pads[axis] + size)
@@ -64,6 +63,7 @@ def standard_col2im(
 @linear("x")
 def channel_shuffle(x: Tensor, groups: Dim) -> Tensor:
     """One Gather of the channels."""
+    check(x.shape[1] % groups == 0, "`groups` must divide the number of channels")
     places = arange(x.shape[1])
     return x.take(places % groups * (x.shape[1] // groups) + places // groups, 1)
 
@@ -88,8 +88,7 @@ def _overlap_add(x: Tensor, axis: int, dilation: Dim, stride: Dim, least: Dim) -
 
 def _count(length: Dim, size: Dim, dilation: Dim, stride: Dim) -> Dim:
     count = (length - dilation * (size - 1) - 1) // stride + 1
-    if surely(count < 1):
-        raise Refusal("the kernel is larger than the padded image")
+    check(length > dilation * (size - 1), "the kernel must not be larger than the padded image")
     return count
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from graphfix.language import Dim, Refusal, Tensor, arange, maximum, minimum, surely, where
+from graphfix.language import Dim, Tensor, arange, check, maximum, minimum, surely, where
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,8 @@ class Windows:
         index = arange(count)
         starts = index * length // count
         counts = ((index + 1) * length + (count - 1)) // count - starts
-        width = int(counts.amax()) if isinstance(length, int) and surely(counts > 0) else counts.amax()
+        width: Dim = maximum(counts.amax(), 1)  # So an empty axis fails in the Gather.
+        width = int(width) if isinstance(length, int) and surely(counts > 0) else width
         return Windows(starts, counts, width, 1, counts)
 
     @staticmethod
@@ -30,14 +31,17 @@ class Windows:
         length: Dim, kernel: Dim, stride: Dim, padding: Dim, dilation: Dim, ceil_mode: bool
     ) -> "Windows":
         room = length + 2 * padding - (dilation * (kernel - 1) + 1)
-        count = (room + (stride - 1 if ceil_mode else 0)) // stride + 1
+        room += stride - 1 if ceil_mode else 0
+        check(room >= 0, "the kernel must not be larger than the padded input")
+        check(2 * padding <= kernel, "the padding must be at most half of the kernel")
+        count = room // stride + 1
         if ceil_mode:  # The last window may not start in the padding.
             count = minimum(count, (length + padding - 1) // stride + 1)
-        if surely(count < 1):
-            raise Refusal("the kernel is larger than the input")
         firsts = arange(count) * stride - padding
         skipped = (maximum(-firsts, 0) + (dilation - 1)) // dilation
         counts = minimum((length - 1 - firsts) // dilation + 1, kernel) - skipped
+        if not (surely(padding == 0) or surely(dilation == 1)):
+            check(counts > 0, "no dilated window may lie wholly in the padding")
         padded_counts = minimum(length + padding - firsts, kernel)
         return Windows(firsts + skipped * dilation, counts, kernel, dilation, padded_counts)
 

@@ -8,6 +8,8 @@ import numpy as np
 
 from graphfix.language import Dim, Refusal, Tensor, arange, cond, op, rule, surely, tensor, where
 
+from ..reducing.reductions import check_not_empty, extreme
+from ..tensors.shapes import volume
 from .pool_windows import Windows
 
 Sizes: TypeAlias = Sequence[Dim]
@@ -152,31 +154,35 @@ def _average(x: Tensor, pool: _Pool, include_pad: bool = False, divisor: Dim | N
     if not few or all(isinstance(x.shape[axis], int) for axis in pool.windows):
         return by(Windows.sum).to(x.dtype)
     quick = by(Windows.dense_sum, order=-1)  # The last axis first is one large MatMul, not many small ones.
-    return cond(abs(quick.sum()) < np.inf, lambda: quick, lambda: by(Windows.sum), shortcut=True).to(x.dtype)
+    is_right = (abs(quick.sum()) < np.inf) & (volume([x.shape[axis] for axis in pool.windows]) > 0)
+    return cond(is_right, lambda: quick, lambda: by(Windows.sum), shortcut=True).to(x.dtype)
 
 
 def _largest(x: Tensor, pool: _Pool) -> tuple[Tensor, Tensor]:
     """The maxima and their indices. Whichever the model does not use is dropped."""
     if pool.whole:
-        values = x.amax(*pool.windows, keepdim=True)
+        check_not_empty(x, [*pool.windows])
+        values = extreme(Tensor.amax, x, *pool.windows, keepdim=True)
     elif pool.standard and _has_pool_kernel(x):
         values = _batched(op.MaxPool, x, **{"dilations": [1] * len(pool.windows), **pool.standard})
     else:
         values = x
         for axis, windows in pool.windows.items():
-            values = windows.gather(values, axis).amax(axis + 1)
+            values = extreme(Tensor.amax, windows.gather(values, axis), axis + 1)
     return values, _argmax(x, pool)
 
 
 def _argmax(x: Tensor, pool: _Pool) -> Tensor:
-    """Where each window's first maximum is, counted within its plane as PyTorch does."""
+    """Where each window's first maximum or last NaN is, counted within its plane as PyTorch does."""
     first = min(pool.windows)
     total = x.flatten(first).shape[-1]
     places = arange(total).reshape(*[1] * first, *x.shape[first:])
     for axis, windows in pool.windows.items():
-        candidates = windows.gather(x, axis)
-        x = candidates.amax(axis + 1)
-        places = where(candidates < x.unsqueeze(axis + 1), total, windows.gather(places, axis)).amin(axis + 1)
+        candidates, origins = windows.gather(x, axis), windows.gather(places, axis)
+        x = extreme(Tensor.amax, candidates, axis + 1)
+        places = where(candidates < x.unsqueeze(axis + 1), total, origins).amin(axis + 1)
+        if x.is_floating:
+            places = where(op.IsNaN(x), where(op.IsNaN(candidates), origins, 0).amax(axis + 1), places)
     return places
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-from graphfix.language import Dim, Tensor, op, rule, where
+from graphfix.language import Dim, Tensor, arange, check, op, rule, where
 
+from ..common.checks import check_shape
 from ..elementwise.activations import gelu
 from .attention import as_bias, scaled_scores
 
@@ -90,7 +91,12 @@ def encoder_layer(
 @rule("aten::_nested_tensor_from_mask")
 def nested(x: Tensor, present: Tensor, mask_check: bool = True) -> Nested:
     """The padded sequences and their mask, for the encoder layers that follow."""
-    return [where(present.to(bool)[..., None], x, 0), present.to(bool)]
+    present = present.to(bool)
+    leading = arange(x.shape[1]) < present.sum(1, keepdim=True)  # PyTorch keeps only each mask's count.
+    check_shape(present.shape, x.shape[:2], "the mask must have an element for each place of each sequence")
+    if mask_check:
+        check(present == leading, "the padding must be at the end of each sequence")
+    return [where(leading[..., None], x, 0), leading]
 
 
 @rule("aten::to_padded_tensor")

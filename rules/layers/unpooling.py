@@ -5,6 +5,7 @@ from typing import Literal
 
 from graphfix.language import Dim, Tensor, full, maximum, op, rule
 
+from ..common.checks import check_indices, check_shape
 from ..order.scans import running
 from ..tensors.shapes import volume
 
@@ -19,6 +20,8 @@ def max_unpool(
 ) -> Tensor:
     """A ScatterElements into each plane, within which PyTorch's indices count."""
     first = x.axis(-len(output_size))
+    check_shape(indices.shape, x.shape, "there must be an index for each value")
+    check_indices(indices, volume(output_size))
     zeros = full([*x.shape[:first], volume(output_size)], 0, x.dtype)
     planes = op.ScatterElements(zeros, indices.flatten(first), x.flatten(first), axis=first)
     return planes.unflatten(first, *output_size)

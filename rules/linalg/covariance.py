@@ -1,7 +1,8 @@
 """Covariances and correlations of variables, which are rows."""
 
-from graphfix.language import Tensor, full, op, promote, rule, where
+from graphfix.language import Tensor, check, full, op, promote, rule, where
 
+from ..common.checks import check_shape
 from ..elementwise.complex import Value, real
 from ..tensors.indexing import diagonal
 from ..tensors.layout import adjoint
@@ -33,7 +34,10 @@ def _covariances(x: Value, correction: int, fweights: Tensor | None, aweights: T
     x = each(x, lambda half: promote(with_rank(half, 2), floating=True)[0])
     weights = full(x.shape[1:], 1, real_type(x))
     for given in (fweights, aweights):
-        weights = weights if given is None else weights * given
+        if given is not None:
+            check_shape(given.shape, weights.shape, "each observation must have one weight")
+            check(given >= 0, "no weight may be negative")
+            weights = weights * given
     count = weights.sum()
     freedom = count - (correction if aweights is None else correction * (weights * aweights).sum() / count)
     deviations = x - each(total(x * weights, 1), lambda half: half[:, None]) / count

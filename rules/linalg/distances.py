@@ -1,6 +1,6 @@
 """Distances between all pairs of rows."""
 
-from graphfix.language import Dim, Tensor, arange, cond, loop, maximum, op, rule, stack, tensor, where
+from graphfix.language import Dim, Tensor, arange, check, cond, loop, maximum, op, rule, stack, tensor, where
 
 from ..reducing.norms import vector_norm
 
@@ -36,6 +36,8 @@ def pdist(x: Tensor, order: float = 2) -> Tensor:
 
 
 def _by_differences(a: Tensor, b: Tensor, order: float) -> Tensor:
+    check(a.shape[-1] == b.shape[-1], "the rows must be equally long")
+
     def part(index: Dim) -> Tensor:
         features = slice(index * _FEATURES, (index + 1) * _FEATURES)
         return vector_norm(a[..., None, features] - b[..., None, :, features], order, [-1])

@@ -4,9 +4,22 @@ from collections.abc import Sequence
 from string import ascii_lowercase
 from typing import TypeAlias
 
-from graphfix.language import Complex, Dim, Refusal, Tensor, multilinear, op, promote, rule, surely, where
+from graphfix.language import (
+    Complex,
+    Dim,
+    Refusal,
+    Tensor,
+    check,
+    multilinear,
+    op,
+    promote,
+    rule,
+    surely,
+    where,
+)
 
 from ..elementwise.complex import Value
+from ..reducing.reductions import exact_sum
 from ..tensors.indexing import diagonal
 from ..tensors.shapes import volume
 
@@ -89,6 +102,9 @@ def _broadcast(a: Dim, b: Dim) -> Dim:
 def _without_repeats(x: Tensor, labels: Labels) -> _Term:
     for second, label in enumerate(labels):
         if (first := labels.index(label)) < second:
+            check(
+                x.shape[first] == x.shape[second], "axes with one label in one operand must be equally long"
+            )
             others = [n for axis, n in enumerate(labels) if axis not in (first, second)]
             return _without_repeats(diagonal(x, 0, first, second), [*others, label])
     return x, labels
@@ -97,7 +113,7 @@ def _without_repeats(x: Tensor, labels: Labels) -> _Term:
 def _summed(term: _Term, needed: set[int]) -> _Term:
     x, labels = term
     axes = [axis for axis, label in enumerate(labels) if label not in needed]
-    return x.sum(*axes) if axes else x, [label for label in labels if label in needed]
+    return exact_sum(x, *axes) if axes else x, [label for label in labels if label in needed]
 
 
 def _arranged(term: _Term, order: Labels) -> Tensor:

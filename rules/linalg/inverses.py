@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import reduce
 
-from graphfix.language import Complex, Tensor, full, op, rule, surely, tensor
+from graphfix.language import Complex, Tensor, check, full, op, rule, surely, tensor
 
 from ..elementwise.complex import Value
 from ..elementwise.elementary import angle, sgn
@@ -54,7 +54,7 @@ def solve(a: Value, b: Value, left: bool = True) -> Value:
     """LU with partial pivoting, and two substitutions.
 
     Limits: as `inv`. Where only run-time sizes tell whether `b` is a batch of vectors or of matrices, one
-    reading is fixed (vectors, unless `b` has fixed sizes), and sizes that mean the other give NaN or fail.
+    reading is fixed (vectors, unless `b` has fixed sizes), and the model fails at sizes that mean the other.
     """
     return solve_ex(a, b, left)[0]
 
@@ -67,7 +67,7 @@ def solve_ex(a: Value, b: Value, left: bool = True, check_errors: bool = False) 
     """
     a = square(a)
     b, vectors = as_matrices(a, b) if left else (b, False)
-    system = aligned(a, b)
+    system = aligned(a, b, left)
     x, info = _solve(*(system if left else map(transposed, system)))
     x = outward(x if left else transposed(x))
     return at(x, 0, -1) if vectors else x, info.squeeze(*range(x.ndim - a.ndim))
@@ -81,7 +81,9 @@ def as_matrices(a: Value, b: Value) -> tuple[Value, bool]:
         differs = any(surely(p != q) for p, q in zip(a.shape, b.shape, strict=False))
         shared = surely(b.shape[-2] == a.shape[-2]) and not surely(b.shape[-2] == a.shape[-3])
         vectors = not differs and not shared
-        b = b if differs else spoiled(b, ~fits if vectors else fits)
+        if not differs:
+            reading = "a batch of vectors" if vectors else "matrices"
+            check(fits if vectors else ~fits, f"the sizes must make the right-hand side {reading}")
     return each(b, lambda half: half.unsqueeze(-1)) if vectors else b, vectors
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, arange, loop, maximum, op, surely, tensor
+from graphfix.language import Dim, Tensor, arange, check, loop, maximum, op, surely, tensor
 
 from ..elementwise.complex import Value, conj, real
 from .stacks import (
@@ -32,7 +32,7 @@ _SWEEPS = {0: (0, 0), 1: (0, 0), 2: (2, 2), 3: (5, 6), 4: (6, 7), 5: (7, 9), 6: 
 """For the sizes that are written out, in float32 and float64.
 
 No bound is known, so each is at least one more than the worst of 72,000 graded, singular and clustered
-matrices took.
+matrices took, and the result is checked.
 """
 
 _MOST_SWEEPS = 60
@@ -82,21 +82,38 @@ def _converge(
     n = a.shape[0]
     fixed = _SWEEPS.get(n) if isinstance(n, int) else None
 
+    rounds, unroll = 1 if surely(n == 2) else n, 16 if fixed else 0
+
+    def partners_in(index: Dim) -> Tensor:
+        return (n + 1 + index - arange(n)) % n
+
     def round_(index: Dim, state: _State) -> _State:
-        partners = (n + 1 + index - arange(n)) % n
+        partners = partners_in(index)
         rotate, moving = _rotation(*measure(state.a, partners), partners)
         return _State(turn(state.a, rotate), rotate(state.turns), state.moving | moving)
 
     def sweep(index: Dim, state: _State) -> _State:
-        rounds = 1 if surely(n == 2) else n
-        return loop(rounds, round_, state._replace(moving=tensor(False)), unroll=16 if fixed else 0)
+        return loop(rounds, round_, state._replace(moving=tensor(False)), unroll=unroll)
 
     state = _State(a, identity(n, n, a), tensor(True))
     if fixed:
         state = loop(fixed[real_type(a) == np.float64], sweep, state)
     else:
         state = loop(_MOST_SWEEPS, sweep, state, until=lambda state: ~state.moving)
+
+    def inspect(index: Dim, coupled: Tensor) -> Tensor:
+        partners = partners_in(index)
+        return coupled | _is_coupled(*measure(state.a, partners), partners)
+
+    check(~loop(rounds, inspect, tensor(False), unroll=unroll), "Jacobi's rotations must converge")
     return state.a, state.turns
+
+
+def _is_coupled(own: Tensor, coupling: Value, partners: Tensor) -> Tensor:
+    """Whether any pair is, by more than rounding on the scale of its whole matrix."""
+    paired = (partners != arange(partners.shape[0])).unsqueeze(*range(1, own.ndim))
+    noise = abs(own).sum(0) * (64 * float(limits(own).eps))
+    return ((size(coupling) > noise) & paired).to(np.float32).sum() > 0
 
 
 def _rotation(own: Tensor, coupling: Value, partners: Tensor) -> tuple[_Rotation, Tensor]:

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from graphfix.language import Tensor, cond, full, maximum, op, rule, tensor, where
+from graphfix.language import Tensor, check, cond, full, maximum, op, rule, tensor, where
 
 from ..elementwise.complex import Value
 from ..tensors.layout import adjoint
@@ -44,12 +44,13 @@ def matrix_rank(
 ) -> Tensor:
     """The count of the singular values above the tolerance.
 
-    Limits: as `linalg_pinv`. An element that is not finite gives −1 where PyTorch raises.
+    Limits: as `linalg_pinv`.
     """
     if is_hermitian is None:  # The overload (a, tol, hermitian).
         return matrix_rank(a, atol, tensor(0.0), rtol is not None and bool(rtol))
     values = svdvals(hermitian(a) if is_hermitian else a)
-    return _rank(values, _kept(values, a, atol, rtol))
+    check(~op.IsNaN(values), "a matrix must be finite to have a rank")
+    return _kept(values, a, atol, rtol).sum(-1)
 
 
 @rule("aten::linalg_lstsq")
@@ -74,7 +75,7 @@ def lstsq(
     return (
         at(x, 0, -1) if vectors else x,
         cond(determined, lambda: energy(matmul(a, x) - b).sum(-2), lambda: nothing),
-        nothing.to(np.int64) if driver == "gels" else _rank(values, kept),
+        nothing.to(np.int64) if driver == "gels" else kept.sum(-1),
         values if driver in ("gelsd", "gelss") else nothing,
     )
 
@@ -85,10 +86,6 @@ def _kept(values: Tensor, a: Value, atol: Tensor | None, rtol: Tensor | None) ->
     rounding = tensor(maximum(*a.shape[-2:]), values.dtype) * float(limits(a).eps)
     rtol = where(atol > 0, 0, rounding) if rtol is None else rtol.to(values.dtype)
     return values > maximum(rtol[..., None] * values[..., :1], atol[..., None])
-
-
-def _rank(values: Tensor, kept: Tensor) -> Tensor:
-    return kept.sum(-1) - op.IsNaN(values[..., :1]).sum(-1)
 
 
 def _divided(vh: Value, values: Tensor, kept: Tensor) -> Value:

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphfix.language import Dim, Refusal, Tensor, full, minimum, op, rule, where
+from graphfix.language import Dim, Refusal, Tensor, check, full, minimum, op, rule, where
 
+from ..common.checks import check_indices
 from ..elementwise.complex import Value
 from .stacks import (
     adjoint,
@@ -122,7 +123,7 @@ def lu_unpack(
 @rule("aten::linalg_lu_solve")
 def lu_solve(packed: Value, pivots: Tensor, b: Value, left: bool = True, conjugate: bool = False) -> Value:
     """The row swaps and two substitutions."""
-    packed, b = aligned(square(packed), b)
+    packed, b = aligned(square(packed), b, left)
     order = _order(pivots, packed)
     b = b if left else adjoint(b)
     if left != conjugate:
@@ -148,6 +149,8 @@ def _pivoted(a: Value, pivot: bool) -> Factors:
 def _order(pivots: Tensor, packed: Value) -> Tensor:
     """What PyTorch's pivots, which count from 1, do to the rows."""
     swaps = inward(pivots.unsqueeze(*range(packed.ndim - 1 - pivots.ndim)), 1).to(np.int64) - 1
+    check(swaps.shape[0] == minimum(*packed.shape[:2]), "there must be a pivot for each step")
+    check_indices(swaps, packed.shape[0], "pivot")
     places = positions(packed).squeeze(1)
     return repeat(
         swaps.shape[0],

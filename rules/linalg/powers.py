@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, arange, full, loop, maximum, multilinear, op, rule, where
+from graphfix.language import Dim, Tensor, arange, check, full, loop, maximum, multilinear, op, rule, where
 
 from ..common.dtypes import working_type
 from ..elementwise.complex import Value
@@ -38,6 +38,7 @@ def matrix_power(a: Value, n: int) -> Value:
     if n < 0:
         return matrix_power(inv(a), -n)
     if n < 2:
+        a = square(a)
         return a if n else outward(identity(a.shape[-2], a.shape[-1], inward(a)))
     half = matrix_power(a, n // 2)
     power: Value = matmul(matmul(half, half), a) if n % 2 else matmul(half, half)
@@ -49,13 +50,15 @@ def matrix_exp(a: Value) -> Value:
     """Taylor's series of the matrix halved to a norm of 1, squared as often.
 
     Limits: the relative error is about the norm times the type's epsilon. Fixed sizes up to 8 need no `Loop`,
-    and give NaN beyond a norm of 2³².
+    and the model then fails beyond a norm of 2³².
     """
     dtype = real_type(a)
     a = inward(square(a)).to(working_type(dtype))
     one, degree = identity(a.shape[0], a.shape[0], a), _DEGREES[real_type(a)]
     halvings = op.Ceil(op.Log(maximum(size(a).sum(0).amax(0), 1)) / math.log(2))
-    failed = ~(halvings <= (_SQUARINGS if _is_small(a) else limits(a).maxexp))
+    failed = ~(halvings <= limits(a).maxexp)
+    if _is_small(a):
+        check(failed | (halvings <= _SQUARINGS), f"the matrix must have a norm of at most 2**{_SQUARINGS}")
     a = a * 0.5**halvings
     x = one + a / degree
     for k in range(degree - 1, 0, -1):

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from graphfix.language import Refusal, Tensor, multilinear, promote, rule, surely, tensor
 
+from ..common.checks import check_broadcasts, check_shape
+from ..common.positions import unraveled
 from ..elementwise.arithmetic import add, mul
 from ..elementwise.complex import Operand, Value, conj
 from ..reducing.reductions import sum_
@@ -13,11 +15,19 @@ from ..tensors.shapes import with_rank
 from .einsum import contract
 
 
-@rule("aten::matmul", "aten::linalg_matmul", "aten::mm", "aten::bmm", "aten::mv", "aten::dot", "MatMul")
+@rule("aten::matmul", "aten::linalg_matmul", "aten::mm", "aten::mv", "aten::dot", "MatMul")
 @multilinear("a", "b")
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """A MatMul for each pair of halves."""
     return a @ b
+
+
+@rule("aten::bmm")
+def bmm(a: Value, b: Value) -> Value:
+    """A MatMul for each pair of halves."""
+    check_shape(a.shape[:-2], b.shape[:-2], "the batches must be equally large")
+    product: Value = matmul(a, b)
+    return product
 
 
 @rule("aten::vdot")
@@ -56,7 +66,7 @@ def kron(a: Tensor, b: Tensor) -> Tensor:
     a, b = promote(with_rank(a, rank), with_rank(b, rank))
     left, right = a.unsqueeze(*range(1, 2 * rank, 2)), b.unsqueeze(*range(0, 2 * rank, 2))
     product = left & right if a.dtype == bool else left * right
-    return product.reshape(*(p * q for p, q in zip(a.shape, b.shape, strict=True)))
+    return unraveled(product.reshape(-1), [p * q for p, q in zip(a.shape, b.shape, strict=True)])
 
 
 @rule("aten::linalg_cross", "aten::cross")
@@ -69,6 +79,7 @@ def cross(a: Tensor, b: Tensor, dim: int | None = None) -> Tensor:
             raise Refusal(f"{a} has no axis of 3")
         if dim < a.ndim - 1 and not isinstance(a.shape[dim], int):
             raise Refusal("without `dim`, the axis depends on sizes that only the run tells; pass `dim`")
+    check_shape([a.shape[dim], b.shape[dim]], [3, 3], "a cross product is of vectors of 3")
     after, before = tensor([1, 2, 0]), tensor([2, 0, 1])
     return a.take(after, dim) * b.take(before, dim) - a.take(before, dim) * b.take(after, dim)
 
@@ -87,6 +98,7 @@ def multi_dot(matrices: list[Value]) -> Value:
 def bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """A MatMul of the first input with the weights, and a sum of products with the second."""
     outputs, _, width = weight.shape
+    check_shape(b.shape, [*a.shape[:-1], width], "the inputs must have the same batch, and fit the weight")
     forms = (a @ weight.transpose(0, 1).flatten(1)).unflatten(-1, outputs, width)
     y = (forms * b[..., None, :]).sum(-1)
     return y if bias is None else y + bias
@@ -102,12 +114,13 @@ def linear_(x: Value, weight: Value, bias: Value | None = None) -> Value:
 @rule("aten::addmm", "aten::addmv", "aten::baddbmm")
 def addmm(x: Value, a: Value, b: Value, beta: Operand = 1, alpha: Operand = 1) -> Value:
     """beta · x + alpha · a @ b. With a beta of 0, not even a NaN in x counts."""
-    return _blend(x, matmul(a, b), beta, alpha)
+    return _blend(x, bmm(a, b), beta, alpha)
 
 
 @rule("aten::addbmm")
 def addbmm(x: Value, a: Value, b: Value, beta: Operand = 1, alpha: Operand = 1) -> Value:
     """`addmm`, with the batch joined to the inner axis."""
+    check_shape(a.shape[::2], b.shape[:2], "the batches and the inner axes must be equally long")
     return _blend(x, tensordot(a, b, [0, 2], [0, 1]), beta, alpha)
 
 
@@ -148,5 +161,6 @@ def tensordot(a: Tensor, b: Tensor, dims_a: Sequence[int], dims_b: Sequence[int]
 def _blend(x: Value, product: Value, beta: Operand, alpha: Operand) -> Value:
     if isinstance(product, Tensor) and not product.is_floating:  # The factors take the operands' type.
         beta, alpha = (int(factor) if isinstance(factor, float) else factor for factor in (beta, alpha))
+    check_broadcasts(x.shape, product.shape, "the addend must not be larger than the product")
     product = mul(product, alpha)
     return product if isinstance(beta, int | float) and beta == 0 else add(product, x, beta)

@@ -9,7 +9,20 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from graphfix.language import Complex, Dim, Tensor, arange, linear, loop, maximum, minimum, op, surely, where
+from graphfix.language import (
+    Complex,
+    Dim,
+    Tensor,
+    arange,
+    check,
+    linear,
+    loop,
+    maximum,
+    minimum,
+    op,
+    surely,
+    where,
+)
 
 from ..elementwise.complex import Value, conj
 
@@ -44,13 +57,15 @@ def square(a: Same) -> Same:
     """In PyTorch's layout, with both sizes known to be the same. It fails at run time if they are not."""
     *batch, m, n = a.shape
     if fixed := [side for side in (m, n) if isinstance(side, int)]:
+        check(m == n, "the matrix must be square")
         return each(a, lambda half: half.reshape(*batch, fixed[0], fixed[0]))
     places = arange(maximum(m, n))  # onnxruntime's optimiser breaks a run-time Reshape of an empty tensor.
     return each(a, lambda half: half.take(places, -2).take(places, -1))
 
 
-def aligned(a: Same, b: Same) -> tuple[Same, Same]:
-    """The stacks of a system. Only `b` is broadcast, so that a shared `a` is factorised once."""
+def aligned(a: Same, b: Same, left: bool = True) -> tuple[Same, Same]:
+    """The stacks of a x = b, or x a = b. Only `b` is broadcast, so that a shared `a` is factorised once."""
+    check(b.shape[-2 if left else -1] == a.shape[-1], "the right-hand side must have the size of the matrix")
     a = each(a, lambda half: half.unsqueeze(*range(b.ndim - a.ndim)))
     if a.ndim > b.ndim or not all(surely(n == 1) for n in a.shape[:-2]):
         b = each(b, lambda half: half.expand(*a.shape[:-2], 1, 1))
@@ -166,5 +181,5 @@ def first_failure(failed: Tensor) -> Tensor:
 
 
 def spoiled(x: Same, failed: Tensor) -> Same:
-    """NaN throughout where PyTorch would raise, since a graph cannot."""
+    """NaN throughout where PyTorch would raise, which spares the rest of the batch."""
     return each(x, lambda half: half * where(failed, np.nan, 1.0).to(half.dtype))

@@ -35,7 +35,7 @@ def substitute(t: Value, b: Value, *, lower: bool, unit: bool = False) -> Value:
 @rule("aten::linalg_solve_triangular")
 def solve_triangular(a: Value, b: Value, upper: bool, left: bool = True, unit: bool = False) -> Value:
     """Substitution, a column of the triangle at a time."""
-    t, b = aligned(square(a), b)
+    t, b = aligned(square(a), b, left)
     if left:
         return outward(substitute(t, b, lower=not upper, unit=unit))
     return outward(transposed(substitute(transposed(t), transposed(b), lower=upper, unit=unit)))

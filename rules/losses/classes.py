@@ -4,8 +4,9 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, arange, full, loop, op, rule, surely, tensor, where
+from graphfix.language import Dim, Tensor, arange, check, full, loop, op, rule, surely, tensor, where
 
+from ..common.checks import check_indices, check_shape
 from ..common.floats import log_one_plus, widened
 from .reduction import MEAN, NONE, SUM, Reduction, reduced, total
 
@@ -40,6 +41,8 @@ def cross_entropy_loss(
     logs = _log_softmax(x)
     if not target.is_floating:
         return _likelihood(logs, target, weight, reduction, ignore_index, smoothing).to(x.dtype)
+    check_shape(target.shape, x.shape, "a target of probabilities must have the shape of the scores")
+    _check_weight(weight, logs)
     shares = widened(target) * (1 - smoothing) + smoothing / _classes(logs) if smoothing else target
     return reduced(-_weighed_sum(logs * shares, weight), reduction).to(x.dtype)
 
@@ -84,7 +87,10 @@ def multi_margin_loss(
 ) -> Tensor:
     """What the target's lead over each other class lacks of the margin."""
     scores = _rows(widened(x))
+    check_shape(target.reshape(-1).shape, scores.shape[:1], "each sample must have one target")
     label = target.reshape(scores.shape[0], 1)
+    check_indices(label, scores.shape[1], "target")
+    _check_weight(weight if weight is None else weight.reshape(-1), scores)
     lack = _positive_part(margin - op.GatherElements(scores, label, axis=1) + scores)
     lack = where(arange(scores.shape[1]) == label, 0, lack if p == 1 else lack * lack)
     losses = (lack if weight is None else lack * weight.reshape(-1).take(label, 0)).sum(1) / _classes(scores)
@@ -96,6 +102,8 @@ def multilabel_margin_loss(x: Tensor, target: Tensor, reduction: Reduction = MEA
     """What each label's lead over each class that is none lacks of 1, a label at a time if there are many."""
     scores, labels = _rows(widened(x)), _rows(target)
     rows, classes = scores.shape
+    check_shape(labels.shape, scores.shape, "the target must have the shape of the scores")
+    check((labels > -2) & (labels < classes), "each label must be a class, or -1")
     listed = op.CumSum((labels < 0).to(np.int64), tensor(1)) == 0
     marked = where(listed, labels, classes)
     chosen = op.ScatterElements(full([rows, classes + 1], 0), marked, listed.to(np.int64), axis=1)
@@ -121,6 +129,9 @@ def _likelihood(
     target = target if axis else target.reshape()
     skipped = target == ignored
     label = where(skipped, 0, target)
+    check_shape(target.shape, logs.shape[:axis] + logs.shape[axis + 1 :], "each sample must have one target")
+    check_indices(label, logs.shape[axis], "target")
+    _check_weight(weight, logs)
     shares = where(skipped, 0, tensor(1, logs.dtype) if weight is None else widened(weight).take(label, 0))
     gains = op.GatherElements(logs, label.unsqueeze(axis), axis=axis).squeeze(axis) * shares
     if smoothing:
@@ -129,6 +140,11 @@ def _likelihood(
     if reduction == NONE:
         return losses
     return total(losses) / total(shares) if reduction == MEAN else total(losses)
+
+
+def _check_weight(weight: Tensor | None, scores: Tensor) -> None:
+    if weight is not None:
+        check_shape(weight.shape, [scores.shape[_class_axis(scores)]], "each class must have one weight")
 
 
 def _log_softmax(x: Tensor) -> Tensor:

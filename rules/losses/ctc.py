@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, arange, cat, full, loop, maximum, op, rule, tensor, where
+from graphfix.language import Dim, Tensor, arange, cat, check, full, loop, maximum, op, rule, tensor, where
 
+from ..common.checks import check_indices
 from ..common.floats import widened
 from ..elementwise.logarithms import logaddexp
 from .reduction import MEAN, Reduction, reduced
@@ -23,6 +24,8 @@ def ctc_loss(
     frames = widened(log_probs if log_probs.ndim == 3 else log_probs.unsqueeze(1))
     durations, lengths = (x.to(np.int64).reshape(frames.shape[1], 1) for x in (input_lengths, target_lengths))
     states = _states(targets.to(np.int64), lengths, blank)
+    check_indices(durations, frames.shape[0] + 1, "length of an input")
+    check_indices(states, frames.shape[2], "label")
     place = arange(states.shape[1])
     barrier = where(states == _moved(states, 2, blank), -np.inf, tensor(0, frames.dtype))
 
@@ -43,9 +46,12 @@ def ctc_loss(
 
 def _states(targets: Tensor, lengths: Tensor, blank: int) -> Tensor:
     """Each target's labels with blanks before, between and after them. Targets are rows, or end to end."""
+    check_indices(lengths, targets.shape[-1] + 1, "length of a target")
     if targets.ndim == 2:
+        check(targets.shape[0] == lengths.shape[0], "each sample must have one target")
         starts = arange(targets.shape[0])[:, None] * targets.shape[1]
     else:
+        check(lengths.sum() == targets.shape[0], "the targets' lengths must add up to the number of labels")
         starts = op.CumSum(lengths, tensor(0)) - lengths
     place = arange(2 * lengths.amax() + 1)
     labelled = (place % 2 == 1) & (place < 2 * lengths)

@@ -4,6 +4,7 @@ import math
 
 from graphfix.language import Tensor, maximum, minimum, op, rule, where
 
+from ..common.checks import check_broadcasts
 from ..common.floats import floating, log_one_plus
 from ..elementwise.complex import Value
 from ..elementwise.logarithms import log_sigmoid, xlogy
@@ -94,6 +95,7 @@ def poisson_nll_loss(
 @floating
 def soft_margin_loss(x: Tensor, target: Tensor, reduction: Reduction = MEAN) -> Tensor:
     """log1p(exp(-target · x))."""
+    check_broadcasts(target.shape, x.shape, "the target must not be larger than the input")
     return reduced(log_one_plus(op.Exp(-target * x)), reduction)
 
 

@@ -10,17 +10,21 @@ from graphfix.language import (
     Tensor,
     arange,
     cat,
+    check,
     full,
     maximum,
     minimum,
     op,
     rule,
+    surely,
     tensor,
     where,
 )
 
-from ..common.floats import widened
+from ..common.checks import check_shape
+from ..common.floats import is_finite, widened
 from ..common.positions import along, raveled
+from ..reducing.reductions import extreme
 from ..tensors.shapes import volume
 from .searching import searchsorted
 from .segments import combine_elements
@@ -30,6 +34,7 @@ from .segments import combine_elements
 def bincount(x: Tensor, weights: Tensor | None = None, minlength: Dim = 0) -> Tensor:
     """A scatter that adds."""
     x = x.to(np.int64)
+    check(x > -1, "`bincount` counts no negative numbers")
     length = maximum(cat([x + 1, tensor([minlength])]).amax(), 0)
     if weights is not None and weights.dtype != np.float32:
         weights = weights.to(np.float64)
@@ -41,8 +46,10 @@ def histc(x: Tensor, bins: Dim = 100, least: Tensor | None = None, most: Tensor 
     """Each value's bin by division, and a scatter that adds."""
     values = widened(x).reshape(-1)
     low, high = (tensor(0 if bound is None else bound, values.dtype) for bound in (least, most))
-    found = _range_of(values, (low, high))
-    low, high = _opened(where(low == high, found[0], low), where(low == high, found[1], high), by=1)
+    if not surely(low != high):
+        found = _range_of(values, (low, high))
+        low, high = where(low == high, found[0], low), where(low == high, found[1], high)
+    low, high = _opened(low, high, by=1)
     places = minimum(((values - low) * bins / (high - low)).to(np.int64), bins - 1)
     return _tally(where((values >= low) & (values <= high), places, bins), bins + 1)[:bins].to(x.dtype)
 
@@ -91,6 +98,7 @@ def histogramdd(
 
 def _tally(places: Tensor, length: Dim, weights: Tensor | None = None) -> Tensor:
     weights = full(places.shape, 1) if weights is None else weights
+    check_shape(weights.shape, places.shape, "each value must have one weight")
     return combine_elements(full([length], 0, weights.dtype), 0, places, weights, "add")
 
 
@@ -101,12 +109,15 @@ def _bin(values: Tensor, edges: Tensor) -> Tensor:
 
 
 def _range_of(values: Tensor, of_nothing: tuple[Tensor | int, Tensor | int]) -> tuple[Tensor, Tensor]:
-    is_empty = values.shape[0] == 0
-    return where(is_empty, of_nothing[0], values.amin()), where(is_empty, of_nothing[1], values.amax())
+    is_empty, least, most = values.shape[0] == 0, extreme(Tensor.amin, values), values.amax()
+    return where(is_empty, of_nothing[0], least), where(is_empty, of_nothing[1], most)
 
 
 def _opened(low: Tensor, high: Tensor, by: float) -> tuple[Tensor, Tensor]:
     """A range that is only a point, made wider."""
+    check(
+        (low <= high) & is_finite(low) & is_finite(high), "the range of a histogram must be finite, and rise"
+    )
     margin = (low == high).to(low.dtype) * by
     return low - margin, high + margin
 

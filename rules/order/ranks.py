@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, cat, full, maximum, op, rule, tensor, where
+from graphfix.language import Dim, Tensor, cat, check, full, maximum, op, rule, tensor, where
 
 from ..common.floats import widened
 from ..common.positions import coordinate
@@ -81,6 +81,7 @@ def _ranked(rank: _Rank, x: Tensor, dim: int | None, keepdim: bool) -> tuple[Ten
 
 
 def _quantiles(x: Tensor, q: Tensor, dim: int | None, keepdim: bool, mode: str, skips_nan: bool) -> Tensor:
+    check((q >= 0) & (q <= 1), "each quantile must be from 0 to 1")
     rows, _ = in_order(_rows(x, dim), -1)
     length, count = rows.shape[-1], _count_numbers(rows)
     ranks = with_rank(q, 1).to(x.dtype) * maximum(count - 1, 0)

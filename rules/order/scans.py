@@ -1,17 +1,34 @@
 """Running sums, products and extremes."""
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
-from graphfix.language import Complex, Dim, Tensor, cat, linear, loop, maximum, minimum, op, rule, where
+from graphfix.language import (
+    Complex,
+    Dim,
+    Tensor,
+    cat,
+    check,
+    linear,
+    loop,
+    maximum,
+    minimum,
+    op,
+    rule,
+    surely,
+    where,
+)
 
 from ..common.floats import widened
 from ..common.positions import coordinate
 from ..elementwise.casts import as_type
 from ..elementwise.complex import Value
 from ..elementwise.logarithms import logaddexp
+from ..tensors.indexing import slice_
 
 Items: TypeAlias = tuple[Tensor, ...]
 
@@ -43,13 +60,13 @@ def standard_cumsum(x: Value, axis: int, *, exclusive: bool = False, reverse: bo
     """One scan."""
     if isinstance(x, Complex):
         return x.map(lambda half: op.CumSum(half, np.int64(axis), exclusive=exclusive, reverse=reverse))
-    return _standard(Tensor.__add__, 0, x, axis, exclusive, reverse)
+    return _standard(partial(running, Tensor.__add__), 0, x, axis, exclusive, reverse)
 
 
 @rule("CumProd")
 def standard_cumprod(x: Tensor, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Tensor:
     """One scan."""
-    return _standard(Tensor.__mul__, 1, x, axis, exclusive, reverse)
+    return _standard(_products, 1, x, axis, exclusive, reverse)
 
 
 @rule("aten::cumsum")
@@ -63,8 +80,8 @@ def cumsum(x: Value, dim: int, dtype: int | None = None) -> Value:
 def cumprod(x: Value, dim: int, dtype: int | None = None) -> Value:
     """One CumProd, or a scan.
 
-    Limits: below opset 26 the product of every stretch along the axis must fit the type, not only of those
-    from the start.
+    Limits: below opset 26, the model fails if the product of a stretch of floats overflows or vanishes where
+    those from the start do not.
     """
     x = accumulated(x, dtype)
     if not x.ndim:
@@ -76,7 +93,9 @@ def cumprod(x: Value, dim: int, dtype: int | None = None) -> Value:
         product = Complex(*a) * Complex(*b)
         return product.real, product.imag
 
-    return Complex(*scan(multiply, (x.real, x.imag), x.axis(dim)))
+    products = Complex(*scan(multiply, (x.real, x.imag), x.axis(dim)))
+    _check_products(products, x, dim)
+    return products
 
 
 @rule("aten::cummax")
@@ -108,8 +127,25 @@ def _cumsum(x: Tensor, axis: int) -> Tensor:
     return op.CumSum(widened(x), x.axis(axis)).to(x.dtype) if x.ndim else x
 
 
+def _products(x: Tensor, axis: int) -> Tensor:
+    products = running(Tensor.__mul__, x, axis)
+    if x.is_floating:
+        _check_products(products, x, axis)
+    return products
+
+
+def _check_products(products: Value, x: Value, axis: int) -> None:
+    """A scan multiplies stretches from the middle too. Where one left the type's range, the products jump."""
+    if surely(x.shape[axis] < 3):
+        return
+    stepped = slice_(products, axis, None, -1, 1) * slice_(x, axis, 1, None, 1)
+    gap, size = abs(slice_(products, axis, 1, None, 1) - stepped), abs(stepped)
+    close = gap < maximum(size, math.sqrt(np.finfo(size.dtype).tiny)) / 64
+    check(close | ~(size < np.inf), "the product of every stretch along the axis must fit the type")
+
+
 def _standard(
-    combine: Callable[[Tensor, Tensor], Tensor],
+    accumulate: Callable[[Tensor, int], Tensor],
     unit: int,
     x: Tensor,
     axis: int,
@@ -117,7 +153,7 @@ def _standard(
     reverse: bool,
 ) -> Tensor:
     y = widened(x.flip(axis) if reverse else x)
-    y = running(combine, y.pad(axis, 1, 0, unit).narrow(axis, 0, x.shape[axis]) if exclusive else y, axis)
+    y = accumulate(y.pad(axis, 1, 0, unit).narrow(axis, 0, x.shape[axis]) if exclusive else y, axis)
     return (y.flip(axis) if reverse else y).to(x.dtype)
 
 

@@ -10,6 +10,7 @@ from graphfix.language import (
     Tensor,
     arange,
     cat,
+    check,
     full,
     linear,
     loop,
@@ -21,6 +22,7 @@ from graphfix.language import (
     tensor,
 )
 
+from ..common.checks import check_broadcasts, check_indices, check_shape
 from ..common.floats import widened
 from ..common.positions import unraveled
 from .sorting import in_order
@@ -41,7 +43,12 @@ def searchsorted(
 ) -> Tensor:
     """A binary search for all values at once."""
     sequence, x = map(widened, promote(sequence, values))
-    sequence = sequence if sorter is None else op.GatherElements(sequence, sorter, axis=-1)
+    if sequence.ndim > 1:
+        check_shape(x.shape[:-1], sequence.shape[:-1], "each row of values must have a sorted row of its own")
+    if sorter is not None:
+        check_shape(sorter.shape, sequence.shape, "the sorter must have the shape of the sequence")
+        check_indices(sorter, sequence.shape[-1])
+        sequence = op.GatherElements(sequence, sorter, axis=-1)
     # As negations, these put NaN behind every number.
     places = bisect(sequence, x, lambda a, b: ~(a > b if right or side == "right" else a >= b))
     return places.to(np.int32) if out_int32 else places
@@ -76,9 +83,13 @@ def repeat_interleave(
         x, repeats = arange(x.shape[0]).to(x.dtype), x
     x, axis = (x.reshape(-1), 0) if dim is None else (x, x.axis(dim))
     counts = tensor(1 if repeats is None else repeats, np.int64)
+    check(counts >= 0, "no count of repeats may be negative")
     if all(surely(size == 1) for size in counts.shape):
         copies = x.unsqueeze(axis + 1).expand(counts.reshape(), *[1] * (x.ndim - axis - 1))
         return copies.flatten(axis, axis + 1)
+    check_broadcasts(
+        counts.shape, [x.shape[axis]], "there must be one count of repeats, or one for each slice"
+    )
     ends = op.CumSum(counts.expand(x.shape[axis]), 0)
     total = maximum(cat([tensor([0]), ends])[-1], 0)
     return x.take(searchsorted(ends, arange(total), right=True), axis)

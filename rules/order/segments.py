@@ -26,7 +26,7 @@ from graphfix.language import (
 
 from ..common.floats import widened
 from ..common.positions import along
-from ..reducing.reductions import extreme, product
+from ..reducing.reductions import exact_sum, extreme, product
 from ..tensors.shapes import volume
 from .scans import Items, scan
 from .sorting import first_in_order
@@ -40,12 +40,12 @@ _WIDE = 16
 class _Monoid(NamedTuple):
     pair: Callable[[Tensor, Tensor], Tensor]
     many: Callable[[Tensor], Tensor]
-    """Over the first axis. onnxruntime's ReduceSum rounds integers to float64."""
+    """Over the first axis."""
     unit: float
 
 
 _MONOIDS = {
-    "add": _Monoid(Tensor.__add__, lambda x: x.sum(0) if x.is_floating else op.CumSum(x, 0)[-1], 0),
+    "add": _Monoid(Tensor.__add__, lambda x: exact_sum(x, 0), 0),
     "mul": _Monoid(Tensor.__mul__, lambda x: product(x, 0), 1),
     "max": _Monoid(maximum, lambda x: extreme(Tensor.amax, x, 0), -np.inf),
     "min": _Monoid(minimum, lambda x: extreme(Tensor.amin, x, 0), np.inf),

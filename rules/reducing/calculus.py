@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphfix.language import Refusal, Tensor, cat, full, linear, op, rule
+from graphfix.language import Refusal, Tensor, cat, check, full, linear, op, rule
 
 from ..common.floats import widened
 from ..common.positions import along
@@ -64,6 +64,8 @@ def _areas(y: Tensor, spacing: Tensor | float, dim: int) -> Tensor:
     """`spacing` is the distance between the samples, or their places."""
     if isinstance(spacing, Tensor) and spacing.ndim:
         places = along(spacing, y, dim) if spacing.ndim == 1 else spacing
+        if spacing.ndim == 1:
+            check(spacing.shape[0] == y.shape[dim], "each sample must have one place")
         spacing = diff(with_rank(places, y.ndim), 1, y.axis(dim))
     left, right = _neighbours(y, dim)
     left = left if y.is_floating else left.to(np.int64)
@@ -71,7 +73,9 @@ def _areas(y: Tensor, spacing: Tensor | float, dim: int) -> Tensor:
 
 
 def _derivative(x: Tensor, dim: int, spacing: Tensor | int, second_order: bool) -> Tensor:
+    check(x.shape[dim] > 1 + second_order, "a gradient needs more samples than `edge_order`")
     if isinstance(spacing, Tensor) and spacing.ndim:
+        check(spacing.shape[0] == x.shape[dim], "each sample must have one place")
         steps = diff(with_rank(along(spacing, x, dim), x.ndim), 1, dim)
         slopes = diff(x, 1, dim) / steps
         (behind, ahead), (left, right) = _neighbours(slopes, dim), _neighbours(steps, dim)

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Complex, Dim, Tensor, linear, maximum, op, rule, surely, tensor, where
+from graphfix.language import Complex, Dim, Tensor, check, linear, maximum, op, rule, surely, tensor, where
 
 from ..common.floats import widened
 from ..elementwise.casts import as_type
@@ -21,9 +21,10 @@ _Axes: TypeAlias = Sequence[int] | None
 
 @rule("aten::sum")
 def sum_(x: Value, dim: _Axes = None, keepdim: bool | None = None, dtype: int | None = None) -> Value:
-    """One ReduceSum."""
+    """One ReduceSum, or the last of the running sums of wide integers."""
     dim, keepdim, dtype = _overload(dim, keepdim, dtype)
-    total: Value = _reduced(Tensor.sum, accumulated(x, dtype), dim, keepdim)
+    is_narrow = isinstance(x, Tensor) and x.dtype.itemsize < 4 and dtype is None
+    total: Value = _reduced(Tensor.sum if is_narrow else exact_sum, accumulated(x, dtype), dim, keepdim)
     return total
 
 
@@ -67,10 +68,11 @@ def sum_to_size(x: Tensor, size: Sequence[Dim]) -> Tensor:
     ones = [axis for axis, n in enumerate(size, lead) if surely(n == 1)]
     y = x if x.is_floating else x.to(np.int64)
     if axes := [*range(lead), *ones]:
-        y = _reduced(Tensor.sum, y, axes, True).squeeze(*range(lead))
+        y = _reduced(exact_sum, y, axes, True).squeeze(*range(lead))
     for axis, n in enumerate(size):
+        check(tensor(n == 1) | (n == y.shape[axis]), "each size to sum to must be 1 or that of the tensor")
         if isinstance(n, Tensor) and not surely(n == y.shape[axis]):  # Only the run tells whether n is 1.
-            y = y.unflatten(axis, y.shape[axis] // maximum(n, 1), n).sum(axis)
+            y = exact_sum(y.unflatten(axis, y.shape[axis] // maximum(n, 1), n), axis)
     return y if axes or x.is_floating else y.to(x.dtype)
 
 
@@ -98,12 +100,14 @@ def prod(x: Value, dim: _Axes = None, keepdim: bool | None = None, dtype: int | 
 @rule("aten::amax")
 def amax(x: Tensor, dim: _Axes = None, keepdim: bool = False) -> Tensor:
     """One ReduceMax, and NaN where there is any."""
+    check_not_empty(x, dim)
     return extreme(Tensor.amax, x, *dim or (), keepdim=keepdim)
 
 
 @rule("aten::amin")
 def amin(x: Tensor, dim: _Axes = None, keepdim: bool = False) -> Tensor:
     """One ReduceMin, and NaN where there is any."""
+    check_not_empty(x, dim)
     return extreme(Tensor.amin, x, *dim or (), keepdim=keepdim)
 
 
@@ -149,6 +153,20 @@ def var(x: Value, dim: _Axes = None, correction: Tensor | None = None, keepdim: 
 def std(x: Value, dim: _Axes = None, correction: Tensor | None = None, keepdim: bool | None = None) -> Tensor:
     """The first of `std_mean`."""
     return std_mean(x, dim, correction, keepdim)[0]
+
+
+def check_not_empty(x: Value, dim: _Axes) -> None:
+    check(_count(x, dim) > 0, "a maximum or minimum needs at least one element")
+
+
+def exact_sum(x: Tensor, *axes: int, keepdim: bool = False) -> Tensor:
+    """`Tensor.sum`. onnxruntime's ReduceSum rounds integers to float64."""
+    if x.is_floating:
+        return x.sum(*axes, keepdim=keepdim)
+    axes = tuple(map(x.axis, axes or range(x.ndim)))
+    for axis in axes:
+        x = op.CumSum(x.pad(axis, 1, 0), axis).take(tensor([x.shape[axis]]), axis)
+    return x if keepdim else x.squeeze(*axes)
 
 
 def product(x: Tensor, axis: int) -> Tensor:

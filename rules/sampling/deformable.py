@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from graphfix.language import Dim, Refusal, Tensor, arange, op, rule, stack, surely, tensor
+from graphfix.language import Dim, Refusal, Tensor, arange, check, op, rule, stack, surely, tensor
 
+from ..common.checks import check_shape
 from ..common.dtypes import working_type
 from ..tensors.shapes import volume
 from .grids import grid_sample, grid_sampler
@@ -119,7 +120,12 @@ def deform_conv(
     _check(x, weight, offset, bias, mask, group, offset_group)
     rank, dtype = x.ndim - 2, working_type(x.dtype)
     (batch, channels, *sizes), (filters, depth, *kernel), counts = x.shape, weight.shape, offset.shape[2:]
-    strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0] * rank
+    strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0] * 2 * rank
+    for axis, size in enumerate(sizes):
+        room = size + pads[axis] + pads[rank + axis] - dilations[axis] * (kernel[axis] - 1) - 1
+        check(counts[axis] == room // strides[axis] + 1, "the offsets must have the size of the output")
+    if mask is not None:
+        check_shape(mask.shape[2:], counts, "the mask must have the size of the output")
     images, taps, points = batch * offset_group, volume(kernel), volume(counts)
 
     shifts = offset.to(dtype).reshape(images, taps, rank, points)

@@ -6,6 +6,7 @@ import numpy as np
 
 from graphfix.language import Dim, Refusal, Tensor, arange, op, rule, tensor, where
 
+from ..common.checks import check_shape
 from ..common.dtypes import working_type
 from .kernels import CUBIC, LINEAR
 from .sampler import Padding, Sampler
@@ -27,8 +28,8 @@ def grid_sampler(
 ) -> Tensor:
     """GridSample where the opset has it for this rank, else a gather for each tap.
 
-    Limits: PyTorch's kernels disagree on a coordinate that is NaN, or infinite without `border` padding.
-    Such a point gets zero or a value from the image's edge.
+    Limits: PyTorch leaves open the value at a coordinate that is NaN, or infinite without `border` padding.
+    Here it is zero or one from the image's edge.
     """
     mode, padding = get_args(Mode)[interpolation_mode], get_args(Padding)[padding_mode]
     if x.dtype == np.float64:  # onnxruntime has no such kernel before opset 20.
@@ -54,6 +55,9 @@ def grid_sample(
     rank, dtype = x.ndim - 2, working_type(np.promote_types(x.dtype, grid.dtype))
     if not x.is_floating or grid.ndim != x.ndim:
         raise Refusal("the image must be of floats, and the grid have as many axes")
+    check_shape(
+        [grid.shape[0], grid.shape[-1]], [x.shape[0], rank], "each image must have one grid of points"
+    )
     kernel = {"nearest": None, "linear": LINEAR, "cubic": CUBIC}[mode.removeprefix("bi")]
     points = grid.to(dtype).flatten(1, -2).transpose(1, 2) + 1
     positions = []
@@ -73,6 +77,7 @@ def affine_grid(theta: Tensor, size: Tensor, align_corners: bool = False) -> Ten
     rank = int(size.shape[0] - 2 if isinstance(size.shape[0], int) else theta.shape[1])
     if rank not in (2, 3) or theta.ndim != 3:
         raise Refusal("`size` must be N,C,H,W or N,C,D,H,W, and `theta` have three axes")
+    check_shape(theta.shape, [size[0], rank, rank + 1], "`theta` must have one affine map for each image")
     columns = theta.unsqueeze(*range(1, rank + 1))
     grid = columns[..., rank]
     for axis in range(rank):

@@ -6,6 +6,7 @@ import numpy as np
 
 from graphfix.language import Dim, Tensor, arange, cat, full, loop, maximum, op, rule, tensor
 
+from ..common.checks import check_indices
 from ..common.dtypes import working_type
 from .kernels import LINEAR
 from .sampler import Sampler
@@ -105,6 +106,7 @@ def _pooled(
 ) -> Tensor:
     """Of boxes [x, y, width, height, angle]. Without a `ratio`, a bin has about one sample a pixel."""
     (_, channels, height, width), dtype, count = x.shape, boxes.dtype, boxes.shape[0]
+    check_indices(images, x.shape[0], "region's image")
     sampler = Sampler(x.to(dtype).transpose(0, 1)[None], [None, LINEAR, LINEAR], "border")
     per_bin = boxes[:, 2:4] / np.array(bins[::-1], dtype)
     grids = full([count, 2], ratio, dtype) if ratio > 0 else maximum(-op.Floor(-per_bin), 0)

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Dim, Refusal, Tensor, arange, maximum, op, rule, surely, tensor, where
+from graphfix.language import Dim, Refusal, Tensor, arange, check, maximum, op, rule, surely, tensor, where
 
 from ..common.dtypes import working_type
 from ..layers.pooling import adaptive_avg_pool
@@ -163,10 +163,14 @@ def _axes(
     counts, factors = counts * (rank // len(counts)), (given or [0]) * (rank // max(len(given), 1))
     if len(counts) != rank or len(factors) != rank or not (sizes or all(factors)):
         raise Refusal(f"it needs a size or a scale for each of the last {rank} axes of {x}")
-    return [
+    axes = [
         _Axis(index, length, scaled(length, scale) if n is None else n, scale or None, dtype)
         for index, (length, n, scale) in enumerate(zip(x.shape[2:], counts, factors, strict=True), 2)
     ]
+    for axis in axes:
+        if axis.scale and axis.scale < 1:
+            check(axis.count > 0, "a scaled image must keep at least one pixel")
+    return axes
 
 
 def _as_written(scale: float) -> float:

@@ -6,7 +6,19 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Complex, Dim, Refusal, Tensor, arange, promote, rule, surely, tensor, where
+from graphfix.language import (
+    Complex,
+    Dim,
+    Refusal,
+    Tensor,
+    arange,
+    check,
+    promote,
+    rule,
+    surely,
+    tensor,
+    where,
+)
 
 from ..common.dtypes import float_type, working_type
 from .dft import Layout, Spec, interleaved_plane, is_dense, transform
@@ -17,6 +29,7 @@ Sizes: TypeAlias = Sequence[Dim] | None
 Axes: TypeAlias = Sequence[int] | None
 
 _FORWARD, _INVERSE = -1, 1  # The sign in the exponent.
+_OPPOSITE: dict[Norm, Norm] = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": None}
 
 
 @rule("aten::fft_fft")
@@ -112,6 +125,8 @@ def _to_complex(
     x: Signal, lengths: list[tuple[int, Dim]], sign: int, norm: Norm, hermitian: bool = False
 ) -> Complex:
     """From the last axis to the first, so that each result is packed beside the next axis."""
+    if isinstance(x, Tensor) and sign == _INVERSE:  # As in PyTorch, whose zeros are thus negative.
+        return _to_complex(x, lengths, _FORWARD, _OPPOSITE[norm], hermitian).conj()
     x, dtype = _widened(x)
     one_sided = lengths[-1:] if hermitian else []
     order = one_sided + sorted(lengths[: len(lengths) - len(one_sided)], key=lambda pair: -pair[0])
@@ -164,8 +179,9 @@ def _lengths(x: Signal, s: Sizes, dim: Axes, hermitian: bool = False) -> list[tu
     for index, n in enumerate(s or ()):
         if not surely(n == -1):
             lengths[index] = n if surely(n != -1) else where(n == -1, lengths[index], n)
-    if any(surely(n < 1) for n in lengths):
-        raise Refusal("a transform needs at least one point")
+    for n in lengths:
+        if surely(n == 0) or not surely(n >= 0):  # At a run-time length of 0, the tables fail by themselves.
+            check(n > 0, "a transform needs at least one point")
     return list(zip(axes, lengths, strict=True))
 
 

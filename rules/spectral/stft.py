@@ -1,13 +1,30 @@
 """The short-time Fourier transform and its inverse."""
 
-from graphfix.language import Complex, Dim, Refusal, Tensor, arange, full, linear, minimum, rule, surely
+from graphfix.language import (
+    Complex,
+    Dim,
+    Refusal,
+    Tensor,
+    arange,
+    check,
+    full,
+    linear,
+    maximum,
+    minimum,
+    rule,
+    surely,
+    where,
+)
 
+from ..common.checks import check_shape
 from ..elementwise.complex import Value
 from ..tensors.indexing import slice_
 from ..tensors.layout import transpose
-from ..tensors.padding import PadMode, constant_pad, pad
+from ..tensors.padding import PadMode, pad
 from ..tensors.windows import unfold
 from .fft import Norm, fft, ifft, irfft, rfft
+
+_LEAST_ENVELOPE = 1e-11  # Below it PyTorch raises.
 
 
 @rule("aten::stft")
@@ -54,15 +71,20 @@ def istft(
     """The inverse transform of each frame, overlap-added and divided by the window's envelope."""
     hop, win_length = _framing(n_fft, hop_length, win_length)
     weights = _window(window, win_length, n_fft, spectrum)
+    bins = spectrum.shape[-2]
+    is_whole = return_complex or (bins == n_fft if onesided is None else not onesided)
+    check(bins == where(is_whole, n_fft, n_fft // 2 + 1), "the spectrum must have the bins of `n_fft`")
+    check(hop <= win_length, "the hop must not be longer than the window")
     frames = (ifft if return_complex else irfft)(spectrum, n_fft, -2, "ortho" if normalized else None)
     count = spectrum.shape[-1]
     total, start = n_fft + hop * (count - 1), n_fft // 2 if center else 0
     wanted = total - 2 * start if length is None else length
     stop = total - start if length is None else minimum(start + length, total)
+    _check_overlap(weights * weights, hop, count, start, stop)
     added = _overlap_add(frames * _column(weights), hop), _envelope(weights * weights, hop, count)
     signal, envelope = (slice_(x, -1, start, stop, 1) for x in added)
     result: Value = signal / envelope
-    return result if surely(stop - start == wanted) else constant_pad(result, [0, wanted - (stop - start)])
+    return result if surely(stop - start == wanted) else _zero_padded(result, 0, wanted - (stop - start))
 
 
 def _framing(n_fft: Dim, hop_length: Dim | None, win_length: Dim | None) -> tuple[Dim, Dim]:
@@ -75,10 +97,23 @@ def _window(window: Value | None, length: Dim, n_fft: Dim, like: Value) -> Value
     if window is None:
         window = full([length], 1, like.real_dtype if isinstance(like, Complex) else like.dtype)
     margin = n_fft - length
-    padded: Value = (
-        window if surely(margin == 0) else constant_pad(window, [margin // 2, margin - margin // 2])
-    )
+    check_shape(window.shape, [length], "the window must have `win_length` points")
+    check(margin >= 0, "the window must not be longer than `n_fft`")
+    padded: Value = _zero_padded(window, margin // 2, margin - margin // 2)
     return padded
+
+
+def _check_overlap(squares: Value, hop: Dim, count: Dim, start: Dim, stop: Dim) -> None:
+    """The envelope repeats in the middle, so a few frames show all of its values."""
+    few = minimum(count, (squares.shape[0] + hop - 1) // hop + 1)
+    end = maximum(stop - (count - few) * hop, minimum(stop, few * hop))
+    envelope = slice_(_envelope(squares, hop, few), -1, start, end, 1)
+    check(~(abs(envelope) < _LEAST_ENVELOPE), "the windows must cover every sample of the signal")
+
+
+@linear("x")
+def _zero_padded(x: Tensor, before: Dim, after: Dim) -> Tensor:
+    return x.pad(-1, before, after)
 
 
 @linear("x")

@@ -4,13 +4,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, arange, cat, linear, op, rule, surely, tensor, where
+from graphfix.language import Dim, Tensor, arange, cat, check, linear, op, rule, surely, tensor, where
 
+from ..common.checks import check_broadcasts, check_shape
 from ..common.floats import widened
 from ..common.positions import as_rows, diagonal_positions, unraveled
 from ..order.segments import combine_slices
-from .indexing import address, chosen_positions, is_mask, slice_
+from .indexing import address, check_mask, chosen_positions, diagonal, is_mask, position, slice_
 from .layout import movedim
+from .shapes import volume
 
 _BEYOND_ANY_SIZE = 2**62
 
@@ -29,10 +31,14 @@ def index_put(
     given = [(axis, item) for axis, item in enumerate(indices) if item is not None]
     axis, mask = given[0] if given else (0, tensor(True))
     if len(given) <= 1 and is_mask(mask) and values.ndim <= x.ndim - axis - mask.ndim:
+        check_mask(mask, x, axis)
+        check_broadcasts(
+            values.shape, x.shape, "the values must not be larger than what they are assigned to"
+        )
         mask = mask.to(bool).unsqueeze(*range(mask.ndim, x.ndim - axis))
         written = (widened(x) + widened(values)).to(x.dtype) if accumulate else values
         return where(mask, written, x).reshape(*x.shape)
-    chosen = chosen_positions(indices)
+    chosen = chosen_positions(x, indices)
     points, order, layout = address(x, chosen)
     shape = [*points.shape[:-1], *(x.shape[axis] for axis in order[len(chosen) :])]
     updates = _unpermuted(values.expand(*(shape[axis] for axis in layout)), layout)
@@ -47,6 +53,7 @@ def index_put(
 @linear("x", "source")
 def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     """`index_put` among all elements in a row."""
+    check(volume(index.shape) == volume(source.shape), "`put` needs a value for each index")
     row: Tensor = index_put(x.reshape(-1), [index.reshape(-1)], source.reshape(-1), accumulate)
     return unraveled(row, x.shape)
 
@@ -59,24 +66,19 @@ def slice_scatter(
     """The source between what is before and behind the slice, or with a step a Gather from both."""
     axis, source = x.axis(dim), source.to(x.dtype)
     length = x.shape[axis]
+    check_shape(source.shape, slice_(x, axis, start, end, step).shape, "the source must fill the slice")
     if not surely(step == 1):
         return replace_slices(x, axis, slice_(arange(length), 0, start, end, step), source)
-    before = slice_(x, axis, 0, start, 1) if start is not None and not surely(start == 0) else None
-    stop = source.shape[axis] if before is None else before.shape[axis] + source.shape[axis]
-    to_the_end = end is None or surely(end >= _BEYOND_ANY_SIZE) or surely(end >= length)
-    pieces = [before, source, None if to_the_end else slice_(x, axis, stop, None, 1)]
-    kept = [piece for piece in pieces if piece is not None and not surely(piece.shape[axis] == 0)]
-    # Inference cannot tell that pieces cut at run time add up to the old length.
-    return cat(kept or [x], axis).reshape(*x.shape)
+    return _spliced(x, source, axis, start, end)
 
 
 @rule("aten::select_scatter")
 @linear("x", "source")
 def select_scatter(x: Tensor, source: Tensor, dim: int, index: Dim) -> Tensor:
-    """`slice_scatter` to a slice of length 1."""
-    end = None if surely(index == -1) else index + 1
-    result: Tensor = slice_scatter(x, source.unsqueeze(x.axis(dim)), dim, index, end)
-    return result
+    """The source between what is before and behind that position."""
+    start = position(x, dim, index)
+    check((start >= 0) & (start < x.shape[x.axis(dim)]), "the index must be in range")
+    return _spliced(x, source.to(x.dtype).unsqueeze(x.axis(dim)), x.axis(dim), start, start + 1)
 
 
 @rule("aten::diagonal_scatter")
@@ -84,6 +86,7 @@ def select_scatter(x: Tensor, source: Tensor, dim: int, index: Dim) -> Tensor:
 def diagonal_scatter(x: Tensor, source: Tensor, offset: Dim = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """`index_put` at the rows and columns of the diagonal."""
     positions = diagonal_positions(x.shape[dim1], x.shape[dim2], offset)
+    check_shape(source.shape, diagonal(x, offset, dim1, dim2).shape, "the source must fill the diagonal")
     written = index_put(movedim(x, [dim1, dim2], [0, 1]), positions, source.moveaxis(-1, 0))
     result: Tensor = movedim(written, [0, 1], [dim1, dim2])
     return result
@@ -104,6 +107,16 @@ def by_rows(
     positions = positions.reshape(-1)
     updates = updates.to(x.dtype).reshape(positions.shape[0], *rows.shape[1:])
     return write(rows, 0, positions, updates, *options).reshape(*x.shape)
+
+
+def _spliced(x: Tensor, source: Tensor, axis: int, start: Dim | None, end: Dim | None) -> Tensor:
+    before = slice_(x, axis, 0, start, 1) if start is not None and not surely(start == 0) else None
+    stop = source.shape[axis] if before is None else before.shape[axis] + source.shape[axis]
+    to_the_end = end is None or surely(end >= _BEYOND_ANY_SIZE) or surely(end >= x.shape[axis])
+    pieces = [before, source, None if to_the_end else slice_(x, axis, stop, None, 1)]
+    kept = [piece for piece in pieces if piece is not None and not surely(piece.shape[axis] == 0)]
+    # Inference cannot tell that pieces cut at run time add up to the old length.
+    return cat(kept or [x], axis).reshape(*x.shape)
 
 
 def _unpermuted(x: Tensor, order: Sequence[int]) -> Tensor:

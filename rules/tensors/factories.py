@@ -12,7 +12,7 @@ from graphfix.language import Dim, arange, rule, tensor
 from ..elementwise.casts import as_type, full_like, type_as
 from ..elementwise.complex import Operand, Value
 from .indexing import masked_fill
-from .shapes import expand, expand_as, squeeze
+from .shapes import expand, expand_as, reshape_as, squeeze
 
 
 @rule("aten::full")
@@ -55,7 +55,8 @@ def eye(rows: Dim, *rest: Dim | str | None) -> Value:
 def copy(x: Value, source: Value, non_blocking: bool = False) -> Value:
     """The source, in the type and shape of the target."""
     source = type_as(source, x)
-    copied: Value = expand_as(squeeze(source, range(source.ndim - x.ndim)), x)
+    # The Reshape shows inference that the sizes stay.
+    copied: Value = reshape_as(expand_as(squeeze(source, range(source.ndim - x.ndim)), x), x)
     return copied
 
 

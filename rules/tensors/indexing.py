@@ -10,14 +10,17 @@ from graphfix.language import (
     Refusal,
     Tensor,
     arange,
+    check,
     linear,
     op,
     rule,
     stack,
+    surely,
     tensor,
     where,
 )
 
+from ..common.checks import check_shape
 from ..common.positions import diagonal_positions, from_front
 from .shapes import volume, with_rank
 
@@ -26,7 +29,7 @@ from .shapes import volume, with_rank
 @linear("x")
 def select(x: Tensor, dim: int, index: Dim) -> Tensor:
     """One Gather."""
-    return x[(*[slice(None)] * x.axis(dim), index)]
+    return x.take(position(x, dim, index), dim)
 
 
 @rule("aten::slice", "aten::slice_copy")
@@ -40,14 +43,17 @@ def slice_(x: Tensor, dim: int, start: Dim | None, end: Dim | None, step: int) -
 @linear("x")
 def narrow(x: Tensor, dim: int, start: Dim, length: Dim) -> Tensor:
     """One Slice. A negative start counts from the end."""
-    return x.narrow(dim, start + x.shape[x.axis(dim)] * (start < 0), length)
+    size = x.shape[x.axis(dim)]
+    start = start + size * (start < 0)
+    check((start >= 0) & (length >= 0) & (start + length <= size), "`narrow` must stay within the axis")
+    return x.narrow(dim, start, length)
 
 
 @rule("aten::index", "aten::_unsafe_index")
 @linear("x")
 def index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     """One Gather or GatherND, with a mask as the positions of its true elements."""
-    chosen = chosen_positions(indices)
+    chosen = chosen_positions(x, indices)
     if len(chosen) == 1:
         ((axis, positions),) = chosen.items()
         return x.take(from_front(positions, x.shape[axis]), axis)
@@ -135,13 +141,35 @@ def diagonal(x: Tensor, offset: Dim = 0, dim1: int = 0, dim2: int = 1) -> Tensor
     return x.flatten(-2).take(rows * x.shape[-1] + columns, -1)
 
 
+def position(x: Tensor, dim: int, index: Dim) -> Dim:
+    """`from_front` of one index, as a formula of the length where it can be."""
+    length = x.shape[x.axis(dim)]
+    if surely(index >= length) or surely(index < -length):
+        raise Refusal(f"the index is out of range for axis {dim} of {x}")
+    if surely(index >= 0):
+        return index
+    return (
+        index + length
+        if surely(index == -1) or surely(index >= -length)
+        else from_front(tensor(index), length)
+    )
+
+
 def is_mask(index: Tensor) -> bool:
     return index.dtype in (np.bool_, np.uint8)
 
 
-def chosen_positions(indices: Sequence[Tensor | None]) -> dict[int, Tensor]:
+def check_mask(mask: Tensor, x: Tensor, axis: int) -> None:
+    check_shape(mask.shape, x.shape[axis : axis + mask.ndim], "a mask must have the sizes of what it indexes")
+
+
+def chosen_positions(x: Tensor, indices: Sequence[Tensor | None]) -> dict[int, Tensor]:
     """The positions that advanced indexing takes, for each axis that has any."""
-    positions = [part for item in indices for part in ([None] if item is None else _positions(item))]
+    positions: list[Tensor | None] = []
+    for item in indices:
+        if item is not None and is_mask(item):
+            check_mask(item, x, len(positions))
+        positions += [None] if item is None else _positions(item)
     return {axis: item for axis, item in enumerate(positions) if item is not None}
 
 

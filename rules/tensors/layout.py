@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphfix.language import Dim, Refusal, Tensor, cat, linear, maximum, op, rule, surely, tensor
+from graphfix.language import Dim, Refusal, Tensor, cat, check, linear, maximum, op, rule, surely, tensor
 
 from ..elementwise.complex import Value, conj
 from .shapes import with_rank
@@ -114,6 +114,7 @@ def tile(x: Tensor, repeats: Sequence[Dim]) -> Tensor:
 def pixel_shuffle(x: Tensor, factor: int) -> Tensor:
     """Channels into blocks of pixels, by one Transpose."""
     *lead, channels, height, width = x.shape
+    check(channels % factor**2 == 0, "the channels must make whole blocks of pixels")
     blocks = x.reshape(-1, factor, factor, height, width).permute(0, 3, 1, 4, 2)
     return blocks.reshape(*lead, channels // factor**2, height * factor, width * factor)
 
@@ -123,6 +124,7 @@ def pixel_shuffle(x: Tensor, factor: int) -> Tensor:
 def pixel_unshuffle(x: Tensor, factor: int) -> Tensor:
     """Blocks of pixels into channels, by one Transpose."""
     *lead, channels, height, width = x.shape
+    check((height % factor == 0) & (width % factor == 0), "the image must be made of whole blocks")
     blocks = x.reshape(-1, height // factor, factor, width // factor, factor).permute(0, 2, 4, 1, 3)
     return blocks.reshape(*lead, channels * factor**2, height // factor, width // factor)
 

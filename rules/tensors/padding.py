@@ -3,7 +3,20 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from graphfix.language import Dim, Refusal, Tensor, arange, linear, maximum, minimum, op, rule, surely, tensor
+from graphfix.language import (
+    Dim,
+    Refusal,
+    Tensor,
+    arange,
+    check,
+    linear,
+    maximum,
+    minimum,
+    op,
+    rule,
+    surely,
+    tensor,
+)
 
 from ..elementwise.complex import Value
 
@@ -18,7 +31,7 @@ def pad(
     value: Value | None = None,
 ) -> Value:
     """By the rule for the mode."""
-    copying = {"reflect": reflection_pad, "replicate": replication_pad, "circular": circular_pad}
+    copying = {"reflect": reflection_pad, "replicate": replication_pad, "circular": pad_circular}
     padded: Value = copying[mode](x, widths) if mode in copying else constant_pad(x, widths, value)
     return padded
 
@@ -39,6 +52,7 @@ def constant_pad(x: Tensor, widths: Sequence[Dim], value: Tensor | None = None) 
 def reflection_pad(x: Tensor, widths: Sequence[Dim]) -> Tensor:
     """A Gather for each axis, at positions mirrored in its ends."""
     for axis, length, before, after in _sides(x, widths):
+        check(maximum(before, after) < length, "an axis must be longer than the padding that mirrors it")
         positions = arange(before + length + after) - before
         x = x.take(length - 1 - abs(length - 1 - abs(positions)), axis)
     return x
@@ -56,8 +70,15 @@ def replication_pad(x: Tensor, widths: Sequence[Dim]) -> Tensor:
 
 @rule("aten::_pad_circular")
 @linear("x")
-def circular_pad(x: Tensor, widths: Sequence[Dim]) -> Tensor:
+def pad_circular(x: Tensor, widths: Sequence[Dim]) -> Tensor:
     """A Gather for each axis, at positions that wrap round what is left after cropping."""
+    for _, length, before, after in _sides(x, widths):
+        check(maximum(before, after) <= length, "the padding must not wrap round an axis more than once")
+    return circular_pad(x, widths)
+
+
+def circular_pad(x: Tensor, widths: Sequence[Dim]) -> Tensor:
+    """It wraps round any number of times."""
     for axis, length, before, after in _sides(x, widths):
         positions = arange(before + length + after) - maximum(before, 0)
         kept = length + minimum(before, 0) + minimum(after, 0)
@@ -74,4 +95,6 @@ def _sides(x: Tensor, widths: Sequence[Dim]) -> list[tuple[int, Dim, Dim, Dim]]:
 
 
 def _cropped(x: Tensor, axis: int, before: Dim, after: Dim) -> Tensor:
-    return x.narrow(axis, maximum(-before, 0), x.shape[axis] + minimum(before, 0) + minimum(after, 0))
+    kept = x.shape[axis] + minimum(before, 0) + minimum(after, 0)
+    check(kept >= 0, "a negative padding must not crop more than the axis has")
+    return x.narrow(axis, maximum(-before, 0), kept)

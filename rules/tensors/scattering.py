@@ -11,6 +11,7 @@ from graphfix.language import (
     Tensor,
     arange,
     cat,
+    check,
     full,
     linear,
     maximum,
@@ -20,6 +21,7 @@ from graphfix.language import (
     where,
 )
 
+from ..common.checks import check_indices, check_shape
 from ..common.floats import widened
 from ..common.positions import along, from_front, unraveled
 from ..elementwise.complex import Value
@@ -47,6 +49,7 @@ def scatter(x: Value, dim: int, index: Tensor, source: Value, reduce: _Reduce | 
     """
     if reduce == "multiply" and any(isinstance(y, Complex) for y in (x, source)):
         raise Refusal("it multiplies complex values")
+    _check_elements(x, dim, index)
     result: Value = _scatter(x, dim, index, source, reduce and _REDUCTIONS[reduce])
     return result
 
@@ -62,6 +65,7 @@ def scatter_reduce(
     x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: _Reduce, include_self: bool = True
 ) -> Tensor:
     """One ScatterElements that reduces, or a sort where the opset has none. A second counts for the mean."""
+    _check_elements(x, dim, index)
     wide, reduction = widened(x), _REDUCTIONS[reduce]
     start = wide if include_self else _scatter(wide, dim, index, unit(reduction, wide.dtype), None)
     result: Tensor = _scatter(start, dim, index, source, reduction)
@@ -118,6 +122,9 @@ def segment_reduce(
     if given is None or given.ndim != 1:
         raise Refusal("`lengths` or `offsets` must be a vector")
     edges = given.to(np.int64) if lengths is None else op.CumSum(cat([tensor([0]), given]), 0)
+    if lengths is not None and not unsafe:
+        check(lengths >= 0, "no length of a segment may be negative")
+        check(edges[-1] == x.shape[0], "the lengths of the segments must add up to that of the axis")
     wide, reduction = widened(x), _REDUCTIONS[reduce]
     # One more segment at each end takes the slices that belong to none.
     start = full(
@@ -177,9 +184,15 @@ def _on_slices(
     """`write` with a vector for the index, and with at least one axis for the others."""
     target = with_rank(x, 1)
     updates = with_rank(source.to(x.dtype), target.ndim)
-    return write(target, target.axis(dim), with_rank(index, 1).to(np.int64), updates, *options).reshape(
-        *x.shape
-    )
+    axis, index = target.axis(dim), with_rank(index, 1).to(np.int64)
+    check_indices(index, target.shape[axis])
+    wanted = [*target.shape[:axis], *index.shape, *target.shape[axis + 1 :]]
+    check_shape(updates.shape, wanted, "the source must have a whole slice for each index")
+    return write(target, axis, index, updates, *options).reshape(*x.shape)
+
+
+def _check_elements(x: Value, dim: int, index: Tensor) -> None:
+    check_indices(index, x.shape[x.axis(dim)] if x.ndim else 1)
 
 
 def _mean(totals: Tensor, like: Tensor, counts: Tensor) -> Tensor:

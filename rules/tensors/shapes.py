@@ -8,6 +8,7 @@ import numpy as np
 
 from graphfix.language import Complex, Dim, Tensor, cond, linear, op, rule, tensor, where
 
+from ..common.checks import check_broadcasts
 from ..elementwise.complex import Value
 
 
@@ -110,6 +111,7 @@ def atleast_3d(x: Tensor) -> Tensor:
 @linear("x")
 def expand(x: Tensor, size: Sequence[Dim], implicit: bool = False) -> Tensor:
     """One Expand, to which a size that stays is 1 rather than -1."""
+    check_broadcasts(x.shape, size, "only an axis of 1 can be expanded to another size")
     return x.expand(*(abs(n) if isinstance(n, int) else where(n < 0, 1, n) for n in size))
 
 
@@ -117,7 +119,8 @@ def expand(x: Tensor, size: Sequence[Dim], implicit: bool = False) -> Tensor:
 @linear("x")
 def expand_as(x: Tensor, other: Value) -> Tensor:
     """One Expand."""
-    return x.expand(*other.shape)
+    expanded: Tensor = expand(x, other.shape)
+    return expanded
 
 
 @rule("aten::broadcast_tensors")
@@ -125,8 +128,14 @@ def broadcast_tensors(tensors: Sequence[Value]) -> list[Value]:
     """Each expanded against all the others."""
     results = list(tensors)
     for other in tensors:
-        results = [x if x is other else expand_as(x, other) for x in results]
+        results = [x if x is other else _against(x, other) for x in results]
     return results
+
+
+@linear("x")
+def _against(x: Tensor, other: Value) -> Tensor:
+    """Unlike in `expand_as`, either may be the larger."""
+    return x.expand(*other.shape)
 
 
 def volume(sizes: Sequence[Dim]) -> Dim:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import TypeAlias
 
-from graphfix.language import Dim, Refusal, Tensor, linear, maximum, minimum, op, rule, surely
+from graphfix.language import Dim, Refusal, Tensor, check, maximum, minimum, op, rule, surely
 
 from ..elementwise.complex import Value
 from .indexing import select, slice_
@@ -23,7 +23,10 @@ _MAX_PIECES = 10_000
 def split_with_sizes(x: Value, sizes: Sequence[Dim], dim: int = 0, *, _outputs: int | None = None) -> Pieces:
     """A Slice for each size."""
     bounds: list[Dim] = [0, *accumulate(sizes)]
-    pieces = _between(_of_length(x, dim, bounds[-1], bounds[-1]), bounds, dim)
+    for size in sizes:
+        check(size >= 0, "no piece may have a negative size")
+    _check_length(x, dim, bounds[-1], bounds[-1])
+    pieces = _between(x, bounds, dim)
     return pieces if _outputs is None else tuple(pieces)
 
 
@@ -60,7 +63,7 @@ def unbind(x: Value, dim: int = 0, *, _outputs: int | None = None) -> Pieces | T
     if _outputs is None and isinstance(x, Tensor) and isinstance(x.shape[x.axis(dim)], Tensor):
         return op.SplitToSequence(x, axis=dim, keepdims=0)
     count = int(x.shape[x.axis(dim)]) if _outputs is None else _outputs
-    x = _of_length(x, dim, count, count)
+    _check_length(x, dim, count, count)
     pieces = [select(x, dim, position) for position in _up_to(count)]
     return pieces if _outputs is None else tuple(pieces)
 
@@ -82,19 +85,19 @@ def tensor_split(x: Value, sections: Tensor, dim: int = 0, *, _outputs: int | No
 @rule("aten::vsplit")
 def vsplit(x: Value, sections: Tensor) -> Pieces:
     """`tensor_split` of the first axis."""
-    return tensor_split(x, sections, 0)
+    return _equally(x, sections, 0)
 
 
 @rule("aten::hsplit")
 def hsplit(x: Value, sections: Tensor) -> Pieces:
     """`tensor_split` of the second axis, or of the only one."""
-    return tensor_split(x, sections, int(x.ndim > 1))
+    return _equally(x, sections, int(x.ndim > 1))
 
 
 @rule("aten::dsplit")
 def dsplit(x: Value, sections: Tensor) -> Pieces:
     """`tensor_split` of the third axis."""
-    return tensor_split(x, sections, 2)
+    return _equally(x, sections, 2)
 
 
 @rule("Split")
@@ -127,14 +130,19 @@ def _between(x: Value, bounds: Sequence[Dim], axis: int) -> list[Value]:
 def _evenly(x: Value, size: Dim, axis: int, count: int | None) -> list[Value]:
     if count is None:
         count = max(int((x.shape[x.axis(axis)] + size - 1) // maximum(size, 1)), 1)
-    x = _of_length(x, axis, (count - 1) * size + 1 if count > 1 else 0, count * size)
+    _check_length(x, axis, (count - 1) * size + 1 if count > 1 else 0, count * size)
     return _between(x, [size * index for index in _up_to(count + 1)], axis)
 
 
-@linear("x")
-def _of_length(x: Tensor, axis: int, least: Dim, most: Dim) -> Tensor:
-    """`x`, through a Reshape that fails unless the axis has a length in this range."""
+def _equally(x: Value, sections: Tensor, axis: int) -> Pieces:
+    if not sections.ndim:
+        check(x.shape[x.axis(axis)] % int(sections) == 0, "the number of pieces must divide the length")
+    return tensor_split(x, sections, axis)
+
+
+def _check_length(x: Value, axis: int, least: Dim, most: Dim) -> None:
     length = x.shape[x.axis(axis)]
-    if surely(length < least) or surely(length > most):
-        raise Refusal(f"the pieces that the model was traced with do not make up axis {axis} of {x}")
-    return x.unflatten(axis, minimum(maximum(length, least), most))
+    check(
+        (length >= least) & (length <= most),
+        f"the length must give the traced pieces, or they do not make up axis {axis}",
+    )

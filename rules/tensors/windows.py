@@ -2,7 +2,7 @@
 
 import math
 
-from graphfix.language import Dim, Refusal, Tensor, arange, cond, linear, rule, surely
+from graphfix.language import Dim, Tensor, arange, check, cond, linear, rule
 
 _LEAST_BLOCK = 4
 
@@ -15,8 +15,8 @@ def unfold(x: Tensor, dimension: int, size: Dim, step: Dim) -> Tensor:
         return x[None][:size]
     axis = x.axis(dimension)
     length = x.shape[axis]
-    if surely(size > length) or surely(step < 1):
-        raise Refusal("the window must fit in the axis, and the step be positive")
+    check(length >= size, "the window must fit in the axis")
+    check(step > 0, "the step between windows must be positive")
     # Gather copies single elements slowly, so take the longest blocks that windows are made of.
     block = math.gcd(size, step) if isinstance(size, int) and isinstance(step, int) else 1
     if block < _LEAST_BLOCK or axis < x.ndim - 1:

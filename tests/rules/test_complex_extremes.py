@@ -1,6 +1,7 @@
 """Zeros, the branch cut and extreme magnitudes, element by element, and properties of padding and einsum."""
 
 import math
+import operator
 
 import numpy as np
 import pytest
@@ -124,3 +125,22 @@ def test_any_einsum(terms, data, opset, dynamic):
         dynamic=dynamic,
         tolerance=1e-11,
     )
+
+
+@pytest.mark.parametrize("function", [operator.add, operator.sub, operator.mul, operator.truediv])
+def test_arithmetic_gives_pytorchs_zeros_and_infinities(function):
+    def all_forms(x):
+        z, w = torch.complex(x[:, 0], x[:, 1]), torch.complex(x[:, 2], x[:, 3])
+        operands = [(z, w), (z, w.real), (z.real, w), (z, 2), (z, -2), (2, z), (-2, z)]
+        return parts(torch.stack([function(a, b) for a, b in operands]))
+
+    x = torch.cartesian_prod(*[torch.tensor([0.0, -0.0, 2, -2])] * 4)
+    (actual,), expected = run(fix(export(all_forms, x, dynamic=[0])), x), all_forms(x).numpy()
+    np.testing.assert_array_equal(actual, expected)
+    np.testing.assert_array_equal(np.signbit(actual[expected == 0]), np.signbit(expected[expected == 0]))
+
+
+@pytest.mark.parametrize("length", [8, 400, 1031])
+@pytest.mark.parametrize("transform", [torch.fft.fft, torch.fft.rfft, torch.fft.ifft])
+def test_a_negative_mean_has_pytorchs_angle(transform, length):
+    check(lambda x: transform(x).angle()[:, 0], torch.randn(8, length) - 3, dynamic=False)

@@ -176,7 +176,8 @@ def test_solve_tells_vectors_from_matrices():
     check(linalg.solve, *((matrices(n, 1, 3, 3), torch.randn(n, 4, 3, 2)) for n in (2, 1)), dynamic=[0])
     shared = torch.randn(3, 3)
     fixed = check(lambda a: linalg.solve(a, shared), matrices(2, 3, 3), matrices(4, 3, 3), dynamic=[0])
-    assert np.isnan(run(fixed, matrices(3, 3, 3))[0]).all()  # PyTorch would now read it as three vectors.
+    with pytest.raises(Exception, match="right-hand side matrices"):  # PyTorch now reads it as three vectors.
+        run(fixed, matrices(3, 3, 3))
 
 
 def test_rank_deficient_least_squares_is_the_shortest():

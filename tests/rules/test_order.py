@@ -168,7 +168,7 @@ def test_no_update_is_lost_on_two_threads():
 
 def test_an_index_behind_the_end_is_an_error():
     feed = {"x0": np.zeros((2, 16), np.float32), "x1": np.array([2]), "x2": np.ones((1, 16), np.float32)}
-    with pytest.raises(Exception, match="out of data bounds"):
+    with pytest.raises(Exception, match=r"out of data bounds|must be in range"):
         adder(11).run(None, feed)
 
 

@@ -71,3 +71,13 @@ def test_global_kernel_is_one_reduction():
 
 def test_float16():
     check(lambda x: F.adaptive_avg_pool2d(x, 3), (torch.rand(1, 2, 50, 70) * 6e4).half(), tolerance=1e-3)
+
+
+@pytest.mark.parametrize(("opset", "dynamic"), [(10, True), (13, False), (20, True)])
+@pytest.mark.parametrize("size", [(3, 4), 1])
+def test_a_composed_maximum_is_the_last_nan_of_its_window(size, opset, dynamic):
+    x = torch.randn(24, 3, 4, 6)
+    x[:, 0].view(24, 24).fill_diagonal_(np.nan)
+    x[:, 1][torch.rand(24, 4, 6) < 0.4] = np.nan
+    x[:, 2][torch.rand(24, 4, 6) < 0.9] = -np.inf
+    check(lambda x: F.adaptive_max_pool2d(x, size, True), x, opset=opset, dynamic=dynamic, force=FORCED)

@@ -31,7 +31,7 @@ def bluestein(fft: P, spec: Spec, n: Dim, size: Dim) -> P:
     if spec.hermitian and spec.result is Layout.REAL:
         counts = multiplicity(signal, n)[:, None]
         before = before * _AFTER.join(counts, 2 * counts - 2)[:, None]
-    elif spec.hermitian:
+    elif spec.source is Layout.REAL:  # Rounding must not give the DC and Nyquist bins an imaginary part.
         after = after * minimum(multiplicity(bins, n)[:, None] - arange(2), 1)[:, :, None]
 
     taken = spec.source.rows(minimum(signal, inputs - 1), inputs)

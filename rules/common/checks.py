@@ -1,0 +1,26 @@
+"""What PyTorch demands of indices and shapes, where ONNX's operators would go on without it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphfix.language import Dim, Tensor, check, surely, tensor
+
+
+def check_indices(index: Tensor, length: Dim, what: str = "index") -> None:
+    """For operators that, unlike ONNX's, take no negative ones."""
+    index = index.to(np.int64)
+    check((index > -1) & (index < length), f"each {what} must be in range, and not negative")
+
+
+def check_shape(shape: Sequence[Dim], wanted: Sequence[Dim], message: str) -> None:
+    check(len(shape) == len(wanted), message)
+    for size, other in zip(shape, wanted, strict=True):
+        check(size == other, message)
+
+
+def check_broadcasts(shape: Sequence[Dim], target: Sequence[Dim], message: str) -> None:
+    """ONNX broadcasts both ways, so it stretches a 1 in the target. At any other mismatch it fails itself."""
+    for size, wanted in zip(reversed(shape), reversed(target), strict=False):
+        if not surely(size == wanted):
+            check(tensor(wanted != 1) | (size == 1), message)
