@@ -54,7 +54,10 @@ def vecdot(a: Value, b: Value, dim: int = -1) -> Value:
 @rule("aten::inner")
 def inner(a: Value, b: Value) -> Value:
     """`tensordot` over the last axes."""
-    product: Value = tensordot(a, b, [-1], [-1]) if a.ndim and b.ndim else a * b
+    if not a.ndim or not b.ndim:
+        return a * b
+    check_shape(a.shape[-1:], b.shape[-1:], "the last axes must be equally long")
+    product: Value = tensordot(a, b, [-1], [-1])
     return product
 
 

@@ -4,6 +4,7 @@ from typing import Literal
 
 from graphfix.language import Dim, full, minimum, rule, where
 
+from ..common.checks import check_shape
 from ..elementwise.complex import Value, conj, real
 from .stacks import (
     adjoint,
@@ -95,6 +96,8 @@ def householder_product(packed: Value, weights: Value) -> Value:
 @rule("aten::ormqr")
 def ormqr(packed: Value, weights: Value, b: Value, left: bool = True, transpose: bool = False) -> Value:
     """The reflectors, applied one by one."""
+    wanted = [*b.shape[:-2], b.shape[-2 if left else -1]]
+    check_shape(packed.shape[:-1], wanted, "the reflectors must fit the matrix")
     packed, weights, b = inward(packed), inward(weights, 1), inward(b)
     if left:
         return outward(apply_q(packed, weights, b, transpose))

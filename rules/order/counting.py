@@ -81,6 +81,8 @@ def histogramdd(
         if rank > 32:
             raise Refusal(f"its result would have {rank} axes")
         bins = [bins] * rank
+    bins = list(bins)
+    check(x.shape[-1] == len(bins), "there must be bins for each coordinate")
     columns, edges = [], []
     for axis, given in enumerate(bins):
         columns.append(column := widened(x)[..., axis].reshape(-1))

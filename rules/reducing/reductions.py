@@ -183,7 +183,8 @@ def extreme(method: Callable[..., Tensor], x: Tensor, *axes: int, keepdim: bool 
     result: Tensor = _reduced(method, x, axes, keepdim)
     if not x.is_floating:
         return result
-    return where(_reduced(Tensor.amax, op.IsNaN(x), axes, keepdim), np.nan, result)
+    total = _reduced(Tensor.sum, abs(widened(x)), axes, keepdim)  # It is far quicker than a mask.
+    return where(op.IsNaN(total), np.nan, result)
 
 
 @linear("x")

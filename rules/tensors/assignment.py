@@ -78,6 +78,7 @@ def select_scatter(x: Tensor, source: Tensor, dim: int, index: Dim) -> Tensor:
     """The source between what is before and behind that position."""
     start = position(x, dim, index)
     check((start >= 0) & (start < x.shape[x.axis(dim)]), "the index must be in range")
+    check_shape(source.shape, x.take(start, dim).shape, "the source must fill the slice")
     return _spliced(x, source.to(x.dtype).unsqueeze(x.axis(dim)), x.axis(dim), start, start + 1)
 
 

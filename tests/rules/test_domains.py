@@ -59,6 +59,7 @@ INDEXED = {
     "max_unpool": lambda x, i: torch.ops.aten.max_unpool2d(x[None, :1, :2], i[None, None], [2, 2]),
     "nll_loss": lambda x, i: F.nll_loss(x[:2], i, ignore_index=-2),
     "cross_entropy": lambda x, i: F.cross_entropy(x[:2], i),
+    "ctc_loss": lambda x, i: F.ctc_loss(x.T[:, None].expand(4, 2, 3), ROWS + 1, i, ROWS * 0 + 1),
     "multi_margin_loss": lambda x, i: F.multi_margin_loss(x[:2], i),
     "multilabel_margin_loss": lambda x, i: F.multilabel_margin_loss(x[0], torch.cat([i, i * 0 - 1])),
 }
@@ -129,6 +130,7 @@ SIZED = {
     "bmm": (torch.bmm, pairs((2, 3, 3), (2, 3, 1), (1, 3, 1))),
     "addmm": (lambda x, y: torch.addmm(x, y, x.T @ x), pairs((3, 2), (3, 2), (1, 2))),
     "solve": (lambda a, b: linalg.solve_triangular(a, b, upper=True), pairs((3, 3), (3, 2), (1, 2))),
+    "inner": (torch.inner, pairs(3, 3, 1)),
     "cdist": (torch.cdist, pairs((2, 3), (2, 3), (2, 1))),
     "attention's mask": (
         lambda mask, x: F.scaled_dot_product_attention(x, x, x, mask),
