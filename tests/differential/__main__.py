@@ -65,6 +65,7 @@ def main(count, first):
             if count == 1 or outcome.kind not in ("right", "refused", "no reference"):
                 detail = outcome.detail if count == 1 else " ".join(outcome.detail.split())[:300]
                 print(f"seed {seed} {options}: {outcome.kind}: {detail}", flush=True)
+    worker.pool.shutdown()
     print(f"\n{count} cases, {kinds.total()} conversions and {runs} runs in {time.monotonic() - start:.0f} s")
     print(", ".join(f"{kinds[kind]} {kind}" for kind in (*GOOD, *FINDINGS, "crash")))
     sys.exit(not kinds.keys() <= set(GOOD))
