@@ -23,7 +23,7 @@ def declare(graph: Graph, opset: int, pinned: bool, report: Report) -> None:
             if value.name in inner.value_info and _is_false(value, inner.value_info[value.name]):
                 del inner.value_info[value.name]
         inner.announced = _misjudged_slices(inner) if opset == 10 and report.rewritten else []
-        if report.rewritten or report.simplified:
+        if report.rewritten or report.simplified or report.opset != report.opset_before:
             inner.announced += _resize_targets(inner)
         if inner is not graph:
             inner.input_ports = list(map(_inner_port, inner.inputs, inner.input_ports))

@@ -4,6 +4,7 @@ import operator
 from functools import reduce
 
 import numpy as np
+from ml_dtypes import finfo
 
 from graphfix.language import (
     Complex,
@@ -13,6 +14,7 @@ from graphfix.language import (
     cat,
     full,
     maximum,
+    minimum,
     op,
     promote,
     rule,
@@ -69,6 +71,16 @@ def min_(*operands: Tensor) -> Tensor:
 def max_(*operands: Tensor) -> Tensor:
     """Of integers, by Where."""
     return reduce(lambda a, b: op.Max(a, b) if a.is_floating else where(a < b, b, a), promote(*operands))
+
+
+@rule("Clip-6", "Clip-11", "Clip-12", "Clip-13")
+def standard_clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
+    """A maximum and a minimum. Unlike in `clamp`, a float's missing bound is the largest finite number."""
+    if x.is_floating:
+        largest = float(finfo(x.dtype).max)  # type: ignore[no-untyped-call]
+        min, max = -largest if min is None else min, largest if max is None else max
+    x = x if min is None else maximum(x, min)
+    return x if max is None else minimum(x, max)
 
 
 @rule("Pow-12", "Pow-13", "Pow-15")

@@ -251,7 +251,7 @@ def test_a_resize_in_a_loop_is_simplified():
     assert_same(model, fixed, [noise(3, 2, 2), np.array(5)])
 
 
-# Pools and pads
+# Lowered operators
 
 
 @pytest.mark.parametrize("x", ["float[1,1,5,5]", "float[1,1,n,n]"])
@@ -315,6 +315,15 @@ def test_a_cropping_pool_runs_in_an_older_opset(pool):
     body = f'y = {pool}<kernel_shape=[1], strides=[2], auto_pad="SAME_UPPER">(x)'
     model = model_of("float[1,1,n]", body, 19)
     assert_same(model, graphfix.fix(model, opset=17), [noise(1, 1, 5)], [noise(1, 1, 6)])
+
+
+@pytest.mark.parametrize(
+    ("opset", "node"),
+    [(10, "Clip<min=1.0>(x)"), (10, "Clip(x)"), (11, "Clip(x, one)"), (17, "Clip(x, , one)")],
+)
+def test_a_lowered_clip_has_finite_default_bounds(opset, node):
+    model = model_of("float[4]", f"y = {node}", opset)
+    assert_same(model, fix(model, lower="Clip"), [np.float32([-np.inf, 0.5, 2, np.inf])])
 
 
 def test_a_lowered_pad_may_crop_its_own_padding():
