@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from graphfix.language import Dim, full, minimum, rule, where
+from graphfix.language import Dim, check, full, minimum, rule, where
 
 from ..common.checks import check_shape
 from ..elementwise.complex import Value, conj, real
@@ -90,6 +90,7 @@ def geqrf(a: Value) -> tuple[Value, Value]:
 @rule("aten::linalg_householder_product", "aten::orgqr")
 def householder_product(packed: Value, weights: Value) -> Value:
     """The reflectors, applied to the identity."""
+    check(packed.shape[-2] >= packed.shape[-1], "the reflectors' matrix must not be wider than tall")
     return outward(basis(inward(packed), inward(weights, 1), packed.shape[-1]))
 
 

@@ -22,7 +22,9 @@ def ctc_loss(
 ) -> Tensor:
     """The forward algorithm in logarithms, a frame at a time."""
     frames = widened(log_probs if log_probs.ndim == 3 else log_probs.unsqueeze(1))
-    durations, lengths = (x.to(np.int64).reshape(frames.shape[1], 1) for x in (input_lengths, target_lengths))
+    durations, lengths = (x.to(np.int64).reshape(-1)[:, None] for x in (input_lengths, target_lengths))
+    for given in (durations, lengths):
+        check(given.shape[0] == frames.shape[1], "each sample must have one length of each kind")
     states = _states(targets.to(np.int64), lengths, blank)
     check_indices(durations, frames.shape[0] + 1, "length of an input")
     check_indices(states, frames.shape[2], "label")
