@@ -40,9 +40,9 @@ def check(condition: bool | Tensor, message: str) -> None:
         test = test.reshape()
     else:  # Runtimes disagree on the minimum of nothing.
         test, domain = (~test).to(np.float32).sum() < 0.5, domain and f"all({domain})"
-    if (key := test._value.facts.symbol or test._value) not in builder.graph.guards:
-        name = guard_name(domain or f"the inputs that pass {builder.origin}", message)
-        builder.graph.guards[key] = _guard(test, printable(name))
+    if (key := (test._value.facts.symbol or test._value, message)) not in builder.graph.guards:
+        reason = message if builder.origin in message.split(": ")[:1] else f"{message}, at {builder.origin}"
+        builder.graph.guards[key] = _guard(test, printable(guard_name(domain or "some inputs", reason)))
 
 
 def guarded(outputs: Sequence[Value]) -> list[Value]:

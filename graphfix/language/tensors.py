@@ -321,7 +321,12 @@ class Tensor:
         size, length = size_of(index), self._sizes[axis]
         if isinstance(size, int) and isinstance(length, int) and not -length <= size < length:
             raise Refusal(f"the index {size} is out of range for axis {axis} of {self}")
-        return index if is_natural(size) else index + self._length(axis) * tensor(index < 0, np.int64)
+        if is_natural(size):
+            return index
+        count = self._length(axis)
+        front = index + count * tensor(index < 0, np.int64)
+        # Later opsets would take what is still negative from the back again, so it goes past the end.
+        return front if size == -1 else emit("Where", *map(tensor, (front < 0, count, front)))
 
     def __iter__(self) -> Iterator[Tensor]:
         places = range(self._length(self.axis(0)))

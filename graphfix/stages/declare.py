@@ -39,9 +39,9 @@ def declare(graph: Graph, opset: int, pinned: bool, report: Report) -> None:
         tensor = port.info.type.tensor_type
         untyped = value.facts.container is None and not (tensor.elem_type and tensor.HasField("shape"))
         if (port.stale and not as_traced) or _is_false(value, port.info) or (untyped and value.facts.dtype):
-            graph.output_ports[index] = _declared(
-                value, port, _output_dims(value, tensor.shape.dim, names, pinned)
-            )
+            ranked = value.facts.shape is not None or tensor.HasField("shape")
+            dims = _output_dims(value, tensor.shape.dim, names, pinned) if ranked else None
+            graph.output_ports[index] = _declared(value, port, dims)
             graph.value_info.pop(value.name, None)
         report.outputs[value.name] = str(input_facts(graph.output_ports[index].info.type))
 

@@ -13,6 +13,7 @@ from ..errors import GraphFixError, OptionError
 from ..graph.ir import DEFAULT_DOMAINS, Graph
 from ..graph.read import default_opset
 from ..graph.write import drop_uncalled_functions
+from ..standard.additions import ADDITIONS
 from ..standard.profile import Profile, type_name
 from ..standard.schemas import NEWEST_OPSET, RULE_OPSET
 from ..standard.target import Target, in_runtime_domain
@@ -47,7 +48,7 @@ class Wishes:
     profile: Profile | None = None
 
     def check(self, rules: RuleSet) -> None:
-        known = {*standard_arguments(), *rules.rules} if self.lower else set()
+        known = {*standard_arguments(), *rules.rules, *ADDITIONS} if self.lower else set()
         for name in sorted(self.lower - known):
             if not in_runtime_domain(name.rpartition("::")[0]):
                 raise OptionError(

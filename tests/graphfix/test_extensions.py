@@ -118,3 +118,8 @@ def test_layer_normalization_before_onnx_had_it(operand, opset, stays):
     result = graphfix.convert(model, opset=opset)
     assert result.report.extensions.get("LayerNormalization", 0) == stays
     np.testing.assert_allclose(run(result.model, X), run(model, X), rtol=1e-5)
+
+
+def test_lowering_an_addition_needs_a_rule():
+    (problem,) = graphfix.analyze(with_addition(NORM), lower=NORM).problems
+    assert (problem.kind, problem.reason) == ("illegal", "--lower names it")

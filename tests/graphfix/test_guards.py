@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 import graphfix
 from graphfix.command import main
-from graphfix.language import Tensor, check, cond, loop, op, pattern, rule
+from graphfix.language import Tensor, check, cond, loop, op, pattern, rule, tensor
 
 from ..support import fix, operators, parse, run
 
@@ -46,7 +46,7 @@ def test_a_guard_on_a_size_fails_outside_its_domain_and_says_why(opset, fold):
     fixed = fix(model(opset=opset), rules=blocks, fold=fold)
     for batch in (0, 1, 3):
         np.testing.assert_array_equal(run(fixed, ones(batch, 16))[0], ones(batch, 16))
-        assert_fails(fixed, ones(batch, 12), text=r"width % 8 == 0 \(the width must be whole blocks\)")
+        assert_fails(fixed, ones(batch, 12), text=r"width % 8 == 0 \(the width must be whole blocks, at y\)")
 
 
 @pytest.mark.parametrize("opset", [10, 13, 21])
@@ -97,7 +97,7 @@ def test_a_static_model_has_no_guard_on_sizes_or_is_refused():
 
 def test_a_later_run_knows_a_guard_and_decides_it_by_pinned_sizes():
     first = graphfix.convert(model(), rules=blocks)
-    assert first.report.domain == ["holds for width % 8 == 0 (the width must be whole blocks)"]
+    assert first.report.domain == ["holds for width % 8 == 0 (the width must be whole blocks, at y)"]
     for options in ({}, {"opset": 11}, {"opset": 23}, {"target": "opencv"}):
         again = graphfix.convert(first.model, **options)
         assert again.report.domain == first.report.domain
@@ -136,6 +136,21 @@ def test_a_guard_in_a_function_is_inlined_with_it():
     assert_fails(fix(parse(text), rules=blocks), ones(3), text="n % 8")
 
 
+def test_an_index_from_the_back_that_is_out_of_range_fails():
+    fixed = fix(
+        parse("g (float[n] x) => (float y) { y = acme.F(x) }"), rules=rule("acme::F")(lambda x: x[-3])
+    )
+    assert run(fixed, np.float32([1, 2, 3, 4]))[0] == 2
+    with pytest.raises(Exception, match="out of data bounds"):
+        run(fixed, np.float32([1, 2]))
+
+
+def test_a_constant_takes_a_run_time_shape():
+    column = rule("acme::F")(lambda x: tensor(np.arange(4.0, dtype=np.float32)).reshape(x.shape[0], 1))
+    fixed = fix(parse("g (float[n] x) => (float[n,1] y) { y = acme.F(x) }", 13), rules=column)
+    assert run(fixed, ones(4))[0].tolist() == [[0], [1], [2], [3]]
+
+
 def test_a_pattern_declines_where_it_would_need_a_guard():
     @pattern(lambda x: op.Abs(x))
     def positive(x: Tensor) -> Tensor:
@@ -155,7 +170,7 @@ def test_a_pattern_declines_where_it_would_need_a_guard():
         (lambda x, y: op.Ceil(x.shape[1] / 8) < 2.5, "ceil(height / 8.0) < 2.5"),
         (lambda x, y: (x.shape[1] > 2) | (y.amax() < 1), "height > 2 or max(y) < 1.0"),
         (lambda x, y: y > 0, "all(y > 0.0)"),
-        (lambda x, y: op.Tanh(y).sum() > 0, "the inputs that pass z"),
+        (lambda x, y: op.Tanh(y).sum() > 0, "some inputs"),
     ],
 )
 @pytest.mark.parametrize("opset", [11, 17])
@@ -168,7 +183,7 @@ def test_the_domain_is_stated_in_the_users_names(condition, text, opset):
     source = parse(
         "g (float[batch,height,?] x, float[batch] y) => (float[batch] z) { z = acme.F(x, y) }", opset
     )
-    assert graphfix.analyze(source, rules=f).domain == [f"holds for {text} (why)"]
+    assert graphfix.analyze(source, rules=f).domain == [f"holds for {text} (why, at z)"]
 
 
 def test_the_summary_and_the_report_state_the_domain(tmp_path):
@@ -179,5 +194,5 @@ def test_the_summary_and_the_report_state_the_domain(tmp_path):
     )
     arguments = [source, tmp_path / "out.onnx", "--rules", rules, "--report", report := tmp_path / "r.json"]
     result = CliRunner().invoke(main, list(map(str, arguments)))
-    assert (result.exit_code, "holds for width % 8 == 0 (blocks)" in result.output) == (0, True)
-    assert json.loads(report.read_text())["domain"] == ["holds for width % 8 == 0 (blocks)"]
+    assert (result.exit_code, "holds for width % 8 == 0 (blocks, at y)" in result.output) == (0, True)
+    assert json.loads(report.read_text())["domain"] == ["holds for width % 8 == 0 (blocks, at y)"]

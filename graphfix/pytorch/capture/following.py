@@ -177,7 +177,8 @@ def _padded_as_asked(
     """The exporter gives as many steps as there were before packing, and zeros after each sequence."""
     counted = C._get_value_trace(total).node().inputsAt(0).node() if _is_integer(total) else None
     is_default = counted is not None and inputs_of(counted)[:1] == [C._get_value_trace(batch_sizes)]
-    steps = torch.arange(lengths.max() if is_default else total)
+    count: Any = lengths.max() if is_default else total
+    steps = torch.arange(count)
     taken = padded.index_select(int(batch_first), torch.minimum(steps, lengths.max() - 1))
     beyond = steps >= lengths[:, None] if batch_first else steps[:, None] >= lengths
     return taken.masked_fill(beyond[(..., *[None] * (padded.ndim - 2))], fill), lengths

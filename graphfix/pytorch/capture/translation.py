@@ -130,7 +130,20 @@ class _Translator:
         self.placeholders: set[Node] = set()
 
     def before_numbers_go(self, graph: Graph) -> None:
-        """Make each complex constant out of a real one. A Python number takes the type of its result."""
+        self._keep_scales(graph)
+        self._split_complex_constants(graph)
+
+    def _keep_scales(self, graph: Graph) -> None:
+        """The exporter would round a `scale_factor` to float32, which can give another length."""
+        for node in (node for node in all_nodes(graph) if "upsample" in node.kind()):
+            last = node.inputsSize() - 1
+            is_placeholder = node.kind().startswith("aten::_") or self.policy.prefers_rule(node)
+            if is_placeholder and isinstance(scales := node.inputsAt(last).toIValue(), list):
+                with inserting_before(graph, node):
+                    node.replaceInput(last, graph.insertConstant(torch.tensor(scales, dtype=torch.float64)))
+
+    def _split_complex_constants(self, graph: Graph) -> None:
+        """Make each out of a real one. A Python number takes the type of its result."""
         for node in graph.findAllNodes("prim::Constant"):
             if not (is_complex(node.output()) or node.output().type().kind() == "ComplexType"):
                 continue

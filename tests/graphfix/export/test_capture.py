@@ -149,6 +149,13 @@ MISTRANSLATED = {
     "negative indices": (lambda x, y: x[torch.arange(3), y], (TABLE, T([0, 1, 2])), (TABLE, T([-1, -1, -4]))),
     "a float bound on integers": (lambda x: 1 / x.clamp(min=1e-6), T([1, 2]), T([0, 2])),
     "a negative start": (lambda x, y: x.narrow(0, y, 1), (TABLE, T(1)), (TABLE, T(-1))),
+    "a power of integers": (lambda x: x**2, T([1, 2]), T([8897, 2**31 + 1])),
+    "one step": (lambda x: torch.linspace(0, 1, x.shape[0]), TABLE, TABLE[:1]),
+    "a rounded scale": (
+        lambda x: F.interpolate(x[None, None], scale_factor=0.1 + 0.7, mode="nearest-exact"),
+        torch.arange(7.0),
+        torch.arange(10.0),
+    ),
     "beta of 0": (lambda x, y: x.baddbmm(y, y, beta=0), (BLOCK, BLOCK), (BLOCK * torch.nan, BLOCK)),
 }
 

@@ -72,6 +72,7 @@ def test_any_other_stays_and_is_named(fault):
 
 def test_an_input_without_a_shape_takes_any_rank():
     fixed = graphfix.fix(parse("g (float[] x) => (float[] y) { a = Identity(x) y = Neg(a) }"))
+    assert not tensor_type(fixed.graph.output[0]).HasField("shape")
     for x in (np.array(2, np.float32), X, np.ones((2, 1, 3), np.float32)):
         assert answer(fixed, x) == (-x).tolist()
 
