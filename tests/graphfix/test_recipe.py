@@ -16,7 +16,7 @@ from graphfix.engine.packs import load_rules
 from graphfix.pytorch.capture import policy
 
 from .. import networks
-from ..support import assert_matches, export, operators, script
+from ..support import assert_matches, export, operators, run, script
 
 PAGE = Path(__file__).parents[2] / "docs" / "placeholders.md"
 RECIPE = re.search(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)[1]
@@ -129,6 +129,12 @@ def test_a_known_fault_is_avoided(name):
     fixed = graphfix.fix(follow(function, *calls[0], opset=OPSETS.get(name, 13))[0])
     for inputs in calls:
         assert_matches(fixed, function, *inputs)
+
+
+def test_too_few_chunks_fail():
+    fixed = graphfix.fix(follow(lambda x: x.chunk(3)[-1], rand(6), opset=13)[0])
+    with pytest.raises(Exception, match="guard"):
+        run(fixed, rand(4))
 
 
 def test_it_names_what_export_distrusts_and_only_what_has_a_rule():
