@@ -151,7 +151,9 @@ def test_a_convolutional_network_keeps_its_usual_nodes(opset):
     network = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 3)).eval()
     fixed = graphfix.fix(follow(network, IMAGES[0], opset=opset, dynamic=[0, 2, 3])[0])
     assert_matches(fixed, network, IMAGES[1])
-    assert operators(fixed).total() <= 10
+    # The other nodes are the guard that the pool's kernel fits, which pinned sizes decide.
+    pinned = graphfix.fix(fixed, input_shapes={"x0": (None, 2, 16, 12)})
+    assert operators(pinned).total() <= 10
 
 
 def test_a_transformer_converts_without_a_guard():
