@@ -11,6 +11,7 @@ from ..graph.facts import Facts
 from ..graph.ir import Call, Node
 from .additions import ADDITIONS, LAST_OPSET_OF_RETIRED, is_addition, is_early_layer_norm, is_retired
 from .profile import Profile
+from .scatters import loses_updates
 from .schemas import schema, schema_of
 from .versions import restate
 
@@ -94,7 +95,8 @@ class Target:
 
     def avoids(self, call: Call) -> bool:
         """Whether the runtime runs it so badly that it is lowered where that is possible."""
-        return self.profile is not None and call.op in self.profile.slow and not self.keeps(call.op)
+        is_bad = call.op in self.profile.slow if self.profile else loses_updates(call)
+        return is_bad and not self.keeps(call.op)
 
     def takes_function(self, function: onnx.FunctionProto) -> bool:
         overloaded = function.overload or function.value_info

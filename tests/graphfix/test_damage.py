@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import graphfix
+from graphfix.language import op, rule
 
 from ..support import assert_matches, check, export, fix, operators, parse, run, script, session
 
@@ -394,6 +395,15 @@ def test_a_reducing_scatter_nd_is_lowered(ours, theirs):
     x, index, values = updates(20_000)
     values = (values - 3.5).sign() if ours == "mul" else values
     assert_sums_on_threads(result.model, expected, x.round(), index[:, None], values)
+
+
+def test_a_reducing_scatter_nd_of_a_rules_is_lowered_too():
+    model = reducing()
+    (node,) = model.graph.node
+    node.domain = "acme"
+    node.ClearField("attribute")
+    adding = rule("acme::ScatterND")(lambda x, i, u: op.ScatterND(x, i, u, reduction="add"))
+    assert "ScatterND" not in operators(fix(model, rules=adding))
 
 
 def test_a_reducing_scatter_nd_stays_if_it_cannot_race_or_is_asked_to():
