@@ -148,6 +148,7 @@ def _checked(outputs: Sequence[Argument], results: Sequence[Facts]) -> list[Valu
     if len(values) < len(results):
         raise Refusal(f"its rule does not give {len(results)} tensors")
     for value, facts in zip(values, results, strict=True):
-        if value.facts.contradicts(facts):
+        # One form may show that a run-time size can only be one number, where the other does not.
+        if value.facts.contradicts(facts.fixed_part):
             raise Refusal(f"its rule gives {value.facts} in place of {facts}")
     return values

@@ -49,6 +49,13 @@ class Facts:
         return None if self.shape is None or Expr in map(type, self.shape) else self.shape  # type: ignore[return-value]
 
     @property
+    def fixed_part(self) -> Facts:
+        """The type, the rank and the static sizes."""
+        return Facts(
+            self.dtype, self.shape and tuple(n if isinstance(n, int) else UNKNOWN for n in self.shape)
+        )
+
+    @property
     def is_plain(self) -> bool:
         """Whether these are just a type and a whole shape, of a tensor whose elements are not followed."""
         if (

@@ -71,9 +71,7 @@ def _is_false(value: Value, info: onnx.ValueInfoProto) -> bool:
 
 @lru_cache(maxsize=1024)
 def _fixed_part(encoded: bytes) -> Facts:
-    declared = input_facts(onnx.TypeProto.FromString(encoded))
-    fixed = declared.shape and tuple(size if isinstance(size, int) else UNKNOWN for size in declared.shape)
-    return Facts(declared.dtype, fixed)
+    return input_facts(onnx.TypeProto.FromString(encoded)).fixed_part
 
 
 def _is_made_up(label: str, outputs: set[str]) -> bool:

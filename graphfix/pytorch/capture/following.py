@@ -36,6 +36,8 @@ _PREDICATES: dict[str, Any] = {
 _SYNONYMS: dict[str, Any] = {"_is_all_true": Tensor.all, "_is_any_true": Tensor.any}
 _SYNONYMS |= {"__deepcopy__": lambda x, _: x.clone(), "nbytes": lambda x: x.numel() * x.element_size()}
 _LAYOUT_QUERIES = ("stride", "storage_offset", "untyped_storage")
+_SUMS = ("add", "radd", "iadd")
+"""The exporter drops an integer 0 from these, although it turns -0.0 into 0.0."""
 _PIECES = "a loop count or number of pieces"
 _SPLITS = ("chunk", "tensor_split", "hsplit", "vsplit", "dsplit")
 
@@ -104,6 +106,8 @@ class Follower(TorchFunctionMode):
         """The call itself, with its nodes mended, and a note of each integer argument that they ignore."""
         args, kwargs = _with_lists_spelt_out(name, args, kwargs)
         operands = tensors([args, kwargs]).values()
+        if name.strip("_") in _SUMS and any(x.is_floating_point() for x in operands):
+            args = [0.0 if type(x) is int and x == 0 else x for x in args]
         if integers := list(filter(_is_integer, operands)):
             self.reader.retract(integers)
         values = list(map(C._get_value_trace, integers))

@@ -156,6 +156,7 @@ MISTRANSLATED = {
         torch.arange(7.0),
         torch.arange(10.0),
     ),
+    "a sum with 0": (lambda x: torch.atan2(x + 0, -x.new_ones(1)), T([1.0]), T([-0.0])),
     "beta of 0": (lambda x, y: x.baddbmm(y, y, beta=0), (BLOCK, BLOCK), (BLOCK * torch.nan, BLOCK)),
 }
 
