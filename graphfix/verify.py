@@ -1,23 +1,39 @@
-"""`--verify`: each rewritten node against PyTorch's own operator, on the inputs that it really gets."""
+"""`--verify`: the result against the input model, and each rewritten node against PyTorch's own operator."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from .errors import GraphFixError, MismatchError
 from .graph.data import Array
 from .pipeline import Settings
-from .probing.feeds import InputSource, feeds, read_inputs
-from .probing.runtime import RunFailed, runner
+from .probing.feeds import Feed, Feeds, InputSource, read_inputs
+from .probing.gaps import MOST_OPEN
+from .probing.lengths import UNEVEN, USUAL
+from .probing.references import INPUT, Reference, references
+from .probing.runtime import Runner
+from .probing.sessions import OutsideDomain, RunFailed
 from .probing.taps import Tapped, tapped
 from .pytorch import HOW_TO_INSTALL, pytorch_is_installed
 from .report import Report
 from .stages.load import ModelSource
 from .stages.validate import SESSION
-from .text import count, dimensions
+from .text import count
+
+if TYPE_CHECKING:
+    from .pytorch.proof.nodes import Findings
 
 _FROZEN = (
     "what tracing froze (branches, loop counts, sizes), which no file shows; graphfix.export checks that"
 )
+_MODEST = 2**22
+"""So many elements are never too many for a second size."""
+_GIVE_INPUTS = "Give inputs that it takes with --inputs FILE.npz, or their sizes with --input-shape."
 
 
 def verifier(
@@ -26,66 +42,146 @@ def verifier(
     given = read_inputs(inputs)
 
     def verify(draft: Path, report: Report) -> None:
-        if SESSION not in report.checked:
-            _give_up("onnxruntime cannot run this model", report)
-        elif not report.rewritten:
-            report.not_checked.append("the numbers, as no node was rewritten")
-        elif not pytorch_is_installed():
-            _give_up(f"PyTorch is not installed. {HOW_TO_INSTALL}", report)
+        if SESSION in report.checked:
+            _verify(source, settings, draft, given, tolerance, report)
         else:
-            _compare(tapped(source, settings), draft, given, tolerance, report)
+            report.not_checked.append(f"the numbers of {', '.join(report.rewritten) or 'the model'}")
+            report.warnings.append("nothing was verified, as onnxruntime cannot run this model")
         report.not_checked.append(_FROZEN)
 
     return verify
 
 
-def _give_up(reason: str, report: Report) -> None:
-    report.not_checked.append(f"the numbers of {', '.join(report.rewritten) or 'the model'}")
-    report.warnings.append(f"nothing was verified, as {reason}")
-
-
-def _compare(
-    probe: Tapped, draft: Path, given: Mapping[str, Array], tolerance: float | None, report: Report
+def _verify(
+    source: ModelSource,
+    settings: Settings,
+    draft: Path,
+    given: Mapping[str, Array],
+    tolerance: float | None,
+    report: Report,
 ) -> None:
-    """On further guesses at the sizes too, as long as PyTorch rejects some operands."""
-    from .pytorch.proof.nodes import check_nodes, output_gap
-
-    trials = []
-    for feed, values in _runs(probe, given):
-        shapes = ", ".join(f"{name}: {dimensions(x.shape)}" for name, x in feed.items()) or "no inputs"
-        if (findings := check_nodes(probe.nodes, values, tolerance)).wrong:
-            raise _mismatch(findings.wrong, shapes)
-        for name, result in ({} if probe.is_random else runner(draft)(feed)).items():
-            if found := output_gap(result, values[name], tolerance):
-                raise _mismatch(f"simplifying changed the output {name!r}, which {found.text}", shapes)
-        trials.append((findings, shapes))
-        if not findings.has_rejections:
+    probe, result = tapped(source, settings), Runner.of(draft)
+    feeds, failures = Feeds(probe.graph, given, report.domain), list[RunFailed]()
+    for reference in references(source, settings, report):
+        outputs = _Outputs(result, reference, tolerance, failures)
+        if (base := outputs.first_of(feeds.at(USUAL))) is not None:
             break
-    best, shapes = max(trials, key=lambda trial: trial[0].checked)
-    if best.checked:
-        report.checked.append(f"{count(best.checked, 'rewritten node')} against PyTorch, on {shapes}")
-    report.not_checked += [f"{operator} ×{n}: {reason}" for (operator, reason), n in best.skipped.items()]
-
-
-def _runs(probe: Tapped, given: Mapping[str, Array]) -> Iterator[tuple[dict[str, Array], dict[str, Array]]]:
-    """Each set of inputs that the model takes, with the tapped values. There is at least one."""
-    run, failures, ran = probe.runner(), [], False
-    for feed in feeds(probe.graph, given):
-        try:
-            values, ran = run(feed), True
-        except RunFailed as error:
-            failures.append(error)
-        else:
-            yield feed, values
-    if not ran:
+    else:
+        guard = next((error for error in failures if isinstance(error, OutsideDomain)), None)
+        cause = f"it only {guard}" if guard else failures[0] if failures else "it cannot be opened"
         raise GraphFixError(
-            f"the model fails in onnxruntime on the inputs for --verify; nothing was written\n  {failures[0]}"
-            "\nGive inputs that it takes with --inputs FILE.npz, or their sizes with --input-shape."
+            f"the model fails in onnxruntime on the inputs for --verify; nothing was written\n  {cause}\n"
+            + _GIVE_INPUTS
+        )
+    most = max(_MODEST, 4 * base.size)
+    others = (feed for feed in feeds.at(UNEVEN + USUAL) if str(feed) != str(base) and feed.size <= most)
+    if feeds.axes.places and outputs.first_of(others) is None:
+        report.not_checked.append("a second size, as the model takes none that was tried")
+    for feed in feeds.edges(base):
+        outputs.first_of([feed])
+    outputs.conclude(report)
+    if reference.name != INPUT:
+        _check_nodes(probe, outputs.compared, feeds, tolerance, report)
+
+
+class _Outputs:
+    """The result's outputs against a reference's."""
+
+    def __init__(
+        self, result: Runner, reference: Reference, tolerance: float | None, failures: list[RunFailed]
+    ) -> None:
+        self.result, self.reference, self.tolerance, self.failures = result, reference, tolerance, failures
+        self.compared: list[Feed] = []
+        self._tried: set[object] = set()
+        self.open, self.sizes = Counter[str](), Counter[str]()
+
+    def first_of(self, feeds: Iterable[Feed]) -> Feed | None:
+        """Compare on each until both take one. If that gives NaN, others of its sizes are tried too."""
+        found = list[Feed]()
+        for feed in feeds:
+            if found and feed.lengths != found[0].lengths:
+                break
+            if feed.key in self._tried:
+                continue
+            self._tried.add(feed.key)
+            try:
+                has_nan = self._compare(feed)
+            except RunFailed as error:
+                self.failures.append(error)
+                continue
+            found.insert(len(found) if has_nan else 0, feed)
+            if not has_nan:
+                break
+        return next(iter(found), None)
+
+    def conclude(self, report: Report) -> None:
+        for name, elements in (+self.open).items():
+            share = f"{elements:,} of {self.sizes[name]:,} elements of the output {name!r}"
+            if elements > MOST_OPEN * self.sizes[name]:
+                raise GraphFixError(
+                    f"too little is left to compare; nothing was written\n  {share} hang on a rounding\n"
+                    "Give real inputs with --inputs FILE.npz, or leave out --verify."
+                )
+            report.not_checked.append(f"{share}, which hang on a rounding")
+        report.checked.append(f"against {self.reference.name}, on {_described(self.compared)}")
+
+    def _compare(self, feed: Feed) -> bool:
+        """Returns whether the outputs hold NaN. Raises `RunFailed` if the inputs are not the model's."""
+        expected, name = self.reference.run(feed.arrays), self.reference.name
+        try:
+            actual = self.result(feed.arrays)
+        except OutsideDomain:
+            raise
+        except RunFailed as error:
+            raise _mismatch(name, f"it fails in onnxruntime, where that runs: {error}", feed) from error
+        for output, verdict in self.reference.verdicts(feed, actual, expected, self.tolerance).items():
+            if verdict.fault:
+                raise _mismatch(name, f"the output {output!r} {verdict.fault}", feed)
+            self.open[output] += verdict.open
+            self.sizes[output] += verdict.size
+        self.compared.append(feed)
+        return any(
+            isinstance(x, np.ndarray) and x.dtype.kind == "f" and np.isnan(x).any() for x in expected.values()
         )
 
 
-def _mismatch(problem: str, shapes: str) -> MismatchError:
+def _check_nodes(
+    probe: Tapped, compared: list[Feed], feeds: Feeds, tolerance: float | None, report: Report
+) -> None:
+    """On further guesses too, as long as PyTorch rejects some operands."""
+    if not probe.nodes:
+        return
+    if not pytorch_is_installed():
+        report.not_checked.append(f"the numbers of {', '.join(report.rewritten)}")
+        report.warnings.append(
+            f"no rewritten node was verified, as PyTorch is not installed. {HOW_TO_INSTALL}"
+        )
+        return
+    from .pytorch.proof.nodes import check_nodes
+
+    run, trials = probe.runner(), list[tuple["Findings", Feed]]()
+    further = (feed for feed in feeds.at(USUAL) if all(feed.key != other.key for other in compared))
+    for index, feed in enumerate(chain(compared, further)):
+        if index >= len(compared) and not all(findings.has_rejections for findings, _ in trials):
+            break
+        with suppress(RunFailed):
+            if (findings := check_nodes(probe.nodes, run(feed.arrays), tolerance)).wrong:
+                raise _mismatch("PyTorch", findings.wrong, feed)
+            trials.append((findings, feed))
+    best = max((findings for findings, _ in trials), key=lambda findings: findings.checked, default=None)
+    if best and best.checked:
+        inputs = _described([feed for findings, feed in trials if findings.checked == best.checked])
+        report.checked.append(f"{count(best.checked, 'rewritten node')} against PyTorch, on {inputs}")
+    skipped = best.skipped if best else Counter((node.operator, "the run fails") for node in probe.nodes)
+    report.not_checked += [f"{operator} ×{n}: {reason}" for (operator, reason), n in skipped.items()]
+
+
+def _described(feeds: list[Feed]) -> str:
+    return f"{feeds[0]}" + (f" and {count(len(feeds) - 1, 'other input')}" if feeds[1:] else "")
+
+
+def _mismatch(reference: str, problem: str, feed: Feed) -> MismatchError:
     return MismatchError(
-        f"the result does not match PyTorch; nothing was written\n  {problem}\n  on {shapes}\n"
+        f"the result does not match {reference}; nothing was written\n  {problem}\n  on {feed}\n"
         "If that is only rounding, raise --tolerance. Otherwise check any rule of yours, or report this."
     )

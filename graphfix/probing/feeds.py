@@ -4,7 +4,9 @@ import itertools
 import math
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,16 +16,48 @@ from ..graph.data import Array, numpy_dtype
 from ..graph.facts import MAX_ELEMENTS
 from ..graph.ir import Graph, Value
 from ..standard.schemas import schema_of
+from ..text import dimensions
+from .gaps import Trial
+from .lengths import Axes, Lengths, names_of
 
 InputSource: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 
-# Lengths to try for a dynamic first axis, for a second one, and for the others.
-_GUESSES = [(2, 40, 40), (1, 64, 64), (1, 3, 64), (1, 256, 256), (1, 3, 224)]
-_GUESSES += [(1, 4096, 4096), (1, 16_000, 16_000), (1, 1, 1)]
+_MAX_AXES = 6
 _MAX_RANDOM_ELEMENTS = 2**26
 _SIZE_OPERANDS = {"shape", "size", "sizes", "scales", "repeats", "limit", "pads", "split", "starts", "ends"}
 _SIZE_OPERANDS |= {"K", "M", "depth", "dft_length", "frame_step", "frame_length"}
 _SIZE_OPERANDS |= {"output_shape", "image_shape", "block_shape"}
+
+
+@dataclass(frozen=True)
+class Feed:
+    arrays: dict[str, Array]
+    lengths: Lengths
+    signed: bool
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name}: {dimensions(x.shape)}" for name, x in self.arrays.items()) or "no inputs"
+
+    @property
+    def size(self) -> int:
+        return sum(x.size for x in self.arrays.values())
+
+    @cached_property
+    def key(self) -> Hashable:
+        """Equal for equal inputs."""
+        return tuple((x.shape, hash(x.tobytes())) for x in self.arrays.values())
+
+    def nudged(self, trial: Trial) -> dict[str, Array]:
+        """With other last digits in each float that is not whole."""
+        generator = np.random.default_rng(trial.seed)
+
+        def nudge(x: Array) -> Array:
+            amplitude = trial.amplitude(x.dtype.name, float(np.finfo(x.dtype).eps))
+            return np.where(
+                x == np.trunc(x), x, x * (1 + amplitude * generator.standard_normal(x.shape))
+            ).astype(x.dtype)
+
+        return {name: nudge(x) if x.dtype.kind == "f" else x for name, x in self.arrays.items()}
 
 
 def read_inputs(source: InputSource | None) -> dict[str, Array]:
@@ -40,37 +74,66 @@ def read_inputs(source: InputSource | None) -> dict[str, Array]:
         ) from error
 
 
-def feeds(graph: Graph, given: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
-    """Whole sets of inputs, with other guesses at the dynamic axes, and with floats of either sign or one."""
-    inputs = {value.name: value for value in graph.inputs}
-    if unknown := given.keys() - inputs.keys():
-        raise GraphFixError(
-            f"the inputs have an array {min(unknown)!r}, but the model's inputs are {', '.join(inputs)}"
-        )
-    fixed = {name: _fitted(inputs[name], x) for name, x in given.items()}
-    missing = [value for value in graph.inputs if value.name not in given and value.stored is None]
-    for value in missing:
-        if (
-            value.facts.shape is None
-            or numpy_dtype(value.facts.dtype).kind == "O"
-            or _is_a_size(graph, value)
-        ):
-            what = "is a size" if _is_a_size(graph, value) else "is no plain tensor"
+class Feeds:
+    """Whole sets of inputs. Each method gives alternatives, of which the first that runs is enough."""
+
+    def __init__(self, graph: Graph, given: Mapping[str, Array], domain: Sequence[str]) -> None:
+        inputs = {value.name: value for value in graph.inputs}
+        if unknown := given.keys() - inputs.keys():
             raise GraphFixError(
-                f"the input {value.name!r} ({value.facts}) {what}, so --verify cannot invent it; "
-                "nothing was written\nGive it with --inputs FILE.npz, from numpy.savez(file, name=array)."
+                f"the inputs have an array {min(unknown)!r}, but the model's inputs are {', '.join(inputs)}"
             )
-    pairs = (
-        pair
-        for name, x in fixed.items()
-        for pair in zip(inputs[name].facts.shape or (), x.shape, strict=False)
-    )
-    named = {size.label: length for size, length in pairs if not isinstance(size, int) and size.label}
-    guesses = dict.fromkeys(_shapes(missing, dict(named), guess) for guess in _GUESSES)
-    modest = [shapes for shapes in guesses if sum(map(math.prod, shapes)) <= _MAX_RANDOM_ELEMENTS]
-    for shapes, signed in itertools.product(modest or [*guesses][-1:], (True, False)):
-        generator, wanted = np.random.default_rng(0), zip(missing, shapes, strict=True)
-        yield fixed | {value.name: _random(value, shape, signed, generator) for value, shape in wanted}
+        self.given = {name: _fitted(inputs[name], x) for name, x in given.items()}
+        self.missing = [value for value in graph.inputs if value.name not in given and value.stored is None]
+        for value in self.missing:
+            _check_can_invent(graph, value)
+        pairs = (
+            pair
+            for name, x in self.given.items()
+            for pair in zip(names_of(inputs[name]), x.shape, strict=False)
+        )
+        self.axes = Axes(self.missing, {name: n for name, n in pairs if isinstance(name, str)}, domain)
+        self._divisors = {value for value in self.missing if _is_a_divisor(graph, value)}
+
+    def at(self, guesses: Sequence[Sequence[int]]) -> Iterator[Feed]:
+        """With floats of either sign, or else of one."""
+        plain = list(map(self.axes.guessed, guesses))
+        doubled = itertools.islice(self.axes.doubled(plain[0]), _MAX_AXES)
+        for lengths in [plain[0], *doubled, *plain[1:]]:
+            yield from (feed for signed in (True, False) if (feed := self._feed(lengths, signed)))
+
+    def edges(self, base: Feed) -> Iterator[Feed]:
+        """Each axis at 1, all of them, and integers that count from the end. These are no alternatives."""
+        ones = [{name: 1} for name, n in base.lengths.items() if n != 1][:_MAX_AXES]
+        for wish in [*ones, dict.fromkeys(base.lengths, 1)]:
+            yield from filter(None, [self._feed(base.lengths | wish, base.signed)])
+        yield from filter(None, [self._feed(base.lengths, base.signed, least=-1)])
+
+    def _feed(self, lengths: Lengths, signed: bool, least: int = 0) -> Feed | None:
+        """Integers are `least` or one more, which any table has."""
+        shapes, generator, arrays = self.axes.shapes(lengths), np.random.default_rng(0), dict(self.given)
+        sizes = list(map(math.prod, shapes.values()))
+        if min(sizes, default=0) < 0 or (sum(sizes) > _MAX_RANDOM_ELEMENTS and set(lengths.values()) - {1}):
+            return None
+        for value in self.missing:
+            dtype, shape = numpy_dtype(value.facts.dtype), shapes[value.name]
+            if dtype.kind in "biu":
+                low = 1 if value in self._divisors else least if dtype.kind == "i" else 0
+                x: Any = generator.integers(low, low + 2, shape)
+            else:
+                x = generator.standard_normal(shape) if signed else generator.uniform(0.1, 1, shape)
+            arrays[value.name] = np.asarray(x).astype(dtype)
+        return Feed(arrays, lengths, signed)
+
+
+def _check_can_invent(graph: Graph, value: Value) -> None:
+    is_plain = value.facts.shape is not None and numpy_dtype(value.facts.dtype).kind != "O"
+    if not is_plain or _is_a_size(graph, value):
+        raise GraphFixError(
+            f"the input {value.name!r} ({value.facts}) {'is a size' if is_plain else 'is no plain tensor'}, "
+            "so --verify cannot invent it; nothing was written\n"
+            "Give it with --inputs FILE.npz, from numpy.savez(file, name=array)."
+        )
 
 
 def _fitted(value: Value, x: Array) -> Array:
@@ -86,27 +149,17 @@ def _fitted(value: Value, x: Array) -> Array:
     return x.astype(dtype)
 
 
-def _shapes(
-    values: list[Value], named: dict[str, int], guess: tuple[int, ...]
-) -> tuple[tuple[int, ...], ...]:
-    """Axes of one name get one length."""
-
-    def length(axis: int, rank: int, label: str) -> int:
-        guessed = guess[min(axis, 2) if rank > 1 else 2]
-        return named.setdefault(label, guessed) if label else guessed
-
-    shapes = [value.facts.shape or () for value in values]
-    return tuple(
-        tuple(n if isinstance(n, int) else length(axis, len(s), n.label) for axis, n in enumerate(s))
-        for s in shapes
-    )
-
-
-def _random(value: Value, shape: tuple[int, ...], signed: bool, generator: np.random.Generator) -> Array:
-    """Integers are 0 or 1, which any table has."""
-    dtype = numpy_dtype(value.facts.dtype)
-    floats = generator.standard_normal(shape) if signed else generator.uniform(0.1, 1, shape)
-    return np.asarray(generator.integers(0, 2, shape) if dtype.kind in "biu" else floats).astype(dtype)
+def _is_a_divisor(graph: Graph, source: Value) -> bool:
+    """Of integers, where a 0 can kill the process."""
+    reached = {source}
+    for node in graph.all_nodes():
+        if node.operator in ("Div", "Mod") and not reached.isdisjoint(node.call.inputs[1:]):
+            return True
+        if node.operator not in ("Shape", "Size") and not reached.isdisjoint(node.call.inputs):
+            reached.update(
+                x for x in node.results if x.facts.dtype and numpy_dtype(x.facts.dtype).kind in "iu"
+            )
+    return False
 
 
 def _is_a_size(graph: Graph, source: Value) -> bool:

@@ -1,8 +1,7 @@
 """A copy of the rewritten model that also gives the operands and results of each rewritten node."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
 from ..engine.binding import Argument
-from ..files.writing import write_runnable
 from ..graph.data import Array, numpy_dtype
 from ..graph.ir import Call, Graph, Node, Value
 from ..graph.read import nested_nodes
@@ -20,8 +18,8 @@ from ..language.builder import current
 from ..pipeline import Settings, transform
 from ..report import Report
 from ..stages.load import ModelSource, load
-from ..standard.evaluation import RANDOM
-from .runtime import RunFailed, Runner, runner
+from .runtime import Runner
+from .sessions import RunFailed
 
 _PREFIX = "graphfix/tap/"
 
@@ -69,23 +67,33 @@ class Tapped:
     nodes: list[TappedNode]
     types: dict[str, int]
 
-    @property
-    def is_random(self) -> bool:
-        return any(node.operator in RANDOM for node in self.graph.all_nodes())
+    def narrowed(self, operators: Collection[str]) -> "Tapped":
+        """With only the results of the rewritten nodes of these operators, and the indices of each TopK."""
+        nodes = [replace(node, operands=[]) for node in self.nodes if node.operator in operators]
+        names = {x.name for node in nodes for x in node.results if isinstance(x, _Slot)}
+        types = {name: self.types[name] for name in self.types.keys() & {*names, *(n.ran for n in nodes)}}
+        for node in nested_nodes(self.model.graph.node):
+            if node.op_type == "TopK" and any(indices := node.output[1:]):
+                types[indices[0]] = onnx.TensorProto.INT64
+                nodes.append(TappedNode("TopK", node.name, indices[0], [], [_Slot(indices[0], False)]))
+        return replace(self, nodes=nodes, types=types)
 
     def runner(self) -> Runner:
         """An old opset's If may not let values of any shape out. Then only the main graph's are seen."""
         try:
-            return runner(self._with_outputs(nested=True))
+            return Runner(self._with_outputs(nested=True))
         except RunFailed:
-            return runner(self._with_outputs(nested=False))
+            return Runner(self._with_outputs(nested=False))
 
-    def _with_outputs(self, nested: bool) -> Path:
+    def _with_outputs(self, nested: bool) -> onnx.ModelProto:
         model = onnx.ModelProto.FromString(self.model.SerializeToString())
+        outputs = {output.name for output in model.graph.output}
         for name, inner in _lead_out(model.graph, self.types, nested).items():
-            model.graph.node.append(helper.make_node("Identity", [inner], [name])) if inner != name else None
+            if name in outputs:
+                continue
+            model.graph.node.extend([helper.make_node("Identity", [inner], [name])] if inner != name else [])
             model.graph.output.append(helper.make_tensor_value_info(name, self.types[name], None))
-        return write_runnable(model.SerializeToString(), Store.current(), "tapped")
+        return model
 
 
 def tapped(source: ModelSource, settings: Settings) -> Tapped:

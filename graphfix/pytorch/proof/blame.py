@@ -13,7 +13,8 @@ from ... import pipeline
 from ...errors import GraphFixError
 from ...graph.data import Array
 from ...pipeline import Settings
-from ...probing.runtime import RunFailed, runner
+from ...probing.runtime import Runner
+from ...probing.sessions import RunFailed
 from ...probing.taps import tapped
 from ...report import Report
 from ..arguments import Example
@@ -24,6 +25,7 @@ from ..capture.paths import Paths
 from ..comparing import gap
 from ..interface import Terminal
 from ..trees import tensors
+from .choices import Choices
 from .nodes import check_nodes
 
 _SAMPLE = 2**16
@@ -93,8 +95,8 @@ def _module(
     outputs = {path: Terminal(f"probe/{n}", x, {}) for n, (path, x) in enumerate(trace.outputs.items())}
     model, _ = assemble(replace(capture, tracer=tracer, paths=Paths([trace]), outputs=outputs))
     fetch = pipeline.run(model, None, replace(settings, strict=False), Report())
-    actual = runner(fetch().SerializeToString())(feed)
-    for path, expected in subject.eager(example).items():
+    actual = Runner.of(fetch())(feed)
+    for path, expected in subject.eager(example, 0, Choices()).items():
         if path in outputs and gap(actual[outputs[path].name], to_array(expected), tolerance):
             yield f"They first part in {probed.places[path[0]]}."
             return

@@ -1,23 +1,16 @@
 """Making more examples from one: other values, and other sizes."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import torch
 
 from ..arguments import Example
+from .structure import as_boxes, conformed, has_boxes, is_mask, within
 
 Sizes: TypeAlias = Mapping[int, int]
 """New lengths, by axis."""
-
-# Odd lengths find most faults. Many networks take only multiples of their stride.
-_GROWTHS: list[Callable[[int, int], int]] = [
-    lambda n, rank: n + 1 + rank if n < 8 else n + n // 8 + 2 * rank | 1,
-    lambda n, rank: n + 1 if n < 8 else n + 8 * (1 + rank),
-    lambda n, rank: n + 1 if n < 8 else n + 32,
-    lambda n, rank: max(2 * n, 2),
-    lambda n, rank: max(n // 2, 1),
-]
 
 
 def resized(x: torch.Tensor, sizes: Sizes) -> torch.Tensor:
@@ -29,41 +22,35 @@ def resized(x: torch.Tensor, sizes: Sizes) -> torch.Tensor:
     return x
 
 
-def other_sizes(example: Example, axes: Sequence[Mapping[int, str]], varied: set[str]) -> Iterator[Example]:
-    """The example with these dynamic axes changed, in ever more cautious ways."""
-    inputs = list(example.inputs.values())
-    large = [
-        label
-        for x, labels in zip(inputs, axes, strict=True)
-        for axis, label in labels.items()
-        if x.shape[axis] >= 8
-    ]
-    ranks = {label: rank for rank, label in enumerate(dict.fromkeys(large))}
-    tried = {tuple(x.shape for x in inputs)}
-    for grow in _GROWTHS:
-        sizes = [
-            {
-                axis: grow(x.shape[axis], ranks.get(label, 0))
-                for axis, label in labels.items()
-                if label in varied
-            }
-            for x, labels in zip(inputs, axes, strict=True)
-        ]
-        others = list(map(resized, inputs, sizes))
-        if (shapes := tuple(x.shape for x in others)) not in tried:
-            tried.add(shapes)
-            yield example.with_inputs(others)
+def at_sizes(example: Example, sizes: Sequence[Sizes]) -> Example:
+    """With each input resized, and whatever may point into an axis that has shrunk kept inside it."""
+    inputs = [x.detach() for x in example.inputs.values()]
+    others = list(map(resized, inputs, sizes))
+    changes = {(x.shape[axis], n) for x, new in zip(inputs, sizes, strict=True) for axis, n in new.items()}
+    for old, new in sorted(changes):
+        others = [within(x, old, new) for x in others] if new < old else others
+    return example.with_inputs(others)
 
 
-def random_floats(example: Example, seed: int, signed: bool = False, least: int = 1) -> Example:
-    """Fresh values for each float input of at least so many elements, on the scale of the example's."""
+def has_floats(x: torch.Tensor) -> bool:
+    return bool(x.numel()) and (x.is_floating_point() or x.is_complex())
+
+
+def random_floats(
+    example: Example, seed: int, signed: bool = False, least: float = 1, like: Example | None = None
+) -> Example:
+    """Fresh values of the same scale and structure, for each float input of at least so many elements.
+
+    `like` is the example that this one is resized from.
+    """
     generator = torch.Generator().manual_seed(seed)
+    originals = [x.detach() for x in (like or example).inputs.values()]
+    is_alone = sum(map(has_floats, originals)) == 1
 
-    def fresh(x: torch.Tensor) -> torch.Tensor:
-        if not (x.is_floating_point() or x.is_complex()) or x.numel() < least:
+    def fresh(x: torch.Tensor, original: torch.Tensor) -> torch.Tensor:
+        if not has_floats(x := x.detach()) or (original.numel() or x.numel()) < least:
             return x
-        finite = x.detach().isfinite()
-        values = x.detach()[finite].cpu().to(torch.complex128 if x.is_complex() else torch.float64)
+        values = original[original.isfinite()].cpu().to(torch.complex128 if x.is_complex() else torch.float64)
         if signed or x.is_complex() or bool((values < 0).any()):
             scale = float(values.abs().square().mean().sqrt().nan_to_num()) or 1
             new = torch.randn(x.shape, generator=generator, dtype=values.dtype) * scale
@@ -71,9 +58,32 @@ def random_floats(example: Example, seed: int, signed: bool = False, least: int 
             low, high = (float(values.min()), float(values.max())) if values.numel() else (0, 0)
             low, high = (low, high) if low < high else (0, high or 1)
             new = low + (high - low) * torch.rand(x.shape, generator=generator, dtype=values.dtype)
-        return torch.where(finite, new.to(x), x.detach())  # An infinity is there for a reason, as in a mask.
+        new = new.to(x) if x.is_complex() else conformed(new.to(x), x, original, is_alone)
+        return torch.where(x.isfinite(), new, x)  # An infinity is there for a reason, as in a mask.
 
-    return example.with_inputs(list(map(fresh, example.inputs.values())))
+    return example.with_inputs(list(map(fresh, example.inputs.values(), originals)))
+
+
+def shuffled(example: Example) -> Example:
+    """With the elements of its largest float input in another order, which keeps its sum and its extremes."""
+    inputs = [x.detach() for x in example.inputs.values()]
+    x = max(filter(has_floats, inputs), key=torch.numel)
+    order = torch.randperm(x.numel(), generator=torch.Generator().manual_seed(0)).to(x.device)
+    new = x.flatten()[order].reshape(x.shape)
+    new = new if x.is_complex() else conformed(new, x, x, is_alone=False)
+    return example.with_inputs([new if other is x else other for other in inputs])
+
+
+def negative_indices(example: Example) -> Iterator[Example]:
+    """With one integer input counting from the end in every other element, which keeps an index in range."""
+    inputs = list(example.inputs.values())
+    has_images = any(x.ndim > 3 for x in inputs)  # No kernel checks the batch index of a box in them.
+    per_box = {x.shape[:1] for x in inputs if has_images and has_boxes(x)}
+    for index, x in enumerate(inputs):
+        is_index = x.dtype in (torch.int32, torch.int64) and not is_mask(x) and x.shape not in per_box
+        if is_index and x.numel() and x.min() >= 0:
+            flips = torch.arange(x.numel(), device=x.device).reshape(x.shape) % 2 == 0
+            yield example.with_inputs([*inputs[:index], torch.where(flips, -1 - x, x), *inputs[index + 1 :]])
 
 
 def variations(example: Example) -> Iterator[Example]:
@@ -107,7 +117,7 @@ def _other_values(x: torch.Tensor) -> list[Callable[[], torch.Tensor]]:
         return [lambda: ~x, filled(True), filled(False)]
     if not (x.is_floating_point() or x.is_complex()):
         return [filled(value) for value in (0, 1, 2, 3, -1, 4, 100) if value >= 0 or x.is_signed()]
-    return [
+    others: list[Callable[[], torch.Tensor]] = [
         lambda: -x,
         filled(0),
         lambda: x.abs().to(x) + 1,
@@ -117,3 +127,4 @@ def _other_values(x: torch.Tensor) -> list[Callable[[], torch.Tensor]]:
         filled(1),
         filled(100),
     ]
+    return [partial(lambda other: as_boxes(other(), x), other) for other in others]

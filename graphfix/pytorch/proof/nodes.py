@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,12 +11,14 @@ import numpy as np
 import torch
 
 from ...graph.data import Array
+from ...probing.gaps import MOST_OPEN, Trial, Verdict, gap, judge
 from ...probing.taps import TappedNode
 from ...text import gist
 from ..arrays import to_array, to_tensor
-from ..comparing import Gap, default_tolerance, gap, is_open
+from ..comparing import default_tolerance
 from ..trees import leaves, map_tensors
-from .noise import Noise
+from .choices import Choices
+from .rounding import Rounding
 
 _REJECTED = "PyTorch rejects its operands"
 _NAN = "its operands hold NaN on these inputs"
@@ -56,15 +58,15 @@ def check_nodes(
             skipped[node.operator, str(reason)] += 1
             continue
         if found:
-            return Findings(checked, skipped, f"{node.operator} at {node.label} {found.text}")
+            return Findings(checked, skipped, f"{node.operator} at {node.label} {found}")
         checked += 1
     return Findings(checked, skipped, None)
 
 
 def _check(
     operator: str, operands: Sequence[Any], results: Sequence[Any], tolerance: float | None
-) -> Gap | None:
-    """The gap between the results and ATen's, if no overload that takes the operands gives them."""
+) -> str | None:
+    """How the results differ from ATen's, if no overload that takes the operands gives them."""
     namespace, _, name = operator.rpartition("::")
     if namespace != "aten" or not hasattr(torch.ops.aten, name):
         raise _NotChecked("it has no ATen meaning")
@@ -72,55 +74,62 @@ def _check(
         isinstance(x, np.ndarray) and x.dtype.kind in "fc" and np.isnan(x).any() for _, x in leaves(operands)
     ):
         raise _NotChecked(_NAN)
-    actual = [None if x is None else to_array(to_tensor(x)) for _, x in leaves(list(results))]
-    gaps, failure = list[Gap](), "no overload takes its operands"
+    tensors = {i: to_tensor(x) for i, (_, x) in enumerate(leaves(list(results))) if x is not None}
+    faults, failure = list[str](), "no overload takes its operands"
     for overload, arguments in _calls(getattr(torch.ops.aten, name), operands):
         try:
-            expected = _run(overload, arguments)
+            verdicts = _verdicts(partial(_run, overload, arguments), tensors, tolerance)
         except Exception as error:  # Such as a singular matrix among the random inputs.
             failure = f"{_REJECTED} ({gist(error)})"
             continue
-        for index, (mine, theirs) in enumerate(zip(actual, expected, strict=False)):
-            if mine is not None and theirs is not None and (found := output_gap(mine, theirs, tolerance)):
-                rerun = partial(_rerun, overload, arguments, index, tolerance is None)
-                if is_open(found, theirs, _tolerance(theirs, tolerance), rerun):
-                    raise _NotChecked("its result is random, or PyTorch leaves it open")
-                gaps.append(found)
-                break
+        if fault := next((verdict.fault for verdict in verdicts if verdict.fault), None):
+            faults.append(fault)
+        elif any(verdict.open > MOST_OPEN * verdict.size for verdict in verdicts):
+            raise _NotChecked("PyTorch leaves its result open")
         else:
             return None
-    if not gaps:
+    if not faults:
         raise _NotChecked(failure)
-    return gaps[0]
+    return faults[0]
 
 
-def output_gap(actual: Array, expected: Array, tolerance: float | None) -> Gap:
-    return gap(actual, expected, _tolerance(actual, tolerance))
+def _verdicts(
+    run: Callable[..., dict[int, Array]], results: Mapping[int, torch.Tensor], given: float | None
+) -> list[Verdict]:
+    actual, answers = {index: to_array(x) for index, x in results.items()}, [list(results.values())]
+
+    def tolerance(index: int) -> float:
+        return default_tolerance([results[index]]) if given is None else given
+
+    def rerun(trial: Trial) -> dict[int, Array]:
+        with suppress(Exception):
+            return run(Rounding(answers, trial, rounds=given is None), trial.seed)
+        return {}
+
+    expected = {index: x for index, x in run().items() if index in actual}
+    if any(gap(actual[index], x, tolerance(index)) for index, x in expected.items()):
+        expected = {index: x for index, x in run(Choices(answers)).items() if index in actual}
+    return list(judge(actual, expected, tolerance, rerun).values())
 
 
-def _tolerance(like: Array, given: float | None) -> float:
-    return default_tolerance([to_tensor(like.reshape(-1)[:0])]) if given is None else given
-
-
-def _run(overload: Any, arguments: dict[str, Any], noise: Noise | None = None) -> list[Array | None]:
-    arguments = map_tensors(noise.rounded if noise else torch.clone, arguments)
+def _run(
+    overload: Any, arguments: dict[str, Any], mode: Choices | None = None, seed: int = 0
+) -> dict[int, Array]:
+    arguments = map_tensors(torch.clone, arguments)
     formals = [formal for formal in overload._schema.arguments if formal.name in arguments]
     positional = [arguments[formal.name] for formal in formals if not formal.kwarg_only]
     named = {formal.name: arguments[formal.name] for formal in formals if formal.kwarg_only}
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"), noise or nullcontext():
-        returned = overload(*positional, **named)
+    with torch.random.fork_rng(devices=[]), torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        torch.default_generator.manual_seed(seed)
+        with mode or nullcontext():
+            returned = overload(*positional, **named)
     if isinstance(returned, list) and not any(isinstance(item, torch.Tensor) for item in returned):
-        return [np.asarray(returned)]
-    return [
-        to_array(x) if isinstance(x, torch.Tensor) else None if x is None else np.asarray(x)
-        for _, x in leaves([returned])
-    ]
-
-
-def _rerun(overload: Any, arguments: dict[str, Any], index: int, rounds: bool, seed: int) -> Array | None:
-    with suppress(Exception):
-        return _run(overload, arguments, Noise(seed, rounds))[index]
-    return None
+        return {0: np.asarray(returned)}
+    return {
+        index: to_array(x) if isinstance(x, torch.Tensor) else np.asarray(x)
+        for index, (_, x) in enumerate(leaves([returned]))
+        if x is not None
+    }
 
 
 def _calls(packet: Any, operands: Sequence[Any]) -> Iterator[tuple[Any, dict[str, Any]]]:

@@ -1,18 +1,29 @@
 """`export` compares its result with PyTorch."""
 
+import logging
+import re
+
 import pytest
 import torch
 from torch import fft, nn
 
 import graphfix
 from graphfix import GraphFixWarning, MismatchError
-from graphfix.language import Dim, Tensor, rule, where
+from graphfix.language import Dim, Tensor, check, op, rule, where
 from graphfix_rules.spectral.fft import irfftn
 
 from ...support import script
 from .support import IMAGE, place_of
 
 x = torch.linspace(0.5, 2, 12).reshape(3, 4)
+
+
+def logged(caplog, *args, **options):
+    """What an export says that it has and has not checked."""
+    caplog.clear()
+    with caplog.at_level(logging.DEBUG, "graphfix"):
+        graphfix.export(*args, **options)
+    return caplog.text
 
 
 class FourierUnit(nn.Module):
@@ -58,14 +69,6 @@ def test_a_script_is_blamed_by_its_node():
         )
 
 
-def test_a_frozen_size_fails_at_the_second_size_and_is_named():
-    def scaled(x):
-        return x * int(x.shape[0])
-
-    with pytest.raises(MismatchError, match=rf"on another size \(x: 4×4\)[\s\S]*{place_of(scaled, 'int')}"):
-        graphfix.export(scaled, x, dynamic_axes={"x": [0]})
-
-
 def test_a_second_size_is_found_that_the_model_accepts():
     @rule("aten::rot90")
     def only_when_small(x: Tensor, k: int, dims: list[int]):
@@ -83,14 +86,127 @@ def test_an_axis_that_the_model_cannot_vary_is_named():
         graphfix.export(nn.Linear(4, 2), x, dynamic_axes={"input": {0: "rows", 1: "columns"}})
 
 
-def test_further_examples_are_compared():
-    def capped(x):
-        return x * 2 if x.shape[0] < 100 else x
+def turned(x):
+    return torch.rot90(x, 2)
 
-    with pytest.warns(GraphFixWarning, match="a branch on a dynamic size"):
-        graphfix.export(capped, x, dynamic_axes={"x": [0]})
+
+def wrong_if(condition):
+    """A rule for `turned` that does nothing at these sizes."""
+
+    @rule("aten::rot90")
+    def partly(x: Tensor, k: int, dims: list[int]):
+        return where(condition(*x.shape), x + 1, x.flip(0, 1))
+
+    return partly
+
+
+def right_if(condition):
+    @rule("aten::rot90")
+    def guarded(x: Tensor, k: int, dims: list[int]):
+        check(condition(x), "the rule needs it")
+        return x.flip(0, 1)
+
+    return guarded
+
+
+def test_further_examples_are_compared():
+    options = {"dynamic_axes": {"x": [0]}, "rules": wrong_if(lambda rows, _: rows > 100)}
+    graphfix.export(turned, x, **options)
     with pytest.raises(MismatchError, match=r"further example 2 \(x: 200×4\)"):
-        graphfix.export(capped, x, dynamic_axes={"x": [0]}, examples=[x[:2], (torch.ones(200, 4),)])
+        graphfix.export(turned, x, examples=[x[:2], (torch.ones(200, 4),)], **options)
+
+
+@pytest.mark.parametrize(("axis", "sizes"), [(0, "1×4"), (1, "3×1")])
+def test_each_axis_is_tried_at_1(axis, sizes):
+    faulty = wrong_if(lambda *shape: shape[axis] == 1)
+    with pytest.raises(MismatchError, match=rf"an axis of 1 \(x: {sizes}\)"):
+        graphfix.export(turned, x, dynamic_axes={"x": [0, 1]}, rules=faulty)
+
+
+def test_both_sides_of_a_condition_on_a_size_are_tried():
+    def scripted(x):
+        return torch.rot90(x, 2) if x.size(0) * 2 > 600 else x
+
+    def traced(x):
+        return turned(x) if x.shape[0] == 77 else turned(x)  # noqa: RUF034
+
+    for model, rows in [(script(scripted), 301), (traced, 77)]:
+        with pytest.raises(MismatchError, match=f"x: {rows}×4"):
+            graphfix.export(model, x, dynamic_axes={"x": [0]}, rules=wrong_if(lambda rows, _: rows > 70))
+
+
+def test_negative_indices_are_tried():
+    @rule("aten::take")
+    def clamped(x: Tensor, index: Tensor):
+        return op.Gather(x.reshape(-1), where(index < 0, 0, index))
+
+    example = x, torch.tensor([3, 0, 7])
+    graphfix.export(lambda x, index: x.take(index), example)
+    with pytest.raises(MismatchError, match="on negative integers"):
+        graphfix.export(lambda x, index: x.take(index), example, rules=clamped)
+
+
+@pytest.mark.parametrize("new", [{1: "new"}, {}])
+@pytest.mark.parametrize("total", ["total", "new"])
+def test_a_mask_stays_as_long_as_the_past_and_the_new(caplog, new, total):
+    def attend(x, past, mask):
+        keys = torch.cat([past, x], 1)
+        return (x @ keys.mT + mask[:, None]).softmax(-1) @ keys
+
+    axes = {"x": {0: "batch", **new}, "past": {0: "batch", 1: "past"}, "mask": {0: "batch", 1: total}}
+    example = torch.randn(2, 2, 4), torch.randn(2, 9, 4), torch.zeros(2, 11)
+    log = logged(caplog, attend, example, dynamic_axes=axes)
+    sizes = re.findall(r"x: \d+×(\d+)×4, past: \d+×(\d+)×4, mask: \d+×(\d+)", log)
+    assert all(int(a) + int(b) == int(c) for a, b, c in sizes)
+    assert len({past for _, past, _ in sizes}) == 3
+
+
+@pytest.mark.parametrize(
+    ("model", "rows"),
+    [(lambda x, y: x + y, 3), (lambda x, y: x.repeat(4, 1) + y, 12), (lambda x, y: x + y[2:], 5)],
+)
+def test_other_relations_between_axes_are_found_by_trying(caplog, model, rows):
+    log = logged(caplog, model, (x, torch.randn(rows, 4)), dynamic_axes={"x": [0], "y": [0]})
+    assert "another size (x: 4×4" in log
+
+
+def test_a_generated_input_outside_the_domain_is_no_mismatch(caplog):
+    def exported(condition):
+        return logged(caplog, turned, x, dynamic_axes={"x": [0]}, rules=right_if(condition))
+
+    assert "another size (x: 6×4)" in exported(lambda x: x.shape[0] % 3 == 0)
+    assert "not checked: other sizes of x_dynamic_axes_1" in exported(lambda x: x.shape[0] == 3)
+    log = exported(lambda x: x.amax() == 2)
+    assert "random floats, which are outside its domain" in log
+    assert "floats in another order" in log
+
+
+def test_a_node_may_fail_outside_the_domain_before_the_guard_does():
+    @rule("aten::rot90")
+    def three_rows(x: Tensor, k: int, dims: list[int]):
+        y = x.flip(0, 1).reshape(3, 4)
+        check(x.shape[0] == 3, "it has three rows")
+        return y
+
+    graphfix.export(turned, x, dynamic_axes={"x": [0]}, rules=three_rows)
+    with pytest.raises(MismatchError, match=r"further example 1 .* == 3 \(it has three rows"):
+        graphfix.export(turned, x, dynamic_axes={"x": [0]}, rules=three_rows, examples=[x[:2]])
+
+
+def test_a_guard_that_holds_excuses_no_failure():
+    @rule("aten::rot90")
+    def three_rows(x: Tensor, k: int, dims: list[int]):
+        check(x.shape[0] < 100, "it is small")
+        return x.flip(0, 1).reshape(3, 4)
+
+    with pytest.raises(MismatchError, match="PyTorch runs but onnxruntime fails"):
+        graphfix.export(turned, x, dynamic_axes={"x": [0]}, rules=three_rows)
+
+
+def test_a_result_that_onnxruntime_cannot_run_is_not_written_unchecked():
+    model, image = nn.Conv2d(1, 1, 3).bfloat16(), torch.ones(1, 1, 4, 4).bfloat16()
+    with pytest.raises(graphfix.GraphFixError, match=r"cannot be compared[\s\S]*verify=False"):
+        graphfix.export(model, image, opset=22)
 
 
 def test_a_fault_on_the_other_side_of_a_branch_is_found():
@@ -105,27 +221,6 @@ def test_a_fault_on_the_other_side_of_a_branch_is_found():
         MismatchError, match=f"on the path that is true at .*{place_of(two_sided, 'mode ==')[:-1]}"
     ):
         graphfix.export(two_sided, (x, torch.tensor(0)), rules=idle)
-
-
-@pytest.mark.parametrize(
-    "unsettled",
-    [
-        lambda x: x + torch.randn_like(x),
-        lambda x: torch.empty(x.shape) + x,
-        lambda x: x.round().topk(10).indices,
-    ],
-)
-def test_an_output_that_pytorch_leaves_open_is_not_comparable(unsettled):
-    with pytest.warns(GraphFixWarning, match="'noisy' is not comparable") as caught:
-        graphfix.export(lambda x: {"plain": x * 2, "noisy": unsettled(x)}, torch.randn(20, 30))
-    assert len(caught) == 1
-
-
-def test_a_random_output_does_not_excuse_another():
-    with pytest.raises(MismatchError, match="'output_1' differs"):
-        graphfix.export(
-            lambda x: (torch.rand_like(x), fft.irfftn(fft.rfftn(x))), torch.rand(1, 3, 8, 8), rules=sabotaged
-        )
 
 
 def test_random_floats_stay_where_the_example_is():

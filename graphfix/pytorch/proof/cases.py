@@ -1,0 +1,177 @@
+"""The inputs that an export is compared on, beyond the user's own."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from enum import Enum, auto
+from itertools import islice
+
+from ...report import Report
+from ...text import count, dimensions
+from ..arguments import Example
+from ..capture.assembly import Capture
+from ..capture.stand_ins import is_item
+from .conditions import turning_points
+from .examples import at_sizes, has_floats, negative_indices, other_flags, random_floats, shuffled, variations
+from .resizing import Axis, Layout, Lengths, Relations
+
+_MAX_SEARCH = 96
+"""How many inputs are tried in search of the paths."""
+_MAX_SIZES = 24
+"""How many are tried in search of a second size."""
+_MAX_OF_A_KIND = 6
+_MODEST = 2**20
+"""So many elements are never too many to try."""
+
+
+class Outcome(Enum):
+    COMPARED = auto()
+    REJECTED = auto()
+    """PyTorch raises, or gives NaN."""
+    OUTSIDE = auto()
+    """A guard fails."""
+
+
+Attempt = Callable[[str, Example, bool], Outcome]
+"""Compares on a labelled input if it can. The flag admits one on which PyTorch gives NaN."""
+
+
+def sizes_of(capture: Capture, example: Example) -> str:
+    inputs = example.inputs
+    return ", ".join(f"{x.name}: {dimensions(inputs[path].shape)}" for path, x in capture.inputs.items())
+
+
+class Cases:
+    def __init__(
+        self, capture: Capture, examples: Sequence[Example], attempt: Attempt, report: Report
+    ) -> None:
+        self.capture, self.examples, self.attempt, self.report = capture, examples, attempt, report
+        self.first, self.layout = capture.example, Layout(list(capture.inputs.values()))
+        self.least: float = math.inf
+        """The float inputs of at least so many elements are known to take fresh values."""
+        self.guesses = self.layout.guesses()
+        self.relations: Relations = self.guesses[0]
+        self.tried = {tuple(axis.length for axis in self.layout.axes)}
+
+    def run(self) -> None:
+        self._random()
+        self._second_size()
+        self._edges()
+        for example in islice(negative_indices(self.first), _MAX_OF_A_KIND):
+            self.attempt("negative integers", example, False)
+        self._other_paths()
+        # What `item()` gives can steer Python in ways that no trace shows, as by `isinstance`.
+        if any(map(is_item, self.capture.paths.traces[0].stand_ins)):
+            for example in islice(other_flags(self.first), _MAX_OF_A_KIND):
+                self.attempt("other small integers", example, False)
+
+    def _random(self) -> None:
+        """An example may be degenerate: with a mask of zeros, an inpainting network returns its input."""
+        floats = list(filter(has_floats, self.first.inputs.values()))
+        if not floats:
+            return
+        sizes, outcomes = sorted({x.numel() for x in floats}), set()
+        for least in sorted({sizes[0], next((n for n in sizes if n > 8), sizes[-1]), sizes[-1]}):
+            outcomes.add(self.attempt("random floats", random_floats(self.first, 1, least=least), False))
+            if Outcome.COMPARED in outcomes:
+                self.least = least
+                break
+        else:
+            why = "are outside its domain" if Outcome.OUTSIDE in outcomes else "the model does not accept"
+            self.report.not_checked.append(f"random floats, which {why}")
+            self.attempt("the example's floats in another order", shuffled(self.first), False)
+        if any(x.numel() > 8 and bool((x == x.flatten()[0]).all()) for x in floats):
+            self.attempt("random floats of both signs", random_floats(self.first, 2, True, 9), False)
+
+    def _second_size(self) -> None:
+        """All axes at once, or else each alone."""
+        axes, changed, guarded = self.layout.axes, set[str](), set[str]()
+        for example in self.examples:
+            for path, x in self.capture.inputs.items():
+                shape = example.inputs[path].shape
+                changed.update(
+                    label for axis, label in x.axes.items() if shape[axis] != x.example.shape[axis]
+                )
+        for varied in [axes, *([axis] for axis in axes)]:
+            if all(axis.label in changed for axis in varied):
+                continue
+            guesses = self.guesses if varied is axes else [self.relations]
+            for lengths, relations in self._untried(self.layout.grown(varied, guesses)):
+                labels = {axis.label for axis in axes if lengths[axis] != axis.length}
+                if (outcome := self._at("another size", lengths)) is Outcome.COMPARED:
+                    changed, self.relations = changed | labels, relations
+                    break
+                guarded |= labels if outcome is Outcome.OUTSIDE else set()
+        fixed = list(dict.fromkeys(axis.label for axis in self.layout.places if axis.label not in changed))
+        if outside := [label for label in fixed if label in guarded]:
+            self.report.not_checked.append(
+                f"other sizes of {', '.join(outside)}, as none that was tried is in the model's domain"
+            )
+        if rejected := [label for label in fixed if label not in guarded]:
+            self.report.warnings.append(
+                f"PyTorch runs the model at only one size of {', '.join(rejected)} among those that were "
+                "tried. Make that axis static, or give another size with `examples=[...]`."
+            )
+
+    def _edges(self) -> None:
+        """Each axis at 1, and on both sides of each condition on it."""
+        free = [axis for axis in self.layout.axes if axis not in self.relations]
+        turns = (
+            {source: length + source.length - axis.length}
+            for axis in self.layout.axes
+            for pair in dict.fromkeys(turning_points(self.capture.paths.traces[0], axis.length))
+            for length in pair
+            for source in self._sources(axis, free)
+        )
+        for label, wishes in [("an axis of 1", ({a: 1} for a in free)), ("a size near a condition", turns)]:
+            cases = ((self.layout.completed(wish, self.relations), self.relations) for wish in wishes)
+            for lengths, _ in islice(self._untried(cases), _MAX_OF_A_KIND):
+                self._at(label, lengths)
+
+    def _sources(self, axis: Axis, free: Sequence[Axis]) -> Iterator[Axis]:
+        """Itself if it is free, and else one whose length it follows step by step."""
+        moves = (
+            a
+            for a in free
+            if self.layout.completed({a: a.length + 1}, self.relations)[axis] == axis.length + 1
+        )
+        return islice(moves, 1)
+
+    def _untried(self, cases: Iterable[tuple[Lengths, Relations]]) -> Iterator[tuple[Lengths, Relations]]:
+        most = max(_MODEST, 16 * sum(x.numel() for x in self.first.inputs.values()))
+
+        def is_new(lengths: Lengths) -> bool:
+            pairs = zip(self.first.inputs.values(), self.layout.sizes(lengths), strict=True)
+            elements = sum(math.prod(new.get(*axis) for axis in enumerate(x.shape)) for x, new in pairs)
+            is_valid = all(n > 0 or n == axis.length for axis, n in lengths.items())
+            return is_valid and elements <= most and tuple(lengths.values()) not in self.tried
+
+        return islice((case for case in cases if is_new(case[0])), _MAX_SIZES)
+
+    def _at(self, label: str, lengths: Lengths) -> Outcome:
+        self.tried.add(tuple(lengths.values()))
+        plain = at_sizes(self.first, self.layout.sizes(lengths))
+        label = f"{label} ({sizes_of(self.capture, plain)})"
+        return self.attempt(label, random_floats(plain, 3, least=self.least, like=self.first), False)
+
+    def _other_paths(self) -> None:
+        """Vary the inputs, and then those that reached a new path, until each path is reached."""
+        tracer, traces = self.capture.tracer, self.capture.paths.traces
+        missing = {tuple(trace.decisions.items()) for trace in traces[1:]}
+        seeds = [self.first, *self.examples]
+        candidates = (example for seed in seeds for example in (seed, *variations(seed)))
+        for example in islice(candidates, 1, _MAX_SEARCH if missing else 0):
+            trace = tracer.trace(example)
+            path = tuple(trace.decisions.items())
+            sides = ", ".join(f"{str(r.outcome).lower()} at {r.place}" for r in trace.readings if r.is_fork)
+            if (
+                path in missing
+                and self.attempt(f"the path that is {sides}", example, True) is Outcome.COMPARED
+            ):
+                missing.remove(path)
+                seeds.append(example)
+                if not missing:
+                    return
+        if missing:
+            self.report.not_checked.append(
+                f"{count(len(missing), 'path')} of {len(traces)}, which no input reached"
+            )
