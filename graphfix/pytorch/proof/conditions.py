@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import torch
 
 from ..capture.jit import Value, inputs_of, is_tensor
 from ..capture.tracing import Trace
@@ -24,6 +25,8 @@ _OPERATORS |= {
     "rsub": lambda a, b, alpha=1: b - alpha * a,
     "div": lambda a, b, mode=None: a // b if mode else a / b,
 }
+_NO_TURN = (LookupError, TypeError, ValueError, ArithmeticError, RuntimeError)
+"""The condition is no plain arithmetic on sizes, or has one side only."""
 _COPIES = {"NumToTensor", "ScalarImplicit", "Bool", "Float", "clone", "to", "reshape", "detach", "contiguous"}
 
 
@@ -38,7 +41,7 @@ def turning_points(trace: Trace, length: int) -> Iterator[tuple[int, int]]:
     conditions += [node.input() for node in trace.graph.findAllNodes("prim::If")]
     lengths = np.arange(1, max(_REACH, 4 * length))
     for condition in conditions if length else ():
-        with suppress(LookupError, TypeError, ValueError, RecursionError), np.errstate(all="ignore"):
+        with suppress(*_NO_TURN), np.errstate(all="ignore"):
             sides = np.broadcast_to(_evaluate(condition, length, lengths, {}) != 0, lengths.shape)
             nearest = min(lengths[sides != sides[length - 1]].tolist(), key=lambda n: abs(n - length))
             yield nearest, nearest + (1 if nearest < length else -1)
@@ -50,7 +53,8 @@ def _evaluate(value: Value, length: int, lengths: Any, known: dict[Value, Any]) 
         node = value.node()
         name, inputs = node.kind().rpartition("::")[2], inputs_of(node)
         if name == "Constant":
-            known[value] = value.toIValue().item() if is_tensor(value) else value.toIValue()
+            constant = value.toIValue()
+            known[value] = constant.item() if isinstance(constant, torch.Tensor) else constant
         elif name in ("size", "len"):
             shape: Any = inputs[0].type().sizes() if is_tensor(inputs[0]) else None
             size = shape[inputs[1].toIValue() if inputs[1:] else 0]

@@ -85,7 +85,8 @@ class Layout:
     def _sums(self, total: Axis) -> Iterator[Formula]:
         """As a mask is as long as the past and the new tokens, whose number may be static."""
         owners, positions = zip(*self.places[total], strict=True)
-        shorter = self.axes[: self.axes.index(total)]
+        batches = {axis for axis in self.axes if any((index, 0) in self.places[axis] for index in owners)}
+        shorter = [axis for axis in self.axes[: self.axes.index(total)] if axis not in batches]
         apart = [axis for axis in shorter if all(index not in owners for index, _ in self.places[axis])]
         pairs = sorted(
             combinations_with_replacement(shorter, 2), key=lambda pair: -sum(a in apart for a in pair)

@@ -128,7 +128,7 @@ def test_both_sides_of_a_condition_on_a_size_are_tried():
         return torch.rot90(x, 2) if x.size(0) * 2 > 600 else x
 
     def traced(x):
-        return turned(x) if x.shape[0] == 77 else turned(x)  # noqa: RUF034
+        return turned(x) if x.shape[0] + 3 == 80 else turned(x)  # noqa: RUF034
 
     for model, rows in [(script(scripted), 301), (traced, 77)]:
         with pytest.raises(MismatchError, match=f"x: {rows}×4"):
