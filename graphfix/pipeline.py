@@ -88,7 +88,7 @@ def _run(source: ModelSource, output: Output, settings: Settings, report: Report
         with draft.flushing() if draft else nullcontext():
             validate(outline, graph, store, report)
         if settings.proof is None:
-            report.not_checked.append("the numbers; --verify compares the rewritten nodes with PyTorch")
+            report.not_checked.append("the numbers; --verify compares them")
         else:
             _log.info("verifying")
             settings.proof(draft.path if draft else write_runnable(outline, store, "draft"), report)

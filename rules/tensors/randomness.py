@@ -3,8 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 
-from graphfix.language import Complex, Dim, Tensor, op, rule
+import numpy as np
 
+from graphfix.language import Complex, Dim, Refusal, Tensor, full, op, rule, tensor
+
+from ..common.dtypes import aten_type
 from ..elementwise.casts import zeros_like
 from ..elementwise.complex import Value
 from .factories import zeros
@@ -33,6 +36,34 @@ def rand(size: Sequence[Dim], dtype: int | None = None, *options: object) -> Val
 def randn(size: Sequence[Dim], dtype: int | None = None, *options: object) -> Value:
     """`randn_like` of zeros."""
     return randn_like(zeros(size, dtype))
+
+
+@rule("aten::bernoulli")
+def bernoulli(x: Tensor, p: Tensor | float | None = None) -> Tensor:
+    """Whether a uniform draw is below the probability. onnxruntime's Bernoulli gives the opposite."""
+    return (op.RandomUniformLike(x.to(np.float32)) < (x if p is None else p)).to(x.dtype)
+
+
+@rule("aten::randint")
+def randint(first: Dim, second: Tensor, *rest: Tensor | None) -> Tensor:
+    """A uniform draw, rounded down. The arguments are `high, size` or `low, high, size`."""
+    low, high, (size, dtype, *_) = (0, first, (second, *rest)) if second.ndim else (first, second, rest)
+    if size is None:
+        raise Refusal("it has no `size`")
+    uniform = op.RandomUniformLike(full(list(size), 0, np.float32))
+    return op.Floor(uniform * (high - low) + low).to(np.int64 if dtype is None else aten_type(int(dtype)))
+
+
+@rule("aten::normal")
+def normal(a: Tensor | float, b: Tensor | float, c: Tensor | float | None = None, *options: object) -> Tensor:
+    """A scaled normal draw. The arguments are `mean, std`, perhaps with a `size`, or `x, mean, std`."""
+    if isinstance(c, float):
+        like, mean, std = tensor(a), b, c
+    else:
+        like, mean, std = tensor(a) + b if c is None else full(list(c), 0, np.float32), a, b
+        if len(options) > 1 and isinstance(dtype := options[1], Tensor):
+            like = like.to(aten_type(int(dtype)))
+    return op.RandomNormalLike(like) * std + mean
 
 
 def _drawn(draw: Callable[[Tensor], Tensor], like: Value) -> Value:

@@ -8,9 +8,10 @@ import torch
 import torch.nn.functional as F
 
 import graphfix
+from graphfix.language import Tensor, check, rule
 
 from .. import networks
-from ..support import export
+from ..support import export, parse
 from .commands import GRAPHFIX, cost, median
 from .timing import in_onnxruntime, in_pytorch, race
 
@@ -25,6 +26,24 @@ def cost_of_fixing(model):
         onnx.save(model, source := Path(folder, "in.onnx"))
         seconds, megabytes = median([cost(*GRAPHFIX, source, Path(folder, "out.onnx")) for _ in range(5)])
         print(f"\nFixing its {source.stat().st_size / 1e6:.0f} MB: {seconds:.1f} s, in {megabytes:.0f} MB")
+
+
+def cost_of_guards(model, image, mask):
+    """big-lama needs none. These are timed by themselves, since its own time varies by far more."""
+
+    @rule("acme::Guarded")
+    def guarded(x: Tensor) -> Tensor:
+        for axis in (2, 3):
+            check(x.shape[axis] % 8 == 0, "on a size")
+        check(x >= 0, "on every pixel")
+        return x
+
+    guards = graphfix.fix(
+        parse("g (float[n,3,h,w] x) => (float[n,3,h,w] y) { y = acme.Guarded(x) }"), rules=guarded
+    )
+    result = graphfix.convert(model)
+    alone, whole = race(in_onnxruntime(guards, image), in_onnxruntime(result.model, image, mask), rounds=2)
+    print(f"It has {len(result.report.domain)} guards. Three take {alone * 1e3:.1f} ms: {alone / whole:.2%}")
 
 
 def operators():
@@ -46,6 +65,7 @@ def big_lama():
     model = export(network, *inputs, opset=10, dynamic=[0, 2, 3])
     against_eager("big-lama on 1×3×536×800", model, network, *inputs)
     cost_of_fixing(model)
+    cost_of_guards(model, *inputs)
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ _SIZED = {f"adaptive_{pool}" for pool in _POOLS} | _names("unfold squeeze repeat
 _INEXACT = _names("""
     floor_divide remainder atan2 log1p log_sigmoid softplus logit sign any all cdist logdet diagonal bucketize
     __lshift__ __rshift__ bitwise_left_shift bitwise_right_shift index_add scatter_add scatter_reduce
-    binary_cross_entropy_with_logits hann_window linspace
+    binary_cross_entropy_with_logits hann_window linspace bernoulli normal randint
 """)
 # It is wrong for some arguments, or writes a slow node.
 _PARTIAL = _names("""

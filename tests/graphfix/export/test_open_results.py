@@ -35,6 +35,9 @@ def on_a_threshold(x):
 OPEN = {
     "normal": lambda x: x + 10 * torch.randn_like(x),
     "uniform": lambda x: x * torch.rand(x.shape) + torch.rand(()),
+    "a likely event": lambda x: torch.bernoulli(x * 0 + 0.9) + torch.bernoulli(x, 0.2),
+    "negative integers": lambda x: x + torch.randint(-9, 2, [30]) + torch.randint(4, [30], dtype=torch.int32),
+    "a broadcast spread": lambda x: torch.normal(x.sum(), x.abs() + 1) + torch.normal(1.0, 2.0, [30]),
     "integers": lambda x: x + torch.randint(2, 9, [30]),
     "dropout": lambda x: functional.dropout(x, 0.3, training=True),
     "multinomial": lambda x: x.gather(1, torch.multinomial(x.softmax(1), 4, replacement=True)),
