@@ -136,7 +136,7 @@ def greater(a: Tensor, b: Tensor) -> Tensor:
     return a > b
 
 
-@rule("aten::clamp", "aten::clip")
+@rule("aten::clamp", "aten::clip", "Clip")
 def clamp(
     x: Tensor, least: Tensor | int | float | None = None, most: Tensor | int | float | None = None
 ) -> Tensor:
