@@ -11,7 +11,7 @@ from ..graph.facts import Facts
 from ..graph.formulas import formula
 from ..graph.ir import Call, Value
 from ..graph.sizes import UNKNOWN
-from ..standard.guards import FAILING, GUARD, PASSING, guard_name
+from ..standard.guards import FAILING, GUARD, PASSING, UNSTATED, guard_name
 from ..text import printable
 from .builder import current
 from .functions import cat, where
@@ -42,7 +42,7 @@ def check(condition: bool | Tensor, message: str) -> None:
         test, domain = (~test).to(np.float32).sum() < 0.5, domain and f"all({domain})"
     if (key := (test._value.facts.symbol or test._value, message)) not in builder.graph.guards:
         reason = message if builder.origin in message.split(": ")[:1] else f"{message}, at {builder.origin}"
-        builder.graph.guards[key] = _guard(test, printable(guard_name(domain or "some inputs", reason)))
+        builder.graph.guards[key] = _guard(test, printable(guard_name(domain or UNSTATED, reason)))
 
 
 def guarded(outputs: Sequence[Value]) -> list[Value]:

@@ -31,7 +31,9 @@ class Subject:
         """Each module that is known, with its name."""
         self.weights: dict[str, torch.Tensor] = {}
         self._known: set[int] = set()
-        self._snapshot, self._changes = Snapshot(), False
+        self.stores = False
+        """Whether a run has left something in the model, such as a cache."""
+        self._snapshot = Snapshot()
         self._exit = ExitStack()
 
     def __enter__(self) -> "Subject":
@@ -87,7 +89,7 @@ class Subject:
 
     def keeps_state(self, example: Example) -> bool:
         """Whether a second call gives other results than the first, because of what that left behind."""
-        if not self._changes:
+        if not self.stores:
             return False
         with self.running(), mock.patch.object(self, "_reset"):
             first, second = (tensors(self.eager(example)) for _ in range(2))
@@ -132,7 +134,7 @@ class Subject:
 
     def _reset(self) -> None:
         """Undo what a run has stored in the model: a cache would otherwise be traced as a constant."""
-        self._changes |= self._snapshot.restore()
+        self.stores |= self._snapshot.restore()
 
 
 def unwrapped(model: Callable[..., Any]) -> Callable[..., Any]:

@@ -54,10 +54,8 @@ def map_tensors(function: Callable[[torch.Tensor], Any], tree: Any) -> Any:
 
 
 def private(tree: Any) -> Any:
-    """A copy that a model may change at will. It shares tensors, modules and sentinels with the original."""
-    shared = {
-        id(x): x for x in _reachable(tree) if isinstance(x, torch.Tensor | nn.Module) or type(x) is object
-    }
+    """A copy that a model may change at will. It shares tensors, modules, sentinels and locks."""
+    shared = {id(x): x for x in _reachable(tree) if _is_shared(x)}
     with suppress(Exception):  # An object may refuse to be copied in any way. It is then used as it is.
         return copy.deepcopy(tree, shared)
     return tree
@@ -97,6 +95,15 @@ def is_code(item: Any) -> bool:
     if isinstance(item, nn.Module):
         return type(item).forward is not nn.Module.forward or next(item.parameters(), None) is not None
     return isinstance(item, type | ModuleType | Enum | logging.Logger)
+
+
+def _is_shared(item: Any) -> bool:
+    if isinstance(item, torch.Tensor | nn.Module) or type(item) is object:
+        return True
+    with suppress(Exception):
+        copy.copy(item)
+        return False
+    return True
 
 
 def _children(tree: Any) -> dict[Any, Any] | None:

@@ -37,7 +37,7 @@ _WORDING: dict[ProblemKind, tuple[str, str, str]] = {
     "lost": (
         "was damaged by the export",
         "were damaged by the export",
-        "This file cannot be repaired: export the model again.",
+        "graphfix cannot repair this: take the step that is named, and run it again.",
     ),
     "blocked": (
         "was not judged",

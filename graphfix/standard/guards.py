@@ -13,6 +13,8 @@ GUARD = "graphfix::guard"
 """The `Node.operator` of such a Reshape, by which no pattern takes it for an ordinary one."""
 PASSING, FAILING = [1, 1], [2, 2]
 """OpenVINO ignores the shape of a 1-D result, and OpenCV forgives one that starts with 1."""
+UNSTATED = "some inputs"
+"""The domain of a condition that has no short formula."""
 
 _TEXT = re.compile(r"guard: (holds for .*\))")
 

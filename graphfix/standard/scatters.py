@@ -1,14 +1,19 @@
 """When a ScatterND may write to one place twice."""
 
 import numpy as np
+from onnx import TensorProto
 
 from ..graph.facts import Facts
 from ..graph.ir import Call
 
+_RACING = ("add", "mul", "min", "max")
+
 
 def loses_updates(call: Call) -> bool:
     """onnxruntime shares the updates out among threads, which then race. Its ScatterElements does not."""
-    if call.op != "ScatterND" or call.attribute("reduction", "none") == "none":
+    if call.op != "ScatterND" or call.attribute("reduction") not in _RACING:
+        return False
+    if call.inputs[1].facts.dtype == TensorProto.INT32:  # It has no kernel for those.
         return False
     return not has_distinct_points(call.inputs[0].facts, call.inputs[1].facts)
 

@@ -88,7 +88,9 @@ class Target:
     def limit(self, call: Call, results: Sequence[Facts]) -> str:
         """Why a standard call has no legal form, or is better lowered."""
         if restated := self.restated(call, results):
-            return self._bar(restated, results) or f"{self.profile and self.profile.name} runs it slowly"
+            return self._bar(restated, results) or (
+                f"{self.profile.name} runs it slowly" if self.profile else "onnxruntime runs it unreliably"
+            )
         if schema(call.op, self.opset) is None:
             return f"opset {self.opset} has no {call.op}"
         return f"the {call.op} of opset {self.opset} cannot express it"

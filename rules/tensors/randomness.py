@@ -57,6 +57,7 @@ def randint(first: Dim, second: Tensor, *rest: Tensor | None) -> Tensor:
 @rule("aten::normal")
 def normal(a: Tensor | float, b: Tensor | float, c: Tensor | float | None = None, *options: object) -> Tensor:
     """A scaled normal draw. The arguments are `mean, std`, perhaps with a `size`, or `x, mean, std`."""
+    std: Tensor | float
     if isinstance(c, float):
         like, mean, std = tensor(a), b, c
     else:

@@ -225,7 +225,10 @@ RESIZED = {
 @pytest.mark.parametrize("opset", [9, 10])
 @pytest.mark.parametrize("name", RESIZED)
 def test_an_old_resize_is_repaired(name, opset, dynamic):
-    check(RESIZED[name], X, LARGER, torch.randn(1, 2, 7, 41), opset=opset, dynamic=dynamic)
+    vouch = "scale_factor" if dynamic and name in ("bilinear", "halved") else None
+    model = converted(export(RESIZED[name], X, opset=opset, dynamic=dynamic), vouch=vouch)
+    for x in [X, LARGER, torch.randn(1, 2, 7, 41)] if dynamic else [X]:
+        assert_matches(model, RESIZED[name], x)
 
 
 @pytest.mark.parametrize("options", [*OPTIONS, {"input_shapes": {"x0": LARGER.shape}}])
@@ -235,9 +238,10 @@ def test_a_resize_is_repaired_under_any_option(options):
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "nearest"])
-def test_a_size_that_may_be_frozen_is_guarded(mode):
+@pytest.mark.parametrize("size", [(12, 18), (16, 24)])
+def test_a_size_that_may_be_frozen_is_guarded(mode, size):
     def sized(x):
-        return F.interpolate(hide(x), (12, 18), mode=mode)
+        return F.interpolate(hide(x), size, mode=mode)
 
     def scaled(x):
         return F.interpolate(hide(x), scale_factor=1.5, mode=mode)
@@ -255,7 +259,7 @@ def test_a_static_size_is_not_rounded_down():
 
 
 def test_an_honest_old_resize_stays():
-    nearest = check(lambda x: F.interpolate(hide(x), scale_factor=2), X, LARGER, opset=10)
+    nearest = check(lambda x: F.interpolate(hide(x).relu(), scale_factor=2), X, LARGER, opset=10)
     assert operators(nearest)["Resize"] == 1
     model = export(RESIZED["no placeholder"], X, opset=10)
     vouched = converted(model, vouch="resize")

@@ -15,17 +15,20 @@ from ...report import Report
 from ...stages.normalise import normalise
 from ...stages.rewrite import rewrite
 from ...standard.evaluation import RANDOM
+from ...standard.guards import UNSTATED
+from ...text import shorten
 from .origins import Origin, Source
 from .paths import Paths, Side, other_side
 from .policy import Policy
 from .readings import PRINTED, Reading
+from .statements import bare_call
 from .tracing import Trace, Tracer
 
 RAISES = "the model raises otherwise"
 
 _MAX_FROZEN_VALUES = 256
 """A guard on more would put the example's data in a model that runs on nothing else."""
-_ROUNDINGS = 256
+_ROUNDINGS = 16
 """By how many units in the last place a runtime may compute a frozen float otherwise."""
 _WORDING = {
     Source.SIZES: ("a dynamic size", "Keep the size a tensor, script that part, or make the axis static."),
@@ -59,7 +62,7 @@ class Assumption:
     def rounding(self) -> float:
         dtype, is_size = self.value.real.dtype, self.reading.origin.source < Source.VALUES
         share = torch.finfo(dtype).eps * (2 if is_size else _ROUNDINGS) if dtype.is_floating_point else 0
-        return min(share, 0.01)
+        return min(share, 0.002)
 
 
 class Audit:
@@ -120,7 +123,9 @@ class Audit:
         """The readings that change nothing, even all together: they only choose what is printed, say."""
         varying = [r for r in trace.readings if self._may_vary(r) and not r.is_fork]
         tests = [r for r in varying if r.outcome is not None and self._side(trace, r) is Side.SAME]
-        texts = [r for r in varying if r.what == PRINTED]
+        # Garbling shows that a text is found in a table, but not that another one would be.
+        is_cached = self.tracer.subject.stores
+        texts = [r for r in varying if r.what == PRINTED and (is_cached or bare_call(r.place) is not None)]
         groups = (group for group in (tests, texts) if group)
         return [r for group in groups if other_side(self.tracer, trace, group) is Side.SAME for r in group]
 
@@ -128,11 +133,15 @@ class Audit:
 def warnings(assumptions: Sequence[Assumption], domain: Sequence[str]) -> list[str]:
     """One for each line of the user's whose guard turns away inputs that the model takes."""
     messages: dict[str, str] = {}
-    for assumption in (a for a in assumptions if a.cure):
+    for assumption in (a for a in assumptions if a.cure and a.reading.place not in messages):
         ending = f" ({assumption.reason})"
-        if holds := next((text.partition(ending)[0] for text in domain if ending in text), None):
-            effect = f"so the model only {holds}, and fails on other inputs"
-            messages.setdefault(assumption.reading.place, f"{assumption.cause}, {effect}. {assumption.cure}")
+        found = (text.partition(ending)[0] for text in domain if ending in text)
+        if conditions := list(dict.fromkeys(text.removeprefix("holds for ") for text in found)):
+            stated = shorten(
+                " and ".join(conditions).replace(UNSTATED, "inputs that read as the example does"), 300
+            )
+            effect = f"so the model only holds for {stated}, and fails on others"
+            messages[assumption.reading.place] = f"{assumption.cause}, {effect}. {assumption.cure}"
     return [f"{place}: {message}" for place, message in messages.items()]
 
 

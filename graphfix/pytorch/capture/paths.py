@@ -69,7 +69,8 @@ def other_side(tracer: Tracer, trace: Trace, readings: Sequence[Reading]) -> Sid
             sides.add(Side.RAISES if _is_deliberate(other.error) else Side.DIFFERS)
         else:  # A value that only this side freezes may be the same by chance.
             freezes = any(r.outcome is None and r.what != PRINTED for r in new)
-            sides.add(Side.SAME if other.keys == trace.keys and not freezes else Side.DIFFERS)
+            is_alike = (other.keys, other.decisions) == (trace.keys, trace.decisions)
+            sides.add(Side.SAME if is_alike and not freezes else Side.DIFFERS)
         if len(sides) > 1 or Side.DIFFERS in sides:
             return Side.DIFFERS
         pending += [{**forced, r.origin.key: not r.outcome} for r in new if r.outcome is not None]

@@ -23,7 +23,7 @@ _SIZED = {f"adaptive_{pool}" for pool in _POOLS} | _names("unfold squeeze repeat
 _INEXACT = _names("""
     floor_divide remainder atan2 log1p log_sigmoid softplus logit sign any all cdist logdet diagonal bucketize
     __lshift__ __rshift__ bitwise_left_shift bitwise_right_shift index_add scatter_add scatter_reduce
-    binary_cross_entropy_with_logits hann_window linspace bernoulli normal randint
+    binary_cross_entropy_with_logits hann_window linspace bernoulli normal randint narrow
 """)
 # It is wrong for some arguments, or writes a slow node.
 _PARTIAL = _names("""
@@ -72,8 +72,6 @@ def _is_distrusted(node: Node, opset: int) -> bool:
         return dtype_of(node.inputsAt(0)) != dtype_of(node.output())
     if name == "pow":  # It goes through floats.
         return dtype_of(node.output()) in _INTEGERS
-    if name == "narrow":
-        return bool(arguments.get(2, -1) < 0)
     if name == "baddbmm":  # With a `beta` of 0, a NaN must not count.
         return not arguments.get(3)
     if name == "roi_align":  # It drops `aligned`.

@@ -1,5 +1,6 @@
 """Noting where a traced model lets Python read a tensor, since the trace holds nothing of that."""
 
+import dis
 import gc
 import operator
 import os
@@ -22,6 +23,7 @@ from torch import Tensor
 from ..arguments import Example
 from .jit import C, plainly
 from .origins import Origin, Origins, Source
+from .statements import PRINTERS, bare_call
 
 Method: TypeAlias = Callable[..., Any]
 _Key: TypeAlias = tuple[int, str]
@@ -104,7 +106,7 @@ class Reader:
             "__hash__": self._hash,
             "__bool__": self._branch,
             "item": self._item,
-            "__round__": lambda _, x, *digits: round(float(x), *digits),
+            **{f"__{name}__": partial(self._round, name) for name in ("round", "floor", "ceil", "trunc")},
         }
         with ExitStack() as stack:
             for name, method in methods.items():
@@ -122,7 +124,7 @@ class Reader:
         )
         if origin.source == Source.NOTHING or is_check or self._opaque:
             return outcome
-        way = what if outcome is not None or what in (PRINTED, _SIZE_AS_KEY) else ""
+        way = _place() if what == PRINTED else what if outcome is not None or what == _SIZE_AS_KEY else ""
         if (key := (origin.key, way)) not in self.readings:
             outcome = outcome if outcome is None else self.forced.get(origin.key, outcome)
             witness = (x if outcome is None else x.reshape(()).bool()).clone()
@@ -164,10 +166,19 @@ class Reader:
 
     def _convert(self, what: str, original: Method, x: Tensor, *args: Any, **kwargs: Any) -> Any:
         result = plainly(original, x, *args, **kwargs)
-        if what != _INDEX or not _is_in(sys._getframe(2), _GRAPHFIX):  # An argument is the tracer's affair.
+        if what == _INDEX and _is_formatting(sys._getframe(2)):
+            return int(self._text(original, x, ""))
+        is_argument = what == _INDEX and _is_in(sys._getframe(2), _GRAPHFIX)  # That is the tracer's affair.
+        if not is_argument and bare_call(_place()) not in PRINTERS:
             truncates = what == "int()" and x.is_floating_point() and not self._is_size(x)
             self.note(what, x.long() if truncates else x)
         return result
+
+    def _round(self, name: str, original: Method, x: Tensor, *digits: int) -> Any:
+        """Python rounds a size in double precision, so there the guard is on the size itself."""
+        if digits or self._is_size(x) or not x.is_floating_point():
+            return getattr(float(x), f"__{name}__")(*digits)
+        return int(getattr(x, name)())
 
     def _item(self, original: Method, x: Tensor) -> Any:
         """A traced scalar does what a number does, nearly always, and stays dynamic."""
@@ -183,11 +194,11 @@ class Reader:
 
     def _text(self, original: Method, x: Tensor, *spec: str) -> str:
         """Models print numbers, and use their text as the key of a cache or of a table."""
-        if not (self._is_size(x) or id(x) in self._numbers):
+        if x.is_complex() or not (self._is_size(x) or id(x) in self._numbers or (spec and not x.ndim)):
             return str(plainly(original, x, *spec))
-        # An integer from `item()` may go on to choose a module by its name.
-        self.note(PRINTED if self._is_size(x) or x.is_floating_point() else "a number in a text", x)
-        return format(plainly(x.item) + _GARBLE * self.garbles, *spec)
+        self.note(PRINTED, x)
+        number = plainly(x.item)
+        return format(number + _GARBLE if self.garbles else number, *spec)
 
     def _hash(self, original: Method, x: Tensor) -> int:
         """A size is found in no table. If that changes the result, it is traced again as a number."""
@@ -245,6 +256,13 @@ def _is_pytorchs_own(frames: Sequence[FrameType]) -> bool:
 
 
 def _place() -> str:
-    frames = traceback.walk_stack(sys._getframe())
-    places = (f"{f.f_code.co_filename}:{line}" for f, line in frames if not _is_in(f, *_LIBRARIES))
-    return next(places, "the model")
+    """The user's line. What a logger does belongs to the line that called it."""
+    outermost_first = _frames()[::-1]
+    frames = takewhile(lambda frame: frame.f_globals.get("__name__") != "logging", outermost_first)
+    places = [f"{f.f_code.co_filename}:{f.f_lineno}" for f in frames if not _is_in(f, *_LIBRARIES)]
+    return places[-1] if places else "the model"
+
+
+def _is_formatting(frame: FrameType) -> bool:
+    """Whether it is at a field of an f-string. A shape spells its sizes by taking each as an index."""
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith(("FORMAT_", "CONVERT_VALUE"))

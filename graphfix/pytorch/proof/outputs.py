@@ -34,6 +34,7 @@ Results = dict[trees.Path, Any]
 Arrays = dict[trees.Path, Array]
 
 _BY_OTHER_MEANS = "pass verify=False and check the result yourself"
+_IF_UNWANTED = "If the model never gets such inputs, make that axis static. Else please report this."
 _IF_ROUNDING = "If that is only rounding, raise `tolerance`. Else check any rule of yours, or report this."
 
 
@@ -119,7 +120,9 @@ class _Comparisons:
         except OutsideDomain:
             raise
         except RunFailed as error:
-            raise _mismatch(f"on {label}, PyTorch runs but onnxruntime fails: {error}") from error
+            raise _mismatch(
+                f"on {label}, PyTorch runs but onnxruntime fails: {error}", advice=_IF_UNWANTED
+            ) from error
         actual, wanted = (
             {path: results[terminal.name] for path, terminal in outputs.items()},
             self._arrays(expected),

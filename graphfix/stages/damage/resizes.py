@@ -75,10 +75,9 @@ class OldResize(Suspect):
     def _is_ambiguous(self, facts: FactsOf, scales: Sequence[float]) -> bool:
         """Whether the scales of a dynamic operand may be a `size` over the traced lengths.
 
-        The file does not tell. Whole numbers, a half and a quarter are taken for a `scale_factor`.
+        A `scale_factor` gives the very same nodes.
         """
-        is_usual = all(scale.is_integer() or scale in (0.5, 0.25) for scale in scales)
-        return self.may_be_frozen and not is_usual and not self._static_lengths(facts, scales)
+        return self.may_be_frozen and not self._static_lengths(facts, scales)
 
     def _static_lengths(self, facts: FactsOf, scales: Sequence[float]) -> list[int]:
         lengths = (facts(self.node.call.inputs[0]).shape or ())[2:]

@@ -14,7 +14,7 @@ from graphfix.language import Tensor, rule
 from graphfix.pytorch.arrays import to_array
 
 from ...support import operators, script, session
-from .support import assert_same, check, names, outputs_of
+from .support import assert_fails, assert_same, check, names, outputs_of
 
 SIZES = [(2, 4, 8, 10), (1, 4, 13, 16), (3, 4, 9, 22)]
 
@@ -179,6 +179,10 @@ def test_packed_sequences_are_padded_as_asked(batch_first, options):
     check(
         packed, (torch.randn(5, 4, 2), T([5, 3, 1, 2])), (torch.randn(5, 4, 2), T([2, 3, 1, 2])), verify=False
     )
+
+
+def test_a_narrow_past_the_end_fails():
+    assert_fails(check(lambda x: x.narrow(1, 1, 3), TABLE, axes=[1]), TABLE[:, :3])
 
 
 def test_an_aligned_roi_align():

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import logging
 import math
 
 import numpy as np
@@ -17,7 +18,7 @@ from ...support import operators, script
 from .support import assert_fails, assert_same, check, is_right, place_of
 
 x = torch.linspace(0.5, 2, 12).reshape(3, 4)
-OTHERS = [x[:1], x[:2], x.repeat(3, 1) - 1, x.repeat(9, 1), x.flip(0, 1), x * 1e14, x + 0.01]
+OTHERS = [x[:1], x[:2], x.repeat(3, 1) - 1, x.repeat(9, 1), x.flip(0, 1), x * 1e14, x + 0.01, x - 1e-6]
 
 
 def halving(x):
@@ -77,9 +78,12 @@ FROZEN = {
     "key that is found": (looked_up, "item", "a key, taken from a tensor's value"),
     "size as a key": (lambda x: x * {2: 5}.get(x.shape[0], 1), "get", "a key in a table.*n == 3"),
     "size in a set": (lambda x: -x if x.shape[0] in {1, 2} else x, "in {", "a key in a table"),
-    "text": (lambda x: x * len(f"task{x.argmax().item()}"), "task", "a number in a text"),
+    "text": (lambda x: x * len(f"task{x.argmax().item()}"), "task", "the text of a number"),
     "size in a text": (lambda x: x * {"3": 2}.get(f"{x.shape[0]}", 1), "get", "the text of a number"),
     "float in a text": (lambda x: x * float(f"{x.max().item():.2f}"), "float", "the text of a number"),
+    "text that misses": (lambda x: x * {"2": 5}.get(str(x.shape[0]), 1), "get", "the text of a number"),
+    "text of a scalar": (lambda x: x * {"0": 5}.get(f"{x.argmax()}", 1), "get", "the text of a number"),
+    "floor": (lambda x: x * math.floor(x.max()), "floor", r"int\(floor\(max\(x\)\)\) == 2"),
     "float in a set": (lambda x: x * (x.max().item() in {1.0, 2.0}), "in {", "a key"),
     "same size": (lambda x: x * x.is_same_size(torch.ones(3, 4)), "same", "holds for n == 3"),
     "stride": (lambda x: x * x.t().contiguous().stride(0), "stride", "layout in memory.*n == 3"),
@@ -159,6 +163,15 @@ def test_a_distribution_checks_its_arguments():
     assert_fails(model, -x, text="raises")
 
 
+def test_a_size_that_decides_which_value_is_tested_is_guarded():
+    def compare(a, b):
+        return a * 2 if torch.equal(a, b) else a
+
+    with pytest.warns(GraphFixWarning, match="holds for n == m"):
+        model = graphfix.export(compare, (x, -x), dynamic_axes={"a": {0: "n"}, "b": {0: "m"}})
+    assert not is_right(model, compare, x[:1].repeat(3, 1), x[:1])
+
+
 def test_a_whole_tensor_is_not_frozen():
     with pytest.raises(GraphFixError, match=r"test_frozen.py:\d+: numpy\(\).* 900 elements"):
         graphfix.export(lambda x: torch.from_numpy(x.numpy() * 2), torch.rand(30, 30))
@@ -209,7 +222,9 @@ def test_what_cannot_change_needs_no_guard():
 
         def forward(self, x):
             y = torch.fft.fft(self.linear(x)).abs()
-            print(y.shape[0], y, f"{y.max().item():.2f}")
+            print(y.shape[0], y, f"{y.max().item():.2f}", float(y.mean()), len(y))
+            logging.getLogger(__name__).warning("of %s", y.shape)
+            torch._assert(y.ndim == 2, f"not {y.shape}")
             if self.ready and y.shape[1] == 6:
                 y = y * int(y.shape[1]) * self.ready.item()
             if y.shape[0] > 100:

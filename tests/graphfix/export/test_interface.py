@@ -341,7 +341,7 @@ def test_the_callers_arguments_stay_as_they_were():
         counts += 1
         return cache if mark is MARK else None
 
-    cache, counts = Space(seen=[]), np.zeros(1)
+    cache, counts = Space(seen=[], lock=threading.Lock()), np.zeros(1)
     with pytest.warns(GraphFixWarning, match="NumPy array"):
         model = graphfix.export(remember, (x, cache, counts, MARK))
     assert (cache.seen, counts[0]) == ([], 0)
