@@ -138,10 +138,12 @@ class _Writer:
         if symbol.label:
             return ast.Name(symbol.label)
         function: Any = symbol.definition[0] if symbol.definition and depth else None
-        if function not in ("//", "min", "max"):
+        if function not in ("//", "or", "min", "max", "broadcast"):
             raise _NoFormula
-        a, b = (self.size(operand, depth - 1) for operand in symbol.definition[1:])
-        return ast.BinOp(a, ast.FloorDiv(), b) if function == "//" else _call(function, a, b)
+        operands = [self.size(operand, depth - 1) for operand in symbol.definition[1:]]
+        if function == "//":
+            return ast.BinOp(operands[0], ast.FloorDiv(), operands[1])
+        return ast.BoolOp(ast.Or(), operands) if function == "or" else _call(function, *operands)
 
 
 def _call(name: str, *operands: ast.expr) -> ast.expr:
