@@ -208,6 +208,13 @@ def test_damage_in_a_branch():
     assert_matches(converted(model), lambda _, x: (-x, F.adaptive_avg_pool1d(x, 2)), True, x)
 
 
+def test_a_concat_of_nothing_is_no_unfold():
+    model = parse("g (float[n] x) => (float[n] y) { y = Concat <axis = 0> () }")
+    model.producer_name = "pytorch"
+    with pytest.raises(graphfix.GraphFixError, match="Concat"):
+        graphfix.fix(model)
+
+
 # Resize
 
 RESIZED = {

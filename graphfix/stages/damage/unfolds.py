@@ -91,6 +91,8 @@ def _unrolled(concat: Node, hidden: Collection[Value]) -> Unrolled | None:
         if (window := _window(value, axis)) is None:
             return None
         windows.append(window)
+    if not windows:
+        return None
     x, _, size, is_moved = windows[0]
     step = windows[1][1] if len(windows) > 1 else size
     expected = [(x, n * step, n * step + size, is_moved) for n in range(len(windows))]
