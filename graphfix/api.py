@@ -15,15 +15,15 @@ from . import pipeline
 from .engine.packs import RuleSource, canonical, load_rules
 from .errors import GraphFixError, GraphFixWarning, UnresolvedError
 from .files.overwriting import check_output
-from .probing.feeds import InputSource
+from .frontends.onnx.load import ModelSource
+from .passes.targeting import TargetOptions
 from .pytorch import HOW_TO_INSTALL, pytorch_is_installed
 from .report import Report
-from .stages.load import ModelSource
-from .stages.retarget import Wishes
 from .standard.additions import ADDITIONS
 from .standard.work import folding_budget
 from .targets import load_profile
 from .text import printable
+from .verification.feeds import InputSource
 from .verify import verifier
 
 _EXPORT_OPSET = 17
@@ -172,7 +172,9 @@ def _convert(
             check_output(output, Path(source) if isinstance(source, str | os.PathLike) else None)
         settings = replace(_settings(options, options.get("opset")), returns_model=returns_model)
         if options.get("verify"):
-            settings = replace(settings, proof=verifier(source, settings, options.get("inputs"), tolerance))
+            settings = replace(
+                settings, verification=verifier(source, settings, options.get("inputs"), tolerance)
+            )
         return pipeline.run(source, output, settings, report)
 
     return _reporting(run, stacklevel=4)
@@ -220,7 +222,7 @@ def _settings(options: CommonOptions, opset: int | None) -> pipeline.Settings:
     rules = load_rules(
         sources if isinstance(sources, Iterable) and not isinstance(sources, str) else [sources]
     )
-    wishes = Wishes(
+    wishes = TargetOptions(
         keep=_names(options.get("keep")),
         lower=frozenset(map(canonical, _names(options.get("lower")))),
         opset=opset,

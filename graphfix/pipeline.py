@@ -10,28 +10,36 @@ from pathlib import Path
 
 import onnx
 
-from .collector import seldom_collecting
+from .command.collector import seldom_collecting
 from .engine.rules import RuleSet
 from .errors import GraphFixError
 from .files.drafts import draft_folder
 from .files.writing import lay_out, with_weights, write_runnable
+from .frontends.onnx.load import ModelSource, blaming_bad_text, load, load_later
+from .frontends.torchscript.damage import is_marked, mark, may_be_damaged
+from .frontends.torchscript.normalise import InputShapes, distrust_specs, normalise, pin_inputs
 from .graph.ir import Graph
 from .graph.read import default_opset, nested_nodes, read_graph
 from .graph.weights import Store
 from .graph.write import write_back
+from .passes.declare import declare
+from .passes.domain import domain
+from .passes.legalise import Tap, rewrite
+from .passes.problems import group, settle
+from .passes.save import Draft
+from .passes.simplify import simplify
+from .passes.targeting import (
+    TargetOptions,
+    hints,
+    idle_keeps,
+    resolve_target,
+    set_opset_imports,
+    unreliable,
+    weights_hint,
+)
+from .passes.validate import InvalidResult, validate
+from .passes.vouching import Vouched
 from .report import Report
-from .stages.damage import is_marked, mark, may_be_damaged
-from .stages.declare import declare
-from .stages.domain import domain
-from .stages.load import ModelSource, blaming_bad_text, load, load_later
-from .stages.normalise import InputShapes, distrust_ports, normalise, pin_inputs
-from .stages.problems import group, settle
-from .stages.retarget import Wishes, aim, hints, idle_keeps, stamp, unreliable, weights_hint
-from .stages.rewrite import Tap, rewrite
-from .stages.save import Draft
-from .stages.simplify import simplify
-from .stages.validate import InvalidResult, validate
-from .stages.vouching import Vouched
 
 Output = str | os.PathLike[str] | None
 Fetch = Callable[[], onnx.ModelProto]
@@ -44,7 +52,7 @@ _log = logging.getLogger("graphfix")
 class Settings:
     rules: RuleSet
     input_shapes: InputShapes
-    wishes: Wishes
+    wishes: TargetOptions
     keep_unresolved: bool
     strict: bool
     fold: bool
@@ -52,7 +60,7 @@ class Settings:
     """What looks like the exporter's damage, but is what the model does."""
     simplifies: bool = True
     """False to leave out folding and simplifying, although the user has not asked for a round trip."""
-    proof: Callable[[Path, Report], None] | None = None
+    verification: Callable[[Path, Report], None] | None = None
     """Checks the numbers of the file that is about to be saved."""
     returns_model: bool = True
     """False if only the report is wanted, so that the weights need not be in memory."""
@@ -81,24 +89,24 @@ def _run(source: ModelSource, output: Output, settings: Settings, report: Report
         report.bytes_before = origin.size
         with blaming_bad_text(source, store):
             graph = transform(model, settings, report)
-        outline = model.SerializeToString()
+        skeleton = model.SerializeToString()
         _log.info("validating")
-        draft = None if output is None else Draft(outline, store, Path(output), origin)
-        report.bytes_after = (draft or lay_out(outline, store, "model.onnx.data")).size
+        draft = None if output is None else Draft(skeleton, store, Path(output), origin)
+        report.bytes_after = (draft or lay_out(skeleton, store, "model.onnx.data")).size
         with draft.flushing() if draft else nullcontext():
-            validate(outline, graph, store, report)
-        if settings.proof is None:
+            validate(skeleton, graph, store, report)
+        if settings.verification is None:
             report.not_checked.append("the numbers; --verify compares them")
         else:
             _log.info("verifying")
-            settings.proof(draft.path if draft else write_runnable(outline, store, "draft"), report)
+            settings.verification(draft.path if draft else write_runnable(skeleton, store, "draft"), report)
         if settings.strict and report.warnings:
             raise GraphFixError(
                 "\n".join(["a warning is a failure under --strict; nothing was written", *report.warnings])
             )
         is_apart = draft is not None and draft.has_weights
         result = (
-            with_weights(outline, store) if settings.returns_model and not is_apart else onnx.ModelProto()
+            with_weights(skeleton, store) if settings.returns_model and not is_apart else onnx.ModelProto()
         )
         if draft:
             draft.save(report)
@@ -107,11 +115,11 @@ def _run(source: ModelSource, output: Output, settings: Settings, report: Report
 
 
 def transform(model: onnx.ModelProto, settings: Settings, report: Report, tap: Tap | None = None) -> Graph:
-    """The stages that change the outline. Simplifying would drop what a `tap` keeps, so it is left out."""
+    """The stages that change the skeleton. Simplifying would drop what a `tap` keeps, so it is left out."""
     # Training changes the initializers.
     fold = settings.fold and settings.simplifies and not model.training_info
     report.opset_before, report.ir_version_before = default_opset(model), model.ir_version
-    target = aim(model, settings.wishes)
+    target = resolve_target(model, settings.wishes)
     report.opset = target.opset if report.opset_before or target.moves else None
     report.ir_version = target.ir_version or model.ir_version
     report.target = target.profile.name if target.profile else None
@@ -124,7 +132,7 @@ def transform(model: onnx.ModelProto, settings: Settings, report: Report, tap: T
     pinned = pin_inputs(graph, settings.input_shapes)
     stale = normalise(graph, pinned, functions)
     if settings.captured:
-        distrust_ports(graph)
+        distrust_specs(graph)
     from_pytorch, vouched = may_be_damaged(model), Vouched(settings.vouch)
     operators = _operators(graph) | _in_functions(model) if target.keep else set()
     graph = rewrite(
@@ -155,7 +163,7 @@ def transform(model: onnx.ModelProto, settings: Settings, report: Report, tap: T
     declare(graph, target.opset, bool(pinned), report)
     model.ir_version = report.ir_version
     write_back(model, graph)
-    stamp(model, graph, target)
+    set_opset_imports(model, graph, target)
     is_changed = fold or stale or settings.captured or target.is_narrow or report.rewritten or report.domain
     if ((from_pytorch and is_changed) or vouched.is_used) and not report.problems:
         mark(model, graph, rewritten=bool(report.rewritten), vouched=vouched.is_used)

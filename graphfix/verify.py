@@ -10,23 +10,23 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .errors import GraphFixError, MismatchError
+from .frontends.onnx.load import ModelSource
 from .graph.data import Array
+from .passes.validate import SESSION
 from .pipeline import Settings
-from .probing.feeds import Feed, Feeds, InputSource, read_inputs
-from .probing.gaps import MOST_OPEN
-from .probing.lengths import UNEVEN, USUAL
-from .probing.references import INPUT, Reference, references
-from .probing.runtime import Runner
-from .probing.sessions import OutsideDomain, RunFailed
-from .probing.taps import Tapped, tapped
 from .pytorch import HOW_TO_INSTALL, pytorch_is_installed
 from .report import Report
-from .stages.load import ModelSource
-from .stages.validate import SESSION
 from .text import count
+from .verification.feeds import Feed, Feeds, InputSource, read_inputs
+from .verification.gaps import MOST_OPEN
+from .verification.lengths import UNEVEN, USUAL
+from .verification.references import INPUT, Reference, references
+from .verification.runtime import Runner
+from .verification.sessions import OutsideDomain, RunFailed
+from .verification.taps import Tapped, tapped
 
 if TYPE_CHECKING:
-    from .pytorch.proof.nodes import Findings
+    from .pytorch.verification.nodes import Findings
 
 _FROZEN = (
     "what tracing froze (branches, loop counts, sizes), which no file shows; graphfix.export checks that"
@@ -157,7 +157,7 @@ def _check_nodes(
             f"no rewritten node was verified, as PyTorch is not installed. {HOW_TO_INSTALL}"
         )
         return
-    from .pytorch.proof.nodes import check_nodes
+    from .pytorch.verification.nodes import check_nodes
 
     run, trials = probe.runner(), list[tuple["Findings", Feed]]()
     further = (feed for feed in feeds.at(USUAL) if all(feed.key != other.key for other in compared))

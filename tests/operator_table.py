@@ -22,8 +22,8 @@ promised; many rules also work below it, and the others then refuse and name the
 
 def page():
     names, families = defaultdict(list), defaultdict(list)
-    for operator, rule in load_rules().rules.items():
-        if rule.is_built_in:
+    for operator, by_overload in load_rules().rules.items():
+        for rule in dict.fromkeys(rule for rule in by_overload.values() if rule.is_built_in):
             function = inspect.unwrap(rule.function)
             names[inspect.getmodule(function), inspect.getdoc(function)].append(
                 operator.removeprefix("aten::")

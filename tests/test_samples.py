@@ -6,7 +6,7 @@ import graphfix
 from samples import export_samples
 from samples.make_samples import SAMPLES as DEFINITIONS
 
-from .graphfix.export.support import assert_same
+from .graphfix.pytorch.support import assert_same
 from .support import SAMPLES, assert_matches, error_of, fix, run
 
 OTHER_INPUTS = {

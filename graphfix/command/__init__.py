@@ -13,12 +13,12 @@ import click
 
 import graphfix
 
-from ..collector import seldom_collecting
 from ..errors import GraphFixError, GraphFixWarning, OptionError, UnresolvedError
 from ..files.drafts import staged
 from ..report import Report
 from ..text import printable
 from . import summary
+from .collector import seldom_collecting
 from .console import say, spell_out_what_cannot_be_shown
 from .progress import progress
 from .strays import StrictCommand

@@ -12,7 +12,7 @@ def of_run(report: Report, output: str | None, verbose: bool) -> str:
     lines += _operators("Kept for your runtime:", report.kept, {})
     lines += _extensions(report.extensions)
     if report.problems:
-        from ..stages.problems import explain
+        from ..passes.problems import explain
 
         lines += explain(report.problems, advise=report.nodes_after is None).split("\n")
     lines = lines or [
@@ -44,9 +44,14 @@ def rule_list(sources: Sequence[str]) -> str:
     from ..engine.packs import load_rules
 
     rules = load_rules(sources)
-    by_name = sorted(rules.rules.items(), key=lambda item: ("::" not in item[0], item[0]))
+    rows = []
+    for operator in sorted(rules.rules, key=lambda name: ("::" not in name, name)):
+        served = rules.rules[operator]
+        for rule in dict.fromkeys(served.values()):
+            overloads = " ".join(f".{name}" for name in served if name and served[name] is rule)
+            rows.append((operator, rule.pack, rule.summary + f" ({overloads})" * bool(overloads)))
     patterns = dict.fromkeys(pattern.replacement for pattern in rules.patterns)
-    lines = ["Rules:", *table([(name, rule.pack, rule.summary) for name, rule in by_name])]
+    lines = ["Rules:", *table(rows)]
     return "\n".join(
         [*lines, "Patterns:", *table([(rule.name, rule.pack, rule.summary) for rule in patterns])]
     )

@@ -4,22 +4,27 @@ import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 from onnx import TensorProto
 
+from ..aten import Formal, Overload
+from ..builder.builder import current
 from ..errors import Refusal
+from ..graph.abstract import AbstractValue
 from ..graph.data import Data
-from ..graph.facts import Facts
 from ..language import Complex, Dim, Tensor, tensor
-from ..language.builder import current
 from ..standard.target import COMPLEX_TYPES
+from ..tensors.tensor import aval_of, value_of
 
 Argument: TypeAlias = "Tensor | Complex | list[Argument] | None"
 _Converter: TypeAlias = Callable[[Any], Any]
 
-_PYTHON_SCALARS = {bool: TensorProto.BOOL, int: TensorProto.INT64, float: TensorProto.DOUBLE}
+PYTHON_SCALARS: dict[int, type] = {TensorProto.BOOL: bool, TensorProto.INT64: int, TensorProto.DOUBLE: float}
+"""The types of the 0-d constants that stand for Python's numbers."""
+IMMATERIAL = {"layout", "device", "pin_memory", "memory_format", "non_blocking", "generator"}
+"""ATen's arguments that mean nothing to an ONNX model."""
 
 
 class _Mismatch(Exception):
@@ -31,7 +36,41 @@ class Signature:
         """Raises TypeError for an annotation that cannot be bound."""
         self.parameters = inspect.signature(function).parameters
         self.hints = typing.get_type_hints(function, include_extras=True)
-        self.converters = {name: _converter(self.hints.get(name, Any)) for name in self.parameters}
+        self.converters = {name: _converter(self.hints.get(name, Any), name) for name in self.parameters}
+
+    def formals(self, overload: Overload) -> dict[str, Formal]:
+        """For each parameter, the argument of its name. The first may call the first argument anything."""
+        by_name = {formal.name.lower(): formal for formal in overload.formals}
+        found = {name: by_name[key] for name in self.parameters if (key := name.removesuffix("_")) in by_name}
+        for name, formal in zip(list(self.parameters)[:1], overload.formals, strict=False):
+            if name not in found and formal not in found.values():
+                found[name] = formal
+        return found
+
+    def bind_by_name(
+        self, overload: Overload, operands: Sequence[Argument], named: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """An argument that the rule does not name must have its default."""
+        if any(operand is not None for operand in operands[len(overload.formals) :]):
+            raise Refusal(
+                f"the node has {len(operands)} inputs, but {overload} takes {len(overload.formals)}"
+            )
+        given = dict(zip((formal.name for formal in overload.formals), operands, strict=False))
+        given |= {name: value for name, value in named.items() if given.get(name) is None}
+        formals, kwargs = self.formals(overload), {}
+        for name, parameter in self.parameters.items():
+            formal = formals.get(name, Formal(name, ""))
+            if formal.name in given:
+                kwargs[name] = self._argument(parameter, given.pop(formal.name), given=True)
+            elif not formal.is_required and parameter.default is parameter.empty:
+                kwargs[name] = self._convert(name, formal.default)
+            else:
+                kwargs[name] = self._argument(parameter, None, given=False)
+        defaults = {formal.name: formal.default for formal in overload.formals}
+        for name, value in given.items():
+            if value is not None and name not in IMMATERIAL and not _equals(value, defaults.get(name)):
+                raise Refusal(f"the rule does not take `{name}`, which is {_shown(value)}")
+        return kwargs
 
     def bind(
         self, operands: Sequence[Argument], named: Mapping[str, Any]
@@ -74,7 +113,7 @@ class Signature:
 
     def _convert(self, name: str, value: Any) -> Any:
         if isinstance(value, TensorProto):
-            value = Tensor(current().constant(Facts.of(Data(value).array())))
+            value = Tensor(current().constant(AbstractValue.of(Data(value).array())))
         try:
             return self.converters[name](value)
         except _Mismatch as mismatch:
@@ -84,18 +123,21 @@ class Signature:
             ) from None
 
 
-def _converter(hint: Any) -> _Converter:
+def _converter(hint: Any, name: str) -> _Converter:
     origin, members = typing.get_origin(hint), typing.get_args(hint)
     if hint == Dim:
         return _dim
+    if origin is Annotated:
+        return _constrained(
+            _converter(_unconstrained(hint), name), [x for x in members[1:] if callable(x)], name
+        )
     if origin in (typing.Union, UnionType):
-        return _union(members)
+        return _union(members, name)
     if origin in (list, Sequence) or (origin is tuple and members[1:] == (...,)):
-        item, collect = _converter(members[0]), tuple if origin is tuple else list
-        prepare = _whole if members[0] == Dim else lambda value: value
-        return lambda value: collect(map(item, _items(prepare(value))))
+        item, collect = _converter(members[0], name), tuple if origin is tuple else list
+        return lambda value: collect(map(item, _items(value)))
     if origin is Literal:
-        plain = _union(list(dict.fromkeys(map(type, members))))
+        plain = _union(list(dict.fromkeys(map(type, members))), name)
         return lambda value: _require(plain(value), plain(value) in members)
     if hint in (bool, int, float, str):
         return lambda value: _scalar(value, hint)
@@ -110,20 +152,37 @@ def _converter(hint: Any) -> _Converter:
     raise TypeError(f"a rule's parameter cannot have the type {_spelling(hint)}")
 
 
-def _union(members: Sequence[Any]) -> _Converter:
-    """Beside `Tensor`, a number type takes only what the exporter makes of a Python scalar."""
-    options = [(member, _converter(member)) for member in members]
+def _constrained(
+    inner: _Converter, constraints: Sequence[Callable[[Any, str], None]], name: str
+) -> _Converter:
+    def convert(value: Any) -> Any:
+        value = inner(value)
+        for constraint in constraints:
+            constraint(value, name)
+        return value
+
+    return convert
+
+
+def _unconstrained(hint: Any) -> Any:
+    if typing.get_origin(hint) is not Annotated:
+        return hint
+    return Dim if typing.get_args(hint)[:2] == typing.get_args(Dim) else typing.get_args(hint)[0]
+
+
+def _union(members: Sequence[Any], name: str) -> _Converter:
+    """Beside `Tensor`, a number type takes only what was a Python scalar."""
+    options = {_unconstrained(member): _converter(member, name) for member in members}
 
     def convert(value: Any) -> Any:
-        if Tensor in members and isinstance(value, Tensor):
-            facts = value._value.facts
-            for kind, code in _PYTHON_SCALARS.items():
-                if kind in members and facts.data and facts.shape == () and facts.dtype == code:
-                    return _scalar(value, kind)
-            if facts.container is None and facts.dtype != TensorProto.STRING:
-                return _tensor(value)
+        if Tensor in options and isinstance(value, Tensor):
+            aval = aval_of(value)
+            if aval.data and aval.shape == () and (kind := PYTHON_SCALARS.get(aval.dtype)) in options:
+                return options[kind](value)
+            if aval.container is None and aval.dtype != TensorProto.STRING:
+                return options[Tensor](value)
         explained = _Mismatch()
-        for _, option in options:
+        for option in options.values():
             try:
                 return option(value)
             except _Mismatch as mismatch:
@@ -144,13 +203,9 @@ def _tensor(value: Any) -> Tensor:
         isinstance(value, list) and all(type(x) in (int, float) for x in value)
     ):
         return tensor(value)
-    if (
-        not isinstance(value, Tensor)
-        or value._value.facts.container
-        or value._value.facts.dtype in COMPLEX_TYPES
-    ):
+    if not isinstance(value, Tensor) or aval_of(value).container or aval_of(value).dtype in COMPLEX_TYPES:
         raise _Mismatch
-    if not value._value.facts.dtype:  # It could even be complex.
+    if not aval_of(value).dtype:  # It could even be complex.
         raise _Mismatch(
             "has no known type; declare the output type of the kept node before it "
             "(`setType` in its symbolic, or `value_info` in the file)"
@@ -159,7 +214,7 @@ def _tensor(value: Any) -> Tensor:
 
 
 def _complex(value: Any) -> Complex:
-    if isinstance(value, Tensor) and not value._value.facts.dtype and not value._value.facts.container:
+    if isinstance(value, Tensor) and not aval_of(value).dtype and not aval_of(value).container:
         raise _Mismatch("must be complex, but a node that is kept cannot give a complex value")
     z: Complex = _require(value, isinstance(value, Complex))
     return z
@@ -167,7 +222,7 @@ def _complex(value: Any) -> Complex:
 
 def _scalar(value: Any, kind: type) -> Any:
     if isinstance(value, Tensor):
-        if value._value.facts.data is None:
+        if aval_of(value).data is None:
             raise _Mismatch(
                 "must be known at conversion time, but is computed at run time; "
                 "make it a constant in the model, or pin the size that it comes from with --input-shape"
@@ -178,42 +233,40 @@ def _scalar(value: Any, kind: type) -> Any:
 
 
 def _dim(value: Any) -> Dim:
-    if not isinstance(value, Tensor) or value._value.facts.data:
+    if not isinstance(value, Tensor) or aval_of(value).data:
         return int(_scalar(value, int))
     x = _tensor(value)
-    single = all(size == 1 or not isinstance(size, int) for size in x._value.facts.shape or ())
+    single = all(size == 1 or not isinstance(size, int) for size in aval_of(x).shape or ())
     _require(x, x.dtype.kind in "iu" and single)
     return x.to(np.int64).reshape()
-
-
-def _whole(value: Any) -> Any:
-    """The exporter drops the conversion of traced floats to a list of sizes, as in `floor(height * 0.7)`."""
-    if not isinstance(value, Tensor) or value._value.facts.dtype != TensorProto.FLOAT:
-        return value
-    is_fractional = value._value.facts.data and (value.numpy() != np.trunc(value.numpy())).any()
-    return value if is_fractional else value.to(np.int64)
 
 
 def _items(value: Any) -> list[Any]:
     if not isinstance(value, Tensor):
         return value if isinstance(value, list) else [_require(value, isinstance(value, int | float | str))]
-    facts, producer = value._value.facts, value._value.producer
+    aval, producer = aval_of(value), value_of(value).producer
     if producer is not None and producer.operator == "SequenceConstruct":
         return [None if item.absent else Tensor(item) for item in producer.call.inputs]
-    if facts.shape == ():  # ATen takes a lone int for a list of them.
+    if aval.shape == ():  # ATen takes a lone int for a list of them.
         return [value]
-    if facts.static_shape is None:
+    if aval.static_shape is None:
         raise _Mismatch("must be a list whose length is known at conversion time; pin it with --input-shape")
     return list(_require(value, value.ndim == 1))
 
 
+def _equals(value: Any, default: Any) -> bool:
+    if not isinstance(value, Tensor):
+        return not isinstance(value, Complex) and bool(value == default)
+    return bool(aval_of(value).data and value.ndim < 2 and value.numpy().tolist() == default)
+
+
 def _shown(value: Any) -> str:
-    constant = isinstance(value, Tensor) and value._value.facts.data and value._value.facts.shape == ()
+    constant = isinstance(value, Tensor) and aval_of(value).data and aval_of(value).shape == ()
     return repr(value.numpy().item() if constant else value)
 
 
 def _spelling(hint: Any) -> str:
-    if hint == Dim:
+    if (hint := _unconstrained(hint)) == Dim:
         return "Dim"
     origin, members = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Union, UnionType, Literal):

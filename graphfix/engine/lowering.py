@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from ..builder.builder import current
 from ..errors import ModelError, Refusal, RuleError
-from ..graph.facts import Facts
+from ..graph.abstract import AbstractValue
 from ..graph.ir import Call, Node, Value, decode
 from ..language import Tensor
-from ..language.builder import current
 from ..standard.bodies import function_body
 from ..standard.schemas import RULE_OPSET, schema, schema_of
 from ..standard.target import Target
-from ..standard.versions import least_opset, restate
+from ..standard.versions import convert_version, least_opset
+from ..tensors.tensor import value_of
 from .binding import Argument
 from .rules import Rule, RuleSet
 from .walk import Walk
@@ -21,11 +22,11 @@ _MAX_DEPTH = 40
 
 class Lowering:
     def __init__(self, rules: RuleSet, target: Target) -> None:
-        self.rules = rules.rules
+        self.rules = rules
         self.target = target
         self.active: list[tuple[str, object]] = []
 
-    def __call__(self, call: Call, results: Sequence[Facts]) -> Sequence[Value]:
+    def __call__(self, call: Call, results: Sequence[AbstractValue]) -> Sequence[Value]:
         """The call's outputs, of which `results` are known. Raises `Refusal`."""
         causes: list[Refusal] = []
         with self._entering(call, results):
@@ -38,15 +39,15 @@ class Lowering:
         raise self.refusal(call, results, causes)
 
     @contextmanager
-    def _entering(self, call: Call, results: Sequence[Facts]) -> Iterator[None]:
+    def _entering(self, call: Call, results: Sequence[AbstractValue]) -> Iterator[None]:
         """A rule may emit its own operator in another form. The same form has met the same limit."""
-        types = [(value.facts.dtype, len(value.facts.shape or ())) for value in call.inputs]
+        types = [(value.aval.dtype, len(value.aval.shape or ())) for value in call.inputs]
         key = call.op, (call.opset, call.arity, types, call.attrs)
         if key in self.active or len(self.active) == _MAX_DEPTH:
             cycle = dict.fromkeys(
                 op for op, _ in self.active[self.active.index(key) if key in self.active else 0 :]
             )
-            if len(cycle) > 1 and any(op in self.rules and not self.rules[op].is_built_in for op in cycle):
+            if len(cycle) > 1 and any(rule and not rule.is_built_in for rule in map(self.rules.bare, cycle)):
                 raise RuleError(f"the rules for {', '.join(cycle)} emit one another for ever")
             raise self.refusal(call, results)
         self.active.append(key)
@@ -57,14 +58,14 @@ class Lowering:
 
     def _by_rule(self, call: Call) -> Sequence[Argument] | None:
         """A rule like "Softmax-11" takes that version; the operator's own takes the form that rules emit."""
-        if (rule := self.rules.get(_versioned(call))) is not None:
+        if (rule := self.rules.bare(_versioned(call))) is not None:
             return _applied(rule, call)
-        if (rule := self.rules.get(call.op)) is None:
+        if (rule := self.rules.bare(call.op)) is None:
             return None
         if call.opset == RULE_OPSET or schema(call.op, RULE_OPSET) is None:
             return _applied(rule, call)
-        restated = restate(call, RULE_OPSET)
-        return restated and _applied(rule, current().adopt(restated, call))
+        converted = convert_version(call, RULE_OPSET)
+        return converted and _applied(rule, current().adopt(converted, call))
 
     def _by_definition(self, call: Call) -> Sequence[Argument] | None:
         builder, origin = current(), current().origin
@@ -79,7 +80,9 @@ class Lowering:
         finally:
             builder.origin = origin
 
-    def refusal(self, call: Call, results: Sequence[Facts], causes: Sequence[Refusal] = ()) -> Refusal:
+    def refusal(
+        self, call: Call, results: Sequence[AbstractValue], causes: Sequence[Refusal] = ()
+    ) -> Refusal:
         """Why the call is needed, or, for one of the model's own, why nothing can take its place."""
         refusal = _Unavailable(self._need(call, results))
         refusal.call = call
@@ -87,21 +90,21 @@ class Lowering:
         refusal.cause = next(others, None)
         return refusal
 
-    def _need(self, call: Call, results: Sequence[Facts]) -> str:
-        operands = ", ".join(str(value.facts) for value in call.inputs if not value.absent)
-        objection, opset = self.target.limit(call, results), self.target.opset
-        if call.graphs and self.target.restated(call, results):
+    def _need(self, call: Call, results: Sequence[AbstractValue]) -> str:
+        operands = ", ".join(str(value.aval) for value in call.inputs if not value.absent)
+        why, opset = self.target.limit(call, results), self.target.opset
+        if call.graphs and self.target.converted(call, results):
             return (
-                f"it needs {call.op} for what is known only at run time, but {objection}; "
+                f"it needs {call.op} for what is known only at run time, but {why}; "
                 "pin the model's sizes with --input-shape"
             )
-        if self.target.restated(call, results):
-            return f"it needs {call.op}({operands}), but {objection}"
+        if self.target.converted(call, results):
+            return f"it needs {call.op}({operands}), but {why}"
         if least := least_opset(call, opset):
             step = f"use --opset {least}" if self.target.moves else f"export the model at opset {least}"
             return f"it needs {call.op}({operands}), which opset {opset} cannot express; {step} or later"
         signature = schema_of(call)
-        if signature and (fault := signature.objection(call)):
+        if signature and (fault := signature.why_illegal(call)):
             return f"ONNX's {call.op} {fault}"
         return f"it needs {call.op}({operands}) of opset {call.opset}, which opset {opset} cannot express"
 
@@ -121,14 +124,14 @@ class _Expansion(Walk[None]):
     """Emits each node of an operator's function body."""
 
     def initializer(self, value: Value) -> Argument:
-        return Tensor(self.builder.constant(value.facts))
+        return Tensor(self.builder.constant(value.aval))
 
     def visit(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
-        call = node.call.on([x._value if isinstance(x, Tensor) else Value("") for x in operands])
+        call = node.call.on([value_of(x) if isinstance(x, Tensor) else Value("") for x in operands])
         if call.graphs or schema_of(call) is None:
             raise Refusal(f"ONNX's definition of it holds a {node.operator}")
-        if call.op == "CastLike" and call.inputs[1].facts.dtype:  # As a Cast, a constant can be folded.
-            return list(map(Tensor, self.builder.lower(call, [Facts()])))
+        if call.op == "CastLike" and call.inputs[1].aval.dtype:  # As a Cast, a constant can be folded.
+            return list(map(Tensor, self.builder.lower(call, [AbstractValue()])))
         return operands if call.op == "Identity" else list(map(Tensor, self.builder.emit(call)))
 
 
@@ -142,13 +145,13 @@ def _applied(rule: Rule, call: Call) -> Sequence[Argument]:
     return rule.apply(operands, {name: decode(value) for name, value in call.attrs.items()}, call.arity)
 
 
-def _checked(outputs: Sequence[Argument], results: Sequence[Facts]) -> list[Value]:
+def _checked(outputs: Sequence[Argument], results: Sequence[AbstractValue]) -> list[Value]:
     """Many rules follow PyTorch's promotion, which need not give the type that ONNX's operator does."""
-    values = [x._value for x in outputs[: len(results)] if isinstance(x, Tensor)]
+    values = [value_of(x) for x in outputs[: len(results)] if isinstance(x, Tensor)]
     if len(values) < len(results):
         raise Refusal(f"its rule does not give {len(results)} tensors")
-    for value, facts in zip(values, results, strict=True):
+    for value, aval in zip(values, results, strict=True):
         # One form may show that a run-time size can only be one number, where the other does not.
-        if value.facts.contradicts(facts.fixed_part):
-            raise Refusal(f"its rule gives {value.facts} in place of {facts}")
+        if value.aval.contradicts(aval.fixed_part):
+            raise Refusal(f"its rule gives {value.aval} in place of {aval}")
     return values

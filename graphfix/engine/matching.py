@@ -3,10 +3,11 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
+from ..builder.builder import UNNAMED, current
 from ..errors import Refusal, RuleError
 from ..graph.ir import Graph, Node, Value
 from ..language import Tensor
-from ..language.builder import UNNAMED, current
+from ..tensors.tensor import aval_of, value_of
 from .parts import Match, Part, kind_of
 from .recording import part_of
 from .rules import Pattern, Rule
@@ -82,27 +83,26 @@ class Patterns:
                 result = rule.apply([], arguments, 1)[0]
         except Refusal:
             return None
-        if result is None or (isinstance(result, Tensor) and result._value is old):
+        if result is None or (isinstance(result, Tensor) and value_of(result) is old):
             return None
-        if not isinstance(result, Tensor) or result._value.facts.contradicts(old.facts):
+        if not isinstance(result, Tensor) or aval_of(result).contradicts(old.aval):
             if rule.is_built_in:  # As where a run-time size is known to be a number only in `old`.
                 return None
             raise RuleError(
                 f"the pattern `{rule.name}` in {rule.filename} turns {match.nodes[0].label} "
-                f"from {old.facts} into {result}. "
+                f"from {old.aval} into {result}. "
                 "A replacement must keep the type and shape; return None to decline."
             )
-        if (
-            result._value.producer in nodes
-        ):  # What holds in a branch need not hold of a value from outside it.
-            result._value.facts = result._value.facts.refined(old.facts)
-        return Replacement(rule, match.nodes, old, result._value, nodes)
+        new = value_of(result)
+        if new.producer in nodes:  # What holds in a branch need not hold of a value from outside it.
+            new.aval = new.aval.refined(old.aval)
+        return Replacement(rule, match.nodes, old, new, nodes)
 
 
 def _name_weights(node: Node, donor: Node) -> None:
     """A new constant is named after the one whose place it takes."""
     for new, old in zip(node.call.inputs, donor.call.inputs, strict=False):
-        if new.facts.data and old.facts.data and new.generated and new.name == UNNAMED:
+        if new.aval.data and old.aval.data and new.generated and new.name == UNNAMED:
             new.name = old.name
 
 

@@ -7,11 +7,13 @@ import inspect
 import os
 import pkgutil
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
 
+from ..aten import overloads
 from ..errors import RuleError
 from ..language.definitions import OPERATORS, PATTERNS
 from .recording import trace
@@ -65,17 +67,17 @@ def _rule(function: Callable[..., Any], pack: str) -> Rule:
 
 
 def _add(rules: RuleSet, pack: str, functions: Iterable[Callable[..., Any]]) -> None:
-    added: dict[str, Rule] = {}
+    added: defaultdict[str, dict[str, Rule]] = defaultdict(dict)
     patterns = []
     for function in dict.fromkeys(functions):
         rule = _rule(function, pack)
-        for operator in map(canonical, getattr(function, OPERATORS, ())):
-            if operator in added:
+        for name in map(canonical, getattr(function, OPERATORS, ())):
+            operator, overload = _split(name, rule)
+            if other := added[operator].get(overload):
                 raise RuleError(
-                    f"{pack} has two rules for {operator}: "
-                    f"`{added[operator].name}` and `{rule.name}`. Remove one."
+                    f"{pack} has two rules for {name}: `{other.name}` and `{rule.name}`. Remove one."
                 )
-            added[operator] = rule
+            added[operator][overload] = rule
         for target in getattr(function, PATTERNS, ()):
             with blamed_on(f"the pattern of `{rule.name}`", rule.filename):
                 variables = inspect.signature(target).parameters
@@ -86,8 +88,20 @@ def _add(rules: RuleSet, pack: str, functions: Iterable[Callable[..., Any]]) -> 
                     if name not in variables and not optional:
                         raise TypeError(f"`{name}` is not one of its variables: {', '.join(variables)}")
                 patterns.append(Pattern(trace(target), rule))
-    rules.rules |= added
+    for operator, by_overload in added.items():
+        rules.add(operator, by_overload)
     rules.patterns[:0] = patterns
+
+
+def _split(name: str, rule: Rule) -> tuple[str, str]:
+    """The operator and the overload, which only ATen's have."""
+    operator, _, overload = name.partition(".") if name.startswith("aten::") else (name, "", "")
+    if overload and overload not in overloads(operator):
+        raise RuleError(
+            f"the rule `{rule.name}` in {rule.filename} names {name}, which graphfix does not know. "
+            f"Write {' or '.join([*map(str, overloads(operator).values()), operator])}."
+        )
+    return operator, overload
 
 
 def _marked(holder: object) -> Iterator[Callable[..., Any]]:

@@ -32,7 +32,7 @@ class Part(NamedTuple):
 
 
 def kind_of(value: Value) -> str:
-    if value.facts.data:
+    if value.aval.data:
         return CONSTANT
     return node.operator if (node := value.producer) else ""
 
@@ -67,7 +67,7 @@ def alone(part: Part) -> Part:
 
 def constant(part: Part) -> Part:
     def matches(found: Any, match: Match) -> Iterable[Match]:
-        return [] if isinstance(found, Value) and not found.facts.data else part.matches(found, match)
+        return [] if isinstance(found, Value) and not found.aval.data else part.matches(found, match)
 
     return Part(matches, frozenset([CONSTANT]))
 
@@ -105,18 +105,18 @@ def named(part: Part, name: Part, describe: Callable[[Any], Any] = lambda found:
 
 def fill_of(value: Value) -> Data | None:
     """A constant that has the same numbers as the value, if that is cheap to read."""
-    node = None if value.facts.data else value.producer
+    node = None if value.aval.data else value.producer
     if node is not None and node.operator == "ConstantOfShape":
         return Data(node.call.attribute("value", np.zeros(1, np.float32)))
-    facts = (node.call.inputs[0] if node is not None and node.operator == "Expand" else value).facts
-    return facts.data if facts.data and 0 < (facts.nbytes or 0) <= LARGE else None
+    aval = (node.call.inputs[0] if node is not None and node.operator == "Expand" else value).aval
+    return aval.data if aval.data and 0 < (aval.nbytes or 0) <= LARGE else None
 
 
 def _equal(a: Any, b: Any) -> bool:
     """The same value, or constants that are equal once `a` is rounded to the float type of `b`."""
     if a is b:
         return True
-    sides: list[Any] = [x.facts.data if isinstance(x, Value) else x for x in (a, b)]
+    sides: list[Any] = [x.aval.data if isinstance(x, Value) else x for x in (a, b)]
     if any(side is None for side in sides):
         return False
     if not any(isinstance(side, Data | float) for side in sides) and sides[0] == sides[1]:

@@ -5,16 +5,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from ..builder.builder import Builder, current
 from ..errors import Refusal
-from ..graph.facts import Facts
+from ..graph.abstract import AbstractValue
 from ..graph.ir import Call, Graph, Node, Value, decode
 from ..language import Tensor
-from ..language.builder import Builder, current
-from ..language.operators import OTHER_ATTRIBUTES, Variable
 from ..language.patterns import MARKS
 from ..standard.schemas import RULE_OPSET, Schema, argument, is_commutative, schema, schema_of
 from ..standard.target import Target
-from ..standard.versions import ATTRIBUTE_NAMES, changes_meaning, restate
+from ..standard.versions import ATTRIBUTE_NAMES, changes_meaning, convert_version
+from ..tensors.operators import OTHER_ATTRIBUTES, Variable
+from ..tensors.tensor import value_of
 from . import parts
 from .parts import CONSTANT, Match, Part, all_of, kind_of
 
@@ -25,7 +26,7 @@ _MAX_SEARCHED_OPERANDS = 64
 
 class _Recorder(Builder):
     def emit(self, call: Call) -> Sequence[Value]:
-        return self.add(call, [Facts()] * call.arity)
+        return self.add(call, [AbstractValue()] * call.arity)
 
 
 @lru_cache(maxsize=1024)
@@ -43,15 +44,15 @@ def trace(target: Callable[..., Tensor]) -> Value:
                 "a pattern's variables have no type, shape or value; "
                 "use `op`, as in op.Transpose(x, perm=order)"
             ) from refusal
-    if not isinstance(result, Tensor) or CONSTANT in (part_of(result._value).kinds or [CONSTANT]):
+    if not isinstance(result, Tensor) or CONSTANT in (part_of(value_of(result)).kinds or [CONSTANT]):
         raise TypeError("a pattern must end in one output of an operator")
-    return result._value
+    return value_of(result)
 
 
 @lru_cache(maxsize=4096)
 def part_of(value: Value) -> Part:
     if (node := value.producer) is None:
-        if value.facts.data or value.absent:
+        if value.aval.data or value.absent:
             return parts.literal(None if value.absent else value)
         return parts.variable(value.name)
     if node.call.domain != MARKS:
@@ -101,8 +102,8 @@ class _Operation:
         if node is None or node.operator != self.wanted.op or node.call.arity != self.wanted.arity:
             return []
         call = node.call
-        if (plan := self.plan(call.opset)) is None and (restated := restate(call, RULE_OPSET)):
-            call, plan = current().adopt(restated, call), self.plan(RULE_OPSET)
+        if (plan := self.plan(call.opset)) is None and (converted := convert_version(call, RULE_OPSET)):
+            call, plan = current().adopt(converted, call), self.plan(RULE_OPSET)
         if plan is None or node.results[self.index] is not found:
             return []
         start, matches = Match(match.variables, (*match.nodes, node), match.private), list[Match]()
@@ -111,7 +112,7 @@ class _Operation:
                 matches += _cuts(self.listed, inputs, start)
             elif (pairs := _paired(plan.operands, inputs)) is not None:
                 matches += all_of(pairs, [start])
-        if not matches or plan.schema.objection(call):
+        if not matches or plan.schema.why_illegal(call):
             return []
         given = {name: decode(attribute) for name, attribute in call.attrs.items()}
         matches = all_of(

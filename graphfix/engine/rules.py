@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from ..aten import Overload
+from ..builder.budget import budget
 from ..errors import GraphFixError, Refusal, RuleError
 from ..graph.ir import Value
 from ..language import Complex, Tensor, tensor
-from ..language.budget import budget
 from .binding import Argument, Signature
-from .misfits import misfit
 
 BUILT_IN = "graphfix"
 """The name of our own pack."""
@@ -58,17 +58,22 @@ class Rule:
         return (inspect.getdoc(self.function) or "").partition("\n")[0]
 
     def apply(
-        self, operands: Sequence[Argument], attributes: Mapping[str, Any], arity: int
+        self,
+        operands: Sequence[Argument],
+        attributes: Mapping[str, Any],
+        arity: int,
+        overload: Overload | None = None,
     ) -> list[Argument]:
-        """The results for a node with `arity` outputs. A tuple is several outputs; a list is one."""
+        """The results for a node with `arity` outputs. A tuple is several outputs; a list is one.
+
+        With an `overload`, arguments are bound by name.
+        """
         with blamed_on(f"the rule `{self.name}`", self.filename), budget():
-            args, kwargs = self.signature.bind(operands, attributes)
-            try:
+            if overload:
+                returned = self.function(**self.signature.bind_by_name(overload, operands, attributes))
+            else:
+                args, kwargs = self.signature.bind(operands, attributes)
                 returned = self.function(*args, **kwargs)
-            except Exception as error:
-                if self.is_built_in and (cause := misfit(error)):
-                    raise Refusal(f"{cause} (the rule `{self.name}` found: {error})") from error
-                raise
             several = isinstance(returned, tuple) or (isinstance(returned, list) and arity > 1)
             return [self._result(x) for x in (returned if several else [returned])]
 
@@ -105,5 +110,13 @@ class Pattern:
 
 @dataclass
 class RuleSet:
-    rules: dict[str, Rule] = field(default_factory=dict)
+    rules: dict[str, dict[str, Rule]] = field(default_factory=dict)
+    """By operator and overload. A rule under a bare name, with the overload "", serves all the others."""
     patterns: list[Pattern] = field(default_factory=list)
+
+    def bare(self, operator: str) -> Rule | None:
+        return self.rules.get(operator, {}).get("")
+
+    def add(self, operator: str, rules: Mapping[str, Rule]) -> None:
+        """These win over the earlier ones for the same overloads."""
+        self.rules[operator] = {**({} if "" in rules else self.rules.get(operator, {})), **rules}

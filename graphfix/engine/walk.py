@@ -7,15 +7,16 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Generic, TypeVar
 
+from ..builder.builder import Builder
 from ..errors import ModelError, Refusal
-from ..graph.facts import Facts
+from ..graph.abstract import AbstractValue
 from ..graph.ir import Call, Graph, Node, Value
 from ..language import Complex, Tensor, op
-from ..language.borders import Operand, build_body, build_branches, halves, set_inputs, set_outputs, wholes
-from ..language.builder import Builder
 from ..limits import MAX_LOOP_WALKS
 from ..standard.control import body_inputs, is_control_flow, malformation, taken_branch
 from ..standard.inference import infer
+from ..tensors.regions import Operand, build_body, build_branches, halves, set_inputs, set_outputs, wholes
+from ..tensors.tensor import value_of
 from .binding import Argument
 
 Event = TypeVar("Event")
@@ -31,7 +32,7 @@ class Walk(ABC, Generic[Event]):
     def __init__(self, old: Graph, builder: Builder) -> None:
         self.old, self.builder = old, builder
         self.events: list[Event] = []
-        self.successors: dict[Value, Argument] = {}
+        self.value_map: dict[Value, Argument] = {}
         self.exported = {value for graph in old.graphs() for value in graph.outputs}
         self.walks: Counter[Graph] = Counter()
         self.visited = self.branches_taken = 0
@@ -40,43 +41,43 @@ class Walk(ABC, Generic[Event]):
     def visit(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
         """What takes the place of each output of a node that is not an If, a Loop or a Scan."""
 
-    def add_control_flow(self, node: Node, call: Call, results: Sequence[Facts]) -> Sequence[Value]:
-        """The outputs of the successor of an If, a Loop or a Scan."""
+    def add_control_flow(self, node: Node, call: Call, results: Sequence[AbstractValue]) -> Sequence[Value]:
+        """The outputs of what replaces an If, a Loop or a Scan."""
         return self.builder.legalise(call, results)
 
     def initializer(self, value: Value) -> Argument:
-        self.builder.graph.initializers.append(twin := value.twin())
-        return Tensor(twin)
+        self.builder.graph.initializers.append(clone := value.clone())
+        return Tensor(clone)
 
-    def run(self, facts: Sequence[Facts] = ()) -> Graph:
-        """`facts` take the place of the inputs' own."""
+    def run(self, aval: Sequence[AbstractValue] = ()) -> Graph:
+        """`aval` take the place of the inputs' own."""
         with self.builder.active():
             like = list(map(Tensor, self.old.inputs))
-            inputs = set_inputs(facts or [value.facts for value in self.old.inputs], like, self.old)
+            inputs = set_inputs(aval or [value.aval for value in self.old.inputs], like, self.old)
             results = self.results(self.old, inputs)
             set_outputs([x.packed() if isinstance(x, Complex) else x for x in results], self.old)
         return self.builder.root
 
     def contents(self, old: Graph, inputs: Sequence[Argument]) -> list[Argument]:
         """Build the old graph's nodes into the current one, and return its outputs."""
-        self.successors.update(zip(old.inputs, inputs, strict=True))
+        self.value_map.update(zip(old.inputs, inputs, strict=True))
         given = dict(zip(old.inputs, inputs, strict=True))
         for value in old.initializers:
             if isinstance(default_of := given.get(value), Tensor):
-                self.builder.graph.initializers.append(default_of._value)
+                self.builder.graph.initializers.append(value_of(default_of))
             else:
-                self.successors[value] = self.initializer(value)
-        successors, builder = self.successors, self.builder
+                self.value_map[value] = self.initializer(value)
+        value_map, builder = self.value_map, self.builder
         for node in old.nodes:
             builder.origin = node.label
-            operands = [*map(successors.get, node.call.inputs)]
+            operands = [*map(value_map.get, node.call.inputs)]
             results = (self.control_flow if is_control_flow(node.call) else self.visit)(node, operands)
             for value, result in zip(node.results, results, strict=True):
-                successors[value] = result
+                value_map[value] = result
             self.visited += 1
             if self.visited % 500 == 0:
                 _log.debug("%d nodes", self.visited)
-        return [self.successors[value] for value in old.outputs]
+        return [self.value_map[value] for value in old.outputs]
 
     def results(self, old: Graph, inputs: Sequence[Argument]) -> list[Operand]:
         return list(map(_crossing, self.contents(old, inputs)))
@@ -89,7 +90,7 @@ class Walk(ABC, Generic[Event]):
         for name, old in node.call.graphs.items():
             with self.builder.inside(old.blank()) as graphs[name]:
                 like = list(map(Tensor, old.inputs))
-                set_outputs(self.results(old, set_inputs([v.facts for v in old.inputs], like, old)), old)
+                set_outputs(self.results(old, set_inputs([v.aval for v in old.inputs], like, old)), old)
         return node.call._replace(inputs=inputs, graphs=graphs)
 
     def control_flow(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
@@ -134,15 +135,13 @@ class Walk(ABC, Generic[Event]):
     def _add(
         self, node: Node, inputs: Sequence[Operand], graphs: dict[str, Graph], like: Sequence[Operand]
     ) -> Sequence[Argument]:
-        """The successor of a control-flow node, with two outputs for each complex one."""
+        """What replaces a control-flow node, with two outputs for each complex one."""
         olds = [
             old for old, x in zip(node.results, like, strict=False) for _ in range(1 + isinstance(x, Complex))
         ]
         call = node.call._replace(inputs=halves(inputs), graphs=graphs, arity=len(olds))
-        widened = Node(call.on([]), [old.twin() for old in olds], node.name, node.source)
-        outputs = self.add_control_flow(
-            widened, call, [facts.refined() for facts in infer(call)[: len(olds)]]
-        )
+        widened = Node(call.on([]), [old.clone() for old in olds], node.name, node.source)
+        outputs = self.add_control_flow(widened, call, [aval.refined() for aval in infer(call)[: len(olds)]])
         return wholes(outputs, like[: len(node.results)])
 
 

@@ -1,1 +1,1 @@
-"""Models on disk: telling what a file is, reading its outline, and writing it whole or not at all."""
+"""Models on disk: telling what a file is, reading its skeleton, and writing it whole or not at all."""

@@ -48,6 +48,6 @@ def _locations(model: Path) -> set[bytes]:
     with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         if not binary:
             return set(_TEXT_LOCATION.findall(data))
-        outline = b"".join(exchange_tensors(data, lambda start, end: end - start >= LARGE, lambda *_: [b""]))
-    spans = (varint(outline, mark.end()) for mark in _BINARY_LOCATION.finditer(outline))
-    return {outline[start : start + length] for length, start in spans}
+        skeleton = b"".join(exchange_tensors(data, lambda start, end: end - start >= LARGE, lambda *_: [b""]))
+    spans = (varint(skeleton, mark.end()) for mark in _BINARY_LOCATION.finditer(skeleton))
+    return {skeleton[start : start + length] for length, start in spans}

@@ -19,7 +19,7 @@ def check_output(output: str | os.PathLike[str], source: Path | None = None) -> 
 
     real, is_written_through = Path(os.path.realpath(output)), not leads_into_cache(Path(output))
 
-    def objection(path: Path) -> str | None:
+    def why_not(path: Path) -> str | None:
         if holds_model(real) or (source and real == Path(os.path.realpath(source))):
             return None
         if user := next((user for user in users_of(real) if uses(user, real.name)), None):
@@ -30,18 +30,18 @@ def check_output(output: str | os.PathLike[str], source: Path | None = None) -> 
             None if is_named_as_model(path) or _is_damaged_json(path) else _other_kind(path, "an ONNX model")
         )
 
-    _check(output, objection, is_written_through)
+    _check(output, why_not, is_written_through)
 
 
 def check_report(report: Path) -> None:
     """Raise unless a report may be written there."""
 
-    def objection(path: Path) -> str | None:
+    def why_not(path: Path) -> str | None:
         named = path.suffix.lower() == ".json" and "report" in path.stem.lower() and not holds_model(path)
         earlier = re.match(r'\s*\{\s*"format":\s*\d+,\s*"ok"', text_of(head_of(path)))
         return None if named or earlier or _is_damaged_json(path) else _other_kind(path, "a graphfix report")
 
-    _check(report, objection, is_written_through=True)
+    _check(report, why_not, is_written_through=True)
 
 
 def is_named_as_model(path: Path) -> bool:
@@ -60,16 +60,16 @@ def leads_into_cache(path: Path) -> bool:
 
 
 def _check(
-    name: str | os.PathLike[str], objection: Callable[[Path], str | None], is_written_through: bool
+    name: str | os.PathLike[str], why_not: Callable[[Path], str | None], is_written_through: bool
 ) -> None:
-    """`objection` is asked only of a file that has something in it."""
+    """`why_not` is asked only of a file that has something in it."""
     path = Path(os.path.realpath(name) if is_written_through else name)
     with draft_folder(name):  # It refuses a place where nothing can be written.
         if is_written_through and is_read_only(path):
             raise GraphFixError(
                 f"cannot write {name}: it is read-only. Give another name, or make it writable."
             )
-        if path.is_file() and path.stat().st_size and (cause := objection(path)):
+        if path.is_file() and path.stat().st_size and (cause := why_not(path)):
             raise GraphFixError(f"cannot write {name}: {cause}. Give another name, or remove the file first.")
 
 

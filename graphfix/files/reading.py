@@ -1,4 +1,4 @@
-"""A file or a model in memory to its outline. The large tensors are entered in the store, unread."""
+"""A file or a model in memory to its skeleton. The large tensors are entered in the store, unread."""
 
 import copy
 import mmap
@@ -22,16 +22,16 @@ _LEAST_APART = 1024
 _CROWDED = 2**30
 
 
-def outline_of_file(path: Path, store: Store, external: ExternalData) -> bytes:
+def skeleton_of_file(path: Path, store: Store, external: ExternalData) -> bytes:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         in_file = partial(OnDisk, path.resolve(), version=version_of(file.fileno()))
-        return _outline(data, in_file, store, external)
+        return _skeleton(data, in_file, store, external)
 
 
-def outline_of_model(model: onnx.ModelProto, store: Store, external: ExternalData) -> tuple[bytes, int]:
+def skeleton_of_model(model: onnx.ModelProto, store: Store, external: ExternalData) -> tuple[bytes, int]:
     """With the bytes that it leaves out. The model may be too large to serialise, and is not changed."""
-    outline, left_out = copy.deepcopy(model), 0
-    pairs = [pair for pair in zip(_tensors(model), _tensors(outline), strict=True) if _is_dense(pair[0])]
+    skeleton, left_out = copy.deepcopy(model), 0
+    pairs = [pair for pair in zip(_tensors(model), _tensors(skeleton), strict=True) if _is_dense(pair[0])]
     crowded = sum(_size(tensor) for tensor, _ in pairs) > _CROWDED
     for tensor, header in pairs:
         if (size := _size(tensor)) < (_LEAST_APART if crowded else LARGE):
@@ -42,15 +42,15 @@ def outline_of_model(model: onnx.ModelProto, store: Store, external: ExternalDat
                 header.ClearField(name)
             store.refer(header, Weight(InMemory(partial(_raw, tensor), size), _home(tensor)))
             left_out += size
-    data = outline.SerializeToString()
+    data = skeleton.SerializeToString()
 
     def in_memory(start: int, size: int) -> Blob:
         return InMemory(lambda: memoryview(data)[start : start + size], size)
 
-    return _outline(data, in_memory, store, external), left_out + len(data)
+    return _skeleton(data, in_memory, store, external), left_out + len(data)
 
 
-def _outline(
+def _skeleton(
     data: Buffer, blob_at: Callable[[int, int], Blob], store: Store, external: ExternalData
 ) -> bytes:
     def may_hold_one(start: int, end: int) -> bool:
@@ -101,7 +101,7 @@ def _raw(tensor: TensorProto) -> bytes:
 
 
 def _check_size(tensor: TensorProto, size: int) -> None:
-    """Nothing else will: the checks see only the outline."""
+    """Nothing else will: the checks see only the skeleton."""
     if size != _size(tensor) or min(tensor.dims, default=0) < 0:
         raise ModelError(
             f"the tensor {tensor.name!r} is damaged: it has {size:,} bytes, but the shape "

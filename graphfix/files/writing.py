@@ -1,4 +1,4 @@
-"""An outline and its weights to files, a chunk at a time."""
+"""A skeleton and its weights to files, a chunk at a time."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -33,11 +33,11 @@ class Layout:
         return sum(map(len, self.model)) + sum(map(len, self.weights))
 
 
-def lay_out(outline: bytes, store: Store, location: str) -> Layout:
+def lay_out(skeleton: bytes, store: Store, location: str) -> Layout:
     """Each weight goes where it came from. All go to the file `location` if one file cannot hold them."""
     had_file = any(weight.home is Home.OUTSIDE for weight in store.weights)
     for apart in ({Home.OUTSIDE, Home.NOWHERE} if had_file else set(), set(Home)):
-        layout = _lay_out(outline, store, location, apart)
+        layout = _lay_out(skeleton, store, location, apart)
         if sum(map(len, layout.model)) <= limits.MAX_FILE:
             return layout
     raise GraphFixError("the graph alone, without its weights, is over 2 GB. Export the model in parts.")
@@ -49,24 +49,24 @@ def write(pieces: Iterable[bytes | Blob], path: Path) -> None:
             file.writelines(piece.chunks() if isinstance(piece, Blob) else [piece])
 
 
-def write_runnable(outline: bytes, store: Store, name: str) -> Path:
+def write_runnable(skeleton: bytes, store: Store, name: str) -> Path:
     """The whole model, in the store's folder."""
-    layout = lay_out(outline, store, f"{name}.data")
+    layout = lay_out(skeleton, store, f"{name}.data")
     write(layout.model, store.folder / name)
     write(layout.weights, store.folder / f"{name}.data")
     return store.folder / name
 
 
-def with_weights(outline: bytes, store: Store) -> onnx.ModelProto:
+def with_weights(skeleton: bytes, store: Store) -> onnx.ModelProto:
     """The whole model in memory, where it may be of any size."""
-    model = onnx.ModelProto.FromString(outline)
-    for tensor in references(model) if _MARK in outline else ():
+    model = onnx.ModelProto.FromString(skeleton)
+    for tensor in references(model) if _MARK in skeleton else ():
         fill(tensor, store)
     return model
 
 
-def references(outline: onnx.ModelProto) -> list[TensorProto]:
-    found, pending = [], list[Any]([outline])
+def references(skeleton: onnx.ModelProto) -> list[TensorProto]:
+    found, pending = [], list[Any]([skeleton])
     while pending:
         if isinstance(message := pending.pop(), TensorProto):
             found.append(message)
@@ -82,14 +82,14 @@ def fill(reference: TensorProto, store: Store) -> None:
     reference.raw_data = bytes(_take_in(reference, store).read())
 
 
-def _lay_out(outline: bytes, store: Store, location: str, apart: set[Home]) -> Layout:
+def _lay_out(skeleton: bytes, store: Store, location: str, apart: set[Home]) -> Layout:
     weights: Pieces = []
     offsets: dict[Blob, int] = {}  # Tied weights stay tied.
     end = 0
 
     def place(field: Field, _is_weight: bool) -> Pieces:
         nonlocal end
-        tensor = TensorProto.FromString(outline[field.start : field.end])
+        tensor = TensorProto.FromString(skeleton[field.start : field.end])
         blob, home = store.find(tensor)
         if home not in apart or (tensor.data_type in _INDEX_TYPES and blob.size < _LEAST_INDICES_APART):
             return _embedded(tensor, store)
@@ -102,7 +102,7 @@ def _lay_out(outline: bytes, store: Store, location: str, apart: set[Home]) -> L
             tensor.external_data.add(key=key, value=str(value))
         return [tensor.SerializeToString()]
 
-    return Layout(exchange_tensors(outline, lambda *span: outline.find(_MARK, *span) >= 0, place), weights)
+    return Layout(exchange_tensors(skeleton, lambda *span: skeleton.find(_MARK, *span) >= 0, place), weights)
 
 
 def _embedded(tensor: TensorProto, store: Store) -> Pieces:

@@ -1,1 +1,1 @@
-"""The graph that the stages work on, what is known of its values, and the bridge to protobuf."""
+"""The graph that the passes work on, what is known of its values, and the bridge to protobuf."""

@@ -32,7 +32,7 @@ def numpy_dtype(code: int) -> np.dtype[Any]:
 
 
 class Data:
-    """An array, a tensor of the outline, or a reference to a weight. It is decoded only on demand."""
+    """An array, a tensor of the skeleton, or a reference to a weight. It is decoded only on demand."""
 
     __slots__ = ("_blob", "_digest", "_first", "_sample", "dtype", "shape", "source")
 

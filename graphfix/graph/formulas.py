@@ -54,7 +54,7 @@ class _Writer:
         self.axes = {
             next(size.symbols()): (labelled and size.label) or f"{value.name}.shape[{axis}]"
             for value in inputs
-            for axis, size in enumerate(value.facts.shape or ())
+            for axis, size in enumerate(value.aval.shape or ())
             if isinstance(size, Expr)
         }
         self.used: dict[Symbol, str] = {}
@@ -63,7 +63,7 @@ class _Writer:
     def value(self, value: Value, depth: int) -> ast.expr:
         """The shorter of how it is computed and what is known of it as a size."""
         if value not in self.written:
-            forms, elements = [], value.facts.elements
+            forms, elements = [], value.aval.elements
             with suppress(_NoFormula):
                 forms.append(self.computation(value, depth))
             with suppress(_NoFormula):
@@ -81,21 +81,21 @@ class _Writer:
     def computation(self, value: Value, depth: int) -> ast.expr:
         if value in self.inputs:
             return ast.Name(value.name)
-        if value.facts.data and sum(value.facts.data.shape) == len(value.facts.data.shape):
-            number = value.facts.data.array().item()
+        if value.aval.data and sum(value.aval.data.shape) == len(value.aval.data.shape):
+            number = value.aval.data.array().item()
             return ast.Constant(float(f"{number:.7g}") if isinstance(number, float) else number)
         if (node := value.producer) is None or not depth:
             raise _NoFormula
         return self.operation(node, depth - 1)
 
     def operation(self, node: Node, depth: int) -> ast.expr:
-        op, inputs, result = node.operator, node.call.inputs, node.results[0].facts
+        op, inputs, result = node.operator, node.call.inputs, node.results[0].aval
 
         def operands() -> list[ast.expr]:
             return [self.value(value, depth) for value in inputs]
 
         if op in _VIEWS or op == "Cast":
-            x, was = self.value(inputs[0], depth), inputs[0].facts.dtype
+            x, was = self.value(inputs[0], depth), inputs[0].aval.dtype
             if result.dtype == TensorProto.BOOL != was:
                 return ast.Compare(x, [ast.NotEq()], [ast.Constant(0)])
             return _call("int", x) if result.dtype in _INTEGERS and was not in _INTEGERS else x

@@ -1,4 +1,4 @@
-"""Values, nodes and graphs: onnx-graphsurgeon's, plus facts and the protobuf that each came from."""
+"""Values, nodes and graphs, each with the protobuf that it came from."""
 
 from __future__ import annotations
 
@@ -8,52 +8,36 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import onnx
-import onnx_graphsurgeon as gs
 from onnx import AttributeProto
 
-from .facts import NOTHING, Facts
+from .abstract import NOTHING, AbstractValue
 
 DEFAULT_DOMAINS = ("", "ai.onnx")
 EMPTY: Mapping[str, Any] = MappingProxyType({})
 
 
-class _Identity:
-    """graphsurgeon compares by name and contents, which is slow and makes its objects unhashable.
-
-    Its constructors are not called either: their self-updating lists take more memory than all else in a
-    node, and detach in linear time. Its `inputs` and `outputs` are views of our plain links.
-    """
-
-    __eq__ = object.__eq__
-    __hash__ = object.__hash__
-    __setattr__ = object.__setattr__
-
-
-class Value(_Identity, gs.Variable):
+class Value:
     """An edge. The name of a `generated` value is only a wish; the writer makes it unique."""
 
-    def __init__(self, name: str, facts: Facts | None = None, *, generated: bool = False) -> None:
+    __slots__ = ("aval", "consumers", "generated", "name", "producer", "stored")
+
+    def __init__(self, name: str, aval: AbstractValue | None = None, *, generated: bool = False) -> None:
         self.name = name
-        self.facts = facts or NOTHING
+        self.aval = aval or NOTHING
         self.generated = generated
         self.stored: onnx.TensorProto | onnx.SparseTensorProto | None = None
         self.producer: Node | None = None
         self.consumers: list[Node] = []
         """It may also list nodes that have been rewired or dropped since the last `prune`."""
 
-    dtype = property(lambda self: self.facts.dtype)
-    shape = property(lambda self: self.facts.shape)
-    inputs = property(lambda self: [self.producer] if self.producer else [])
-    outputs = property(lambda self: self.consumers)
-
     @property
     def absent(self) -> bool:
         """Whether this stands for an optional input or output that is left out."""
         return not self.name
 
-    def twin(self, facts: Facts | None = None) -> Value:
+    def clone(self, aval: AbstractValue | None = None) -> Value:
         """The same value, for another graph."""
-        value = Value(self.name, facts or self.facts, generated=self.generated)
+        value = Value(self.name, aval or self.aval, generated=self.generated)
         value.stored = self.stored
         return value
 
@@ -83,10 +67,10 @@ class Call(NamedTuple):
         return decode(self.attrs[name]) if name in self.attrs else default
 
 
-class Node(_Identity, gs.Node):
+class Node:
     """A call in a graph. `source` is its protobuf, if it came from the input file."""
 
-    name: str
+    __slots__ = ("call", "name", "operator", "results", "source")
 
     def __init__(
         self, call: Call, outputs: Sequence[Value], name: str, source: onnx.NodeProto | None = None
@@ -99,12 +83,6 @@ class Node(_Identity, gs.Node):
             value.consumers.append(self)
         for value in outputs:
             value.producer = self
-
-    op = property(lambda self: self.call.op)
-    domain = property(lambda self: self.call.domain)
-    attrs = property(lambda self: self.call.attrs)
-    inputs = property(lambda self: self.call.inputs)
-    outputs = property(lambda self: self.results)
 
     @property
     def label(self) -> str:
@@ -131,26 +109,24 @@ class Node(_Identity, gs.Node):
 
 
 @dataclass
-class Port:
+class Spec:
     """The declaration of an input or output. A `stale` one is not believed, and is declared anew."""
 
     info: onnx.ValueInfoProto = field(default_factory=onnx.ValueInfoProto)
     stale: bool = True
 
 
-class Graph(_Identity, gs.Graph):
+class Graph:
     """Nodes in topological order. `source` is its protobuf, if it came from the input file."""
 
-    nodes: list[Node]
-    inputs: list[Value]
-    outputs: list[Value]
-
     def __init__(self, name: str, source: onnx.GraphProto | None = None) -> None:
-        super().__init__(name=name)
-        self.source = source
+        self.name, self.source = name, source
+        self.nodes: list[Node] = []
+        self.inputs: list[Value] = []
+        self.outputs: list[Value] = []
         self.initializers: list[Value] = []
-        self.input_ports: list[Port] = []
-        self.output_ports: list[Port] = []
+        self.input_specs: list[Spec] = []
+        self.output_specs: list[Spec] = []
         self.value_info: dict[str, onnx.ValueInfoProto] = {}
         self.strays: set[str] = set()
         """The names in `value_info` that the source does not define."""

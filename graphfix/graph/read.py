@@ -9,8 +9,8 @@ import onnx
 from onnx import AttributeProto, NodeProto
 
 from ..errors import ModelError
-from .facts import Facts, without_shapes
-from .ir import DEFAULT_DOMAINS, EMPTY, Call, Graph, Node, Port, Value
+from .abstract import AbstractValue, without_shapes
+from .ir import DEFAULT_DOMAINS, EMPTY, Call, Graph, Node, Spec, Value
 from .sizes import UNKNOWN, Size, symbol
 
 _GRAPH = AttributeProto.GRAPH
@@ -22,8 +22,8 @@ def default_opset(model: onnx.ModelProto | onnx.FunctionProto) -> int | None:
 
 def read_graph(proto: onnx.GraphProto, opset: int) -> Graph:
     graph = _Reader(opset).graph(proto)
-    for value, port in zip(graph.inputs, graph.input_ports, strict=True):
-        value.facts = input_facts(port.info.type)
+    for value, spec in zip(graph.inputs, graph.input_specs, strict=True):
+        value.aval = declared_aval(spec.info.type)
     return graph
 
 
@@ -61,28 +61,28 @@ def nested_nodes(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
             yield from nested_nodes(body.node)
 
 
-def input_facts(declared: onnx.TypeProto) -> Facts:
+def declared_aval(declared: onnx.TypeProto) -> AbstractValue:
     """Each dynamic axis gets a symbol of its own: no runtime checks that axes of one name are equal."""
 
     def size(dim: onnx.TensorShapeProto.Dimension) -> Size:
         fixed = dim.HasField("dim_value") and dim.dim_value >= 0
         return dim.dim_value if fixed else symbol(label=dim.dim_param, follows_input=True)
 
-    facts = _type_and_rank(declared.SerializeToString())
-    if facts.shape is not None:
-        facts = Facts(facts.dtype, tuple(map(size, declared.tensor_type.shape.dim)))
-    return facts.refined()
+    aval = _type_and_rank(declared.SerializeToString())
+    if aval.shape is not None:
+        aval = AbstractValue(aval.dtype, tuple(map(size, declared.tensor_type.shape.dim)))
+    return aval.refined()
 
 
 @lru_cache(maxsize=1024)
-def _type_and_rank(encoded: bytes) -> Facts:
+def _type_and_rank(encoded: bytes) -> AbstractValue:
     """Declared sizes are often stale, so only those of the model's inputs are believed."""
     declared = onnx.TypeProto.FromString(encoded)
     if declared.WhichOneof("value") not in ("tensor_type", None):
-        return Facts(container=without_shapes(declared))
+        return AbstractValue(container=without_shapes(declared))
     tensor = declared.tensor_type
     ranked = tensor.elem_type and tensor.HasField("shape")
-    return Facts(tensor.elem_type, (UNKNOWN,) * len(tensor.shape.dim) if ranked else None)
+    return AbstractValue(tensor.elem_type, (UNKNOWN,) * len(tensor.shape.dim) if ranked else None)
 
 
 class _Reader:
@@ -95,17 +95,17 @@ class _Reader:
     def graph(self, proto: onnx.GraphProto) -> Graph:
         graph, scope = Graph(proto.name, proto), self.scope
         graph.value_info = {info.name: info for info in proto.value_info[:]}
-        graph.input_ports = [Port(info, stale=False) for info in proto.input[:]]
-        graph.output_ports = [Port(info, stale=False) for info in proto.output[:]]
+        graph.input_specs = [Spec(info, stale=False) for info in proto.input[:]]
+        graph.output_specs = [Spec(info, stale=False) for info in proto.output[:]]
         declared = graph.value_info | {info.name: info for info in (*proto.output, *proto.input)}
         shadowed: dict[str, Value | None] = {}
 
-        def define(name: str, facts: Facts | None = None) -> Value:
+        def define(name: str, aval: AbstractValue | None = None) -> Value:
             if name in shadowed:
                 raise ModelError(f"the model defines {name!r} twice, so it is damaged. Export it again.")
-            if facts is None and name in declared:
-                facts = _type_and_rank(declared[name].type.SerializeToString())
-            value = Value(name, facts)
+            if aval is None and name in declared:
+                aval = _type_and_rank(declared[name].type.SerializeToString())
+            value = Value(name, aval)
             if name:
                 shadowed[name], scope[name] = scope.get(name), value
             return value
@@ -113,12 +113,14 @@ class _Reader:
         graph.inputs = [define(info.name) for info in proto.input[:]]
         unset = {value.name: value for value in graph.inputs}  # An input may have a default.
         for tensor in proto.initializer[:]:
-            value = unset.pop(name) if (name := tensor.name) in unset else define(name, Facts.of(tensor))
+            value = (
+                unset.pop(name) if (name := tensor.name) in unset else define(name, AbstractValue.of(tensor))
+            )
             value.stored = tensor
             graph.initializers.append(value)
         for sparse in proto.sparse_initializer:
-            facts = Facts(sparse.values.data_type, tuple(sparse.dims))
-            value = unset.pop(name) if (name := sparse.values.name) in unset else define(name, facts)
+            aval = AbstractValue(sparse.values.data_type, tuple(sparse.dims))
+            value = unset.pop(name) if (name := sparse.values.name) in unset else define(name, aval)
             value.stored = sparse
             graph.initializers.append(value)
         for node, inputs, outputs in _in_order(proto.node[:]):

@@ -116,7 +116,7 @@ def symbol(*, natural: bool = True, label: str = "", follows_input: bool = False
 
 
 UNKNOWN = symbol()
-"""Stands where inference has no answer. `Facts.refined` replaces it, so it never enters arithmetic."""
+"""Where inference has no answer. `AbstractValue.refined` replaces it, so it never enters arithmetic."""
 
 
 def derived(

@@ -1,4 +1,4 @@
-"""Large tensors stay where they are. The model that the stages see, its outline, only refers to them.
+"""Large tensors stay where they are. The model that the passes see, its skeleton, only refers to them.
 
 A reference is a tensor in ONNX's external form, whose checksum is a key to the run's `Store`.
 """
@@ -21,7 +21,7 @@ from onnx import TensorProto
 from ..errors import ModelError
 
 LARGE = 2**16
-"""The bytes from which a tensor is left out of the outline."""
+"""The bytes from which a tensor is left out of the skeleton."""
 LOCATION = f"weights-{secrets.token_hex(8)}"
 """The file that every reference names. No model can know it beforehand, and so forge one."""
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx
 
-from .ir import DEFAULT_DOMAINS, Graph, Node, Port, Value
+from .ir import DEFAULT_DOMAINS, Graph, Node, Spec, Value
 from .read import nested_nodes
 
 GRAPH_CONTENTS = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
@@ -89,8 +89,8 @@ class _Writer:
         add = proto.node.add
         for node in graph.nodes:
             self.node(node, add(), node_names)
-        proto.input.extend(map(self.port, graph.inputs, graph.input_ports))
-        proto.output.extend(map(self.port, graph.outputs, graph.output_ports))
+        proto.input.extend(map(self.spec, graph.inputs, graph.input_specs))
+        proto.output.extend(map(self.spec, graph.outputs, graph.output_specs))
         if infos or annotated:
             present = {self.names[value] for value in graph.defines() if not value.generated} | graph.strays
             kept = present.intersection(graph.value_info)
@@ -104,9 +104,9 @@ class _Writer:
         name = self.names[value]
         shape = [
             size if isinstance(size, int) else size.label or f"{name}_dim_{axis}"
-            for axis, size in enumerate(value.facts.shape or ())
+            for axis, size in enumerate(value.aval.shape or ())
         ]
-        return onnx.helper.make_tensor_value_info(name, value.facts.dtype, shape)
+        return onnx.helper.make_tensor_value_info(name, value.aval.dtype, shape)
 
     def name(self, value: Value) -> str:
         if (name := self.names.get(value)) is None:
@@ -116,9 +116,9 @@ class _Writer:
             self.names[value], self.visible[name] = name, None
         return name
 
-    def port(self, value: Value, port: Port) -> onnx.ValueInfoProto:
+    def spec(self, value: Value, spec: Spec) -> onnx.ValueInfoProto:
         info = onnx.ValueInfoProto()
-        info.CopyFrom(port.info)
+        info.CopyFrom(spec.info)
         if info.name != self.names[value]:
             info.name = self.names[value]
         return info
@@ -134,7 +134,7 @@ class _Writer:
         else:  # Below IR 4 an initializer would have to be an input too.
             node = proto.node.add(op_type="Constant", output=[name])
             tensor = node.attribute.add(name="value", type=onnx.AttributeProto.TENSOR).t
-        tensor.CopyFrom(value.stored or (value.facts.data.proto() if value.facts.data else tensor))
+        tensor.CopyFrom(value.stored or (value.aval.data.proto() if value.aval.data else tensor))
         if tensor.name != name:
             tensor.name = name
 

@@ -2,17 +2,17 @@
 
 from ..errors import Refusal
 from ..graph.sizes import Size
+from ..tensors.complex import Complex
+from ..tensors.functions import arange, cat, full, maximum, minimum, stack, surely, where
+from ..tensors.guards import check
+from ..tensors.operators import op
+from ..tensors.tensor import Dim, Tensor, promote, tensor
 from .caching import cached
-from .complex import Complex
 from .control import cond, loop
 from .definitions import pattern, rule
-from .functions import arange, cat, full, maximum, minimum, stack, surely, where
 from .fusing import Fusible, operands_of
-from .guards import check
 from .lifting import linear, multilinear
-from .operators import op
 from .patterns import alone, constant, either, filled, integers, named, sizes
-from .tensors import Dim, Tensor, promote, tensor
 
 __all__ = [
     "Complex",

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable, Hashable
 from typing import ParamSpec, TypeVar
 
-from .builder import current
-from .tensors import Tensor
+from ..builder.builder import current
+from ..tensors.tensor import Tensor, value_of
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -26,4 +26,4 @@ def cached(function: Callable[Parameters, Result]) -> Callable[Parameters, Resul
 
 
 def _key(argument: object) -> Hashable:
-    return argument._value if isinstance(argument, Tensor) else (type(argument), argument)
+    return value_of(argument) if isinstance(argument, Tensor) else (type(argument), argument)

@@ -6,15 +6,15 @@ from typing import Any, TypeVar
 import numpy as np
 from onnx import TensorProto
 
+from ..builder.builder import current
 from ..errors import Refusal
-from ..graph.facts import Facts
+from ..graph.abstract import AbstractValue
 from ..graph.ir import Call, Value
 from ..standard.schemas import RULE_OPSET
-from .borders import Operand, build_body, build_branches, graph_attributes, halves, wholes
-from .builder import current
-from .complex import Complex
-from .functions import surely
-from .tensors import Dim, Tensor, size_of, tensor
+from ..tensors.complex import Complex
+from ..tensors.functions import surely
+from ..tensors.regions import Operand, build_body, build_branches, graph_attributes, halves, wholes
+from ..tensors.tensor import Dim, Tensor, aval_of, size_of, tensor, value_of
 
 State = TypeVar("State")
 """A `Tensor`, a `Complex` or a number, or a tuple or named tuple of states."""
@@ -32,7 +32,7 @@ def cond(
     `shortcut` says that `otherwise` is always right and `then` only faster, so a target may drop the If.
     """
     test = tensor(condition, bool)
-    if test._value.facts.data is not None:
+    if aval_of(test).data is not None:
         return then() if test else otherwise()
     profile = current().target.profile
     if shortcut and profile and not (profile.has("If") and profile.dynamic_control):
@@ -49,7 +49,7 @@ def cond(
     graphs, like = build_branches(test, [side(then), side(otherwise)], [None, None])
     named = dict(zip(("then_branch", "else_branch"), graphs, strict=True))
     call = Call(
-        "If", RULE_OPSET, [test._value], graph_attributes(*named), len(graphs[0].outputs), graphs=named
+        "If", RULE_OPSET, [value_of(test)], graph_attributes(*named), len(graphs[0].outputs), graphs=named
     )
     return _unflatten(wholes(_emit(call), like), returned[0])
 
@@ -83,7 +83,7 @@ def loop(
         following = body(index + done if done else index, _unflatten(inputs[2:], state))
         return [going(following), *_flatten(following)]
 
-    header = [Facts(TensorProto.INT64, ()), Facts(TensorProto.BOOL, ())]
+    header = [AbstractValue(TensorProto.INT64, ()), AbstractValue(TensorProto.BOOL, ())]
     graph, initial, _ = build_body(step, _flatten(state), None, header, resizes=resizes)
     inputs = halves([tensor(count - done if done else count, np.int64), going(state), *initial])
     call = Call("Loop", RULE_OPSET, inputs, graph_attributes("body"), len(inputs) - 2, graphs={"body": graph})
@@ -92,8 +92,8 @@ def loop(
 
 def _emit(call: Call) -> Sequence[Value]:
     values, target = current().emit(call), current().target
-    if doubt := target.doubt(call, [value.facts for value in values]):
-        raise Refusal(f"it needs {doubt}; pin the model's sizes with --input-shape")
+    if why := target.why_unreliable(call, [value.aval for value in values]):
+        raise Refusal(f"it needs {why}; pin the model's sizes with --input-shape")
     return values
 
 

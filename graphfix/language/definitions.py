@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from .tensors import Tensor
+from ..tensors.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

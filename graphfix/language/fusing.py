@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Self
 
-from .builder import current
-from .tensors import Tensor
+from ..builder.builder import current
+from ..tensors.tensor import Tensor, value_of
 
 
 def operands_of(x: Tensor, operator: str) -> list[Tensor]:
     """The inputs of the node that computes `x`, if it is of this standard operator. Otherwise none."""
-    node = x._value.producer
+    node = value_of(x).producer
     return list(map(Tensor, node.call.inputs)) if node is not None and node.operator == operator else []
 
 
@@ -20,14 +20,14 @@ class Fusible(Tensor):
     """
 
     def __init__(self, result: Tensor) -> None:
-        super().__init__(result._value)
+        super().__init__(value_of(result))
         current().has_fusibles = True
-        current().once((Fusible, self._value), lambda: self)
+        current().once((Fusible, value_of(self)), lambda: self)
 
     @classmethod
     def of(cls, x: object) -> Self | None:
         """The one of this class that stands for the tensor, if there is one in scope."""
-        found = current().built((Fusible, x._value)) if isinstance(x, Tensor) else None
+        found = current().built((Fusible, value_of(x))) if isinstance(x, Tensor) else None
         return found if isinstance(found, cls) else None
 
     def fusion(self, operator: str, position: int) -> Callable[..., Tensor | None] | None:

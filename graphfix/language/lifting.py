@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from types import UnionType
 from typing import Any, TypeAlias
 
-from .complex import Complex
-from .functions import full
-from .tensors import Dim, Tensor
+from ..tensors.complex import Complex
+from ..tensors.functions import full
+from ..tensors.tensor import Dim, Tensor
 
 _Function: TypeAlias = Callable[..., Any]
 _Lift: TypeAlias = Callable[[Callable[[Sequence[Any]], Any], Sequence[Any]], Any]

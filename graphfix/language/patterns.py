@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from ..builder.builder import current
 from ..errors import Refusal
 from ..graph.ir import Call
 from ..graph.sizes import Size
 from ..standard.schemas import RULE_OPSET
-from .builder import current
-from .tensors import Tensor, tensor
+from ..tensors.tensor import Tensor, aval_of, tensor, value_of
 
 MARKS = "graphfix.pattern"
 """The domain of the nodes by which a traced pattern holds these conditions."""
@@ -46,13 +46,13 @@ def sizes(x: Tensor) -> list[Size]:
 
 def integers(x: Tensor) -> list[Size]:
     """The elements of a short integer tensor, with symbols as in `sizes`."""
-    facts = x._value.facts
-    if facts.elements is not None:
-        return list(facts.elements.flat)
+    aval = aval_of(x)
+    if aval.elements is not None:
+        return list(aval.elements.flat)
     if x.dtype.kind not in "iu":
         raise Refusal(f"{x} does not hold integers")
     return list(map(int, x.numpy().flat))
 
 
 def _mark(name: str, *parts: Tensor) -> Tensor:
-    return Tensor(current().emit(Call(name, RULE_OPSET, [part._value for part in parts], domain=MARKS))[0])
+    return Tensor(current().emit(Call(name, RULE_OPSET, [value_of(part) for part in parts], domain=MARKS))[0])

@@ -1,4 +1,4 @@
-"""All that needs PyTorch: capturing a model with placeholders, and proving the result against eager."""
+"""All that needs PyTorch: capturing a model with placeholders, and verifying the result against eager."""
 
 import importlib
 

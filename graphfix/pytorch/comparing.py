@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import torch
 
-from ..probing.gaps import gap, tolerance_of
+from ..verification.gaps import gap, tolerance_of
 
 __all__ = ["default_tolerance", "gap"]
 

@@ -1,4 +1,4 @@
-"""bind → run → trace each path → translate and join → fix → prove"""
+"""bind → run → trace each path → translate and join → fix → verify"""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -13,8 +13,8 @@ import numpy as np
 
 from .. import pipeline
 from ..errors import GraphFixError, MismatchError, UnresolvedError
+from ..frontends.torchscript.normalise import InputShapes
 from ..report import Report
-from ..stages.normalise import InputShapes
 from ..standard.schemas import NEWEST_OPSET
 from ..standard.target import Target
 from .arguments import Example, bind
@@ -26,10 +26,10 @@ from .capture.policy import Policy
 from .capture.stand_ins import first_trace, is_item
 from .capture.tracing import Tracer
 from .capture.translation import OpaqueFunctions
-from .interface import DynamicAxes, Terminals, terminals, unmatched_axes
-from .proof.examples import resized, variations
-from .proof.outputs import Proof
-from .subject import Subject, unwrapped
+from .interface import DynamicAxes, TensorSpecs, tensor_specs, unmatched_axes
+from .runner import ModelRunner, unwrapped
+from .verification.examples import resized, variations
+from .verification.outputs import Verification
 
 _STATE = "state"
 _OLDEST_OPSET = 10
@@ -60,17 +60,17 @@ def run(
         Target(request.opset, settings.wishes.keep), settings.rules, _exporters_opset(request.opset)
     )
     example = bind(model := unwrapped(request.model), request.args, request.kwargs)
-    inputs = terminals("input", example.inputs, request.input_names, request.dynamic_axes, report.warnings)
+    inputs = tensor_specs("input", example.inputs, request.input_names, request.dynamic_axes, report.warnings)
     inputs = _pinned(inputs, settings.input_shapes)
-    example = example.with_inputs([terminal.example for terminal in inputs.values()])
+    example = example.with_inputs([spec.example for spec in inputs.values()])
     further = [_further(model, args, example) for args in request.examples]
     vouched, settings = settings.vouch, replace(settings, vouch=settings.vouch - {_STATE})
     settings = replace(settings, rules=with_guard_rules(settings.rules), input_shapes={}, captured=True)
 
-    with Subject(model) as subject:
+    with ModelRunner(model) as runner:
         _log.info("running the model")
-        expected, tracer = subject.expect(example, "the example"), Tracer(subject, policy.opset)
-        if _STATE not in vouched and subject.keeps_state(example):
+        expected, tracer = runner.expect(example, "the example"), Tracer(runner, policy.opset)
+        if _STATE not in vouched and runner.keeps_state(example):
             raise GraphFixError(
                 "the model keeps state from one call to the next, but an ONNX model cannot; nothing was "
                 "written\nPass the state in and out as tensors. If every run is to start from the present "
@@ -82,13 +82,17 @@ def run(
             first, report.warnings = first_trace(tracer, example, expected), list(warnings)
             names = request.output_names, request.dynamic_axes, report.warnings, _names(inputs)
             paths = explore(tracer, first, lambda: chain(further, variations(example)))
-            capture = Capture(tracer, paths, inputs, terminals("output", first.outputs, *names), policy)
-            proof = Proof(capture, expected, further, request.tolerance, settings) if request.verify else None
+            capture = Capture(tracer, paths, inputs, tensor_specs("output", first.outputs, *names), policy)
+            verification = (
+                Verification(capture, expected, further, request.tolerance, settings)
+                if request.verify
+                else None
+            )
             try:
                 exported, assumed = assemble(capture)
-                report.warnings += _oddities(request, capture)
-                review = partial(_review, assumed, proof) if assumed else proof
-                return pipeline.run(exported, path, replace(settings, proof=review), report)
+                report.warnings += _interface_warnings(request, capture)
+                review = partial(_review, assumed, verification) if assumed else verification
+                return pipeline.run(exported, path, replace(settings, verification=review), report)
             except OpaqueFunctions as unknown:
                 tracer.opened |= unknown.functions
             except UnresolvedError:
@@ -99,11 +103,13 @@ def run(
                     raise
 
 
-def _review(assumed: Sequence[frozen.Assumption], proof: Proof | None, draft: Path, report: Report) -> None:
+def _review(
+    assumed: Sequence[frozen.Assumption], verification: Verification | None, draft: Path, report: Report
+) -> None:
     """Only now is it known which guards remain."""
     report.warnings += frozen.warnings(assumed, report.domain)
-    if proof:
-        proof(draft, report)
+    if verification:
+        verification(draft, report)
 
 
 def _freeze_more(capture: Capture, report: Report) -> bool:
@@ -126,11 +132,11 @@ def _hold_ranks(capture: Capture) -> bool:
     return True
 
 
-def _names(side: Terminals) -> list[str]:
-    return [terminal.name for terminal in side.values()]
+def _names(side: TensorSpecs) -> list[str]:
+    return [spec.name for spec in side.values()]
 
 
-def _oddities(request: Request, capture: Capture) -> list[str]:
+def _interface_warnings(request: Request, capture: Capture) -> list[str]:
     inputs, outputs = _names(capture.inputs), _names(capture.outputs)
     warnings = unmatched_axes(request.dynamic_axes, inputs + outputs)
     for path, output in list(capture.outputs.items())[: len(request.output_names or ())]:
@@ -158,20 +164,20 @@ def _exporters_opset(opset: int) -> int:
     return min(opset, _LAST_NEW_FORMS)
 
 
-def _pinned(inputs: Terminals, shapes: InputShapes) -> Terminals:
+def _pinned(inputs: TensorSpecs, shapes: InputShapes) -> TensorSpecs:
     """A pinned axis is traced at its size, and is static."""
-    paths, inputs = {terminal.name: path for path, terminal in inputs.items()}, dict(inputs)
+    paths, inputs = {spec.name: path for path, spec in inputs.items()}, dict(inputs)
     for name, shape in shapes.items():
         if name not in paths:
             raise GraphFixError(
                 f"cannot pin the shape of {name!r}: the model's inputs are {', '.join(paths)}"
             )
-        terminal = inputs[paths[name]]
+        spec = inputs[paths[name]]
         sizes = {axis: size for axis, size in enumerate(shape) if size not in (None, -1)}
-        if len(shape) != terminal.example.ndim:
-            raise GraphFixError(f"cannot pin {name!r} to {list(shape)}: it has {terminal.example.ndim} axes")
-        axes = {axis: label for axis, label in terminal.axes.items() if axis not in sizes}
-        inputs[paths[name]] = replace(terminal, example=resized(terminal.example, sizes), axes=axes)
+        if len(shape) != spec.example.ndim:
+            raise GraphFixError(f"cannot pin {name!r} to {list(shape)}: it has {spec.example.ndim} axes")
+        axes = {axis: label for axis, label in spec.axes.items() if axis not in sizes}
+        inputs[paths[name]] = replace(spec, example=resized(spec.example, sizes), axes=axes)
     return inputs
 
 

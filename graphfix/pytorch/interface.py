@@ -16,7 +16,7 @@ DynamicAxes: TypeAlias = Mapping[str, Mapping[int, str] | Sequence[int]]
 
 
 @dataclass(frozen=True)
-class Terminal:
+class TensorSpec:
     """An input or an output."""
 
     name: str
@@ -30,17 +30,17 @@ class Terminal:
         return onnx.helper.make_tensor_value_info(self.name, element_type(x.dtype), shape)
 
 
-Terminals: TypeAlias = dict[Path, Terminal]
+TensorSpecs: TypeAlias = dict[Path, TensorSpec]
 
 
-def terminals(
+def tensor_specs(
     kind: str,
     examples: Mapping[Path, torch.Tensor],
     names: Sequence[str] | None,
     dynamic_axes: DynamicAxes,
     warnings: list[str],
     taken: Collection[str] = (),
-) -> Terminals:
+) -> TensorSpecs:
     """`names` go to the first tensors, as in `torch.onnx.export`. The rest are named by their keys."""
     given = [names] if isinstance(names, str) else list(names or ())
     defaults = _default_names(list(examples), kind)
@@ -64,7 +64,7 @@ def terminals(
             name += "_out" if kind == "output" else "_in"
         given.append(name)
     return {
-        path: Terminal(name, x, _axes(name, x, dynamic_axes.get(name, {})))
+        path: TensorSpec(name, x, _axes(name, x, dynamic_axes.get(name, {})))
         for name, (path, x) in zip(given, examples.items(), strict=True)
     }
 

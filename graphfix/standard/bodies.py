@@ -2,7 +2,7 @@
 
 import onnx
 
-from ..graph.facts import Facts
+from ..graph.abstract import AbstractValue
 from ..graph.ir import Call, Graph
 from ..graph.read import read_function
 from .schemas import Schema, as_proto, schema_of
@@ -31,14 +31,14 @@ def _serialised(call: Call, signature: Schema) -> bytes:
     source = signature.source
     if source.has_function:  # type: ignore[attr-defined]
         return bytes(source.get_function_with_opset_version(min(source.function_opset_versions)))  # type: ignore[attr-defined]
-    types = [_type(value.facts).SerializeToString() for value in call.inputs]
+    types = [_type(value.aval).SerializeToString() for value in call.inputs]
     version = min(source.context_dependent_function_opset_versions)  # type: ignore[attr-defined]
     node = as_proto(call).SerializeToString()
     return bytes(source.get_context_dependent_function_with_opset_version(version, node, types))  # type: ignore[attr-defined]
 
 
-def _type(facts: Facts) -> onnx.TypeProto:
-    if facts.container is not None or not facts.dtype:
-        return facts.container or onnx.TypeProto()
-    shape = None if facts.shape is None else [n if isinstance(n, int) else None for n in facts.shape]
-    return onnx.helper.make_tensor_type_proto(facts.dtype, shape)
+def _type(aval: AbstractValue) -> onnx.TypeProto:
+    if aval.container is not None or not aval.dtype:
+        return aval.container or onnx.TypeProto()
+    shape = None if aval.shape is None else [n if isinstance(n, int) else None for n in aval.shape]
+    return onnx.helper.make_tensor_type_proto(aval.dtype, shape)

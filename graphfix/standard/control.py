@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from onnx import TensorProto
 
 from ..errors import ModelError
-from ..graph.facts import Facts
-from ..graph.ir import Call, Graph, Port
+from ..graph.abstract import AbstractValue
+from ..graph.ir import Call, Graph, Spec
 from ..graph.sizes import UNKNOWN, is_positive
 
 IF_SHAPES_MAY_DIFFER_SINCE = 11
@@ -39,7 +39,7 @@ def malformation(call: Call) -> str | None:
 
 def taken_branch(call: Call) -> Graph | None:
     """The side of an If whose condition is known, ready to be moved out of it."""
-    known = call.inputs[0].facts.data if call.op == "If" and call.in_default_domain else None
+    known = call.inputs[0].aval.data if call.op == "If" and call.in_default_domain else None
     if known is None:
         return None
     taken = call.graphs["then_branch" if known.array().all() else "else_branch"]
@@ -48,57 +48,59 @@ def taken_branch(call: Call) -> Graph | None:
     return taken
 
 
-def body_inputs(call: Call) -> tuple[list[Facts], list[Facts]]:
+def body_inputs(call: Call) -> tuple[list[AbstractValue], list[AbstractValue]]:
     """The inputs of a Loop's or Scan's body that come before its state, and those that come after."""
     if call.op == "Loop":
-        declared = [value.facts.shape or () for value in call.graphs["body"].inputs]
+        declared = [value.aval.shape or () for value in call.graphs["body"].inputs]
         return [
-            Facts(TensorProto.INT64, (1,) * len(declared[0])),
-            Facts(TensorProto.BOOL, (1,) * len(declared[1])),
+            AbstractValue(TensorProto.INT64, (1,) * len(declared[0])),
+            AbstractValue(TensorProto.BOOL, (1,) * len(declared[1])),
         ], []
     scanned = call.inputs[-call.attribute("num_scan_inputs") :]
-    axes = _axes(call, "scan_input_axes", [value.facts for value in scanned])
-    return [], [_unstack(value.facts, axis) for value, axis in zip(scanned, axes, strict=True)]
+    axes = _axes(call, "scan_input_axes", [value.aval for value in scanned])
+    return [], [_unstack(value.aval, axis) for value, axis in zip(scanned, axes, strict=True)]
 
 
-def output_facts(call: Call) -> list[Facts]:
-    """From the subgraphs, whose own facts hold on every path and in every iteration."""
+def output_avals(call: Call) -> list[AbstractValue]:
+    """From the subgraphs, whose own abstract values hold on every path and in every iteration."""
     if call.op == "If":
         pairs = zip(call.graphs["then_branch"].outputs, call.graphs["else_branch"].outputs, strict=True)
-        return [a.facts.common(b.facts) for a, b in pairs]
+        return [a.aval.common(b.aval) for a, b in pairs]
     body = call.graphs["body"]
     if call.op == "Loop":
         initial, final = call.inputs[2:], body.outputs[1:]
     else:
         initial, final = call.inputs[: -call.attribute("num_scan_inputs")], body.outputs
-    carried = [first.facts.common(last.facts) for first, last in zip(initial, final, strict=False)]
-    stacked = [value.facts for value in final[len(initial) :]]
+    carried = [first.aval.common(last.aval) for first, last in zip(initial, final, strict=False)]
+    stacked = [value.aval for value in final[len(initial) :]]
     if call.op == "Loop" and not _surely_runs(call):
-        stacked = list(map(_as_declared, stacked, body.output_ports[1 + len(initial) :]))
+        stacked = list(map(_as_declared, stacked, body.output_specs[1 + len(initial) :]))
     axes = _axes(call, "scan_output_axes", stacked, added=1)
-    return carried + [_stack(facts, axis) for facts, axis in zip(stacked, axes, strict=True)]
+    return carried + [_stack(aval, axis) for aval, axis in zip(stacked, axes, strict=True)]
 
 
 def _surely_runs(loop: Call) -> bool:
-    limits = [value.facts.elements for value in loop.inputs[:2] if not value.absent]
+    limits = [value.aval.elements for value in loop.inputs[:2] if not value.absent]
     return all(limit is not None and is_positive(*limit.flat) for limit in limits)
 
 
-def _as_declared(facts: Facts, port: Port) -> Facts:
+def _as_declared(aval: AbstractValue, spec: Spec) -> AbstractValue:
     """Without an iteration, onnxruntime goes by the body's declaration, and takes 0 for the rest."""
-    if facts.shape is None:
-        return facts
-    declared = {axis: dim.dim_value for axis, dim in enumerate(port.info.type.tensor_type.shape.dim)}
+    if aval.shape is None:
+        return aval
+    declared = {axis: dim.dim_value for axis, dim in enumerate(spec.info.type.tensor_type.shape.dim)}
     sure = [
-        isinstance(n, int) and (port.stale or declared.get(axis) == n) for axis, n in enumerate(facts.shape)
+        isinstance(n, int) and (spec.stale or declared.get(axis) == n) for axis, n in enumerate(aval.shape)
     ]
-    return Facts(facts.dtype, tuple(n if ok else UNKNOWN for n, ok in zip(facts.shape, sure, strict=True)))
+    return AbstractValue(
+        aval.dtype, tuple(n if ok else UNKNOWN for n, ok in zip(aval.shape, sure, strict=True))
+    )
 
 
-def _axes(call: Call, name: str, values: Sequence[Facts], added: int = 0) -> list[int]:
+def _axes(call: Call, name: str, values: Sequence[AbstractValue], added: int = 0) -> list[int]:
     """An axis of each value, once it has `added` more."""
     axes = list(call.attrs[name].ints) if name in call.attrs else [0] * len(values)
-    ranks = [math.inf if facts.shape is None else len(facts.shape) + added for facts in values]
+    ranks = [math.inf if aval.shape is None else len(aval.shape) + added for aval in values]
     if len(axes) != len(ranks) or not all(-n <= axis < n for axis, n in zip(axes, ranks, strict=True)):
         raise ModelError(
             f"a {call.op} node has {name} {axes}, which its tensors lack. Export the model again."
@@ -106,17 +108,17 @@ def _axes(call: Call, name: str, values: Sequence[Facts], added: int = 0) -> lis
     return axes
 
 
-def _stack(facts: Facts, axis: int) -> Facts:
-    if facts.shape is None:
-        return Facts(facts.dtype)
-    shape = [dim if isinstance(dim, int) or dim.follows_input else UNKNOWN for dim in facts.shape]
+def _stack(aval: AbstractValue, axis: int) -> AbstractValue:
+    if aval.shape is None:
+        return AbstractValue(aval.dtype)
+    shape = [dim if isinstance(dim, int) or dim.follows_input else UNKNOWN for dim in aval.shape]
     shape.insert(range(len(shape) + 1)[axis], UNKNOWN)
-    return Facts(facts.dtype, tuple(shape))
+    return AbstractValue(aval.dtype, tuple(shape))
 
 
-def _unstack(facts: Facts, axis: int) -> Facts:
-    if facts.shape is None:
-        return Facts(facts.dtype)
-    shape = list(facts.shape)
+def _unstack(aval: AbstractValue, axis: int) -> AbstractValue:
+    if aval.shape is None:
+        return AbstractValue(aval.dtype)
+    shape = list(aval.shape)
     del shape[axis]
-    return Facts(facts.dtype, tuple(shape))
+    return AbstractValue(aval.dtype, tuple(shape))

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto
 
+from ..graph.abstract import AbstractValue
 from ..graph.data import Array, numpy_dtype
-from ..graph.facts import Facts
 from ..graph.ir import Call, Value
 from .schemas import make_attribute, schema_of
 
@@ -44,8 +44,8 @@ def in_order(inputs: dict[int, Value]) -> list[Value]:
 def constant(data: Any, dtype: int) -> Value:
     """A value that is in no graph yet. `Builder.adopt` gives it one."""
     with np.errstate(over="ignore"):
-        return Value("constant", Facts.of(np.array(data).astype(numpy_dtype(dtype))), generated=True)
+        return Value("constant", AbstractValue.of(np.array(data).astype(numpy_dtype(dtype))), generated=True)
 
 
 def contents(value: Value | None) -> Array | None:
-    return value.facts.data.array() if value is not None and value.facts.data else None
+    return value.aval.data.array() if value is not None and value.aval.data else None

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
+from ..graph.abstract import AbstractValue
 from ..graph.data import Array
-from ..graph.facts import Facts
 from ..graph.ir import Call, Value
 from ..graph.sizes import Expr, Size, derived, is_natural, maximum, minimum, operands_of, unless_zero
 from .schemas import NotKnown, argument
 from .shapes import dims, indices, slices
 
 
-def elements_of(call: Call, result: Facts) -> Any:
+def elements_of(call: Call, result: AbstractValue) -> Any:
     """The elements of a small result whose type and shape are known. Raises `NotKnown`."""
     if call.op == "Shape":
         return dims(call.inputs[0])[call.attribute("start") : call.attribute("end")]
@@ -36,19 +36,19 @@ def elements_of(call: Call, result: Facts) -> Any:
 
 
 def _elements(value: Value) -> Array:
-    if value.facts.elements is None:
+    if value.aval.elements is None:
         raise NotKnown
-    return value.facts.elements
+    return value.aval.elements
 
 
-def _gather(call: Call, result: Facts) -> Any:
-    data = call.inputs[1].facts.data
+def _gather(call: Call, result: AbstractValue) -> Any:
+    data = call.inputs[1].aval.data
     if data is None:
         raise NotKnown
     return np.take(_elements(call.inputs[0]), data.array(), argument(call, "axis"))
 
 
-def _slice(call: Call, result: Facts) -> Array:
+def _slice(call: Call, result: AbstractValue) -> Array:
     array = _elements(call.inputs[0])
     for axis, start, end, step in slices(call):
         if isinstance(start, Expr) or isinstance(end, Expr):
@@ -57,19 +57,21 @@ def _slice(call: Call, result: Facts) -> Array:
     return array
 
 
-def _product(call: Call, result: Facts) -> Array:
+def _product(call: Call, result: AbstractValue) -> Array:
     if math.prod(result.static_shape or ()) != 1:
         raise NotKnown
     return np.full(result.static_shape or (), reduce(operator.mul, _elements(call.inputs[0]).flat, 1), object)
 
 
-def _fill(call: Call, result: Facts) -> Array:
+def _fill(call: Call, result: AbstractValue) -> Array:
     return np.full(
-        result.static_shape or (), _elements(Value("", Facts.of(call.attribute("value")))).item(), object
+        result.static_shape or (),
+        _elements(Value("", AbstractValue.of(call.attribute("value")))).item(),
+        object,
     )
 
 
-_MOVES: dict[str, Callable[[Call, Facts], Any]] = {
+_MOVES: dict[str, Callable[[Call, AbstractValue], Any]] = {
     "Concat": lambda call, _: np.concatenate(list(map(_elements, call.inputs)), call.attribute("axis")),
     "ConstantOfShape": _fill,
     "Expand": lambda call, result: np.broadcast_to(_elements(call.inputs[0]), result.static_shape or ()),

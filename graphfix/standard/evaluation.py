@@ -8,12 +8,12 @@ import onnx
 import onnxruntime
 from onnx import TensorProto, helper
 
+from ..graph.abstract import AbstractValue
 from ..graph.data import Array
-from ..graph.facts import Facts
 from ..graph.ir import Call
 from ..limits import MAX_FOLDED
 from .schemas import as_proto, schema, schema_of
-from .versions import restate
+from .versions import convert_version
 from .work import afford
 
 SMALL_CONSTANT = 2**14
@@ -38,21 +38,21 @@ def _is_pure(op: str, opset: int) -> bool:
     return "quantize" not in op.lower() and op not in RANDOM and schema(op, opset) is not None
 
 
-def evaluate(call: Call, results: Sequence[Facts], limit: int) -> list[Facts] | None:
+def evaluate(call: Call, results: Sequence[AbstractValue], limit: int) -> list[AbstractValue] | None:
     """The call's outputs as constants, if its operands are constant and `results` fit in `limit` bytes.
 
     None also if it would take too much work.
     """
-    if not all(value.facts.data or value.absent for value in call.inputs) or not is_pure(call):
+    if not all(value.aval.data or value.absent for value in call.inputs) or not is_pure(call):
         return None
     if call.opset > _COMMON_OPSET:
-        call = restate(call, _COMMON_OPSET) or call
-    known = {f"i{index}": value.facts.data for index, value in enumerate(call.inputs) if value.facts.data}
-    sizes = [facts.nbytes for facts in results]
-    dtypes = {facts.dtype for facts in results} | {data.dtype for data in known.values()}
+        call = convert_version(call, _COMMON_OPSET) or call
+    known = {f"i{index}": value.aval.data for index, value in enumerate(call.inputs) if value.aval.data}
+    sizes = [aval.nbytes for aval in results]
+    dtypes = {aval.dtype for aval in results} | {data.dtype for data in known.values()}
     if None in sizes or sum(filter(None, sizes)) > limit or not dtypes <= _NUMPY_TYPES:
         return None
-    if max(sum(filter(None, sizes)), sum(value.facts.nbytes or 0 for value in call.inputs)) > MAX_FOLDED:
+    if max(sum(filter(None, sizes)), sum(value.aval.nbytes or 0 for value in call.inputs)) > MAX_FOLDED:
         return None
     if not afford(call, results):
         return None
@@ -71,7 +71,7 @@ def evaluate(call: Call, results: Sequence[Facts], limit: int) -> list[Facts] | 
     values = list(map(np.asarray, arrays or ()))
     # At run time onnxruntime keeps float32 between float16 nodes, so these need not overflow there.
     overflows = any(array.dtype == np.float16 and not np.isfinite(array).all() for array in values)
-    return list(map(Facts.of, values)) if values and not overflows else None
+    return list(map(AbstractValue.of, values)) if values and not overflows else None
 
 
 def session_options() -> onnxruntime.SessionOptions:

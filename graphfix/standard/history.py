@@ -7,17 +7,17 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..graph.ir import Call
-from . import respellings as to
+from . import adapters as to
 
-Respelling = Callable[[Call], Call | None]
+Adapter = Callable[[Call], Call | None]
 """Says a call in the terms of the neighbouring version, or returns None if that cannot be done."""
 
 
 class Change(NamedTuple):
     """What a move across a version needs, beyond matching inputs, attributes, defaults and types by name."""
 
-    up: Respelling | None = None
-    down: Respelling | None = None
+    up: Adapter | None = None
+    down: Adapter | None = None
     alters: bool = False
     """The same spelling computes something else on the other side."""
 

@@ -1,4 +1,4 @@
-"""The facts of a call's outputs: by our own functions first, and by ONNX's inference for the rest."""
+"""The abstract values of a call's outputs: by our own formulas, or else by ONNX's inference."""
 
 import math
 from collections.abc import Hashable
@@ -9,10 +9,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto, TypeProto, shape_inference
 
-from ..graph.facts import MAX_ELEMENTS, Facts
+from ..graph.abstract import MAX_ELEMENTS, AbstractValue
 from ..graph.ir import Call, Value
 from ..graph.sizes import UNKNOWN, Size, least
-from .control import is_control_flow, output_facts
+from .control import is_control_flow, output_avals
 from .editing import with_attributes
 from .elements import elements_of
 from .schemas import NotKnown, Schema, as_proto, schema, schema_of
@@ -39,20 +39,20 @@ _AUDITED_OPSET = 26
 """ONNX's inference for the operators of this opset has been compared with onnxruntime's results."""
 _MAX_ANSWERS = 4096
 
-_answers: dict[Hashable, list[Facts]] = {}
+_answers: dict[Hashable, list[AbstractValue]] = {}
 
 
-def infer(call: Call) -> list[Facts]:
-    """Facts for each output, with `UNKNOWN` for the sizes that cannot be told."""
+def infer(call: Call) -> list[AbstractValue]:
+    """One for each output, with `UNKNOWN` for the sizes that cannot be told."""
     signature = schema_of(call)
     if signature is None:
-        return [Facts()] * call.arity
+        return [AbstractValue()] * call.arity
     if call.op == "Constant" and (constant := _constant(call)):
         return [constant]
     if is_control_flow(call):
-        return output_facts(call)
+        return output_avals(call)
     if call.op == "Identity":
-        return [call.inputs[0].facts]
+        return [call.inputs[0].aval]
     if (key := _question(call)) is None:
         return _infer(call, signature)
     if (answer := _answers.get(key)) is None:
@@ -66,13 +66,13 @@ def _question(call: Call) -> Hashable:
     """All that the call's inference depends on, if that is likely to come again, as layers do."""
     key: list[Hashable] = [call.op, call.opset, call.arity]
     for value in call.inputs:
-        facts = value.facts
-        if facts.data:
+        aval = value.aval
+        if aval.data:
             key.append(
-                facts.data.fingerprint if _is_argument(call, facts) else (facts.dtype, facts.shape, "weight")
+                aval.data.fingerprint if _is_argument(call, aval) else (aval.dtype, aval.shape, "weight")
             )
-        elif facts.elements is None and facts.container is None:
-            key.append((facts.dtype, facts.shape, *map(least, facts.shape or ())) if value.name else None)
+        elif aval.elements is None and aval.container is None:
+            key.append((aval.dtype, aval.shape, *map(least, aval.shape or ())) if value.name else None)
         else:
             return None
     if call.attrs:
@@ -82,18 +82,18 @@ def _question(call: Call) -> Hashable:
 
 def _as_asked(call: Call, value: Value) -> Value:
     """The operand with no more than its question holds, so that no answer can depend on more."""
-    facts = value.facts
-    hidden = facts.data and not _is_argument(call, facts)
-    return Value(value.name, Facts(facts.dtype, facts.shape) if hidden else facts)
+    aval = value.aval
+    hidden = aval.data and not _is_argument(call, aval)
+    return Value(value.name, AbstractValue(aval.dtype, aval.shape) if hidden else aval)
 
 
-def _is_argument(call: Call, constant: Facts) -> bool:
+def _is_argument(call: Call, constant: AbstractValue) -> bool:
     """Whether a constant's contents may bear on the result's shape."""
     kind_matters = constant.dtype in _INTEGERS or call.op in _SIZED_BY_FLOATS
     return kind_matters and (constant.nbytes or 0) < 1024
 
 
-def _infer(call: Call, signature: Schema) -> list[Facts]:
+def _infer(call: Call, signature: Schema) -> list[AbstractValue]:
     if call.opset < _NUMPY_BROADCASTING_SINCE or call.graphs:
         return _by_onnx(call, signature)
     results = _by_formula(call, signature) or _by_onnx(call, signature)
@@ -102,30 +102,30 @@ def _infer(call: Call, signature: Schema) -> list[Facts]:
     if first.dtype in (TensorProto.INT64, TensorProto.BOOL) and shape is not None:
         with suppress(NotKnown):
             if math.prod(shape) <= MAX_ELEMENTS:
-                results[0] = Facts.of_elements(first.dtype, elements_of(call, first))
+                results[0] = AbstractValue.of_elements(first.dtype, elements_of(call, first))
     return results
 
 
-def infer_or_unknown(call: Call) -> list[Facts]:
+def infer_or_unknown(call: Call) -> list[AbstractValue]:
     """A malformed node of the model may stand in a branch that is never taken. If not, validation tells."""
     try:
         return infer(call)
     except MALFORMED:
-        return [Facts()] * call.arity
+        return [AbstractValue()] * call.arity
 
 
-def _constant(call: Call) -> Facts | None:
+def _constant(call: Call) -> AbstractValue | None:
     ((name, attribute),) = call.attrs.items()
     if name == "value" and attribute.type == onnx.AttributeProto.TENSOR:
-        return Facts.of(attribute.t)
+        return AbstractValue.of(attribute.t)
     if name == "value_string":
-        return Facts.of(np.array(call.attribute(name), object))
+        return AbstractValue.of(np.array(call.attribute(name), object))
     if name in _CONSTANT_ATTRIBUTES:
-        return Facts.of(np.array(call.attribute(name), _CONSTANT_ATTRIBUTES[name]))
+        return AbstractValue.of(np.array(call.attribute(name), _CONSTANT_ATTRIBUTES[name]))
     return None
 
 
-def _by_formula(call: Call, signature: Schema) -> list[Facts] | None:
+def _by_formula(call: Call, signature: Schema) -> list[AbstractValue] | None:
     if call.op not in SHAPES and call.op != "Attention":
         return None
     try:
@@ -135,7 +135,9 @@ def _by_formula(call: Call, signature: Schema) -> list[Facts] | None:
     if any(isinstance(dim, int) and not 0 <= dim < 2**63 for shape in shapes for dim in shape or ()):
         raise ValueError("the result would have a negative size, or one beyond 64 bits")
     return [
-        Facts(_dtype(call, signature, index), None if (shape := shapes[index]) is None else tuple(shape))
+        AbstractValue(
+            _dtype(call, signature, index), None if (shape := shapes[index]) is None else tuple(shape)
+        )
         for index in range(call.arity)
     ]
 
@@ -148,14 +150,14 @@ def _dtype(call: Call, signature: Schema, index: int) -> int:
     return signature.output_dtype(call, index)
 
 
-def _by_onnx(call: Call, signature: Schema) -> list[Facts]:
-    operands = {f"i{index}": value.facts for index, value in enumerate(call.inputs) if not value.absent}
-    if call.graphs or not all(facts.dtype or facts.container for facts in operands.values()):
-        return [Facts(_dtype(call, signature, index)) for index in range(call.arity)]
+def _by_onnx(call: Call, signature: Schema) -> list[AbstractValue]:
+    operands = {f"i{index}": value.aval for index, value in enumerate(call.inputs) if not value.absent}
+    if call.graphs or not all(aval.dtype or aval.container for aval in operands.values()):
+        return [AbstractValue(_dtype(call, signature, index)) for index in range(call.arity)]
     if call.op == "STFT":  # The inference of onnx 1.21 has the wrong default.
         call = with_attributes(call, onesided=call.attribute("onesided", 1))
     names: dict[Size, str] = {}
-    types = {name: _type_proto(facts, names) for name, facts in operands.items()}
+    types = {name: _type_proto(aval, names) for name, aval in operands.items()}
     small = {name: f.data.proto() for name, f in operands.items() if f.data and _is_argument(call, f)}
     opsets = [onnx.helper.make_opsetid("", call.opset)]
     inferred = shape_inference.infer_node_outputs(
@@ -163,25 +165,25 @@ def _by_onnx(call: Call, signature: Schema) -> list[Facts]:
     )
     symbols = {name: size for size, name in names.items()}
     results = [
-        _facts(inferred.get(f"o{index}", TypeProto()), symbols, _dtype(call, signature, index))
+        _aval(inferred.get(f"o{index}", TypeProto()), symbols, _dtype(call, signature, index))
         for index in range(call.arity)
     ]
     if names and call.opset > _AUDITED_OPSET and schema(call.op, _AUDITED_OPSET) is None:
-        return [replace(facts, shape=facts.shape and (UNKNOWN,) * len(facts.shape)) for facts in results]
+        return [replace(aval, shape=aval.shape and (UNKNOWN,) * len(aval.shape)) for aval in results]
     return results
 
 
-def _type_proto(facts: Facts, names: dict[Size, str]) -> TypeProto:
-    if facts.container is not None:
-        return facts.container
+def _type_proto(aval: AbstractValue, names: dict[Size, str]) -> TypeProto:
+    if aval.container is not None:
+        return aval.container
     # A container's type outlives this call, so the names in it must mean the same in the next one.
-    shape = [d if isinstance(d, int) else names.setdefault(d, f"s{hash(d)}") for d in facts.shape or ()]
-    return onnx.helper.make_tensor_type_proto(facts.dtype, None if facts.shape is None else shape)
+    shape = [d if isinstance(d, int) else names.setdefault(d, f"s{hash(d)}") for d in aval.shape or ()]
+    return onnx.helper.make_tensor_type_proto(aval.dtype, None if aval.shape is None else shape)
 
 
-def _facts(inferred: TypeProto, symbols: dict[str, Size], dtype: int) -> Facts:
+def _aval(inferred: TypeProto, symbols: dict[str, Size], dtype: int) -> AbstractValue:
     if inferred.WhichOneof("value") not in ("tensor_type", None):
-        return Facts(container=inferred)
+        return AbstractValue(container=inferred)
     tensor = inferred.tensor_type
     shape = tuple(
         dim.dim_value
@@ -189,4 +191,4 @@ def _facts(inferred: TypeProto, symbols: dict[str, Size], dtype: int) -> Facts:
         else symbols.get(dim.dim_param, UNKNOWN)
         for dim in tensor.shape.dim
     )
-    return Facts(tensor.elem_type or dtype, shape if tensor.HasField("shape") else None)
+    return AbstractValue(tensor.elem_type or dtype, shape if tensor.HasField("shape") else None)

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..graph.abstract import AbstractValue
 from ..graph.data import numpy_dtype
-from ..graph.facts import Facts
 from ..graph.ir import Call, Value
 from .schemas import Schema, argument
 
@@ -22,7 +22,7 @@ class Limit:
     constant: frozenset[str] = frozenset()
     absent: frozenset[str] = frozenset()
 
-    def breaches(self, call: Call, signature: Schema, results: Sequence[Facts]) -> Iterator[str]:
+    def breaches(self, call: Call, signature: Schema, results: Sequence[AbstractValue]) -> Iterator[str]:
         """Each way in which the call is not taken, to follow "does not take X"."""
         data = _data(call, signature, results)
         if self.opsets is not None and call.opset not in self.opsets:
@@ -38,7 +38,7 @@ class Limit:
             if given is not None and not all(item in allowed for item in items):
                 yield f"with {name}={given!r}"
         for name in sorted(self.constant):
-            if isinstance(given := argument(call, name), Value) and given.facts.data is None:
+            if isinstance(given := argument(call, name), Value) and given.aval.data is None:
                 yield f"with `{name}` computed at run time"
         present = {parameter.name for parameter, _ in signature.operands(call)} | set(call.attrs)
         present |= {parameter.name for parameter in signature.outputs[: call.arity]}
@@ -67,13 +67,13 @@ class Profile:
             listed or (domain in self.domains if domain else self.operators is None)
         )
 
-    def objection(self, call: Call, signature: Schema, results: Sequence[Facts]) -> str | None:
+    def why_illegal(self, call: Call, signature: Schema, results: Sequence[AbstractValue]) -> str | None:
         """Why the runtime would refuse a standard call in the model's opset, or None."""
         if not self.has(call.op):
             return f"{self.name} has no {call.op}"
-        for facts in (*(value.facts for value in call.inputs), *results):
-            if self.dtypes is not None and facts.dtype and facts.dtype not in self.dtypes:
-                return f"{self.name} has no {type_name(facts.dtype)}"
+        for aval in (*(value.aval for value in call.inputs), *results):
+            if self.dtypes is not None and aval.dtype and aval.dtype not in self.dtypes:
+                return f"{self.name} has no {type_name(aval.dtype)}"
         limits = self.limits.get(call.op, ())
         breach = next((text for limit in limits for text in limit.breaches(call, signature, results)), None)
         return breach and f"{self.name} does not take {call.op} {breach}"
@@ -83,7 +83,7 @@ def type_name(dtype: int) -> str:
     return "string" if numpy_dtype(dtype).kind == "O" else numpy_dtype(dtype).name
 
 
-def _data(call: Call, signature: Schema, results: Sequence[Facts]) -> Facts:
+def _data(call: Call, signature: Schema, results: Sequence[AbstractValue]) -> AbstractValue:
     """The first operand that may have several types, or else the result."""
-    free = (value.facts for parameter, value in signature.operands(call) if len(parameter.dtypes) > 1)
-    return next(free, results[0] if results else Facts())
+    free = (value.aval for parameter, value in signature.operands(call) if len(parameter.dtypes) > 1)
+    return next(free, results[0] if results else AbstractValue())

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from ..graph.facts import Shape
+from ..graph.abstract import Shape
 from ..graph.sizes import (
     UNKNOWN,
     Expr,

@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import TensorProto
 
-from ..graph.facts import Facts
+from ..graph.abstract import AbstractValue
 from ..graph.ir import Call
 
 _RACING = ("add", "mul", "min", "max")
@@ -13,12 +13,12 @@ def loses_updates(call: Call) -> bool:
     """onnxruntime shares the updates out among threads, which then race. Its ScatterElements does not."""
     if call.op != "ScatterND" or call.attribute("reduction") not in _RACING:
         return False
-    if call.inputs[1].facts.dtype == TensorProto.INT32:  # It has no kernel for those.
+    if call.inputs[1].aval.dtype == TensorProto.INT32:  # It has no kernel for those.
         return False
-    return not has_distinct_points(call.inputs[0].facts, call.inputs[1].facts)
+    return not has_distinct_points(call.inputs[0].aval, call.inputs[1].aval)
 
 
-def has_distinct_points(data: Facts, indices: Facts) -> bool:
+def has_distinct_points(data: AbstractValue, indices: AbstractValue) -> bool:
     if not indices.shape or all(size == 1 for size in indices.shape[:-1]) or 0 in indices.shape[:-1]:
         return bool(indices.shape)
     if indices.data is None or indices.shape[-1] == 0:

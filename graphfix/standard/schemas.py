@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, TensorProto, defs
 
-from ..graph.facts import Facts
+from ..graph.abstract import AbstractValue
 from ..graph.ir import DEFAULT_DOMAINS, Call, Value, decode
 from ..graph.sizes import Size
 
@@ -34,10 +34,10 @@ class Parameter:
     containers: frozenset[str]
     """Which of "seq", "opt" and "map" it may be."""
 
-    def holds(self, facts: Facts) -> bool:
-        if facts.container is not None:
-            return str(facts)[:3] in self.containers
-        return not facts.dtype or facts.dtype in self.dtypes
+    def holds(self, aval: AbstractValue) -> bool:
+        if aval.container is not None:
+            return str(aval)[:3] in self.containers
+        return not aval.dtype or aval.dtype in self.dtypes
 
 
 class Schema:
@@ -72,16 +72,16 @@ class Schema:
             if not value.absent and (parameter := self.input(index)):
                 yield parameter, value
 
-    def objection(self, call: Call) -> str | None:
+    def why_illegal(self, call: Call) -> str | None:
         """Why this version of the operator does not take this call, if it does not."""
         if call.attrs and (mistyped := self._mistyped(call)):
             return mistyped
-        types = tuple([value.facts.dtype if value.name else None for value in call.inputs])
+        types = tuple([value.aval.dtype if value.name else None for value in call.inputs])
         if (key := (types, tuple(call.attrs), call.arity)) in self._accepted:
             return None
-        if (objection := self._objection(call)) is None:
+        if (why := self._why_illegal(call)) is None:
             self._accepted.add(key)
-        return objection
+        return why
 
     def malformation(self, call: Call) -> str | None:
         """An objection that holds whatever the types of the operands."""
@@ -113,24 +113,24 @@ class Schema:
             return f"needs {min(missing)!r}"
         return None
 
-    def _objection(self, call: Call) -> str | None:
+    def _why_illegal(self, call: Call) -> str | None:
         if misshapen := self._misshapen(call):
             return misshapen
         bound: dict[str, Value] = {}
         for parameter, value in self.operands(call):
-            if not value.facts.dtype:
+            if not value.aval.dtype:
                 continue
-            if value.facts.dtype not in parameter.dtypes:
-                return f"does not take {value.facts} as {parameter.name!r}"
+            if value.aval.dtype not in parameter.dtypes:
+                return f"does not take {value.aval} as {parameter.name!r}"
             first = bound.setdefault(parameter.variable, value) if parameter.variable else value
-            if first.facts.dtype != value.facts.dtype:
-                return f"does not take {first.facts} together with {value.facts}"
+            if first.aval.dtype != value.aval.dtype:
+                return f"does not take {first.aval} together with {value.aval}"
         return None
 
-    def gives(self, call: Call, results: Sequence[Facts]) -> bool:
+    def gives(self, call: Call, results: Sequence[AbstractValue]) -> bool:
         """Whether this version has results of these types, and takes any sequences among the operands."""
         outputs = [self.outputs[min(index, len(self.outputs) - 1)] for index in range(len(results))]
-        operands = (parameter.holds(value.facts) for parameter, value in self.operands(call))
+        operands = (parameter.holds(value.aval) for parameter, value in self.operands(call))
         return all(map(Parameter.holds, outputs, results)) and all(operands)
 
     def output_dtype(self, call: Call, index: int) -> int:
@@ -139,7 +139,7 @@ class Schema:
         if len(output.dtypes) == 1:
             return min(output.dtypes)
         tied = (
-            v.facts.dtype for p, v in self.operands(call) if output.variable and p.variable == output.variable
+            v.aval.dtype for p, v in self.operands(call) if output.variable and p.variable == output.variable
         )
         return next(filter(None, tied), TensorProto.UNDEFINED)
 
@@ -188,10 +188,10 @@ def sizes(call: Call, name: str) -> list[Size] | None:
     found = argument(call, name)
     if not isinstance(found, Value):
         return None if found is None else list(found)
-    if found.facts.elements is not None:
-        return list(found.facts.elements.flat)
-    if found.facts.data is not None and found.facts.dtype == TensorProto.INT32:
-        return list(map(int, found.facts.data.array().flat))
+    if found.aval.elements is not None:
+        return list(found.aval.elements.flat)
+    if found.aval.data is not None and found.aval.dtype == TensorProto.INT32:
+        return list(map(int, found.aval.data.array().flat))
     raise NotKnown
 
 

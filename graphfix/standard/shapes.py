@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ..graph.abstract import Shape
 from ..graph.data import Array, Data
-from ..graph.facts import Shape
 from ..graph.ir import Call, Value
 from ..graph.sizes import UNKNOWN, Expr, Size, broadcast_of, derived, is_natural, maximum
 from ..graph.weights import LARGE
@@ -36,9 +36,9 @@ def _shape(*ops: str) -> Callable[[_Function], _Function]:
 
 
 def dims(value: Value) -> list[Size]:
-    if value.facts.shape is None:
+    if value.aval.shape is None:
         raise NotKnown
-    return list(value.facts.shape)
+    return list(value.aval.shape)
 
 
 def broadcast(*shapes: Sequence[Size]) -> Shape:
@@ -74,7 +74,7 @@ def _broadcast_pair(a: Size, b: Size) -> Size:
 
 
 def _run_time_shape(call: Call, index: int) -> list[Size]:
-    elements = call.inputs[index].facts.elements
+    elements = call.inputs[index].aval.elements
     if elements is None:
         raise NotKnown
     return list(elements.flat)
@@ -114,7 +114,7 @@ def _tile(call: Call) -> Sequence[Size]:
 
 @_shape("Range")
 def _range(call: Call) -> Sequence[Size]:
-    if all(value.facts.data for value in call.inputs):
+    if all(value.aval.data for value in call.inputs):
         return [_constant_range(*(_numbers(value).flat[0] for value in call.inputs))]
     (start,), (limit,), (step,) = (_run_time_shape(call, index) for index in range(3))
     if isinstance(step, Expr) or step == 0:
@@ -135,7 +135,7 @@ def _constant_range(start: Any, limit: Any, step: Any) -> Size:
 
 @_shape("Reshape")
 def _reshape(call: Call) -> Sequence[Size]:
-    return reshaped(call.inputs[0].facts.shape, _run_time_shape(call, 1), bool(call.attribute("allowzero")))
+    return reshaped(call.inputs[0].aval.shape, _run_time_shape(call, 1), bool(call.attribute("allowzero")))
 
 
 def _product(factors: Sequence[Size]) -> Size:
@@ -150,11 +150,11 @@ def _flatten(call: Call) -> Sequence[Size]:
 
 @_shape("Transpose")
 def _transpose(call: Call) -> Sequence[Size]:
-    shape, order = call.inputs[0].facts.shape, call.attribute("perm")
+    shape, order = call.inputs[0].aval.shape, call.attribute("perm")
     if order is None:
         return dims(call.inputs[0])[::-1]
     if sorted(order) != list(range(len(order) if shape is None else len(shape))):
-        raise ValueError(f"{order} is not an order of the axes of {call.inputs[0].facts}")
+        raise ValueError(f"{order} is not an order of the axes of {call.inputs[0].aval}")
     return [UNKNOWN if shape is None else shape[axis] for axis in order]
 
 
@@ -196,11 +196,11 @@ def _gather(call: Call) -> Sequence[Size]:
 def _non_zero(call: Call) -> Sequence[Size]:
     """Known for a constant, and for the tensor of ones by which old opsets count in place of Range."""
     shape, node = dims(call.inputs[0]), call.inputs[0].producer
-    fill, mask = None, call.inputs[0].facts
+    fill, mask = None, call.inputs[0].aval
     if shape and mask.data and 0 < (mask.nbytes or 0) < LARGE:
         return [len(shape), int(np.count_nonzero(mask.data.array()))]
     if node is not None and node.operator == "Expand":
-        fill = node.call.inputs[0].facts.data
+        fill = node.call.inputs[0].aval.data
     elif node is not None and node.operator == "ConstantOfShape" and "value" in node.call.attrs:
         fill = Data(node.call.attribute("value"))
     if not shape or fill is None or math.prod(fill.shape) != 1 or fill.array().item() != 1:
@@ -252,7 +252,7 @@ def _matmul(call: Call) -> Sequence[Size]:
     a, b = map(dims, call.inputs)
     inner = a[-1], b[-2 if len(b) > 1 else 0]
     if inner[0] != inner[1] and all(isinstance(dim, int) for dim in inner):
-        raise ValueError(f"{call.inputs[0].facts} cannot be multiplied by {call.inputs[1].facts}")
+        raise ValueError(f"{call.inputs[0].aval} cannot be multiplied by {call.inputs[1].aval}")
     return [*broadcast(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else [])]
 
 
@@ -295,7 +295,7 @@ def attention_shapes(call: Call) -> list[Sequence[Size]]:
 @_shape("Conv")
 def _conv(call: Call) -> Sequence[Size]:
     channels, _, *kernel = dims(call.inputs[1])
-    if call.inputs[0].facts.shape is None:
+    if call.inputs[0].aval.shape is None:
         return [UNKNOWN, channels] + [UNKNOWN] * len(kernel)
     return [dims(call.inputs[0])[0], channels, *window_counts(call, dims(call.inputs[0])[2:], kernel)]
 
@@ -307,7 +307,7 @@ def _deform_conv(call: Call) -> Sequence[Size]:
 
 @_shape(*POOLS)
 def _pool(call: Call) -> Sequence[Size]:
-    shape, kernel = call.inputs[0].facts.shape, call.attribute("kernel_shape")
+    shape, kernel = call.inputs[0].aval.shape, call.attribute("kernel_shape")
     if shape is None:
         return [UNKNOWN] * (2 + len(kernel))
     return [*shape[:2], *window_counts(call, shape[2:], kernel)]
@@ -353,9 +353,9 @@ def _resize(call: Call) -> Sequence[Size]:
 def _numbers(given: Value | list[float]) -> Array:
     if not isinstance(given, Value):
         return np.array(given, np.float32)
-    if given.facts.data is None:
+    if given.aval.data is None:
         raise NotKnown
-    return given.facts.data.array()
+    return given.aval.data.array()
 
 
 def _scaled(length: Size, scale: float) -> Size:

@@ -7,13 +7,13 @@ from functools import cached_property, lru_cache
 import onnx
 from onnx import TensorProto
 
-from ..graph.facts import Facts
+from ..graph.abstract import AbstractValue
 from ..graph.ir import Call, Node
 from .additions import ADDITIONS, LAST_OPSET_OF_RETIRED, is_addition, is_early_layer_norm, is_retired
 from .profile import Profile
 from .scatters import loses_updates
 from .schemas import schema, schema_of
-from .versions import restate
+from .versions import convert_version
 
 COMPLEX_TYPES = (TensorProto.COMPLEX64, TensorProto.COMPLEX128)
 _RUNTIME_DOMAINS = ("ai.onnx.ml", "ai.onnx.preview", "ai.onnx.training", "com.microsoft", "com.ms.internal")
@@ -46,14 +46,14 @@ class Target:
         written = f"org.pytorch.{domain}" if domain in ("aten", "prim") else domain
         return not self.keep.isdisjoint({operator, name, domain, written, f"{written}::{name}"} - {""})
 
-    def objection(self, node: Node, call: Call) -> str | None:
+    def why_illegal(self, node: Node, call: Call) -> str | None:
         """Why the node, with the operands in `call`, is neither kept nor valid in its own opset, or None."""
         for value in call.inputs:
-            if value.facts.dtype in COMPLEX_TYPES:
+            if value.aval.dtype in COMPLEX_TYPES:
                 return "it has a complex operand"
         if self.keep and (self.keeps(node.operator) or self.keeps(node.call.op)):
             return None
-        if is_early_layer_norm(call) and call.inputs and call.inputs[0].facts.shape is not None:
+        if is_early_layer_norm(call) and call.inputs and call.inputs[0].aval.shape is not None:
             return ""  # Its rule can make it standard.
         if is_extension(call):
             return self._bar_extension(node.operator)
@@ -63,32 +63,32 @@ class Target:
             return ""
         if call.op == "Cast" and call.attribute("to") in COMPLEX_TYPES:
             return "its result is complex"
-        objection = signature.objection(call)
-        return objection and f"the standard {call.op} of opset {call.opset} {objection}"
+        why = signature.why_illegal(call)
+        return why and f"the standard {call.op} of opset {call.opset} {why}"
 
-    def doubt(self, call: Call, results: Sequence[Facts]) -> str | None:
+    def why_unreliable(self, call: Call, results: Sequence[AbstractValue]) -> str | None:
         """What the call is, if it is control flow that the runtime takes but may get wrong."""
         if not call.graphs or not self.profile or self.profile.dynamic_control or self.keeps(call.op):
             return None
-        if all(facts.static_shape is not None for facts in results):
+        if all(aval.static_shape is not None for aval in results):
             return None
         return f"{call.op} with results of run-time sizes, which {self.profile.name} does not run reliably"
 
-    def restated(self, call: Call, results: Sequence[Facts]) -> Call | None:
+    def converted(self, call: Call, results: Sequence[AbstractValue]) -> Call | None:
         """A standard call in this opset's form, whatever the runtime makes of it."""
-        restated = restate(call, self.opset)
-        signature = restated and call.opset != self.opset and schema_of(restated)
-        return None if restated and signature and not signature.gives(restated, results) else restated
+        converted = convert_version(call, self.opset)
+        signature = converted and call.opset != self.opset and schema_of(converted)
+        return None if converted and signature and not signature.gives(converted, results) else converted
 
-    def spelling(self, call: Call, results: Sequence[Facts]) -> Call | None:
+    def legal_form(self, call: Call, results: Sequence[AbstractValue]) -> Call | None:
         """The legal form of a standard call, if it has one."""
-        restated = self.restated(call, results)
-        return None if restated and self.is_narrow and self._bar(restated, results) else restated
+        converted = self.converted(call, results)
+        return None if converted and self.is_narrow and self._bar(converted, results) else converted
 
-    def limit(self, call: Call, results: Sequence[Facts]) -> str:
+    def limit(self, call: Call, results: Sequence[AbstractValue]) -> str:
         """Why a standard call has no legal form, or is better lowered."""
-        if restated := self.restated(call, results):
-            return self._bar(restated, results) or (
+        if converted := self.converted(call, results):
+            return self._bar(converted, results) or (
                 f"{self.profile.name} runs it slowly" if self.profile else "onnxruntime runs it unreliably"
             )
         if schema(call.op, self.opset) is None:
@@ -119,12 +119,12 @@ class Target:
             else f"{profile.name} has no {operator}"
         )
 
-    def _bar(self, call: Call, results: Sequence[Facts]) -> str | None:
+    def _bar(self, call: Call, results: Sequence[AbstractValue]) -> str | None:
         if call.op in self.lower:
             return f"--lower names {call.op}"
         if self.profile is None or self.keeps(call.op) or (signature := schema_of(call)) is None:
             return None
-        return self.profile.objection(call, signature, results)
+        return self.profile.why_illegal(call, signature, results)
 
 
 @lru_cache

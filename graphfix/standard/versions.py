@@ -8,7 +8,7 @@ from onnx import AttributeProto, TensorProto
 
 from ..graph.ir import Call, Value, decode
 from .editing import constant, contents, in_order, with_attributes
-from .history import CHANGES, Respelling
+from .history import CHANGES, Adapter
 from .schemas import NEWEST_OPSET, Parameter, Schema, make_attribute, schema
 
 ATTRIBUTE_NAMES = {"constant_value": "value"}
@@ -21,26 +21,26 @@ _LISTS = (AttributeProto.INTS, AttributeProto.FLOATS)
 class _Step(NamedTuple):
     source: Schema
     goal: Schema
-    respelling: Respelling | None
+    adapter: Adapter | None
 
 
-def restate(call: Call, opset: int) -> Call | None:
+def convert_version(call: Call, opset: int) -> Call | None:
     """The same call in the form of `opset`, or None if that opset's operator cannot express it."""
     steps, signature = _steps(call.op, call.opset, opset), _version(call.op, opset)
     if steps is None or signature is None or not call.in_default_domain:
         return None
-    for source, goal, respelling in steps:
+    for source, goal, adapter in steps:
         call = call._replace(opset=source.since)
-        prepared = respelling(call) if respelling else call
-        if prepared is None or (moved := _respell(prepared, source, goal)) is None:
+        prepared = adapter(call) if adapter else call
+        if prepared is None or (moved := _adapt(prepared, source, goal)) is None:
             return None
         call = moved
     call = call._replace(op=signature.source.name, opset=opset)
-    return None if signature.objection(call) else with_positive_axes(call)
+    return None if signature.why_illegal(call) else with_positive_axes(call)
 
 
 def least_opset(call: Call, above: int) -> int | None:
-    return next((opset for opset in range(above + 1, NEWEST_OPSET + 1) if restate(call, opset)), None)
+    return next((opset for opset in range(above + 1, NEWEST_OPSET + 1) if convert_version(call, opset)), None)
 
 
 @cache
@@ -55,7 +55,7 @@ def with_positive_axes(call: Call) -> Call:
     name = "axes" if "axes" in call.attrs else "axis"
     if call.opset >= _NEGATIVE_AXES_SINCE or name not in call.attrs or not call.inputs:
         return call
-    attribute, shape = call.attrs[name], call.inputs[0].facts.shape
+    attribute, shape = call.attrs[name], call.inputs[0].aval.shape
     axes = list(attribute.ints) if attribute.type == AttributeProto.INTS else [attribute.i]
     if shape is None or call.op == "OneHot" or min(axes, default=0) >= 0:
         return call
@@ -86,7 +86,7 @@ def _steps(op: str, start: int, end: int) -> list[_Step] | None:
         if (change := CHANGES.get((op, opset))) is None:
             return None
         step = _Step(older, newer, change.up) if start < end else _Step(newer, older, change.down)
-        if step.respelling or _arguments(older) != _arguments(newer):
+        if step.adapter or _arguments(older) != _arguments(newer):
             steps.append(step)
     return steps if start < end else steps[::-1]
 
@@ -95,7 +95,7 @@ def _arguments(signature: Schema) -> object:
     return signature.positions, signature.attributes, signature.defaults
 
 
-def _respell(call: Call, source: Schema, goal: Schema) -> Call | None:
+def _adapt(call: Call, source: Schema, goal: Schema) -> Call | None:
     """Turn constant inputs into attributes or the reverse, and drop the defaults that `goal` lacks."""
     attrs, inputs = {}, dict[int, Value]()
     for index, value in enumerate(call.inputs):
@@ -140,6 +140,6 @@ def _as_attribute(name: str, value: Value, kind: int) -> AttributeProto | None:
 
 def _input_type(parameter: Parameter, attribute: AttributeProto, goal: Schema, call: Call) -> int:
     if parameter.variable == goal.inputs[0].variable:
-        return call.inputs[0].facts.dtype
+        return call.inputs[0].aval.dtype
     integral = attribute.type in (AttributeProto.INT, AttributeProto.INTS)
     return TensorProto.INT64 if integral else TensorProto.FLOAT

@@ -13,7 +13,7 @@ import numpy as np
 from onnx import TensorProto
 
 from .. import limits
-from ..graph.facts import Facts
+from ..graph.abstract import AbstractValue
 from ..graph.ir import Call
 from .schemas import argument
 
@@ -71,7 +71,7 @@ def allow_for(model_size: int) -> None:
         budget.steps += limits.FOLDING_WORK_PER_BYTE * model_size
 
 
-def afford(call: Call, results: Sequence[Facts]) -> bool:
+def afford(call: Call, results: Sequence[AbstractValue]) -> bool:
     """Whether the call may be computed. If so, its work is taken from the budget."""
     excess = max(_steps(call, results) - _FREE_STEPS, 0)
     budget = _budget.get(None) or _Budget(limits.MAX_FOLDING_WORK)
@@ -80,11 +80,11 @@ def afford(call: Call, results: Sequence[Facts]) -> bool:
     return affordable
 
 
-def _steps(call: Call, results: Sequence[Facts]) -> float:
+def _steps(call: Call, results: Sequence[AbstractValue]) -> float:
     """Infinite for an operator whose work is not known, and for a malformed call."""
-    tensors = [*(value.facts for value in call.inputs), *results]
+    tensors = [*(value.aval for value in call.inputs), *results]
     # A kernel may loop over the other axes of an empty tensor.
-    shapes = [tuple(max(size, 1) for size in facts.static_shape or ()) for facts in tensors]
+    shapes = [tuple(max(size, 1) for size in aval.static_shape or ()) for aval in tensors]
     passes = _STEPS_PER_ELEMENT * sum(map(math.prod, shapes))
     if call.op not in _FORMULAS:
         return passes if call.op in _LINEAR else math.inf
@@ -95,7 +95,7 @@ def _steps(call: Call, results: Sequence[Facts]) -> float:
 
 
 def _products(call: Call, count: int) -> float:
-    is_float = call.inputs[0].facts.dtype in (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
+    is_float = call.inputs[0].aval.dtype in (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
     return count / _PRODUCTS_PER_STEP if is_float else count
 
 
@@ -145,7 +145,7 @@ def _roi_pool(call: Call, operands: Sequence[Shape], result: Shape) -> float:
 def _roi_align(call: Call, operands: Sequence[Shape], result: Shape) -> float:
     """Without a sampling ratio, a box is sampled once for each unit of its area."""
     samples = float(max(argument(call, "sampling_ratio"), 0)) ** 2
-    if not samples and (boxes := call.inputs[1].facts.data):
+    if not samples and (boxes := call.inputs[1].aval.data):
         with np.errstate(all="ignore"):
             corners = boxes.array().astype(np.float64) * argument(call, "spatial_scale")
             bins = abs(corners[:, 2:] - corners[:, :2])[:, ::-1] / result[2:]

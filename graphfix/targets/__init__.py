@@ -58,13 +58,13 @@ def _parse(text: str, name: str) -> Profile:
     return Profile(**{"name": name, **fields})
 
 
-def _table(table: Any, readers: dict[str, Callable[[Any], Any]], required: str) -> dict[str, Any]:
+def _table(table: Any, uses: dict[str, Callable[[Any], Any]], required: str) -> dict[str, Any]:
     fields = {}
     for key, value in _of(dict, table).items():
-        if key not in readers:
-            raise _Fault(f"there is no key {key!r}{suggestion(key, readers)}")
+        if key not in uses:
+            raise _Fault(f"there is no key {key!r}{suggestion(key, uses)}")
         try:
-            fields[key] = readers[key](value)
+            fields[key] = uses[key](value)
         except _Fault as fault:
             raise _Fault(f"in `{key}`, {fault}") from None
     if required not in fields:

@@ -13,11 +13,11 @@ import numpy as np
 
 from graphfix.language import Complex, Tensor, maximum, minimum, op, promote, tensor
 
-from ..elementwise.complex import Value
+from ..elementwise.complex import AnyTensor
 from .dtypes import working_type
 
 Real: TypeAlias = Tensor | bool | int | float
-Result = TypeVar("Result", bound=Value)
+Result = TypeVar("Result", bound=AnyTensor)
 
 
 def floating(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -26,7 +26,7 @@ def floating(function: Callable[..., Result]) -> Callable[..., Result]:
     A number may stand for any of them.
     """
     signature, hints = inspect.signature(function), typing.get_type_hints(function, include_extras=True)
-    names = [name for name in signature.parameters if hints[name] in (Tensor, Tensor | None, Value)]
+    names = [name for name in signature.parameters if hints[name] in (Tensor, Tensor | None, AnyTensor)]
 
     @functools.wraps(function)
     def promoted(*args: Any, **kwargs: Any) -> Any:

@@ -10,31 +10,31 @@ from typing import Any, Literal
 from graphfix.language import Complex, Refusal, Tensor, maximum, minimum, op, promote, rule, tensor
 
 from ..common.floats import widened
-from .complex import Operand, Value
+from .complex import AnyTensor, Operand
 from .division import floor_divide, truncated_divide
 from .mixed import complex_sum, divided, scaled
 
 
 @rule("aten::add", "Add")
-def add(a: Operand, b: Operand, alpha: Operand = 1) -> Value:
+def add(a: Operand, b: Operand, alpha: Operand = 1) -> AnyTensor:
     """With complex, mismatched or narrow operands."""
     return _sum(a, _times(b, alpha), 1)
 
 
 @rule("aten::sub", "Sub")
-def sub(a: Operand, b: Operand, alpha: Operand = 1) -> Value:
+def sub(a: Operand, b: Operand, alpha: Operand = 1) -> AnyTensor:
     """With complex, mismatched or narrow operands."""
     return _sum(a, _times(b, alpha), -1)
 
 
 @rule("aten::rsub")
-def rsub(a: Operand, b: Operand, alpha: Operand = 1) -> Value:
+def rsub(a: Operand, b: Operand, alpha: Operand = 1) -> AnyTensor:
     """`sub`, turned round."""
     return sub(b, a, alpha)
 
 
 @rule("aten::mul")
-def mul(a: Operand, b: Operand) -> Value:
+def mul(a: Operand, b: Operand) -> AnyTensor:
     """With complex, mismatched or narrow operands."""
     for z, factor in (a, b), (b, a):
         if isinstance(z, Complex) and not isinstance(factor, Complex):
@@ -43,7 +43,7 @@ def mul(a: Operand, b: Operand) -> Value:
 
 
 @rule("Mul")
-def standard_mul(a: Operand, b: Operand) -> Value:
+def standard_mul(a: Operand, b: Operand) -> AnyTensor:
     """With complex, mismatched or narrow operands."""
     if isinstance(a, Complex) and a is b:
         raise Refusal(
@@ -54,31 +54,31 @@ def standard_mul(a: Operand, b: Operand) -> Value:
 
 
 @rule("aten::square")
-def square(x: Value) -> Value:
+def square(x: AnyTensor) -> AnyTensor:
     """The value times itself."""
     return mul(x, x)
 
 
 @rule("aten::addcmul")
-def addcmul(x: Value, a: Value, b: Value, value: Operand = 1) -> Value:
+def addcmul(x: AnyTensor, a: AnyTensor, b: AnyTensor, value: Operand = 1) -> AnyTensor:
     """A product, scaled and added."""
     return add(x, a * b, value)
 
 
 @rule("aten::addcdiv")
-def addcdiv(x: Value, a: Value, b: Value, value: Operand = 1) -> Value:
+def addcdiv(x: AnyTensor, a: AnyTensor, b: AnyTensor, value: Operand = 1) -> AnyTensor:
     """A quotient, scaled and added."""
     return add(x, div(_times(a, value), b))
 
 
 @rule("aten::lerp")
-def lerp(a: Value, b: Value, weight: Operand) -> Value:
+def lerp(a: AnyTensor, b: AnyTensor, weight: Operand) -> AnyTensor:
     """From `a`, this share of the way to `b`."""
     return add(a, b - a, weight)
 
 
 @rule("aten::div", "aten::true_divide")
-def div(a: Operand, b: Operand, rounding_mode: Literal["floor", "trunc"] | None = None) -> Value:
+def div(a: Operand, b: Operand, rounding_mode: Literal["floor", "trunc"] | None = None) -> AnyTensor:
     """With complex or mismatched operands, or rounded."""
     if rounding_mode is None:
         return divided(a, b) if isinstance(a, Complex) and not isinstance(b, Complex) else _value(a / b)
@@ -88,25 +88,25 @@ def div(a: Operand, b: Operand, rounding_mode: Literal["floor", "trunc"] | None 
 
 
 @rule("Div")
-def standard_div(a: Operand, b: Operand) -> Value:
+def standard_div(a: Operand, b: Operand) -> AnyTensor:
     """With complex, mismatched or narrow operands. Between integers it rounds towards zero."""
     return div(a, b) if isinstance(a, Complex) or isinstance(b, Complex) else _apply(op.Div, a, b)
 
 
 @rule("aten::reciprocal", "Reciprocal")
-def reciprocal(z: Value) -> Value:
+def reciprocal(z: AnyTensor) -> AnyTensor:
     """A division, which does not overflow for a complex value."""
     return 1 / z
 
 
 @rule("aten::neg", "Neg")
-def neg(z: Value) -> Value:
+def neg(z: AnyTensor) -> AnyTensor:
     """Of a complex or unsigned value too."""
     return sub(0, z) if isinstance(z, Tensor) and z.dtype.kind == "u" else -z
 
 
 @rule("aten::abs", "Abs")
-def abs_(z: Value) -> Tensor:
+def abs_(z: AnyTensor) -> Tensor:
     """Of a complex value too, without overflow."""
     return abs(z)
 
@@ -146,12 +146,12 @@ def clamp(
 
 
 @rule("aten::isnan", "IsNaN")
-def isnan(z: Value) -> Tensor:
+def isnan(z: AnyTensor) -> Tensor:
     """IsNaN, or whether the value differs from itself."""
     return op.IsNaN(widened(z)) if isinstance(z, Tensor) and z.is_floating else ne(z, z)
 
 
-def _apply(function: Callable[[Any, Any], Any], a: Operand, b: Operand) -> Value:
+def _apply(function: Callable[[Any, Any], Any], a: Operand, b: Operand) -> AnyTensor:
     """Arithmetic on integers of under 32 bits needs opset 14, and no opset has it on bool."""
     if isinstance(a, Complex) or isinstance(b, Complex):
         return _value(function(a, b))
@@ -159,7 +159,7 @@ def _apply(function: Callable[[Any, Any], Any], a: Operand, b: Operand) -> Value
     return _value(function(a, b) if a.is_floating else function(widened(a), widened(b))).to(a.dtype)
 
 
-def _sum(a: Operand, b: Operand, sign: int) -> Value:
+def _sum(a: Operand, b: Operand, sign: int) -> AnyTensor:
     if isinstance(a, Complex) or isinstance(b, Complex):
         return complex_sum(a, b, sign)
     return _apply(operator.add if sign > 0 else operator.sub, a, b)
@@ -169,5 +169,5 @@ def _times(x: Operand, alpha: Operand) -> Operand:
     return x if isinstance(alpha, int | float) and alpha == 1 else x * alpha
 
 
-def _value(x: Operand) -> Value:
+def _value(x: Operand) -> AnyTensor:
     return x if isinstance(x, Tensor | Complex) else tensor(x)

@@ -10,7 +10,7 @@ from graphfix.language import Complex, Dim, Refusal, Tensor, op, rule, tensor
 from ..common.dtypes import aten_type
 from ..tensors.shapes import expand
 from .arithmetic import ne
-from .complex import Value
+from .complex import AnyTensor
 
 
 @rule(
@@ -23,19 +23,19 @@ from .complex import Value
     "aten::alias_copy",
     "aten::positive",
 )
-def identity(x: Value) -> Value:
+def identity(x: AnyTensor) -> AnyTensor:
     """The value itself."""
     return x
 
 
 @rule("aten::clone", "aten::contiguous")
-def clone(x: Value, memory_format: int | None = None) -> Value:
+def clone(x: AnyTensor, memory_format: int | None = None) -> AnyTensor:
     """The value itself, since ONNX has no memory formats."""
     return x
 
 
 @rule("Cast")
-def cast(x: Value, *, to: int, saturate: bool = True, round_mode: str = "up") -> Value:
+def cast(x: AnyTensor, *, to: int, saturate: bool = True, round_mode: str = "up") -> AnyTensor:
     """To a complex type, or without the attributes that matter only to 8-bit floats."""
     if to in (TensorProto.COMPLEX64, TensorProto.COMPLEX128):
         return Complex.of(x.to(np.float32 if to == TensorProto.COMPLEX64 else np.float64))
@@ -50,13 +50,15 @@ def cast(x: Value, *, to: int, saturate: bool = True, round_mode: str = "up") ->
 
 
 @rule("CastLike")
-def cast_like(x: Tensor, other: Tensor, *, saturate: bool = True, round_mode: str = "up") -> Value:
+def cast_like(x: Tensor, other: Tensor, *, saturate: bool = True, round_mode: str = "up") -> AnyTensor:
     """A Cast to the other tensor's type."""
     return cast(x, to=helper.np_dtype_to_tensor_dtype(other.dtype), saturate=saturate, round_mode=round_mode)
 
 
 @rule("aten::to")
-def to(x: Value, target: str | int | Value | None, following: int | None = None, *options: object) -> Value:
+def to(
+    x: AnyTensor, target: str | int | AnyTensor | None, following: int | None = None, *options: object
+) -> AnyTensor:
     """To a type, which may follow a device, or to that of another tensor."""
     if isinstance(target, Tensor | Complex):
         return type_as(x, target)
@@ -64,49 +66,51 @@ def to(x: Value, target: str | int | Value | None, following: int | None = None,
 
 
 @rule("aten::type_as")
-def type_as(x: Value, other: Value) -> Value:
+def type_as(x: AnyTensor, other: AnyTensor) -> AnyTensor:
     """To the type of another tensor."""
     return Complex.of(x.to(other.real_dtype)) if isinstance(other, Complex) else _to_real(x, other.dtype)
 
 
 @rule("aten::new_full")
-def new_full(x: Value, size: Sequence[Dim], fill: Value, dtype: int | None = None, *options: object) -> Value:
+def new_full(
+    x: AnyTensor, size: Sequence[Dim], fill: AnyTensor, dtype: int | None = None, *options: object
+) -> AnyTensor:
     """The number, cast and expanded."""
-    filled: Value = expand(type_as(fill, x) if dtype is None else as_type(fill, dtype), size)
+    filled: AnyTensor = expand(type_as(fill, x) if dtype is None else as_type(fill, dtype), size)
     return filled
 
 
 @rule("aten::new_zeros", "aten::new_empty")
-def new_zeros(x: Value, size: Sequence[Dim], dtype: int | None = None, *options: object) -> Value:
+def new_zeros(x: AnyTensor, size: Sequence[Dim], dtype: int | None = None, *options: object) -> AnyTensor:
     """`new_full` with 0."""
     return new_full(x, size, tensor(0), dtype)
 
 
 @rule("aten::new_ones")
-def new_ones(x: Value, size: Sequence[Dim], dtype: int | None = None, *options: object) -> Value:
+def new_ones(x: AnyTensor, size: Sequence[Dim], dtype: int | None = None, *options: object) -> AnyTensor:
     """`new_full` with 1."""
     return new_full(x, size, tensor(1), dtype)
 
 
 @rule("aten::full_like")
-def full_like(x: Value, fill: Value, dtype: int | None = None, *options: object) -> Value:
+def full_like(x: AnyTensor, fill: AnyTensor, dtype: int | None = None, *options: object) -> AnyTensor:
     """`new_full` in the same shape."""
     return new_full(x, x.shape, fill, dtype)
 
 
 @rule("aten::zeros_like", "aten::empty_like")
-def zeros_like(x: Value, dtype: int | None = None, *options: object) -> Value:
+def zeros_like(x: AnyTensor, dtype: int | None = None, *options: object) -> AnyTensor:
     """`new_zeros` in the same shape."""
     return new_zeros(x, x.shape, dtype)
 
 
 @rule("aten::ones_like")
-def ones_like(x: Value, dtype: int | None = None, *options: object) -> Value:
+def ones_like(x: AnyTensor, dtype: int | None = None, *options: object) -> AnyTensor:
     """`new_ones` in the same shape."""
     return new_ones(x, x.shape, dtype)
 
 
-def as_type(x: Value, code: int | None) -> Value:
+def as_type(x: AnyTensor, code: int | None) -> AnyTensor:
     """In the type that has this code in ATen, if one is given."""
     if code is None:
         return x
@@ -114,7 +118,7 @@ def as_type(x: Value, code: int | None) -> Value:
     return Complex.of(x.to(np.finfo(dtype).dtype)) if dtype.kind == "c" else _to_real(x, dtype)
 
 
-def _to_real(x: Value, dtype: np.dtype[np.generic]) -> Tensor:
+def _to_real(x: AnyTensor, dtype: np.dtype[np.generic]) -> Tensor:
     if isinstance(x, Complex):
         x = ne(x, 0) if dtype.kind == "b" else x.real
     return x.to(dtype)

@@ -6,17 +6,17 @@ from graphfix.language import Complex, Tensor, op, promote, rule, tensor, where
 
 from ..common.floats import Real, is_finite, widened
 from .arithmetic import eq, isnan
-from .complex import Value
+from .complex import AnyTensor
 
 
 @rule("aten::isfinite")
-def isfinite(x: Value) -> Tensor:
+def isfinite(x: AnyTensor) -> Tensor:
     """Whether the magnitude of each half is below infinity."""
     return isfinite(x.real) & isfinite(x.imag) if isinstance(x, Complex) else is_finite(_float(x))
 
 
 @rule("aten::isinf", "IsInf")
-def isinf(x: Value, *, detect_negative: bool = True, detect_positive: bool = True) -> Tensor:
+def isinf(x: AnyTensor, *, detect_negative: bool = True, detect_positive: bool = True) -> Tensor:
     """Whether either half is beyond the largest finite number."""
     if isinstance(x, Complex):
         return isinf(x.real) | isinf(x.imag)
@@ -40,13 +40,15 @@ def isneginf(x: Tensor) -> Tensor:
 
 
 @rule("aten::isreal")
-def isreal(x: Value) -> Tensor:
+def isreal(x: AnyTensor) -> Tensor:
     """Whether the imaginary half is 0."""
     return Complex.of(x).imag == 0
 
 
 @rule("aten::isclose")
-def isclose(a: Value, b: Value, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
+def isclose(
+    a: AnyTensor, b: AnyTensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
     """Equal, or at a finite distance within the tolerance."""
     close = eq(a, b) | (isnan(a) & isnan(b)) if equal_nan else eq(a, b)
     if not rtol and not atol:
@@ -58,8 +60,8 @@ def isclose(a: Value, b: Value, rtol: float = 1e-5, atol: float = 1e-8, equal_na
 
 @rule("aten::nan_to_num")
 def nan_to_num(
-    x: Value, nan: float | None = None, posinf: float | None = None, neginf: float | None = None
-) -> Value:
+    x: AnyTensor, nan: float | None = None, posinf: float | None = None, neginf: float | None = None
+) -> AnyTensor:
     """A Where for NaN and for each infinity, on each half."""
 
     def replace(x: Tensor) -> Tensor:

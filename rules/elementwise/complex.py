@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 from graphfix.language import Complex, Tensor, op, promote, rule
 
-Value: TypeAlias = Tensor | Complex
+AnyTensor: TypeAlias = Tensor | Complex
 Operand: TypeAlias = Tensor | Complex | bool | int | float
 
 
@@ -22,7 +22,7 @@ def polar(length: Tensor, angle: Tensor) -> Complex:
 
 
 @rule("aten::real")
-def real(x: Value) -> Tensor:
+def real(x: AnyTensor) -> Tensor:
     """The real half."""
     return x.real if isinstance(x, Complex) else x
 
@@ -46,6 +46,6 @@ def view_as_complex(x: Tensor) -> Complex:
 
 
 @rule("aten::conj", "aten::_conj", "aten::conj_physical", "aten::_conj_physical")
-def conj(x: Value) -> Value:
+def conj(x: AnyTensor) -> AnyTensor:
     """The imaginary half negated."""
     return x.conj() if isinstance(x, Complex) else x

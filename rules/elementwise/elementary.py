@@ -34,7 +34,7 @@ from ..common.floats import (
     unit_sign,
     widened,
 )
-from .complex import Operand, Value
+from .complex import AnyTensor, Operand
 
 
 @rule("aten::atan2", "aten::arctan2")
@@ -47,7 +47,7 @@ def atan2(y: Tensor, x: Tensor) -> Tensor:
 
 @rule("aten::angle")
 @floating
-def angle(x: Value) -> Tensor:
+def angle(x: AnyTensor) -> Tensor:
     """`atan2` of the halves. That of a real value is 0 or π."""
     if isinstance(x, Complex):
         return atan2(x.imag, x.real)
@@ -62,7 +62,7 @@ def hypot(a: Tensor, b: Tensor) -> Tensor:
 
 
 @rule("aten::sgn", "aten::sign")
-def sgn(x: Value) -> Value:
+def sgn(x: AnyTensor) -> AnyTensor:
     """The value over its magnitude, and 0 at 0."""
     if isinstance(x, Tensor):
         wide = widened(x)
@@ -73,21 +73,21 @@ def sgn(x: Value) -> Value:
 
 @rule("aten::exp", "Exp")
 @floating
-def exp(z: Value) -> Value:
+def exp(z: AnyTensor) -> AnyTensor:
     """Exp, or Euler's formula."""
     return op.Exp(z) if isinstance(z, Tensor) else grown(op.Cos(z.imag), op.Sin(z.imag), z.real)
 
 
 @rule("aten::exp2", "aten::special_exp2")
 @floating
-def exp2(z: Value) -> Value:
+def exp2(z: AnyTensor) -> AnyTensor:
     """Pow, which is exact at whole numbers."""
     return 2**z if isinstance(z, Tensor) else exp(z * math.log(2))
 
 
 @rule("aten::expm1", "aten::special_expm1", "Expm1")
 @floating
-def expm1(z: Value) -> Value:
+def expm1(z: AnyTensor) -> AnyTensor:
     """Exp, with its rounding error near 0 made up for."""
     if isinstance(z, Tensor):
         return exp_less_one(z)
@@ -98,7 +98,7 @@ def expm1(z: Value) -> Value:
 
 @rule("aten::log", "Log")
 @floating
-def log(z: Value) -> Value:
+def log(z: AnyTensor) -> AnyTensor:
     """Log, or that of the magnitude, by that of the larger half, and the angle."""
     if isinstance(z, Tensor):
         return op.Log(z)
@@ -108,21 +108,21 @@ def log(z: Value) -> Value:
 
 @rule("aten::log2")
 @floating
-def log2(z: Value) -> Value:
+def log2(z: AnyTensor) -> AnyTensor:
     """`log`, scaled."""
     return log(z) / math.log(2)
 
 
 @rule("aten::log10")
 @floating
-def log10(z: Value) -> Value:
+def log10(z: AnyTensor) -> AnyTensor:
     """`log`, scaled."""
     return log(z) / math.log(10)
 
 
 @rule("aten::log1p", "aten::special_log1p", "Log1p")
 @floating
-def log1p(z: Value) -> Value:
+def log1p(z: AnyTensor) -> AnyTensor:
     """Log, with the rounding error of 1 + x made up for."""
     if isinstance(z, Tensor):
         return log_one_plus(z)
@@ -132,7 +132,7 @@ def log1p(z: Value) -> Value:
 
 @rule("aten::sqrt", "Sqrt")
 @floating
-def sqrt(z: Value) -> Value:
+def sqrt(z: AnyTensor) -> AnyTensor:
     """Sqrt, or the root's larger half from the magnitude and its smaller one by division."""
     if isinstance(z, Tensor):
         return op.Sqrt(z)
@@ -145,12 +145,12 @@ def sqrt(z: Value) -> Value:
 
 @rule("aten::rsqrt")
 @floating
-def rsqrt(z: Value) -> Value:
+def rsqrt(z: AnyTensor) -> AnyTensor:
     """The reciprocal of `sqrt`."""
     return 1 / sqrt(z)
 
 
-_SIMPLE_POWERS: dict[float, Callable[[Complex], Value]] = {
+_SIMPLE_POWERS: dict[float, Callable[[Complex], AnyTensor]] = {
     -2: lambda z: 1 / (z * z),
     -1: lambda z: 1 / z,
     -0.5: rsqrt,
@@ -163,7 +163,7 @@ _SIMPLE_POWERS: dict[float, Callable[[Complex], Value]] = {
 
 
 @rule("aten::pow", "Pow")
-def pow_(base: Operand, exponent: Operand) -> Value:
+def pow_(base: Operand, exponent: Operand) -> AnyTensor:
     """exp(exponent · log(base)), but for the exponents that PyTorch treats apart."""
     if isinstance(base, Complex) and isinstance(exponent, int | float) and exponent in _SIMPLE_POWERS:
         return _SIMPLE_POWERS[exponent](base)
@@ -177,7 +177,7 @@ def pow_(base: Operand, exponent: Operand) -> Value:
 
 
 @rule("aten::float_power")
-def float_power(base: Operand, exponent: Operand) -> Value:
+def float_power(base: Operand, exponent: Operand) -> AnyTensor:
     """`pow` in float64."""
     base = base.to(np.float64) if isinstance(base, Complex) else tensor(base, np.float64)
     return pow_(base, exponent.to(np.float64) if isinstance(exponent, Tensor | Complex) else exponent)
@@ -186,7 +186,7 @@ def float_power(base: Operand, exponent: Operand) -> Value:
 @rule("aten::logspace")
 def logspace(
     start: Real, end: Real, steps: Dim, base: float = 10, dtype: int | None = None, *options: object
-) -> Value:
+) -> AnyTensor:
     """Powers of evenly spaced exponents, which are counted from the nearer end."""
     wanted = np.dtype(np.float32) if dtype is None else aten_type(dtype)
     if wanted.kind == "c":

@@ -7,7 +7,7 @@ import numpy as np
 from graphfix.language import Complex, Tensor, maximum, minimum, op, rule, where
 
 from ..common.floats import floating, log_one_plus
-from .complex import Value
+from .complex import AnyTensor
 from .elementary import exp
 
 
@@ -48,7 +48,7 @@ def entr(x: Tensor) -> Tensor:
 
 @rule("aten::sigmoid", "aten::special_expit", "Sigmoid")
 @floating
-def sigmoid(z: Value) -> Value:
+def sigmoid(z: AnyTensor) -> AnyTensor:
     """1 / (1 + exp(-x)), which keeps the small results that onnxruntime's Sigmoid rounds away."""
     if isinstance(z, Tensor):
         return 1 / (1 + op.Exp(-z))

@@ -7,7 +7,7 @@ import numpy as np
 from graphfix.language import Refusal, Tensor, maximum, op, promote, rule, where
 
 from ..common.floats import clip, floating, has_minus, is_finite, unit_sign, widened
-from .complex import Value
+from .complex import AnyTensor
 from .elementary import exp2
 
 
@@ -67,7 +67,7 @@ def copysign(x: Tensor, sign: Tensor) -> Tensor:
 
 
 @rule("aten::ldexp")
-def ldexp(x: Value, exponent: Value) -> Value:
+def ldexp(x: AnyTensor, exponent: AnyTensor) -> AnyTensor:
     """A product with a power of two, in steps if that is whole and may overflow alone."""
     if isinstance(x, Tensor) and isinstance(exponent, Tensor) and x.is_floating and not exponent.is_floating:
         wide = widened(x)

@@ -10,7 +10,7 @@ import numpy as np
 from graphfix.language import Complex, Tensor, op, rule, where
 
 from ..common.floats import exp_less_one, floating, log_one_plus, times_exp, unit_sign
-from .complex import Value
+from .complex import AnyTensor
 from .elementary import atan2, grown, log1p, sqrt
 
 _HUGE = 2.0**30
@@ -19,7 +19,7 @@ _HUGE = 2.0**30
 
 @rule("aten::cosh", "Cosh")
 @floating
-def cosh(z: Value) -> Value:
+def cosh(z: AnyTensor) -> AnyTensor:
     """Cosh, or cosh a cos b + i sinh a sin b."""
     if isinstance(z, Complex):
         return _times_cosh(op.Cos(z.imag), op.Tanh(z.real) * op.Sin(z.imag), z.real)
@@ -28,7 +28,7 @@ def cosh(z: Value) -> Value:
 
 @rule("aten::sinh", "Sinh")
 @floating
-def sinh(z: Value) -> Value:
+def sinh(z: AnyTensor) -> AnyTensor:
     """Sinh, or sinh a cos b + i cosh a sin b."""
     if isinstance(z, Complex):
         return _times_cosh(op.Tanh(z.real) * op.Cos(z.imag), op.Sin(z.imag), z.real)
@@ -39,7 +39,7 @@ def sinh(z: Value) -> Value:
 
 @rule("aten::tanh", "Tanh")
 @floating
-def tanh(z: Value) -> Value:
+def tanh(z: AnyTensor) -> AnyTensor:
     """Tanh, or the addition theorem in terms that stay bounded."""
     if isinstance(z, Tensor):
         return op.Tanh(z)
@@ -50,21 +50,21 @@ def tanh(z: Value) -> Value:
 
 @rule("aten::cos", "Cos")
 @floating
-def cos(z: Value) -> Value:
+def cos(z: AnyTensor) -> AnyTensor:
     """Cos, or cosh(iz)."""
     return op.Cos(z) if isinstance(z, Tensor) else cosh(Complex(-z.imag, z.real))
 
 
 @rule("aten::sin", "Sin")
 @floating
-def sin(z: Value) -> Value:
+def sin(z: AnyTensor) -> AnyTensor:
     """Sin, or `sinh` with the halves swapped before and after."""
     return op.Sin(z) if isinstance(z, Tensor) else _swapped(sinh(_swapped(z)))
 
 
 @rule("aten::tan", "Tan")
 @floating
-def tan(z: Value) -> Value:
+def tan(z: AnyTensor) -> AnyTensor:
     """Tan, or `tanh` with the halves swapped before and after."""
     if isinstance(z, Complex):
         return _swapped(tanh(_swapped(z)))
@@ -73,7 +73,7 @@ def tan(z: Value) -> Value:
 
 @rule("aten::sinc", "aten::special_sinc")
 @floating
-def sinc(z: Value) -> Value:
+def sinc(z: AnyTensor) -> AnyTensor:
     """sin(πx) / πx, and 1 at 0."""
     if isinstance(z, Tensor):
         return where(z == 0, 1, op.Sin(z * math.pi) / (z * math.pi))
@@ -83,7 +83,7 @@ def sinc(z: Value) -> Value:
 
 @rule("aten::asinh", "aten::arcsinh", "Asinh")
 @floating
-def asinh(z: Value) -> Value:
+def asinh(z: AnyTensor) -> AnyTensor:
     """Asinh, or `asin` with the halves swapped before and after."""
     if isinstance(z, Complex):
         return _swapped(asin(_swapped(z)))
@@ -95,7 +95,7 @@ def asinh(z: Value) -> Value:
 
 @rule("aten::acosh", "aten::arccosh", "Acosh")
 @floating
-def acosh(z: Value) -> Value:
+def acosh(z: AnyTensor) -> AnyTensor:
     """Acosh, or `acos` turned by a right angle."""
     if isinstance(z, Complex):
         turned = Complex.of(acos(z))
@@ -107,14 +107,14 @@ def acosh(z: Value) -> Value:
 
 @rule("aten::atanh", "aten::arctanh", "Atanh")
 @floating
-def atanh(z: Value) -> Value:
+def atanh(z: AnyTensor) -> AnyTensor:
     """Atanh, or half the difference of two `log1p`."""
     return op.Atanh(z) if isinstance(z, Tensor) and z.dtype == np.float32 else (log1p(z) - log1p(-z)) / 2
 
 
 @rule("aten::asin", "aten::arcsin", "Asin")
 @floating
-def asin(z: Value) -> Value:
+def asin(z: AnyTensor) -> AnyTensor:
     """Asin, or Kahan's formula in the roots of 1 - z and 1 + z."""
     if isinstance(z, Tensor):
         return op.Asin(z) if z.dtype == np.float32 else atan2(z, op.Sqrt((1 - z) * (1 + z)))
@@ -124,7 +124,7 @@ def asin(z: Value) -> Value:
 
 @rule("aten::acos", "aten::arccos", "Acos")
 @floating
-def acos(z: Value) -> Value:
+def acos(z: AnyTensor) -> AnyTensor:
     """Acos, or Kahan's formula in the roots of 1 - z and 1 + z."""
     if isinstance(z, Tensor):
         return op.Acos(z) if z.dtype == np.float32 else atan2(op.Sqrt((1 - z) * (1 + z)), z)
@@ -134,7 +134,7 @@ def acos(z: Value) -> Value:
 
 @rule("aten::atan", "aten::arctan", "Atan")
 @floating
-def atan(z: Value) -> Value:
+def atan(z: AnyTensor) -> AnyTensor:
     """Atan, or `atanh` with the halves swapped before and after."""
     if isinstance(z, Complex):
         return _swapped(atanh(_swapped(z)))
@@ -155,7 +155,7 @@ def rad2deg(x: Tensor) -> Tensor:
     return x * (180 / math.pi)
 
 
-def _swapped(z: Value) -> Complex:
+def _swapped(z: AnyTensor) -> Complex:
     z = Complex.of(z)
     return Complex(z.imag, z.real)
 

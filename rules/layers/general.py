@@ -6,16 +6,16 @@ from typing import Literal
 from graphfix.language import Tensor, full, linear, multilinear, op, rule
 
 from ..elementwise.arithmetic import add
-from ..elementwise.complex import Value
+from ..elementwise.complex import AnyTensor
 from ..tensors.padding import constant_pad
 from ..tensors.shapes import reshape
 
 
 @rule("aten::_convolution", "aten::convolution")
 def convolution(
-    x: Value,
-    weight: Value,
-    bias: Value | None,
+    x: AnyTensor,
+    weight: AnyTensor,
+    bias: AnyTensor | None,
     stride: Sequence[int],
     padding: Sequence[int],
     dilation: Sequence[int],
@@ -23,7 +23,7 @@ def convolution(
     output_padding: Sequence[int],
     groups: int,
     *hints: object,
-) -> Value:
+) -> AnyTensor:
     """Conv or ConvTranspose, with a kernel of any size."""
     rank = weight.ndim - 2
 
@@ -42,20 +42,20 @@ def convolution(
             return op.ConvTranspose(x, weight, output_padding=each(output_padding), **shared)
         return op.Conv(x, weight, **shared)
 
-    result: Value = convolve(x, weight)
+    result: AnyTensor = convolve(x, weight)
     return result if bias is None else add(result, reshape(bias, [-1, *[1] * rank]))
 
 
 @rule("aten::_convolution_mode")
 def convolution_mode(
-    x: Value,
-    weight: Value,
-    bias: Value | None,
+    x: AnyTensor,
+    weight: AnyTensor,
+    bias: AnyTensor | None,
     stride: Sequence[int],
     padding: Literal["same", "valid"],
     dilation: Sequence[int],
     groups: int,
-) -> Value:
+) -> AnyTensor:
     """`convolution`, after a Pad of what is odd in the widths. onnxruntime's `auto_pad` takes no dilation."""
     steps = [*dilation] * ((weight.ndim - 2) // len(dilation))
     pairs = zip(weight.shape[2:], steps, strict=True)

@@ -2,7 +2,7 @@
 
 from graphfix.language import Dim, Tensor, op, rule
 
-from ..elementwise.complex import Value, conj, real
+from ..elementwise.complex import AnyTensor, conj, real
 from .stacks import (
     adjoint,
     aligned,
@@ -24,7 +24,7 @@ from .triangular import substitute
 
 
 @rule("aten::linalg_cholesky", "aten::cholesky")
-def cholesky(a: Value, upper: bool = False) -> Value:
+def cholesky(a: AnyTensor, upper: bool = False) -> AnyTensor:
     """Symmetric elimination, which reads one triangle.
 
     Limits: a matrix that is not positive definite gives NaN where PyTorch raises. Fixed sizes up to 8 need no
@@ -34,7 +34,7 @@ def cholesky(a: Value, upper: bool = False) -> Value:
 
 
 @rule("aten::linalg_cholesky_ex")
-def cholesky_ex(a: Value, upper: bool = False, check_errors: bool = False) -> tuple[Value, Tensor]:
+def cholesky_ex(a: AnyTensor, upper: bool = False, check_errors: bool = False) -> tuple[AnyTensor, Tensor]:
     """`cholesky`, and the first pivot that is not positive.
 
     Limits: the factor is NaN wherever `info` is not 0, where PyTorch leaves a partial one.
@@ -42,7 +42,7 @@ def cholesky_ex(a: Value, upper: bool = False, check_errors: bool = False) -> tu
     a = _lower(inward(square(a)), upper)
     places = positions(a).squeeze(1)
 
-    def step(k: Dim, a: Value) -> Value:
+    def step(k: Dim, a: AnyTensor) -> AnyTensor:
         below = choose(places > k, at(a, k, 1) / op.Sqrt(real(at(at(a, k, 1), k))), 0)
         return choose(positions(a, 1) > k, a - column(below) * conj(below), a)
 
@@ -54,13 +54,13 @@ def cholesky_ex(a: Value, upper: bool = False, check_errors: bool = False) -> tu
 
 
 @rule("aten::cholesky_solve")
-def cholesky_solve(b: Value, factor: Value, upper: bool = False) -> Value:
+def cholesky_solve(b: AnyTensor, factor: AnyTensor, upper: bool = False) -> AnyTensor:
     """Two substitutions."""
     return outward(_solve(*aligned(square(factor), b), upper))
 
 
 @rule("aten::cholesky_inverse")
-def cholesky_inverse(factor: Value, upper: bool = False) -> Value:
+def cholesky_inverse(factor: AnyTensor, upper: bool = False) -> AnyTensor:
     """Two substitutions, from the identity.
 
     Limits: a zero on the diagonal gives NaN where PyTorch raises.
@@ -70,10 +70,10 @@ def cholesky_inverse(factor: Value, upper: bool = False) -> Value:
     return outward(spoiled((x + adjoint(x)) / 2, first_failure(size(diagonal(factor)) == 0) > 0))
 
 
-def _lower(a: Value, upper: bool) -> Value:
+def _lower(a: AnyTensor, upper: bool) -> AnyTensor:
     return adjoint(a) if upper else a
 
 
-def _solve(factor: Value, b: Value, upper: bool) -> Value:
+def _solve(factor: AnyTensor, b: AnyTensor, upper: bool) -> AnyTensor:
     factor = _lower(factor, upper)
     return substitute(adjoint(factor), substitute(factor, b, lower=True), lower=False)

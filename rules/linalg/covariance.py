@@ -3,7 +3,7 @@
 from graphfix.language import Tensor, check, full, op, promote, rule, where
 
 from ..common.checks import check_shape
-from ..elementwise.complex import Value, real
+from ..elementwise.complex import AnyTensor, real
 from ..tensors.indexing import diagonal
 from ..tensors.layout import adjoint
 from ..tensors.shapes import squeeze, with_rank
@@ -13,24 +13,26 @@ from .stacks import each, real_type, total
 
 @rule("aten::cov")
 def cov(
-    x: Value, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
-) -> Value:
+    x: AnyTensor, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
+) -> AnyTensor:
     """The weighted products of the deviations from the mean."""
-    result: Value = squeeze(_covariances(x, correction, fweights, aweights), [0, 1])
+    result: AnyTensor = squeeze(_covariances(x, correction, fweights, aweights), [0, 1])
     return result
 
 
 @rule("aten::corrcoef")
-def corrcoef(x: Value) -> Value:
+def corrcoef(x: AnyTensor) -> AnyTensor:
     """The covariances over the standard deviations."""
     covariances = _covariances(x, 1, None, None)
     deviations = op.Sqrt(real(diagonal(covariances)))
     ratios = covariances / deviations[:, None] / deviations
-    result: Value = squeeze(each(ratios, lambda half: where(abs(half) > 1, op.Sign(half), half)), [0, 1])
+    result: AnyTensor = squeeze(each(ratios, lambda half: where(abs(half) > 1, op.Sign(half), half)), [0, 1])
     return result
 
 
-def _covariances(x: Value, correction: int, fweights: Tensor | None, aweights: Tensor | None) -> Value:
+def _covariances(
+    x: AnyTensor, correction: int, fweights: Tensor | None, aweights: Tensor | None
+) -> AnyTensor:
     x = each(x, lambda half: promote(with_rank(half, 2), floating=True)[0])
     weights = full(x.shape[1:], 1, real_type(x))
     for given in (fweights, aweights):
@@ -41,5 +43,5 @@ def _covariances(x: Value, correction: int, fweights: Tensor | None, aweights: T
     count = weights.sum()
     freedom = count - (correction if aweights is None else correction * (weights * aweights).sum() / count)
     deviations = x - each(total(x * weights, 1), lambda half: half[:, None]) / count
-    result: Value = matmul(deviations, adjoint(deviations * weights)) / where(freedom < 0, 0, freedom)
+    result: AnyTensor = matmul(deviations, adjoint(deviations * weights)) / where(freedom < 0, 0, freedom)
     return result

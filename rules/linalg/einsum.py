@@ -18,7 +18,7 @@ from graphfix.language import (
     where,
 )
 
-from ..elementwise.complex import Value
+from ..elementwise.complex import AnyTensor
 from ..reducing.reductions import exact_sum
 from ..tensors.indexing import diagonal
 from ..tensors.shapes import volume
@@ -35,11 +35,11 @@ def einsum(equation: str, tensors: Sequence[Tensor], path: Sequence[int] | None 
 
 
 @rule("Einsum")
-def standard_einsum(*tensors: Value, equation: str) -> Value:
+def standard_einsum(*tensors: AnyTensor, equation: str) -> AnyTensor:
     """With complex operands, or before opset 12, where it is a MatMul for each operand after the first."""
     real = [x for x in tensors if not isinstance(x, Complex)]
     if len(real) < len(tensors):
-        lifted: Value = einsum(equation, tensors)
+        lifted: AnyTensor = einsum(equation, tensors)
         return lifted
     inputs, output = _parse(equation, real)
     term, *rest = _terms(real, inputs)

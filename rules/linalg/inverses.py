@@ -5,7 +5,7 @@ from functools import reduce
 
 from graphfix.language import Complex, Tensor, check, full, op, rule, surely, tensor
 
-from ..elementwise.complex import Value
+from ..elementwise.complex import AnyTensor
 from ..elementwise.elementary import angle, sgn
 from ..tensors.shapes import volume
 from .lu import apply_inverse, factorise
@@ -29,7 +29,7 @@ from .stacks import (
 
 
 @rule("aten::linalg_inv", "aten::inverse")
-def inv(a: Value) -> Value:
+def inv(a: AnyTensor) -> AnyTensor:
     """LU with partial pivoting, and two substitutions.
 
     Limits: the relative error is about the condition number times the type's epsilon, as in LAPACK. A zero
@@ -39,7 +39,7 @@ def inv(a: Value) -> Value:
 
 
 @rule("aten::linalg_inv_ex")
-def inv_ex(a: Value, check_errors: bool = False) -> tuple[Value, Tensor]:
+def inv_ex(a: AnyTensor, check_errors: bool = False) -> tuple[AnyTensor, Tensor]:
     """`inv`, and the first zero pivot.
 
     Limits: as `inv`. The inverse is NaN wherever `info` is not 0.
@@ -50,7 +50,7 @@ def inv_ex(a: Value, check_errors: bool = False) -> tuple[Value, Tensor]:
 
 
 @rule("aten::linalg_solve")
-def solve(a: Value, b: Value, left: bool = True) -> Value:
+def solve(a: AnyTensor, b: AnyTensor, left: bool = True) -> AnyTensor:
     """LU with partial pivoting, and two substitutions.
 
     Limits: as `inv`. Where only run-time sizes tell whether `b` is a batch of vectors or of matrices, one
@@ -60,7 +60,9 @@ def solve(a: Value, b: Value, left: bool = True) -> Value:
 
 
 @rule("aten::linalg_solve_ex")
-def solve_ex(a: Value, b: Value, left: bool = True, check_errors: bool = False) -> tuple[Value, Tensor]:
+def solve_ex(
+    a: AnyTensor, b: AnyTensor, left: bool = True, check_errors: bool = False
+) -> tuple[AnyTensor, Tensor]:
     """`solve`, and the first zero pivot.
 
     Limits: as `solve`. The solution is NaN wherever `info` is not 0.
@@ -73,7 +75,7 @@ def solve_ex(a: Value, b: Value, left: bool = True, check_errors: bool = False) 
     return at(x, 0, -1) if vectors else x, info.squeeze(*range(x.ndim - a.ndim))
 
 
-def as_matrices(a: Value, b: Value) -> tuple[Value, bool]:
+def as_matrices(a: AnyTensor, b: AnyTensor) -> tuple[AnyTensor, bool]:
     """A right-hand side as matrices, and whether it was vectors. PyTorch tells that by the sizes."""
     vectors = b.ndim == 1
     if b.ndim == a.ndim - 1 > 1:
@@ -88,7 +90,7 @@ def as_matrices(a: Value, b: Value) -> tuple[Value, bool]:
 
 
 @rule("aten::linalg_tensorinv")
-def tensorinv(x: Value, ind: int = 2) -> Value:
+def tensorinv(x: AnyTensor, ind: int = 2) -> AnyTensor:
     """`inv`, with the first axes as the rows."""
     head, tail = x.shape[:ind], x.shape[ind:]
     inverse = inv(each(x, lambda half: half.reshape(volume(head), volume(tail))))
@@ -96,7 +98,7 @@ def tensorinv(x: Value, ind: int = 2) -> Value:
 
 
 @rule("aten::linalg_tensorsolve")
-def tensorsolve(a: Value, b: Value, dims: Sequence[int] | None = None) -> Value:
+def tensorsolve(a: AnyTensor, b: AnyTensor, dims: Sequence[int] | None = None) -> AnyTensor:
     """`solve`, with the first axes as the rows."""
     moved = list(map(a.axis, dims or ()))
     a = each(a, lambda half: half.permute(*(axis for axis in range(half.ndim) if axis not in moved), *moved))
@@ -107,35 +109,35 @@ def tensorsolve(a: Value, b: Value, dims: Sequence[int] | None = None) -> Value:
 
 
 @rule("aten::linalg_det", "aten::det", "Det")
-def det(a: Value) -> Value:
+def det(a: AnyTensor) -> AnyTensor:
     """The product of the pivots."""
     return _product(_signed_pivots(a))
 
 
 @rule("aten::linalg_slogdet", "aten::slogdet")
-def slogdet(a: Value) -> tuple[Value, Tensor]:
+def slogdet(a: AnyTensor) -> tuple[AnyTensor, Tensor]:
     """The product of the pivots' signs, and the sum of their logarithms."""
     pivots = _signed_pivots(a)
     return _product(sgn(pivots)), op.Log(abs(pivots)).sum(0)
 
 
 @rule("aten::logdet")
-def logdet(a: Value) -> Value:
+def logdet(a: AnyTensor) -> AnyTensor:
     """From `slogdet`, so that it is finite where the determinant overflows."""
     sign, logarithm = slogdet(a)
     return Complex(logarithm, angle(sign)) if isinstance(sign, Complex) else spoiled(logarithm, sign < 0)
 
 
-def _solve(a: Value, b: Value) -> tuple[Value, Tensor]:
+def _solve(a: AnyTensor, b: AnyTensor) -> tuple[AnyTensor, Tensor]:
     factors = factorise(a)
     return spoiled(apply_inverse(factors.packed, factors.order, b), factors.info > 0), factors.info
 
 
-def _signed_pivots(a: Value) -> Value:
+def _signed_pivots(a: AnyTensor) -> AnyTensor:
     """The diagonal of U, negated wherever rows were swapped."""
     packed, pivots, _ = factorise(inward(square(a)))
     return choose(pivots == positions(pivots), diagonal(packed), -diagonal(packed))
 
 
-def _product(v: Value) -> Value:
+def _product(v: AnyTensor) -> AnyTensor:
     return repeat(v.shape[0], lambda k, p: p * at(v, k), like(full(v.shape[1:], 1, real_type(v)), v))

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphfix.language import Dim, Tensor, arange, check, loop, maximum, op, surely, tensor
 
-from ..elementwise.complex import Value, conj, real
+from ..elementwise.complex import AnyTensor, conj, real
 from .stacks import (
     adjoint,
     at,
@@ -26,7 +26,7 @@ from .stacks import (
     total,
 )
 
-_Rotation: TypeAlias = Callable[[Value], Value]
+_Rotation: TypeAlias = Callable[[AnyTensor], AnyTensor]
 
 _SWEEPS = {0: (0, 0), 1: (0, 0), 2: (2, 2), 3: (5, 6), 4: (6, 7), 5: (7, 9), 6: (8, 11)}
 """For the sizes that are written out, in float32 and float64.
@@ -39,14 +39,14 @@ _MOST_SWEEPS = 60
 
 
 class _State(NamedTuple):
-    a: Value
-    turns: Value
+    a: AnyTensor
+    turns: AnyTensor
     """The product of the rotations so far."""
     moving: Tensor
     """Whether this sweep has met a pair that was coupled by more than rounding."""
 
 
-def diagonalise(a: Value) -> tuple[Tensor, Value]:
+def diagonalise(a: AnyTensor) -> tuple[Tensor, AnyTensor]:
     """The diagonal d and a unitary G for which G a Gᴴ = d, of a Hermitian stack."""
     scale = _scale(a)
     a, turns = _converge(
@@ -57,7 +57,7 @@ def diagonalise(a: Value) -> tuple[Tensor, Value]:
     return real(diagonal(a)) * scale, turns
 
 
-def orthogonalise(a: Value) -> tuple[Value, Value]:
+def orthogonalise(a: AnyTensor) -> tuple[AnyTensor, AnyTensor]:
     """Orthogonal rows W and a unitary G for which G a = W, of a stack that is no taller than wide."""
     scale = _scale(a)
     a, turns = _converge(
@@ -68,16 +68,16 @@ def orthogonalise(a: Value) -> tuple[Value, Value]:
     return a * scale, turns
 
 
-def _scale(a: Value) -> Tensor:
+def _scale(a: AnyTensor) -> Tensor:
     """The largest element, so that squares neither overflow nor vanish. NaN if any is not finite."""
     return maximum(size(a).amax(0, 1), float(limits(a).tiny)) + (size(a) * 0).sum(0, 1)
 
 
 def _converge(
-    a: Value,
-    measure: Callable[[Value, Tensor], tuple[Tensor, Value]],
-    turn: Callable[[Value, _Rotation], Value],
-) -> tuple[Value, Value]:
+    a: AnyTensor,
+    measure: Callable[[AnyTensor, Tensor], tuple[Tensor, AnyTensor]],
+    turn: Callable[[AnyTensor, _Rotation], AnyTensor],
+) -> tuple[AnyTensor, AnyTensor]:
     """`measure` gives the Hermitian matrix's diagonal, and each row's element in its partner's column."""
     n = a.shape[0]
     fixed = _SWEEPS.get(n) if isinstance(n, int) else None
@@ -109,14 +109,14 @@ def _converge(
     return state.a, state.turns
 
 
-def _is_coupled(own: Tensor, coupling: Value, partners: Tensor) -> Tensor:
+def _is_coupled(own: Tensor, coupling: AnyTensor, partners: Tensor) -> Tensor:
     """Whether any pair is, by more than rounding on the scale of its whole matrix."""
     paired = (partners != arange(partners.shape[0])).unsqueeze(*range(1, own.ndim))
     noise = abs(own).sum(0) * (64 * float(limits(own).eps))
     return ((size(coupling) > noise) & paired).to(np.float32).sum() > 0
 
 
-def _rotation(own: Tensor, coupling: Value, partners: Tensor) -> tuple[_Rotation, Tensor]:
+def _rotation(own: Tensor, coupling: AnyTensor, partners: Tensor) -> tuple[_Rotation, Tensor]:
     """The smaller rotation that clears each pair's coupling, and whether any coupling mattered."""
     epsilon, tiny = float(limits(own).eps), float(limits(own).tiny)
     side = (partners - arange(partners.shape[0])).to(own.dtype).unsqueeze(*range(1, own.ndim))

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphfix.language import Tensor, check, cond, full, maximum, op, rule, tensor, where
 
-from ..elementwise.complex import Value
+from ..elementwise.complex import AnyTensor
 from ..tensors.layout import adjoint
 from .inverses import as_matrices
 from .products import matmul
@@ -16,8 +16,8 @@ from .stacks import at, energy, limits
 
 @rule("aten::linalg_pinv")
 def pinv(
-    a: Value, atol: Tensor | None = None, rtol: Tensor | None = None, is_hermitian: bool | None = None
-) -> Value:
+    a: AnyTensor, atol: Tensor | None = None, rtol: Tensor | None = None, is_hermitian: bool | None = None
+) -> AnyTensor:
     """`linalg_svd`, with the singular values above the tolerance inverted.
 
     Limits: as `linalg_svd`. A singular value within rounding of the tolerance may fall on its other side.
@@ -25,12 +25,12 @@ def pinv(
     if is_hermitian is None:  # The overload (a, rcond, hermitian).
         return pinv(a, None, atol, rtol is not None and bool(rtol))
     u, values, vh = svd(hermitian(a) if is_hermitian else a, full_matrices=False)
-    inverse: Value = matmul(_divided(vh, values, _kept(values, a, atol, rtol)), adjoint(u))
+    inverse: AnyTensor = matmul(_divided(vh, values, _kept(values, a, atol, rtol)), adjoint(u))
     return inverse
 
 
 @rule("aten::pinverse")
-def pinverse(a: Value, rcond: Tensor) -> Value:
+def pinverse(a: AnyTensor, rcond: Tensor) -> AnyTensor:
     """`linalg_pinv`.
 
     Limits: as `linalg_pinv`.
@@ -40,7 +40,7 @@ def pinverse(a: Value, rcond: Tensor) -> Value:
 
 @rule("aten::linalg_matrix_rank")
 def matrix_rank(
-    a: Value, atol: Tensor | None = None, rtol: Tensor | None = None, is_hermitian: bool | None = None
+    a: AnyTensor, atol: Tensor | None = None, rtol: Tensor | None = None, is_hermitian: bool | None = None
 ) -> Tensor:
     """The count of the singular values above the tolerance.
 
@@ -55,11 +55,11 @@ def matrix_rank(
 
 @rule("aten::linalg_lstsq")
 def lstsq(
-    a: Value,
-    b: Value,
+    a: AnyTensor,
+    b: AnyTensor,
     rcond: float | None = None,
     driver: Literal["gels", "gelsy", "gelsd", "gelss"] = "gelsy",
-) -> tuple[Value, Tensor, Tensor, Tensor]:
+) -> tuple[AnyTensor, Tensor, Tensor, Tensor]:
     """The shortest solution, by `linalg_svd` for every driver.
 
     Limits: as `linalg_pinv` and `linalg_solve`. The rank comes from the singular values, which "gelsy" only
@@ -80,7 +80,7 @@ def lstsq(
     )
 
 
-def _kept(values: Tensor, a: Value, atol: Tensor | None, rtol: Tensor | None) -> Tensor:
+def _kept(values: Tensor, a: AnyTensor, atol: Tensor | None, rtol: Tensor | None) -> Tensor:
     """Which singular values count. By default `rtol` is rounding's, unless `atol` is positive."""
     atol = tensor(0 if atol is None else atol, values.dtype)
     rounding = tensor(maximum(*a.shape[-2:]), values.dtype) * float(limits(a).eps)
@@ -88,6 +88,6 @@ def _kept(values: Tensor, a: Value, atol: Tensor | None, rtol: Tensor | None) ->
     return values > maximum(rtol[..., None] * values[..., :1], atol[..., None])
 
 
-def _divided(vh: Value, values: Tensor, kept: Tensor) -> Value:
+def _divided(vh: AnyTensor, values: Tensor, kept: Tensor) -> AnyTensor:
     """V, with each column over its singular value, or cleared."""
     return adjoint(vh) / where(kept, values, np.inf)[..., None, :]

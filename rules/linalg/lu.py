@@ -7,7 +7,7 @@ import numpy as np
 from graphfix.language import Dim, Refusal, Tensor, check, full, minimum, op, rule, where
 
 from ..common.checks import check_indices
-from ..elementwise.complex import Value
+from ..elementwise.complex import AnyTensor
 from .stacks import (
     adjoint,
     aligned,
@@ -36,7 +36,7 @@ from .triangular import substitute
 
 
 class Factors(NamedTuple):
-    packed: Value
+    packed: AnyTensor
     """U, and below the diagonal L without its ones."""
     pivots: Tensor
     """The row that each step swapped with its own."""
@@ -48,7 +48,7 @@ class Factors(NamedTuple):
         return first_failure(size(diagonal(self.packed)) == 0)
 
 
-def factorise(a: Value) -> Factors:
+def factorise(a: AnyTensor) -> Factors:
     """Of a stack. A step swaps up the largest element of a column, and clears what is below it."""
     (m, n), places = a.shape[:2], positions(a).squeeze(1)
     rows, columns = places.expand(m, *a.shape[2:]), positions(a, 1).squeeze(0)
@@ -74,13 +74,15 @@ def swapping(places: Tensor, a: Dim, b: Tensor) -> Tensor:
     return where(places == a, b, where(places == b, a, places))
 
 
-def apply_inverse(packed: Value, order: Tensor, b: Value) -> Value:
+def apply_inverse(packed: AnyTensor, order: Tensor, b: AnyTensor) -> AnyTensor:
     """The x of a x = b, from the factors of `a`."""
     return substitute(packed, substitute(packed, reordered(b, order), lower=True, unit=True), lower=False)
 
 
 @rule("aten::linalg_lu_factor_ex")
-def lu_factor_ex(a: Value, pivot: bool = True, check_errors: bool = False) -> tuple[Value, Value, Value]:
+def lu_factor_ex(
+    a: AnyTensor, pivot: bool = True, check_errors: bool = False
+) -> tuple[AnyTensor, AnyTensor, AnyTensor]:
     """Gaussian elimination with partial pivoting."""
     factors = _pivoted(a, pivot)
     packed = spoiled(factors.packed, factors.info > 0) if check_errors else factors.packed
@@ -88,7 +90,7 @@ def lu_factor_ex(a: Value, pivot: bool = True, check_errors: bool = False) -> tu
 
 
 @rule("aten::linalg_lu_factor")
-def lu_factor(a: Value, pivot: bool = True) -> tuple[Value, Value]:
+def lu_factor(a: AnyTensor, pivot: bool = True) -> tuple[AnyTensor, AnyTensor]:
     """Gaussian elimination with partial pivoting.
 
     Limits: a zero pivot gives NaN where PyTorch raises.
@@ -97,13 +99,15 @@ def lu_factor(a: Value, pivot: bool = True) -> tuple[Value, Value]:
 
 
 @rule("aten::_lu_with_info")
-def lu_with_info(a: Value, pivot: bool = True, check_errors: bool = True) -> tuple[Value, Value, Value]:
+def lu_with_info(
+    a: AnyTensor, pivot: bool = True, check_errors: bool = True
+) -> tuple[AnyTensor, AnyTensor, AnyTensor]:
     """`linalg_lu_factor_ex`. Like PyTorch's, it ignores `check_errors`."""
     return lu_factor_ex(a, pivot)
 
 
 @rule("aten::linalg_lu")
-def lu(a: Value, pivot: bool = True) -> tuple[Value, Value, Value]:
+def lu(a: AnyTensor, pivot: bool = True) -> tuple[AnyTensor, AnyTensor, AnyTensor]:
     """Gaussian elimination with partial pivoting."""
     packed, _, order = _pivoted(a, pivot)
     return _permutation(order, packed), *_triangles(packed)
@@ -111,8 +115,8 @@ def lu(a: Value, pivot: bool = True) -> tuple[Value, Value, Value]:
 
 @rule("aten::lu_unpack")
 def lu_unpack(
-    packed: Value, pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
-) -> tuple[Value, Value, Value]:
+    packed: AnyTensor, pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
+) -> tuple[AnyTensor, AnyTensor, AnyTensor]:
     """The two triangles, and the row swaps as a matrix."""
     packed = inward(packed)
     nothing = like(full([0], 0, real_type(packed)), packed)
@@ -121,7 +125,9 @@ def lu_unpack(
 
 
 @rule("aten::linalg_lu_solve")
-def lu_solve(packed: Value, pivots: Tensor, b: Value, left: bool = True, conjugate: bool = False) -> Value:
+def lu_solve(
+    packed: AnyTensor, pivots: Tensor, b: AnyTensor, left: bool = True, conjugate: bool = False
+) -> AnyTensor:
     """The row swaps and two substitutions."""
     packed, b = aligned(square(packed), b, left)
     order = _order(pivots, packed)
@@ -135,18 +141,18 @@ def lu_solve(packed: Value, pivots: Tensor, b: Value, left: bool = True, conjuga
 
 
 @rule("aten::lu_solve")
-def old_lu_solve(b: Value, packed: Value, pivots: Tensor) -> Value:
+def old_lu_solve(b: AnyTensor, packed: AnyTensor, pivots: Tensor) -> AnyTensor:
     """The row swaps and two substitutions."""
     return lu_solve(packed, pivots, b)
 
 
-def _pivoted(a: Value, pivot: bool) -> Factors:
+def _pivoted(a: AnyTensor, pivot: bool) -> Factors:
     if not pivot:
         raise Refusal("LU without pivoting is not covered, and PyTorch has it only on CUDA")
     return factorise(inward(a))
 
 
-def _order(pivots: Tensor, packed: Value) -> Tensor:
+def _order(pivots: Tensor, packed: AnyTensor) -> Tensor:
     """What PyTorch's pivots, which count from 1, do to the rows."""
     swaps = inward(pivots.unsqueeze(*range(packed.ndim - 1 - pivots.ndim)), 1).to(np.int64) - 1
     check(swaps.shape[0] == minimum(*packed.shape[:2]), "there must be a pivot for each step")
@@ -159,11 +165,11 @@ def _order(pivots: Tensor, packed: Value) -> Tensor:
     )
 
 
-def _permutation(order: Tensor, packed: Value) -> Value:
+def _permutation(order: Tensor, packed: AnyTensor) -> AnyTensor:
     return outward(like((positions(packed) == order).to(real_type(packed)), packed))
 
 
-def _triangles(packed: Value) -> tuple[Value, Value]:
+def _triangles(packed: AnyTensor) -> tuple[AnyTensor, AnyTensor]:
     m, n = packed.shape[:2]
     tall, wide = leading(packed, minimum(m, n), 1), leading(packed, minimum(m, n))
     lower = choose(positions(tall) > positions(tall, 1), tall, identity(m, minimum(m, n), packed))

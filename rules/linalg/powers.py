@@ -7,7 +7,7 @@ import numpy as np
 from graphfix.language import Dim, Tensor, arange, check, full, loop, maximum, multilinear, op, rule, where
 
 from ..common.dtypes import working_type
-from ..elementwise.complex import Value
+from ..elementwise.complex import AnyTensor
 from .inverses import inv
 from .products import matmul
 from .stacks import (
@@ -33,7 +33,7 @@ _SQUARINGS = 32
 
 
 @rule("aten::linalg_matrix_power", "aten::matrix_power")
-def matrix_power(a: Value, n: int) -> Value:
+def matrix_power(a: AnyTensor, n: int) -> AnyTensor:
     """Repeated squaring, of the inverse if the power is negative."""
     if n < 0:
         return matrix_power(inv(a), -n)
@@ -41,12 +41,12 @@ def matrix_power(a: Value, n: int) -> Value:
         a = square(a)
         return a if n else outward(identity(a.shape[-2], a.shape[-1], inward(a)))
     half = matrix_power(a, n // 2)
-    power: Value = matmul(matmul(half, half), a) if n % 2 else matmul(half, half)
+    power: AnyTensor = matmul(matmul(half, half), a) if n % 2 else matmul(half, half)
     return power
 
 
 @rule("aten::linalg_matrix_exp", "aten::matrix_exp")
-def matrix_exp(a: Value) -> Value:
+def matrix_exp(a: AnyTensor) -> AnyTensor:
     """Taylor's series of the matrix halved to a norm of 1, squared as often.
 
     Limits: the relative error is about the norm times the type's epsilon. Fixed sizes up to 8 need no `Loop`,
@@ -69,14 +69,14 @@ def matrix_exp(a: Value) -> Value:
 
 
 @rule("aten::linalg_vander")
-def linalg_vander(x: Value, count: Dim | None = None) -> Value:
+def linalg_vander(x: AnyTensor, count: Dim | None = None) -> AnyTensor:
     """Each element's powers, by repeated squaring."""
     x = each(
         x, lambda half: half.to(half.dtype if half.is_floating else np.int64).reshape(*half.shape or [1])
     )
     exponents = arange(x.shape[-1] if count is None else count)
 
-    def step(bit: Dim, state: tuple[Value, Value, Tensor]) -> tuple[Value, Value, Tensor]:
+    def step(bit: Dim, state: tuple[AnyTensor, AnyTensor, Tensor]) -> tuple[AnyTensor, AnyTensor, Tensor]:
         powers, base, rest = state
         return choose(rest % 2 == 1, powers * base, powers), base * base, rest // 2
 
@@ -86,12 +86,12 @@ def linalg_vander(x: Value, count: Dim | None = None) -> Value:
 
 
 @rule("aten::vander")
-def vander(x: Value, count: Dim | None = None, increasing: bool = False) -> Value:
+def vander(x: AnyTensor, count: Dim | None = None, increasing: bool = False) -> AnyTensor:
     """`linalg_vander`, by default with the highest power first."""
     return each(linalg_vander(x, count), lambda half: half if increasing else half.flip(-1))
 
 
-def _is_small(a: Value) -> bool:
+def _is_small(a: AnyTensor) -> bool:
     return isinstance(a.shape[0], int) and a.shape[0] <= SMALL
 
 

@@ -8,7 +8,7 @@ from graphfix.language import Refusal, Tensor, multilinear, promote, rule, surel
 from ..common.checks import check_broadcasts, check_shape
 from ..common.positions import unraveled
 from ..elementwise.arithmetic import add, mul
-from ..elementwise.complex import Operand, Value, conj
+from ..elementwise.complex import AnyTensor, Operand, conj
 from ..reducing.reductions import sum_
 from ..tensors.layout import reverse_axes, transpose
 from ..tensors.shapes import with_rank
@@ -23,17 +23,17 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
 
 @rule("aten::bmm")
-def bmm(a: Value, b: Value) -> Value:
+def bmm(a: AnyTensor, b: AnyTensor) -> AnyTensor:
     """A MatMul for each pair of halves."""
     check_shape(a.shape[:-2], b.shape[:-2], "the batches must be equally large")
-    product: Value = matmul(a, b)
+    product: AnyTensor = matmul(a, b)
     return product
 
 
 @rule("aten::vdot")
-def vdot(a: Value, b: Value) -> Value:
+def vdot(a: AnyTensor, b: AnyTensor) -> AnyTensor:
     """`dot`, with the first operand conjugated."""
-    product: Value = matmul(conj(a), b)
+    product: AnyTensor = matmul(conj(a), b)
     return product
 
 
@@ -46,18 +46,18 @@ def outer(a: Tensor, b: Tensor) -> Tensor:
 
 
 @rule("aten::linalg_vecdot")
-def vecdot(a: Value, b: Value, dim: int = -1) -> Value:
+def vecdot(a: AnyTensor, b: AnyTensor, dim: int = -1) -> AnyTensor:
     """The sum of the products along an axis, with the first operand conjugated."""
     return sum_(conj(a) * b, [dim], False)
 
 
 @rule("aten::inner")
-def inner(a: Value, b: Value) -> Value:
+def inner(a: AnyTensor, b: AnyTensor) -> AnyTensor:
     """`tensordot` over the last axes."""
     if not a.ndim or not b.ndim:
         return a * b
     check_shape(a.shape[-1:], b.shape[-1:], "the last axes must be equally long")
-    product: Value = tensordot(a, b, [-1], [-1])
+    product: AnyTensor = tensordot(a, b, [-1], [-1])
     return product
 
 
@@ -88,7 +88,7 @@ def cross(a: Tensor, b: Tensor, dim: int | None = None) -> Tensor:
 
 
 @rule("aten::linalg_multi_dot", "aten::chain_matmul")
-def multi_dot(matrices: list[Value]) -> Value:
+def multi_dot(matrices: list[AnyTensor]) -> AnyTensor:
     """MatMuls, over the longest inner axis first. A dynamic one counts as long."""
     while len(matrices) > 1:
         inner = [n if isinstance(n, int) else math.inf for n in (x.shape[-1] for x in matrices[:-1])]
@@ -108,27 +108,27 @@ def bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None = None) -
 
 
 @rule("aten::linear")
-def linear_(x: Value, weight: Value, bias: Value | None = None) -> Value:
+def linear_(x: AnyTensor, weight: AnyTensor, bias: AnyTensor | None = None) -> AnyTensor:
     """The product with the transposed weight, plus the bias."""
-    product: Value = matmul(x, reverse_axes(weight))
+    product: AnyTensor = matmul(x, reverse_axes(weight))
     return product if bias is None else add(product, bias)
 
 
 @rule("aten::addmm", "aten::addmv", "aten::baddbmm")
-def addmm(x: Value, a: Value, b: Value, beta: Operand = 1, alpha: Operand = 1) -> Value:
+def addmm(x: AnyTensor, a: AnyTensor, b: AnyTensor, beta: Operand = 1, alpha: Operand = 1) -> AnyTensor:
     """beta · x + alpha · a @ b. With a beta of 0, not even a NaN in x counts."""
     return _blend(x, bmm(a, b), beta, alpha)
 
 
 @rule("aten::addbmm")
-def addbmm(x: Value, a: Value, b: Value, beta: Operand = 1, alpha: Operand = 1) -> Value:
+def addbmm(x: AnyTensor, a: AnyTensor, b: AnyTensor, beta: Operand = 1, alpha: Operand = 1) -> AnyTensor:
     """`addmm`, with the batch joined to the inner axis."""
     check_shape(a.shape[::2], b.shape[:2], "the batches and the inner axes must be equally long")
     return _blend(x, tensordot(a, b, [0, 2], [0, 1]), beta, alpha)
 
 
 @rule("aten::addr")
-def addr(x: Value, a: Value, b: Value, beta: Operand = 1, alpha: Operand = 1) -> Value:
+def addr(x: AnyTensor, a: AnyTensor, b: AnyTensor, beta: Operand = 1, alpha: Operand = 1) -> AnyTensor:
     """beta · x + alpha · outer(a, b)."""
     product = outer(a, b)
     if isinstance(x, Tensor) and isinstance(product, Tensor) and x.dtype == product.dtype == bool:
@@ -138,15 +138,15 @@ def addr(x: Value, a: Value, b: Value, beta: Operand = 1, alpha: Operand = 1) ->
 
 @rule("Gemm")
 def gemm(
-    a: Value,
-    b: Value,
-    c: Value | None = None,
+    a: AnyTensor,
+    b: AnyTensor,
+    c: AnyTensor | None = None,
     *,
     alpha: float = 1,
     beta: float = 1,
     transA: bool = False,
     transB: bool = False,
-) -> Value:
+) -> AnyTensor:
     """With complex operands."""
     a, b = transpose(a) if transA else a, transpose(b) if transB else b
     return mul(matmul(a, b), alpha) if c is None else addmm(c, a, b, beta, alpha)
@@ -161,7 +161,7 @@ def tensordot(a: Tensor, b: Tensor, dims_a: Sequence[int], dims_b: Sequence[int]
     return contract([a, b], [left, right], [label for label in left + right if label not in shared.values()])
 
 
-def _blend(x: Value, product: Value, beta: Operand, alpha: Operand) -> Value:
+def _blend(x: AnyTensor, product: AnyTensor, beta: Operand, alpha: Operand) -> AnyTensor:
     if isinstance(product, Tensor) and not product.is_floating:  # The factors take the operands' type.
         beta, alpha = (int(factor) if isinstance(factor, float) else factor for factor in (beta, alpha))
     check_broadcasts(x.shape, product.shape, "the addend must not be larger than the product")

@@ -5,7 +5,7 @@ from typing import Literal
 from graphfix.language import Dim, check, full, minimum, rule, where
 
 from ..common.checks import check_shape
-from ..elementwise.complex import Value, conj, real
+from ..elementwise.complex import AnyTensor, conj, real
 from .stacks import (
     adjoint,
     at,
@@ -27,11 +27,11 @@ from .stacks import (
 )
 
 
-def triangulate(a: Value) -> tuple[Value, Value]:
+def triangulate(a: AnyTensor) -> tuple[AnyTensor, AnyTensor]:
     """Of a stack: R with the reflectors' vectors below its diagonal, and their weights."""
     count, places, columns = minimum(*a.shape[:2]), positions(a).squeeze(1), positions(a, 1)
 
-    def step(k: Dim, state: tuple[Value, Value]) -> tuple[Value, Value]:
+    def step(k: Dim, state: tuple[AnyTensor, AnyTensor]) -> tuple[AnyTensor, AnyTensor]:
         a, weights = state
         x = at(a, k, 1)
         head, norm = at(x, k), length(choose(places < k, 0, x))
@@ -46,24 +46,24 @@ def triangulate(a: Value) -> tuple[Value, Value]:
     return repeat(count, step, (a, like(full([count, *a.shape[2:]], 0, real_type(a)), a)))
 
 
-def apply_q(packed: Value, weights: Value, b: Value, inverse: bool = False) -> Value:
+def apply_q(packed: AnyTensor, weights: AnyTensor, b: AnyTensor, inverse: bool = False) -> AnyTensor:
     """Q b, or with `inverse` Qᴴ b, for the Q that is the product of the reflectors."""
     count = weights.shape[0]
 
-    def step(index: Dim, b: Value) -> Value:
+    def step(index: Dim, b: AnyTensor) -> AnyTensor:
         k = index if inverse else count - 1 - index
         return _reflect(b, at(packed, k, 1), k, conj(at(weights, k)) if inverse else at(weights, k))
 
     return repeat(count, step, b)
 
 
-def basis(packed: Value, weights: Value, count: Dim) -> Value:
+def basis(packed: AnyTensor, weights: AnyTensor, count: Dim) -> AnyTensor:
     """The first columns of Q."""
     return apply_q(packed, weights, identity(packed.shape[0], count, packed))
 
 
 @rule("aten::linalg_qr")
-def qr(a: Value, mode: Literal["reduced", "complete", "r"] = "reduced") -> tuple[Value, Value]:
+def qr(a: AnyTensor, mode: Literal["reduced", "complete", "r"] = "reduced") -> tuple[AnyTensor, AnyTensor]:
     """Householder's reflections, with LAPACK's signs.
 
     Limits: no `Loop` if the smaller size is fixed and at most 8.
@@ -75,27 +75,29 @@ def qr(a: Value, mode: Literal["reduced", "complete", "r"] = "reduced") -> tuple
 
 
 @rule("aten::qr")
-def old_qr(a: Value, some: bool = True) -> tuple[Value, Value]:
+def old_qr(a: AnyTensor, some: bool = True) -> tuple[AnyTensor, AnyTensor]:
     """Householder's reflections, with LAPACK's signs."""
     return qr(a, "reduced" if some else "complete")
 
 
 @rule("aten::geqrf")
-def geqrf(a: Value) -> tuple[Value, Value]:
+def geqrf(a: AnyTensor) -> tuple[AnyTensor, AnyTensor]:
     """Householder's reflections, packed as LAPACK does."""
     packed, weights = triangulate(inward(a))
     return outward(packed), outward(weights, 1)
 
 
 @rule("aten::linalg_householder_product", "aten::orgqr")
-def householder_product(packed: Value, weights: Value) -> Value:
+def householder_product(packed: AnyTensor, weights: AnyTensor) -> AnyTensor:
     """The reflectors, applied to the identity."""
     check(packed.shape[-2] >= packed.shape[-1], "the reflectors' matrix must not be wider than tall")
     return outward(basis(inward(packed), inward(weights, 1), packed.shape[-1]))
 
 
 @rule("aten::ormqr")
-def ormqr(packed: Value, weights: Value, b: Value, left: bool = True, transpose: bool = False) -> Value:
+def ormqr(
+    packed: AnyTensor, weights: AnyTensor, b: AnyTensor, left: bool = True, transpose: bool = False
+) -> AnyTensor:
     """The reflectors, applied one by one."""
     wanted = [*b.shape[:-2], b.shape[-2 if left else -1]]
     check_shape(packed.shape[:-1], wanted, "the reflectors must fit the matrix")
@@ -105,7 +107,7 @@ def ormqr(packed: Value, weights: Value, b: Value, left: bool = True, transpose:
     return outward(adjoint(apply_q(packed, weights, adjoint(b), not transpose)))
 
 
-def _reflect(b: Value, stored: Value, k: Dim, weight: Value) -> Value:
+def _reflect(b: AnyTensor, stored: AnyTensor, k: Dim, weight: AnyTensor) -> AnyTensor:
     """(I − weight v vᴴ) b, where v is 0 before place k, 1 there, and `stored` after it."""
     places = positions(stored)
     v = column(choose(places > k, stored, (places == k).to(real_type(b))))

@@ -4,7 +4,7 @@ from typing import Literal, cast
 
 from graphfix.language import Dim, Tensor, cond, full, maximum, minimum, op, rule, surely, tensor, where
 
-from ..elementwise.complex import Value, real
+from ..elementwise.complex import AnyTensor, real
 from ..tensors import layout
 from .jacobi import diagonalise, orthogonalise
 from .qr import basis, triangulate
@@ -26,7 +26,7 @@ from .stacks import (
 
 
 @rule("aten::linalg_eigh")
-def eigh(a: Value, triangle: Literal["L", "U", "l", "u"] = "L") -> tuple[Value, Value]:
+def eigh(a: AnyTensor, triangle: Literal["L", "U", "l", "u"] = "L") -> tuple[AnyTensor, AnyTensor]:
     """Jacobi's rotations.
 
     Limits: the error is a few epsilons of the largest eigenvalue, times √n. The vectors' signs or phases may
@@ -39,7 +39,7 @@ def eigh(a: Value, triangle: Literal["L", "U", "l", "u"] = "L") -> tuple[Value, 
 
 
 @rule("aten::linalg_eigvalsh")
-def eigvalsh(a: Value, triangle: Literal["L", "U", "l", "u"] = "L") -> Value:
+def eigvalsh(a: AnyTensor, triangle: Literal["L", "U", "l", "u"] = "L") -> AnyTensor:
     """Jacobi's rotations.
 
     Limits: as `eigh`.
@@ -48,7 +48,9 @@ def eigvalsh(a: Value, triangle: Literal["L", "U", "l", "u"] = "L") -> Value:
 
 
 @rule("aten::linalg_svd")
-def svd(a: Value, full_matrices: bool = True, driver: str | None = None) -> tuple[Value, Tensor, Value]:
+def svd(
+    a: AnyTensor, full_matrices: bool = True, driver: str | None = None
+) -> tuple[AnyTensor, Tensor, AnyTensor]:
     """One-sided Jacobi rotations, and a QR that completes the basis whatever the rank.
 
     Limits: the error is a few epsilons of the largest singular value, times √n. The vectors' signs or phases
@@ -67,7 +69,7 @@ def svd(a: Value, full_matrices: bool = True, driver: str | None = None) -> tupl
 
 
 @rule("aten::svd")
-def old_svd(a: Value, some: bool = True, compute_uv: bool = True) -> tuple[Value, Tensor, Value]:
+def old_svd(a: AnyTensor, some: bool = True, compute_uv: bool = True) -> tuple[AnyTensor, Tensor, AnyTensor]:
     """`linalg_svd`, with V in place of its adjoint.
 
     Limits: as `linalg_svd`.
@@ -80,7 +82,7 @@ def old_svd(a: Value, some: bool = True, compute_uv: bool = True) -> tuple[Value
 
 
 @rule("aten::linalg_svdvals")
-def svdvals(a: Value, driver: str | None = None) -> Tensor:
+def svdvals(a: AnyTensor, driver: str | None = None) -> Tensor:
     """One-sided Jacobi rotations.
 
     Limits: as `linalg_svd`.
@@ -96,7 +98,7 @@ def hermitian(a: Same, upper: bool = False) -> Same:
     return cast(Same, choose(given, a, choose(rows == columns, real(a), layout.adjoint(a))))
 
 
-def _sorted_rows(a: Value) -> tuple[Value, Tensor, Value]:
+def _sorted_rows(a: AnyTensor) -> tuple[AnyTensor, Tensor, AnyTensor]:
     """`orthogonalise` of the matrix or, unless it is wide, of its adjoint; the longest row comes first."""
     m, n = a.shape[:2]
     wide = _sized(cond(m < n, lambda: a, lambda: adjoint(a)), minimum(m, n), maximum(m, n))
@@ -112,6 +114,6 @@ def _descending(values: Tensor) -> tuple[Tensor, Tensor]:
     return ordered, order
 
 
-def _sized(a: Value, rows: Dim, columns: Dim) -> Value:
+def _sized(a: AnyTensor, rows: Dim, columns: Dim) -> AnyTensor:
     """With its sizes known again after an If."""
     return leading(leading(a, rows), columns, 1)

@@ -24,10 +24,10 @@ from graphfix.language import (
     where,
 )
 
-from ..elementwise.complex import Value, conj
+from ..elementwise.complex import AnyTensor, conj
 
 State = TypeVar("State")
-Same = TypeVar("Same", bound=Value)
+Same = TypeVar("Same", bound=AnyTensor)
 """A real value that stays real, or a complex one that stays complex."""
 
 SMALL = 8
@@ -72,25 +72,25 @@ def aligned(a: Same, b: Same, left: bool = True) -> tuple[Same, Same]:
     return inward(a), inward(b)
 
 
-def real_type(x: Value) -> np.dtype[Any]:
+def real_type(x: AnyTensor) -> np.dtype[Any]:
     return x.real_dtype if isinstance(x, Complex) else x.dtype
 
 
-def limits(x: Value) -> "np.finfo[Any]":
+def limits(x: AnyTensor) -> "np.finfo[Any]":
     return np.finfo(real_type(x))
 
 
-def like(x: Value, other: Value) -> Value:
+def like(x: AnyTensor, other: AnyTensor) -> AnyTensor:
     """Complex if `other` is."""
     return Complex.of(x) if isinstance(other, Complex) else x
 
 
-def positions(x: Value, axis: int = 0) -> Tensor:
+def positions(x: AnyTensor, axis: int = 0) -> Tensor:
     """Each element's place along an axis, in a shape that broadcasts against `x`."""
     return arange(x.shape[axis]).unsqueeze(*(other for other in range(x.ndim) if other != axis))
 
 
-def identity(rows: Dim, columns: Dim, a: Value) -> Value:
+def identity(rows: Dim, columns: Dim, a: AnyTensor) -> AnyTensor:
     """For each matrix of the stack `a`, and of its type."""
     ones = (arange(rows)[:, None] == arange(columns)).to(real_type(a))
     return like(ones.unsqueeze(*range(2, a.ndim)).expand(rows, columns, *a.shape[2:]), a)
@@ -132,12 +132,12 @@ def transposed(a: Same) -> Same:
     return each(a, lambda half: half.transpose(0, 1))
 
 
-def adjoint(a: Value) -> Value:
+def adjoint(a: AnyTensor) -> AnyTensor:
     return conj(transposed(a))
 
 
-def choose(condition: Tensor, a: Value | float, b: Value | float) -> Value:
-    chosen: Value = _choose(condition, a, b)
+def choose(condition: Tensor, a: AnyTensor | float, b: AnyTensor | float) -> AnyTensor:
+    chosen: AnyTensor = _choose(condition, a, b)
     return chosen
 
 
@@ -146,7 +146,7 @@ def _choose(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return where(condition, a, b)
 
 
-def upper(a: Value) -> Value:
+def upper(a: AnyTensor) -> AnyTensor:
     return choose(positions(a) > positions(a, 1), 0, a)
 
 
@@ -154,17 +154,17 @@ def total(x: Same, axis: int = 0) -> Same:
     return each(x, lambda half: half.sum(axis))
 
 
-def size(x: Value) -> Tensor:
+def size(x: AnyTensor) -> Tensor:
     """LAPACK's cheap magnitude, by which it picks pivots."""
     return abs(x.real) + abs(x.imag) if isinstance(x, Complex) else abs(x)
 
 
-def energy(x: Value) -> Tensor:
+def energy(x: AnyTensor) -> Tensor:
     """The squared magnitude."""
     return x.real * x.real + x.imag * x.imag if isinstance(x, Complex) else x * x
 
 
-def length(x: Value, axis: int = 0) -> Tensor:
+def length(x: AnyTensor, axis: int = 0) -> Tensor:
     """The Euclidean norm, scaled on the way since the squares can overflow or vanish."""
     scale = maximum(size(x).amax(axis, keepdim=True), float(limits(x).tiny))
     return op.Sqrt(energy(x / scale).sum(axis)) * scale.squeeze(axis)

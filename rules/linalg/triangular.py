@@ -2,7 +2,7 @@
 
 from graphfix.language import Dim, rule
 
-from ..elementwise.complex import Value
+from ..elementwise.complex import AnyTensor
 from ..tensors import indexing
 from .stacks import (
     aligned,
@@ -19,11 +19,11 @@ from .stacks import (
 )
 
 
-def substitute(t: Value, b: Value, *, lower: bool, unit: bool = False) -> Value:
+def substitute(t: AnyTensor, b: AnyTensor, *, lower: bool, unit: bool = False) -> AnyTensor:
     """The x of t x = b, for stacks. It reads only one triangle of `t`, and with `unit` not its diagonal."""
     n, rows, pivots = t.shape[0], positions(b), diagonal(t)
 
-    def step(index: Dim, b: Value) -> Value:
+    def step(index: Dim, b: AnyTensor) -> AnyTensor:
         k = index if lower else n - 1 - index
         known = at(b, k) if unit else at(b, k) / at(pivots, k)
         return choose(rows > k if lower else rows < k, b - column(at(t, k, 1)) * known, b)
@@ -33,7 +33,9 @@ def substitute(t: Value, b: Value, *, lower: bool, unit: bool = False) -> Value:
 
 
 @rule("aten::linalg_solve_triangular")
-def solve_triangular(a: Value, b: Value, upper: bool, left: bool = True, unit: bool = False) -> Value:
+def solve_triangular(
+    a: AnyTensor, b: AnyTensor, upper: bool, left: bool = True, unit: bool = False
+) -> AnyTensor:
     """Substitution, a column of the triangle at a time."""
     t, b = aligned(square(a), b, left)
     if left:
@@ -43,8 +45,8 @@ def solve_triangular(a: Value, b: Value, upper: bool, left: bool = True, unit: b
 
 @rule("aten::triangular_solve")
 def triangular_solve(
-    b: Value, a: Value, upper: bool = True, transpose: bool = False, unit: bool = False
-) -> tuple[Value, Value]:
+    b: AnyTensor, a: AnyTensor, upper: bool = True, transpose: bool = False, unit: bool = False
+) -> tuple[AnyTensor, AnyTensor]:
     """Substitution, and the coefficients broadcast to the batch."""
     t, b = aligned(square(a), b)
     x = substitute(transposed(t) if transpose else t, b, lower=upper == transpose, unit=unit)
@@ -52,7 +54,7 @@ def triangular_solve(
 
 
 @rule("aten::linalg_diagonal")
-def linalg_diagonal(x: Value, offset: Dim = 0, dim1: int = -2, dim2: int = -1) -> Value:
+def linalg_diagonal(x: AnyTensor, offset: Dim = 0, dim1: int = -2, dim2: int = -1) -> AnyTensor:
     """`diagonal`, by default of the last two axes."""
-    result: Value = indexing.diagonal(x, offset, dim1, dim2)
+    result: AnyTensor = indexing.diagonal(x, offset, dim1, dim2)
     return result

@@ -3,7 +3,7 @@
 from graphfix.language import Tensor, maximum, minimum, op, rule, where
 
 from ..common.floats import floating
-from ..elementwise.complex import Value
+from ..elementwise.complex import AnyTensor
 from ..reducing.norms import vector_norm
 from .reduction import MEAN, Reduction, reduced
 
@@ -24,7 +24,9 @@ def cosine_embedding_loss(
 
 @rule("aten::pairwise_distance")
 @floating
-def pairwise_distance(a: Value, b: Value, p: float = 2, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
+def pairwise_distance(
+    a: AnyTensor, b: AnyTensor, p: float = 2, eps: float = 1e-6, keepdim: bool = False
+) -> Tensor:
     """The norm of the difference, after `eps` is added to that."""
     return vector_norm(a - b + eps, p, [-1], keepdim)
 
@@ -32,9 +34,9 @@ def pairwise_distance(a: Value, b: Value, p: float = 2, eps: float = 1e-6, keepd
 @rule("aten::triplet_margin_loss")
 @floating
 def triplet_margin_loss(
-    anchor: Value,
-    positive: Value,
-    negative: Value,
+    anchor: AnyTensor,
+    positive: AnyTensor,
+    negative: AnyTensor,
     margin: float = 1,
     p: float = 2,
     eps: float = 1e-6,

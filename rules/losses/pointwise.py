@@ -6,7 +6,7 @@ from graphfix.language import Tensor, maximum, minimum, op, rule, where
 
 from ..common.checks import check_broadcasts
 from ..common.floats import floating, log_one_plus
-from ..elementwise.complex import Value
+from ..elementwise.complex import AnyTensor
 from ..elementwise.logarithms import log_sigmoid, xlogy
 from .reduction import MEAN, Reduction, reduced
 
@@ -15,7 +15,7 @@ _LEAST_LOG = -100
 
 @rule("aten::l1_loss")
 @floating
-def l1_loss(x: Value, target: Value, reduction: Reduction = MEAN) -> Tensor:
+def l1_loss(x: AnyTensor, target: AnyTensor, reduction: Reduction = MEAN) -> Tensor:
     """The distance."""
     return reduced(abs(x - target), reduction)
 

@@ -12,7 +12,7 @@ from ..common.floats import widened
 from ..common.positions import unraveled
 from ..elementwise.arithmetic import ne
 from ..elementwise.casts import as_type
-from ..elementwise.complex import Value
+from ..elementwise.complex import AnyTensor
 from ..tensors.indexing import slice_
 from ..tensors.shapes import with_rank
 from .sorting import in_order
@@ -22,14 +22,14 @@ _Unique = tuple[Tensor, Tensor, Tensor]
 
 
 @rule("aten::argwhere", "aten::nonzero")
-def argwhere(x: Value) -> Tensor:
+def argwhere(x: AnyTensor) -> Tensor:
     """One NonZero, transposed."""
     points = op.NonZero(with_rank(is_nonzero(x), 1)).transpose(0, 1)
     return points if x.ndim else points[:, :0]
 
 
 @rule("aten::nonzero_static")
-def nonzero_static(x: Value, size: Dim, fill_value: int = -1) -> Tensor:
+def nonzero_static(x: AnyTensor, size: Dim, fill_value: int = -1) -> Tensor:
     """`argwhere`, cut or filled to this length."""
     return cat([argwhere(x), full([size, x.ndim], fill_value)])[:size]
 
@@ -59,7 +59,7 @@ def cartesian_prod(vectors: Sequence[Tensor]) -> Tensor:
 @rule("aten::tril_indices")
 def tril_indices(
     rows: Dim, columns: Dim, offset: Dim = 0, dtype: int | None = None, *options: object
-) -> Value:
+) -> AnyTensor:
     """A NonZero of the mask."""
     return as_type(op.NonZero(arange(columns) - arange(rows)[:, None] <= offset), dtype)
 
@@ -67,7 +67,7 @@ def tril_indices(
 @rule("aten::triu_indices")
 def triu_indices(
     rows: Dim, columns: Dim, offset: Dim = 0, dtype: int | None = None, *options: object
-) -> Value:
+) -> AnyTensor:
     """A NonZero of the mask."""
     return as_type(op.NonZero(arange(columns) - arange(rows)[:, None] >= offset), dtype)
 
@@ -98,7 +98,7 @@ def unique(x: Tensor, sorted: bool = True, inverse: bool = False, counts: bool =
     return _as_asked((values, places, lengths), inverse, counts)
 
 
-def is_nonzero(x: Value) -> Tensor:
+def is_nonzero(x: AnyTensor) -> Tensor:
     return x.to(bool) if isinstance(x, Tensor) else ne(x, 0)
 
 

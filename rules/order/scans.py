@@ -26,7 +26,7 @@ from graphfix.language import (
 from ..common.floats import widened
 from ..common.positions import coordinate
 from ..elementwise.casts import as_type
-from ..elementwise.complex import Value
+from ..elementwise.complex import AnyTensor
 from ..elementwise.logarithms import logaddexp
 from ..tensors.indexing import slice_
 
@@ -56,7 +56,7 @@ def running(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, axis: int) -
 
 
 @rule("CumSum")
-def standard_cumsum(x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Value:
+def standard_cumsum(x: AnyTensor, axis: int, *, exclusive: bool = False, reverse: bool = False) -> AnyTensor:
     """One scan."""
     if isinstance(x, Complex):
         return x.map(lambda half: op.CumSum(half, np.int64(axis), exclusive=exclusive, reverse=reverse))
@@ -70,14 +70,14 @@ def standard_cumprod(x: Tensor, axis: int, *, exclusive: bool = False, reverse: 
 
 
 @rule("aten::cumsum")
-def cumsum(x: Value, dim: int, dtype: int | None = None) -> Value:
+def cumsum(x: AnyTensor, dim: int, dtype: int | None = None) -> AnyTensor:
     """One CumSum."""
-    totals: Value = _cumsum(accumulated(x, dtype), dim)
+    totals: AnyTensor = _cumsum(accumulated(x, dtype), dim)
     return totals
 
 
 @rule("aten::cumprod")
-def cumprod(x: Value, dim: int, dtype: int | None = None) -> Value:
+def cumprod(x: AnyTensor, dim: int, dtype: int | None = None) -> AnyTensor:
     """One CumProd, or a scan.
 
     Limits: below opset 26, the model fails if the product of a stretch of floats overflows or vanishes where
@@ -116,7 +116,7 @@ def logcumsumexp(x: Tensor, dim: int) -> Tensor:
     return running(logaddexp, x, dim) if x.ndim else x
 
 
-def accumulated(x: Value, dtype: int | None) -> Value:
+def accumulated(x: AnyTensor, dtype: int | None) -> AnyTensor:
     """In the type that a sum or product is asked for. By default, integers are taken as int64."""
     is_integer = isinstance(x, Tensor) and not x.is_floating
     return x.to(np.int64) if dtype is None and is_integer else as_type(x, dtype)
@@ -134,7 +134,7 @@ def _products(x: Tensor, axis: int) -> Tensor:
     return products
 
 
-def _check_products(products: Value, x: Value, axis: int) -> None:
+def _check_products(products: AnyTensor, x: AnyTensor, axis: int) -> None:
     """A scan multiplies stretches from the middle too. Where one left the type's range, the products jump."""
     if surely(x.shape[axis] < 3):
         return

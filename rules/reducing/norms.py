@@ -8,7 +8,7 @@ import numpy as np
 from graphfix.language import Complex, Tensor, op, rule, where
 
 from ..elementwise.casts import as_type
-from ..elementwise.complex import Value
+from ..elementwise.complex import AnyTensor
 from ..linalg.inverses import inv
 from ..linalg.spectra import svdvals
 from ..tensors.layout import movedim
@@ -16,7 +16,7 @@ from ..tensors.layout import movedim
 
 @rule("aten::linalg_vector_norm")
 def vector_norm(
-    x: Value,
+    x: AnyTensor,
     order: float = 2,
     dim: Sequence[int] | None = None,
     keepdim: bool = False,
@@ -43,7 +43,7 @@ def vector_norm(
 
 @rule("aten::norm")
 def norm(
-    x: Value,
+    x: AnyTensor,
     order: float = 2,
     dim: Sequence[int] | None = None,
     keepdim: bool | None = None,
@@ -56,14 +56,14 @@ def norm(
 
 
 @rule("aten::frobenius_norm")
-def frobenius_norm(x: Value, dim: Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
+def frobenius_norm(x: AnyTensor, dim: Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
     """The vector norm of order 2."""
     return vector_norm(x, 2, dim, keepdim)
 
 
 @rule("aten::linalg_norm")
 def linalg_norm(
-    x: Value,
+    x: AnyTensor,
     order: float | str | None = None,
     dim: Sequence[int] | None = None,
     keepdim: bool = False,
@@ -79,7 +79,7 @@ def linalg_norm(
 
 @rule("aten::linalg_matrix_norm")
 def matrix_norm(
-    x: Value,
+    x: AnyTensor,
     order: float | str = "fro",
     dim: Sequence[int] = (-2, -1),
     keepdim: bool = False,
@@ -102,7 +102,7 @@ def matrix_norm(
 
 
 @rule("aten::nuclear_norm")
-def nuclear_norm(x: Value, dim: Sequence[int] = (), keepdim: bool | None = None) -> Tensor:
+def nuclear_norm(x: AnyTensor, dim: Sequence[int] = (), keepdim: bool | None = None) -> Tensor:
     """The sum of the singular values."""
     if keepdim is None:  # The overload without axes has `keepdim` in their place.
         dim, keepdim = (0, 1), any(dim)
@@ -110,7 +110,7 @@ def nuclear_norm(x: Value, dim: Sequence[int] = (), keepdim: bool | None = None)
 
 
 @rule("aten::linalg_cond")
-def condition_number(a: Value, order: float | str | None = None) -> Tensor:
+def condition_number(a: AnyTensor, order: float | str | None = None) -> Tensor:
     """The ratio of the extreme singular values, or the norm times that of the inverse."""
     if order in (None, 2, -2):
         largest, least = matrix_norm(a, 2), matrix_norm(a, -2)
@@ -122,13 +122,13 @@ def condition_number(a: Value, order: float | str | None = None) -> Tensor:
 
 
 @rule("aten::dist")
-def dist(a: Value, b: Value, order: float = 2) -> Tensor:
+def dist(a: AnyTensor, b: AnyTensor, order: float = 2) -> Tensor:
     """The vector norm of the difference."""
     return vector_norm(a - b, order)
 
 
 @rule("aten::renorm")
-def renorm(x: Value, order: float, dim: int, limit: float) -> Value:
+def renorm(x: AnyTensor, order: float, dim: int, limit: float) -> AnyTensor:
     """Each slice whose norm is over the limit, scaled down to it."""
     norms = vector_norm(x, order, [axis for axis in range(x.ndim) if axis != x.axis(dim)], keepdim=True)
     return x * where(norms > limit, limit / (norms + 1e-7), 1)

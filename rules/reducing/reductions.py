@@ -9,7 +9,7 @@ from graphfix.language import Complex, Dim, Tensor, check, linear, maximum, op, 
 
 from ..common.floats import widened
 from ..elementwise.casts import as_type
-from ..elementwise.complex import Value
+from ..elementwise.complex import AnyTensor
 from ..order.choosing import is_nonzero
 from ..order.scans import accumulated, cumprod
 from ..tensors.indexing import diagonal, select
@@ -20,41 +20,41 @@ _Axes: TypeAlias = Sequence[int] | None
 
 
 @rule("aten::sum")
-def sum_(x: Value, dim: _Axes = None, keepdim: bool | None = None, dtype: int | None = None) -> Value:
+def sum_(x: AnyTensor, dim: _Axes = None, keepdim: bool | None = None, dtype: int | None = None) -> AnyTensor:
     """One ReduceSum, or the last of the running sums of wide integers."""
     dim, keepdim, dtype = _overload(dim, keepdim, dtype)
     is_narrow = isinstance(x, Tensor) and x.dtype.itemsize < 4 and dtype is None
-    total: Value = _reduced(Tensor.sum if is_narrow else exact_sum, accumulated(x, dtype), dim, keepdim)
+    total: AnyTensor = _reduced(Tensor.sum if is_narrow else exact_sum, accumulated(x, dtype), dim, keepdim)
     return total
 
 
 @rule("aten::mean")
-def mean(x: Value, dim: _Axes = None, keepdim: bool | None = None, dtype: int | None = None) -> Value:
+def mean(x: AnyTensor, dim: _Axes = None, keepdim: bool | None = None, dtype: int | None = None) -> AnyTensor:
     """The sum over the count, which gives NaN for no elements where ReduceMean need not."""
     dim, keepdim, dtype = _overload(dim, keepdim, dtype)
 
     def method(y: Tensor, *axes: int, keepdim: bool) -> Tensor:
         return y.sum(*axes, keepdim=keepdim) / _count(y, axes)
 
-    average: Value = _reduced(method, as_type(x, dtype), dim, keepdim)
+    average: AnyTensor = _reduced(method, as_type(x, dtype), dim, keepdim)
     return average
 
 
 @rule("aten::nansum")
-def nansum(x: Tensor, dim: _Axes = None, keepdim: bool = False, dtype: int | None = None) -> Value:
+def nansum(x: Tensor, dim: _Axes = None, keepdim: bool = False, dtype: int | None = None) -> AnyTensor:
     """The sum with 0 for NaN."""
     return sum_(where(op.IsNaN(x), 0, x) if x.is_floating else x, dim, keepdim, dtype)
 
 
 @rule("aten::nanmean")
-def nanmean(x: Tensor, dim: _Axes = None, keepdim: bool = False, dtype: int | None = None) -> Value:
+def nanmean(x: Tensor, dim: _Axes = None, keepdim: bool = False, dtype: int | None = None) -> AnyTensor:
     """`nansum` over the count of the numbers."""
     average = nansum(widened(x), dim, keepdim, dtype) / count_nonzero(~op.IsNaN(x), dim, keepdim)
     return average.to(x.dtype) if dtype is None else average
 
 
 @rule("aten::count_nonzero")
-def count_nonzero(x: Value, dim: _Axes = None, keepdim: bool = False) -> Tensor:
+def count_nonzero(x: AnyTensor, dim: _Axes = None, keepdim: bool = False) -> Tensor:
     """The sum of a mask."""
     count: Tensor = _reduced(Tensor.sum, is_nonzero(x).to(np.int64), dim, keepdim)
     return count
@@ -77,20 +77,20 @@ def sum_to_size(x: Tensor, size: Sequence[Dim]) -> Tensor:
 
 
 @rule("aten::trace")
-def trace(x: Value) -> Value:
+def trace(x: AnyTensor) -> AnyTensor:
     """The sum of the diagonal."""
     return sum_(diagonal(x))
 
 
 @rule("aten::prod")
-def prod(x: Value, dim: _Axes = None, keepdim: bool | None = None, dtype: int | None = None) -> Value:
+def prod(x: AnyTensor, dim: _Axes = None, keepdim: bool | None = None, dtype: int | None = None) -> AnyTensor:
     """One ReduceProd, or the last of the running products."""
     dim, keepdim, dtype = _overload(dim, keepdim, dtype)
     x = accumulated(x, dtype)
     rows = x if dim and x.ndim else flatten(x)
     axis = rows.axis(dim[0] if dim else 0)
     if isinstance(rows, Tensor):
-        result: Value = product(rows, axis)
+        result: AnyTensor = product(rows, axis)
     else:
         after_one = Complex(rows.real.pad(axis, 1, 0, 1), rows.imag.pad(axis, 1, 0))
         result = select(cumprod(after_one, axis), axis, -1)
@@ -119,8 +119,8 @@ def aminmax(x: Tensor, dim: _Axes = None, keepdim: bool = False) -> tuple[Tensor
 
 @rule("aten::var_mean")
 def var_mean(
-    x: Value, dim: _Axes = None, correction: Tensor | None = None, keepdim: bool | None = None
-) -> tuple[Tensor, Value]:
+    x: AnyTensor, dim: _Axes = None, correction: Tensor | None = None, keepdim: bool | None = None
+) -> tuple[Tensor, AnyTensor]:
     """The mean, and the squared distances from it over the degrees of freedom."""
     if keepdim is None and dim:  # The overload without axes has `unbiased` in their place.
         correction, dim = tensor(dim[0]), None
@@ -135,8 +135,8 @@ def var_mean(
 
 @rule("aten::std_mean")
 def std_mean(
-    x: Value, dim: _Axes = None, correction: Tensor | None = None, keepdim: bool | None = None
-) -> tuple[Tensor, Value]:
+    x: AnyTensor, dim: _Axes = None, correction: Tensor | None = None, keepdim: bool | None = None
+) -> tuple[Tensor, AnyTensor]:
     """`var_mean`, with the root of the variance."""
     variance, average = var_mean(widened(x) if isinstance(x, Tensor) else x, dim, correction, keepdim)
     dtype = x.dtype if isinstance(x, Tensor) else x.real_dtype
@@ -144,18 +144,22 @@ def std_mean(
 
 
 @rule("aten::var")
-def var(x: Value, dim: _Axes = None, correction: Tensor | None = None, keepdim: bool | None = None) -> Tensor:
+def var(
+    x: AnyTensor, dim: _Axes = None, correction: Tensor | None = None, keepdim: bool | None = None
+) -> Tensor:
     """The first of `var_mean`."""
     return var_mean(x, dim, correction, keepdim)[0]
 
 
 @rule("aten::std")
-def std(x: Value, dim: _Axes = None, correction: Tensor | None = None, keepdim: bool | None = None) -> Tensor:
+def std(
+    x: AnyTensor, dim: _Axes = None, correction: Tensor | None = None, keepdim: bool | None = None
+) -> Tensor:
     """The first of `std_mean`."""
     return std_mean(x, dim, correction, keepdim)[0]
 
 
-def check_not_empty(x: Value, dim: _Axes) -> None:
+def check_not_empty(x: AnyTensor, dim: _Axes) -> None:
     check(_count(x, dim) > 0, "a maximum or minimum needs at least one element")
 
 
@@ -199,5 +203,5 @@ def _overload(dim: _Axes, keepdim: bool | None, dtype: int | None) -> tuple[_Axe
     return (None, False, dim[0]) if keepdim is None and dim else (dim, bool(keepdim), dtype)
 
 
-def _count(x: Value, dim: _Axes) -> Dim:
+def _count(x: AnyTensor, dim: _Axes) -> Dim:
     return volume([x.shape[x.axis(axis)] for axis in dim] if dim and x.ndim else x.shape)

@@ -17,7 +17,7 @@ from graphfix.language import (
 )
 
 from ..common.checks import check_shape
-from ..elementwise.complex import Value
+from ..elementwise.complex import AnyTensor
 from ..tensors.indexing import slice_
 from ..tensors.layout import transpose
 from ..tensors.padding import PadMode, pad
@@ -29,13 +29,13 @@ _LEAST_ENVELOPE = 1e-11  # Below it PyTorch raises.
 
 @rule("aten::stft")
 def stft(
-    x: Value,
+    x: AnyTensor,
     n_fft: Dim,
     hop_length: Dim | None = None,
     win_length: Dim | None = None,
-    window: Value | None = None,
+    window: AnyTensor | None = None,
     *options: bool | PadMode | None,
-) -> Value:
+) -> AnyTensor:
     """Frames by Gather, then a transform across them."""
     # One overload has `center` and `pad_mode` before the flags; with the other, Python has padded already.
     center, pad_mode, *flags = (
@@ -61,13 +61,13 @@ def istft(
     n_fft: Dim,
     hop_length: Dim | None = None,
     win_length: Dim | None = None,
-    window: Value | None = None,
+    window: AnyTensor | None = None,
     center: bool = True,
     normalized: bool = False,
     onesided: bool | None = None,
     length: Dim | None = None,
     return_complex: bool = False,
-) -> Value:
+) -> AnyTensor:
     """The inverse transform of each frame, overlap-added and divided by the window's envelope."""
     hop, win_length = _framing(n_fft, hop_length, win_length)
     weights = _window(window, win_length, n_fft, spectrum)
@@ -83,7 +83,7 @@ def istft(
     _check_overlap(weights * weights, hop, count, start, stop)
     added = _overlap_add(frames * _column(weights), hop), _envelope(weights * weights, hop, count)
     signal, envelope = (slice_(x, -1, start, stop, 1) for x in added)
-    result: Value = signal / envelope
+    result: AnyTensor = signal / envelope
     return result if surely(stop - start == wanted) else _zero_padded(result, 0, wanted - (stop - start))
 
 
@@ -92,18 +92,18 @@ def _framing(n_fft: Dim, hop_length: Dim | None, win_length: Dim | None) -> tupl
     return n_fft // 4 if hop_length is None else hop_length, n_fft if win_length is None else win_length
 
 
-def _window(window: Value | None, length: Dim, n_fft: Dim, like: Value) -> Value:
+def _window(window: AnyTensor | None, length: Dim, n_fft: Dim, like: AnyTensor) -> AnyTensor:
     """The window in the middle of `n_fft` points. It is rectangular by default."""
     if window is None:
         window = full([length], 1, like.real_dtype if isinstance(like, Complex) else like.dtype)
     margin = n_fft - length
     check_shape(window.shape, [length], "the window must have `win_length` points")
     check(margin >= 0, "the window must not be longer than `n_fft`")
-    padded: Value = _zero_padded(window, margin // 2, margin - margin // 2)
+    padded: AnyTensor = _zero_padded(window, margin // 2, margin - margin // 2)
     return padded
 
 
-def _check_overlap(squares: Value, hop: Dim, count: Dim, start: Dim, stop: Dim) -> None:
+def _check_overlap(squares: AnyTensor, hop: Dim, count: Dim, start: Dim, stop: Dim) -> None:
     """The envelope repeats in the middle, so a few frames show all of its values."""
     few = minimum(count, (squares.shape[0] + hop - 1) // hop + 1)
     end = maximum(stop - (count - few) * hop, minimum(stop, few * hop))

@@ -7,13 +7,13 @@ import numpy as np
 from graphfix.language import Complex, Dim, Tensor, maximum, op, rule, where
 
 from ..common.positions import as_rows, element_positions, from_front, unraveled
-from ..elementwise.complex import Value
+from ..elementwise.complex import AnyTensor
 from ..order.segments import Reduction, combine_rows, combine_slices, is_few
 from ..tensors.assignment import by_rows, replace_slices
 
 
 @rule("GatherElements")
-def gather_elements(x: Value, indices: Tensor, *, axis: int = 0) -> Value:
+def gather_elements(x: AnyTensor, indices: Tensor, *, axis: int = 0) -> AnyTensor:
     """A Gather from all elements in a row."""
     if isinstance(x, Complex):
         return x.map(lambda half: op.GatherElements(half, indices, axis=axis))
@@ -21,7 +21,7 @@ def gather_elements(x: Value, indices: Tensor, *, axis: int = 0) -> Value:
 
 
 @rule("GatherND")
-def gather_nd(x: Value, indices: Tensor, *, batch_dims: int = 0) -> Value:
+def gather_nd(x: AnyTensor, indices: Tensor, *, batch_dims: int = 0) -> AnyTensor:
     """A Gather from the indexed axes merged into one."""
     if isinstance(x, Complex):
         return x.map(lambda half: op.GatherND(half, indices, batch_dims=batch_dims))

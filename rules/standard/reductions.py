@@ -6,7 +6,7 @@ from typing import Any
 from graphfix.language import Complex, Refusal, op, rule
 
 from ..common.floats import widened
-from ..elementwise.complex import Value
+from ..elementwise.complex import AnyTensor
 
 _LINEAR = ["ReduceMean", "ReduceSum"]
 _OTHERS = ["ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceSumSquare"]
@@ -16,8 +16,8 @@ _OTHERS += ["ReduceMax", "ReduceMin", "ReduceProd"]
 def _lowering(name: str) -> Callable[..., Any]:
     @rule(name)
     def reduce(
-        x: Value, axes: Sequence[int] = (), *, keepdims: bool = True, noop_with_empty_axes: bool = False
-    ) -> Value:
+        x: AnyTensor, axes: Sequence[int] = (), *, keepdims: bool = True, noop_with_empty_axes: bool = False
+    ) -> AnyTensor:
         """In a wider type with constant axes, or on each half of a complex value."""
         if isinstance(x, Complex):
             if name not in _LINEAR:
@@ -26,7 +26,7 @@ def _lowering(name: str) -> Callable[..., Any]:
             return x.map(lambda half: getattr(op, name)(half, [*axes] or None, **options))
         if noop_with_empty_axes and not axes:  # The steps before and after the reduction still apply.
             return reduce(x[None], [0], keepdims=False)
-        result: Value = getattr(op, name)(widened(x), [*map(x.axis, axes)] or None, keepdims=keepdims)
+        result: AnyTensor = getattr(op, name)(widened(x), [*map(x.axis, axes)] or None, keepdims=keepdims)
         return result.to(x.dtype)
 
     return reduce

@@ -3,7 +3,7 @@
 from graphfix.language import Tensor, arange, linear, rule, where
 
 from ..common.floats import widened
-from ..elementwise.complex import Value
+from ..elementwise.complex import AnyTensor
 from .indexing import diagonal
 from .layout import movedim
 from .shapes import flatten
@@ -21,13 +21,13 @@ def diag_embed(x: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Te
 
 
 @rule("aten::diag")
-def diag(x: Value, offset: int = 0) -> Value:
+def diag(x: AnyTensor, offset: int = 0) -> AnyTensor:
     """`diag_embed` of a vector, `diagonal` of a matrix."""
-    result: Value = (diag_embed if x.ndim == 1 else diagonal)(x, offset)
+    result: AnyTensor = (diag_embed if x.ndim == 1 else diagonal)(x, offset)
     return result
 
 
 @rule("aten::diagflat")
-def diagflat(x: Value, offset: int = 0) -> Value:
+def diagflat(x: AnyTensor, offset: int = 0) -> AnyTensor:
     """`diag_embed` of all elements in a row."""
     return diag(flatten(x), offset)

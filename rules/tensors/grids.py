@@ -5,12 +5,12 @@ from typing import Literal
 
 from graphfix.language import rule
 
-from ..elementwise.complex import Value
+from ..elementwise.complex import AnyTensor
 from .shapes import expand, reshape, volume
 
 
 @rule("aten::meshgrid")
-def meshgrid(vectors: Sequence[Value], indexing: Literal["ij", "xy"] = "ij") -> list[Value]:
+def meshgrid(vectors: Sequence[AnyTensor], indexing: Literal["ij", "xy"] = "ij") -> list[AnyTensor]:
     """Each vector along its own axis, expanded over the others."""
     if indexing == "xy" and vectors[1:]:
         first, second, *rest = meshgrid([vectors[1], vectors[0], *vectors[2:]])

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from graphfix.language import Tensor, cat, linear, promote, rule, stack, surely
 
-from ..elementwise.complex import Value
+from ..elementwise.complex import AnyTensor
 from .shapes import atleast_3d, with_rank
 
 
@@ -69,7 +69,7 @@ def concat(*tensors: Tensor, axis: int) -> Tensor:
 
 
 @rule("ConcatFromSequence")
-def concat_from_sequence(tensors: Sequence[Value], *, axis: int, new_axis: bool = False) -> Value:
+def concat_from_sequence(tensors: Sequence[AnyTensor], *, axis: int, new_axis: bool = False) -> AnyTensor:
     """Of a list of complex values."""
-    joined: Value = (stack_ if new_axis else cat_)(tensors, axis)
+    joined: AnyTensor = (stack_ if new_axis else cat_)(tensors, axis)
     return joined

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphfix.language import Dim, Refusal, Tensor, cat, check, linear, maximum, op, rule, surely, tensor
 
-from ..elementwise.complex import Value, conj
+from ..elementwise.complex import AnyTensor, conj
 from .shapes import with_rank
 
 
@@ -32,7 +32,7 @@ def reverse_axes(x: Tensor) -> Tensor:
 
 
 @rule("aten::mH", "aten::matrix_H", "aten::adjoint")
-def adjoint(x: Value) -> Value:
+def adjoint(x: AnyTensor) -> AnyTensor:
     """The conjugate of the transpose."""
     return conj(transpose(x))
 
@@ -90,13 +90,13 @@ def roll(x: Tensor, shifts: Sequence[Dim], dims: Sequence[int] = ()) -> Tensor:
 
 
 @rule("aten::fft_fftshift")
-def fftshift(x: Value, dim: Sequence[int] | None = None) -> Value:
+def fftshift(x: AnyTensor, dim: Sequence[int] | None = None) -> AnyTensor:
     """A roll forwards by half of each length."""
     return _roll_by_half(x, dim, 1)
 
 
 @rule("aten::fft_ifftshift")
-def ifftshift(x: Value, dim: Sequence[int] | None = None) -> Value:
+def ifftshift(x: AnyTensor, dim: Sequence[int] | None = None) -> AnyTensor:
     """A roll backwards by half of each length."""
     return _roll_by_half(x, dim, -1)
 
@@ -139,6 +139,6 @@ def _rolled(x: Tensor, shift: Dim, axis: int) -> Tensor:
     return joined if isinstance(cut, int) else op.Reshape(joined, op.Shape(x))
 
 
-def _roll_by_half(x: Value, dims: Sequence[int] | None, direction: int) -> Value:
+def _roll_by_half(x: AnyTensor, dims: Sequence[int] | None, direction: int) -> AnyTensor:
     axes = range(x.ndim) if dims is None else [x.axis(dim) for dim in dims]
     return roll(x, [x.shape[axis] // 2 * direction for axis in axes], axes) if axes else x

@@ -18,21 +18,21 @@ from graphfix.language import (
     tensor,
 )
 
-from ..elementwise.complex import Value
+from ..elementwise.complex import AnyTensor
 
 PadMode = Literal["constant", "reflect", "replicate", "circular"]
 
 
 @rule("aten::pad")
 def pad(
-    x: Value,
+    x: AnyTensor,
     widths: Sequence[Dim],
     mode: PadMode = "constant",
-    value: Value | None = None,
-) -> Value:
+    value: AnyTensor | None = None,
+) -> AnyTensor:
     """By the rule for the mode."""
     copying = {"reflect": reflection_pad, "replicate": replication_pad, "circular": pad_circular}
-    padded: Value = copying[mode](x, widths) if mode in copying else constant_pad(x, widths, value)
+    padded: AnyTensor = copying[mode](x, widths) if mode in copying else constant_pad(x, widths, value)
     return padded
 
 

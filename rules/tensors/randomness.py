@@ -9,31 +9,31 @@ from graphfix.language import Complex, Dim, Refusal, Tensor, full, op, rule, ten
 
 from ..common.dtypes import aten_type
 from ..elementwise.casts import zeros_like
-from ..elementwise.complex import Value
+from ..elementwise.complex import AnyTensor
 from .factories import zeros
 
 
 @rule("aten::rand_like")
-def rand_like(x: Value, dtype: int | None = None, *options: object) -> Value:
+def rand_like(x: AnyTensor, dtype: int | None = None, *options: object) -> AnyTensor:
     """RandomUniformLike, for each half."""
     return _drawn(op.RandomUniformLike, zeros_like(x, dtype))
 
 
 @rule("aten::randn_like")
-def randn_like(x: Value, dtype: int | None = None, *options: object) -> Value:
+def randn_like(x: AnyTensor, dtype: int | None = None, *options: object) -> AnyTensor:
     """RandomNormalLike. The halves of a complex value share a variance of 1."""
     normal = _drawn(op.RandomNormalLike, zeros_like(x, dtype))
     return normal * math.sqrt(0.5) if isinstance(normal, Complex) else normal
 
 
 @rule("aten::rand")
-def rand(size: Sequence[Dim], dtype: int | None = None, *options: object) -> Value:
+def rand(size: Sequence[Dim], dtype: int | None = None, *options: object) -> AnyTensor:
     """`rand_like` of zeros."""
     return rand_like(zeros(size, dtype))
 
 
 @rule("aten::randn")
-def randn(size: Sequence[Dim], dtype: int | None = None, *options: object) -> Value:
+def randn(size: Sequence[Dim], dtype: int | None = None, *options: object) -> AnyTensor:
     """`randn_like` of zeros."""
     return randn_like(zeros(size, dtype))
 
@@ -67,5 +67,5 @@ def normal(a: Tensor | float, b: Tensor | float, c: Tensor | float | None = None
     return op.RandomNormalLike(like) * std + mean
 
 
-def _drawn(draw: Callable[[Tensor], Tensor], like: Value) -> Value:
+def _drawn(draw: Callable[[Tensor], Tensor], like: AnyTensor) -> AnyTensor:
     return Complex.from_packed(draw(like.packed())) if isinstance(like, Complex) else draw(like)

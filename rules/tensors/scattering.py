@@ -24,7 +24,7 @@ from graphfix.language import (
 from ..common.checks import check_indices, check_shape
 from ..common.floats import widened
 from ..common.positions import along, from_front, unraveled
-from ..elementwise.complex import Value
+from ..elementwise.complex import AnyTensor
 from ..order.searching import searchsorted
 from ..order.segments import Reduction, combine_elements, combine_slices, unit
 from .assignment import replace_slices
@@ -42,7 +42,9 @@ _REDUCTIONS |= {"amax": "max", "max": "max", "amin": "min", "min": "min"}
 
 
 @rule("aten::scatter")
-def scatter(x: Value, dim: int, index: Tensor, source: Value, reduce: _Reduce | None = None) -> Value:
+def scatter(
+    x: AnyTensor, dim: int, index: Tensor, source: AnyTensor, reduce: _Reduce | None = None
+) -> AnyTensor:
     """One ScatterElements.
 
     Limits: complex values can be written and added, but not multiplied.
@@ -50,12 +52,12 @@ def scatter(x: Value, dim: int, index: Tensor, source: Value, reduce: _Reduce | 
     if reduce == "multiply" and any(isinstance(y, Complex) for y in (x, source)):
         raise Refusal("it multiplies complex values")
     _check_elements(x, dim, index)
-    result: Value = _scatter(x, dim, index, source, reduce and _REDUCTIONS[reduce])
+    result: AnyTensor = _scatter(x, dim, index, source, reduce and _REDUCTIONS[reduce])
     return result
 
 
 @rule("aten::scatter_add")
-def scatter_add(x: Value, dim: int, index: Tensor, source: Value) -> Value:
+def scatter_add(x: AnyTensor, dim: int, index: Tensor, source: AnyTensor) -> AnyTensor:
     """One ScatterElements that adds, or below opset 16 a sort."""
     return scatter(x, dim, index, source, "add")
 
@@ -76,8 +78,8 @@ def scatter_reduce(
 
 @rule("aten::index_add")
 def index_add(
-    x: Value, dim: int, index: Tensor, source: Value, alpha: Value | bool | int | float = 1
-) -> Value:
+    x: AnyTensor, dim: int, index: Tensor, source: AnyTensor, alpha: AnyTensor | bool | int | float = 1
+) -> AnyTensor:
     """One ScatterElements that adds, or a sort of the index and a sum of each run of equal values.
 
     Limits: it sorts below opset 16, and for slices that may have 16 or more elements. Unless the source is
@@ -85,7 +87,7 @@ def index_add(
     """
     if not (isinstance(alpha, int | float) and alpha == 1):
         source = (widened(source) if isinstance(source, Tensor) else source) * alpha
-    result: Value = _on_slices(combine_slices, x, dim, index, source, "add")
+    result: AnyTensor = _on_slices(combine_slices, x, dim, index, source, "add")
     return result
 
 
@@ -142,9 +144,9 @@ def segment_reduce(
 
 
 @rule("aten::index_copy")
-def index_copy(x: Value, dim: int, index: Tensor, source: Value) -> Value:
+def index_copy(x: AnyTensor, dim: int, index: Tensor, source: AnyTensor) -> AnyTensor:
     """A Gather from both tensors, joined along the axis."""
-    result: Value = _on_slices(replace_slices, x, dim, index, source)
+    result: AnyTensor = _on_slices(replace_slices, x, dim, index, source)
     return result
 
 
@@ -191,7 +193,7 @@ def _on_slices(
     return write(target, axis, index, updates, *options).reshape(*x.shape)
 
 
-def _check_elements(x: Value, dim: int, index: Tensor) -> None:
+def _check_elements(x: AnyTensor, dim: int, index: Tensor) -> None:
     check_indices(index, x.shape[x.axis(dim)] if x.ndim else 1)
 
 

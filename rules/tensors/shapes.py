@@ -9,29 +9,29 @@ import numpy as np
 from graphfix.language import Complex, Dim, Tensor, cond, linear, op, rule, tensor, where
 
 from ..common.checks import check_broadcasts
-from ..elementwise.complex import Value
+from ..elementwise.complex import AnyTensor
 
 
 @rule("aten::size")
-def size(x: Value, dim: int | None = None) -> Dim:
+def size(x: AnyTensor, dim: int | None = None) -> Dim:
     """The shape of a complex value, or one size."""
     return tensor(x.shape, np.int64) if dim is None else x.shape[x.axis(dim)]
 
 
 @rule("Shape")
-def shape(x: Value, *, start: int = 0, end: int | None = None) -> Tensor:
+def shape(x: AnyTensor, *, start: int = 0, end: int | None = None) -> Tensor:
     """The shape of a complex value, or a Slice of the whole shape."""
     return tensor(x.shape[start:end], np.int64) if isinstance(x, Complex) else op.Shape(x)[start:end]
 
 
 @rule("aten::numel", "Size")
-def numel(x: Value) -> Dim:
+def numel(x: AnyTensor) -> Dim:
     """The product of the sizes."""
     return volume(x.shape)
 
 
 @rule("aten::dim")
-def ndim(x: Value) -> int:
+def ndim(x: AnyTensor) -> int:
     """The rank."""
     return x.ndim
 
@@ -45,7 +45,7 @@ def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
 
 @rule("aten::reshape_as", "aten::view_as")
 @linear("x")
-def reshape_as(x: Tensor, other: Value) -> Tensor:
+def reshape_as(x: Tensor, other: AnyTensor) -> Tensor:
     """One Reshape."""
     return x.reshape(*other.shape)
 
@@ -117,14 +117,14 @@ def expand(x: Tensor, size: Sequence[Dim], implicit: bool = False) -> Tensor:
 
 @rule("aten::expand_as")
 @linear("x")
-def expand_as(x: Tensor, other: Value) -> Tensor:
+def expand_as(x: Tensor, other: AnyTensor) -> Tensor:
     """One Expand."""
     expanded: Tensor = expand(x, other.shape)
     return expanded
 
 
 @rule("aten::broadcast_tensors")
-def broadcast_tensors(tensors: Sequence[Value]) -> list[Value]:
+def broadcast_tensors(tensors: Sequence[AnyTensor]) -> list[AnyTensor]:
     """Each expanded against all the others."""
     results = list(tensors)
     for other in tensors:
@@ -133,7 +133,7 @@ def broadcast_tensors(tensors: Sequence[Value]) -> list[Value]:
 
 
 @linear("x")
-def _against(x: Tensor, other: Value) -> Tensor:
+def _against(x: Tensor, other: AnyTensor) -> Tensor:
     """Unlike in `expand_as`, either may be the larger."""
     return x.expand(*other.shape)
 

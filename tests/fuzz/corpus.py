@@ -11,8 +11,10 @@ import torch
 
 from ..opinfo import trial
 from ..opinfo.table import OPERATORS
-from ..rules import test_complex, test_detection, test_operators, test_scripting, test_standard
-from ..rules.detection import custom
+from ..rules import test_complex, test_operators, test_scripting
+from ..rules.sampling import test_detection
+from ..rules.sampling.detection import custom
+from ..rules.standard import test_standard
 from ..support import ATEN_FALLBACK, FALLTHROUGH, SAMPLES, export, script
 
 OPSETS = [10, 11, 13, 17, 20]

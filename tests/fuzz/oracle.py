@@ -53,14 +53,14 @@ def judge(model, options):
     return Outcome("unsimplified" if fell_back else "valid", "", "\n".join(result.report.warnings))
 
 
-def _is_informal(model, objection):
+def _is_informal(model, why_illegal):
     """Whether the input has a fault that runtimes overlook."""
     graph = model.graph
     bodies = [body for node in nested_nodes(graph.node) for body in bodies_of(node)]
     infos = [info for g in (graph, *bodies) for info in (*g.input, *g.output, *g.value_info)]
     negative = any(dim.dim_value < 0 for info in infos for dim in info.type.tensor_type.shape.dim)
     unranked = not all(info.type.tensor_type.HasField("shape") for info in (*graph.input, *graph.output))
-    return negative or (unranked and "is required" in objection) or _is_too_old(model)
+    return negative or (unranked and "is required" in why_illegal) or _is_too_old(model)
 
 
 def _is_too_old(model):

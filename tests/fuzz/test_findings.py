@@ -108,7 +108,7 @@ def test_large_sizes_are_left_to_the_runtime(nodes, x):
 
 
 def test_a_rule_has_a_budget(monkeypatch):
-    monkeypatch.setattr("graphfix.language.budget.MAX_OPERATIONS", 100)
+    monkeypatch.setattr("graphfix.builder.budget.MAX_OPERATIONS", 100)
     with pytest.raises(graphfix.UnresolvedError, match="more than 100 operations"):
         graphfix.fix(model("y = aten::diff(x, huge)", "float[2,n]"))
     steps = " ".join(f"v{n + 1} = aten::diff(v{n})" for n in range(50))

@@ -11,8 +11,8 @@ from ... import __version__
 from ...graph.read import nested_nodes
 from ..arguments import Example
 from ..arrays import to_array
-from ..interface import Terminal, Terminals
-from ..subject import Subject
+from ..interface import TensorSpec, TensorSpecs
+from ..runner import ModelRunner
 from .frozen import RAISES, Assumption, Audit
 from .guards import demand
 from .joining import Pool, Route
@@ -26,13 +26,13 @@ from .translation import translate
 class Capture:
     tracer: Tracer
     paths: Paths
-    inputs: Terminals
-    outputs: Terminals
+    inputs: TensorSpecs
+    outputs: TensorSpecs
     policy: Policy
 
     @property
-    def subject(self) -> Subject:
-        return self.tracer.subject
+    def runner(self) -> ModelRunner:
+        return self.tracer.runner
 
     @property
     def example(self) -> Example:
@@ -41,8 +41,8 @@ class Capture:
 
 def assemble(capture: Capture) -> tuple[onnx.ModelProto, list[Assumption]]:
     """The model with placeholders, and what its guards demand."""
-    inputs, outputs, weights = capture.inputs, capture.outputs, capture.subject.weights
-    pool, stored = Pool(terminal.name for terminal in (*inputs.values(), *outputs.values())), dict[str, str]()
+    inputs, outputs, weights = capture.inputs, capture.outputs, capture.runner.weights
+    pool, stored = Pool(spec.name for spec in (*inputs.values(), *outputs.values())), dict[str, str]()
     audit, parts = Audit(capture.tracer, capture.paths, capture.policy), []
     for trace in capture.paths.traces:
         part = translate(trace.graph, list(inputs.values()), weights, capture.policy)
@@ -52,14 +52,14 @@ def assemble(capture: Capture) -> tuple[onnx.ModelProto, list[Assumption]]:
     routes, assumed, traces = [], list[Assumption](), [trace for trace, _ in parts]
     for trace, part in parts:
         stored |= {name: pool.names.unique(name) for name in part.weights if name not in stored}
-        given = [*(terminal.name for terminal in inputs.values()), *map(stored.__getitem__, part.weights)]
+        given = [*(spec.name for spec in inputs.values()), *map(stored.__getitem__, part.weights)]
         assumed += (assumptions := list(audit.assumptions(trace, traces)))
         routes.append(
             _route(pool, trace, pool.add(part.model.graph, given), outputs, assumptions, part.asserts)
         )
     model = _empty_model(capture.policy.target.opset)
-    model.graph.CopyFrom(pool.join(routes, [terminal.declaration() for terminal in outputs.values()]))
-    model.graph.input.extend(terminal.declaration() for terminal in inputs.values())
+    model.graph.CopyFrom(pool.join(routes, [spec.declaration() for spec in outputs.values()]))
+    model.graph.input.extend(spec.declaration() for spec in inputs.values())
     for name, unique in stored.items():
         model.graph.initializer.append(numpy_helper.from_array(to_array(weights[name]), unique))
     domains = {node.domain for node in nested_nodes(model.graph.node)} - {""}
@@ -71,7 +71,7 @@ def _route(
     pool: Pool,
     trace: Trace,
     values: Sequence[str],
-    outputs: Terminals,
+    outputs: TensorSpecs,
     assumptions: Sequence[Assumption],
     asserts: Sequence[str],
 ) -> Route:
@@ -85,9 +85,9 @@ def _route(
     return Route(decisions, [results[path] for path in outputs], list(map(pool.add_node, demands)))
 
 
-def _redeclare(part: onnx.ModelProto, inputs: Iterable[Terminal]) -> None:
-    for declared, terminal in zip(part.graph.input, inputs, strict=False):
-        declared.type.CopyFrom(terminal.declaration().type)
+def _redeclare(part: onnx.ModelProto, inputs: Iterable[TensorSpec]) -> None:
+    for declared, spec in zip(part.graph.input, inputs, strict=False):
+        declared.type.CopyFrom(spec.declaration().type)
 
 
 def _empty_model(opset: int) -> onnx.ModelProto:

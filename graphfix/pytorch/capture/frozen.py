@@ -8,12 +8,12 @@ import onnx
 import torch
 
 from ...errors import GraphFixError
+from ...frontends.torchscript.normalise import normalise
 from ...graph.ir import Graph, Value
 from ...graph.read import read_graph
 from ...graph.sizes import Size
+from ...passes.legalise import rewrite
 from ...report import Report
-from ...stages.normalise import normalise
-from ...stages.rewrite import rewrite
 from ...standard.evaluation import RANDOM
 from ...standard.guards import UNSTATED
 from ...text import shorten
@@ -124,7 +124,7 @@ class Audit:
         varying = [r for r in trace.readings if self._may_vary(r) and not r.is_fork]
         tests = [r for r in varying if r.outcome is not None and self._side(trace, r) is Side.SAME]
         # Garbling shows that a text is found in a table, but not that another one would be.
-        is_cached = self.tracer.subject.stores
+        is_cached = self.tracer.runner.stores
         texts = [r for r in varying if r.what == PRINTED and (is_cached or bare_call(r.place) is not None)]
         groups = (group for group in (tests, texts) if group)
         return [r for group in groups if other_side(self.tracer, trace, group) is Side.SAME for r in group]
@@ -157,8 +157,8 @@ def _varying(model: onnx.ModelProto, inputs: int, policy: Policy) -> list[bool]:
     graph = read_graph(model.graph, policy.opset)
     named: dict[str, Size] = {}  # Axes of one name are expected to be equal. A guard still makes sure.
     for value in graph.inputs[:inputs]:
-        sizes = (n if isinstance(n, int) else named.setdefault(n.label, n) for n in value.facts.shape or ())
-        value.facts = replace(value.facts, shape=tuple(sizes))
+        sizes = (n if isinstance(n, int) else named.setdefault(n.label, n) for n in value.aval.shape or ())
+        value.aval = replace(value.aval, shape=tuple(sizes))
     normalise(graph, (), {})
     graph = rewrite(
         graph, {}, policy.target, policy.rules, Report(), fold=True, stale=True, from_pytorch=False
@@ -170,5 +170,5 @@ def _varying(model: onnx.ModelProto, inputs: int, policy: Policy) -> list[bool]:
 def _changing(graph: Graph, changing: set[Value]) -> set[Value]:
     for node in graph.nodes:
         if node.operator in RANDOM or not changing.isdisjoint(node.reads()):
-            changing.update(value for value in node.results if value.facts.data is None and not value.absent)
+            changing.update(value for value in node.results if value.aval.data is None and not value.absent)
     return changing

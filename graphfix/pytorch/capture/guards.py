@@ -1,6 +1,6 @@
 """The placeholders by which a captured model demands what tracing assumed, and their rules."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -33,7 +33,8 @@ def after(value: str, demands: Sequence[str], result: str) -> NodeProto:
 
 
 def with_guard_rules(rules: RuleSet) -> RuleSet:
-    own = {f"{_DOMAIN}::Frozen": Rule(_frozen, BUILT_IN), f"{_DOMAIN}::After": Rule(_after, BUILT_IN)}
+    functions: dict[str, Callable[..., object]] = {"Frozen": _frozen, "After": _after}
+    own = {f"{_DOMAIN}::{name}": {"": Rule(function, BUILT_IN)} for name, function in functions.items()}
     return RuleSet(rules.rules | own, rules.patterns)
 
 

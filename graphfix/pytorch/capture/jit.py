@@ -10,17 +10,17 @@ import torch
 Graph: TypeAlias = Any
 Block: TypeAlias = Any
 Node: TypeAlias = Any
-Value: TypeAlias = Any
+JitValue: TypeAlias = Any
 
 C: Any = torch._C
 
 
-def inputs_of(node: Node) -> list[Value]:
+def inputs_of(node: Node) -> list[JitValue]:
     """By index, since PyTorch's iterators end by a C++ exception, which is slow."""
     return list(map(node.inputsAt, range(node.inputsSize())))
 
 
-def outputs_of(node: Node) -> list[Value]:
+def outputs_of(node: Node) -> list[JitValue]:
     return list(map(node.outputsAt, range(node.outputsSize())))
 
 
@@ -37,23 +37,23 @@ def all_nodes(block: Block) -> Iterator[Node]:
             yield from all_nodes(inner)
 
 
-def all_values(graph: Graph) -> Iterator[Value]:
+def all_values(graph: Graph) -> Iterator[JitValue]:
     yield from graph.inputs()
     for node in all_nodes(graph):
         yield from outputs_of(node)
         yield from (value for block in blocks_of(node) for value in block.inputs())
 
 
-def is_tensor(value: Value) -> bool:
+def is_tensor(value: JitValue) -> bool:
     return bool(value.type().kind() == "TensorType")
 
 
-def dtype_of(value: Value) -> torch.dtype | None:
+def dtype_of(value: JitValue) -> torch.dtype | None:
     known = is_tensor(value) and value.type().scalarType() not in (None, "Undefined", "UNKNOWN_SCALAR")
     return value.type().dtype() if known else None
 
 
-def is_complex(value: Value) -> bool:
+def is_complex(value: JitValue) -> bool:
     return (dtype := dtype_of(value)) is not None and dtype.is_complex
 
 
@@ -69,9 +69,9 @@ def forget_sizes(graph: Graph) -> None:
             value.setType(tensor_type(dtype, [None] * value.type().dim()))
 
 
-def call(graph: Graph, operator: str, *arguments: Any, like: Value | None = None) -> Value:
+def call(graph: Graph, operator: str, *arguments: Any, like: JitValue | None = None) -> JitValue:
     """Insert a call of an ATen operator on values and constants, with a result of the type of `like`."""
-    values = [x if isinstance(x, C.Value) else graph.insertConstant(x) for x in arguments]
+    values = [x if isinstance(x, C.JitValue) else graph.insertConstant(x) for x in arguments]
     result = graph.insert(f"aten::{operator}", values)
     return result if like is None else result.setType(like.type())
 
@@ -117,7 +117,7 @@ def _parsed(text: str) -> Any:
     return C.parse_schema(text) if "::" in text else None
 
 
-def written_input(node: Node) -> Value | None:
+def written_input(node: Node) -> JitValue | None:
     """The tensor that the node overwrites, if there is one."""
     formals = schema.arguments if (schema := schema_of(node)) else []
     pairs = zip(formals, inputs_of(node), strict=False)
@@ -125,7 +125,7 @@ def written_input(node: Node) -> Value | None:
     return written[0] if len(written) == 1 else None
 
 
-def viewed_input(value: Value) -> Value | None:
+def viewed_input(value: JitValue) -> JitValue | None:
     """The tensor whose memory this one may share."""
     node = value.node()
     if node.kind() == "prim::ListUnpack":

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from .jit import Graph, Node, Value, dtype_of, inputs_of, inserting_before, is_tensor, plainly, schema_of
+from .jit import Graph, JitValue, Node, dtype_of, inputs_of, inserting_before, is_tensor, plainly, schema_of
 
 _CONVERTERS = {"aten::Int", "aten::ScalarImplicit", "prim::ListConstruct"}
 
@@ -25,14 +25,14 @@ def mend_bool_scalars(graph: Graph, nodes: Sequence[Node]) -> None:
                         node.replaceInput(2, graph.insertConstant(torch.bool))
 
 
-def unfreeze_assignment(source: Value, nodes: Sequence[Node]) -> None:
+def unfreeze_assignment(source: JitValue, nodes: Sequence[Node]) -> None:
     """`x[i] = source` fits the source by a `view` and an `expand` at fixed sizes. The rules broadcast."""
     for node in nodes:
         if node.kind() in ("aten::view", "aten::expand") and node.inputsAt(0) is source:
             node.output().replaceAllUsesWith(source)
 
 
-def consumed(nodes: Sequence[Node]) -> set[Value]:
+def consumed(nodes: Sequence[Node]) -> set[JitValue]:
     """The values that these nodes compute with, rather than only convert."""
     pending = [value for node in nodes if node.kind() not in _CONVERTERS for value in inputs_of(node)]
     for value in pending:

@@ -12,8 +12,8 @@ from .jit import (
     Block,
     C,
     Graph,
+    JitValue,
     Node,
-    Value,
     blocks_of,
     dtype_of,
     inputs_of,
@@ -52,11 +52,11 @@ class Origins:
     def __init__(self, graph: Graph, keys: dict[object, int]) -> None:
         self._graph, self._keys = graph, keys
         self._known = {x: self._origin(Source.VALUES, index) for index, x in enumerate(graph.inputs())}
-        self._roots: dict[Value, Value] = {}
-        self._writes: dict[Value, Origin] = {}
+        self._roots: dict[JitValue, JitValue] = {}
+        self._writes: dict[JitValue, Origin] = {}
         self._seen: set[Node] = set()
         self._chances = 0
-        self._selections: set[Value] = set()
+        self._selections: set[JitValue] = set()
         """The tensors whose sizes depend on values."""
         self._admitted: dict[int, torch.Tensor] = {}
 
@@ -86,7 +86,7 @@ class Origins:
                 self._visit(node)
         self._seen.update(nodes)
 
-    def _latest(self, value: Value) -> Origin:
+    def _latest(self, value: JitValue) -> Origin:
         if value not in self._known:  # The tracer puts the conversion of a size right behind its source.
             self._visit(value.node())
         own, write = self._known[value], self._writes.get(self._roots.get(value, value))

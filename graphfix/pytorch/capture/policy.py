@@ -102,8 +102,8 @@ class Policy:
     """The one to translate to: the target's, or else the exporter's newest."""
 
     def prefers_rule(self, node: Node) -> bool:
-        rule = self.rules.rules.get(node.kind())
-        return rule is not None and (not rule.is_built_in or _is_distrusted(node, self.opset))
+        rules = self.rules.rules.get(node.kind(), {}).values()
+        return any(not rule.is_built_in or _is_distrusted(node, self.opset) for rule in rules)
 
     def resolves(self, kind: str) -> bool:
         """Whether a node that a symbolic made would be legal or have a rule."""

@@ -15,7 +15,7 @@ from ..trees import leaves
 from .jit import (
     C,
     Graph,
-    Value,
+    JitValue,
     all_values,
     blocks_of,
     call,
@@ -136,7 +136,7 @@ def _note_graph() -> Graph:
     return torch.jit.CompilationUnit(_NOTE).note.graph.copy()
 
 
-def _value_of(trace: Graph, x: Any, formal: Any) -> Value:
+def _value_of(trace: Graph, x: Any, formal: Any) -> JitValue:
     if formal.kind() == "OptionalType" and x is not None:
         formal = formal.getElementType()
     if isinstance(x, torch.Tensor):
@@ -158,7 +158,7 @@ def _value_of(trace: Graph, x: Any, formal: Any) -> Value:
     return trace.insertNode(trace.create(f"prim::{kind}Construct", inputs)).output().setType(formal)
 
 
-def _follow(trace: Graph, result: Any, value: Value) -> Any:
+def _follow(trace: Graph, result: Any, value: JitValue) -> Any:
     """Tell the tracer which value each tensor of the result is."""
     if not any(isinstance(leaf, torch.Tensor | int | float) for _, leaf in leaves(result)):
         return result

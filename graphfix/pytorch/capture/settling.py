@@ -3,7 +3,7 @@
 import re
 from pathlib import PurePath
 
-from .jit import Block, C, Graph, Node, Value, all_nodes, blocks_of, call, inputs_of, is_tensor
+from .jit import Block, C, Graph, JitValue, Node, all_nodes, blocks_of, call, inputs_of, is_tensor
 
 _MAX_ROUNDS = 20
 _NEVER = {"aten::is_autocast_enabled", "aten::is_grad_enabled", "prim::is_nested", "prim::requires_grad"}
@@ -46,7 +46,7 @@ def _answer_questions(graph: Graph) -> None:
             node.output().replaceAllUsesWith(graph.insertConstant(answer))
 
 
-def _is_settled(value: Value) -> bool:
+def _is_settled(value: JitValue) -> bool:
     return is_tensor(value) and value.node().kind() != "prim::If"
 
 
@@ -75,7 +75,7 @@ def _users_place(node: Node) -> str | None:
     return f"{PurePath(found[1]).name}:{found[2]}" if found else "a script"
 
 
-def _led_out(graph: Graph, holds: Value, block: Block) -> Value:
+def _led_out(graph: Graph, holds: JitValue, block: Block) -> JitValue:
     """A value of the main graph that says whether the condition held each time that its block ran."""
     while (owner := block.owningNode()) is not None:
         with graph.insert_point_guard(owner):

@@ -9,14 +9,14 @@ import torch
 from ...errors import GraphFixError
 from ..arguments import Example
 from ..arrays import as_real
-from ..subject import Subject
+from ..runner import ModelRunner
 from ..trees import Path, tensors
 from . import hooks
-from .following import Follower
 from .jit import C, Graph
 from .origins import Origins
 from .readings import Freezes, Reader, Reading, StandIn
 from .scripted import inlining_scripts
+from .tracing_mode import TracingMode
 
 
 @dataclass
@@ -41,8 +41,8 @@ class Trace:
 
 
 class Tracer:
-    def __init__(self, subject: Subject, opset: int) -> None:
-        self.subject, self.opset = subject, opset
+    def __init__(self, runner: ModelRunner, opset: int) -> None:
+        self.runner, self.opset = runner, opset
         self.freezes: Freezes = lambda _: False
         self.holds_ranks = False
         """Whether `squeeze` is to give the example's rank at every size."""
@@ -50,10 +50,10 @@ class Tracer:
         """The autograd Functions to trace through, though they have a symbolic."""
         self._keys: dict[object, int] = {}
 
-    def of(self, subject: Subject) -> "Tracer":
+    def of(self, runner: ModelRunner) -> "Tracer":
         """One that has learnt the same, for another form of the model."""
         tracer = copy.copy(self)
-        tracer.subject = subject
+        tracer.runner = runner
         return tracer
 
     def trace(
@@ -69,16 +69,16 @@ class Tracer:
                 torch.view_as_complex(x) if like.is_complex() else x
                 for x, like in zip(inputs, examples, strict=True)
             ]
-            origins.admit(self.subject.weights)
+            origins.admit(self.runner.weights)
             try:
                 with (
                     reader.active(),
-                    Follower(reader, self.holds_ranks).active(),
+                    TracingMode(reader, self.holds_ranks).active(),
                     hooks.unrolling_vmap(),
                     inlining_scripts(origins.admit),
                     hooks.opening_functions(self._opens, reader.opaque),
                 ):
-                    found = tensors(example.with_inputs(given).passed_to(self.subject.model))
+                    found = tensors(example.with_inputs(given).passed_to(self.runner.model))
                     untouched = {
                         id(x): path for path, x in zip(example.inputs, given, strict=True) if not x._version
                     }
@@ -91,7 +91,7 @@ class Tracer:
             return tuple(map(as_real, results))
 
         inputs = [as_real(x.detach()).clone() for x in examples]
-        with self.subject.running(), hooks.exporting(self.opset), hooks.naming(self.subject.modules):
+        with self.runner.running(), hooks.exporting(self.opset), hooks.naming(self.runner.modules):
             try:
                 trace.graph, _ = C._create_graph_by_tracing(run, inputs, lambda _: "", False, False)
                 hooks.inline_functions(trace.graph, self._opens)

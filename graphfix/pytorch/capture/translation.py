@@ -11,13 +11,13 @@ from ...errors import GraphFixError
 from ...graph.read import nested_nodes
 from ...text import gist
 from ..arrays import as_real, element_type
-from ..interface import Terminal
+from ..interface import TensorSpec
 from . import hooks
 from .jit import (
     C,
     Graph,
+    JitValue,
     Node,
-    Value,
     all_nodes,
     all_values,
     call,
@@ -51,16 +51,14 @@ class Translation(NamedTuple):
 
 
 def translate(
-    traced: Graph, inputs: Sequence[Terminal], weights: Mapping[str, torch.Tensor], policy: Policy
+    traced: Graph, inputs: Sequence[TensorSpec], weights: Mapping[str, torch.Tensor], policy: Policy
 ) -> Translation:
     graph, asserts = traced.copy(), list[str]()
     mark_copies(graph)
     forget_sizes(graph)
-    for value, terminal in zip(graph.inputs(), inputs, strict=True):
+    for value, spec in zip(graph.inputs(), inputs, strict=True):
         sizes = enumerate(value.type().sizes())
-        value.setType(
-            tensor_type(dtype_of(value), [None if axis in terminal.axes else n for axis, n in sizes])
-        )
+        value.setType(tensor_type(dtype_of(value), [None if axis in spec.axes else n for axis, n in sizes]))
     remove_writes(graph)
     if graph.findNode("prim::If") or graph.findNode("prim::Loop") or graph.findNode("prim::DictConstruct"):
         asserts = settle(graph)
@@ -70,7 +68,7 @@ def translate(
     forget_sizes(graph)
     for index, value in enumerate(graph.inputs()):
         value.setDebugName(f"given_{index}")
-    axes = {value.debugName(): terminal.axes for value, terminal in zip(graph.inputs(), inputs, strict=False)}
+    axes = {value.debugName(): spec.axes for value, spec in zip(graph.inputs(), inputs, strict=False)}
     translator = _Translator(policy)
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -91,7 +89,7 @@ def translate(
 def _lift_weights(graph: Graph, weights: Mapping[str, torch.Tensor]) -> list[str]:
     """So they keep their names and are never copied. Integers stay: an operator may need their values."""
     known = {_memory(x): name for name, x in reversed(list(weights.items())) if _is_weight(x)}
-    lifted: dict[str, Value] = {}
+    lifted: dict[str, JitValue] = {}
     for node in graph.findAllNodes("prim::Constant"):
         x = node.t("value") if node.hasAttribute("value") and node.kindOf("value") == "t" else None
         if x is None or not _is_weight(x) or (name := known.get(_memory(x))) is None:
@@ -202,7 +200,7 @@ def _unpack_by_index(graph: Graph, unpack: Node) -> set[Node]:
     return items
 
 
-def _holds_complex(value: Value) -> bool:
+def _holds_complex(value: JitValue) -> bool:
     """It is complex, or a list with a complex item."""
     if value.type().kind() != "ListType":
         return is_complex(value)

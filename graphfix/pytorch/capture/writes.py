@@ -8,8 +8,8 @@ from .jit import (
     Block,
     C,
     Graph,
+    JitValue,
     Node,
-    Value,
     all_nodes,
     blocks_of,
     call,
@@ -78,9 +78,9 @@ def _make_pure(graph: Graph, node: Node) -> None:
 class _Memory:
     """The latest contents of each tensor in a block. A view is taken again after each write to its root."""
 
-    def __init__(self, graph: Graph, untouchable: set[Value]) -> None:
+    def __init__(self, graph: Graph, untouchable: set[JitValue]) -> None:
         self.graph, self.untouchable = graph, untouchable
-        self.contents: dict[Value, dict[Value, Value]] = {}
+        self.contents: dict[JitValue, dict[JitValue, JitValue]] = {}
         """For each root that was written to, the latest of itself and of the views that were read since."""
 
     def rewrite(self, block: Block) -> None:
@@ -105,39 +105,39 @@ class _Memory:
             for child in (*inner.nodes(), inner.returnNode()):
                 self.update(child, block)
 
-    def read(self, value: Value) -> Value:
+    def read(self, value: JitValue) -> JitValue:
         if (latest := self.contents.get(_root(value))) is None:
             return value
         if value not in latest:
             latest[value] = self.take_again(value, self.read(viewed_input(value)))
         return latest[value]
 
-    def write(self, target: Value, new: Value) -> None:
+    def write(self, target: JitValue, new: JitValue) -> None:
         latest = {target: new}
         while (parent := viewed_input(target)) is not None:
             target, new = parent, self.put_back(target, new, self.read(parent))
             latest[target] = new
         self.contents[target] = latest
 
-    def take_again(self, view: Value, parent: Value) -> Value:
+    def take_again(self, view: JitValue, parent: JitValue) -> JitValue:
         original = viewed_input(view)
 
-        def clone(value: Value) -> Value:
+        def clone(value: JitValue) -> JitValue:
             node = value.node()
             first = parent if node.inputsAt(0) is original else clone(node.inputsAt(0))  # A list of views.
-            twin = self.graph.createClone(node, lambda x: first if x is node.inputsAt(0) else x)
-            return self.graph.insertNode(twin).outputsAt(value.offset())
+            copy = self.graph.createClone(node, lambda x: first if x is node.inputsAt(0) else x)
+            return self.graph.insertNode(copy).outputsAt(value.offset())
 
         return clone(view)
 
-    def put_back(self, view: Value, new: Value, parent: Value) -> Value:
+    def put_back(self, view: JitValue, new: JitValue, parent: JitValue) -> JitValue:
         """The parent with this view of it replaced."""
         name, arguments = _name(view.node()), inputs_of(view.node())[1:]
 
-        def aten(operator: str, *operands: object, like: Value = parent) -> Value:
+        def aten(operator: str, *operands: object, like: JitValue = parent) -> JitValue:
             return call(self.graph, operator, *operands, like=like)
 
-        inverses: dict[str, Callable[[], Value]] = {
+        inverses: dict[str, Callable[[], JitValue]] = {
             "real": lambda: aten("complex", new, aten("imag", parent, like=new)),
             "imag": lambda: aten("complex", aten("real", parent, like=new), new),
             "view_as_real": lambda: aten("view_as_complex", new),
@@ -163,7 +163,7 @@ class _Memory:
         )
 
 
-def _pure_call(graph: Graph, node: Node, like: Value) -> Value:
+def _pure_call(graph: Graph, node: Node, like: JitValue) -> JitValue:
     """What the node would leave in its target, by the operator's form that writes nothing."""
     name, pairs = _name(node), list(zip(schema_of(node).arguments, inputs_of(node), strict=True))
     pure = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
@@ -184,7 +184,7 @@ def _pure_call(graph: Graph, node: Node, like: Value) -> Value:
     ).output()
 
 
-def _in_type_of(graph: Graph, result: Value, target: Value, operands: list[Value]) -> Value:
+def _in_type_of(graph: Graph, result: JitValue, target: JitValue, operands: list[JitValue]) -> JitValue:
     """In place, `half += float` stays half."""
     arithmetic = _name(result.node()) not in ("copy", "fill", "masked_fill", "_index_put_impl")
     types = {dtype for x in operands if (dtype := dtype_of(x)) and dtype.is_floating_point and x.type().dim()}
@@ -209,7 +209,7 @@ def _copied(node: Node) -> bool:
     return False
 
 
-def _target(node: Node) -> Value | None:
+def _target(node: Node) -> JitValue | None:
     return None if _name(node) in _METADATA_WRITES else written_input(node)
 
 
@@ -223,13 +223,13 @@ def _takes_views(node: Node) -> bool:
     return any(viewed_input(value) is not None for maker in (node, *unpackers) for value in outputs_of(maker))
 
 
-def _root(value: Value) -> Value:
+def _root(value: JitValue) -> JitValue:
     while (parent := viewed_input(value)) is not None:
         value = parent
     return value
 
 
-def _is_local(root: Value, block: Block, graph: Graph) -> bool:
+def _is_local(root: JitValue, block: Block, graph: Graph) -> bool:
     """A loop's variable, a branch's result or a list's item may be another name for an outer tensor."""
     maker = root.node()
     if maker.owningBlock() is not block or blocks_of(maker) or maker.kind() == "aten::__getitem__":

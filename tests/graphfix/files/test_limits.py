@@ -7,7 +7,7 @@ from onnx import TensorProto, helper
 
 import graphfix
 from graphfix import limits
-from graphfix.stages import validate
+from graphfix.passes import validate
 from graphfix.standard import evaluation
 
 from ...benchmarks import graphs

@@ -12,7 +12,8 @@ from onnx import TensorProto, helper, numpy_helper
 import graphfix
 from graphfix import limits
 from graphfix.graph import weights
-from graphfix.stages import stand_ins, validate
+from graphfix.passes import checked_copy as stand_ins
+from graphfix.passes import validate
 
 from ...benchmarks.commands import GRAPHFIX, cost
 from ...benchmarks.large import write_large_model

@@ -1,0 +1,177 @@
+"""The graph under construction. Every node that a rule emits passes through `Builder.emit`."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from onnx import TensorProto
+
+from ..errors import Refusal, RuleError
+from ..graph.abstract import AbstractValue
+from ..graph.data import Array
+from ..graph.ir import Call, Graph, Node, Value
+from ..graph.sizes import Size
+from ..standard.evaluation import evaluate, is_pure
+from ..standard.inference import MALFORMED, infer
+from ..standard.target import Target
+
+FOLD_LIMIT = 2**19
+"""A rule's constant of more bytes than this is left for the runtime to compute."""
+UNNAMED = "constant"
+"""What a constant is called that has no name of its own."""
+
+Result = TypeVar("Result")
+Lower = Callable[[Call, Sequence[AbstractValue]], Sequence[Value]]
+"""Builds a call that the target does not take out of other operators, or raises `Refusal`."""
+
+_current: ContextVar["Builder"] = ContextVar("builder")
+
+
+def current() -> "Builder":
+    try:
+        return _current.get()
+    except LookupError:
+        raise RuleError("tensors exist only while a rule runs; move this code into the rule") from None
+
+
+class Builder:
+    def __init__(self, root: Graph, target: Target, lower: Lower) -> None:
+        self.root = self.graph = root
+        self.target, self.opset = target, target.opset
+        self.lower = lower
+        self.origin = ""
+        """The name under which new nodes go."""
+        self.has_fusibles = False
+        self.takes_guards = True
+        """False while simplifying, which must not narrow the model's domain."""
+        self._known: dict[Hashable, Any] = {}
+        """What is in scope, by call, contents or cache key. The latest entries are the innermost."""
+        self._constants: dict[Hashable, Value] = {}
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    @contextmanager
+    def inside(self, graph: Graph) -> Iterator[Graph]:
+        """Build into a subgraph. It sees the values around it; they never see its own."""
+        outer, self.graph, mark = self.graph, graph, len(self._known)
+        try:
+            yield graph
+        finally:
+            self.graph = outer
+            while len(self._known) > mark:
+                self._known.popitem()
+
+    def emit(self, call: Call) -> Sequence[Value]:
+        """The call's outputs: values that exist already, constants, or legal new nodes."""
+        values: Sequence[Value] | None = self._known.get(key := _call_key(call))
+        if values:
+            return values
+        try:
+            results = infer(call)
+        except MALFORMED as error:
+            operands = ", ".join(str(value.aval) for value in call.inputs if not value.absent)
+            raise Refusal(f"{call.op}({operands}) is not valid: {error}") from error
+        constants = results if all(aval.data for aval in results) else evaluate(call, results, FOLD_LIMIT)
+        values = list(map(self.constant, constants)) if constants else self._same_size(call, results)
+        values = values or self.legalise(call, results)
+        self.remember(call, values, key)
+        return values
+
+    def legalise(self, call: Call, results: Sequence[AbstractValue]) -> Sequence[Value]:
+        """One node in the target's form, or what the call is lowered to."""
+        legal = self.target.legal_form(call, results)
+        if legal is None or self.target.avoids(call):
+            try:
+                values = self.lower(call, results)
+            except Refusal:
+                if legal is None:
+                    raise
+            else:
+                for value, aval in zip(values, results, strict=True):
+                    value.aval = aval.refined(value.aval)
+                return values
+        return self.add(self.adopt(legal, call), [aval.refined() for aval in results])
+
+    def adopt(self, converted: Call, call: Call) -> Call:
+        """`converted`, with the constants that were attributes of `call` put in the graph."""
+        if converted.inputs is call.inputs:
+            return converted
+        inputs = [v if v.absent or v in call.inputs else self.constant(v.aval) for v in converted.inputs]
+        return converted.on(inputs)
+
+    def add(self, call: Call, results: Sequence[AbstractValue], like: Node | None = None) -> Sequence[Value]:
+        """Append a node as it is: a new one, or a clone of `like`."""
+        if like is None:
+            name = f"{self.origin}/{call.op}"
+            node = Node(call, [Value(call.op, aval, generated=True) for aval in results], name)
+        else:
+            node = Node(call, list(map(Value.clone, like.results, results)), like.name, like.source)
+            node.operator = like.operator if call.op == like.call.op else node.operator
+        self.graph.nodes.append(node)
+        return node.results
+
+    def once(self, key: Hashable, build: Callable[[], Result]) -> Result:
+        if key not in self._known:
+            self._known[key] = build()
+        result: Result = self._known[key]
+        return result
+
+    def built(self, key: Hashable) -> object:
+        """What `once` has for this key in scope, or None."""
+        return self._known.get(key)
+
+    def constant(self, aval: AbstractValue, name: str = "") -> Value:
+        """The one value with these contents. It goes in the main graph, where every subgraph sees it."""
+        if (value := self._known.get(aval.data) or self._constants.get(aval.data)) is None:
+            value = self._constants[aval.data] = Value(name or UNNAMED, aval, generated=True)
+            self.root.initializers.append(value)
+            if aval.data:
+                aval.data.set_aside()
+        return value
+
+    def literal(self, array: Array) -> Value:
+        """`constant`, but quick for a small array that was seen before."""
+        if array.size > 64 or array.dtype == object:
+            return self.constant(AbstractValue.of(array))
+        return self.once(
+            (array.dtype, array.shape, array.tobytes()), lambda: self.constant(AbstractValue.of(array))
+        )
+
+    def share(self, constant: Value) -> Value:
+        """An earlier constant in scope that has the same contents, or else this one."""
+        if (key := constant.aval.data) is None:
+            return constant
+        shared: Value = self._constants.get(key) or self._known.setdefault(key, constant)
+        return shared
+
+    def recall(self, call: Call, results: Sequence[AbstractValue]) -> Sequence[Value] | None:
+        """The outputs of an equal call, or of any node that computed the same size."""
+        return self._known.get(_call_key(call)) or self._same_size(call, results)
+
+    def holding(self, size: Size, dtype: int = TensorProto.INT64) -> Value | None:
+        """A scalar in scope that has this value. Not so for vectors: ONNX may not know another's length."""
+        return self._known.get((dtype, size))
+
+    def _same_size(self, call: Call, results: Sequence[AbstractValue]) -> Sequence[Value] | None:
+        size = results[0].symbol if call.arity == 1 and is_pure(call) else None
+        value = size and self.holding(size, results[0].dtype)
+        return [value] if isinstance(value, Value) else None
+
+    def remember(self, call: Call, values: Sequence[Value], key: Hashable = None) -> None:
+        if is_pure(call) and not any(value.absent for value in values):
+            self._known.setdefault(key or _call_key(call), values)
+            if size := values[0].aval.symbol:
+                self._known.setdefault((values[0].aval.dtype, size), values[0])
+
+
+def _call_key(call: Call) -> Hashable:
+    inputs = tuple([value if value.name else None for value in call.inputs])
+    attrs = call.attrs and frozenset([attribute.SerializeToString() for attribute in call.attrs.values()])
+    return call.domain, call.op, call.opset, call.arity, inputs, attrs or None

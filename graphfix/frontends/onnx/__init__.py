@@ -1,0 +1,1 @@
+"""An ONNX file or `ModelProto`, whoever made it."""

@@ -1,0 +1,1 @@
+"""The dialect and the habits of PyTorch's TorchScript exporter."""

@@ -1,0 +1,118 @@
+"""Declare: write true types and shapes wherever the old declaration is stale, missing or false."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+import onnx
+
+from ..graph.abstract import AbstractValue, without_shapes
+from ..graph.ir import Graph, Spec, Value
+from ..graph.read import declared_aval
+from ..graph.sizes import UNKNOWN, Size
+from ..report import Report
+from ..standard.control import IF_SHAPES_MAY_DIFFER_SINCE
+
+_Dimension = onnx.TensorShapeProto.Dimension
+
+
+def declare(graph: Graph, opset: int, pinned: bool, report: Report) -> None:
+    names = {value.name for value in graph.outputs}
+    for inner in graph.graphs():
+        for value in inner.defines() if inner.value_info else ():
+            if value.name in inner.value_info and _is_false(value, inner.value_info[value.name]):
+                del inner.value_info[value.name]
+        inner.announced = _misjudged_slices(inner) if opset == 10 and report.rewritten else []
+        if report.rewritten or report.simplified or report.opset != report.opset_before:
+            inner.announced += _resize_targets(inner)
+        if inner is not graph:
+            inner.input_specs = list(map(_inner_spec, inner.inputs, inner.input_specs))
+            inner.output_specs = [
+                _inner_spec(value, spec, shaped=opset >= IF_SHAPES_MAY_DIFFER_SINCE)
+                for value, spec in zip(inner.outputs, inner.output_specs, strict=True)
+            ]
+    # Behind a node that we cannot infer, the traced sizes are all we have, and are true if nothing varies.
+    as_traced = (
+        bool(report.kept) and not pinned and all(v.aval.static_shape is not None for v in graph.inputs)
+    )
+    for index, (value, spec) in enumerate(zip(graph.outputs, graph.output_specs, strict=True)):
+        tensor = spec.info.type.tensor_type
+        untyped = value.aval.container is None and not (tensor.elem_type and tensor.HasField("shape"))
+        if (spec.stale and not as_traced) or _is_false(value, spec.info) or (untyped and value.aval.dtype):
+            ranked = value.aval.shape is not None or tensor.HasField("shape")
+            dims = _output_dims(value, tensor.shape.dim, names, pinned) if ranked else None
+            graph.output_specs[index] = _declared(value, spec, dims)
+            graph.value_info.pop(value.name, None)
+        report.outputs[value.name] = str(declared_aval(graph.output_specs[index].info.type))
+
+
+def _misjudged_slices(graph: Graph) -> list[Value]:
+    """Opset 10's inference lets a sliced axis keep its name, so onnxruntime reuses too small a buffer."""
+    slices = [node.results[0] for node in graph.nodes if node.operator == "Slice"]
+    dynamic = [v for v in slices if v.aval.dtype and v.aval.shape and v.aval.static_shape is None]
+    outputs = set(graph.outputs)
+    return [v for v in dynamic if v not in outputs and (v.generated or v.name not in graph.value_info)]
+
+
+def _resize_targets(graph: Graph) -> list[Value]:
+    """ONNX's inference fails on a Resize whose `sizes` has a length that it cannot work out.
+
+    That is so in a subgraph once its constants are shared, since it reads none from outside.
+    """
+    resizes = (node.call for inner in graph.graphs() for node in inner.nodes if node.operator == "Resize")
+    wanted = {call.inputs[3] for call in resizes if len(call.inputs) > 3} - set(graph.outputs)
+    computed = (value for node in graph.nodes for value in node.results if value in wanted)
+    return [v for v in computed if v.aval.static_shape and (v.generated or v.name not in graph.value_info)]
+
+
+def _is_false(value: Value, info: onnx.ValueInfoProto) -> bool:
+    return value.aval.contradicts(_fixed_part(info.type.SerializeToString()))
+
+
+@lru_cache(maxsize=1024)
+def _fixed_part(encoded: bytes) -> AbstractValue:
+    return declared_aval(onnx.TypeProto.FromString(encoded)).fixed_part
+
+
+def _is_made_up(label: str, outputs: set[str]) -> bool:
+    """By the exporter, from an operator and an output's name, or by ONNX's inference."""
+    if found := re.fullmatch(r"(?s)(\w+)(.*)_dim_\d+", label):
+        return any(found[1][start:] + found[2] in outputs for start in range(1, len(found[1]) + 1))
+    return bool(re.fullmatch(r"unk__\d+", label))
+
+
+def _inner_spec(value: Value, spec: Spec, shaped: bool = True) -> Spec:
+    if not spec.stale and not _is_false(value, spec.info):
+        return spec
+    shape = value.aval.shape if shaped else None
+    dims = [_Dimension(dim_value=size) if isinstance(size, int) else _Dimension() for size in shape or ()]
+    return _declared(value, spec, None if shape is None else dims)
+
+
+def _output_dims(
+    value: Value, declared: Sequence[_Dimension], outputs: set[str], pinned: bool
+) -> list[_Dimension]:
+    """The checker demands a rank, so where there is no one rank the declared one stays."""
+    shape: Sequence[Size] = [UNKNOWN] * len(declared) if value.aval.shape is None else value.aval.shape
+    dims = []
+    for axis, size in enumerate(shape):
+        name = declared[axis].dim_param if axis < len(declared) else ""
+        if name and not _is_made_up(name, outputs) and not (pinned and isinstance(size, int)):
+            dims.append(_Dimension(dim_param=name))
+        elif isinstance(size, int):
+            dims.append(_Dimension(dim_value=size))
+        else:
+            dims.append(_Dimension(dim_param=size.label or f"{value.name}_dim_{axis}"))
+    return dims
+
+
+def _declared(value: Value, spec: Spec, dims: list[_Dimension] | None) -> Spec:
+    info = onnx.ValueInfoProto.FromString(spec.info.SerializeToString())
+    if value.aval.container is not None or info.type.WhichOneof("value") not in ("tensor_type", None):
+        info.type.CopyFrom(without_shapes(value.aval.container or info.type))
+    elif dtype := value.aval.dtype or info.type.tensor_type.elem_type:
+        shape = None if dims is None else onnx.TensorShapeProto(dim=dims)
+        info.type.tensor_type.CopyFrom(onnx.TypeProto.Tensor(elem_type=dtype, shape=shape))
+    else:
+        info.ClearField("type")
+    return Spec(info, stale=False)

@@ -1,0 +1,162 @@
+"""Telling the user which nodes are unresolved, why, and what to do next."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..engine.binding import Argument
+from ..errors import RuleError, UnresolvedError
+from ..frontends.torchscript.normalise import attributes
+from ..graph.flow import downstream
+from ..graph.ir import Graph, Node
+from ..language import Tensor
+from ..report import Problem, ProblemKind, Report
+from ..standard.schemas import NEWEST_OPSET, schema, schema_of
+from ..standard.target import is_extension
+from ..tensors.tensor import aval_of
+from ..text import count, printable, shorten, table
+
+# For each kind of problem: what to say of one operator, of several, and the next step.
+_WORDING: dict[ProblemKind, tuple[str, str, str]] = {
+    "missing": (
+        "has no rule",
+        "have no rule",
+        "Write a rule and pass it with --rules, or keep the nodes with --keep-unresolved.",
+    ),
+    "refused": (
+        "cannot be rewritten exactly",
+        "cannot be rewritten exactly",
+        "Remove the cause, in the model or in a rule of yours, or pass another rule with --rules.",
+    ),
+    "illegal": (
+        "has no exact form that the target takes",
+        "have no exact form that the target takes",
+        "Change the target, or write a rule and pass it with --rules, or use --keep if your runtime has it.",
+    ),
+    "failed": ("has a rule that failed", "have rules that failed", "Correct the rule and run again."),
+    "lost": (
+        "was damaged by the export",
+        "were damaged by the export",
+        "graphfix cannot repair this: take the step that is named, and run it again.",
+    ),
+    "blocked": (
+        "was not judged",
+        "were not judged",
+        "These have rules, but depend on a node above. They are judged once that is resolved.",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Done:
+    operator: str
+    kept: bool = False
+    reason: str = ""
+    """Why the target does not take a node that is valid."""
+
+
+@dataclass(frozen=True)
+class Unresolved:
+    node: Node
+    kind: ProblemKind
+    reason: str
+    arguments: str
+
+
+def diagnose(node: Node, why: str, rules: Iterable[str]) -> tuple[ProblemKind, str]:
+    """Why a node that no rule names is not legal."""
+    if node.operator == "Placeholder":
+        return "lost", (
+            f"the operands of {node.call.attribute('name', 'the operator')} are gone, so export the "
+            "model again: for `x[x > 6] = 6` use "
+            "opset 11 or later, or torch.where; for a complex z, assign to `v = torch.view_as_real(z)` "
+            "and go on with `torch.view_as_complex(v)`, since a write does not reach z itself"
+        )
+    if node.operator == "prim::PythonOp":
+        return "lost", (
+            "the file does not say which autograd.Function this is; give it a `symbolic` method that "
+            'returns g.op("YourName", ...), or export without ONNX_FALLTHROUGH if its `forward` exports'
+        )
+    if is_extension(node.call):
+        return "illegal", why
+    spellings = {node.call.op, node.operator.replace("::", ".")}
+    if similar := next(
+        (name for name in rules if name in spellings or name.endswith(f"::{node.operator}")), None
+    ):
+        return "missing", f'there is a rule for "{similar}"; this operator is spelt "{node.operator}"'
+    if node.call.in_default_domain and schema_of(node.call) is None:
+        later = (n for n in range(node.call.opset + 1, NEWEST_OPSET + 1) if schema(node.operator, n))
+        if (opset := next(later, None)) is not None:
+            return (
+                "missing",
+                f"ONNX has an operator of this name from opset {opset}; the model has {node.call.opset}",
+            )
+    return "missing", why
+
+
+def describe(node: Node, operands: Sequence[Argument]) -> str:
+    """The operand types and attributes: what the author of a rule needs to know."""
+    named = ", ".join(f"{name}={_shown(value)}" for name, value in attributes(node).items())
+    return f"({', '.join(map(_shown, operands))})" + (f" {{{named}}}" if named else "")
+
+
+def group(unresolved: Sequence[Unresolved], graph: Graph) -> list[Problem]:
+    """One problem for each operator and reason, leaving out the nodes that no output needs."""
+    live = set(graph.all_nodes()) if unresolved else set()
+    nodes = {item.node for item in unresolved if item.kind != "illegal"}
+    uncertain = downstream(graph, nodes.__contains__) if nodes else set()
+    problems: dict[tuple[str, str, str], Problem] = {}
+    for item in (item for item in unresolved if item.node in live):
+        blocked = item.kind in ("refused", "illegal") and not uncertain.isdisjoint(item.node.call.inputs)
+        kind: ProblemKind = "blocked" if blocked else item.kind
+        reason = "" if blocked else item.reason
+        key = item.node.operator, kind, "" if kind == "missing" else reason
+        first = Problem(
+            operator=key[0], kind=kind, reason=reason, node=item.node.label, arguments=item.arguments, count=0
+        )
+        problems.setdefault(key, first).count += 1
+    return list(problems.values())
+
+
+def explain(problems: Sequence[Problem], consequence: str = "", advise: bool = True) -> str:
+    paragraphs: list[str] = []
+    for kind, (one, several, advice) in _WORDING.items():
+        if alike := [problem for problem in problems if problem.kind == kind]:
+            operators = len({problem.operator for problem in alike})
+            heading = f"{count(operators, 'operator')} {one if operators == 1 else several}"
+            lines = [f"{heading}; {consequence}" if consequence and not paragraphs else heading]
+            rows = [
+                (p.operator, f"×{p.count}", f"{'first ' * (p.count > 1)}at {p.node}", p.arguments)
+                for p in alike
+            ]
+            for problem, row in zip(alike, table(rows), strict=True):
+                lines += [row, f"    {printable(problem.reason)}"] if problem.reason else [row]
+            paragraphs.append("\n".join([*lines, advice] if advise else lines))
+    return "\n".join(paragraphs)
+
+
+def settle(report: Report, keep_unresolved: bool) -> None:
+    """Raise if there are problems, or warn if the user wants the model all the same."""
+    if any(problem.kind == "failed" for problem in report.problems):
+        raise RuleError(explain(report.problems, "nothing was written"))
+    if report.problems and not keep_unresolved:
+        raise UnresolvedError(explain(report.problems, "nothing was written"))
+    if report.problems:
+        nodes = count(sum(problem.count for problem in report.problems), "unresolved node")
+        operators = ", ".join(dict.fromkeys(problem.operator for problem in report.problems))
+        report.warnings.append(f"the model is not standard, as it keeps {nodes}: {operators}")
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, Tensor):
+        aval = aval_of(value)
+        small = aval.data is not None and len(aval.data.shape) < 2 and sum(aval.data.shape) <= 8
+        value = value.numpy().tolist() if small else value
+    if isinstance(value, list):
+        return shorten(f"[{', '.join(map(_shown, value))}]", 80)
+    if isinstance(value, str):
+        return json.dumps(shorten(value, 40), ensure_ascii=False)
+    if isinstance(value, float):
+        return f"{value:.7g}" if value % 1 else str(value)
+    return "..." if hasattr(value, "SerializeToString") else repr(value)

@@ -1,0 +1,192 @@
+"""Simplify: fold constants, merge duplicates, apply patterns and drop dead nodes, until nothing changes."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from ..builder.builder import Builder
+from ..engine.lowering import Lowering
+from ..engine.matching import Patterns
+from ..engine.rules import Rule, RuleSet
+from ..engine.use_counts import UseCounts
+from ..errors import Refusal, RuleError
+from ..graph.abstract import AbstractValue
+from ..graph.flow import prune
+from ..graph.ir import Call, Graph, Node, Value
+from ..language import Tensor
+from ..report import Report
+from ..standard.control import taken_branch
+from ..standard.inference import infer_or_unknown
+from ..standard.schemas import is_malformed
+from ..standard.target import Target
+from ..tensors.regions import set_outputs
+from .folding import Folding
+from .zeros import drop_zero_terms
+
+_MAX_PATTERN_DEPTH = 50
+_MAX_SWEEPS = 20  # Each takes in the whole graph, so their number must not grow with it.
+
+
+def simplify(graph: Graph, target: Target, rules: RuleSet, report: Report) -> None:
+    """One sweep does it all, but for a fold or a pattern that must wait until later nodes are gone."""
+    if (report.problems or report.kept) and any(is_malformed(node.call) for node in graph.all_nodes()):
+        report.warnings.append("the model is not simplified, as it keeps a malformed standard node")
+        return
+    tally: Counter[str] = Counter()
+    for _ in range(_MAX_SWEEPS):
+        sweep = _Sweep(graph, target, rules)
+        tally += sweep.events
+        prune(graph)
+        sweep.folding.measure(graph)
+        tally += Counter({"zero term": (dropped := drop_zero_terms(graph))})
+        if not dropped and not sweep.folding.has_room_now() and not sweep.unblocked():
+            break
+    report.simplified = dict(tally.most_common())
+
+
+class _Sweep:
+    """One pass in topological order, in place. Only nodes with better-known inputs are inferred again."""
+
+    def __init__(self, root: Graph, target: Target, rules: RuleSet) -> None:
+        self.lowering = Lowering(rules, target)
+        self.builder = Builder(root, target, self.lower)
+        self.builder.takes_guards = False
+        self.patterns = Patterns(rules.patterns, self.is_private)
+        self.events: Counter[str] = Counter()
+        self.applying: list[Rule] = []
+        self.uses = UseCounts(root)
+        self.replacements, self.latest = self.uses.replacements, self.uses.latest
+        self.blocked: dict[Value, int] = {}
+        """The values whose other readers stood in a pattern's way, and how many readings it allows."""
+        self.sharpened: set[Value] = set()
+        self.homes: dict[Node | None, Graph] = {}
+        self.exported = {value for graph in root.graphs() for value in graph.outputs}
+        self.folding = Folding(root, self.uses)
+        with self.builder.active():
+            self.graph(root)
+
+    def lower(self, call: Call, results: Sequence[AbstractValue]) -> Sequence[Value]:
+        """A pattern whose replacement the target bars declines: lowering it could lead back to the match."""
+        target = self.builder.target
+        if target.converted(call, results) and not target.legal_form(call, results):
+            raise Refusal(target.limit(call, results))
+        return self.lowering(call, results)
+
+    def graph(self, graph: Graph) -> None:
+        old = graph.blank()
+        old.nodes, graph.nodes = graph.nodes, []
+        old.initializers, graph.initializers = graph.initializers, []
+        self.contents(old.nodes, old.initializers)
+        if not self.replacements.keys().isdisjoint(graph.outputs):
+            old.outputs, graph.outputs = graph.outputs, []
+            old.output_specs, graph.output_specs = graph.output_specs, []
+            set_outputs([Tensor(self.latest(value)) for value in old.outputs], old)
+
+    def contents(self, nodes: Sequence[Node], initializers: Sequence[Value] = ()) -> None:
+        """Move what stays of these initializers and nodes into the current graph."""
+        for value in initializers:
+            if value in self.exported or (shared := self.builder.share(value)) is value:
+                self.builder.graph.initializers.append(value)
+            else:
+                self.uses.replace(value, shared)
+                self.events["duplicate"] += 1
+        for node in nodes:
+            if node in self.uses.live and (values := self.visit(node)):
+                for was, now in zip(node.results, values, strict=True):
+                    self.uses.replace(was, now)
+
+    def visit(self, node: Node) -> Sequence[Value] | None:
+        """The values that replace the node's outputs, if any do."""
+        sharper = self.rewire(node)
+        if node.operator == "Identity" and not self.must_copy(node):
+            self.events["identity"] += 1
+            return node.call.inputs
+        if taken := taken_branch(node.call):
+            self.events["known branch"] += 1
+            self.contents(taken.nodes, taken.initializers)
+            return [self.latest(value) for value in taken.outputs]
+        for graph in node.call.graphs.values():
+            with self.builder.inside(graph):
+                self.graph(graph)
+        if sharper:
+            for value, aval in zip(node.results, infer_or_unknown(node.call), strict=True):
+                aval = aval.refined(value.aval)
+                if not aval.same_as(value.aval):
+                    value.aval = aval
+                    self.sharpened.add(value)
+        results = [value.aval for value in node.results]
+        if node.operator != "Identity" and (values := self.fold(node, results) or self.merge(node, results)):
+            return values
+        self.builder.graph.nodes.append(node)
+        self.homes[node] = self.builder.graph
+        self.builder.remember(node.call, node.results)
+        self.apply_patterns(node)
+        return None
+
+    def apply_patterns(self, node: Node) -> None:
+        """The nodes of a replacement are visited at once, like any others."""
+        if len(self.applying) == _MAX_PATTERN_DEPTH:
+            if all(rule.is_built_in for rule in self.applying):  # They are eating their way up a long chain.
+                return
+            names = sorted({rule.name for rule in self.applying})
+            raise RuleError(
+                f"these patterns never stop applying: {', '.join(names)}. "
+                "A replacement must not contain what a pattern matches."
+            )
+        self.builder.origin = node.label
+        if (found := self.patterns.replace(node)) is None:
+            return
+        self.events[found.rule.name] += 1
+        self.uses.replace(found.old, found.new)
+        found.inherit(lambda old: old not in self.uses.live)
+        for body in (body for built in found.nodes for body in built.call.graphs.values()):
+            self.exported.update(value for inner in body.graphs() for value in inner.outputs)
+        self.applying.append(found.rule)
+        self.contents(found.nodes)
+        self.applying.pop()
+
+    def is_private(self, value: Value, readings: int) -> bool:
+        """Whether it has no more readers. Work is not drawn into a subgraph, which may run many times."""
+        if self.uses.count(value) > readings:
+            self.blocked[value] = max(readings, self.blocked.get(value, 0))
+            return False
+        return value.producer is None or self.homes.get(value.producer) is self.builder.graph
+
+    def unblocked(self) -> bool:
+        """Whether a value that is still needed has lost the readers that stood in a pattern's way."""
+        count, live = self.uses.count, self.uses.live
+        return any(
+            count(value) <= readings and (count(value) > 0 or value.producer in live)
+            for value, readings in self.blocked.items()
+        )
+
+    def rewire(self, node: Node) -> bool:
+        """Give the node the replacements of its inputs. Returns whether more is known of them now."""
+        old = node.call.inputs
+        if self.replacements.keys().isdisjoint(old):
+            return not self.sharpened.isdisjoint(old)
+        node.rewire([self.latest(value) for value in old])
+        return any(
+            a in self.sharpened or b in self.sharpened or not a.aval.same_as(b.aval)
+            for a, b in zip(old, node.call.inputs, strict=True)
+        )
+
+    def must_copy(self, identity: Node) -> bool:
+        """A graph's output must be computed in that graph, and have a name of its own."""
+        source = identity.call.inputs[0]
+        foreign = self.homes.get(source.producer) is not self.builder.graph or source in self.exported
+        return foreign and identity.results[0] in self.exported
+
+    def fold(self, node: Node, results: Sequence[AbstractValue]) -> Sequence[Value] | None:
+        if not (constants := self.folding.fold(node, results)):
+            return None
+        self.events["constant"] += 1
+        return list(map(self.builder.constant, constants, (value.name for value in node.results)))
+
+    def merge(self, node: Node, results: Sequence[AbstractValue]) -> Sequence[Value] | None:
+        values = self.builder.recall(node.call, results)
+        if not values:
+            return None
+        if node.operator == "Cast" and self.homes.get(values[0].producer) is not self.builder.graph:
+            return None  # onnxruntime logs a warning for each Cast whose result a subgraph reads.
+        self.events["duplicate"] += 1
+        return values

@@ -1,0 +1,178 @@
+"""Retarget: the opset and IR version that the user's wishes come to, and marking the model with them."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+import onnx
+from onnx import TensorProto, helper
+
+from ..engine.packs import canonical
+from ..engine.rules import RuleSet
+from ..errors import GraphFixError, OptionError
+from ..graph.ir import DEFAULT_DOMAINS, Graph
+from ..graph.read import default_opset
+from ..graph.write import drop_uncalled_functions
+from ..standard.additions import ADDITIONS
+from ..standard.profile import Profile, type_name
+from ..standard.schemas import NEWEST_OPSET, RULE_OPSET
+from ..standard.target import Target, in_runtime_domain
+from ..targets import standard_arguments
+from ..text import count, suggestion
+from .problems import Unresolved
+
+LEAST_OPSET = 11
+"""No model is moved further down."""
+
+_SLOW = ("DFT", "STFT")
+_FREE_INITIALIZERS_SINCE = 4
+# The first element type that each IR version brought. An older onnx has no name for the last, a float6.
+_NEW_TYPES: dict[int, int] = {
+    TensorProto.BFLOAT16: 4,
+    TensorProto.FLOAT8E4M3FN: 9,
+    TensorProto.UINT4: 10,
+    TensorProto.FLOAT4E2M1: 11,
+    TensorProto.FLOAT8E8M0: 12,
+    TensorProto.UINT2: 13,
+    27: 14,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetOptions:
+    """The options that say what is legal."""
+
+    keep: frozenset[str] = frozenset()
+    lower: frozenset[str] = frozenset()
+    opset: int | None = None
+    profile: Profile | None = None
+
+    def check(self, rules: RuleSet) -> None:
+        known = {*standard_arguments(), *rules.rules, *ADDITIONS} if self.lower else set()
+        for name in sorted(self.lower - known):
+            if not in_runtime_domain(name.rpartition("::")[0]):
+                raise OptionError(
+                    f"cannot lower {name!r}: there is no such operator{suggestion(name, known)}. "
+                    "Name one operator with each --lower."
+                )
+        if both := self.lower & set(map(canonical, self.keep)):
+            raise OptionError(f"{min(both)} cannot be both kept and lowered. Leave out one of the two.")
+        if self.opset is not None and not (type(self.opset) is int and 1 <= self.opset <= NEWEST_OPSET):
+            raise OptionError(f"`opset` must be from {LEAST_OPSET} to {NEWEST_OPSET}, not {self.opset!r}")
+        if self.opset is not None and self.profile and self.opset not in (taken := self.profile.opsets):
+            raise OptionError(
+                f"{self.profile.name} takes opsets {taken[0]} to {taken[-1]}, not {self.opset}. "
+                "Give one of those, or leave the opset to the target."
+            )
+
+    def opset_for(self, own: int) -> int:
+        """The opset asked for, or else the nearest to `own` that the runtime takes."""
+        taken = self.profile.opsets if self.profile else [own]
+        return self.opset or min(max(own, taken[0]), taken[-1], NEWEST_OPSET)
+
+
+def resolve_target(model: onnx.ModelProto, wishes: TargetOptions) -> Target:
+    """The target for this model. Weights stop being inputs if it leaves the IR version that demands it."""
+    own = default_opset(model) or RULE_OPSET
+    opset, ir_version = wishes.opset_for(own), model.ir_version
+    if opset < min(own, LEAST_OPSET):
+        raise OptionError(f"cannot move the model from opset {own} to {opset}: the least is {LEAST_OPSET}")
+    if wishes.opset or opset != own:
+        others = [entry for entry in model.opset_import if entry.domain not in DEFAULT_DOMAINS]
+        imports = [helper.make_opsetid("", max(opset, 9)), *others]
+        ir_version = helper.find_min_ir_version_for(imports, ignore_unknown=True)
+    if wishes.profile and wishes.profile.ir_version:
+        ir_version = min(ir_version, wishes.profile.ir_version)
+    if model.ir_version < _FREE_INITIALIZERS_SINCE <= ir_version:
+        weights = {tensor.name for tensor in model.graph.initializer}
+        inputs = [info for info in model.graph.input if info.name not in weights]
+        model.graph.ClearField("input")
+        model.graph.input.extend(inputs)
+    return Target(
+        opset,
+        wishes.keep,
+        lower=wishes.lower,
+        profile=wishes.profile,
+        moves=opset != own,
+        ir_version=None if (opset, ir_version) == (own, model.ir_version) else ir_version,
+    )
+
+
+def set_opset_imports(model: onnx.ModelProto, graph: Graph, target: Target) -> None:
+    """Mark the rewritten model with the target's opset and IR version, or a later IR that a type needs."""
+    if target.is_narrow:
+        drop_uncalled_functions(model)  # Nothing says what types they would be called with.
+    if target.ir_version is None:
+        return
+    for holder in (model, *model.functions):
+        for entry in holder.opset_import:  # type: ignore[attr-defined]
+            if entry.domain in DEFAULT_DOMAINS:
+                entry.version = target.opset
+    if default_opset(model) is None:
+        model.opset_import.add(domain="", version=target.opset)
+    needed, what = max(_needs(graph), default=(0, ""))
+    if target.profile and needed > (target.profile.ir_version or needed):
+        raise GraphFixError(
+            f"the model has {what}, which needs IR version {needed}, but {target.profile.name} stops at "
+            f"{target.profile.ir_version}; nothing was written. Export the model without it."
+        )
+    model.ir_version = max(target.ir_version, needed)
+
+
+def hints(graph: Graph, target: Target) -> list[str]:
+    """What the user may want to lower. A profile has its own word on that."""
+    counts = Counter(node.operator for node in graph.all_nodes() if node.operator in _SLOW)
+    return [
+        f"--lower {op} would replace {count(n, f'{op} node')} by operators that most runtimes run much faster"
+        for op, n in counts.items()
+        if target.profile is None and not target.keeps(op)
+    ]
+
+
+def weights_hint(model: onnx.ModelProto, opset: int) -> list[str]:
+    if model.ir_version >= _FREE_INITIALIZERS_SINCE or not model.graph.initializer:
+        return []
+    return [
+        f"at IR version {model.ir_version} every weight is an input too, so none is folded; "
+        f"--opset {opset} makes them constants"
+    ]
+
+
+def unreliable(graph: Graph, target: Target) -> list[Unresolved]:
+    """The model's own nodes that the runtime takes, but may get wrong. Simplifying removes some.
+
+    What goes wrong is what lies behind them, so an If may end the model.
+    """
+    if target.profile is None:
+        return []
+    final = set(graph.outputs).difference(*(node.reads() for node in graph.nodes))
+    nodes = [
+        node for node in graph.all_nodes() if node.operator != "If" or not final.issuperset(node.results)
+    ]
+    advice = "pin the sizes with --input-shape, or compare the outputs in that runtime and pass --keep"
+    return [
+        Unresolved(node, "illegal", f"the model has {why}; {advice} {node.call.op}", "")
+        for node in nodes
+        if (why := target.why_unreliable(node.call, [value.aval for value in node.results]))
+    ]
+
+
+def idle_keeps(keep: Collection[str], operators: set[str]) -> list[str]:
+    """A warning for each name to keep that none of these operators answers to."""
+    return [
+        f"--keep {name} matches no node{suggestion(name, operators)}"
+        for name in sorted(keep)
+        if not any(map(Target(RULE_OPSET, frozenset([name])).keeps, operators))
+    ]
+
+
+def _needs(graph: Graph) -> Iterator[tuple[int, str]]:
+    """The IR version that each type in the graph needs."""
+    for value in (value for inner in graph.graphs() for value in inner.defines()):
+        if value.aval.container is not None:
+            yield (6 if str(value.aval) == "sequence" else 8), f"a value of the type {value.aval}"
+        elif isinstance(value.stored, onnx.SparseTensorProto):
+            yield 6, "a sparse weight"
+        elif value.aval.dtype >= TensorProto.BFLOAT16:
+            since = max(version for first, version in _NEW_TYPES.items() if first <= value.aval.dtype)
+            yield since, f"a tensor of {type_name(value.aval.dtype)}"

@@ -1,0 +1,219 @@
+"""Helping the tracer over the calls that it would take for constants without a word."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from itertools import starmap
+from typing import Any
+from unittest import mock
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from ..trees import leaves, map_tensors, tensors
+from .jit import (
+    C,
+    inputs_of,
+    nodes_between,
+    plainly,
+)
+from .mending import consumed, mend_bool_scalars, unfreeze_assignment
+from .origins import Source
+from .readings import Reader
+
+_BUILT_IN_POOLS = ("avg_pool1d", "avg_pool2d", "avg_pool3d")
+_SIZE_QUERIES = ("shape", "size", "numel")
+_DATA_POSITIONS = {"tensor": 0, "as_tensor": 0, "new_tensor": 1}
+_PREDICATES: dict[str, Any] = {
+    "equal": lambda a, b: a == b if a.shape == b.shape else torch.tensor(False),
+    "allclose": torch.isclose,
+    "is_nonzero": Tensor.bool,
+    "is_same_size": lambda a, b: torch.tensor(a.shape == b.shape),
+}
+# The tracer does not follow these, or the exporter does not know them.
+_SYNONYMS: dict[str, Any] = {"_is_all_true": Tensor.all, "_is_any_true": Tensor.any}
+_SYNONYMS |= {"__deepcopy__": lambda x, _: x.clone(), "nbytes": lambda x: x.numel() * x.element_size()}
+_LAYOUT_QUERIES = ("stride", "storage_offset", "untyped_storage")
+_SUMS = ("add", "radd", "iadd")
+"""The exporter drops an integer 0 from these, although it turns -0.0 into 0.0."""
+_PIECES = "a loop count or number of pieces"
+_SPLITS = ("chunk", "tensor_split", "hsplit", "vsplit", "dsplit")
+
+
+class TracingMode(TorchFunctionMode):
+    def __init__(self, reader: Reader, holds_ranks: bool) -> None:
+        super().__init__()
+        self.reader, self.origins = reader, reader.origins
+        self.holds_ranks = holds_ranks
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Older PyTorch shows a mode no assignment, nor a pool with a lone tensor for its kernel."""
+
+        def spelling_out(pool: Any, *args: Any, **kwargs: Any) -> Any:
+            positional, named = _with_lists_spelt_out(pool.__name__, args, kwargs)
+            return pool(*positional, **named)
+
+        pools: dict[str, Any] = {name: partial(spelling_out, getattr(F, name)) for name in _BUILT_IN_POOLS}
+        check: Any = getattr(torch, "_check_with", None)  # It takes no tensor, though PyTorch gives it sizes.
+        checking = mock.patch.object(
+            torch, "_check_with", lambda error, x, text: check(error, bool(x), text), create=True
+        )
+        with (
+            mock.patch.multiple(F, **pools),
+            checking,
+            mock.patch.object(Tensor, "__setitem__", _assign),
+            self,
+        ):
+            yield
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
+        if not C._get_tracing_state():
+            return func(*args, **kwargs)
+        self.origins.admit([args, kwargs])
+        if name in ("__get__", "__set__"):
+            name = getattr(func.__self__, "__name__", "")
+        if name == "data":
+            return _replace_data(func, *args) if args[1:] else args[0].detach()
+        if name in _SYNONYMS:
+            return _SYNONYMS[name](*args)
+        func = Tensor.numel if func is torch.numel else func
+        if name in _PREDICATES:
+            return bool(_PREDICATES[name](*args, **kwargs).all())
+        if name in _DATA_POSITIONS and self._is_traced(
+            data := [*args[_DATA_POSITIONS[name] :], kwargs.get("data")][0]
+        ):
+            return _assembled(data, plainly(func, *args, **kwargs).dtype).clone()
+        if name == "squeeze" and self.holds_ranks:
+            return self._squeezed(*args, **kwargs)
+        self._note_unfollowed(name, [*args, *kwargs.values()])
+        if name in ("unbind", "split"):
+            self._note_count(name, *args, **kwargs)
+        result = self._call(func, name, args, kwargs)
+        self.origins.admit(result, traced=True)
+        if name == "_pad_packed_sequence":
+            return _padded_as_asked(*result, *args[1:])
+        if name in _SIZE_QUERIES and not self.reader.may_stand_in("a size"):
+            return map_tensors(self._frozen_size, result)
+        return result
+
+    def _call(self, func: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """The call itself, with its nodes mended, and a note of each integer argument that they ignore."""
+        args, kwargs = _with_lists_spelt_out(name, args, kwargs)
+        operands = tensors([args, kwargs]).values()
+        if name.strip("_") in _SUMS and any(x.is_floating_point() for x in operands):
+            args = [0.0 if type(x) is int and x == 0 else x for x in args]
+        if integers := list(filter(_is_integer, operands)):
+            self.reader.retract(integers)
+        values = list(map(C._get_value_trace, integers))
+        graph = C._get_tracing_state().graph()
+        mark = graph.insertPoint().prev()
+        result = func(*args, **kwargs)
+        nodes = nodes_between(mark, graph.insertPoint())
+        if any(isinstance(x, bool) for x in (*args, *kwargs.values())):
+            mend_bool_scalars(graph, nodes)
+        used = consumed(nodes) if integers and isinstance(result, Tensor) else set(values)
+        for x, value in zip(integers, values, strict=True):
+            if value not in used and result is not x:
+                self.reader.note(f"an argument of {name}", x)
+        self.reader.computed(result, operands)
+        return result
+
+    def _squeezed(self, input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
+        """Without the axes that have length 1 in the example, whatever they have in another run."""
+        axes = range(input.ndim) if dim is None else [dim] if isinstance(dim, int) else dim
+        for axis in sorted((axis % input.ndim for axis in axes if input.ndim), reverse=True):
+            is_one: Any = input.shape[axis] == 1
+            self.reader.note("whether `squeeze` drops an axis", is_one)
+            input = input.select(axis, 0) if plainly(bool, is_one) else input
+        return input
+
+    def _frozen_size(self, size: Tensor) -> int:
+        self.reader.note("a number", size)
+        return int(plainly(size.item))
+
+    def _note_unfollowed(self, name: str, arguments: Sequence[Any]) -> None:
+        if name in _LAYOUT_QUERIES:
+            for size in arguments[0].shape:
+                self.reader.note("the layout in memory", size)
+        elif name in _SPLITS and _is_integer(arguments[1]):
+            self.reader.note(_PIECES, arguments[1])
+
+    def _note_count(self, name: str, x: Any, *args: Any, **kwargs: Any) -> None:
+        """The number of pieces that Python gets follows from a size."""
+        step = 1 if name == "unbind" else [*args, *kwargs.values()][0]
+        axis = kwargs.get("dim", [*args[name == "split" :], 0][0])
+        if isinstance(axis, int) and (_is_integer(step) or (isinstance(step, int) and step > 0)):
+            self.reader.note(_PIECES, (x.shape[axis] + (step - 1)) // step)
+
+    def _is_traced(self, data: Any) -> bool:
+        plain = all(isinstance(leaf, Tensor | int | float | complex) for _, leaf in leaves(data))
+        return plain and any(self.origins.of(x).source != Source.NOTHING for x in tensors(data).values())
+
+
+def _replace_data(setter: Any, x: Tensor, new: Tensor) -> None:
+    value = C._get_value_trace(new)
+    plainly(setter, x, new)
+    C._set_value_trace(x, value)
+
+
+def _assign(target: Tensor, index: Any, source: Any, setitem: Any = Tensor.__setitem__) -> None:
+    """`target[index] = source`, without the fixed sizes by which PyTorch fits the source."""
+    if not (C._get_tracing_state() and isinstance(source, Tensor)):
+        setitem(target, index, source)
+        return
+    for _ in range(source.ndim - plainly(target.__getitem__, index).ndim):
+        source = source.select(0, 0)
+    graph = C._get_tracing_state().graph()
+    mark = graph.insertPoint().prev()
+    setitem(target, index, source)
+    unfreeze_assignment(C._get_value_trace(source), nodes_between(mark, graph.insertPoint()))
+
+
+def _padded_as_asked(
+    padded: Tensor, lengths: Tensor, batch_sizes: Tensor, batch_first: bool, fill: float, total: Any
+) -> tuple[Tensor, Tensor]:
+    """The exporter gives as many steps as there were before packing, and zeros after each sequence."""
+    counted = C._get_value_trace(total).node().inputsAt(0).node() if _is_integer(total) else None
+    is_default = counted is not None and inputs_of(counted)[:1] == [C._get_value_trace(batch_sizes)]
+    count: Any = lengths.max() if is_default else total
+    steps = torch.arange(count)
+    taken = padded.index_select(int(batch_first), torch.minimum(steps, lengths.max() - 1))
+    beyond = steps >= lengths[:, None] if batch_first else steps[:, None] >= lengths
+    return taken.masked_fill(beyond[(..., *[None] * (padded.ndim - 2))], fill), lengths
+
+
+def _is_integer(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.ndim == 0 and x.dtype in (torch.int32, torch.int64)
+
+
+def _with_lists_spelt_out(
+    name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """The tracer follows most integer arguments, but not a lone one that stands for a list of them."""
+    lengths = _list_lengths(name)
+
+    def spelt_out(key: int | str, x: Any) -> Any:
+        return (x,) * lengths[key] if key in lengths and _is_integer(x) else x
+
+    return list(starmap(spelt_out, enumerate(args))), {key: spelt_out(key, x) for key, x in kwargs.items()}
+
+
+@cache
+def _list_lengths(name: str) -> dict[int | str, int]:
+    """For a pool or a convolution, the length of each argument such as `int[2]`, by position and name."""
+    schemas = C._jit_get_schemas_for_operator(f"aten::{name}") if name[-2:] in ("1d", "2d", "3d") else []
+    formals = enumerate(schemas[0].arguments if schemas else [])
+    return {key: formal.N for index, formal in formals if formal.N for key in (index, formal.name)}
+
+
+def _assembled(data: Any, dtype: torch.dtype) -> Tensor:
+    """`torch.tensor([height, width])`, as a stack that the tracer follows."""
+    if not isinstance(data, list | tuple):
+        return data.to(dtype) if isinstance(data, Tensor) else torch.tensor(data, dtype=dtype)
+    return torch.stack([_assembled(x.reshape(()) if isinstance(x, Tensor) else x, dtype) for x in data])

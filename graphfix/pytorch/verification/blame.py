@@ -1,0 +1,102 @@
+"""Finding the first module where the ONNX model and PyTorch part."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from ... import pipeline
+from ...errors import GraphFixError
+from ...graph.data import Array
+from ...pipeline import Settings
+from ...report import Report
+from ...verification.runtime import Runner
+from ...verification.sessions import RunFailed
+from ...verification.taps import tapped
+from ..arguments import Example
+from ..arrays import as_real, to_array
+from ..capture.assembly import Capture, assemble
+from ..capture.jit import untraced
+from ..capture.paths import Paths
+from ..comparing import gap
+from ..interface import TensorSpec
+from ..trees import tensors
+from .choices import Choices
+from .nodes import check_nodes
+
+_SAMPLE = 2**16
+"""How many elements of each tensor are compared, about."""
+
+
+class _Probed:
+    """The model, returning a sample of all that enters and leaves each of its modules, in order."""
+
+    def __init__(self, model: Callable[..., Any], modules: dict[nn.Module, str]) -> None:
+        self.model, self.modules = model, modules
+        self.steps: dict[Any, int] = {}
+        self.places: dict[Any, str] = {}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> dict[Any, torch.Tensor]:
+        samples, calls, stack = dict[Any, torch.Tensor](), Counter[nn.Module](), ["the model's own code"]
+
+        def note(module: nn.Module, side: str, tree: Any, place: str) -> None:
+            for path, x in tensors(tree).items():
+                key = self.modules.get(module), calls[module], side, path
+                with untraced():
+                    step = self.steps.setdefault(key, x.numel() // _SAMPLE | 1)
+                samples[key], self.places[key] = as_real(x).flatten()[::step].clone(), place
+
+        def enter(module: nn.Module, inputs: Any) -> None:
+            calls[module] += 1
+            name = f"{self.modules.get(module) or 'the model'} ({type(module).__name__})"
+            note(module, "in", inputs, f"{stack[-1]}, before it calls {name}")
+            stack.append(name)
+
+        with ExitStack() as hooks:
+            hooks.enter_context(nn.modules.module.register_module_forward_pre_hook(enter))
+            hooks.enter_context(
+                nn.modules.module.register_module_forward_hook(
+                    lambda module, _, y: note(module, "out", y, stack.pop())
+                )
+            )
+            result = self.model(*args, **kwargs)
+        note(nn.Identity(), "out", result, stack[0])
+        return samples
+
+
+def first_parting(capture: Capture, example: Example, tolerance: float, settings: Settings) -> Iterator[str]:
+    """Lines that name the module, and the rewritten node if one is at fault."""
+    feed = {spec.name: to_array(example.inputs[path]) for path, spec in capture.inputs.items()}
+    with suppress(GraphFixError, RunFailed):
+        yield from _module(capture, example, feed, tolerance, settings)
+    with suppress(GraphFixError, RunFailed):
+        probe = tapped(assemble(capture)[0], settings)
+        if wrong := check_nodes(probe.nodes, probe.runner()(feed), tolerance).wrong:
+            yield f"The rule for {wrong}."
+
+
+def _module(
+    capture: Capture, example: Example, feed: Mapping[str, Array], tolerance: float, settings: Settings
+) -> Iterator[str]:
+    """The export is repeated, with each module's tensors as outputs."""
+    probed = _Probed(capture.runner.model, capture.runner.modules)
+    runner = capture.runner.calling(probed)
+    tracer = capture.tracer.of(runner)
+    taken = tracer.trace(example).decisions.items()
+    known = max(capture.paths.traces, key=lambda trace: len(trace.decisions.items() & taken))
+    probed.steps.clear()
+    trace = tracer.trace(known.example, known.decisions)
+    if trace.error is not None:
+        return
+    outputs = {path: TensorSpec(f"probe/{n}", x, {}) for n, (path, x) in enumerate(trace.outputs.items())}
+    model, _ = assemble(replace(capture, tracer=tracer, paths=Paths([trace]), outputs=outputs))
+    fetch = pipeline.run(model, None, replace(settings, strict=False), Report())
+    actual = Runner.of(fetch())(feed)
+    for path, expected in runner.eager(example, 0, Choices()).items():
+        if path in outputs and gap(actual[outputs[path].name], to_array(expected), tolerance):
+            yield f"They first part in {probed.places[path[0]]}."
+            return

@@ -1,0 +1,67 @@
+"""The lengths at which a model's conditions on its sizes turn."""
+
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..capture.jit import JitValue, inputs_of, is_tensor
+from ..capture.tracing import Trace
+
+_REACH = 1100
+"""Lengths are tried up to this, or to four times the example's."""
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge", "mul", "neg", "abs")
+}
+_OPERATORS |= {"floordiv": operator.floordiv, "floor_divide": operator.floordiv, "remainder": operator.mod}
+_OPERATORS |= {"__and__": np.logical_and, "__or__": np.logical_or, "__not__": np.logical_not}
+_OPERATORS |= {"ceil": np.ceil, "floor": np.floor, "Int": np.trunc, "min": np.minimum, "max": np.maximum}
+_OPERATORS |= {
+    "add": lambda a, b, alpha=1: a + alpha * b,
+    "sub": lambda a, b, alpha=1: a - alpha * b,
+    "rsub": lambda a, b, alpha=1: b - alpha * a,
+    "div": lambda a, b, mode=None: a // b if mode else a / b,
+}
+_NO_TURN = (LookupError, TypeError, ValueError, ArithmeticError, RuntimeError)
+"""The condition is no plain arithmetic on sizes, or has one side only."""
+_COPIES = {"NumToTensor", "ScalarImplicit", "Bool", "Float", "clone", "to", "reshape", "detach", "contiguous"}
+
+
+def turning_points(trace: Trace, length: int) -> Iterator[tuple[int, int]]:
+    """For each condition on an axis of this length, the nearest length on its other side, and the one before.
+
+    These are guesses: a size inside the model is taken to follow that axis if it divides its length.
+    """
+    results = inputs_of(next(trace.graph.outputs()).node())  # Of the tuple that it returns.
+    witnesses = zip(trace.readings, results[len(trace.outputs) :], strict=False)
+    conditions = [x for reading, x in witnesses if reading.outcome is not None and not reading.is_fork]
+    conditions += [node.input() for node in trace.graph.findAllNodes("prim::If")]
+    lengths = np.arange(1, max(_REACH, 4 * length))
+    for condition in conditions if length else ():
+        with suppress(*_NO_TURN), np.errstate(all="ignore"):
+            sides = np.broadcast_to(_evaluate(condition, length, lengths, {}) != 0, lengths.shape)
+            nearest = min(lengths[sides != sides[length - 1]].tolist(), key=lambda n: abs(n - length))
+            yield nearest, nearest + (1 if nearest < length else -1)
+
+
+def _evaluate(value: JitValue, length: int, lengths: Any, known: dict[JitValue, Any]) -> Any:
+    """At each of these lengths. Raises if it is no plain arithmetic on sizes."""
+    if value not in known:
+        node = value.node()
+        name, inputs = node.kind().rpartition("::")[2], inputs_of(node)
+        if name == "Constant":
+            constant = value.toIValue()
+            known[value] = constant.item() if isinstance(constant, torch.Tensor) else constant
+        elif name in ("size", "len"):
+            shape: Any = inputs[0].type().sizes() if is_tensor(inputs[0]) else None
+            size = shape[inputs[1].toIValue() if inputs[1:] else 0]
+            known[value] = lengths * size // length if size > 1 and length % size == 0 else size
+            known[value] = lengths if size == length else known[value]
+        elif name in _COPIES:
+            known[value] = _evaluate(inputs[0], length, lengths, known)
+        else:
+            known[value] = _OPERATORS[name](*(_evaluate(x, length, lengths, known) for x in inputs))
+    return known[value]

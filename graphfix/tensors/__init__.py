@@ -1,0 +1,1 @@
+"""Tensor arithmetic over the builder. `graphfix.language` exports the public part."""

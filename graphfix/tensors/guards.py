@@ -1,0 +1,81 @@
+"""`check`: a condition that is decided now if it can be, and else becomes a guard."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import TensorProto
+
+from ..builder.builder import current
+from ..errors import Refusal
+from ..graph.abstract import AbstractValue
+from ..graph.formulas import formula
+from ..graph.ir import Call, Value
+from ..graph.sizes import UNKNOWN
+from ..standard.guards import FAILING, GUARD, PASSING, UNSTATED, guard_name
+from ..text import printable
+from .functions import cat, where
+from .tensor import Tensor, tensor
+
+_WIDELY_RUN = tuple(map(np.dtype, (np.float16, np.float32, np.float64, np.int32, np.int64)))
+
+
+def check(condition: bool | Tensor, message: str) -> None:
+    """The result is right only if this holds, in every element. `message` says what is needed.
+
+    If it is known to be false, the node is refused. If it is not known, the model fails on any input that
+    makes it false.
+    """
+    builder, test = current(), tensor(condition, bool)
+    aval = test._value.aval
+    known = aval.data.array() if aval.data else aval.elements
+    if known is not None and (known == 0).any():
+        raise Refusal(message)
+    if aval.data or 0 in (aval.shape or ()):
+        return
+    if not builder.takes_guards:
+        raise Refusal(f"it is not known that this holds: {message}")
+    domain = formula(test._value, builder.root.inputs)
+    if aval.static_shape is not None and math.prod(aval.static_shape) == 1:
+        test = test.reshape()
+    else:  # Runtimes disagree on the minimum of nothing.
+        test, domain = (~test).to(np.float32).sum() < 0.5, domain and f"all({domain})"
+    if (key := (test._value.aval.symbol or test._value, message)) not in builder.graph.guards:
+        reason = message if builder.origin in message.split(": ")[:1] else f"{message}, at {builder.origin}"
+        builder.graph.guards[key] = _guard(test, printable(guard_name(domain or UNSTATED, reason)))
+
+
+def guarded(outputs: Sequence[Value]) -> list[Value]:
+    """The outputs of the current graph, made to depend on its guards."""
+    builder = current()
+    if not builder.graph.guards:
+        return list(outputs)
+    builder.origin = "guards"
+    zero = cat(list(map(Tensor, builder.graph.guards.values()))).amax()
+    builder.graph.guards.clear()
+    if not any(map(_holds_numbers, outputs)):
+        raise Refusal("the model needs a guard, but has no output of a known numeric type to carry it")
+    return [_less(Tensor(value), zero)._value if _holds_numbers(value) else value for value in outputs]
+
+
+def _guard(test: Tensor, name: str) -> Value:
+    builder = current()
+    operands = [tensor([[0.0]])._value, where(test, tensor(PASSING), tensor(FAILING))._value]
+    (zero,) = builder.add(
+        Call("Reshape", builder.opset, operands), [AbstractValue(TensorProto.FLOAT, (UNKNOWN,) * 2).refined()]
+    )
+    assert zero.producer is not None
+    zero.producer.name, zero.producer.operator = name, GUARD
+    return zero
+
+
+def _holds_numbers(value: Value) -> bool:
+    return bool(value.aval.dtype) and Tensor(value).dtype.kind not in "Oc"
+
+
+def _less(x: Tensor, zero: Tensor) -> Tensor:
+    """Unlike a sum this keeps -0.0, and unlike a product it cannot be worked out for a constant 0."""
+    if x.dtype == bool:
+        return x ^ zero.to(bool)
+    wide = x.dtype if x.dtype in _WIDELY_RUN else np.float32 if x.is_floating else np.int64
+    return (x.to(wide) - zero.to(wide)).to(x.dtype)

@@ -1,0 +1,105 @@
+"""What `--verify` compares a result with: the input model, or the nearest to it that onnxruntime runs."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import onnx
+
+from ..errors import GraphFixError
+from ..frontends.onnx.load import ModelSource, load
+from ..graph.data import Array
+from ..graph.weights import Store
+from ..passes.targeting import TargetOptions
+from ..pipeline import Settings, transform
+from ..report import Report
+from .draws import all_nodes
+from .feeds import Feed
+from .gaps import Trial, Verdict, judge, tolerance_of
+from .runtime import Runner
+from .sessions import RunFailed
+
+INPUT = "the input model"
+
+
+class Reference:
+    """It runs node by node as written, so that no optimiser stands between it and its meaning."""
+
+    def __init__(self, name: str, skeleton: onnx.ModelProto) -> None:
+        # On several threads, a reducing ScatterND loses updates.
+        self.threads = 1 if any(node.op_type == "ScatterND" for node in all_nodes(skeleton)) else 0
+        self.name, self.skeleton, self.run = (
+            name,
+            skeleton,
+            Runner(skeleton, literal=True, threads=self.threads),
+        )
+        types = [x.data_type for x in skeleton.graph.initializer]
+        self._weights = {onnx.helper.tensor_dtype_to_np_dtype(code).name for code in types}
+
+    def verdicts(
+        self, feed: Feed, actual: Mapping[str, Any], expected: Mapping[str, Any], given: float | None
+    ) -> dict[str, Verdict]:
+        mine, theirs = dict(_arrays(actual)), dict(_arrays(expected))
+        if odd := [name for name in mine | theirs if _type(mine.get(name)) != _type(theirs.get(name))]:
+            fault = f"is {_type(mine.get(odd[0]))} in place of {_type(theirs.get(odd[0]))}"
+            return {odd[0]: Verdict(fault, 0, 1)}
+        types = self._weights | {x.dtype.name for x in feed.arrays.values()}
+
+        def tolerance(name: str) -> float:
+            return tolerance_of([*types, theirs[name].dtype.name]) if given is None else given
+
+        def rerun(trial: Trial) -> dict[str, Array]:
+            with suppress(RunFailed):
+                if not trial.number:
+                    return dict(_arrays(self._optimised(feed.arrays)))
+                return dict(_arrays(self.run(feed.nudged(trial)))) if given is None else {}
+            return {}
+
+        return judge(mine, theirs, tolerance, rerun)
+
+    @cached_property
+    def _optimised(self) -> Runner:
+        """As the result is run. With integer kernels for quantised layers, that gives other numbers."""
+        return Runner(self.skeleton, threads=self.threads)
+
+
+def references(source: ModelSource, settings: Settings, report: Report) -> Iterator[Reference]:
+    """The best first. Each later one shares more of the result's conversion, and so proves less."""
+
+    def rewritten(wishes: TargetOptions) -> onnx.ModelProto:
+        model = load(source, Store.current())[0]
+        transform(model, replace(settings, wishes=wishes, fold=False), Report())
+        return model
+
+    plain = replace(settings.wishes, lower=frozenset(), opset=None, profile=None)
+    options: dict[str, Callable[[], onnx.ModelProto]] = {}
+    if any(reason.startswith("repaired") for reason in report.reasons.values()):  # The input is wrong there.
+        options["the input with only its damage and placeholders rewritten"] = partial(rewritten, plain)
+    else:
+        options[INPUT] = lambda: load(source, Store.current())[0]
+        options["the input with only its placeholders rewritten"] = partial(rewritten, plain)
+    if plain != settings.wishes:
+        options["itself before simplifying"] = partial(rewritten, settings.wishes)
+    for name, skeleton in options.items():
+        try:
+            reference = Reference(name, skeleton())
+        except (GraphFixError, RunFailed):
+            continue
+        yield reference
+
+
+def _arrays(outputs: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:
+    """With those in sequences and maps."""
+    for name, x in outputs.items():
+        if isinstance(x, list | dict):
+            items = x.items() if isinstance(x, dict) else enumerate(x)
+            yield from _arrays({f"{name}[{key}]": item for key, item in items})
+        elif x is not None:
+            yield name, np.asarray(x)
+
+
+def _type(x: Array | None) -> str:
+    return "absent" if x is None else x.dtype.name if x.dtype.kind != "U" else "text"

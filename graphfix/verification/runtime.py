@@ -1,0 +1,86 @@
+"""Running a model so that it can be compared: with fixed draws, and with its guards' failures told apart."""
+
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import NodeProto
+
+from ..files.writing import write_runnable
+from ..frontends.onnx.load import ModelSource, load
+from ..graph.data import Array
+from ..graph.read import bodies_of, nested_nodes
+from ..graph.weights import Store
+from ..standard.guards import guard_text
+from .draws import fix_draws, is_random
+from .sessions import OutsideDomain, RunFailed, open_session, run_session
+
+
+class Runner:
+    """Of a skeleton, or of its `file` if it has one. See `open_session` for the rest. Raises `RunFailed`."""
+
+    def __init__(
+        self, skeleton: onnx.ModelProto, file: Path | None = None, literal: bool = False, threads: int = 0
+    ) -> None:
+        self.skeleton = onnx.ModelProto()
+        self.skeleton.CopyFrom(skeleton)
+        fix_draws(self.skeleton)
+        file = file if file and not is_random(skeleton) else _written(self.skeleton)
+        self._session = open_session(file, literal, threads)
+
+    @staticmethod
+    def of(source: ModelSource) -> "Runner":
+        return Runner(load(source, Store.current())[0], source if isinstance(source, Path) else None)
+
+    def __call__(self, feed: Mapping[str, Array]) -> dict[str, Array]:
+        """Raises `OutsideDomain` if a guard fails, or would have, had no other node failed sooner."""
+        try:
+            return run_session(self._session, feed)
+        except OutsideDomain:
+            raise
+        except RunFailed as error:
+            try:
+                if self._guards_first is not None:
+                    run_session(self._guards_first, feed)
+            except RunFailed as first:
+                error = first if isinstance(first, OutsideDomain) else error
+            raise error from None
+
+    @cached_property
+    def _guards_first(self) -> Any:
+        if any(map(_has_guard, self.skeleton.graph.node)):
+            _hoist_guards(self.skeleton.graph)
+            with suppress(RunFailed):
+                return open_session(_written(self.skeleton), literal=True)
+        return None
+
+
+def _written(skeleton: onnx.ModelProto) -> Path:
+    """Under a new name, since a session may have an earlier file mapped."""
+    store = Store.current()
+    with tempfile.NamedTemporaryFile(dir=store.folder) as taken:
+        return write_runnable(skeleton.SerializeToString(), store, f"{Path(taken.name).name}.onnx")
+
+
+def _has_guard(node: NodeProto) -> bool:
+    return any(guard_text(inner.name) for inner in nested_nodes([node]))
+
+
+def _hoist_guards(graph: onnx.GraphProto) -> None:
+    """Put the first guard and what it needs first, then the second, and so on."""
+    nodes, ranks = list(graph.node), dict[str, int]()
+    order = [len(nodes)] * len(nodes)
+    for index, node in reversed(list(enumerate(nodes))):
+        own = index if _has_guard(node) else len(nodes)
+        order[index] = min([own, *(ranks.get(name, own) for name in node.output)])
+        for inner in nested_nodes([node]):
+            for name in (*inner.input, *(x.name for body in bodies_of(inner) for x in body.output)):
+                ranks[name] = min(ranks.get(name, len(nodes)), order[index])
+        for body in bodies_of(node):
+            _hoist_guards(body)
+    graph.ClearField("node")
+    graph.node.extend(nodes[index] for index in sorted(range(len(nodes)), key=order.__getitem__))

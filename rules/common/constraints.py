@@ -1,0 +1,53 @@
+"""What a rule's annotation can demand of an argument, as in `Annotated[Tensor, rank(4)]`."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Annotated, Any, TypeAlias
+
+from graphfix.language import Complex, Dim, Tensor, check
+
+Constraint: TypeAlias = Callable[[Any, str], None]
+
+
+def rank(*ranks: int) -> Constraint:
+    def constraint(x: Tensor | Complex, name: str) -> None:
+        check(x.ndim in ranks, f"`{name}` must have rank {_either(ranks)}, but has rank {x.ndim}")
+
+    return constraint
+
+
+def min_rank(least: int) -> Constraint:
+    def constraint(x: Tensor | Complex, name: str) -> None:
+        check(x.ndim >= least, f"`{name}` must have rank {least} or more, but has rank {x.ndim}")
+
+    return constraint
+
+
+def length(*lengths: int) -> Constraint:
+    def constraint(items: Sequence[object], name: str) -> None:
+        check(
+            len(items) in lengths,
+            f"`{name}` must have length {_either(lengths)}, but has length {len(items)}",
+        )
+
+    return constraint
+
+
+def not_empty(items: Sequence[object], name: str) -> None:
+    check(len(items) > 0, f"`{name}` must not be empty")
+
+
+def at_least(least: float) -> Constraint:
+    """On a `Dim` that is known only at run time, it is a guard."""
+
+    def constraint(number: Dim | float, name: str) -> None:
+        check(number >= least, f"`{name}` must be at least {least}")
+
+    return constraint
+
+
+def _either(numbers: Collection[int]) -> str:
+    return " or ".join(map(str, numbers))
+
+
+Positive: TypeAlias = Annotated[int, at_least(1)]
+Natural: TypeAlias = Annotated[int, at_least(0)]

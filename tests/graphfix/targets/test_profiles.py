@@ -1,0 +1,61 @@
+"""What the built-in profiles make of the samples. `python -m tests.runtimes` runs them in the runtimes."""
+
+import onnx.parser
+import pytest
+import torch
+
+import graphfix
+from graphfix.graph.read import nested_nodes
+from samples.make_samples import SAMPLES as DEFINITIONS
+
+from ...support import SAMPLES, assert_matches, operators
+
+
+@pytest.mark.parametrize("target", ["openvino", "opencv"])
+@pytest.mark.parametrize(("name", "shape"), [("log_mel", (2, 4001)), ("pyramid_pooling", (2, 16, 5, 31))])
+def test_a_shortcut_is_dropped_where_its_if_is_unreliable(target, name, shape):
+    fixed = graphfix.fix(SAMPLES / f"{name}.onnx", target=target)
+    assert "If" not in operators(fixed)
+    assert_matches(fixed, DEFINITIONS[name].build(), torch.randn(shape))
+
+
+@pytest.mark.parametrize("target", ["openvino", "opencv"])
+def test_a_transform_of_run_time_length_asks_for_pinned_sizes(target):
+    with pytest.raises(graphfix.UnresolvedError, match="--input-shape"):
+        graphfix.fix(SAMPLES / "fourier_unit.onnx", target=target)
+
+
+@pytest.mark.parametrize("target", ["openvino", "opencv", "onnxruntime-web", "tensorrt"])
+def test_pinned_sizes_suit_every_target(target):
+    x = torch.randn(1, 16, 6, 10)
+    fixed = graphfix.fix(SAMPLES / "fourier_unit.onnx", target=target, input_shapes={"x": tuple(x.shape)})
+    assert_matches(fixed, DEFINITIONS["fourier_unit"].build(), x)
+
+
+def test_a_models_own_if_of_run_time_size_is_refused():
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        g (bool c, float[n] x) => (float[n] y) {
+            z = If <then_branch = a () => (float[n] p) { p = Neg(x) },
+                    else_branch = b () => (float[n] q) { q = Abs(x) }> (c)
+            y = Exp(z)
+        }""")
+    with pytest.raises(graphfix.UnresolvedError, match=r"If with results of run-time sizes.*--keep If"):
+        graphfix.fix(model, target="openvino")
+    graphfix.fix(model, target="openvino", keep="If", strict=True)
+    graphfix.fix(model, target="openvino", input_shapes={"x": (3,)}, strict=True)
+    graphfix.fix(model, target="onnxruntime", strict=True)
+    model.graph.node[1].op_type = "Identity"  # Now nothing lies behind it.
+    graphfix.fix(model, target="openvino", strict=True)
+
+
+def test_onnxruntime_gets_no_scatter_nd_that_reduces():
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        g (float[4,3] x, int64[n,1] i, float[n,3] u) => (float[4,3] y) {
+            y = ScatterND <reduction = "add"> (x, i, u)
+        }""")
+    fixed = graphfix.fix(model, target="onnxruntime")
+    assert not any(node.op_type == "ScatterND" and node.attribute for node in nested_nodes(fixed.graph.node))
+    inputs = torch.randn(4, 3), torch.randint(4, (50, 1)), torch.randn(50, 3)
+    assert_matches(fixed, lambda x, i, u: x.index_add(0, i[:, 0], u), *inputs)
