@@ -13,6 +13,8 @@ from ...tensors.tensor import aval_of
 
 _ENUMS = ("ScalarType", "Layout", "MemoryFormat")
 _LEFT_OUT, _MISFIT = 3, 100
+# A 0-d tensor and a number look alike, and mean the same but here: `x` gives places, and `dx` their distance.
+_TAKE_NO_SCALAR = ("aten::trapezoid.x", "aten::trapz.x", "aten::cumulative_trapezoid.x")
 
 # For each form of operand, the types that it can have been, the likeliest first.
 _READINGS = {
@@ -46,6 +48,7 @@ def _distance(overload: Overload, forms: Sequence[str | None], attributes: Colle
     formals = overload.formals
     distance = sum(_LEFT_OUT if form is None else _MISFIT for form in forms[len(formals) :])
     distance += _MISFIT * len(set(attributes).difference(formal.name for formal in formals))
+    distance += _MISFIT * (str(overload) in _TAKE_NO_SCALAR and "scalar" in forms)
     for index, formal in enumerate(formals):
         if index < len(forms) and (form := forms[index]):
             readings = _READINGS[form]
@@ -68,7 +71,7 @@ def _form(operand: Argument) -> str | None:
         return "list" if aval.container else "text"
     if aval.shape == ():
         return PYTHON_SCALARS[aval.dtype].__name__ if aval.data and aval.dtype in PYTHON_SCALARS else "scalar"
-    return "vector" if aval.shape and len(aval.shape) == 1 else "tensor"
+    return "vector" if len(aval.static_shape or ()) == 1 else "tensor"  # A list has a known length.
 
 
 def _whole(x: Argument) -> Argument:
