@@ -10,20 +10,20 @@ from ..special.error import erf
 from .logarithms import log_sigmoid
 
 
-@rule("aten::relu", "Relu")
+@rule("aten::relu.default", "Relu")
 def relu(x: Tensor) -> Tensor:
     """A maximum, which old opsets have for more types."""
     return maximum(widened(x), 0).to(x.dtype)
 
 
-@rule("aten::celu", "Celu")
+@rule("aten::celu.default", "Celu")
 @floating
 def celu(x: Tensor, alpha: float = 1) -> Tensor:
     """The positive part, plus a scaled `expm1` of the negative part."""
     return maximum(x, 0) + alpha * exp_less_one(minimum(x, 0) / alpha)
 
 
-@rule("aten::softplus")
+@rule("aten::softplus.default")
 @floating
 def softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
     """`log_sigmoid`, turned round, and the input itself above the threshold."""

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, Literal
 
-from graphfix.language import Complex, Refusal, Tensor, maximum, minimum, op, promote, rule, tensor
+from graphfix.language import Complex, Refusal, Tensor, check, maximum, minimum, op, promote, rule, tensor
 
 from ..common.floats import widened
 from .complex import AnyTensor, Operand
@@ -15,76 +15,66 @@ from .division import floor_divide, truncated_divide
 from .mixed import complex_sum, divided, scaled
 
 
-@rule("aten::add", "Add")
-def add(a: Operand, b: Operand, alpha: Operand = 1) -> AnyTensor:
+@rule("aten::add.Tensor", "aten::add.Scalar", "Add")
+def add(x: Operand, other: Operand, alpha: Operand = 1) -> AnyTensor:
     """With complex, mismatched or narrow operands."""
-    return _sum(a, _times(b, alpha), 1)
+    return _sum(x, _times(other, alpha), 1)
 
 
-@rule("aten::sub", "Sub")
-def sub(a: Operand, b: Operand, alpha: Operand = 1) -> AnyTensor:
+@rule("aten::sub.Tensor", "aten::sub.Scalar", "Sub")
+def sub(x: Operand, other: Operand, alpha: Operand = 1) -> AnyTensor:
     """With complex, mismatched or narrow operands."""
-    return _sum(a, _times(b, alpha), -1)
+    return _sum(x, _times(other, alpha), -1)
 
 
-@rule("aten::rsub")
-def rsub(a: Operand, b: Operand, alpha: Operand = 1) -> AnyTensor:
+@rule("aten::rsub.Tensor", "aten::rsub.Scalar")
+def rsub(x: Operand, other: Operand, alpha: Operand = 1) -> AnyTensor:
     """`sub`, turned round."""
-    return sub(b, a, alpha)
+    return sub(other, x, alpha)
 
 
-@rule("aten::mul")
-def mul(a: Operand, b: Operand) -> AnyTensor:
+@rule("aten::mul.Tensor", "aten::mul.Scalar", "Mul")
+def mul(x: Operand, other: Operand) -> AnyTensor:
     """With complex, mismatched or narrow operands."""
-    for z, factor in (a, b), (b, a):
+    for z, factor in (x, other), (other, x):
         if isinstance(z, Complex) and not isinstance(factor, Complex):
             return scaled(z, factor)
-    return _apply(operator.mul, a, b)
+    return _apply(operator.mul, x, other)
 
 
-@rule("Mul")
-def standard_mul(a: Operand, b: Operand) -> AnyTensor:
-    """With complex, mismatched or narrow operands."""
-    if isinstance(a, Complex) and a is b:
-        raise Refusal(
-            "it multiplies a complex value by itself, which in a scripted model the exporter also writes for "
-            "the squared magnitude in `var`, `std` and `norm`; trace the model instead, or write `z ** 2`"
-        )
-    return mul(a, b)
-
-
-@rule("aten::square")
+@rule("aten::square.default")
 def square(x: AnyTensor) -> AnyTensor:
     """The value times itself."""
     return mul(x, x)
 
 
-@rule("aten::addcmul")
-def addcmul(x: AnyTensor, a: AnyTensor, b: AnyTensor, value: Operand = 1) -> AnyTensor:
+@rule("aten::addcmul.default")
+def addcmul(x: AnyTensor, tensor1: AnyTensor, tensor2: AnyTensor, value: Operand = 1) -> AnyTensor:
     """A product, scaled and added."""
-    return add(x, a * b, value)
+    return add(x, tensor1 * tensor2, value)
 
 
-@rule("aten::addcdiv")
-def addcdiv(x: AnyTensor, a: AnyTensor, b: AnyTensor, value: Operand = 1) -> AnyTensor:
+@rule("aten::addcdiv.default")
+def addcdiv(x: AnyTensor, tensor1: AnyTensor, tensor2: AnyTensor, value: Operand = 1) -> AnyTensor:
     """A quotient, scaled and added."""
-    return add(x, div(_times(a, value), b))
+    return add(x, div(_times(tensor1, value), tensor2))
 
 
-@rule("aten::lerp")
-def lerp(a: AnyTensor, b: AnyTensor, weight: Operand) -> AnyTensor:
-    """From `a`, this share of the way to `b`."""
-    return add(a, b - a, weight)
+@rule("aten::lerp.Tensor", "aten::lerp.Scalar")
+def lerp(start: AnyTensor, end: AnyTensor, weight: Operand) -> AnyTensor:
+    """From `start`, this share of the way to `end`."""
+    return add(start, end - start, weight)
 
 
-@rule("aten::div", "aten::true_divide")
-def div(a: Operand, b: Operand, rounding_mode: Literal["floor", "trunc"] | None = None) -> AnyTensor:
+@rule("aten::div.Tensor", "aten::div.Tensor_mode", "aten::div.Scalar", "aten::div.Scalar_mode")
+@rule("aten::true_divide.Tensor", "aten::true_divide.Scalar")
+def div(x: Operand, other: Operand, rounding_mode: Literal["floor", "trunc"] | None = None) -> AnyTensor:
     """With complex or mismatched operands, or rounded."""
     if rounding_mode is None:
-        return divided(a, b) if isinstance(a, Complex) and not isinstance(b, Complex) else _value(a / b)
-    if isinstance(a, Complex) or isinstance(b, Complex):
+        return _quotient(x, other)
+    if isinstance(x, Complex) or isinstance(other, Complex):
         raise Refusal("a complex quotient cannot be rounded")
-    return floor_divide(a, b) if rounding_mode == "floor" else truncated_divide(a, b)
+    return floor_divide(x, other) if rounding_mode == "floor" else truncated_divide(x, other)
 
 
 @rule("Div")
@@ -93,35 +83,35 @@ def standard_div(a: Operand, b: Operand) -> AnyTensor:
     return div(a, b) if isinstance(a, Complex) or isinstance(b, Complex) else _apply(op.Div, a, b)
 
 
-@rule("aten::reciprocal", "Reciprocal")
+@rule("aten::reciprocal.default", "Reciprocal")
 def reciprocal(z: AnyTensor) -> AnyTensor:
     """A division, which does not overflow for a complex value."""
     return 1 / z
 
 
-@rule("aten::neg", "Neg")
+@rule("aten::neg.default", "Neg")
 def neg(z: AnyTensor) -> AnyTensor:
     """Of a complex or unsigned value too."""
     return sub(0, z) if isinstance(z, Tensor) and z.dtype.kind == "u" else -z
 
 
-@rule("aten::abs", "Abs")
+@rule("aten::abs.default", "Abs")
 def abs_(z: AnyTensor) -> Tensor:
     """Of a complex value too, without overflow."""
     return abs(z)
 
 
-@rule("aten::eq")
-def eq(a: Operand, b: Operand) -> Tensor:
+@rule("aten::eq.Tensor", "aten::eq.Scalar")
+def eq(x: Operand, other: Operand) -> Tensor:
     """Both halves are equal."""
-    (p, q), (r, s) = ((x.real, x.imag) if isinstance(x, Complex) else (x, 0) for x in (a, b))
+    (p, q), (r, s) = ((z.real, z.imag) if isinstance(z, Complex) else (z, 0) for z in (x, other))
     return tensor(p == r) & tensor(q == s)
 
 
-@rule("aten::ne")
-def ne(a: Operand, b: Operand) -> Tensor:
+@rule("aten::ne.Tensor", "aten::ne.Scalar")
+def ne(x: Operand, other: Operand) -> Tensor:
     """Either half differs."""
-    return ~eq(a, b)
+    return ~eq(x, other)
 
 
 @rule("Less")
@@ -136,16 +126,16 @@ def greater(a: Tensor, b: Tensor) -> Tensor:
     return a > b
 
 
-@rule("aten::clamp", "aten::clip", "Clip")
+@rule("aten::clamp.Tensor", "aten::clamp.default", "aten::clip.Tensor", "aten::clip.default", "Clip")
 def clamp(
-    x: Tensor, least: Tensor | int | float | None = None, most: Tensor | int | float | None = None
+    x: Tensor, min_: Tensor | int | float | None = None, max_: Tensor | int | float | None = None
 ) -> Tensor:
     """A maximum and a minimum."""
-    x = x if least is None else maximum(x, least)
-    return x if most is None else minimum(x, most)
+    x = x if min_ is None else maximum(x, min_)
+    return x if max_ is None else minimum(x, max_)
 
 
-@rule("aten::isnan", "IsNaN")
+@rule("aten::isnan.default", "IsNaN")
 def isnan(z: AnyTensor) -> Tensor:
     """IsNaN, or whether the value differs from itself."""
     return op.IsNaN(widened(z)) if isinstance(z, Tensor) and z.is_floating else ne(z, z)
@@ -163,6 +153,12 @@ def _sum(a: Operand, b: Operand, sign: int) -> AnyTensor:
     if isinstance(a, Complex) or isinstance(b, Complex):
         return complex_sum(a, b, sign)
     return _apply(operator.add if sign > 0 else operator.sub, a, b)
+
+
+def _quotient(a: Operand, b: Operand) -> AnyTensor:
+    if isinstance(a, int | float) and isinstance(b, int | float):
+        check(b != 0, "`other` must not be 0 in a quotient of two numbers")
+    return divided(a, b) if isinstance(a, Complex) and not isinstance(b, Complex) else _value(a / b)
 
 
 def _times(x: Operand, alpha: Operand) -> Operand:

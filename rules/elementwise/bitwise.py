@@ -13,45 +13,60 @@ _MOST_RUNS = 8
 """A mask with more runs of ones than this is cheaper by table."""
 
 
-@rule("aten::bitwise_and", "aten::__and__", "aten::__iand__")
-def bitwise_and(a: Real, b: Real) -> Tensor:
+@rule("aten::bitwise_and.Tensor", "aten::bitwise_and.Scalar", "aten::bitwise_and.Scalar_Tensor")
+@rule("aten::__and__.Tensor", "aten::__and__.Scalar", "aten::__iand__.Tensor", "aten::__iand__.Scalar")
+def bitwise_and(x: Real, other: Real) -> Tensor:
     """And, or BitwiseAnd."""
-    a, b = _integers(a, b)
+    a, b = _integers(x, other)
     return a & b if a.dtype == bool else op.BitwiseAnd(a, b)
 
 
-@rule("aten::bitwise_or", "aten::__or__", "aten::__ior__")
-def bitwise_or(a: Real, b: Real) -> Tensor:
+@rule("aten::bitwise_or.Tensor", "aten::bitwise_or.Scalar", "aten::bitwise_or.Scalar_Tensor")
+@rule("aten::__or__.Tensor", "aten::__or__.Scalar", "aten::__ior__.Tensor", "aten::__ior__.Scalar")
+def bitwise_or(x: Real, other: Real) -> Tensor:
     """Or, or BitwiseOr."""
-    a, b = _integers(a, b)
+    a, b = _integers(x, other)
     return a | b if a.dtype == bool else op.BitwiseOr(a, b)
 
 
-@rule("aten::bitwise_xor", "aten::__xor__", "aten::__ixor__")
-def bitwise_xor(a: Real, b: Real) -> Tensor:
+@rule("aten::bitwise_xor.Tensor", "aten::bitwise_xor.Scalar", "aten::bitwise_xor.Scalar_Tensor")
+@rule("aten::__xor__.Tensor", "aten::__xor__.Scalar", "aten::__ixor__.Tensor", "aten::__ixor__.Scalar")
+def bitwise_xor(x: Real, other: Real) -> Tensor:
     """Xor, or BitwiseXor."""
-    a, b = _integers(a, b)
+    a, b = _integers(x, other)
     return a ^ b if a.dtype == bool else op.BitwiseXor(a, b)
 
 
-@rule("aten::bitwise_not")
+@rule("aten::bitwise_not.default")
 def bitwise_not(x: Tensor) -> Tensor:
     """Not, or BitwiseNot."""
     return ~x if x.dtype == bool else op.BitwiseNot(x)
 
 
-@rule("aten::bitwise_left_shift", "aten::__lshift__", "aten::__ilshift__")
-def left_shift(x: Real, count: Real) -> Tensor:
+@rule(
+    "aten::bitwise_left_shift.Tensor",
+    "aten::bitwise_left_shift.Tensor_Scalar",
+    "aten::bitwise_left_shift.Scalar_Tensor",
+)
+@rule("aten::__lshift__.Tensor", "aten::__lshift__.Scalar")
+@rule("aten::__ilshift__.Tensor", "aten::__ilshift__.Scalar")
+def left_shift(x: Real, other: Real) -> Tensor:
     """A product with a power of two, which wraps round."""
-    x, count = _integers(x, count)
+    x, count = _integers(x, other)
     wide = widened(x)
     return (wide * _power_of_two(_places(count), wide)).to(x.dtype)
 
 
-@rule("aten::bitwise_right_shift", "aten::__rshift__", "aten::__irshift__")
-def right_shift(x: Real, count: Real) -> Tensor:
+@rule(
+    "aten::bitwise_right_shift.Tensor",
+    "aten::bitwise_right_shift.Tensor_Scalar",
+    "aten::bitwise_right_shift.Scalar_Tensor",
+)
+@rule("aten::__rshift__.Tensor", "aten::__rshift__.Scalar")
+@rule("aten::__irshift__.Tensor", "aten::__irshift__.Scalar")
+def right_shift(x: Real, other: Real) -> Tensor:
     """A division by a power of two, rounded down."""
-    x, count = _integers(x, count)
+    x, count = _integers(x, other)
     wide, places = widened(x), _places(count)
     fits = surely(places < 8 * wide.dtype.itemsize - 1)
     for step in [places] if fits else [places // 2, places - places // 2]:

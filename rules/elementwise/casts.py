@@ -13,24 +13,11 @@ from .arithmetic import ne
 from .complex import AnyTensor
 
 
-@rule(
-    "Identity",
-    "aten::resolve_conj",
-    "aten::resolve_neg",
-    "aten::detach",
-    "aten::detach_copy",
-    "aten::alias",
-    "aten::alias_copy",
-    "aten::positive",
-)
+@rule("Identity", "aten::alias.default", "aten::alias_copy.default", "aten::positive.default")
+@rule("aten::clone.default", "aten::contiguous.default", "aten::detach.default", "aten::detach_copy.default")
+@rule("aten::resolve_conj.default", "aten::resolve_neg.default")
 def identity(x: AnyTensor) -> AnyTensor:
-    """The value itself."""
-    return x
-
-
-@rule("aten::clone", "aten::contiguous")
-def clone(x: AnyTensor, memory_format: int | None = None) -> AnyTensor:
-    """The value itself, since ONNX has no memory formats."""
+    """The value itself, since ONNX has no views and no memory formats."""
     return x
 
 
@@ -40,10 +27,7 @@ def cast(x: AnyTensor, *, to: int, saturate: bool = True, round_mode: str = "up"
     if to in (TensorProto.COMPLEX64, TensorProto.COMPLEX128):
         return Complex.of(x.to(np.float32 if to == TensorProto.COMPLEX64 else np.float64))
     if isinstance(x, Complex):
-        raise Refusal(
-            "it casts a complex value to a real type, as the exporter does when a scripted model hides "
-            "the type from it; trace the model instead, or take `.real`"
-        )
+        raise Refusal("ONNX's Cast takes no complex value")
     if TensorProto.DataType.Name(to).startswith("FLOAT8"):
         return op.Cast(x, to=to, saturate=saturate, round_mode=round_mode)
     return op.Cast(x, to=to)
@@ -55,57 +39,52 @@ def cast_like(x: Tensor, other: Tensor, *, saturate: bool = True, round_mode: st
     return cast(x, to=helper.np_dtype_to_tensor_dtype(other.dtype), saturate=saturate, round_mode=round_mode)
 
 
-@rule("aten::to")
-def to(
-    x: AnyTensor, target: str | int | AnyTensor | None, following: int | None = None, *options: object
-) -> AnyTensor:
-    """To a type, which may follow a device, or to that of another tensor."""
-    if isinstance(target, Tensor | Complex):
-        return type_as(x, target)
-    return as_type(x, following if isinstance(target, str) else target)
+@rule("aten::to.dtype", "aten::to.dtype_layout", "aten::to.device")
+@rule("aten::to.prim_dtype", "aten::to.prim_Device", "aten::to.prim_other")
+def to(x: AnyTensor, dtype: int | None = None, copy: bool = False) -> AnyTensor:
+    """To a type, if one is given."""
+    return as_type(x, dtype)
 
 
-@rule("aten::type_as")
-def type_as(x: AnyTensor, other: AnyTensor) -> AnyTensor:
+@rule("aten::type_as.default", "aten::to.other")
+def type_as(x: AnyTensor, other: AnyTensor, copy: bool = False) -> AnyTensor:
     """To the type of another tensor."""
     return Complex.of(x.to(other.real_dtype)) if isinstance(other, Complex) else _to_real(x, other.dtype)
 
 
-@rule("aten::new_full")
-def new_full(
-    x: AnyTensor, size: Sequence[Dim], fill: AnyTensor, dtype: int | None = None, *options: object
-) -> AnyTensor:
+@rule("aten::new_full.default")
+def new_full(x: AnyTensor, size: Sequence[Dim], fill_value: AnyTensor, dtype: int | None = None) -> AnyTensor:
     """The number, cast and expanded."""
-    filled: AnyTensor = expand(type_as(fill, x) if dtype is None else as_type(fill, dtype), size)
+    filled: AnyTensor = expand(type_as(fill_value, x) if dtype is None else as_type(fill_value, dtype), size)
     return filled
 
 
-@rule("aten::new_zeros", "aten::new_empty")
-def new_zeros(x: AnyTensor, size: Sequence[Dim], dtype: int | None = None, *options: object) -> AnyTensor:
+@rule("aten::new_zeros.default", "aten::new_empty.default")
+def new_zeros(x: AnyTensor, size: Sequence[Dim], dtype: int | None = None) -> AnyTensor:
     """`new_full` with 0."""
     return new_full(x, size, tensor(0), dtype)
 
 
-@rule("aten::new_ones")
-def new_ones(x: AnyTensor, size: Sequence[Dim], dtype: int | None = None, *options: object) -> AnyTensor:
+@rule("aten::new_ones.default")
+def new_ones(x: AnyTensor, size: Sequence[Dim], dtype: int | None = None) -> AnyTensor:
     """`new_full` with 1."""
     return new_full(x, size, tensor(1), dtype)
 
 
-@rule("aten::full_like")
-def full_like(x: AnyTensor, fill: AnyTensor, dtype: int | None = None, *options: object) -> AnyTensor:
+@rule("aten::full_like.default")
+def full_like(x: AnyTensor, fill_value: AnyTensor, dtype: int | None = None) -> AnyTensor:
     """`new_full` in the same shape."""
-    return new_full(x, x.shape, fill, dtype)
+    return new_full(x, x.shape, fill_value, dtype)
 
 
-@rule("aten::zeros_like", "aten::empty_like")
-def zeros_like(x: AnyTensor, dtype: int | None = None, *options: object) -> AnyTensor:
+@rule("aten::zeros_like.default", "aten::empty_like.default")
+def zeros_like(x: AnyTensor, dtype: int | None = None) -> AnyTensor:
     """`new_zeros` in the same shape."""
     return new_zeros(x, x.shape, dtype)
 
 
-@rule("aten::ones_like")
-def ones_like(x: AnyTensor, dtype: int | None = None, *options: object) -> AnyTensor:
+@rule("aten::ones_like.default")
+def ones_like(x: AnyTensor, dtype: int | None = None) -> AnyTensor:
     """`new_ones` in the same shape."""
     return new_ones(x, x.shape, dtype)
 

@@ -11,8 +11,8 @@ _EUCLID_STEPS = 93
 """The 93rd Fibonacci number is beyond int64."""
 
 
-@rule("aten::floor_divide", "aten::floordiv")
-def floor_divide(a: Real, b: Real) -> Tensor:
+@rule("aten::floor_divide.default", "aten::floor_divide.Scalar", "aten::floordiv")
+def floor_divide(x: Real, other: Real) -> Tensor:
     """The quotient of what the remainder leaves."""
 
     def quotient(a: Tensor, b: Tensor) -> Tensor:
@@ -24,27 +24,27 @@ def floor_divide(a: Real, b: Real) -> Tensor:
             return whole
         return where(b == 0, a / b, op.Floor(whole) + (whole - op.Floor(whole) > 0.5))
 
-    return _widely(quotient, a, b)
+    return _widely(quotient, x, other)
 
 
 def truncated_divide(a: Real, b: Real) -> Tensor:
     return _widely(lambda a, b: trunc(op.Div(a, b)), a, b)
 
 
-@rule("aten::fmod")
-def fmod(a: Real, b: Real) -> Tensor:
+@rule("aten::fmod.Tensor", "aten::fmod.Scalar")
+def fmod(x: Real, other: Real) -> Tensor:
     """The remainder that has the dividend's sign."""
-    return _widely(_fmod, a, b)
+    return _widely(_fmod, x, other)
 
 
-@rule("aten::remainder")
-def remainder(a: Real, b: Real) -> Tensor:
+@rule("aten::remainder.Tensor", "aten::remainder.Scalar", "aten::remainder.Scalar_Tensor")
+def remainder(x: Real, other: Real) -> Tensor:
     """The remainder that has the divisor's sign."""
-    return _widely(lambda a, b: a % b, a, b)
+    return _widely(lambda a, b: a % b, x, other)
 
 
-@rule("aten::gcd")
-def gcd(a: Real, b: Real) -> Tensor:
+@rule("aten::gcd.default")
+def gcd(x: Real, other: Real) -> Tensor:
     """Euclid's algorithm, in a Loop that runs until every element is done."""
 
     def step(_: object, pair: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
@@ -55,14 +55,14 @@ def gcd(a: Real, b: Real) -> Tensor:
         pair = abs(a) + b * 0, abs(b) + a * 0
         return loop(_EUCLID_STEPS, step, pair, until=lambda pair: (pair[1] != 0).sum() == 0)[0]
 
-    return _widely(euclid, a, b)
+    return _widely(euclid, x, other)
 
 
-@rule("aten::lcm")
-def lcm(a: Real, b: Real) -> Tensor:
+@rule("aten::lcm.default")
+def lcm(x: Real, other: Real) -> Tensor:
     """The product over the greatest common divisor."""
-    divisor = widened(gcd(a, b))
-    return _widely(lambda a, b: abs(op.Div(a, where(divisor == 0, 1, divisor)) * b), a, b)
+    divisor = widened(gcd(x, other))
+    return _widely(lambda a, b: abs(op.Div(a, where(divisor == 0, 1, divisor)) * b), x, other)
 
 
 def _widely(function: Callable[[Tensor, Tensor], Tensor], a: Real, b: Real) -> Tensor:

@@ -37,15 +37,15 @@ from ..common.floats import (
 from .complex import AnyTensor, Operand
 
 
-@rule("aten::atan2", "aten::arctan2")
+@rule("aten::atan2.default", "aten::arctan2.default")
 @floating
-def atan2(y: Tensor, x: Tensor) -> Tensor:
-    """Atan in the first octant, reflected into the others."""
-    steep, _, ratio = _octant(x, y)
-    return reflected(reflected(_atan(ratio), steep, math.pi / 2), has_minus(x), math.pi) * unit_sign(y)
+def atan2(y: Tensor, other: Tensor) -> Tensor:
+    """The angle of the point (other, y): Atan in the first octant, reflected into the rest."""
+    steep, _, ratio = _octant(other, y)
+    return reflected(reflected(_atan(ratio), steep, math.pi / 2), has_minus(other), math.pi) * unit_sign(y)
 
 
-@rule("aten::angle")
+@rule("aten::angle.default")
 @floating
 def angle(x: AnyTensor) -> Tensor:
     """`atan2` of the halves. That of a real value is 0 or π."""
@@ -54,14 +54,14 @@ def angle(x: AnyTensor) -> Tensor:
     return where(op.IsNaN(x), x, (x < 0).to(x.dtype) * math.pi)
 
 
-@rule("aten::hypot")
+@rule("aten::hypot.default")
 @floating
-def hypot(a: Tensor, b: Tensor) -> Tensor:
+def hypot(x: Tensor, other: Tensor) -> Tensor:
     """The magnitude of the pair as a complex value."""
-    return where(op.IsInf(a) | op.IsInf(b), np.inf, abs(Complex(a, b)))
+    return where(op.IsInf(x) | op.IsInf(other), np.inf, abs(Complex(x, other)))
 
 
-@rule("aten::sgn", "aten::sign")
+@rule("aten::sgn.default", "aten::sign.default")
 def sgn(x: AnyTensor) -> AnyTensor:
     """The value over its magnitude, and 0 at 0."""
     if isinstance(x, Tensor):
@@ -71,21 +71,21 @@ def sgn(x: AnyTensor) -> AnyTensor:
     return (x / length).map(lambda half: where(length == 0, 0, half))
 
 
-@rule("aten::exp", "Exp")
+@rule("aten::exp.default", "Exp")
 @floating
 def exp(z: AnyTensor) -> AnyTensor:
     """Exp, or Euler's formula."""
     return op.Exp(z) if isinstance(z, Tensor) else grown(op.Cos(z.imag), op.Sin(z.imag), z.real)
 
 
-@rule("aten::exp2", "aten::special_exp2")
+@rule("aten::exp2.default", "aten::special_exp2.default")
 @floating
 def exp2(z: AnyTensor) -> AnyTensor:
     """Pow, which is exact at whole numbers."""
     return 2**z if isinstance(z, Tensor) else exp(z * math.log(2))
 
 
-@rule("aten::expm1", "aten::special_expm1", "Expm1")
+@rule("aten::expm1.default", "aten::special_expm1.default", "Expm1")
 @floating
 def expm1(z: AnyTensor) -> AnyTensor:
     """Exp, with its rounding error near 0 made up for."""
@@ -96,7 +96,7 @@ def expm1(z: AnyTensor) -> AnyTensor:
     return Complex(where(z.real < 1, near, power.real - 1), power.imag)
 
 
-@rule("aten::log", "Log")
+@rule("aten::log.default", "Log")
 @floating
 def log(z: AnyTensor) -> AnyTensor:
     """Log, or that of the magnitude, by that of the larger half, and the angle."""
@@ -106,21 +106,21 @@ def log(z: AnyTensor) -> AnyTensor:
     return Complex(op.Log(larger) + log_one_plus(ratio * ratio) / 2, angle(z))
 
 
-@rule("aten::log2")
+@rule("aten::log2.default")
 @floating
 def log2(z: AnyTensor) -> AnyTensor:
     """`log`, scaled."""
     return log(z) / math.log(2)
 
 
-@rule("aten::log10")
+@rule("aten::log10.default")
 @floating
 def log10(z: AnyTensor) -> AnyTensor:
     """`log`, scaled."""
     return log(z) / math.log(10)
 
 
-@rule("aten::log1p", "aten::special_log1p", "Log1p")
+@rule("aten::log1p.default", "aten::special_log1p.default", "Log1p")
 @floating
 def log1p(z: AnyTensor) -> AnyTensor:
     """Log, with the rounding error of 1 + x made up for."""
@@ -130,7 +130,7 @@ def log1p(z: AnyTensor) -> AnyTensor:
     return Complex(where(abs(a) + abs(b) < 0.5, log_one_plus(a * (2 + a) + b * b) / 2, far.real), far.imag)
 
 
-@rule("aten::sqrt", "Sqrt")
+@rule("aten::sqrt.default", "Sqrt")
 @floating
 def sqrt(z: AnyTensor) -> AnyTensor:
     """Sqrt, or the root's larger half from the magnitude and its smaller one by division."""
@@ -143,7 +143,7 @@ def sqrt(z: AnyTensor) -> AnyTensor:
     return Complex(where(left, minor, major), where(left, major, minor) * unit_sign(z.imag))
 
 
-@rule("aten::rsqrt")
+@rule("aten::rsqrt.default")
 @floating
 def rsqrt(z: AnyTensor) -> AnyTensor:
     """The reciprocal of `sqrt`."""
@@ -162,7 +162,7 @@ _SIMPLE_POWERS: dict[float, Callable[[Complex], AnyTensor]] = {
 }
 
 
-@rule("aten::pow", "Pow")
+@rule("aten::pow.Tensor_Tensor", "aten::pow.Tensor_Scalar", "aten::pow.Scalar", "Pow")
 def pow_(base: Operand, exponent: Operand) -> AnyTensor:
     """exp(exponent · log(base)), but for the exponents that PyTorch treats apart."""
     if isinstance(base, Complex) and isinstance(exponent, int | float) and exponent in _SIMPLE_POWERS:
@@ -176,17 +176,20 @@ def pow_(base: Operand, exponent: Operand) -> AnyTensor:
     return exp(Complex(power.real, where(power.real == -np.inf, 0, power.imag)))
 
 
-@rule("aten::float_power")
+@rule("aten::float_power.Tensor_Tensor", "aten::float_power.Tensor_Scalar", "aten::float_power.Scalar")
 def float_power(base: Operand, exponent: Operand) -> AnyTensor:
     """`pow` in float64."""
     base = base.to(np.float64) if isinstance(base, Complex) else tensor(base, np.float64)
     return pow_(base, exponent.to(np.float64) if isinstance(exponent, Tensor | Complex) else exponent)
 
 
-@rule("aten::logspace")
-def logspace(
-    start: Real, end: Real, steps: Dim, base: float = 10, dtype: int | None = None, *options: object
-) -> AnyTensor:
+@rule(
+    "aten::logspace.Tensor_Tensor",
+    "aten::logspace.default",
+    "aten::logspace.Tensor_Scalar",
+    "aten::logspace.Scalar_Tensor",
+)
+def logspace(start: Real, end: Real, steps: Dim, base: float = 10, dtype: int | None = None) -> AnyTensor:
     """Powers of evenly spaced exponents, which are counted from the nearer end."""
     wanted = np.dtype(np.float32) if dtype is None else aten_type(dtype)
     if wanted.kind == "c":

@@ -11,42 +11,45 @@ from .complex import AnyTensor
 from .elementary import exp
 
 
-@rule("aten::logaddexp")
+@rule("aten::logaddexp.default")
 @floating
-def logaddexp(a: Tensor, b: Tensor) -> Tensor:
+def logaddexp(x: Tensor, other: Tensor) -> Tensor:
     """The larger, plus `log1p` of the other's share."""
-    return maximum(a, b) + log_one_plus(op.Exp(-_distance(a, b)))
+    return maximum(x, other) + log_one_plus(op.Exp(-_distance(x, other)))
 
 
-@rule("aten::logaddexp2")
+@rule("aten::logaddexp2.default")
 @floating
-def logaddexp2(a: Tensor, b: Tensor) -> Tensor:
+def logaddexp2(x: Tensor, other: Tensor) -> Tensor:
     """`logaddexp` to the base 2."""
-    return maximum(a, b) + log_one_plus(0.5 ** _distance(a, b)) / math.log(2)
+    return maximum(x, other) + log_one_plus(0.5 ** _distance(x, other)) / math.log(2)
 
 
-@rule("aten::xlogy", "aten::special_xlogy")
+@rule("aten::xlogy.Tensor", "aten::xlogy.Scalar_Other", "aten::xlogy.Scalar_Self")
+@rule("aten::special_xlogy.default", "aten::special_xlogy.other_scalar", "aten::special_xlogy.self_scalar")
 @floating
-def xlogy(x: Tensor, y: Tensor) -> Tensor:
-    """x · log(y), and 0 where x is 0."""
-    return where((x == 0) & ~op.IsNaN(y), 0, x * op.Log(y))
+def xlogy(x: Tensor, other: Tensor) -> Tensor:
+    """x · log(other), and 0 where x is 0."""
+    return where((x == 0) & ~op.IsNaN(other), 0, x * op.Log(other))
 
 
-@rule("aten::special_xlog1py")
+@rule(
+    "aten::special_xlog1py.default", "aten::special_xlog1py.other_scalar", "aten::special_xlog1py.self_scalar"
+)
 @floating
-def xlog1py(x: Tensor, y: Tensor) -> Tensor:
-    """x · log1p(y), and 0 where x is 0."""
-    return where((x == 0) & ~op.IsNaN(y), 0, x * log_one_plus(y))
+def xlog1py(x: Tensor, other: Tensor) -> Tensor:
+    """x · log1p(other), and 0 where x is 0."""
+    return where((x == 0) & ~op.IsNaN(other), 0, x * log_one_plus(other))
 
 
-@rule("aten::special_entr")
+@rule("aten::special_entr.default")
 @floating
 def entr(x: Tensor) -> Tensor:
     """-x · log(x), and -∞ below 0."""
     return where(x < 0, -np.inf, xlogy(-x, x))
 
 
-@rule("aten::sigmoid", "aten::special_expit", "Sigmoid")
+@rule("aten::sigmoid.default", "aten::special_expit.default", "Sigmoid")
 @floating
 def sigmoid(z: AnyTensor) -> AnyTensor:
     """1 / (1 + exp(-x)), which keeps the small results that onnxruntime's Sigmoid rounds away."""
@@ -58,14 +61,14 @@ def sigmoid(z: AnyTensor) -> AnyTensor:
     return Complex(where(left, power.real, 1), where(left, power.imag, 0)) / (1 + power)
 
 
-@rule("aten::log_sigmoid")
+@rule("aten::log_sigmoid.default")
 @floating
 def log_sigmoid(x: Tensor) -> Tensor:
     """min(x, 0) - log1p(exp(-|x|))."""
     return minimum(x, 0) - log_one_plus(op.Exp(-abs(x)))
 
 
-@rule("aten::logit", "aten::special_logit")
+@rule("aten::logit.default", "aten::special_logit.default")
 @floating
 def logit(x: Tensor, eps: float | None = None) -> Tensor:
     """The logarithm of the odds."""

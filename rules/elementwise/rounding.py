@@ -1,39 +1,39 @@
 """Whole parts, and the sign, exponent and neighbours of a float."""
 
 import math
+import sys
 
 import numpy as np
 
-from graphfix.language import Refusal, Tensor, maximum, op, promote, rule, where
+from graphfix.language import Tensor, check, maximum, op, promote, rule, where
 
 from ..common.floats import clip, floating, has_minus, is_finite, unit_sign, widened
-from .complex import AnyTensor
+from .complex import AnyTensor, ieee_float
 from .elementary import exp2
 
 
-@rule("aten::trunc", "aten::fix")
+@rule("aten::trunc.default", "aten::fix.default")
 def trunc(x: Tensor) -> Tensor:
     """The floor of the magnitude, with the sign."""
     return copysign(op.Floor(abs(x)), x) if x.is_floating else x
 
 
-@rule("aten::frac")
+@rule("aten::frac.default")
 def frac(x: Tensor) -> Tensor:
     """What `trunc` takes away."""
     return x - trunc(x)
 
 
-@rule("aten::round", "aten::special_round")
+@rule("aten::round.default", "aten::round.decimals", "aten::special_round.default")
 def round_(x: Tensor, decimals: int = 0) -> Tensor:
     """Round, between a product and a division by a power of ten."""
     if not x.is_floating:
         return x
+    if not decimals:
+        return op.Round(x)
+    check(abs(decimals) <= sys.float_info.max_10_exp, "10 to the power of `decimals` must fit in float64")
     wide, scale = widened(x), 10.0 ** abs(decimals)
-    if decimals:
-        return (op.Round(wide * scale) / scale if decimals > 0 else op.Round(wide / scale) * scale).to(
-            x.dtype
-        )
-    return op.Round(x)
+    return (op.Round(wide * scale) / scale if decimals > 0 else op.Round(wide / scale) * scale).to(x.dtype)
 
 
 @rule("Round")
@@ -47,7 +47,7 @@ def standard_round(x: Tensor) -> Tensor:
     return copysign(whole + ((rest > 0.5) | (odd & ~(rest < 0.5))), x).to(x.dtype)
 
 
-@rule("aten::signbit")
+@rule("aten::signbit.default")
 def signbit(x: Tensor) -> Tensor:
     """Whether the value or its reciprocal is negative.
 
@@ -56,38 +56,38 @@ def signbit(x: Tensor) -> Tensor:
     return has_minus(widened(x)) if x.is_floating else widened(x) < 0
 
 
-@rule("aten::copysign")
+@rule("aten::copysign.Tensor", "aten::copysign.Scalar")
 @floating
-def copysign(x: Tensor, sign: Tensor) -> Tensor:
+def copysign(x: Tensor, other: Tensor) -> Tensor:
     """The magnitude times 1 or -1.
 
     Limits: NaN counts as positive.
     """
-    return abs(x) * unit_sign(sign)
+    return abs(x) * unit_sign(other)
 
 
-@rule("aten::ldexp")
-def ldexp(x: AnyTensor, exponent: AnyTensor) -> AnyTensor:
+@rule("aten::ldexp.Tensor")
+def ldexp(x: AnyTensor, other: AnyTensor) -> AnyTensor:
     """A product with a power of two, in steps if that is whole and may overflow alone."""
-    if isinstance(x, Tensor) and isinstance(exponent, Tensor) and x.is_floating and not exponent.is_floating:
+    if isinstance(x, Tensor) and isinstance(other, Tensor) and x.is_floating and not other.is_floating:
         wide = widened(x)
-        return _scaled(wide, exponent.to(wide.dtype)).to(x.dtype)
-    return x * exp2(exponent)
+        return _scaled(wide, other.to(wide.dtype)).to(x.dtype)
+    return x * exp2(other)
 
 
-@rule("aten::frexp")
+@rule("aten::frexp.Tensor")
 def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
     """The exponent from the logarithm, corrected by the mantissa that it gives."""
+    check(x.is_floating, f"`x` must have a float type, but is {x.dtype}")
     mantissa, exponent = _split(widened(x))
     return mantissa.to(x.dtype), exponent.to(np.int32)
 
 
-@rule("aten::nextafter")
-def nextafter(x: Tensor, target: Tensor) -> Tensor:
+@rule("aten::nextafter.default")
+def nextafter(x: Tensor, other: Tensor) -> Tensor:
     """A step of one unit in the last place, which `frexp` gives."""
-    x, target = promote(x, target)
-    if x.dtype.kind != "f":
-        raise Refusal(f"it takes float16, float32 or float64, not {x.dtype}")
+    x, target = promote(x, other)
+    ieee_float(x, "x")
     dtype, limits = x.dtype, np.finfo(x.dtype)
     x, target = widened(x), widened(target)
     start = clip(x, float(limits.min), float(limits.max))

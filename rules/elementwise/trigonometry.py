@@ -17,7 +17,7 @@ _HUGE = 2.0**30
 """From here on, 1 is lost beside the square."""
 
 
-@rule("aten::cosh", "Cosh")
+@rule("aten::cosh.default", "Cosh")
 @floating
 def cosh(z: AnyTensor) -> AnyTensor:
     """Cosh, or cosh a cos b + i sinh a sin b."""
@@ -26,7 +26,7 @@ def cosh(z: AnyTensor) -> AnyTensor:
     return op.Cosh(z) if z.dtype == np.float32 else times_exp(_cosh_share(z), abs(z))
 
 
-@rule("aten::sinh", "Sinh")
+@rule("aten::sinh.default", "Sinh")
 @floating
 def sinh(z: AnyTensor) -> AnyTensor:
     """Sinh, or sinh a cos b + i cosh a sin b."""
@@ -37,7 +37,7 @@ def sinh(z: AnyTensor) -> AnyTensor:
     return times_exp(abs(exp_less_one(-2 * abs(z))) / 2, abs(z)) * unit_sign(z)
 
 
-@rule("aten::tanh", "Tanh")
+@rule("aten::tanh.default", "Tanh")
 @floating
 def tanh(z: AnyTensor) -> AnyTensor:
     """Tanh, or the addition theorem in terms that stay bounded."""
@@ -48,21 +48,21 @@ def tanh(z: AnyTensor) -> AnyTensor:
     return Complex(slope, sine * cosine * sech_squared) / (cosine * cosine + slope * slope * sine * sine)
 
 
-@rule("aten::cos", "Cos")
+@rule("aten::cos.default", "Cos")
 @floating
 def cos(z: AnyTensor) -> AnyTensor:
     """Cos, or cosh(iz)."""
     return op.Cos(z) if isinstance(z, Tensor) else cosh(Complex(-z.imag, z.real))
 
 
-@rule("aten::sin", "Sin")
+@rule("aten::sin.default", "Sin")
 @floating
 def sin(z: AnyTensor) -> AnyTensor:
     """Sin, or `sinh` with the halves swapped before and after."""
     return op.Sin(z) if isinstance(z, Tensor) else _swapped(sinh(_swapped(z)))
 
 
-@rule("aten::tan", "Tan")
+@rule("aten::tan.default", "Tan")
 @floating
 def tan(z: AnyTensor) -> AnyTensor:
     """Tan, or `tanh` with the halves swapped before and after."""
@@ -71,7 +71,7 @@ def tan(z: AnyTensor) -> AnyTensor:
     return op.Tan(z) if z.dtype == np.float32 else op.Sin(z) / op.Cos(z)
 
 
-@rule("aten::sinc", "aten::special_sinc")
+@rule("aten::sinc.default", "aten::special_sinc.default")
 @floating
 def sinc(z: AnyTensor) -> AnyTensor:
     """sin(πx) / πx, and 1 at 0."""
@@ -81,7 +81,7 @@ def sinc(z: AnyTensor) -> AnyTensor:
     return Complex(where(zero, 1, ratio.real), where(zero, 0, ratio.imag))
 
 
-@rule("aten::asinh", "aten::arcsinh", "Asinh")
+@rule("aten::asinh.default", "aten::arcsinh.default", "Asinh")
 @floating
 def asinh(z: AnyTensor) -> AnyTensor:
     """Asinh, or `asin` with the halves swapped before and after."""
@@ -93,7 +93,7 @@ def asinh(z: AnyTensor) -> AnyTensor:
     return _unless_huge(x, log_one_plus(x + x * x / (1 + op.Sqrt(1 + x * x)))) * unit_sign(z)
 
 
-@rule("aten::acosh", "aten::arccosh", "Acosh")
+@rule("aten::acosh.default", "aten::arccosh.default", "Acosh")
 @floating
 def acosh(z: AnyTensor) -> AnyTensor:
     """Acosh, or `acos` turned by a right angle."""
@@ -105,14 +105,14 @@ def acosh(z: AnyTensor) -> AnyTensor:
     return _unless_huge(z, log_one_plus(z - 1 + op.Sqrt(z - 1) * op.Sqrt(z + 1)))
 
 
-@rule("aten::atanh", "aten::arctanh", "Atanh")
+@rule("aten::atanh.default", "aten::arctanh.default", "Atanh")
 @floating
 def atanh(z: AnyTensor) -> AnyTensor:
     """Atanh, or half the difference of two `log1p`."""
     return op.Atanh(z) if isinstance(z, Tensor) and z.dtype == np.float32 else (log1p(z) - log1p(-z)) / 2
 
 
-@rule("aten::asin", "aten::arcsin", "Asin")
+@rule("aten::asin.default", "aten::arcsin.default", "Asin")
 @floating
 def asin(z: AnyTensor) -> AnyTensor:
     """Asin, or Kahan's formula in the roots of 1 - z and 1 + z."""
@@ -122,7 +122,7 @@ def asin(z: AnyTensor) -> AnyTensor:
     return Complex(atan2(z.real, (below * above).real), _real_asinh((below.conj() * above).imag))
 
 
-@rule("aten::acos", "aten::arccos", "Acos")
+@rule("aten::acos.default", "aten::arccos.default", "Acos")
 @floating
 def acos(z: AnyTensor) -> AnyTensor:
     """Acos, or Kahan's formula in the roots of 1 - z and 1 + z."""
@@ -132,7 +132,7 @@ def acos(z: AnyTensor) -> AnyTensor:
     return Complex(2 * atan2(below.real, above.real), _real_asinh((above.conj() * below).imag))
 
 
-@rule("aten::atan", "aten::arctan", "Atan")
+@rule("aten::atan.default", "aten::arctan.default", "Atan")
 @floating
 def atan(z: AnyTensor) -> AnyTensor:
     """Atan, or `atanh` with the halves swapped before and after."""
@@ -141,14 +141,14 @@ def atan(z: AnyTensor) -> AnyTensor:
     return op.Atan(z) if z.dtype == np.float32 else atan2(z, 1)
 
 
-@rule("aten::deg2rad")
+@rule("aten::deg2rad.default")
 @floating
 def deg2rad(x: Tensor) -> Tensor:
     """Times π / 180."""
     return x * (math.pi / 180)
 
 
-@rule("aten::rad2deg")
+@rule("aten::rad2deg.default")
 @floating
 def rad2deg(x: Tensor) -> Tensor:
     """Times 180 / π."""

@@ -30,7 +30,7 @@ def _orders(
             return function(x, order)
 
         bessel.__doc__ = function.__doc__
-        return rule(*(f"aten::{name.format(order)}" for name in names))(floating(bessel))
+        return rule(*(f"aten::{name.format(order)}.default" for name in names))(floating(bessel))
 
     return of_order(0), of_order(1)
 
@@ -92,7 +92,8 @@ def _y(x: Tensor, order: int) -> Tensor:
     return where(x < _WAVE_FROM, (near - 1 / abs(x) if order else near) * (2 / math.pi), far)
 
 
-i0, i1 = _orders(_i, "i{}", "special_i{}", "special_modified_bessel_i{}")
+i0, i1 = _orders(_i, "special_i{}", "special_modified_bessel_i{}")
+rule("aten::i0.default")(i0)  # Only this order has a name outside `torch.special`.
 i0e, i1e = _orders(_scaled_i, "special_i{}e")
 k0, k1 = _orders(_k, "special_modified_bessel_k{}")
 k0e, k1e = _orders(_scaled_k, "special_scaled_modified_bessel_k{}")
@@ -100,14 +101,14 @@ j0, j1 = _orders(_j, "special_bessel_j{}")
 y0, y1 = _orders(_y, "special_bessel_y{}")
 
 
-@rule("aten::special_spherical_bessel_j0")
+@rule("aten::special_spherical_bessel_j0.default")
 @floating
 def spherical_j0(x: Tensor) -> Tensor:
     """sin(x) / x, and its limits."""
     return where(x == 0, 1, where(abs(x) == np.inf, 0, op.Sin(x) / x))
 
 
-@rule("aten::special_airy_ai")
+@rule("aten::special_airy_ai.default")
 @floating
 def airy_ai(x: Tensor) -> Tensor:
     """Two power series, and far from 0 the Bessel functions of order 1/3.

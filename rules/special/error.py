@@ -16,7 +16,7 @@ _TAIL = 6
 _ROOT_HALF = math.sqrt(0.5)
 
 
-@rule("aten::erf", "aten::special_erf")
+@rule("aten::erf.default", "aten::special_erf.default")
 @floating
 def erf(x: Tensor) -> Tensor:
     """Erf, or in float64 Taylor's series near 0 and `erfc` beyond."""
@@ -26,7 +26,7 @@ def erf(x: Tensor) -> Tensor:
     return where(abs(x) < 1, abs(x) * near, 1 - _upper_tail(abs(x))) * unit_sign(x)
 
 
-@rule("aten::erfc", "aten::special_erfc")
+@rule("aten::erfc.default", "aten::special_erfc.default")
 @floating
 def erfc(x: Tensor) -> Tensor:
     """`erfcx` times exp(-x²), reflected below 0.
@@ -36,7 +36,7 @@ def erfc(x: Tensor) -> Tensor:
     return reflected(_upper_tail(abs(x)), x < 0, 2)
 
 
-@rule("aten::special_erfcx")
+@rule("aten::special_erfcx.default")
 @floating
 def erfcx(x: Tensor) -> Tensor:
     """One Chebyshev series for all positive arguments, reflected below 0.
@@ -46,7 +46,7 @@ def erfcx(x: Tensor) -> Tensor:
     return where(x < 0, 2 * _exp_of_square(abs(x), 1) - _scaled_tail(abs(x)), _scaled_tail(abs(x)))
 
 
-@rule("aten::special_ndtr")
+@rule("aten::special_ndtr.default")
 @floating
 def ndtr(x: Tensor) -> Tensor:
     """Half of `erfc`, which keeps the small results that PyTorch's 1 + erf rounds away.
@@ -56,7 +56,7 @@ def ndtr(x: Tensor) -> Tensor:
     return reflected(_normal_tail(abs(x)), x > 0, 1)
 
 
-@rule("aten::special_log_ndtr")
+@rule("aten::special_log_ndtr.default")
 @floating
 def log_ndtr(x: Tensor) -> Tensor:
     """The logarithm of `erfcx` below 0, and `log1p` of the tail above.
@@ -67,7 +67,7 @@ def log_ndtr(x: Tensor) -> Tensor:
     return where(x < 0, left, log_one_plus(-_normal_tail(abs(x))))
 
 
-@rule("aten::erfinv", "aten::special_erfinv")
+@rule("aten::erfinv.default", "aten::special_erfinv.default")
 @floating
 def erfinv(x: Tensor) -> Tensor:
     """Two Chebyshev series in log(1 - x²).
@@ -77,7 +77,7 @@ def erfinv(x: Tensor) -> Tensor:
     return x * _stretch((1 - x) * (1 + x), float(np.finfo(x.dtype).epsneg))
 
 
-@rule("aten::special_ndtri")
+@rule("aten::special_ndtri.default")
 @floating
 def ndtri(p: Tensor) -> Tensor:
     """`erfinv` of 2p - 1, without rounding a small p away.

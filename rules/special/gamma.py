@@ -5,8 +5,9 @@ from decimal import Context, Decimal, localcontext
 
 import numpy as np
 
-from graphfix.language import Refusal, Tensor, arange, minimum, op, rule, stack, surely, where
+from graphfix.language import Tensor, arange, check, minimum, op, rule, stack, surely, where
 
+from ..common.constraints import Natural, Positive
 from ..common.floats import floating
 from .series import Floats, bernoulli, interpolated, power_series
 
@@ -14,7 +15,7 @@ STIRLING_FROM = 8
 """From here on, the asymptotic series reach float64's rounding before they diverge."""
 
 
-@rule("aten::lgamma", "aten::special_gammaln")
+@rule("aten::lgamma.default", "aten::special_gammaln.default")
 @floating
 def lgamma(x: Tensor) -> Tensor:
     """A Chebyshev series with the zeros at 1 and 2 factored out, Stirling's beyond 8, and the reflection.
@@ -27,17 +28,15 @@ def lgamma(x: Tensor) -> Tensor:
     return where(unbounded, np.inf, where(x < 0, reflected, positive_lgamma(size)))
 
 
-@rule("aten::mvlgamma", "aten::special_multigammaln")
+@rule("aten::mvlgamma.default", "aten::special_multigammaln.default")
 @floating
-def mvlgamma(x: Tensor, p: int) -> Tensor:
+def mvlgamma(x: Tensor, p: Positive) -> Tensor:
     """The sum of `lgamma` at p arguments, half a unit apart."""
-    if p < 1:
-        raise Refusal(f"`p` is {p}, but must be at least 1")
     terms = lgamma(x.unsqueeze(0) - (arange(p).to(x.dtype) / 2).reshape(p, *[1] * x.ndim))
     return terms.sum(0) + p * (p - 1) / 4 * math.log(math.pi)
 
 
-@rule("aten::digamma", "aten::special_digamma", "aten::special_psi")
+@rule("aten::digamma.default", "aten::special_digamma.default", "aten::special_psi.default")
 @floating
 def digamma(x: Tensor) -> Tensor:
     """The recurrence up to where the asymptotic series holds, and the reflection.
@@ -54,26 +53,27 @@ def digamma(x: Tensor) -> Tensor:
     return where(x < 0, result - pole, result)
 
 
-@rule("aten::polygamma", "aten::special_polygamma")
+@rule("aten::polygamma.default", "aten::special_polygamma.default")
 @floating
-def polygamma(n: int, x: Tensor) -> Tensor:
+def polygamma(n: Natural, self: Tensor) -> Tensor:
     """`digamma`, or n! times `zeta`.
 
     Limits: n is at most 34, or 170 in float64. A negative whole number gives an infinity for n = 1 too, where
     PyTorch gives a large number.
     """
-    if n < 0 or math.lgamma(n + 1) > math.log(np.finfo(x.dtype).max):
-        raise Refusal(f"`n` is {n}, but must be at least 0 and have a factorial that fits in {x.dtype}")
-    return zeta(n + 1, x) * float((-1) ** (n + 1) * math.factorial(n)) if n else digamma(x)
+    fits = math.lgamma(n + 1) <= math.log(np.finfo(self.dtype).max)
+    check(fits, f"`n` is {n}, but must have a factorial that fits in {self.dtype}")
+    return zeta(n + 1, self) * float((-1) ** (n + 1) * math.factorial(n)) if n else digamma(self)
 
 
-@rule("aten::special_zeta")
+@rule("aten::special_zeta.default", "aten::special_zeta.other_scalar", "aten::special_zeta.self_scalar")
 @floating
-def zeta(s: Tensor, q: Tensor) -> Tensor:
+def zeta(s: Tensor, other: Tensor) -> Tensor:
     """The Euler-Maclaurin formula. The terms below 0 are the difference of two more such sums.
 
     Limits: the error is about 5 + s roundings, of the largest term where their signs differ.
     """
+    q = other  # The letters are those of Hurwitz's ζ(s, q).
     if surely(q > 0):
         result = _hurwitz(s, q)
     else:

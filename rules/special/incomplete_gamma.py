@@ -17,25 +17,25 @@ from .series import rounding
 _SERIES_UP_TO = 2
 
 
-@rule("aten::igamma", "aten::special_gammainc")
+@rule("aten::igamma.default", "aten::special_gammainc.default")
 @floating
-def igamma(a: Tensor, x: Tensor) -> Tensor:
-    """A power series up to x = 2, and beyond it Gauss's quadrature of the smaller tail.
+def igamma(a: Tensor, other: Tensor) -> Tensor:
+    """A power series up to `other` = 2, and beyond it Gauss's quadrature of the smaller tail.
 
     Limits: it computes in float64, with a relative error of about 1e-13, or 1e-15 √a if that is more.
     """
-    tail, upper = _tail(a, x)
+    tail, upper = _tail(a, other)
     return where(upper, 1 - tail, tail)
 
 
-@rule("aten::igammac", "aten::special_gammaincc")
+@rule("aten::igammac.default", "aten::special_gammaincc.default")
 @floating
-def igammac(a: Tensor, x: Tensor) -> Tensor:
+def igammac(a: Tensor, other: Tensor) -> Tensor:
     """The complement of `igamma`, by the same method.
 
-    Limits: as for `igamma`, but up to x = 2 the error is about 1e-15 however small the result.
+    Limits: as for `igamma`, but up to `other` = 2 the error is about 1e-15 however small the result.
     """
-    tail, upper = _tail(a, x)
+    tail, upper = _tail(a, other)
     return where(upper, tail, 1 - tail)
 
 

@@ -13,8 +13,12 @@ _Step: TypeAlias = Callable[[Tensor, Tensor, Tensor], Tensor]
 """From the degree k and the polynomials of degree k and k - 1, that of degree k + 1."""
 
 
+def _overloads(name: str) -> list[str]:
+    return [f"aten::special_{name}.{overload}" for overload in ("default", "x_scalar", "n_scalar")]
+
+
 def _chebyshev(kind: str, slope: int, offset: int, shifted: bool) -> Callable[..., Tensor]:
-    @rule(f"aten::special_{'shifted_' * shifted}chebyshev_polynomial_{kind}")
+    @rule(*_overloads(f"{'shifted_' * shifted}chebyshev_polynomial_{kind}"))
     @floating
     def chebyshev(x: Tensor, n: Tensor) -> Tensor:
         """The three-term recurrence.
@@ -37,21 +41,21 @@ globals().update(  # A pack's rules are found among its globals.
 )
 
 
-@rule("aten::special_hermite_polynomial_h")
+@rule(*_overloads("hermite_polynomial_h"))
 @floating
 def hermite_h(x: Tensor, n: Tensor) -> Tensor:
     """The three-term recurrence."""
     return _hermite(n, 2 * x, lambda k, last, before: 2 * x * last - 2 * k * before)
 
 
-@rule("aten::special_hermite_polynomial_he")
+@rule(*_overloads("hermite_polynomial_he"))
 @floating
 def hermite_he(x: Tensor, n: Tensor) -> Tensor:
     """The three-term recurrence."""
     return _hermite(n, x, lambda k, last, before: x * last - k * before)
 
 
-@rule("aten::special_laguerre_polynomial_l")
+@rule(*_overloads("laguerre_polynomial_l"))
 @floating
 def laguerre(x: Tensor, n: Tensor) -> Tensor:
     """The three-term recurrence.
@@ -61,7 +65,7 @@ def laguerre(x: Tensor, n: Tensor) -> Tensor:
     return _recurrence(n, 1 - x, lambda k, last, before: ((2 * k + (1 - x)) * last - k * before) / (k + 1))
 
 
-@rule("aten::special_legendre_polynomial_p")
+@rule(*_overloads("legendre_polynomial_p"))
 @floating
 def legendre(x: Tensor, n: Tensor) -> Tensor:
     """The three-term recurrence.
