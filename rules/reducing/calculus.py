@@ -1,21 +1,26 @@
 """Differences, gradients and integrals of sampled functions."""
 
 from collections.abc import Sequence
+from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Refusal, Tensor, cat, check, full, linear, op, rule
+from graphfix.language import Tensor, cat, check, full, linear, op, rule
 
+from ..common.constraints import Natural, min_rank
 from ..common.floats import widened
 from ..common.positions import along
 from ..tensors.indexing import slice_
 from ..tensors.shapes import with_rank
 
+_Step: TypeAlias = Tensor | int | float
+_Places: TypeAlias = Annotated[Tensor, min_rank(1)]
 
-@rule("aten::diff")
+
+@rule("aten::diff.default")
 @linear("x", "prepend", "append")
 def diff(
-    x: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
+    x: Tensor, n: Natural = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
 ) -> Tensor:
     """Each element less the one before it, n times over."""
     x = cat([part for part in (prepend, x, append) if part is not None], dim) if n else x
@@ -25,55 +30,82 @@ def diff(
     return x
 
 
-@rule("aten::trapezoid", "aten::trapz")
+@rule("aten::trapezoid.dx", "aten::trapz.dx")
 @linear("y")
-def trapezoid(y: Tensor, spacing: Tensor | int | float = 1, dim: int = -1) -> Tensor:
+def trapezoid(y: Tensor, dx: _Step = 1, dim: int = -1) -> Tensor:
     """The sum of the trapezoids' areas."""
-    return _areas(y, spacing, dim).sum(y.axis(dim) - y.ndim)
+    return _areas(y, dx, dim).sum(y.axis(dim) - y.ndim)
 
 
-@rule("aten::cumulative_trapezoid")
+@rule("aten::trapezoid.x", "aten::trapz.x")
 @linear("y")
-def cumulative_trapezoid(y: Tensor, spacing: Tensor | int | float = 1, dim: int = -1) -> Tensor:
+def trapezoid_at(y: Tensor, x: _Places, dim: int = -1) -> Tensor:
+    """`trapezoid` with the distances between the places."""
+    total: Tensor = trapezoid(y, _widths(y, x, dim), dim)
+    return total
+
+
+@rule("aten::cumulative_trapezoid.dx")
+@linear("y")
+def cumulative_trapezoid(y: Tensor, dx: _Step = 1, dim: int = -1) -> Tensor:
     """The running sum of the trapezoids' areas."""
-    areas = _areas(y, spacing, dim)
+    areas = _areas(y, dx, dim)
     return op.CumSum(widened(areas), y.axis(dim) - y.ndim).to(areas.dtype)
 
 
-@rule("aten::gradient")
+@rule("aten::cumulative_trapezoid.x")
+@linear("y")
+def cumulative_trapezoid_at(y: Tensor, x: _Places, dim: int = -1) -> Tensor:
+    """`cumulative_trapezoid` with the distances between the places."""
+    totals: Tensor = cumulative_trapezoid(y, _widths(y, x, dim), dim)
+    return totals
+
+
+@rule("aten::gradient.scalarrayint", "aten::gradient.scalarrayarray")
+@rule("aten::gradient.tensorarrayint", "aten::gradient.tensorarray")
 @linear("x")
-def gradient(x: Tensor, spacing: Sequence[Tensor] | None, *options: Sequence[int] | None) -> list[Tensor]:
+def gradient(
+    x: Tensor, spacing: Sequence[_Step], dim: Sequence[int] | None = None, edge_order: Literal[1, 2] = 1
+) -> list[Tensor]:
     """Central differences inside, and one-sided ones of the first or second order at the ends."""
-    *given, order = options
-    if not given:  # One overload has no spacing, and the axes in its place.
-        spacing, given = None, [list(map(int, spacing or []))]
-    axes = given[0] or range(x.ndim)
-    steps: list[Tensor | int] = [*spacing] if spacing else [1]
-    if order not in ([1], [2]) or len(steps) not in (1, len(axes)):
-        raise Refusal("`edge_order` must be 1 or 2, and `spacing` one number or one item for each axis")
+    axes = dim or range(x.ndim)
+    check(len(spacing) == len(axes), "`spacing` must have one item for each axis")
     x = x if x.is_floating else x.to(np.int64)
-    pairs = zip(axes, steps * (len(axes) // len(steps)), strict=True)
-    return [_derivative(x, axis, step, order == [2]) for axis, step in pairs]
+    return [_derivative(x, axis, step, edge_order == 2) for axis, step in zip(axes, spacing, strict=True)]
+
+
+@rule("aten::gradient.array", "aten::gradient.scalarint", "aten::gradient.scalararray")
+@linear("x")
+def uniform_gradient(
+    x: Tensor, spacing: _Step = 1, dim: Sequence[int] | None = None, edge_order: Literal[1, 2] = 1
+) -> list[Tensor]:
+    """`gradient` with one spacing for all axes."""
+    slopes: list[Tensor] = gradient(x, [spacing] * len(dim or range(x.ndim)), dim, edge_order)
+    return slopes
 
 
 def _neighbours(x: Tensor, dim: int, distance: int = 1) -> tuple[Tensor, Tensor]:
     return slice_(x, dim, None, -distance, 1), slice_(x, dim, distance, None, 1)
 
 
-def _areas(y: Tensor, spacing: Tensor | float, dim: int) -> Tensor:
-    """`spacing` is the distance between the samples, or their places."""
-    if isinstance(spacing, Tensor) and spacing.ndim:
-        places = along(spacing, y, dim) if spacing.ndim == 1 else spacing
-        if spacing.ndim == 1:
-            check(spacing.shape[0] == y.shape[dim], "each sample must have one place")
-        spacing = diff(with_rank(places, y.ndim), 1, y.axis(dim))
+def _widths(y: Tensor, x: Tensor, dim: int) -> Tensor:
+    """The distances between the places of the samples."""
+    if x.ndim == 1:
+        check(x.shape[0] == y.shape[y.axis(dim)], "`x` must have one place for each sample")
+        x = along(x, y, dim)
+    widths: Tensor = diff(with_rank(x, y.ndim), 1, y.axis(dim))
+    return widths
+
+
+def _areas(y: Tensor, widths: _Step, dim: int) -> Tensor:
     left, right = _neighbours(y, dim)
     left = left if y.is_floating else left.to(np.int64)
-    return (left + right) * spacing / 2
+    return (left + right) * widths / 2
 
 
-def _derivative(x: Tensor, dim: int, spacing: Tensor | int, second_order: bool) -> Tensor:
-    check(x.shape[dim] > 1 + second_order, "a gradient needs more samples than `edge_order`")
+def _derivative(x: Tensor, dim: int, spacing: _Step, second_order: bool) -> Tensor:
+    """`spacing` is the distance between the samples, or their places."""
+    check(x.shape[x.axis(dim)] > 1 + second_order, "a gradient needs more samples than `edge_order`")
     if isinstance(spacing, Tensor) and spacing.ndim:
         check(spacing.shape[0] == x.shape[dim], "each sample must have one place")
         steps = diff(with_rank(along(spacing, x, dim), x.ndim), 1, dim)

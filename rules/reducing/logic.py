@@ -11,13 +11,13 @@ from ..elementwise.complex import AnyTensor
 from .reductions import count_nonzero
 
 
-@rule("aten::any")
+@rule("aten::any.default", "aten::any.dim", "aten::any.dims")
 def any_(x: AnyTensor, dim: Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
     """Whether the count of the elements that are not 0 is positive."""
     return _like(_count(x, dim, keepdim) > 0, x)
 
 
-@rule("aten::all")
+@rule("aten::all.default", "aten::all.dim", "aten::all.dims")
 def all_(x: AnyTensor, dim: Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
     """Whether the count of the elements that are 0 is 0."""
     return _like(_count(eq(x, 0), dim, keepdim) < 1, x)

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphfix.language import Complex, Dim, Tensor, check, linear, maximum, op, rule, surely, tensor, where
 
-from ..common.floats import widened
+from ..common.floats import Real, widened
 from ..elementwise.casts import as_type
 from ..elementwise.complex import AnyTensor
 from ..order.choosing import is_nonzero
@@ -19,19 +19,17 @@ _Axes: TypeAlias = Sequence[int] | None
 """No axes means all."""
 
 
-@rule("aten::sum")
-def sum_(x: AnyTensor, dim: _Axes = None, keepdim: bool | None = None, dtype: int | None = None) -> AnyTensor:
+@rule("aten::sum.default", "aten::sum.dim_IntList")
+def sum_(x: AnyTensor, dim: _Axes = None, keepdim: bool = False, dtype: int | None = None) -> AnyTensor:
     """One ReduceSum, or the last of the running sums of wide integers."""
-    dim, keepdim, dtype = _overload(dim, keepdim, dtype)
     is_narrow = isinstance(x, Tensor) and x.dtype.itemsize < 4 and dtype is None
     total: AnyTensor = _reduced(Tensor.sum if is_narrow else exact_sum, accumulated(x, dtype), dim, keepdim)
     return total
 
 
-@rule("aten::mean")
-def mean(x: AnyTensor, dim: _Axes = None, keepdim: bool | None = None, dtype: int | None = None) -> AnyTensor:
+@rule("aten::mean.default", "aten::mean.dim")
+def mean(x: AnyTensor, dim: _Axes = None, keepdim: bool = False, dtype: int | None = None) -> AnyTensor:
     """The sum over the count, which gives NaN for no elements where ReduceMean need not."""
-    dim, keepdim, dtype = _overload(dim, keepdim, dtype)
 
     def method(y: Tensor, *axes: int, keepdim: bool) -> Tensor:
         return y.sum(*axes, keepdim=keepdim) / _count(y, axes)
@@ -40,31 +38,32 @@ def mean(x: AnyTensor, dim: _Axes = None, keepdim: bool | None = None, dtype: in
     return average
 
 
-@rule("aten::nansum")
+@rule("aten::nansum.default")
 def nansum(x: Tensor, dim: _Axes = None, keepdim: bool = False, dtype: int | None = None) -> AnyTensor:
     """The sum with 0 for NaN."""
     return sum_(where(op.IsNaN(x), 0, x) if x.is_floating else x, dim, keepdim, dtype)
 
 
-@rule("aten::nanmean")
+@rule("aten::nanmean.default")
 def nanmean(x: Tensor, dim: _Axes = None, keepdim: bool = False, dtype: int | None = None) -> AnyTensor:
     """`nansum` over the count of the numbers."""
     average = nansum(widened(x), dim, keepdim, dtype) / count_nonzero(~op.IsNaN(x), dim, keepdim)
     return average.to(x.dtype) if dtype is None else average
 
 
-@rule("aten::count_nonzero")
+@rule("aten::count_nonzero.default", "aten::count_nonzero.dim_IntList")
 def count_nonzero(x: AnyTensor, dim: _Axes = None, keepdim: bool = False) -> Tensor:
     """The sum of a mask."""
     count: Tensor = _reduced(Tensor.sum, is_nonzero(x).to(np.int64), dim, keepdim)
     return count
 
 
-@rule("aten::sum_to_size")
+@rule("aten::sum_to_size.default")
 @linear("x")
 def sum_to_size(x: Tensor, size: Sequence[Dim]) -> Tensor:
     """The sum over the leading axes, and over those that are to have length 1."""
     lead = x.ndim - len(size)
+    check(lead >= 0, "`size` must not have more axes than the tensor")
     ones = [axis for axis, n in enumerate(size, lead) if surely(n == 1)]
     y = x if x.is_floating else x.to(np.int64)
     if axes := [*range(lead), *ones]:
@@ -76,19 +75,18 @@ def sum_to_size(x: Tensor, size: Sequence[Dim]) -> Tensor:
     return y if axes or x.is_floating else y.to(x.dtype)
 
 
-@rule("aten::trace")
+@rule("aten::trace.default")
 def trace(x: AnyTensor) -> AnyTensor:
     """The sum of the diagonal."""
     return sum_(diagonal(x))
 
 
-@rule("aten::prod")
-def prod(x: AnyTensor, dim: _Axes = None, keepdim: bool | None = None, dtype: int | None = None) -> AnyTensor:
+@rule("aten::prod.default", "aten::prod.dim_int")
+def prod(x: AnyTensor, dim: int | None = None, keepdim: bool = False, dtype: int | None = None) -> AnyTensor:
     """One ReduceProd, or the last of the running products."""
-    dim, keepdim, dtype = _overload(dim, keepdim, dtype)
     x = accumulated(x, dtype)
-    rows = x if dim and x.ndim else flatten(x)
-    axis = rows.axis(dim[0] if dim else 0)
+    rows = x if dim is not None and x.ndim else flatten(x)
+    axis = rows.axis(dim or 0)
     if isinstance(rows, Tensor):
         result: AnyTensor = product(rows, axis)
     else:
@@ -97,45 +95,51 @@ def prod(x: AnyTensor, dim: _Axes = None, keepdim: bool | None = None, dtype: in
     return unsqueeze(result, axis) if keepdim and x.ndim else result
 
 
-@rule("aten::amax")
+@rule("aten::amax.default")
 def amax(x: Tensor, dim: _Axes = None, keepdim: bool = False) -> Tensor:
     """One ReduceMax, and NaN where there is any."""
     check_not_empty(x, dim)
     return extreme(Tensor.amax, x, *dim or (), keepdim=keepdim)
 
 
-@rule("aten::amin")
+@rule("aten::amin.default")
 def amin(x: Tensor, dim: _Axes = None, keepdim: bool = False) -> Tensor:
     """One ReduceMin, and NaN where there is any."""
     check_not_empty(x, dim)
     return extreme(Tensor.amin, x, *dim or (), keepdim=keepdim)
 
 
-@rule("aten::aminmax", "aten::_aminmax")
+@rule("aten::aminmax.default", "aten::_aminmax.default", "aten::_aminmax.dim")
 def aminmax(x: Tensor, dim: _Axes = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
     """`amin` and `amax`."""
     return amin(x, dim, keepdim), amax(x, dim, keepdim)
 
 
-@rule("aten::var_mean")
+@rule("aten::var_mean.correction")
 def var_mean(
-    x: AnyTensor, dim: _Axes = None, correction: Tensor | None = None, keepdim: bool | None = None
+    x: AnyTensor, dim: _Axes = None, correction: Real = 1, keepdim: bool = False
 ) -> tuple[Tensor, AnyTensor]:
     """The mean, and the squared distances from it over the degrees of freedom."""
-    if keepdim is None and dim:  # The overload without axes has `unbiased` in their place.
-        correction, dim = tensor(dim[0]), None
     wide = widened(x) if isinstance(x, Tensor) else x
     offsets = wide - mean(wide, dim, True)
     squares = offsets * offsets if isinstance(offsets, Tensor) else offsets.real**2 + offsets.imag**2
-    freedom = maximum(_count(x, dim) - tensor(1 if correction is None else correction, squares.dtype), 0)
-    variance = _reduced(Tensor.sum, squares, dim, bool(keepdim)) / freedom
+    freedom = maximum(_count(x, dim) - tensor(correction, squares.dtype), 0)
+    variance = _reduced(Tensor.sum, squares, dim, keepdim) / freedom
     dtype = x.dtype if isinstance(x, Tensor) else x.real_dtype
-    return variance.to(dtype), mean(x, dim, bool(keepdim))
+    return variance.to(dtype), mean(x, dim, keepdim)
 
 
-@rule("aten::std_mean")
+@rule("aten::var_mean.default", "aten::var_mean.dim")
+def var_mean_by_flag(
+    x: AnyTensor, dim: _Axes = None, unbiased: Tensor | bool = True, keepdim: bool = False
+) -> tuple[Tensor, AnyTensor]:
+    """`var_mean` with a correction of 1 or 0."""
+    return var_mean(x, dim, unbiased, keepdim)
+
+
+@rule("aten::std_mean.correction")
 def std_mean(
-    x: AnyTensor, dim: _Axes = None, correction: Tensor | None = None, keepdim: bool | None = None
+    x: AnyTensor, dim: _Axes = None, correction: Real = 1, keepdim: bool = False
 ) -> tuple[Tensor, AnyTensor]:
     """`var_mean`, with the root of the variance."""
     variance, average = var_mean(widened(x) if isinstance(x, Tensor) else x, dim, correction, keepdim)
@@ -143,20 +147,40 @@ def std_mean(
     return op.Sqrt(variance).to(dtype), average.to(dtype)
 
 
-@rule("aten::var")
-def var(
-    x: AnyTensor, dim: _Axes = None, correction: Tensor | None = None, keepdim: bool | None = None
-) -> Tensor:
+@rule("aten::std_mean.default", "aten::std_mean.dim")
+def std_mean_by_flag(
+    x: AnyTensor, dim: _Axes = None, unbiased: Tensor | bool = True, keepdim: bool = False
+) -> tuple[Tensor, AnyTensor]:
+    """`std_mean` with a correction of 1 or 0."""
+    return std_mean(x, dim, unbiased, keepdim)
+
+
+@rule("aten::var.correction")
+def var(x: AnyTensor, dim: _Axes = None, correction: Real = 1, keepdim: bool = False) -> Tensor:
     """The first of `var_mean`."""
     return var_mean(x, dim, correction, keepdim)[0]
 
 
-@rule("aten::std")
-def std(
-    x: AnyTensor, dim: _Axes = None, correction: Tensor | None = None, keepdim: bool | None = None
+@rule("aten::var.default", "aten::var.dim")
+def var_by_flag(
+    x: AnyTensor, dim: _Axes = None, unbiased: Tensor | bool = True, keepdim: bool = False
 ) -> Tensor:
+    """`var` with a correction of 1 or 0."""
+    return var(x, dim, unbiased, keepdim)
+
+
+@rule("aten::std.correction")
+def std(x: AnyTensor, dim: _Axes = None, correction: Real = 1, keepdim: bool = False) -> Tensor:
     """The first of `std_mean`."""
     return std_mean(x, dim, correction, keepdim)[0]
+
+
+@rule("aten::std.default", "aten::std.dim")
+def std_by_flag(
+    x: AnyTensor, dim: _Axes = None, unbiased: Tensor | bool = True, keepdim: bool = False
+) -> Tensor:
+    """`std` with a correction of 1 or 0."""
+    return std(x, dim, unbiased, keepdim)
 
 
 def check_not_empty(x: AnyTensor, dim: _Axes) -> None:
@@ -196,11 +220,6 @@ def _reduced(method: Callable[..., Any], x: Tensor, dim: _Axes, keepdim: bool) -
     """`method(x, *axes, keepdim=keepdim)`, in a type that has the operator and does not overflow early."""
     result: Tensor = method(widened(x), *dim or (), keepdim=keepdim).to(x.dtype) if x.ndim else x
     return result
-
-
-def _overload(dim: _Axes, keepdim: bool | None, dtype: int | None) -> tuple[_Axes, bool, int | None]:
-    """The overload without axes has the type in their place."""
-    return (None, False, dim[0]) if keepdim is None and dim else (dim, bool(keepdim), dtype)
 
 
 def _count(x: AnyTensor, dim: _Axes) -> Dim:
