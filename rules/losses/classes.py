@@ -1,24 +1,27 @@
 """Losses on the scores of classes, whose targets are indices."""
 
-from typing import Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 
 from graphfix.language import Dim, Tensor, arange, check, full, loop, op, rule, surely, tensor, where
 
 from ..common.checks import check_indices, check_shape
+from ..common.constraints import min_rank, rank
 from ..common.floats import log_one_plus, widened
 from .reduction import MEAN, NONE, SUM, Reduction, reduced, total
 
+_Scores: TypeAlias = Annotated[Tensor, min_rank(1)]
+_Rows: TypeAlias = Annotated[Tensor, rank(0, 1, 2)]
 _Name: TypeAlias = Literal["none", "mean", "sum"]
 _REDUCTIONS: dict[_Name, Reduction] = {"none": NONE, "mean": MEAN, "sum": SUM}
 _FEW_CLASSES = 32
 """Up to here, all pairs of classes are compared at once."""
 
 
-@rule("aten::nll_loss", "aten::nll_loss2d", "aten::nll_loss_nd")
+@rule("aten::nll_loss.default", "aten::nll_loss2d.default", "aten::nll_loss_nd.default")
 def nll_loss(
-    x: Tensor,
+    x: _Scores,
     target: Tensor,
     weight: Tensor | None = None,
     reduction: Reduction = MEAN,
@@ -28,28 +31,29 @@ def nll_loss(
     return _likelihood(widened(x), target, weight, reduction, ignore_index, 0).to(x.dtype)
 
 
-@rule("aten::cross_entropy_loss")
+@rule("aten::cross_entropy_loss.default")
 def cross_entropy_loss(
-    x: Tensor,
+    x: _Scores,
     target: Tensor,
     weight: Tensor | None = None,
     reduction: Reduction = MEAN,
     ignore_index: int = -100,
-    smoothing: float = 0,
+    label_smoothing: float = 0,
 ) -> Tensor:
     """`nll_loss` of the log-softmax, or its product with a target of probabilities."""
     logs = _log_softmax(x)
     if not target.is_floating:
-        return _likelihood(logs, target, weight, reduction, ignore_index, smoothing).to(x.dtype)
+        return _likelihood(logs, target, weight, reduction, ignore_index, label_smoothing).to(x.dtype)
     check_shape(target.shape, x.shape, "a target of probabilities must have the shape of the scores")
     _check_weight(weight, logs)
-    shares = widened(target) * (1 - smoothing) + smoothing / _classes(logs) if smoothing else target
-    return reduced(-_weighed_sum(logs * shares, weight), reduction).to(x.dtype)
+    if label_smoothing:
+        target = widened(target) * (1 - label_smoothing) + label_smoothing / _classes(logs)
+    return reduced(-_weighed_sum(logs * target, weight), reduction).to(x.dtype)
 
 
 @rule("NegativeLogLikelihoodLoss")
 def standard_nll_loss(
-    x: Tensor,
+    x: _Scores,
     target: Tensor,
     weight: Tensor | None = None,
     *,
@@ -62,7 +66,7 @@ def standard_nll_loss(
 
 @rule("SoftmaxCrossEntropyLoss")
 def standard_cross_entropy_loss(
-    x: Tensor,
+    x: _Scores,
     target: Tensor,
     weight: Tensor | None = None,
     *,
@@ -76,9 +80,9 @@ def standard_cross_entropy_loss(
     return _likelihood(logs, target, weight, reduce, ignore_index, 0).to(x.dtype), logs.to(x.dtype)
 
 
-@rule("aten::multi_margin_loss")
+@rule("aten::multi_margin_loss.default")
 def multi_margin_loss(
-    x: Tensor,
+    x: _Rows,
     target: Tensor,
     p: int | float = 1,
     margin: float = 1,
@@ -86,6 +90,7 @@ def multi_margin_loss(
     reduction: Reduction = MEAN,
 ) -> Tensor:
     """What the target's lead over each other class lacks of the margin."""
+    check(p in (1, 2), "`p` must be 1 or 2")
     scores = _rows(widened(x))
     check_shape(target.reshape(-1).shape, scores.shape[:1], "each sample must have one target")
     label = target.reshape(scores.shape[0], 1)
@@ -97,8 +102,8 @@ def multi_margin_loss(
     return reduced(losses if target.ndim else losses.reshape(), reduction).to(x.dtype)
 
 
-@rule("aten::multilabel_margin_loss")
-def multilabel_margin_loss(x: Tensor, target: Tensor, reduction: Reduction = MEAN) -> Tensor:
+@rule("aten::multilabel_margin_loss.default")
+def multilabel_margin_loss(x: _Rows, target: Tensor, reduction: Reduction = MEAN) -> Tensor:
     """What each label's lead over each class that is none lacks of 1, a label at a time if there are many."""
     scores, labels = _rows(widened(x)), _rows(target)
     rows, classes = scores.shape

@@ -1,19 +1,22 @@
 """Connectionist temporal classification."""
 
+from typing import Annotated
+
 import numpy as np
 
 from graphfix.language import Dim, Tensor, arange, cat, check, full, loop, maximum, op, rule, tensor, where
 
 from ..common.checks import check_indices
+from ..common.constraints import rank
 from ..common.floats import widened
 from ..elementwise.logarithms import logaddexp
 from .reduction import MEAN, Reduction, reduced
 
 
-@rule("aten::ctc_loss")
+@rule("aten::ctc_loss.Tensor", "aten::ctc_loss.IntList")
 def ctc_loss(
-    log_probs: Tensor,
-    targets: Tensor,
+    log_probs: Annotated[Tensor, rank(2, 3)],
+    targets: Annotated[Tensor, rank(1, 2)],
     input_lengths: Tensor,
     target_lengths: Tensor,
     blank: int = 0,

@@ -10,28 +10,28 @@ from .reduction import MEAN, Reduction, reduced
 _COSINE_EPSILON = 1e-12
 
 
-@rule("aten::cosine_embedding_loss")
+@rule("aten::cosine_embedding_loss.default")
 @floating
 def cosine_embedding_loss(
-    a: Tensor, b: Tensor, target: Tensor, margin: float = 0, reduction: Reduction = MEAN
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0, reduction: Reduction = MEAN
 ) -> Tensor:
     """1 less the cosine where the target is 1, and its excess over the margin where that is -1."""
-    squares = ((a * a).sum(-1) + _COSINE_EPSILON) * ((b * b).sum(-1) + _COSINE_EPSILON)
-    cosine = (a * b).sum(-1) / op.Sqrt(squares)
+    squares = ((input1 * input1).sum(-1) + _COSINE_EPSILON) * ((input2 * input2).sum(-1) + _COSINE_EPSILON)
+    cosine = (input1 * input2).sum(-1) / op.Sqrt(squares)
     losses = where(target == 1, 1 - cosine, where(target == -1, maximum(cosine - margin, 0), 0))
     return reduced(losses, reduction)
 
 
-@rule("aten::pairwise_distance")
+@rule("aten::pairwise_distance.default")
 @floating
 def pairwise_distance(
-    a: AnyTensor, b: AnyTensor, p: float = 2, eps: float = 1e-6, keepdim: bool = False
+    x1: AnyTensor, x2: AnyTensor, p: float = 2, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
     """The norm of the difference, after `eps` is added to that."""
-    return vector_norm(a - b + eps, p, [-1], keepdim)
+    return vector_norm(x1 - x2 + eps, p, [-1], keepdim)
 
 
-@rule("aten::triplet_margin_loss")
+@rule("aten::triplet_margin_loss.default")
 @floating
 def triplet_margin_loss(
     anchor: AnyTensor,

@@ -13,21 +13,21 @@ from .reduction import MEAN, Reduction, reduced
 _LEAST_LOG = -100
 
 
-@rule("aten::l1_loss")
+@rule("aten::l1_loss.default")
 @floating
 def l1_loss(x: AnyTensor, target: AnyTensor, reduction: Reduction = MEAN) -> Tensor:
     """The distance."""
     return reduced(abs(x - target), reduction)
 
 
-@rule("aten::mse_loss")
+@rule("aten::mse_loss.default")
 @floating
 def mse_loss(x: Tensor, target: Tensor, reduction: Reduction = MEAN) -> Tensor:
     """The squared distance."""
     return reduced((x - target) * (x - target), reduction)
 
 
-@rule("aten::huber_loss")
+@rule("aten::huber_loss.default")
 @floating
 def huber_loss(x: Tensor, target: Tensor, reduction: Reduction = MEAN, delta: float = 1) -> Tensor:
     """A parabola up to `delta`, and its tangent from there."""
@@ -36,7 +36,7 @@ def huber_loss(x: Tensor, target: Tensor, reduction: Reduction = MEAN, delta: fl
     return reduced(slope * (distance - slope / 2), reduction)
 
 
-@rule("aten::smooth_l1_loss")
+@rule("aten::smooth_l1_loss.default")
 @floating
 def smooth_l1_loss(x: Tensor, target: Tensor, reduction: Reduction = MEAN, beta: float = 1) -> Tensor:
     """`huber_loss`, scaled to a slope of 1."""
@@ -45,7 +45,7 @@ def smooth_l1_loss(x: Tensor, target: Tensor, reduction: Reduction = MEAN, beta:
     return reduced(bend / beta * (distance - bend / 2) if beta else distance, reduction)
 
 
-@rule("aten::binary_cross_entropy")
+@rule("aten::binary_cross_entropy.default")
 @floating
 def binary_cross_entropy(
     x: Tensor, target: Tensor, weight: Tensor | None = None, reduction: Reduction = MEAN
@@ -55,7 +55,7 @@ def binary_cross_entropy(
     return reduced(losses if weight is None else losses * weight, reduction)
 
 
-@rule("aten::binary_cross_entropy_with_logits")
+@rule("aten::binary_cross_entropy_with_logits.default")
 @floating
 def binary_cross_entropy_with_logits(
     x: Tensor,
@@ -70,7 +70,7 @@ def binary_cross_entropy_with_logits(
     return reduced(losses if weight is None else losses * weight, reduction)
 
 
-@rule("aten::kl_div")
+@rule("aten::kl_div.default")
 @floating
 def kl_div(x: Tensor, target: Tensor, reduction: Reduction = MEAN, log_target: bool = False) -> Tensor:
     """The difference of the logarithms, weighed by the target."""
@@ -79,7 +79,7 @@ def kl_div(x: Tensor, target: Tensor, reduction: Reduction = MEAN, log_target: b
     )
 
 
-@rule("aten::poisson_nll_loss")
+@rule("aten::poisson_nll_loss.default")
 @floating
 def poisson_nll_loss(
     x: Tensor, target: Tensor, log_input: bool, full: bool, eps: float, reduction: Reduction
@@ -91,7 +91,7 @@ def poisson_nll_loss(
     return reduced(losses, reduction)
 
 
-@rule("aten::soft_margin_loss")
+@rule("aten::soft_margin_loss.default")
 @floating
 def soft_margin_loss(x: Tensor, target: Tensor, reduction: Reduction = MEAN) -> Tensor:
     """log1p(exp(-target · x))."""
@@ -99,17 +99,17 @@ def soft_margin_loss(x: Tensor, target: Tensor, reduction: Reduction = MEAN) -> 
     return reduced(log_one_plus(op.Exp(-target * x)), reduction)
 
 
-@rule("aten::hinge_embedding_loss")
+@rule("aten::hinge_embedding_loss.default")
 @floating
 def hinge_embedding_loss(x: Tensor, target: Tensor, margin: float = 1, reduction: Reduction = MEAN) -> Tensor:
     """The input where the target is 1, and what it lacks of the margin where that is -1."""
     return reduced(where(target == 1, 0, maximum(margin - x, 0)) + where(target == -1, 0, x), reduction)
 
 
-@rule("aten::margin_ranking_loss")
+@rule("aten::margin_ranking_loss.default")
 @floating
 def margin_ranking_loss(
-    a: Tensor, b: Tensor, target: Tensor, margin: float = 0, reduction: Reduction = MEAN
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0, reduction: Reduction = MEAN
 ) -> Tensor:
     """What the signed difference lacks of the margin."""
-    return reduced(maximum(margin - target * (a - b), 0), reduction)
+    return reduced(maximum(margin - target * (input1 - input2), 0), reduction)
