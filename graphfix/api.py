@@ -5,26 +5,30 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 import onnx
 
 from . import pipeline
+from .diagnostics import Diagnostics
 from .engine.packs import RuleSource, canonical, load_rules
 from .errors import GraphFixError, GraphFixWarning, UnresolvedError
 from .files.overwriting import check_output
 from .frontends.onnx.load import ModelSource
-from .passes.targeting import TargetOptions
+from .frontends.torchscript import TorchScriptExport
+from .passes import context
+from .passes.context import Fetch
+from .passes.targeting import check_options
 from .pytorch import HOW_TO_INSTALL, pytorch_is_installed
 from .report import Report
 from .standard.additions import ADDITIONS
-from .standard.work import folding_budget
+from .standard.target import TargetOptions
 from .targets import load_profile
 from .text import printable
-from .verification.feeds import InputSource
-from .verify import verifier
+from .verification.feeds import InputSource, read_inputs
+from .verify import unverified, verify
 
 _EXPORT_OPSET = 17
 
@@ -68,7 +72,7 @@ class Options(CommonOptions, total=False):
 class Result:
     """What `convert` gives: the `model` and the `report`."""
 
-    def __init__(self, fetch: pipeline.Fetch, report: Report) -> None:
+    def __init__(self, fetch: Fetch, report: Report) -> None:
         self._fetch, self.report = fetch, report
 
     @cached_property
@@ -130,19 +134,19 @@ def export(
             f"`examples` must be a list, each item spelt as `args` is, not {type(examples).__name__}"
         )
 
-    def run(report: Report) -> pipeline.Fetch:
+    def run(diagnostics: Diagnostics) -> Fetch:
         if path is not None:
             check_output(path)
         if not pytorch_is_installed():
             raise GraphFixError(f"graphfix.export needs PyTorch, which is not installed. {HOW_TO_INSTALL}")
         from .pytorch import exporting
 
-        settings = _settings(options, opset)
+        settings = _settings(options, opset, path)
         request = exporting.Request(
             model=model,
             args=args,
             kwargs=kwargs,
-            opset=settings.wishes.opset_for(_EXPORT_OPSET),
+            opset=settings.target.opset_for(_EXPORT_OPSET),
             input_names=input_names,
             output_names=output_names,
             dynamic_axes=dynamic_axes or {},
@@ -150,32 +154,33 @@ def export(
             examples=list(examples),
             tolerance=tolerance,
         )
-        return exporting.run(request, path, settings, report)
+        return exporting.run(request, settings, diagnostics)
 
     return _reporting(run, stacklevel=3).model
 
 
-def report_on(source: ModelSource, output: pipeline.Output, **options: Unpack[Options]) -> Report:
+def report_on(
+    source: ModelSource, output: str | os.PathLike[str] | None, **options: Unpack[Options]
+) -> Report:
     """`convert` for the command, which has no use for the model in memory."""
     return _convert(source, output, options, returns_model=False).report
 
 
 def _convert(
-    source: ModelSource, output: pipeline.Output, options: Options, returns_model: bool = True
+    source: ModelSource, output: str | os.PathLike[str] | None, options: Options, returns_model: bool = True
 ) -> Result:
     _check_call(convert, Options, options, output, tolerance := options.get("tolerance"))
     if not options.get("verify") and (options.get("inputs") is not None or tolerance is not None):
         raise TypeError("`inputs` and `tolerance` have no effect without `verify=True`")
 
-    def run(report: Report) -> pipeline.Fetch:
+    def run(diagnostics: Diagnostics) -> Fetch:
         if output is not None:
             check_output(output, Path(source) if isinstance(source, str | os.PathLike) else None)
-        settings = replace(_settings(options, options.get("opset")), returns_model=returns_model)
+        settings = replace(_settings(options, options.get("opset"), output), returns_model=returns_model)
+        check: context.Pass = unverified
         if options.get("verify"):
-            settings = replace(
-                settings, verification=verifier(source, settings, options.get("inputs"), tolerance)
-            )
-        return pipeline.run(source, output, settings, report)
+            check = partial(verify, given=read_inputs(options.get("inputs")), tolerance=tolerance)
+        return pipeline.run(TorchScriptExport(source), check, settings, diagnostics)
 
     return _reporting(run, stacklevel=4)
 
@@ -196,18 +201,18 @@ def _check_call(
         raise ValueError(f"`tolerance` must not be negative, but is {tolerance}")
 
 
-def _reporting(run: Callable[[Report], pipeline.Fetch], stacklevel: int) -> Result:
+def _reporting(run: Callable[[Diagnostics], Fetch], stacklevel: int) -> Result:
     """Any failure becomes a `GraphFixError` with the report so far, and each warning is raised."""
-    report = Report()
+    diagnostics = Diagnostics()
     try:
-        with folding_budget():
-            fetch = run(report)
+        fetch = run(diagnostics)
     except Exception as cause:
         error = cause if isinstance(cause, GraphFixError) else _unexpected(cause)
-        error.report, report.error = report, str(error)
+        error.report = diagnostics.report(error)
         if error is cause:
             raise
         raise error from cause
+    report = diagnostics.report()
     for message in report.warnings:
         warnings.warn(printable(message), GraphFixWarning, stacklevel=stacklevel)
     logged = {"domain": report.domain, "checked": report.checked, "not checked": report.not_checked}
@@ -217,24 +222,27 @@ def _reporting(run: Callable[[Report], pipeline.Fetch], stacklevel: int) -> Resu
     return Result(fetch, report)
 
 
-def _settings(options: CommonOptions, opset: int | None) -> pipeline.Settings:
+def _settings(
+    options: CommonOptions, opset: int | None, output: str | os.PathLike[str] | None
+) -> context.Options:
     sources, target = options.get("rules") or (), options.get("target")
     rules = load_rules(
         sources if isinstance(sources, Iterable) and not isinstance(sources, str) else [sources]
     )
-    wishes = TargetOptions(
+    wanted = TargetOptions(
         keep=_names(options.get("keep")),
         lower=frozenset(map(canonical, _names(options.get("lower")))),
         opset=opset,
         profile=None if target is None else load_profile(target),
     )
-    wishes.check(rules)
+    check_options(wanted, rules)
     # A node in the default domain reads as a placeholder, so a rule for it applies without being asked for.
-    wishes = replace(wishes, lower=wishes.lower | (ADDITIONS.keys() & rules.rules.keys()))
-    return pipeline.Settings(
+    wanted = replace(wanted, lower=wanted.lower | (ADDITIONS.keys() & rules.rules.keys()))
+    return context.Options(
         rules=rules,
         input_shapes=options.get("input_shapes") or {},
-        wishes=wishes,
+        target=wanted,
+        output=output,
         keep_unresolved=options.get("keep_unresolved", False),
         strict=options.get("strict", False),
         fold=options.get("fold", True),

@@ -1,27 +1,26 @@
 """`--verify`: the result against the input model, and each rewritten node against PyTorch's own operator."""
 
+import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import chain
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .diagnostics import Checked, Diagnostics, Guarded, NotChecked, Rewritten, Warned
 from .errors import GraphFixError, MismatchError
-from .frontends.onnx.load import ModelSource
 from .graph.data import Array
+from .passes.context import Context
 from .passes.validate import SESSION
-from .pipeline import Settings
 from .pytorch import HOW_TO_INSTALL, pytorch_is_installed
-from .report import Report
 from .text import count
-from .verification.feeds import Feed, Feeds, InputSource, read_inputs
+from .verification.feeds import Feed, Feeds
 from .verification.gaps import MOST_OPEN
 from .verification.lengths import UNEVEN, USUAL
 from .verification.references import INPUT, Reference, references
-from .verification.runtime import Runner
+from .verification.runtime import Runner, result_runner
 from .verification.sessions import OutsideDomain, RunFailed
 from .verification.taps import Tapped, tapped
 
@@ -35,34 +34,28 @@ _MODEST = 2**22
 """So many elements are never too many for a second size."""
 _GIVE_INPUTS = "Give inputs that it takes with --inputs FILE.npz, or their sizes with --input-shape."
 
-
-def verifier(
-    source: ModelSource, settings: Settings, inputs: InputSource | None, tolerance: float | None
-) -> Callable[[Path, Report], None]:
-    given = read_inputs(inputs)
-
-    def verify(draft: Path, report: Report) -> None:
-        if SESSION in report.checked:
-            _verify(source, settings, draft, given, tolerance, report)
-        else:
-            report.not_checked.append(f"the numbers of {', '.join(report.rewritten) or 'the model'}")
-            report.warnings.append("nothing was verified, as onnxruntime cannot run this model")
-        report.not_checked.append(_FROZEN)
-
-    return verify
+_log = logging.getLogger("graphfix")
 
 
-def _verify(
-    source: ModelSource,
-    settings: Settings,
-    draft: Path,
-    given: Mapping[str, Array],
-    tolerance: float | None,
-    report: Report,
-) -> None:
-    probe, result = tapped(source, settings), Runner.of(draft)
-    feeds, failures = Feeds(probe.graph, given, report.domain), list[RunFailed]()
-    for reference in references(source, settings, report):
+def unverified(context: Context) -> None:
+    context.diagnostics.append(NotChecked("the numbers; --verify compares them"))
+
+
+def verify(context: Context, given: Mapping[str, Array], tolerance: float | None) -> None:
+    _log.info("verifying")
+    found = context.diagnostics
+    if SESSION in found.of(Checked):
+        _verify(context, given, tolerance)
+    else:
+        found.append(NotChecked(f"the numbers of {_rewritten(found) or 'the model'}"))
+        found.append(Warned("nothing was verified, as onnxruntime cannot run this model"))
+    found.append(NotChecked(_FROZEN))
+
+
+def _verify(context: Context, given: Mapping[str, Array], tolerance: float | None) -> None:
+    probe, result, found = tapped(context), result_runner(context), context.diagnostics
+    feeds, failures = Feeds(probe.context.graph, given, found.of(Guarded)), list[RunFailed]()
+    for reference in references(context):
         outputs = _Outputs(result, reference, tolerance, failures)
         if (base := outputs.first_of(feeds.at(USUAL))) is not None:
             break
@@ -76,12 +69,12 @@ def _verify(
     most = max(_MODEST, 4 * base.size)
     others = (feed for feed in feeds.at(UNEVEN + USUAL) if str(feed) != str(base) and feed.size <= most)
     if feeds.axes.places and outputs.first_of(others) is None:
-        report.not_checked.append("a second size, as the model takes none that was tried")
+        found.append(NotChecked("a second size, as the model takes none that was tried"))
     for feed in feeds.edges(base):
         outputs.first_of([feed])
-    outputs.conclude(report)
+    outputs.conclude(found)
     if reference.name != INPUT:
-        _check_nodes(probe, outputs.compared, feeds, tolerance, report)
+        _check_nodes(probe, outputs.compared, feeds, tolerance, found)
 
 
 class _Outputs:
@@ -114,7 +107,7 @@ class _Outputs:
                 break
         return next(iter(found), None)
 
-    def conclude(self, report: Report) -> None:
+    def conclude(self, found: Diagnostics) -> None:
         for name, elements in (+self.open).items():
             share = f"{elements:,} of {self.sizes[name]:,} elements of the output {name!r}"
             if elements > MOST_OPEN * self.sizes[name]:
@@ -122,8 +115,8 @@ class _Outputs:
                     f"too little is left to compare; nothing was written\n  {share} hang on a rounding\n"
                     "Give real inputs with --inputs FILE.npz, or leave out --verify."
                 )
-            report.not_checked.append(f"{share}, which hang on a rounding")
-        report.checked.append(f"against {self.reference.name}, on {_described(self.compared)}")
+            found.append(NotChecked(f"{share}, which hang on a rounding"))
+        found.append(Checked(f"against {self.reference.name}, on {_described(self.compared)}"))
 
     def _compare(self, feed: Feed) -> bool:
         """Returns whether the outputs hold NaN. Raises `RunFailed` if the inputs are not the model's."""
@@ -146,16 +139,14 @@ class _Outputs:
 
 
 def _check_nodes(
-    probe: Tapped, compared: list[Feed], feeds: Feeds, tolerance: float | None, report: Report
+    probe: Tapped, compared: list[Feed], feeds: Feeds, tolerance: float | None, found: Diagnostics
 ) -> None:
     """On further guesses too, as long as PyTorch rejects some operands."""
     if not probe.nodes:
         return
     if not pytorch_is_installed():
-        report.not_checked.append(f"the numbers of {', '.join(report.rewritten)}")
-        report.warnings.append(
-            f"no rewritten node was verified, as PyTorch is not installed. {HOW_TO_INSTALL}"
-        )
+        found.append(NotChecked(f"the numbers of {_rewritten(found)}"))
+        found.append(Warned(f"no rewritten node was verified, as PyTorch is not installed. {HOW_TO_INSTALL}"))
         return
     from .pytorch.verification.nodes import check_nodes
 
@@ -171,9 +162,13 @@ def _check_nodes(
     best = max((findings for findings, _ in trials), key=lambda findings: findings.checked, default=None)
     if best and best.checked:
         inputs = _described([feed for findings, feed in trials if findings.checked == best.checked])
-        report.checked.append(f"{count(best.checked, 'rewritten node')} against PyTorch, on {inputs}")
+        found.append(Checked(f"{count(best.checked, 'rewritten node')} against PyTorch, on {inputs}"))
     skipped = best.skipped if best else Counter((node.operator, "the run fails") for node in probe.nodes)
-    report.not_checked += [f"{operator} ×{n}: {reason}" for (operator, reason), n in skipped.items()]
+    found += [NotChecked(f"{operator} ×{n}: {reason}") for (operator, reason), n in skipped.items()]
+
+
+def _rewritten(found: Diagnostics) -> str:
+    return ", ".join(dict.fromkeys(item.operator for item in found.of(Rewritten)))
 
 
 def _described(feeds: list[Feed]) -> str:

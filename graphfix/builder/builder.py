@@ -12,9 +12,12 @@ from ..graph.abstract import AbstractValue
 from ..graph.data import Array
 from ..graph.ir import Call, Graph, Node, Value
 from ..graph.sizes import Size
+from ..graph.weights import Store
 from ..standard.evaluation import evaluate, is_pure
 from ..standard.inference import MALFORMED, infer
 from ..standard.target import Target
+from ..standard.work import WorkBudget
+from .budget import OperationBudget
 
 FOLD_LIMIT = 2**19
 """A rule's constant of more bytes than this is left for the runtime to compute."""
@@ -36,10 +39,13 @@ def current() -> "Builder":
 
 
 class Builder:
-    def __init__(self, root: Graph, target: Target, lower: Lower) -> None:
+    def __init__(
+        self, root: Graph, target: Target, lower: Lower, store: Store | None, work: WorkBudget
+    ) -> None:
         self.root = self.graph = root
         self.target, self.opset = target, target.opset
-        self.lower = lower
+        self.lower, self.store, self.work = lower, store, work
+        self.budget = OperationBudget()
         self.origin = ""
         """The name under which new nodes go."""
         self.has_fusibles = False
@@ -78,7 +84,8 @@ class Builder:
         except MALFORMED as error:
             operands = ", ".join(str(value.aval) for value in call.inputs if not value.absent)
             raise Refusal(f"{call.op}({operands}) is not valid: {error}") from error
-        constants = results if all(aval.data for aval in results) else evaluate(call, results, FOLD_LIMIT)
+        is_known = all(aval.data for aval in results)
+        constants = results if is_known else evaluate(call, results, FOLD_LIMIT, self.work)
         values = list(map(self.constant, constants)) if constants else self._same_size(call, results)
         values = values or self.legalise(call, results)
         self.remember(call, values, key)
@@ -132,8 +139,8 @@ class Builder:
         if (value := self._known.get(aval.data) or self._constants.get(aval.data)) is None:
             value = self._constants[aval.data] = Value(name or UNNAMED, aval, generated=True)
             self.root.initializers.append(value)
-            if aval.data:
-                aval.data.set_aside()
+            if aval.data and self.store:
+                aval.data.set_aside(self.store)
         return value
 
     def literal(self, array: Array) -> Value:

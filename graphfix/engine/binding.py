@@ -4,7 +4,7 @@ import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from onnx import TensorProto
@@ -27,6 +27,15 @@ IMMATERIAL = {"layout", "device", "pin_memory", "memory_format", "non_blocking",
 """ATen's arguments that mean nothing to an ONNX model."""
 
 
+class Arguments(NamedTuple):
+    """What a node gives a rule."""
+
+    operands: Sequence[Argument]
+    attributes: Mapping[str, Any]
+    overload: Overload | None = None
+    """With one, they are bound by the names in its schema."""
+
+
 class _Mismatch(Exception):
     """A value is not of the kind that an annotation asks for."""
 
@@ -38,6 +47,12 @@ class Signature:
         self.hints = typing.get_type_hints(function, include_extras=True)
         self.converters = {name: _converter(self.hints.get(name, Any), name) for name in self.parameters}
 
+    def bind(self, arguments: Arguments) -> tuple[list[Any], dict[str, Any]]:
+        operands, attributes, overload = arguments
+        if overload:
+            return [], self._bind_by_name(overload, operands, attributes)
+        return self._bind_by_position(operands, attributes)
+
     def formals(self, overload: Overload) -> dict[str, Formal]:
         """For each parameter, the argument of its name. The first may call the first argument anything."""
         by_name = {formal.name.lower(): formal for formal in overload.formals}
@@ -47,7 +62,7 @@ class Signature:
                 found[name] = formal
         return found
 
-    def bind_by_name(
+    def _bind_by_name(
         self, overload: Overload, operands: Sequence[Argument], named: Mapping[str, Any]
     ) -> dict[str, Any]:
         """An argument that the rule does not name must have its default."""
@@ -72,7 +87,7 @@ class Signature:
                 raise Refusal(f"the rule does not take `{name}`, which is {_shown(value)}")
         return kwargs
 
-    def bind(
+    def _bind_by_position(
         self, operands: Sequence[Argument], named: Mapping[str, Any]
     ) -> tuple[list[Any], dict[str, Any]]:
         """Positional parameters take the operands in order; any parameter without one takes an attribute."""
@@ -112,8 +127,9 @@ class Signature:
         return self._convert(parameter.name, value)
 
     def _convert(self, name: str, value: Any) -> Any:
-        if isinstance(value, TensorProto):
-            value = Tensor(current().constant(AbstractValue.of(Data(value).array())))
+        if isinstance(value, TensorProto | Data):
+            contents = value if isinstance(value, Data) else Data(value)
+            value = Tensor(current().constant(AbstractValue.of(contents.array())))
         try:
             return self.converters[name](value)
         except _Mismatch as mismatch:

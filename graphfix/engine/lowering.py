@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from ..builder.builder import current
 from ..errors import ModelError, Refusal, RuleError
 from ..graph.abstract import AbstractValue
-from ..graph.ir import Call, Node, Value, decode
+from ..graph.ir import Call, Node, Value
 from ..language import Tensor
 from ..standard.bodies import function_body
 from ..standard.schemas import RULE_OPSET, schema, schema_of
 from ..standard.target import Target
 from ..standard.versions import convert_version, least_opset
 from ..tensors.tensor import value_of
-from .binding import Argument
+from .binding import Argument, Arguments
 from .rules import Rule, RuleSet
 from .walk import Walk
 
@@ -142,7 +142,7 @@ def _versioned(call: Call) -> str:
 
 def _applied(rule: Rule, call: Call) -> Sequence[Argument]:
     operands = [None if value.absent else Tensor(value) for value in call.inputs]
-    return rule.apply(operands, {name: decode(value) for name, value in call.attrs.items()}, call.arity)
+    return rule.apply(Arguments(operands, call.attributes()), call.arity)
 
 
 def _checked(outputs: Sequence[Argument], results: Sequence[AbstractValue]) -> list[Value]:

@@ -8,6 +8,7 @@ from ..errors import Refusal, RuleError
 from ..graph.ir import Graph, Node, Value
 from ..language import Tensor
 from ..tensors.tensor import aval_of, value_of
+from .binding import Arguments
 from .parts import Match, Part, kind_of
 from .recording import part_of
 from .rules import Pattern, Rule
@@ -80,7 +81,7 @@ class Patterns:
         self.scratch.nodes = nodes = list[Node]()
         try:
             with current().inside(self.scratch):
-                result = rule.apply([], arguments, 1)[0]
+                result = rule.apply(Arguments([], arguments), 1)[0]
         except Refusal:
             return None
         if result is None or (isinstance(result, Tensor) and value_of(result) is old):

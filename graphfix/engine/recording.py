@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 from ..builder.builder import Builder, current
 from ..errors import Refusal
 from ..graph.abstract import AbstractValue
-from ..graph.ir import Call, Graph, Node, Value, decode
+from ..graph.ir import Call, Graph, Node, Value
 from ..language import Tensor
 from ..language.patterns import MARKS
 from ..standard.schemas import RULE_OPSET, Schema, argument, is_commutative, schema, schema_of
 from ..standard.target import Target
 from ..standard.versions import ATTRIBUTE_NAMES, changes_meaning, convert_version
+from ..standard.work import WorkBudget
 from ..tensors.operators import OTHER_ATTRIBUTES, Variable
 from ..tensors.tensor import value_of
 from . import parts
@@ -25,6 +26,9 @@ _MAX_SEARCHED_OPERANDS = 64
 
 
 class _Recorder(Builder):
+    def __init__(self) -> None:
+        super().__init__(Graph("pattern"), Target(RULE_OPSET), lambda call, results: (), None, WorkBudget())
+
     def emit(self, call: Call) -> Sequence[Value]:
         return self.add(call, [AbstractValue()] * call.arity)
 
@@ -36,7 +40,7 @@ def trace(target: Callable[..., Tensor]) -> Value:
         OTHER_ATTRIBUTES if parameter.kind is parameter.VAR_KEYWORD else name: Variable(Value(name))
         for name, parameter in inspect.signature(target).parameters.items()
     }
-    with _Recorder(Graph("pattern"), Target(RULE_OPSET), lambda call, results: ()).active():
+    with _Recorder().active():
         try:
             result = target(**variables)
         except Refusal as refusal:
@@ -114,7 +118,7 @@ class _Operation:
                 matches += all_of(pairs, [start])
         if not matches or plan.schema.why_illegal(call):
             return []
-        given = {name: decode(attribute) for name, attribute in call.attrs.items()}
+        given = call.attributes()
         matches = all_of(
             [(part, given.pop(name, default)) for name, default, part in plan.attributes], matches
         )

@@ -2,7 +2,7 @@
 
 import inspect
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from ..aten import Overload
-from ..builder.budget import budget
+from ..builder.builder import current
 from ..errors import GraphFixError, Refusal, RuleError
 from ..graph.ir import Value
 from ..language import Complex, Tensor, tensor
-from .binding import Argument, Signature
+from .binding import Argument, Arguments, Signature
 
 BUILT_IN = "graphfix"
 """The name of our own pack."""
@@ -57,23 +56,11 @@ class Rule:
     def summary(self) -> str:
         return (inspect.getdoc(self.function) or "").partition("\n")[0]
 
-    def apply(
-        self,
-        operands: Sequence[Argument],
-        attributes: Mapping[str, Any],
-        arity: int,
-        overload: Overload | None = None,
-    ) -> list[Argument]:
-        """The results for a node with `arity` outputs. A tuple is several outputs; a list is one.
-
-        With an `overload`, arguments are bound by name.
-        """
-        with blamed_on(f"the rule `{self.name}`", self.filename), budget():
-            if overload:
-                returned = self.function(**self.signature.bind_by_name(overload, operands, attributes))
-            else:
-                args, kwargs = self.signature.bind(operands, attributes)
-                returned = self.function(*args, **kwargs)
+    def apply(self, arguments: Arguments, arity: int) -> list[Argument]:
+        """The results for a node with `arity` outputs. A tuple is several outputs; a list is one."""
+        with blamed_on(f"the rule `{self.name}`", self.filename), current().budget.for_one_node():
+            args, kwargs = self.signature.bind(arguments)
+            returned = self.function(*args, **kwargs)
             several = isinstance(returned, tuple) or (isinstance(returned, list) and arity > 1)
             return [self._result(x) for x in (returned if several else [returned])]
 
@@ -116,6 +103,12 @@ class RuleSet:
 
     def bare(self, operator: str) -> Rule | None:
         return self.rules.get(operator, {}).get("")
+
+    def find(self, operator: str, arguments: Arguments) -> tuple[Rule | None, Arguments]:
+        """The rule, and the arguments as it takes them: by position, unless it is keyed by their overload."""
+        if arguments.overload and (rule := self.rules.get(operator, {}).get(arguments.overload.name)):
+            return rule, arguments
+        return self.bare(operator), arguments._replace(overload=None)
 
     def add(self, operator: str, rules: Mapping[str, Rule]) -> None:
         """These win over the earlier ones for the same overloads."""

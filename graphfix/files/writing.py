@@ -27,10 +27,18 @@ class Layout:
 
     model: Pieces
     weights: Pieces
+    location: str
+    """The name of the weights file."""
 
     @property
     def size(self) -> int:
         return sum(map(len, self.model)) + sum(map(len, self.weights))
+
+    def write(self, path: Path) -> Path:
+        write(self.model, path)
+        if self.weights:
+            write(self.weights, path.with_name(self.location))
+        return path
 
 
 def lay_out(skeleton: bytes, store: Store, location: str) -> Layout:
@@ -47,14 +55,6 @@ def write(pieces: Iterable[bytes | Blob], path: Path) -> None:
     with path.open("wb", buffering=2**18) as file:
         for piece in pieces:
             file.writelines(piece.chunks() if isinstance(piece, Blob) else [piece])
-
-
-def write_runnable(skeleton: bytes, store: Store, name: str) -> Path:
-    """The whole model, in the store's folder."""
-    layout = lay_out(skeleton, store, f"{name}.data")
-    write(layout.model, store.folder / name)
-    write(layout.weights, store.folder / f"{name}.data")
-    return store.folder / name
 
 
 def with_weights(skeleton: bytes, store: Store) -> onnx.ModelProto:
@@ -102,7 +102,8 @@ def _lay_out(skeleton: bytes, store: Store, location: str, apart: set[Home]) -> 
             tensor.external_data.add(key=key, value=str(value))
         return [tensor.SerializeToString()]
 
-    return Layout(exchange_tensors(skeleton, lambda *span: skeleton.find(_MARK, *span) >= 0, place), weights)
+    model = exchange_tensors(skeleton, lambda *span: skeleton.find(_MARK, *span) >= 0, place)
+    return Layout(model, weights, location)
 
 
 def _embedded(tensor: TensorProto, store: Store) -> Pieces:

@@ -36,7 +36,7 @@ class Data:
 
     __slots__ = ("_blob", "_digest", "_first", "_sample", "dtype", "shape", "source")
 
-    def __init__(self, source: TensorProto | Array) -> None:
+    def __init__(self, source: TensorProto | Array, store: Store | None = None) -> None:
         self.source = source
         self._blob: Blob | None = None
         self._sample: Hashable = None
@@ -45,7 +45,11 @@ class Data:
         if isinstance(source, TensorProto):
             self.dtype, self.shape = source.data_type, tuple(source.dims[:])
             if source.data_location == TensorProto.EXTERNAL:
-                self._blob = Store.current().find(source).blob
+                if store is None:
+                    raise ModelError(
+                        f"the tensor {source.name!r} is too large for its place. Export the model again."
+                    )
+                self._blob = store.find(source).blob
         else:
             self.dtype = _CODES.get(source.dtype) or helper.np_dtype_to_tensor_dtype(source.dtype)
             self.shape = source.shape
@@ -75,11 +79,11 @@ class Data:
             self._first = self.array().flat[:1].tolist()
         return self._first == [number] and bool((self.array() == number).all())
 
-    def set_aside(self) -> None:
+    def set_aside(self, store: Store) -> None:
         """Hand a large array over to the store, so that computed weights do not pile up in memory."""
         array = self.source
         if isinstance(array, np.ndarray) and array.nbytes >= LARGE and self.dtype != TensorProto.STRING:
-            store, header = Store.current(), TensorProto(data_type=self.dtype, dims=self.shape)
+            header = TensorProto(data_type=self.dtype, dims=self.shape)
             self._blob = store.keep(self._raw())
             self.source = store.refer(header, Weight(self._blob, Home.NOWHERE))
 

@@ -11,6 +11,7 @@ import onnx
 from onnx import AttributeProto
 
 from .abstract import NOTHING, AbstractValue
+from .data import Data
 
 DEFAULT_DOMAINS = ("", "ai.onnx")
 EMPTY: Mapping[str, Any] = MappingProxyType({})
@@ -53,6 +54,8 @@ class Call(NamedTuple):
     """The number of outputs."""
     domain: str = ""
     graphs: Mapping[str, Graph] = EMPTY
+    weight: Data | None = None
+    """The contents of its `value` attribute, if that refers to the store."""
 
     @property
     def in_default_domain(self) -> bool:
@@ -60,8 +63,12 @@ class Call(NamedTuple):
 
     def on(self, inputs: Sequence[Value]) -> Call:
         """The same call on other operands."""
-        op, opset, _, attrs, arity, domain, graphs = self
-        return tuple.__new__(Call, (op, opset, inputs, attrs, arity, domain, graphs))
+        op, opset, _, attrs, arity, domain, graphs, weight = self
+        return tuple.__new__(Call, (op, opset, inputs, attrs, arity, domain, graphs, weight))
+
+    def attributes(self) -> dict[str, Any]:
+        decoded = {name: decode(attribute) for name, attribute in self.attrs.items()}
+        return decoded | {"value": self.weight} if self.weight else decoded
 
     def attribute(self, name: str, default: Any = None) -> Any:
         return decode(self.attrs[name]) if name in self.attrs else default

@@ -10,8 +10,13 @@ from onnx import AttributeProto, NodeProto
 
 from ..errors import ModelError
 from .abstract import AbstractValue, without_shapes
+from .data import Data
 from .ir import DEFAULT_DOMAINS, EMPTY, Call, Graph, Node, Spec, Value
 from .sizes import UNKNOWN, Size, symbol
+from .weights import Store
+
+Functions = dict[tuple[str, str, str], onnx.FunctionProto]
+"""A model's own, by `function_key`."""
 
 _GRAPH = AttributeProto.GRAPH
 
@@ -20,14 +25,14 @@ def default_opset(model: onnx.ModelProto | onnx.FunctionProto) -> int | None:
     return next((entry.version for entry in model.opset_import if entry.domain in DEFAULT_DOMAINS), None)
 
 
-def read_graph(proto: onnx.GraphProto, opset: int) -> Graph:
-    graph = _Reader(opset).graph(proto)
+def read_graph(proto: onnx.GraphProto, opset: int, store: Store) -> Graph:
+    graph = _Reader(opset, store).graph(proto)
     for value, spec in zip(graph.inputs, graph.input_specs, strict=True):
         value.aval = declared_aval(spec.info.type)
     return graph
 
 
-def read_function(function: onnx.FunctionProto, call: Call, label: str) -> Graph:
+def read_function(function: onnx.FunctionProto, call: Call, label: str, store: Store | None = None) -> Graph:
     """The function's body for this call, with its attributes filled in and its nodes named under `label`."""
     attributes = {attribute.name: attribute for attribute in function.attribute_proto} | dict(call.attrs)
     body = onnx.GraphProto(
@@ -46,7 +51,7 @@ def read_function(function: onnx.FunctionProto, call: Call, label: str) -> Graph
             else:
                 attribute.CopyFrom(given)
                 attribute.name = name
-    graph = _Reader(call.opset).graph(body)
+    graph = _Reader(call.opset, store).graph(body)
     for value in graph.defines():
         value.generated = True
     return graph
@@ -88,8 +93,8 @@ def _type_and_rank(encoded: bytes) -> AbstractValue:
 class _Reader:
     """It slices repeated fields, which is several times quicker than iterating over them."""
 
-    def __init__(self, opset: int) -> None:
-        self.opset = opset
+    def __init__(self, opset: int, store: Store | None) -> None:
+        self.opset, self.store = opset, store
         self.scope: dict[str, Value] = {}
 
     def graph(self, proto: onnx.GraphProto) -> Graph:
@@ -113,9 +118,8 @@ class _Reader:
         graph.inputs = [define(info.name) for info in proto.input[:]]
         unset = {value.name: value for value in graph.inputs}  # An input may have a default.
         for tensor in proto.initializer[:]:
-            value = (
-                unset.pop(name) if (name := tensor.name) in unset else define(name, AbstractValue.of(tensor))
-            )
+            name = tensor.name
+            value = unset.pop(name, None) or define(name, AbstractValue.of(Data(tensor, self.store)))
             value.stored = tensor
             graph.initializers.append(value)
         for sparse in proto.sparse_initializer:
@@ -133,12 +137,14 @@ class _Reader:
         return graph
 
     def call(self, node: NodeProto, inputs: list[str], arity: int) -> Call:
-        attrs = graphs = EMPTY
+        attrs, graphs, weight = EMPTY, EMPTY, None
         if node.attribute:
             attrs = {sys.intern(attribute.name): attribute for attribute in node.attribute[:]}
             graphs = {name: self.graph(a.g) for name, a in attrs.items() if a.type == _GRAPH} or EMPTY
+            if "value" in attrs and attrs["value"].t.external_data:
+                weight = Data(attrs["value"].t, self.store)
         op = sys.intern(node.op_type)
-        return Call(op, self.opset, self.find(inputs, node), attrs, arity, node.domain, graphs)
+        return Call(op, self.opset, self.find(inputs, node), attrs, arity, node.domain, graphs, weight)
 
     def find(self, names: list[str], node: NodeProto | None) -> list[Value]:
         scope = self.scope
@@ -200,3 +206,7 @@ def _free_names(node: NodeProto) -> set[str]:
         local |= {item.values.name for item in body.sparse_initializer}
         names |= used - local.union(*(inner.output[:] for inner in body.node))
     return names
+
+
+def function_key(node: Node) -> tuple[str, str, str]:
+    return node.call.domain, node.call.op, node.source.overload if node.source else ""

@@ -9,8 +9,6 @@ import math
 import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
@@ -31,8 +29,6 @@ _BITS = {"INT2": 2, "INT4": 4, "FLOAT4": 4, "FLOAT6": 6}
 _PACKED = {
     code: bits for name, code in TensorProto.DataType.items() for part, bits in _BITS.items() if part in name
 }
-
-_current: ContextVar[Store] = ContextVar("store")
 
 
 class Version(NamedTuple):
@@ -128,18 +124,6 @@ class Store:
         self.folder = folder
         self.weights: list[Weight] = []
         self._in_memory = 0
-
-    @staticmethod
-    def current() -> Store:
-        return _current.get()
-
-    @contextmanager
-    def active(self) -> Iterator[Store]:
-        token = _current.set(self)
-        try:
-            yield self
-        finally:
-            _current.reset(token)
 
     def refer(self, tensor: TensorProto, weight: Weight) -> TensorProto:
         """Make a tensor that has no data a reference to the weight."""

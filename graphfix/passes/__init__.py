@@ -1,1 +1,1 @@
-"""The stages of the pipeline, a module each."""
+"""The passes. Each is a function that takes the `Context`, and changes its graph or checks it."""

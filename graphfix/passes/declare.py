@@ -6,24 +6,28 @@ from functools import lru_cache
 
 import onnx
 
+from ..diagnostics import Kept, Rewritten, Simplified, Statistics
 from ..graph.abstract import AbstractValue, without_shapes
 from ..graph.ir import Graph, Spec, Value
 from ..graph.read import declared_aval
 from ..graph.sizes import UNKNOWN, Size
-from ..report import Report
 from ..standard.control import IF_SHAPES_MAY_DIFFER_SINCE
+from .context import Context
 
 _Dimension = onnx.TensorShapeProto.Dimension
 
 
-def declare(graph: Graph, opset: int, pinned: bool, report: Report) -> None:
+def declare(context: Context) -> None:
+    graph, opset, pinned, found = context.graph, context.target.opset, context.is_pinned, context.diagnostics
+    rewritten, outputs = found.has(Rewritten), {}
+    is_changed = rewritten or found.has(Simplified) or context.target.moves
     names = {value.name for value in graph.outputs}
     for inner in graph.graphs():
         for value in inner.defines() if inner.value_info else ():
             if value.name in inner.value_info and _is_false(value, inner.value_info[value.name]):
                 del inner.value_info[value.name]
-        inner.announced = _misjudged_slices(inner) if opset == 10 and report.rewritten else []
-        if report.rewritten or report.simplified or report.opset != report.opset_before:
+        inner.announced = _misjudged_slices(inner) if opset == 10 and rewritten else []
+        if is_changed:
             inner.announced += _resize_targets(inner)
         if inner is not graph:
             inner.input_specs = list(map(_inner_spec, inner.inputs, inner.input_specs))
@@ -32,9 +36,7 @@ def declare(graph: Graph, opset: int, pinned: bool, report: Report) -> None:
                 for value, spec in zip(inner.outputs, inner.output_specs, strict=True)
             ]
     # Behind a node that we cannot infer, the traced sizes are all we have, and are true if nothing varies.
-    as_traced = (
-        bool(report.kept) and not pinned and all(v.aval.static_shape is not None for v in graph.inputs)
-    )
+    as_traced = found.has(Kept) and not pinned and all(v.aval.static_shape is not None for v in graph.inputs)
     for index, (value, spec) in enumerate(zip(graph.outputs, graph.output_specs, strict=True)):
         tensor = spec.info.type.tensor_type
         untyped = value.aval.container is None and not (tensor.elem_type and tensor.HasField("shape"))
@@ -43,7 +45,8 @@ def declare(graph: Graph, opset: int, pinned: bool, report: Report) -> None:
             dims = _output_dims(value, tensor.shape.dim, names, pinned) if ranked else None
             graph.output_specs[index] = _declared(value, spec, dims)
             graph.value_info.pop(value.name, None)
-        report.outputs[value.name] = str(declared_aval(graph.output_specs[index].info.type))
+        outputs[value.name] = str(declared_aval(graph.output_specs[index].info.type))
+    found.append(Statistics(outputs=outputs))
 
 
 def _misjudged_slices(graph: Graph) -> list[Value]:

@@ -1,13 +1,14 @@
 """The model's domain: what its guards demand of the inputs, whether this run made them or an earlier one."""
 
+from ..diagnostics import Guarded
 from ..errors import GraphFixError
-from ..graph.ir import Graph
 from ..standard.guards import FAILING, GUARD, guard_text
+from .context import Context
 
 
-def domain(root: Graph) -> list[str]:
+def state_domain(context: Context) -> None:
     """Raises if a guard can never pass, as when sizes outside the domain are pinned."""
-    texts = []
+    root, texts = context.graph, []
     for graph in root.graphs():
         for node in (node for node in graph.nodes if node.operator == GUARD):
             text, decided = guard_text(node.name), node.call.inputs[1].aval.data
@@ -18,4 +19,4 @@ def domain(root: Graph) -> list[str]:
                     f"the model only {text}, and at these sizes that is never so; nothing was written\n"
                     "Pin sizes for which it holds, or export the model again at the sizes that you need."
                 )
-    return list(dict.fromkeys(texts))
+    context.diagnostics += map(Guarded, dict.fromkeys(texts))

@@ -5,17 +5,21 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..engine.binding import Argument
+from google.protobuf.message import Message
+
+from ..diagnostics import Warned
+from ..engine.binding import Arguments
 from ..errors import RuleError, UnresolvedError
-from ..frontends.torchscript.normalise import attributes
+from ..graph.data import Data
 from ..graph.flow import downstream
 from ..graph.ir import Graph, Node
 from ..language import Tensor
-from ..report import Problem, ProblemKind, Report
+from ..report import Problem, ProblemKind
 from ..standard.schemas import NEWEST_OPSET, schema, schema_of
 from ..standard.target import is_extension
 from ..tensors.tensor import aval_of
 from ..text import count, printable, shorten, table
+from .context import Context
 
 # For each kind of problem: what to say of one operator, of several, and the next step.
 _WORDING: dict[ProblemKind, tuple[str, str, str]] = {
@@ -49,14 +53,6 @@ _WORDING: dict[ProblemKind, tuple[str, str, str]] = {
 
 
 @dataclass(frozen=True)
-class Done:
-    operator: str
-    kept: bool = False
-    reason: str = ""
-    """Why the target does not take a node that is valid."""
-
-
-@dataclass(frozen=True)
 class Unresolved:
     node: Node
     kind: ProblemKind
@@ -66,18 +62,6 @@ class Unresolved:
 
 def diagnose(node: Node, why: str, rules: Iterable[str]) -> tuple[ProblemKind, str]:
     """Why a node that no rule names is not legal."""
-    if node.operator == "Placeholder":
-        return "lost", (
-            f"the operands of {node.call.attribute('name', 'the operator')} are gone, so export the "
-            "model again: for `x[x > 6] = 6` use "
-            "opset 11 or later, or torch.where; for a complex z, assign to `v = torch.view_as_real(z)` "
-            "and go on with `torch.view_as_complex(v)`, since a write does not reach z itself"
-        )
-    if node.operator == "prim::PythonOp":
-        return "lost", (
-            "the file does not say which autograd.Function this is; give it a `symbolic` method that "
-            'returns g.op("YourName", ...), or export without ONNX_FALLTHROUGH if its `forward` exports'
-        )
     if is_extension(node.call):
         return "illegal", why
     spellings = {node.call.op, node.operator.replace("::", ".")}
@@ -95,13 +79,13 @@ def diagnose(node: Node, why: str, rules: Iterable[str]) -> tuple[ProblemKind, s
     return "missing", why
 
 
-def describe(node: Node, operands: Sequence[Argument]) -> str:
+def describe(arguments: Arguments) -> str:
     """The operand types and attributes: what the author of a rule needs to know."""
-    named = ", ".join(f"{name}={_shown(value)}" for name, value in attributes(node).items())
-    return f"({', '.join(map(_shown, operands))})" + (f" {{{named}}}" if named else "")
+    named = ", ".join(f"{name}={_shown(value)}" for name, value in arguments.attributes.items())
+    return f"({', '.join(map(_shown, arguments.operands))})" + (f" {{{named}}}" if named else "")
 
 
-def group(unresolved: Sequence[Unresolved], graph: Graph) -> list[Problem]:
+def _group(unresolved: Sequence[Unresolved], graph: Graph) -> list[Problem]:
     """One problem for each operator and reason, leaving out the nodes that no output needs."""
     live = set(graph.all_nodes()) if unresolved else set()
     nodes = {item.node for item in unresolved if item.kind != "illegal"}
@@ -136,16 +120,19 @@ def explain(problems: Sequence[Problem], consequence: str = "", advise: bool = T
     return "\n".join(paragraphs)
 
 
-def settle(report: Report, keep_unresolved: bool) -> None:
-    """Raise if there are problems, or warn if the user wants the model all the same."""
-    if any(problem.kind == "failed" for problem in report.problems):
-        raise RuleError(explain(report.problems, "nothing was written"))
-    if report.problems and not keep_unresolved:
-        raise UnresolvedError(explain(report.problems, "nothing was written"))
-    if report.problems:
-        nodes = count(sum(problem.count for problem in report.problems), "unresolved node")
-        operators = ", ".join(dict.fromkeys(problem.operator for problem in report.problems))
-        report.warnings.append(f"the model is not standard, as it keeps {nodes}: {operators}")
+def report_problems(unresolved: Sequence[Unresolved], context: Context) -> None:
+    """Raise if an output needs one of these nodes, or warn if the user wants the model all the same."""
+    if not (found := _group(unresolved, context.graph)):
+        return
+    context.diagnostics += found
+    problems = context.diagnostics.of(Problem)
+    if any(problem.kind == "failed" for problem in problems):
+        raise RuleError(explain(problems, "nothing was written"))
+    if not context.options.keep_unresolved:
+        raise UnresolvedError(explain(problems, "nothing was written"))
+    nodes = count(sum(problem.count for problem in problems), "unresolved node")
+    operators = ", ".join(dict.fromkeys(problem.operator for problem in problems))
+    context.diagnostics.append(Warned(f"the model is not standard, as it keeps {nodes}: {operators}"))
 
 
 def _shown(value: Any) -> str:
@@ -159,4 +146,4 @@ def _shown(value: Any) -> str:
         return json.dumps(shorten(value, 40), ensure_ascii=False)
     if isinstance(value, float):
         return f"{value:.7g}" if value % 1 else str(value)
-    return "..." if hasattr(value, "SerializeToString") else repr(value)
+    return "..." if isinstance(value, Message | Data) else repr(value)

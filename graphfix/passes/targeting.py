@@ -1,12 +1,12 @@
-"""Retarget: the opset and IR version that the user's wishes come to, and marking the model with them."""
+"""The opset and IR version that the user's options come to, and what the target makes of the result."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import onnx
 from onnx import TensorProto, helper
 
+from ..diagnostics import Hint
 from ..engine.packs import canonical
 from ..engine.rules import RuleSet
 from ..errors import GraphFixError, OptionError
@@ -14,12 +14,13 @@ from ..graph.ir import DEFAULT_DOMAINS, Graph
 from ..graph.read import default_opset
 from ..graph.write import drop_uncalled_functions
 from ..standard.additions import ADDITIONS
-from ..standard.profile import Profile, type_name
+from ..standard.profile import type_name
 from ..standard.schemas import NEWEST_OPSET, RULE_OPSET
-from ..standard.target import Target, in_runtime_domain
+from ..standard.target import Target, TargetOptions, in_runtime_domain
 from ..targets import standard_arguments
 from ..text import count, suggestion
-from .problems import Unresolved
+from .context import Context
+from .problems import Unresolved, report_problems
 
 LEAST_OPSET = 11
 """No model is moved further down."""
@@ -38,51 +39,41 @@ _NEW_TYPES: dict[int, int] = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class TargetOptions:
-    """The options that say what is legal."""
-
-    keep: frozenset[str] = frozenset()
-    lower: frozenset[str] = frozenset()
-    opset: int | None = None
-    profile: Profile | None = None
-
-    def check(self, rules: RuleSet) -> None:
-        known = {*standard_arguments(), *rules.rules, *ADDITIONS} if self.lower else set()
-        for name in sorted(self.lower - known):
-            if not in_runtime_domain(name.rpartition("::")[0]):
-                raise OptionError(
-                    f"cannot lower {name!r}: there is no such operator{suggestion(name, known)}. "
-                    "Name one operator with each --lower."
-                )
-        if both := self.lower & set(map(canonical, self.keep)):
-            raise OptionError(f"{min(both)} cannot be both kept and lowered. Leave out one of the two.")
-        if self.opset is not None and not (type(self.opset) is int and 1 <= self.opset <= NEWEST_OPSET):
-            raise OptionError(f"`opset` must be from {LEAST_OPSET} to {NEWEST_OPSET}, not {self.opset!r}")
-        if self.opset is not None and self.profile and self.opset not in (taken := self.profile.opsets):
+def check_options(options: TargetOptions, rules: RuleSet) -> None:
+    known = {*standard_arguments(), *rules.rules, *ADDITIONS} if options.lower else set()
+    for name in sorted(options.lower - known):
+        if not in_runtime_domain(name.rpartition("::")[0]):
             raise OptionError(
-                f"{self.profile.name} takes opsets {taken[0]} to {taken[-1]}, not {self.opset}. "
-                "Give one of those, or leave the opset to the target."
+                f"cannot lower {name!r}: there is no such operator{suggestion(name, known)}. "
+                "Name one operator with each --lower."
             )
+    if both := options.lower & set(map(canonical, options.keep)):
+        raise OptionError(f"{min(both)} cannot be both kept and lowered. Leave out one of the two.")
+    if options.opset is not None and not (type(options.opset) is int and 1 <= options.opset <= NEWEST_OPSET):
+        raise OptionError(f"`opset` must be from {LEAST_OPSET} to {NEWEST_OPSET}, not {options.opset!r}")
+    if (
+        options.opset is not None
+        and options.profile
+        and options.opset not in (taken := options.profile.opsets)
+    ):
+        raise OptionError(
+            f"{options.profile.name} takes opsets {taken[0]} to {taken[-1]}, not {options.opset}. "
+            "Give one of those, or leave the opset to the target."
+        )
 
-    def opset_for(self, own: int) -> int:
-        """The opset asked for, or else the nearest to `own` that the runtime takes."""
-        taken = self.profile.opsets if self.profile else [own]
-        return self.opset or min(max(own, taken[0]), taken[-1], NEWEST_OPSET)
 
-
-def resolve_target(model: onnx.ModelProto, wishes: TargetOptions) -> Target:
+def resolve_target(model: onnx.ModelProto, options: TargetOptions) -> Target:
     """The target for this model. Weights stop being inputs if it leaves the IR version that demands it."""
     own = default_opset(model) or RULE_OPSET
-    opset, ir_version = wishes.opset_for(own), model.ir_version
+    opset, ir_version = options.opset_for(own), model.ir_version
     if opset < min(own, LEAST_OPSET):
         raise OptionError(f"cannot move the model from opset {own} to {opset}: the least is {LEAST_OPSET}")
-    if wishes.opset or opset != own:
+    if options.opset or opset != own:
         others = [entry for entry in model.opset_import if entry.domain not in DEFAULT_DOMAINS]
         imports = [helper.make_opsetid("", max(opset, 9)), *others]
         ir_version = helper.find_min_ir_version_for(imports, ignore_unknown=True)
-    if wishes.profile and wishes.profile.ir_version:
-        ir_version = min(ir_version, wishes.profile.ir_version)
+    if options.profile and options.profile.ir_version:
+        ir_version = min(ir_version, options.profile.ir_version)
     if model.ir_version < _FREE_INITIALIZERS_SINCE <= ir_version:
         weights = {tensor.name for tensor in model.graph.initializer}
         inputs = [info for info in model.graph.input if info.name not in weights]
@@ -90,9 +81,9 @@ def resolve_target(model: onnx.ModelProto, wishes: TargetOptions) -> Target:
         model.graph.input.extend(inputs)
     return Target(
         opset,
-        wishes.keep,
-        lower=wishes.lower,
-        profile=wishes.profile,
+        options.keep,
+        lower=options.lower,
+        profile=options.profile,
         moves=opset != own,
         ir_version=None if (opset, ir_version) == (own, model.ir_version) else ir_version,
     )
@@ -100,7 +91,7 @@ def resolve_target(model: onnx.ModelProto, wishes: TargetOptions) -> Target:
 
 def set_opset_imports(model: onnx.ModelProto, graph: Graph, target: Target) -> None:
     """Mark the rewritten model with the target's opset and IR version, or a later IR that a type needs."""
-    if target.is_narrow:
+    if target.is_restricted:
         drop_uncalled_functions(model)  # Nothing says what types they would be called with.
     if target.ir_version is None:
         return
@@ -119,23 +110,24 @@ def set_opset_imports(model: onnx.ModelProto, graph: Graph, target: Target) -> N
     model.ir_version = max(target.ir_version, needed)
 
 
-def hints(graph: Graph, target: Target) -> list[str]:
-    """What the user may want to lower. A profile has its own word on that."""
-    counts = Counter(node.operator for node in graph.all_nodes() if node.operator in _SLOW)
-    return [
-        f"--lower {op} would replace {count(n, f'{op} node')} by operators that most runtimes run much faster"
-        for op, n in counts.items()
-        if target.profile is None and not target.keeps(op)
-    ]
+def hints(context: Context) -> Iterator[Hint]:
+    """What the user may want to lower, unless a profile has its own word on that, or to fold."""
+    model, target = context.model, context.target
+    for op, n in Counter(
+        node.operator for node in context.graph.all_nodes() if node.operator in _SLOW
+    ).items():
+        if target.profile is None and not target.keeps(op):
+            nodes = count(n, f"{op} node")
+            yield Hint(f"--lower {op} would replace {nodes} by operators that most runtimes run much faster")
+    if context.folds and model.ir_version < _FREE_INITIALIZERS_SINCE and model.graph.initializer:
+        yield Hint(
+            f"at IR version {model.ir_version} every weight is an input too, so none is folded; "
+            f"--opset {target.opset} makes them constants"
+        )
 
 
-def weights_hint(model: onnx.ModelProto, opset: int) -> list[str]:
-    if model.ir_version >= _FREE_INITIALIZERS_SINCE or not model.graph.initializer:
-        return []
-    return [
-        f"at IR version {model.ir_version} every weight is an input too, so none is folded; "
-        f"--opset {opset} makes them constants"
-    ]
+def check_reliability(context: Context) -> None:
+    report_problems(unreliable(context.graph, context.target), context)
 
 
 def unreliable(graph: Graph, target: Target) -> list[Unresolved]:
@@ -154,15 +146,6 @@ def unreliable(graph: Graph, target: Target) -> list[Unresolved]:
         Unresolved(node, "illegal", f"the model has {why}; {advice} {node.call.op}", "")
         for node in nodes
         if (why := target.why_unreliable(node.call, [value.aval for value in node.results]))
-    ]
-
-
-def idle_keeps(keep: Collection[str], operators: set[str]) -> list[str]:
-    """A warning for each name to keep that none of these operators answers to."""
-    return [
-        f"--keep {name} matches no node{suggestion(name, operators)}"
-        for name in sorted(keep)
-        if not any(map(Target(RULE_OPSET, frozenset([name])).keeps, operators))
     ]
 
 

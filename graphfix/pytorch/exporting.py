@@ -5,16 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .. import pipeline
+from ..diagnostics import Diagnostics, Guarded, NotChecked, Warned
 from ..errors import GraphFixError, MismatchError, UnresolvedError
-from ..frontends.torchscript.normalise import InputShapes
-from ..report import Report
+from ..frontends.torchscript import Captured
+from ..passes.context import Context, Fetch, InputShapes, Options
+from ..report import Problem
 from ..standard.schemas import NEWEST_OPSET
 from ..standard.target import Target
 from .arguments import Example, bind
@@ -53,19 +53,18 @@ class Request:
     tolerance: float | None
 
 
-def run(
-    request: Request, path: str | PathLike[str] | None, settings: pipeline.Settings, report: Report
-) -> pipeline.Fetch:
+def run(request: Request, options: Options, diagnostics: Diagnostics) -> Fetch:
     policy = Policy(
-        Target(request.opset, settings.wishes.keep), settings.rules, _exporters_opset(request.opset)
+        Target(request.opset, options.target.keep), options.rules, _exporters_opset(request.opset)
     )
-    example = bind(model := unwrapped(request.model), request.args, request.kwargs)
-    inputs = tensor_specs("input", example.inputs, request.input_names, request.dynamic_axes, report.warnings)
-    inputs = _pinned(inputs, settings.input_shapes)
+    example, notes = bind(model := unwrapped(request.model), request.args, request.kwargs), list[str]()
+    inputs = tensor_specs("input", example.inputs, request.input_names, request.dynamic_axes, notes)
+    diagnostics += map(Warned, notes)
+    inputs = _pinned(inputs, options.input_shapes)
     example = example.with_inputs([spec.example for spec in inputs.values()])
     further = [_further(model, args, example) for args in request.examples]
-    vouched, settings = settings.vouch, replace(settings, vouch=settings.vouch - {_STATE})
-    settings = replace(settings, rules=with_guard_rules(settings.rules), input_shapes={}, captured=True)
+    vouched, rules = options.vouch, with_guard_rules(options.rules)
+    options = replace(options, rules=rules, input_shapes={}, vouch=vouched - {_STATE})
 
     with ModelRunner(model) as runner:
         _log.info("running the model")
@@ -76,46 +75,43 @@ def run(
                 "written\nPass the state in and out as tensors. If every run is to start from the present "
                 f'state, pass vouch="{_STATE}".'
             )
-        warnings = report.warnings
+        start = len(diagnostics)
         while True:  # Each new start has learnt something of the model, which happens only a few times.
             _log.info("tracing")
-            first, report.warnings = first_trace(tracer, example, expected), list(warnings)
-            names = request.output_names, request.dynamic_axes, report.warnings, _names(inputs)
+            first, notes = first_trace(tracer, example, expected), []
             paths = explore(tracer, first, lambda: chain(further, variations(example)))
+            names = request.output_names, request.dynamic_axes, notes, _names(inputs)
             capture = Capture(tracer, paths, inputs, tensor_specs("output", first.outputs, *names), policy)
-            verification = (
-                Verification(capture, expected, further, request.tolerance, settings)
-                if request.verify
-                else None
-            )
+            diagnostics[start:] = map(Warned, notes + _interface_warnings(request, capture))
+            verify = Verification(capture, expected, further, request.tolerance) if request.verify else None
             try:
                 exported, assumed = assemble(capture)
-                report.warnings += _interface_warnings(request, capture)
-                review = partial(_review, assumed, verification) if assumed else verification
-                return pipeline.run(exported, path, replace(settings, verification=review), report)
+                return pipeline.run(
+                    Captured(exported), partial(_review, assumed, verify), options, diagnostics
+                )
             except OpaqueFunctions as unknown:
                 tracer.opened |= unknown.functions
             except UnresolvedError:
-                if not _freeze_more(capture, report):
+                if not _freeze_more(capture, diagnostics.of(Problem)):
                     raise
             except MismatchError:  # What follows a `squeeze` may go by the example's rank.
                 if not _hold_ranks(capture):
                     raise
 
 
-def _review(
-    assumed: Sequence[frozen.Assumption], verification: Verification | None, draft: Path, report: Report
-) -> None:
+def _review(assumed: Sequence[frozen.Assumption], verify: Verification | None, context: Context) -> None:
     """Only now is it known which guards remain."""
-    report.warnings += frozen.warnings(assumed, report.domain)
-    if verification:
-        verification(draft, report)
+    context.diagnostics += map(Warned, frozen.warnings(assumed, context.diagnostics.of(Guarded)))
+    if verify:
+        verify(context)
+    else:
+        context.diagnostics.append(NotChecked("the numbers, as `verify` is off"))
 
 
-def _freeze_more(capture: Capture, report: Report) -> bool:
+def _freeze_more(capture: Capture, problems: Sequence[Problem]) -> bool:
     """Most rules need one rank, which a dynamic `squeeze` lacks, and some a number rather than a tensor."""
     tracer, stand_ins = capture.tracer, capture.paths.traces[0].stand_ins
-    if any(problem.kind == "refused" for problem in report.problems) and _hold_ranks(capture):
+    if any(problem.kind == "refused" for problem in problems) and _hold_ranks(capture):
         return True
     if tracer.freezes is is_item or not any(is_item(s) and not tracer.freezes(s) for s in stand_ins):
         return False

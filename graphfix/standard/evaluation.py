@@ -14,7 +14,7 @@ from ..graph.ir import Call
 from ..limits import MAX_FOLDED
 from .schemas import as_proto, schema, schema_of
 from .versions import convert_version
-from .work import afford
+from .work import WorkBudget
 
 SMALL_CONSTANT = 2**14
 """The most bytes by which computing one of the model's own nodes may grow it."""
@@ -38,7 +38,9 @@ def _is_pure(op: str, opset: int) -> bool:
     return "quantize" not in op.lower() and op not in RANDOM and schema(op, opset) is not None
 
 
-def evaluate(call: Call, results: Sequence[AbstractValue], limit: int) -> list[AbstractValue] | None:
+def evaluate(
+    call: Call, results: Sequence[AbstractValue], limit: int, work: WorkBudget
+) -> list[AbstractValue] | None:
     """The call's outputs as constants, if its operands are constant and `results` fit in `limit` bytes.
 
     None also if it would take too much work.
@@ -54,7 +56,7 @@ def evaluate(call: Call, results: Sequence[AbstractValue], limit: int) -> list[A
         return None
     if max(sum(filter(None, sizes)), sum(value.aval.nbytes or 0 for value in call.inputs)) > MAX_FOLDED:
         return None
-    if not afford(call, results):
+    if not work.affords(call, results):
         return None
     feeds = {name: data.array() for name, data in known.items()}
     if _would_trap(call, feeds):

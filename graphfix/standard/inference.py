@@ -117,7 +117,7 @@ def infer_or_unknown(call: Call) -> list[AbstractValue]:
 def _constant(call: Call) -> AbstractValue | None:
     ((name, attribute),) = call.attrs.items()
     if name == "value" and attribute.type == onnx.AttributeProto.TENSOR:
-        return AbstractValue.of(attribute.t)
+        return AbstractValue.of(call.weight or attribute.t)
     if name == "value_string":
         return AbstractValue.of(np.array(call.attribute(name), object))
     if name in _CONSTANT_ATTRIBUTES:

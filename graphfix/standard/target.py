@@ -12,11 +12,26 @@ from ..graph.ir import Call, Node
 from .additions import ADDITIONS, LAST_OPSET_OF_RETIRED, is_addition, is_early_layer_norm, is_retired
 from .profile import Profile
 from .scatters import loses_updates
-from .schemas import schema, schema_of
+from .schemas import NEWEST_OPSET, schema, schema_of
 from .versions import convert_version
 
 COMPLEX_TYPES = (TensorProto.COMPLEX64, TensorProto.COMPLEX128)
 _RUNTIME_DOMAINS = ("ai.onnx.ml", "ai.onnx.preview", "ai.onnx.training", "com.microsoft", "com.ms.internal")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetOptions:
+    """The options that say what is legal."""
+
+    keep: frozenset[str] = frozenset()
+    lower: frozenset[str] = frozenset()
+    opset: int | None = None
+    profile: Profile | None = None
+
+    def opset_for(self, own: int) -> int:
+        """The opset asked for, or else the nearest to `own` that the runtime takes."""
+        taken = self.profile.opsets if self.profile else [own]
+        return self.opset or min(max(own, taken[0]), taken[-1], NEWEST_OPSET)
 
 
 @dataclass(frozen=True)
@@ -34,7 +49,7 @@ class Target:
     """None if the model keeps its own opset and IR version."""
 
     @cached_property
-    def is_narrow(self) -> bool:
+    def is_restricted(self) -> bool:
         """Whether a valid model may be illegal."""
         return bool(self.lower - ADDITIONS.keys() or self.profile or self.ir_version)
 
@@ -61,8 +76,6 @@ class Target:
             return None if self.profile.has(node.operator) else ""
         if (signature := schema_of(call)) is None:
             return ""
-        if call.op == "Cast" and call.attribute("to") in COMPLEX_TYPES:
-            return "its result is complex"
         why = signature.why_illegal(call)
         return why and f"the standard {call.op} of opset {call.opset} {why}"
 
@@ -83,7 +96,7 @@ class Target:
     def legal_form(self, call: Call, results: Sequence[AbstractValue]) -> Call | None:
         """The legal form of a standard call, if it has one."""
         converted = self.converted(call, results)
-        return None if converted and self.is_narrow and self._bar(converted, results) else converted
+        return None if converted and self.is_restricted and self._bar(converted, results) else converted
 
     def limit(self, call: Call, results: Sequence[AbstractValue]) -> str:
         """Why a standard call has no legal form, or is better lowered."""

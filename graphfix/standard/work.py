@@ -4,10 +4,7 @@ Work is counted in steps of about a nanosecond in onnxruntime, or a byte of its 
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from onnx import TensorProto
@@ -47,37 +44,18 @@ _LINEAR = frozenset(_LINEAR_NAMES.split())
 """The operators that do a bounded amount of work for each element of their operands and results."""
 
 
-@dataclass
-class _Budget:
-    steps: float
+class WorkBudget:
+    """What all folds of one conversion may take together. A model of more bytes may take more."""
 
+    def __init__(self, model_size: int = 0) -> None:
+        self.steps: float = limits.MAX_FOLDING_WORK + limits.FOLDING_WORK_PER_BYTE * model_size
 
-_budget: ContextVar[_Budget] = ContextVar("budget")
-
-
-@contextmanager
-def folding_budget() -> Iterator[None]:
-    """The calls that are computed within the block share one limit on their work."""
-    token = _budget.set(_Budget(limits.MAX_FOLDING_WORK))
-    try:
-        yield
-    finally:
-        _budget.reset(token)
-
-
-def allow_for(model_size: int) -> None:
-    """A model of more bytes may take more work."""
-    if budget := _budget.get(None):
-        budget.steps += limits.FOLDING_WORK_PER_BYTE * model_size
-
-
-def afford(call: Call, results: Sequence[AbstractValue]) -> bool:
-    """Whether the call may be computed. If so, its work is taken from the budget."""
-    excess = max(_steps(call, results) - _FREE_STEPS, 0)
-    budget = _budget.get(None) or _Budget(limits.MAX_FOLDING_WORK)
-    if affordable := excess <= min(budget.steps, limits.MAX_FOLDING_WORK):
-        budget.steps -= excess
-    return affordable
+    def affords(self, call: Call, results: Sequence[AbstractValue]) -> bool:
+        """Whether the call may be computed. If so, its work is taken from the budget."""
+        excess = max(_steps(call, results) - _FREE_STEPS, 0)
+        if affordable := excess <= min(self.steps, limits.MAX_FOLDING_WORK):
+            self.steps -= excess
+        return affordable
 
 
 def _steps(call: Call, results: Sequence[AbstractValue]) -> float:

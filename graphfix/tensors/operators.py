@@ -6,7 +6,6 @@ from typing import Any, overload
 import numpy as np
 from onnx import AttributeProto, numpy_helper
 
-from ..builder.budget import spend
 from ..builder.builder import current
 from ..errors import Refusal
 from ..graph.data import numpy_dtype
@@ -39,7 +38,7 @@ class Operator:
         self, *inputs: Any, outputs: int | None = None, **arguments: Any
     ) -> Tensor | tuple[Tensor, ...]:
         """Keywords name inputs or attributes, and None leaves one out. `outputs=n` gives a tuple."""
-        spend()
+        current().budget.spend()
         given, attrs = dict(enumerate(inputs)), {}
         for name, argument in arguments.items():
             if name in self._schema.positions:

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 from onnx import AttributeProto, helper
 
-from ..builder.budget import spend
 from ..builder.builder import current
 from ..errors import Refusal
 from ..graph.abstract import AbstractValue
@@ -331,7 +330,7 @@ class Tensor:
 
     def __iter__(self) -> Iterator[Tensor]:
         places = range(self._length(self.axis(0)))
-        spend(len(places))  # In advance, to refuse at once.
+        current().budget.spend(len(places))  # In advance, to refuse at once.
         return (self[index] for index in places)
 
     def _slice(self, slices: dict[int, slice]) -> Tensor:
@@ -408,7 +407,7 @@ def promote(*operands: TensorLike, floating: bool = False) -> list[Tensor]:
 
 
 def emit(op: str, *inputs: Tensor, **attributes: int | list[int]) -> Tensor:
-    spend()
+    current().budget.spend()
     kinds = {True: AttributeProto.INTS, False: AttributeProto.INT}
     attrs = {name: make_attribute(name, x, kinds[isinstance(x, list)]) for name, x in attributes.items()}
     return Tensor(current().emit(Call(op, RULE_OPSET, [x._value for x in inputs], attrs))[0])

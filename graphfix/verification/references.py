@@ -2,20 +2,22 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import onnx
 
+from ..diagnostics import Rewritten
 from ..errors import GraphFixError
-from ..frontends.onnx.load import ModelSource, load
 from ..graph.data import Array
 from ..graph.weights import Store
-from ..passes.targeting import TargetOptions
-from ..pipeline import Settings, transform
-from ..report import Report
+from ..passes.context import Context
+from ..passes.declare import declare
+from ..passes.legalise import legalise
+from ..passes.read import read
+from ..passes.write import write
+from ..standard.target import TargetOptions
 from .draws import all_nodes
 from .feeds import Feed
 from .gaps import Trial, Verdict, judge, tolerance_of
@@ -28,14 +30,11 @@ INPUT = "the input model"
 class Reference:
     """It runs node by node as written, so that no optimiser stands between it and its meaning."""
 
-    def __init__(self, name: str, skeleton: onnx.ModelProto) -> None:
+    def __init__(self, name: str, skeleton: onnx.ModelProto, store: Store) -> None:
         # On several threads, a reducing ScatterND loses updates.
-        self.threads = 1 if any(node.op_type == "ScatterND" for node in all_nodes(skeleton)) else 0
-        self.name, self.skeleton, self.run = (
-            name,
-            skeleton,
-            Runner(skeleton, literal=True, threads=self.threads),
-        )
+        threads = 1 if any(node.op_type == "ScatterND" for node in all_nodes(skeleton)) else 0
+        self._runner = partial(Runner, skeleton, store, threads=threads)
+        self.name, self.run = name, self._runner(literal=True)
         types = [x.data_type for x in skeleton.graph.initializer]
         self._weights = {onnx.helper.tensor_dtype_to_np_dtype(code).name for code in types}
 
@@ -63,29 +62,28 @@ class Reference:
     @cached_property
     def _optimised(self) -> Runner:
         """As the result is run. With integer kernels for quantised layers, that gives other numbers."""
-        return Runner(self.skeleton, threads=self.threads)
+        return self._runner()
 
 
-def references(source: ModelSource, settings: Settings, report: Report) -> Iterator[Reference]:
+def references(context: Context) -> Iterator[Reference]:
     """The best first. Each later one shares more of the result's conversion, and so proves less."""
 
-    def rewritten(wishes: TargetOptions) -> onnx.ModelProto:
-        model = load(source, Store.current())[0]
-        transform(model, replace(settings, wishes=wishes, fold=False), Report())
-        return model
+    def rewritten(target: TargetOptions) -> onnx.ModelProto:
+        return context.fork(target=target, fold=False).run(read, legalise, declare, write).model
 
-    plain = replace(settings.wishes, lower=frozenset(), opset=None, profile=None)
+    wanted = context.options.target
+    plain = TargetOptions(keep=wanted.keep)
     options: dict[str, Callable[[], onnx.ModelProto]] = {}
-    if any(reason.startswith("repaired") for reason in report.reasons.values()):  # The input is wrong there.
+    if any(item.is_repair for item in context.diagnostics.of(Rewritten)):
         options["the input with only its damage and placeholders rewritten"] = partial(rewritten, plain)
     else:
-        options[INPUT] = lambda: load(source, Store.current())[0]
+        options[INPUT] = lambda: context.frontend.load(context.store)[0]
         options["the input with only its placeholders rewritten"] = partial(rewritten, plain)
-    if plain != settings.wishes:
-        options["itself before simplifying"] = partial(rewritten, settings.wishes)
+    if plain != wanted:
+        options["itself before simplifying"] = partial(rewritten, wanted)
     for name, skeleton in options.items():
         try:
-            reference = Reference(name, skeleton())
+            reference = Reference(name, skeleton(), context.store)
         except (GraphFixError, RunFailed):
             continue
         yield reference

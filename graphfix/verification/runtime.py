@@ -10,11 +10,11 @@ from typing import Any
 import onnx
 from onnx import NodeProto
 
-from ..files.writing import write_runnable
-from ..frontends.onnx.load import ModelSource, load
+from ..files.writing import lay_out
 from ..graph.data import Array
 from ..graph.read import bodies_of, nested_nodes
 from ..graph.weights import Store
+from ..passes.context import Context
 from ..standard.guards import guard_text
 from .draws import fix_draws, is_random
 from .sessions import OutsideDomain, RunFailed, open_session, run_session
@@ -24,17 +24,18 @@ class Runner:
     """Of a skeleton, or of its `file` if it has one. See `open_session` for the rest. Raises `RunFailed`."""
 
     def __init__(
-        self, skeleton: onnx.ModelProto, file: Path | None = None, literal: bool = False, threads: int = 0
+        self,
+        skeleton: onnx.ModelProto,
+        store: Store,
+        file: Path | None = None,
+        literal: bool = False,
+        threads: int = 0,
     ) -> None:
-        self.skeleton = onnx.ModelProto()
+        self.skeleton, self.store = onnx.ModelProto(), store
         self.skeleton.CopyFrom(skeleton)
         fix_draws(self.skeleton)
-        file = file if file and not is_random(skeleton) else _written(self.skeleton)
+        file = file if file and not is_random(skeleton) else _written(self.skeleton, self.store)
         self._session = open_session(file, literal, threads)
-
-    @staticmethod
-    def of(source: ModelSource) -> "Runner":
-        return Runner(load(source, Store.current())[0], source if isinstance(source, Path) else None)
 
     def __call__(self, feed: Mapping[str, Array]) -> dict[str, Array]:
         """Raises `OutsideDomain` if a guard fails, or would have, had no other node failed sooner."""
@@ -55,15 +56,18 @@ class Runner:
         if any(map(_has_guard, self.skeleton.graph.node)):
             _hoist_guards(self.skeleton.graph)
             with suppress(RunFailed):
-                return open_session(_written(self.skeleton), literal=True)
+                return open_session(_written(self.skeleton, self.store), literal=True)
         return None
 
 
-def _written(skeleton: onnx.ModelProto) -> Path:
-    """Under a new name, since a session may have an earlier file mapped."""
-    store = Store.current()
-    with tempfile.NamedTemporaryFile(dir=store.folder) as taken:
-        return write_runnable(skeleton.SerializeToString(), store, f"{Path(taken.name).name}.onnx")
+def result_runner(context: Context) -> Runner:
+    return Runner(context.model, context.store, context.draft.path if context.draft else None)
+
+
+def _written(skeleton: onnx.ModelProto, store: Store) -> Path:
+    """In a new folder, since a session may have an earlier file mapped."""
+    layout = lay_out(skeleton.SerializeToString(), store, "weights")
+    return layout.write(Path(tempfile.mkdtemp(dir=store.folder), "model.onnx"))
 
 
 def _has_guard(node: NodeProto) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import onnxruntime
 
 from ..graph.data import Array
-from ..passes.validate import runtime_message
+from ..passes.validate.checks import runtime_message
 from ..standard.guards import failed_guard
 
 

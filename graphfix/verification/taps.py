@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,15 @@ from onnx import AttributeProto, helper, numpy_helper
 
 from ..builder.builder import current
 from ..engine.binding import Argument
-from ..frontends.onnx.load import ModelSource, load
 from ..graph.data import Array, numpy_dtype
-from ..graph.ir import Call, Graph, Node, Value
+from ..graph.ir import Call, Node, Value
 from ..graph.read import nested_nodes
-from ..graph.weights import Store
 from ..language import Complex, Tensor, tensor
-from ..pipeline import Settings, transform
-from ..report import Report
+from ..passes.context import Context
+from ..passes.declare import declare
+from ..passes.legalise import legalise
+from ..passes.read import read
+from ..passes.write import write
 from ..tensors.tensor import aval_of, value_of
 from .runtime import Runner
 from .sessions import RunFailed
@@ -63,17 +65,16 @@ class TappedNode:
 
 @dataclass(frozen=True)
 class Tapped:
-    model: onnx.ModelProto
-    graph: Graph
+    context: Context
     nodes: list[TappedNode]
     types: dict[str, int]
 
-    def narrowed(self, operators: Collection[str]) -> "Tapped":
+    def only(self, operators: Collection[str]) -> "Tapped":
         """With only the results of the rewritten nodes of these operators, and the indices of each TopK."""
         nodes = [replace(node, operands=[]) for node in self.nodes if node.operator in operators]
         names = {x.name for node in nodes for x in node.results if isinstance(x, _Slot)}
         types = {name: self.types[name] for name in self.types.keys() & {*names, *(n.ran for n in nodes)}}
-        for node in nested_nodes(self.model.graph.node):
+        for node in nested_nodes(self.context.model.graph.node):
             if node.op_type == "TopK" and any(indices := node.output[1:]):
                 types[indices[0]] = onnx.TensorProto.INT64
                 nodes.append(TappedNode("TopK", node.name, indices[0], [], [_Slot(indices[0], False)]))
@@ -82,12 +83,12 @@ class Tapped:
     def runner(self) -> Runner:
         """An old opset's If may not let values of any shape out. Then only the main graph's are seen."""
         try:
-            return Runner(self._with_outputs(nested=True))
+            return Runner(self._with_outputs(nested=True), self.context.store)
         except RunFailed:
-            return Runner(self._with_outputs(nested=False))
+            return Runner(self._with_outputs(nested=False), self.context.store)
 
     def _with_outputs(self, nested: bool) -> onnx.ModelProto:
-        model = onnx.ModelProto.FromString(self.model.SerializeToString())
+        model = onnx.ModelProto.FromString(self.context.model.SerializeToString())
         outputs = {output.name for output in model.graph.output}
         for name, inner in _lead_out(model.graph, self.types, nested).items():
             if name in outputs:
@@ -97,13 +98,14 @@ class Tapped:
         return model
 
 
-def tapped(source: ModelSource, settings: Settings) -> Tapped:
+def tapped(context: Context) -> Tapped:
+    """It is not simplified, since that would drop the taps."""
     taps = _Taps()
-    model, _ = load(source, Store.current())
-    graph = transform(model, replace(settings, fold=True, keep_unresolved=True), Report(), taps)
-    written = {name for node in nested_nodes(model.graph.node) for name in node.output}
+    fork = context.fork(fold=True, keep_unresolved=True)
+    fork.run(read, partial(legalise, tap=taps), declare, write)
+    written = {name for node in nested_nodes(fork.model.graph.node) for name in node.output}
     nodes = [node for node in taps.nodes if node.ran in written]  # A loop's body may have been built twice.
-    return Tapped(model, graph, nodes, {value.name: value.aval.dtype for value in taps.values})
+    return Tapped(fork, nodes, {value.name: value.aval.dtype for value in taps.values})
 
 
 class _Taps:

@@ -47,7 +47,7 @@ def test_a_fault_is_caught_and_the_run_goes_on(worker, tmp_path, body, kind):
 
 
 def test_a_bug_that_graphfix_wraps_is_caught(monkeypatch):
-    monkeypatch.setattr("graphfix.pipeline.normalise", lambda *_: {}["key"])
+    monkeypatch.setattr("graphfix.passes.read.normalise", lambda *_: {}["key"])
     assert oracle.judge(MODEL.SerializeToString(), {}).kind == "bug"
 
 
@@ -76,6 +76,6 @@ def test_running_out_of_memory_outside_a_rule_is_a_finding(monkeypatch):
     def exhausted(*_):
         raise MemoryError
 
-    monkeypatch.setattr("graphfix.pipeline.read_graph", exhausted)
+    monkeypatch.setattr("graphfix.passes.read.read_graph", exhausted)
     outcome = oracle.judge((SAMPLES / "fourier_unit.onnx").read_bytes(), {})
     assert outcome.kind == "memory" and "in exhausted" in outcome.detail

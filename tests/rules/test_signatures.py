@@ -1,4 +1,4 @@
-"""Each built-in rule for an ATen operator is keyed by overload, and names its arguments as the schema does."""
+"""Each built-in rule for an ATen operator is keyed by overload, and takes the names in its schema."""
 
 import pytest
 

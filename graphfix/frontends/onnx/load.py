@@ -1,8 +1,6 @@
-"""Load: a path or a `ModelProto` to the model's skeleton, or an error that says what the file is."""
+"""A path or a `ModelProto` to the model's skeleton, or an error that says what the file is."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -11,16 +9,13 @@ from google.protobuf.message import DecodeError, EncodeError, Message
 
 from ... import limits
 from ...errors import ModelError
-from ...files.drafts import draft_folder
 from ...files.external import ExternalData, Origin
 from ...files.forms import head_of, parse_text, text_form_of
 from ...files.reading import skeleton_of_file, skeleton_of_model
-from ...files.writing import with_weights
 from ...graph.census import check_limits
 from ...graph.read import default_opset
-from ...graph.weights import Store, version_of
+from ...graph.weights import Store
 from ...standard.schemas import NEWEST_OPSET
-from ...standard.work import allow_for
 from ...text import shorten
 from .formalities import mend
 
@@ -66,39 +61,11 @@ def load(source: ModelSource, store: Store) -> tuple[onnx.ModelProto, Origin]:
         )
     if path:
         check_limits(model)
-    mend(model)
-    origin = external.origin(size)
-    allow_for(origin.size)
-    return model, origin
+    mend(model, store)
+    return model, external.origin(size)
 
 
-def load_later(path: Path) -> Callable[[], onnx.ModelProto]:
-    """A function that gives the whole model that is in this file now, or else raises."""
-    path, version = path.absolute(), version_of(path)
-
-    def whole() -> onnx.ModelProto:
-        with draft_folder(None) as folder, Store(folder).active() as store:
-            model = with_weights(load(path, store)[0].SerializeToString(), store)
-            if version_of(path) != version:
-                raise ModelError(
-                    f"{path} has been replaced since it was written. Take `result.model` before that."
-                )
-        return model
-
-    return whole
-
-
-@contextmanager
-def blaming_bad_text(source: ModelSource, store: Store) -> Iterator[None]:
-    """Protobuf gives bytes for text that is not UTF-8. Looking is slow, so it waits for a failure."""
-    try:
-        yield
-    except (TypeError, ValueError, AttributeError):
-        _check_text(load(source, store)[0])
-        raise
-
-
-def _check_text(model: onnx.ModelProto) -> None:
+def check_text(model: onnx.ModelProto) -> None:
     pending: list[Message] = [model]
     while pending:
         for field, value in pending.pop().ListFields():

@@ -1,1 +1,60 @@
 """The dialect and the habits of PyTorch's TorchScript exporter."""
+
+from collections.abc import Sequence
+
+import onnx
+
+from ...engine.binding import Argument, Arguments
+from ...files.external import Origin
+from ...graph.ir import Graph, Node
+from ...graph.weights import Store
+from ...passes.context import Context
+from ...passes.legalise.driver import Conversion
+from ...passes.read import distrust, distrust_specs
+from ..onnx import OnnxModel
+from . import damage
+from .conversions import convert
+from .damage.inspection import Inspection
+from .normalise import normalise
+from .overloads import resolve, with_whole_sizes
+
+_ATEN_LABELS = ("operator", "overload_name")
+
+
+class TorchScriptExport(OnnxModel):
+    """Any file may be one, since other tools pass its nodes on. They are told by their form."""
+
+    def load(self, store: Store) -> tuple[onnx.ModelProto, Origin]:
+        model, origin = super().load(store)
+        self.may_be_damaged = damage.may_be_damaged(model)
+        return model, origin
+
+    def normalise(self, graph: Graph, context: Context) -> None:
+        """Behind a placeholder, the exporter declares the sizes of the trace."""
+        normalise(graph)
+        distrust(graph, damage.behind_placeholders(graph, context.functions))
+        if damage.is_marked(context.model):  # The run that marked it has used the names.
+            context.vouched.covers(*context.vouched.names)
+
+    def conversions(self, context: Context) -> list[Conversion]:
+        return [Inspection(context, [convert]), convert] if self.may_be_damaged else [convert]
+
+    def arguments(self, node: Node, operands: Sequence[Argument]) -> Arguments:
+        labels = _ATEN_LABELS if node.call.op == "ATen" else ()
+        attributes = {name: value for name, value in node.call.attributes().items() if name not in labels}
+        overload = resolve(node, operands, attributes)
+        return Arguments(with_whole_sizes(overload, operands) if overload else operands, attributes, overload)
+
+    def finish(self, context: Context) -> None:
+        damage.mark(context, self.may_be_damaged)
+
+
+class Captured(TorchScriptExport):
+    """What `graphfix.export` has captured. It is not damaged, but declares the sizes of the trace."""
+
+    def normalise(self, graph: Graph, context: Context) -> None:
+        super().normalise(graph, context)
+        distrust_specs(graph)
+
+    def conversions(self, context: Context) -> list[Conversion]:
+        return [convert]

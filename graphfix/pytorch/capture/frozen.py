@@ -7,15 +7,17 @@ from pathlib import PurePath
 import onnx
 import torch
 
+from ...diagnostics import Diagnostics
 from ...errors import GraphFixError
-from ...frontends.torchscript.normalise import normalise
+from ...frontends.torchscript import Captured
 from ...graph.ir import Graph, Value
-from ...graph.read import read_graph
 from ...graph.sizes import Size
-from ...passes.legalise import rewrite
-from ...report import Report
+from ...passes.context import Context, Options
+from ...passes.legalise import legalise
+from ...passes.read import read
 from ...standard.evaluation import RANDOM
 from ...standard.guards import UNSTATED
+from ...standard.target import TargetOptions
 from ...text import shorten
 from .origins import Origin, Source
 from .paths import Paths, Side, other_side
@@ -154,15 +156,18 @@ def _parts_at(trace: Trace, fork: Reading, others: Sequence[Trace]) -> bool:
 
 def _varying(model: onnx.ModelProto, inputs: int, policy: Policy) -> list[bool]:
     """For each output, whether it may change with the first so many inputs. The rest are weights."""
-    graph = read_graph(model.graph, policy.opset)
-    named: dict[str, Size] = {}  # Axes of one name are expected to be equal. A guard still makes sure.
-    for value in graph.inputs[:inputs]:
-        sizes = (n if isinstance(n, int) else named.setdefault(n.label, n) for n in value.aval.shape or ())
-        value.aval = replace(value.aval, shape=tuple(sizes))
-    normalise(graph, (), {})
-    graph = rewrite(
-        graph, {}, policy.target, policy.rules, Report(), fold=True, stale=True, from_pytorch=False
-    )
+
+    def tie_axes(context: Context) -> None:
+        named: dict[str, Size] = {}  # Axes of one name are expected to be equal. A guard still makes sure.
+        for value in context.graph.inputs[:inputs]:
+            sizes = (
+                n if isinstance(n, int) else named.setdefault(n.label, n) for n in value.aval.shape or ()
+            )
+            value.aval = replace(value.aval, shape=tuple(sizes))
+
+    options = Options(rules=policy.rules, target=TargetOptions(keep=policy.target.keep), keep_unresolved=True)
+    with Context.open(Captured(model), options, Diagnostics()) as context:
+        graph = context.run(read, tie_axes, legalise).graph
     changing = _changing(graph, set(graph.inputs[:inputs]))
     return [value in changing for value in graph.outputs]
 

@@ -9,12 +9,16 @@ from typing import Any
 import torch
 from torch import nn
 
-from ... import pipeline
 from ...errors import GraphFixError
+from ...frontends.torchscript import Captured
 from ...graph.data import Array
-from ...pipeline import Settings
-from ...report import Report
-from ...verification.runtime import Runner
+from ...passes.context import Context
+from ...passes.declare import declare
+from ...passes.legalise import legalise
+from ...passes.read import read
+from ...passes.simplify import simplify
+from ...passes.write import write
+from ...verification.runtime import result_runner
 from ...verification.sessions import RunFailed
 from ...verification.taps import tapped
 from ..arguments import Example
@@ -68,19 +72,19 @@ class _Probed:
         return samples
 
 
-def first_parting(capture: Capture, example: Example, tolerance: float, settings: Settings) -> Iterator[str]:
+def first_parting(capture: Capture, example: Example, tolerance: float, context: Context) -> Iterator[str]:
     """Lines that name the module, and the rewritten node if one is at fault."""
     feed = {spec.name: to_array(example.inputs[path]) for path, spec in capture.inputs.items()}
     with suppress(GraphFixError, RunFailed):
-        yield from _module(capture, example, feed, tolerance, settings)
+        yield from _module(capture, example, feed, tolerance, context)
     with suppress(GraphFixError, RunFailed):
-        probe = tapped(assemble(capture)[0], settings)
+        probe = tapped(context)
         if wrong := check_nodes(probe.nodes, probe.runner()(feed), tolerance).wrong:
             yield f"The rule for {wrong}."
 
 
 def _module(
-    capture: Capture, example: Example, feed: Mapping[str, Array], tolerance: float, settings: Settings
+    capture: Capture, example: Example, feed: Mapping[str, Array], tolerance: float, context: Context
 ) -> Iterator[str]:
     """The export is repeated, with each module's tensors as outputs."""
     probed = _Probed(capture.runner.model, capture.runner.modules)
@@ -94,8 +98,7 @@ def _module(
         return
     outputs = {path: TensorSpec(f"probe/{n}", x, {}) for n, (path, x) in enumerate(trace.outputs.items())}
     model, _ = assemble(replace(capture, tracer=tracer, paths=Paths([trace]), outputs=outputs))
-    fetch = pipeline.run(model, None, replace(settings, strict=False), Report())
-    actual = Runner.of(fetch())(feed)
+    actual = result_runner(context.fork(Captured(model)).run(read, legalise, simplify, declare, write))(feed)
     for path, expected in runner.eager(example, 0, Choices()).items():
         if path in outputs and gap(actual[outputs[path].name], to_array(expected), tolerance):
             yield f"They first part in {probed.places[path[0]]}."

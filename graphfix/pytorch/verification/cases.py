@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum, auto
 from itertools import islice
 
-from ...report import Report
+from ...diagnostics import Diagnostics, NotChecked, Warned
 from ...text import count, dimensions
 from ..arguments import Example
 from ..capture.assembly import Capture
@@ -42,9 +42,9 @@ def sizes_of(capture: Capture, example: Example) -> str:
 
 class Cases:
     def __init__(
-        self, capture: Capture, examples: Sequence[Example], attempt: Attempt, report: Report
+        self, capture: Capture, examples: Sequence[Example], attempt: Attempt, diagnostics: Diagnostics
     ) -> None:
-        self.capture, self.examples, self.attempt, self.report = capture, examples, attempt, report
+        self.capture, self.examples, self.attempt, self.diagnostics = capture, examples, attempt, diagnostics
         self.first, self.layout = capture.example, Layout(list(capture.inputs.values()))
         self.least: float = math.inf
         """The float inputs of at least so many elements are known to take fresh values."""
@@ -77,7 +77,7 @@ class Cases:
                 break
         else:
             why = "are outside its domain" if Outcome.OUTSIDE in outcomes else "the model does not accept"
-            self.report.not_checked.append(f"random floats, which {why}")
+            self.diagnostics.append(NotChecked(f"random floats, which {why}"))
             self.attempt("the example's floats in another order", shuffled(self.first), False)
         if any(x.numel() > 8 and bool((x == x.flatten()[0]).all()) for x in floats):
             self.attempt("random floats of both signs", random_floats(self.first, 2, True, 9), False)
@@ -103,13 +103,17 @@ class Cases:
                 guarded |= labels if outcome is Outcome.OUTSIDE else set()
         fixed = list(dict.fromkeys(axis.label for axis in self.layout.places if axis.label not in changed))
         if outside := [label for label in fixed if label in guarded]:
-            self.report.not_checked.append(
-                f"other sizes of {', '.join(outside)}, as none that was tried is in the model's domain"
+            self.diagnostics.append(
+                NotChecked(
+                    f"other sizes of {', '.join(outside)}, as none that was tried is in the model's domain"
+                )
             )
         if rejected := [label for label in fixed if label not in guarded]:
-            self.report.warnings.append(
-                f"PyTorch runs the model at only one size of {', '.join(rejected)} among those that were "
-                "tried. Make that axis static, or give another size with `examples=[...]`."
+            self.diagnostics.append(
+                Warned(
+                    f"PyTorch runs the model at only one size of {', '.join(rejected)} among those that were "
+                    "tried. Make that axis static, or give another size with `examples=[...]`."
+                )
             )
 
     def _edges(self) -> None:
@@ -172,6 +176,6 @@ class Cases:
                 if not missing:
                     return
         if missing:
-            self.report.not_checked.append(
-                f"{count(len(missing), 'path')} of {len(traces)}, which no input reached"
+            self.diagnostics.append(
+                NotChecked(f"{count(len(missing), 'path')} of {len(traces)}, which no input reached")
             )

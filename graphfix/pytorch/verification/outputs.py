@@ -1,29 +1,30 @@
 """Verifying an export: onnxruntime against eager, on the example and on further inputs."""
 
+import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from ...diagnostics import Checked, Kept, NotChecked, Warned
 from ...errors import GraphFixError, MismatchError
 from ...graph.data import Array
+from ...passes.context import Context
 from ...passes.validate import SESSION
-from ...pipeline import Settings
-from ...report import Report
+from ...report import Problem
 from ...verification.gaps import MOST_OPEN, Trial, Verdict, gap, judge
-from ...verification.runtime import Runner
+from ...verification.runtime import Runner, result_runner
 from ...verification.sessions import OutsideDomain, RunFailed
 from ...verification.taps import Tapped, tapped
 from .. import trees
 from ..arguments import Example
 from ..arrays import to_array, to_tensor
-from ..capture.assembly import Capture, assemble
+from ..capture.assembly import Capture
 from ..comparing import default_tolerance
 from .blame import first_parting
 from .cases import Cases, Outcome, sizes_of
@@ -37,6 +38,8 @@ _BY_OTHER_MEANS = "pass verify=False and check the result yourself"
 _IF_UNWANTED = "If the model never gets such inputs, make that axis static. Else please report this."
 _IF_ROUNDING = "If that is only rounding, raise `tolerance`. Else check any rule of yours, or report this."
 
+_log = logging.getLogger("graphfix")
+
 
 @dataclass(frozen=True)
 class Verification:
@@ -45,33 +48,30 @@ class Verification:
     """Of the traced example."""
     examples: Sequence[Example]
     tolerance: float | None
-    settings: Settings
 
-    def __call__(self, draft: Path, report: Report) -> None:
-        if report.kept or report.problems:
-            report.warnings.append(
-                "the result was not compared with PyTorch, since onnxruntime lacks the nodes that you keep. "
-                "Compare it in your own runtime; verify=False ends this warning."
+    def __call__(self, context: Context) -> None:
+        _log.info("verifying")
+        found = context.diagnostics
+        if found.has(Kept, Problem):
+            cause = (
+                "the result was not compared with PyTorch, since onnxruntime lacks the nodes that you keep"
             )
-        elif SESSION not in report.checked:
+            found.append(Warned(f"{cause}. Compare it in your own runtime; verify=False ends this warning."))
+        elif SESSION not in found.of(Checked):
             lines = [
                 "the result cannot be compared with PyTorch; nothing was written",
-                *report.warnings[-1:],
+                *found.of(Warned)[-1:],
                 f"Export the model in float32 or at another opset, or {_BY_OTHER_MEANS}.",
             ]
             raise GraphFixError("\n".join(lines))
         else:
-            _Comparisons(self, Runner.of(draft), report).run()
+            _Comparisons(self, context).run()
 
 
 class _Comparisons:
-    def __init__(self, verification: Verification, runner: Runner, report: Report) -> None:
-        self.verification, self.capture, self.runner, self.report = (
-            verification,
-            verification.capture,
-            runner,
-            report,
-        )
+    def __init__(self, verification: Verification, context: Context) -> None:
+        self.verification, self.capture, self.context = verification, verification.capture, context
+        self.runner, self.diagnostics = result_runner(context), context.diagnostics
         self.open, self.sizes = Counter[str](), Counter[str]()
         """For each output, its elements in all comparisons together."""
         graphs = [trace.graph for trace in self.capture.paths.traces]
@@ -82,7 +82,7 @@ class _Comparisons:
         for number, example in enumerate(self.verification.examples, 1):
             expected = self.capture.runner.expect(example, label := f"further example {number}")
             self._given(f"{label} ({sizes_of(self.capture, example)})", example, expected)
-        Cases(self.capture, self.verification.examples, self._attempt, self.report).run()
+        Cases(self.capture, self.verification.examples, self._attempt, self.diagnostics).run()
         for name, elements in (+self.open).items():
             share = f"{elements:,} of {self.sizes[name]:,} elements of the output {name!r}"
             if elements > MOST_OPEN * self.sizes[name]:
@@ -93,7 +93,7 @@ class _Comparisons:
                     "Initialise them, return the tensor from before that step, pass the random numbers as an "
                     f"input, or {_BY_OTHER_MEANS}."
                 )
-            self.report.not_checked.append(f"{share}, which PyTorch leaves open")
+            self.diagnostics.append(NotChecked(f"{share}, which PyTorch leaves open"))
 
     def _given(self, label: str, example: Example, expected: Results) -> None:
         try:
@@ -143,11 +143,11 @@ class _Comparisons:
             if verdict.fault:
                 raise _mismatch(
                     f"on {label}, the output {name!r} {verdict.fault} (the tolerance is {tolerance:g})",
-                    *first_parting(self.capture, example, tolerance, self.verification.settings),
+                    *first_parting(self.capture, example, tolerance, self.context),
                 )
             self.open[name] += verdict.open
             self.sizes[name] += verdict.size
-        self.report.checked.append(f"against PyTorch on {label}")
+        self.diagnostics.append(Checked(f"against PyTorch on {label}"))
 
     def _verdicts(
         self, example: Example, feed: Mapping[str, Array], actual: Arrays, expected: Arrays
@@ -193,7 +193,7 @@ class _Comparisons:
 
     @cached_property
     def _choosers(self) -> tuple[Tapped, Runner]:
-        probe = tapped(assemble(self.capture)[0], self.verification.settings).narrowed(CHOOSERS)
+        probe = tapped(self.context).only(CHOOSERS)
         return probe, probe.runner()
 
     def _arrays(self, results: Results) -> Arrays:
@@ -204,8 +204,8 @@ class _Comparisons:
         }
 
     def _tolerance(self, path: trees.Path) -> float:
-        tensor_specs = [*self.capture.inputs.values(), self.capture.outputs[path]]
-        tensors = [*(spec.example for spec in tensor_specs), *self.capture.runner.weights.values()]
+        specs = [*self.capture.inputs.values(), self.capture.outputs[path]]
+        tensors = [*(spec.example for spec in specs), *self.capture.runner.weights.values()]
         return (
             default_tolerance(tensors) if self.verification.tolerance is None else self.verification.tolerance
         )

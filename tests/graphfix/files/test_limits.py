@@ -7,7 +7,7 @@ from onnx import TensorProto, helper
 
 import graphfix
 from graphfix import limits
-from graphfix.passes import validate
+from graphfix.passes.validate import checks
 from graphfix.standard import evaluation
 
 from ...benchmarks import graphs
@@ -19,8 +19,8 @@ node = helper.make_node
 
 @pytest.fixture
 def in_excerpts(monkeypatch):
-    monkeypatch.setattr(validate, "_OPENED_WHOLE", 0)
-    monkeypatch.setattr(validate, "_INFERRED_WHOLE", -1)
+    monkeypatch.setattr(checks, "_OPENED_WHOLE", 0)
+    monkeypatch.setattr(checks, "_INFERRED_WHOLE", -1)
     monkeypatch.setattr("graphfix.graph.excerpts._SECTION", 7)
 
 
@@ -37,7 +37,7 @@ def test_checks_in_excerpts_change_nothing(request, build, fold):
     whole = graphfix.fix(build(40), fold=fold)
     request.getfixturevalue("in_excerpts")
     result = graphfix.convert(build(40), fold=fold)
-    assert result.model == whole and validate.SESSION in result.report.checked
+    assert result.model == whole and checks.SESSION in result.report.checked
 
 
 @pytest.mark.usefixtures("in_excerpts")

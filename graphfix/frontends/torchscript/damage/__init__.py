@@ -1,6 +1,6 @@
 """What PyTorch's TorchScript exporter breaks and a file still shows: standard nodes that are not the model's.
 
-Each module finds one kind by the form in which the exporter writes it. The rewrite walk then repairs each
+Each module finds one kind by the form in which the exporter writes it. The inspection then repairs each
 suspect where no honest model has that form, or else guards it, or else refuses it.
 """
 
@@ -8,11 +8,13 @@ from collections.abc import Collection
 
 import onnx
 
+from ....diagnostics import Guarded, Rewritten
 from ....graph.flow import downstream
 from ....graph.ir import Graph, Node, Value
-from ....graph.read import nested_nodes
+from ....graph.read import function_key, nested_nodes
+from ....passes.context import Context
+from ....report import Problem
 from ....standard.target import is_foreign
-from ..normalise import function_key
 from . import pools, resizes, scatters, transposes, unfolds
 from .suspect import Suspect
 
@@ -39,17 +41,24 @@ def may_be_damaged(model: onnx.ModelProto) -> bool:
     )
 
 
-def suspects(
-    graph: Graph, functions: Collection[tuple[str, str, str]] = (), seeds: Collection[Value] = ()
-) -> dict[Node, Suspect]:
-    """Calls of `functions` are known to hold no placeholder. `seeds` are inputs that may come from one."""
-    hidden = downstream(graph, lambda node: is_foreign(node) and function_key(node) not in functions, seeds)
+def behind_placeholders(
+    graph: Graph, functions: Collection[tuple[str, str, str]], seeds: Collection[Value] = ()
+) -> set[Value]:
+    """Calls of `functions` are no placeholders. `seeds` are inputs that may come from one."""
+    return downstream(graph, lambda node: is_foreign(node) and function_key(node) not in functions, seeds)
+
+
+def suspects(graph: Graph, hidden: Collection[Value]) -> dict[Node, Suspect]:
+    """`hidden` are the values whose sizes the exporter could not infer."""
     return {suspect.node: suspect for kind in _KINDS for suspect in kind.find(graph, hidden)}
 
 
-def mark(model: onnx.ModelProto, graph: Graph, *, rewritten: bool, vouched: bool) -> None:
+def mark(context: Context, was_inspected: bool) -> None:
     """Keep a later run from suspecting what this one has guarded, made itself, or been told is right."""
-    found = suspects(graph).values()
-    is_needed = vouched or any(rewritten or not s.is_harmless(lambda value: value.aval) for s in found)
-    if is_needed and not is_marked(model):
-        model.metadata_props.add(key=_MARK, value="true")
+    graph, found = context.graph, context.diagnostics
+    rewritten, is_needed = found.has(Rewritten), context.vouched.is_used
+    if was_inspected and not is_needed and (rewritten or found.has(Guarded) or not context.is_verbatim):
+        left = suspects(graph, behind_placeholders(graph, ())).values()
+        is_needed = any(rewritten or not suspect.is_harmless(lambda value: value.aval) for suspect in left)
+    if is_needed and not found.has(Problem) and not is_marked(context.model):
+        context.model.metadata_props.add(key=_MARK, value="true")

@@ -5,10 +5,10 @@ import copy
 import onnx
 from onnx import TensorProto, helper
 
-from ..files.writing import fill, references
-from ..graph.read import bodies_of, default_opset, nested_nodes
-from ..graph.weights import Store
-from ..standard.schemas import schema
+from ...files.writing import fill, references
+from ...graph.read import bodies_of, default_opset, nested_nodes
+from ...graph.weights import Store
+from ...standard.schemas import schema
 
 _PRIVATE_DOMAIN = "graphfix.kept"
 _MAX_BYTES = 2**28
@@ -60,9 +60,9 @@ def fully_declared(model: onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
-def unmap(model: onnx.ModelProto) -> None:
+def unmap(model: onnx.ModelProto, store: Store) -> None:
     """Mapped weights are not in memory, but count towards a limit on it. Past a point they become inputs."""
-    graph, store, tensors = model.graph, Store.current(), model.graph.initializer[:]
+    graph, tensors = model.graph, model.graph.initializer[:]
     weights = [tensor for tensor in tensors if tensor.data_location == TensorProto.EXTERNAL]
     if sum(store.find(tensor).blob.size for tensor in weights) > _MAX_BYTES:
         _add_inputs(graph, [(tensor.name, tensor.data_type, tensor.dims[:]) for tensor in weights])
@@ -70,9 +70,9 @@ def unmap(model: onnx.ModelProto) -> None:
         graph.initializer.extend(tensor for tensor in tensors if tensor.data_location != TensorProto.EXTERNAL)
 
 
-def fill_in_some(model: onnx.ModelProto) -> None:
+def fill_in_some(model: onnx.ModelProto, store: Store) -> None:
     """Give weights their contents while there is room, first what may be indices, lengths or divisors."""
-    store, room = Store.current(), _MAX_BYTES
+    room = _MAX_BYTES
     for tensor in sorted(references(model), key=lambda t: (t.data_type in _FLOATS, store.find(t).blob.size)):
         if (size := store.find(tensor).blob.size) <= room:
             room -= size

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from ..engine.use_counts import UseCounts
-from ..graph.abstract import AbstractValue
-from ..graph.ir import Graph, Node
-from ..standard.evaluation import SMALL_CONSTANT, evaluate
+from ...engine.use_counts import UseCounts
+from ...graph.abstract import AbstractValue
+from ...graph.ir import Graph, Node
+from ...standard.evaluation import SMALL_CONSTANT, evaluate
+from ...standard.work import WorkBudget
 
 _TINY_CONSTANT = 256
 """A fold may always add so many bytes."""
@@ -18,8 +19,8 @@ _SHARE_OF_WEIGHTS = 0.01
 class Folding:
     """The room is judged by the constants in the graph, whoever made them, so a second pass finds no more."""
 
-    def __init__(self, root: Graph, uses: UseCounts) -> None:
-        self.uses = uses
+    def __init__(self, root: Graph, uses: UseCounts, work: WorkBudget) -> None:
+        self.uses, self.work = uses, work
         self.refused: dict[Node, int] = {}
         """The nodes that had no room, with the bytes of their results."""
         self.measure(root)
@@ -42,9 +43,8 @@ class Folding:
         if node.operator != "Constant" and not self._fits(size, freed):
             self.refused[node] = size
             return None
-        if (constants := results if known else evaluate(node.call, results, size)) and (
-            kind := _class_of(size)
-        ):
+        constants = results if known else evaluate(node.call, results, size, self.work)
+        if constants and (kind := _class_of(size)):
             self.room[kind] -= max(size - freed, 0)
         return constants
 

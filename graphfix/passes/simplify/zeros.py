@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from ..engine.parts import fill_of
-from ..graph.data import Array
-from ..graph.ir import Call, Graph, Node, Value
+from ...engine.parts import fill_of
+from ...graph.data import Array
+from ...graph.ir import Call, Graph, Node, Value
 
 _BLIND = {"Abs", "Cos", "Cosh", "Exp", "IsInf", "IsNaN", "Log", "NonZero", "Shape", "Sigmoid", "Size"}
 _BLIND |= {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}

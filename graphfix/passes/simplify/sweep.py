@@ -1,54 +1,33 @@
-"""Simplify: fold constants, merge duplicates, apply patterns and drop dead nodes, until nothing changes."""
+"""One sweep over the graph, which folds, merges and applies patterns."""
 
 from collections import Counter
 from collections.abc import Sequence
 
-from ..builder.builder import Builder
-from ..engine.lowering import Lowering
-from ..engine.matching import Patterns
-from ..engine.rules import Rule, RuleSet
-from ..engine.use_counts import UseCounts
-from ..errors import Refusal, RuleError
-from ..graph.abstract import AbstractValue
-from ..graph.flow import prune
-from ..graph.ir import Call, Graph, Node, Value
-from ..language import Tensor
-from ..report import Report
-from ..standard.control import taken_branch
-from ..standard.inference import infer_or_unknown
-from ..standard.schemas import is_malformed
-from ..standard.target import Target
-from ..tensors.regions import set_outputs
+from ...builder.builder import Builder
+from ...engine.lowering import Lowering
+from ...engine.matching import Patterns
+from ...engine.rules import Rule
+from ...engine.use_counts import UseCounts
+from ...errors import Refusal, RuleError
+from ...graph.abstract import AbstractValue
+from ...graph.ir import Call, Graph, Node, Value
+from ...language import Tensor
+from ...standard.control import taken_branch
+from ...standard.inference import infer_or_unknown
+from ...tensors.regions import set_outputs
+from ..context import Context
 from .folding import Folding
-from .zeros import drop_zero_terms
 
 _MAX_PATTERN_DEPTH = 50
-_MAX_SWEEPS = 20  # Each takes in the whole graph, so their number must not grow with it.
 
 
-def simplify(graph: Graph, target: Target, rules: RuleSet, report: Report) -> None:
-    """One sweep does it all, but for a fold or a pattern that must wait until later nodes are gone."""
-    if (report.problems or report.kept) and any(is_malformed(node.call) for node in graph.all_nodes()):
-        report.warnings.append("the model is not simplified, as it keeps a malformed standard node")
-        return
-    tally: Counter[str] = Counter()
-    for _ in range(_MAX_SWEEPS):
-        sweep = _Sweep(graph, target, rules)
-        tally += sweep.events
-        prune(graph)
-        sweep.folding.measure(graph)
-        tally += Counter({"zero term": (dropped := drop_zero_terms(graph))})
-        if not dropped and not sweep.folding.has_room_now() and not sweep.unblocked():
-            break
-    report.simplified = dict(tally.most_common())
+class Sweep:
+    """In topological order, in place. Only nodes with better-known inputs are inferred again."""
 
-
-class _Sweep:
-    """One pass in topological order, in place. Only nodes with better-known inputs are inferred again."""
-
-    def __init__(self, root: Graph, target: Target, rules: RuleSet) -> None:
+    def __init__(self, context: Context) -> None:
+        root, target, rules = context.graph, context.target, context.options.rules
         self.lowering = Lowering(rules, target)
-        self.builder = Builder(root, target, self.lower)
+        self.builder = Builder(root, target, self.lower, context.store, context.work)
         self.builder.takes_guards = False
         self.patterns = Patterns(rules.patterns, self.is_private)
         self.events: Counter[str] = Counter()
@@ -60,7 +39,7 @@ class _Sweep:
         self.sharpened: set[Value] = set()
         self.homes: dict[Node | None, Graph] = {}
         self.exported = {value for graph in root.graphs() for value in graph.outputs}
-        self.folding = Folding(root, self.uses)
+        self.folding = Folding(root, self.uses, context.work)
         with self.builder.active():
             self.graph(root)
 

@@ -1,0 +1,93 @@
+"""What the passes find and do. The report is made of these at the end."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from .report import Problem, Report
+
+Kind = TypeVar("Kind")
+
+
+class Warned(str):
+    """Something that may surprise the user. It is a failure under `--strict`."""
+
+
+class Hint(str):
+    """Advice that never fails `--strict`."""
+
+
+class Guarded(str):
+    """What a guard demands of the inputs."""
+
+
+class Checked(str):
+    """A check that the result has passed."""
+
+
+class NotChecked(str):
+    """What no check has covered."""
+
+
+class Rewritten(NamedTuple):
+    operator: str
+    reason: str = ""
+    """Why a node that is valid could not stay."""
+    is_repair: bool = False
+    """The input itself is wrong here."""
+
+
+class Kept(NamedTuple):
+    """A node that is not standard, but that the user's runtime has."""
+
+    operator: str
+
+
+class Tolerated(NamedTuple):
+    """A node that runs but fails ONNX's checker, and stays because nothing else has to change."""
+
+    operator: str
+
+
+class Simplified(NamedTuple):
+    counts: Counter[str]
+
+
+@dataclass(init=False)
+class Statistics:
+    """Counts, sizes and versions, each under the name of its field in the report."""
+
+    fields: dict[str, Any]
+
+    def __init__(self, **fields: object) -> None:
+        self.fields = fields
+
+
+Remark = Warned | Hint | Guarded | Checked | NotChecked
+Diagnostic = Remark | Rewritten | Kept | Tolerated | Simplified | Problem | Statistics
+
+
+class Diagnostics(list[Diagnostic]):
+    def of(self, kind: type[Kind]) -> list[Kind]:
+        return [item for item in self if isinstance(item, kind)]
+
+    def has(self, *kinds: type) -> bool:
+        return any(isinstance(item, kinds) for item in self)
+
+    def report(self, error: Exception | None = None) -> Report:
+        rewritten = self.of(Rewritten)
+        return Report(
+            ok=error is None and not self.of(Problem),
+            error=None if error is None else str(error),
+            rewritten=dict(Counter(item.operator for item in rewritten).most_common()),
+            reasons={item.operator: item.reason for item in rewritten[::-1] if item.reason},
+            kept=dict(Counter(item.operator for item in self.of(Kept)).most_common()),
+            simplified=dict(sum((item.counts for item in self.of(Simplified)), Counter()).most_common()),
+            problems=self.of(Problem),
+            warnings=list(map(str, self.of(Warned))),
+            hints=list(map(str, self.of(Hint))),
+            domain=list(map(str, self.of(Guarded))),
+            checked=list(map(str, self.of(Checked))),
+            not_checked=list(map(str, self.of(NotChecked))),
+            **{name: value for item in self.of(Statistics) for name, value in item.fields.items()},
+        )

@@ -1,0 +1,96 @@
+"""Nodes that the exporter writes malformed, ambiguous, or without what they need."""
+
+from collections.abc import Sequence
+
+from ...diagnostics import Tolerated
+from ...engine.binding import Argument
+from ...graph.ir import Node
+from ...language import Complex, Tensor
+from ...passes.legalise.driver import Conversion, Legaliser
+from ...report import ProblemKind
+from ...standard.schemas import schema_of
+from ...standard.target import COMPLEX_TYPES
+from ...tensors.tensor import aval_of
+
+Results = Sequence[Argument] | None
+
+
+def convert(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> Results:
+    conversion = _CONVERSIONS.get(node.operator)
+    return conversion(walk, node, operands) if conversion else None
+
+
+def _stft(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> Results:
+    """The signal lacks its last axis of 1. Only ONNX's checker minds."""
+    match operands:
+        case [Tensor() as signal, *rest] if len(aval_of(signal).shape or ()) == 2 and schema_of(node.call):
+            if walk.why_illegal(node, operands) is not None:
+                return None
+            if not walk.context.is_verbatim:
+                walk.silent_changes += 1
+                return walk.visit(node, [signal.unsqueeze(2), *rest])
+            walk.events.append(Tolerated("STFT"))
+    return None
+
+
+def _cast(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> Results:
+    """ONNX's Cast has no complex types."""
+    if node.call.attribute("to") in COMPLEX_TYPES and not walk.target.keeps("Cast"):
+        return walk.rewrite(node, operands, "its result is complex")
+    match operands:
+        case [Complex()] if node.call.attribute("to") not in COMPLEX_TYPES:
+            reason = (
+                "it casts a complex value to a real type, as the exporter does when a scripted model hides "
+                "the type from it; trace the model instead, or take `.real`"
+            )
+            return _reject(walk, node, operands, "refused", reason)
+    return None
+
+
+def _mul(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> Results:
+    match operands:
+        case [Complex() as a, b] if a is b:
+            reason = (
+                "it multiplies a complex value by itself, which in a scripted model the exporter also writes "
+                "for the squared magnitude in `var`, `std` and `norm`; trace the model instead, "
+                "or write `z ** 2`"
+            )
+            return _reject(walk, node, operands, "refused", reason)
+    return None
+
+
+def _placeholder(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> Results:
+    reason = (
+        f"the operands of {node.call.attribute('name', 'the operator')} are gone, so export the model again: "
+        "for `x[x > 6] = 6` use opset 11 or later, or torch.where; for a complex z, assign to "
+        "`v = torch.view_as_real(z)` and go on with `torch.view_as_complex(v)`, since a write does not reach "
+        "z itself"
+    )
+    return _reject(walk, node, operands, "lost", reason)
+
+
+def _python_op(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> Results:
+    reason = (
+        "the file does not say which autograd.Function this is; give it a `symbolic` method that "
+        'returns g.op("YourName", ...), or export without ONNX_FALLTHROUGH if its `forward` exports'
+    )
+    return _reject(walk, node, operands, "lost", reason)
+
+
+def _reject(
+    walk: Legaliser, node: Node, operands: Sequence[Argument], kind: ProblemKind, reason: str
+) -> Results:
+    """Unless the user knows better, and keeps the node or has a rule for it."""
+    rule = walk.rules.bare(node.operator)
+    if (rule and not rule.is_built_in) or walk.why_illegal(node, operands) is None:
+        return None
+    return walk.reject(node, operands, kind, reason)
+
+
+_CONVERSIONS: dict[str, Conversion] = {
+    "Cast": _cast,
+    "Mul": _mul,
+    "Placeholder": _placeholder,
+    "STFT": _stft,
+    "prim::PythonOp": _python_op,
+}

@@ -1,0 +1,127 @@
+"""What every pass is given, and what it asks of a front end."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import onnx
+
+from ..diagnostics import Diagnostics
+from ..engine.binding import Argument, Arguments
+from ..engine.rules import RuleSet
+from ..files.drafts import draft_folder
+from ..files.external import Origin
+from ..files.results import Draft
+from ..graph.ir import Graph, Node
+from ..graph.read import Functions
+from ..graph.weights import Store
+from ..standard.target import Target, TargetOptions
+from ..standard.work import WorkBudget
+from .vouching import Vouched
+
+if TYPE_CHECKING:
+    from .legalise.driver import Conversion
+
+Pass: TypeAlias = "Callable[[Context], None]"
+Fetch: TypeAlias = Callable[[], onnx.ModelProto]
+"""Gives the whole result. One that was saved with a weights file is read only then."""
+InputShapes: TypeAlias = Mapping[str, Sequence[int | None]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """What the user has asked for. `graphfix.api` says what each means."""
+
+    rules: RuleSet
+    target: TargetOptions
+    input_shapes: InputShapes = field(default_factory=dict)
+    keep_unresolved: bool = False
+    strict: bool = False
+    fold: bool = True
+    vouch: frozenset[str] = frozenset()
+    output: str | os.PathLike[str] | None = None
+    returns_model: bool = True
+    """False if only the report is wanted, so that the weights need not be in memory."""
+    simplifies: bool = True
+    """False to leave out folding and simplifying, although the user has not asked for a round trip."""
+
+
+class Frontend(ABC):
+    """One source of models. All that is known of its dialect and its habits is behind these methods."""
+
+    @abstractmethod
+    def load(self, store: Store) -> tuple[onnx.ModelProto, Origin]:
+        """A skeleton that is the caller's to change."""
+
+    def normalise(self, graph: Graph, context: Context) -> None:  # noqa: B027
+        """Mend a graph that has just been read: the main one, or the body of a function."""
+
+    def conversions(self, context: Context) -> list[Conversion]:
+        """Patterns that the legaliser tries on each node before it judges that node."""
+        return []
+
+    def arguments(self, node: Node, operands: Sequence[Argument]) -> Arguments:
+        """What the node gives its rule."""
+        return Arguments(operands, node.call.attributes())
+
+    def finish(self, context: Context) -> None:  # noqa: B027
+        """Add to the written model what a later run must know."""
+
+    def explaining(self, store: Store) -> AbstractContextManager[None]:
+        """Gives a better error for an exception that a fault of the source has caused."""
+        return nullcontext()
+
+
+@dataclass
+class Context:
+    frontend: Frontend
+    options: Options
+    diagnostics: Diagnostics
+    store: Store
+    cleanup: ExitStack
+
+    # `read` sets these.
+    model: onnx.ModelProto = field(init=False)
+    """The skeleton: the model with its large tensors left in the store. `write` puts the graph back in it."""
+    origin: Origin = field(init=False)
+    graph: Graph = field(init=False)
+    functions: Functions = field(init=False)
+    target: Target = field(init=False)
+    work: WorkBudget = field(init=False)
+    vouched: Vouched = field(init=False)
+    is_pinned: bool = field(init=False)
+    is_verbatim: bool = field(init=False)
+    """No option and no placeholder calls for a change, so even a malformed node that runs stays as it is."""
+
+    # `draft` and `save` set these.
+    draft: Draft | None = field(init=False, default=None)
+    result: Fetch = field(init=False)
+
+    @staticmethod
+    @contextmanager
+    def open(frontend: Frontend, options: Options, diagnostics: Diagnostics) -> Iterator[Context]:
+        """With a scratch folder beside the output, which goes with the block."""
+        with ExitStack() as cleanup:
+            store = Store(cleanup.enter_context(draft_folder(options.output)))
+            cleanup.enter_context(frontend.explaining(store))
+            yield Context(frontend, options, diagnostics, store, cleanup)
+
+    def fork(self, frontend: Frontend | None = None, **changes: Any) -> Context:
+        """For another conversion within this one, with other options and its own diagnostics."""
+        options = replace(self.options, **changes)
+        return Context(frontend or self.frontend, options, Diagnostics(), self.store, self.cleanup)
+
+    def run(self, *passes: Pass) -> Context:
+        for step in passes:
+            step(self)
+        return self
+
+    @property
+    def folds(self) -> bool:
+        """Not in a model for training, which changes its initializers."""
+        return self.options.fold and self.options.simplifies and not self.model.training_info

@@ -1,0 +1,55 @@
+"""Legalise: keep each legal node, and apply a rule to each other one."""
+
+import logging
+from collections.abc import Collection
+
+from ...diagnostics import Kept, Warned
+from ...graph.flow import prune
+from ...graph.ir import Graph, Value
+from ...graph.read import nested_nodes
+from ...standard.schemas import RULE_OPSET
+from ...standard.target import Target
+from ...text import suggestion
+from ..context import Context
+from ..problems import Unresolved, report_problems
+from .driver import Legaliser, Tap
+
+_log = logging.getLogger("graphfix")
+
+
+def legalise(context: Context, tap: Tap | None = None) -> None:
+    _log.info("rewriting")
+    old, keep = context.graph, context.target.keep
+    operators = _operators(old) if keep else set()
+    if context.folds:
+        prune(old)
+    unread = set() if context.folds else {value.name for value in _values(old) if not value.consumers}
+    walk = Legaliser(context, context.target, context.frontend.conversions(context), tap)
+    context.graph = graph = walk.run()
+    old.dismantle()
+    dead = {v for v in (_values(graph) if unread else ()) if v.name in unread and not v.generated}
+    prune(graph, walk.tapped | dead)
+    context.diagnostics += (event for event in walk.events if not isinstance(event, Unresolved))
+    context.diagnostics += map(Warned, context.vouched.idle())
+    if keep:  # A name may also stand for what a rule emits.
+        operators |= _operators(graph) | {kept.operator for kept in context.diagnostics.of(Kept)}
+        operators |= {node.op_type for f in context.functions.values() for node in nested_nodes(f.node)}
+        context.diagnostics += map(Warned, _idle_keeps(keep, operators))
+    report_problems([event for event in walk.events if isinstance(event, Unresolved)], context)
+
+
+def _values(graph: Graph) -> list[Value]:
+    return [value for inner in graph.graphs() for value in inner.defines()]
+
+
+def _operators(graph: Graph) -> set[str]:
+    return {name for node in graph.all_nodes() for name in (node.operator, node.call.op)}
+
+
+def _idle_keeps(keep: Collection[str], operators: set[str]) -> list[str]:
+    """A warning for each name to keep that none of these operators answers to."""
+    return [
+        f"--keep {name} matches no node{suggestion(name, operators)}"
+        for name in sorted(keep)
+        if not any(map(Target(RULE_OPSET, frozenset([name])).keeps, operators))
+    ]

@@ -1,0 +1,253 @@
+"""The walk that decides, node by node, whether to keep it, rewrite it or leave it unresolved."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import TypeAlias
+
+from onnx import FunctionProto, TensorProto
+
+from ...builder.builder import Builder
+from ...diagnostics import Kept, Rewritten, Tolerated
+from ...engine.binding import Argument, Arguments
+from ...engine.lowering import Lowering
+from ...engine.rules import Rule
+from ...engine.walk import Walk
+from ...errors import ModelError, Refusal, RuleError
+from ...graph.abstract import AbstractValue
+from ...graph.ir import Call, Graph, Node, Value
+from ...graph.read import function_key, read_function
+from ...language import Complex, Fusible, Tensor, op, tensor
+from ...report import ProblemKind
+from ...standard.evaluation import SMALL_CONSTANT, evaluate
+from ...standard.inference import infer_or_unknown
+from ...standard.scatters import loses_updates
+from ...standard.schemas import is_malformed, schema_of
+from ...standard.target import COMPLEX_TYPES, Target, in_runtime_domain, is_foreign
+from ...standard.versions import with_positive_axes
+from ...tensors.tensor import aval_of, value_of
+from ..context import Context
+from ..problems import Unresolved, describe, diagnose
+from ..read import has_stale_specs, normalise
+from ..targeting import unreliable
+from .standard import Outcome, fit_to_target, lower_race
+
+Conversion: TypeAlias = "Callable[[Legaliser, Node, Sequence[Argument]], Sequence[Argument] | None]"
+"""A front end's pattern. It gives what takes the place of the node's outputs, or None to decline."""
+Tap: TypeAlias = Callable[[Node, Sequence[Argument], Sequence[Argument]], Iterable[Value]]
+"""Sees each rewritten node with its operands and results, and returns the values to keep."""
+
+_MISREAD_WITH_NEGATIVE_AXES = ("Squeeze", "Unsqueeze")
+
+
+class Legaliser(Walk[Rewritten | Kept | Tolerated | Unresolved]):
+    def __init__(
+        self, context: Context, target: Target, conversions: Sequence[Conversion], tap: Tap | None = None
+    ) -> None:
+        graph, self.rules = context.graph, context.options.rules
+        lowering = Lowering(self.rules, target)
+        super().__init__(graph, Builder(graph.blank(), target, lowering, context.store, context.work))
+        self.context, self.target, self.conversions, self.tap = context, target, conversions, tap
+        # With new sizes, the side that is not taken may be invalid.
+        self.takes_known_branches = context.folds or has_stale_specs(graph)
+        self.bodies: dict[Node, Graph] = {}
+        """For each call of a function, a body of its own."""
+        self.scope = graph
+        """The main graph, or the body of the function that the walk is in."""
+        self.silent_changes = 0
+        """The nodes that read otherwise now, or have a guard, although there is nothing to report."""
+        self.tapped: set[Value] = set()
+
+    def initializer(self, value: Value) -> Argument:
+        return _complex_constant(value.aval) or super().initializer(value)
+
+    def visit(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
+        if self.context.functions and (function := self.context.functions.get(function_key(node))):
+            return self._call(node, operands, function)
+        for conversion in self.conversions:
+            if (converted := conversion(self, node, operands)) is not None:
+                return converted
+        if self.builder.has_fusibles and (fused := self._fuse(node, operands)):
+            return fused
+        if (why := self.why_illegal(node, operands)) is not None:
+            return self.rewrite(node, operands, why)
+        if is_foreign(node):
+            self.events.append(Kept(node.operator))
+        return [_complex_constant(aval_of(x)) or x for x in self._keep(node, operands)]
+
+    def why_illegal(self, node: Node, operands: Sequence[Argument]) -> str | None:
+        return self.target.why_illegal(node, node.call.on([*map(_typed, operands)]))
+
+    def rewrite(self, node: Node, operands: Sequence[Argument], why: str) -> Sequence[Argument]:
+        """By its rule. `why` it is illegal."""
+        given = self.context.frontend.arguments(node, operands)
+        rule, arguments = self.rules.find(node.operator, given)
+        if rule is None and node.operator in self.rules.rules:
+            return self.reject(node, operands, "missing", f"no rule serves its overload, {given.overload}")
+        if rule is None:
+            return self.reject(node, operands, *diagnose(node, why, self.rules.rules))
+        try:
+            if rule.is_built_in and is_malformed(node.call):  # A user's may be for a namesake of ONNX's.
+                raise Refusal(why)
+            results = self.apply(rule, node, arguments)
+        except Refusal as refusal:
+            return self.reject(node, operands, "refused", rule.explain(refusal))
+        except RuleError as error:
+            return self.reject(node, operands, "failed", str(error))
+        self.events.append(Rewritten(node.operator, why if in_runtime_domain(node.call.domain) else ""))
+        return results
+
+    def apply(self, rule: Rule, node: Node, arguments: Arguments) -> Sequence[Argument]:
+        """The rule's results for the node's outputs, under their names. Raises `Refusal`."""
+        results = [*rule.apply(arguments, node.call.arity), *[None] * node.call.arity][: node.call.arity]
+        for index, (old, new) in enumerate(zip(node.results, results, strict=True)):
+            if new is None and node.call.inputs and (old.consumers or old in self.exported):
+                raise Refusal(f"the model uses its output {index}, for which the rule returns nothing")
+            if isinstance(new, Tensor):
+                if (value := value_of(new)).generated and value.producer and not old.absent:
+                    value.name = old.name
+                # A built-in rule has been tested against PyTorch, so there the declaration is at fault.
+                differs = not rule.is_built_in and value.aval.contradicts(old.aval)
+                if differs and not self.context.vouched.covers(node.operator, node.label):
+                    raise Refusal(
+                        f"it gives {new}, but the model declares {old.aval}; correct the rule, "
+                        f"or pass --vouch {node.operator} if the declaration is false"
+                    )
+        self.tapped.update(self.tap(node, arguments.operands, results) if self.tap else ())
+        return results
+
+    def reject(
+        self, node: Node, operands: Sequence[Argument], kind: ProblemKind, reason: str
+    ) -> list[Tensor]:
+        """Leave the node in the graph, unresolved."""
+        call = self.with_subgraphs(node, list(map(self.as_value, operands)))
+        results = [AbstractValue()] * call.arity if schema_of(call) else _declared(node)
+        values = self.builder.add(call, results, node)
+        arguments = describe(self.context.frontend.arguments(node, operands))
+        self.events.append(Unresolved(self.builder.graph.nodes[-1], kind, reason, arguments))
+        return list(map(Tensor, values))
+
+    def _fuse(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument] | None:
+        """The node's result, if the rule that made one of its operands takes it in."""
+        for position, x in enumerate(map(Fusible.of, operands)):
+            if x is not None and (function := x.fusion(node.operator, position)):
+                given = self.context.frontend.arguments(
+                    node, [*operands[:position], x, *operands[position + 1 :]]
+                )
+                with suppress(Refusal):
+                    results = Rule(function, type(x).__module__).apply(given._replace(overload=None), 1)
+                    if results[0] is not None:
+                        return results
+        return None
+
+    def _keep(
+        self, node: Node, operands: Sequence[Argument], known: Sequence[AbstractValue] = ()
+    ) -> list[Tensor]:
+        """A node that is valid, or that the user's runtime has. Only the target can still object."""
+        given, context = self.with_subgraphs(node, list(map(self.as_value, operands))), self.context
+        if schema_of(given) is None:
+            return list(map(Tensor, self.builder.add(given, known or _declared(node), node)))
+        call = with_positive_axes(given)
+        known = [aval.refined() for aval in infer_or_unknown(call)]
+        if (not call.inputs or call.inputs[0].aval.data) and not all(aval.data for aval in known):
+            known = evaluate(call, known, SMALL_CONSTANT, context.work) or known
+        if loses_updates(call) and self._lowers_races():
+            values = self._note(lower_race(self.builder, node, call, known))
+        elif self.target.is_restricted and not any(aval.dtype in COMPLEX_TYPES for aval in known):
+            values = self._fit(node, call, known)
+        else:
+            stays = context.is_verbatim and call.op not in _MISREAD_WITH_NEGATIVE_AXES
+            values = self.builder.add(given if stays else call, known, node)
+        return list(map(Tensor, values))
+
+    def _lowers_races(self) -> bool:
+        """A profile has its own word on them, and a round trip keeps what only a runtime gets wrong."""
+        is_round_trip = self.context.is_verbatim and not self.context.options.fold
+        return not (is_round_trip or self.target.profile or self.target.keeps("ScatterND"))
+
+    def add_control_flow(self, node: Node, call: Call, results: Sequence[AbstractValue]) -> Sequence[Value]:
+        return (
+            self._fit(node, call, results)
+            if self.target.is_restricted
+            else self.builder.add(call, results, node)
+        )
+
+    def _fit(self, node: Node, call: Call, results: Sequence[AbstractValue]) -> Sequence[Value]:
+        operands = [None if value.absent else Tensor(value) for value in call.inputs]
+        outcome = fit_to_target(self.builder, node, call, results)
+        if self.tap and isinstance(outcome.event, Rewritten):
+            self.tapped.update(self.tap(node, operands, list(map(Tensor, outcome.values))))
+        return self._note(outcome)
+
+    def _note(self, outcome: Outcome) -> Sequence[Value]:
+        self.silent_changes += outcome.is_changed
+        self.events += [outcome.event] if outcome.event else []
+        return outcome.values
+
+    def _call(self, node: Node, operands: Sequence[Argument], function: FunctionProto) -> Sequence[Argument]:
+        """A function has no types of its own, so a call that needs rewriting is inlined. Others stay."""
+        if len(operands) > len(function.input) or node.call.arity > len(function.output):
+            raise ModelError(f"the call of the function {node.operator} has too many inputs or outputs")
+        if (body := self.bodies.get(node)) is None:
+            body = self.bodies[node] = read_function(function, node.call, node.label, self.context.store)
+            normalise(body, body.inputs, self.context)
+        mark, taken, changes = len(self.events), self.branches_taken, self.silent_changes
+        self.exported.update(value for inner in body.graphs() for value in inner.outputs)
+        outer, self.scope = self.scope, body
+        with self.builder.inside(Graph(function.name)) as inlined:
+            results = self.contents(body, [*operands, *[None] * (len(body.inputs) - len(operands))])
+        self.scope, results = outer, results[: node.call.arity]
+        untouched = all(isinstance(event, Kept | Tolerated) for event in self.events[mark:])
+        untouched &= self.silent_changes == changes and self.target.takes_function(function)
+        untouched &= not unreliable(inlined, self.target)
+        if self.branches_taken > taken:  # The other side may hold a placeholder, or an illegal node.
+            untouched &= not self.target.is_restricted and not any(map(is_foreign, body.all_nodes()))
+        real = [aval_of(x) for x in results if isinstance(x, Tensor)]
+        if untouched and len(real) == len(results) and all(isinstance(x, Tensor | None) for x in operands):
+            return self._keep(node, operands, real)
+        self.builder.graph.nodes += inlined.nodes
+        self.builder.graph.initializers += inlined.initializers
+        self.builder.graph.guards |= inlined.guards
+        return results
+
+    def as_value(self, operand: Argument) -> Value:
+        """An operand for a node that stays. What ONNX has no value for becomes a placeholder again."""
+        if isinstance(operand, Tensor):
+            return value_of(operand)
+        if isinstance(operand, Complex):
+            call = Call(
+                "view_as_complex", self.target.opset, [value_of(operand.packed())], domain="org.pytorch.aten"
+            )
+        elif isinstance(operand, list):
+            items = list(map(self.as_value, operand))
+            try:
+                if all(item.aval.dtype for item in items):
+                    return value_of(op.SequenceConstruct(*map(Tensor, items)))
+            except Refusal:
+                pass
+            call = Call("ListConstruct", self.target.opset, items, domain="prim")
+        else:
+            return Value("")
+        return self.builder.add(call, [AbstractValue()])[0]
+
+
+def _declared(node: Node) -> list[AbstractValue]:
+    """Only for a node that is not ONNX's are the declared type and rank believed."""
+    return [value.aval.refined() for value in node.results]
+
+
+def _typed(operand: Argument) -> Value:
+    """A value that has the operand's type, for judging legality."""
+    if isinstance(operand, Tensor):
+        return value_of(operand)
+    if isinstance(operand, list) and not any(isinstance(item, Complex) for item in operand):
+        return Value("list")
+    return Value("") if operand is None else Value("complex", AbstractValue(TensorProto.COMPLEX64))
+
+
+def _complex_constant(aval: AbstractValue) -> Complex | None:
+    if aval.dtype not in COMPLEX_TYPES or aval.data is None:
+        return None
+    array = aval.data.array()
+    return Complex(tensor(array.real.copy()), tensor(array.imag.copy()))

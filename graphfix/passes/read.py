@@ -1,0 +1,114 @@
+"""Read: the front end's model as a graph, with the target resolved and the user's sizes pinned."""
+
+import logging
+from collections.abc import Callable, Collection
+
+import onnx
+
+from ..diagnostics import Statistics
+from ..errors import GraphFixError
+from ..graph.flow import downstream
+from ..graph.ir import Graph, Spec, Value
+from ..graph.read import declared_aval, default_opset, read_graph
+from ..standard.guards import GUARD, is_guard
+from ..standard.target import is_foreign
+from ..standard.work import WorkBudget
+from .context import Context, InputShapes
+from .targeting import resolve_target
+from .vouching import Vouched
+
+_log = logging.getLogger("graphfix")
+
+
+def read(context: Context) -> None:
+    _log.info("loading")
+    model, context.origin = context.frontend.load(context.store)
+    opset, size = default_opset(model), context.origin.size
+    context.diagnostics.append(
+        Statistics(opset_before=opset, ir_version_before=model.ir_version, bytes_before=size)
+    )
+    context.model, context.work, context.vouched = model, WorkBudget(size), Vouched(context.options.vouch)
+    context.target = target = resolve_target(model, context.options.target)
+    context.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+    context.graph = graph = read_graph(model.graph, opset or target.opset, context.store)
+    context.diagnostics.append(
+        Statistics(
+            target=target.profile and target.profile.name,
+            opset=target.opset if opset or target.moves else None,
+            ir_version=target.ir_version or model.ir_version,
+            nodes_before=len(graph.all_nodes()),
+        )
+    )
+    pinned = _pin_inputs(graph, context.options.input_shapes)
+    normalise(graph, pinned, context)
+    context.is_pinned = bool(pinned)
+    context.is_verbatim = not (context.folds or target.is_restricted or has_stale_specs(graph))
+
+
+def normalise(graph: Graph, changed: Collection[Value], context: Context) -> None:
+    """For the main graph or a function's body. What lies behind the `changed` inputs may have other sizes."""
+    for node in filter(is_guard, graph.all_nodes()):
+        node.operator = GUARD
+    context.frontend.normalise(graph, context)
+    distrust(graph, downstream(graph, lambda node: False, changed) if changed else ())
+
+
+def distrust(graph: Graph, stale: Collection[Value]) -> None:
+    """Forget what the model declares of these values."""
+    for inner in graph.graphs() if stale else ():
+        inner.strays = set()
+        for value in filter(stale.__contains__, inner.defines()):
+            if value.producer is None or not is_foreign(value.producer):  # A kept node needs its declaration.
+                inner.value_info.pop(value.name, None)
+    if stale:
+        distrust_specs(graph, stale.__contains__)
+
+
+def distrust_specs(graph: Graph, is_stale: Callable[[Value], bool] = lambda value: True) -> None:
+    """Have outputs, and the inputs of subgraphs, declared anew."""
+    for inner in graph.graphs():
+        specs = [*zip(inner.outputs, inner.output_specs, strict=True)]
+        specs += zip(inner.inputs, inner.input_specs, strict=True) if inner is not graph else []
+        for value, spec in specs:
+            spec.stale |= is_stale(value)
+
+
+def has_stale_specs(graph: Graph) -> bool:
+    return any(spec.stale for inner in graph.graphs() for spec in inner.output_specs)
+
+
+def _pin_inputs(graph: Graph, shapes: InputShapes) -> list[Value]:
+    """Give inputs these sizes, where None leaves an axis as it is. Returns the inputs that changed."""
+    positions = {value.name: index for index, value in enumerate(graph.inputs)}
+    changed = []
+    for name, shape in shapes.items():
+        if name not in positions:
+            known = ", ".join(value.name for value in graph.inputs if value.stored is None)
+            raise GraphFixError(f"cannot pin the shape of {name!r}: the model's inputs are {known}")
+        shape = [None if size == -1 else size for size in shape]
+        value, spec = graph.inputs[positions[name]], graph.input_specs[positions[name]]
+        sizes = value.aval.shape if value.aval.shape is not None else [None] * len(shape)
+        fits = len(sizes) == len(shape) and value.aval.container is None
+        if not fits or not all(map(_can_pin, sizes, shape)):
+            raise GraphFixError(
+                f"cannot pin {name!r} to {list(shape)}: the model has it as {value.aval}. "
+                "Give a size for every axis, and change only the dynamic ones."
+            )
+        info = onnx.ValueInfoProto.FromString(spec.info.SerializeToString())
+        dims = info.type.tensor_type.shape.dim
+        dims.extend(onnx.TensorShapeProto.Dimension() for _ in shape[len(dims) :])
+        for dim, size in zip(dims, shape, strict=True):
+            if size is not None:
+                dim.dim_value = size
+        if info != spec.info:
+            graph.input_specs[positions[name]], value.aval = Spec(info, stale=False), declared_aval(info.type)
+            changed.append(value)
+    return changed
+
+
+def _can_pin(size: object, wanted: int | None) -> bool:
+    if wanted is None:
+        return True
+    return (
+        hasattr(wanted, "__index__") and 0 <= wanted < 2**63 and (size == wanted or not isinstance(size, int))
+    )

@@ -1,0 +1,34 @@
+"""Simplify: fold constants, merge duplicates, apply patterns and drop dead nodes, until nothing changes."""
+
+import logging
+
+from ...diagnostics import Kept, Simplified, Warned
+from ...graph.flow import prune
+from ...report import Problem
+from ...standard.schemas import is_malformed
+from ..context import Context
+from .sweep import Sweep
+from .zeros import drop_zero_terms
+
+_MAX_SWEEPS = 20  # Each takes in the whole graph, so their number must not grow with it.
+
+_log = logging.getLogger("graphfix")
+
+
+def simplify(context: Context) -> None:
+    """One sweep does it all, but for a fold or a pattern that must wait until later nodes are gone."""
+    if not context.folds:
+        return
+    _log.info("simplifying")
+    graph, found = context.graph, context.diagnostics
+    if found.has(Problem, Kept) and any(is_malformed(node.call) for node in graph.all_nodes()):
+        found.append(Warned("the model is not simplified, as it keeps a malformed standard node"))
+        return
+    for _ in range(_MAX_SWEEPS):
+        sweep = Sweep(context)
+        prune(graph)
+        sweep.folding.measure(graph)
+        sweep.events["zero term"] = dropped = drop_zero_terms(graph)
+        found += [Simplified(counts)] if (counts := +sweep.events) else []
+        if not dropped and not sweep.folding.has_room_now() and not sweep.unblocked():
+            break

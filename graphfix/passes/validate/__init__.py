@@ -1,0 +1,64 @@
+"""Validate: ONNX's full checker and an onnxruntime session, on the skeleton. Its weights read as zeros."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+import onnx
+
+from ...diagnostics import Checked, NotChecked, Statistics
+from ...graph.ir import Call, Graph, Node
+from ...graph.read import default_opset, nested_nodes
+from ...graph.weights import LOCATION, Home
+from ...report import Problem
+from ...standard.schemas import schema
+from ...standard.target import is_extension
+from ..context import Context
+from .checks import CHECKER, SESSION, Checks, InvalidResult
+
+__all__ = ["SESSION", "InvalidResult", "validate"]
+
+_log = logging.getLogger("graphfix")
+
+
+def validate(context: Context) -> None:
+    _log.info("validating")
+    store, found = context.store, context.diagnostics
+    found.append(Statistics(extensions=(extensions := _extensions(context.model, context.graph))))
+    if found.has(Problem):
+        found.append(NotChecked(f"{CHECKER} and {SESSION}, as nodes are unresolved"))
+        return
+    with (store.folder / LOCATION).open("wb") as zeros:  # Mapped, but neither read nor stored.
+        zeros.truncate(max((weight.blob.size for weight in store.weights), default=0))
+    checks = Checks(context, extensions)
+
+    def passing(check: Callable[[bool], None]) -> None:
+        try:
+            check(False)
+        except InvalidResult:
+            if not store.weights:
+                raise
+            check(True)  # The zeros may be at fault, as a divisor or as lengths.
+
+    try:
+        passing(checks.checker)
+    except InvalidResult as error:
+        passing(partial(checks.checker, as_a_runtime=True))
+        found.append(NotChecked(f"what that checker demands and runtimes do not: {error.cause}"))
+    passing(checks.session)
+    if any(weight.home is Home.OUTSIDE for weight in store.weights):
+        found.append(Checked("the size of each external weight"))
+
+
+def _extensions(model: onnx.ModelProto, graph: Graph) -> dict[str, int]:
+    """The nodes in a function count once."""
+    nodes, opset = graph.all_nodes(), default_opset(model) or 0
+    for proto in (proto for function in model.functions for proto in nested_nodes(function.node)):
+        attributes = {attribute.name: attribute for attribute in proto.attribute}
+        call = Call(proto.op_type, opset, [], attributes, domain=proto.domain)
+        nodes.append(Node(call, [], proto.name))
+    own = {(function.domain, function.name) for function in model.functions}
+    found = (n.operator for n in nodes if is_extension(n.call) and (n.call.domain, n.call.op) not in own)
+    # A move to a later opset can make one standard.
+    return {name: n for name, n in Counter(found).most_common() if schema(name, opset) is None}
