@@ -103,7 +103,9 @@ class Legaliser(Walk[Rewritten | Kept | Tolerated | Unresolved]):
         results = [*rule.apply(arguments, node.call.arity), *[None] * node.call.arity][: node.call.arity]
         for index, (old, new) in enumerate(zip(node.results, results, strict=True)):
             if new is None and node.call.inputs and (old.consumers or old in self.exported):
-                raise Refusal(f"the model uses its output {index}, for which the rule returns nothing")
+                if all(x is None for x in results):
+                    raise RuleError(f"the rule `{rule.name}` in {rule.filename} returned nothing")
+                raise Refusal(f"the model uses its output {index}, which the rule does not give")
             if isinstance(new, Tensor):
                 if (value := value_of(new)).generated and value.producer and not old.absent:
                     value.name = old.name

@@ -71,7 +71,7 @@ def forget_sizes(graph: Graph) -> None:
 
 def call(graph: Graph, operator: str, *arguments: Any, like: JitValue | None = None) -> JitValue:
     """Insert a call of an ATen operator on values and constants, with a result of the type of `like`."""
-    values = [x if isinstance(x, C.JitValue) else graph.insertConstant(x) for x in arguments]
+    values = [x if isinstance(x, C.Value) else graph.insertConstant(x) for x in arguments]
     result = graph.insert(f"aten::{operator}", values)
     return result if like is None else result.setType(like.type())
 
