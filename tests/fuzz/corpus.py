@@ -1,4 +1,4 @@
-"""Real placeholder graphs, drawn from the samples and from the tables of the other tests."""
+"""Real placeholder graphs, drawn from the samples and from the tables of cases."""
 
 import os
 import warnings
@@ -11,10 +11,9 @@ import torch
 
 from ..opinfo import trial
 from ..opinfo.table import OPERATORS
-from ..rules import test_complex, test_operators, test_scripting
-from ..rules.sampling import test_detection
+from ..rules.cases import complex as complex_uses
+from ..rules.cases import detection, operators, scripted, standard
 from ..rules.sampling.detection import custom
-from ..rules.standard import test_standard
 from ..support import ATEN_FALLBACK, FALLTHROUGH, SAMPLES, export, script
 
 OPSETS = [10, 11, 13, 17, 20]
@@ -38,36 +37,36 @@ def _sample(random):
 
 
 def _operator(random):
-    function, shapes = test_operators.CASES[name := random.choice([*test_operators.CASES])]
-    return _exported(random, name, function, torch.randn(shapes[0]), force=test_operators.FORCED)
+    function, shapes = operators.CASES[name := random.choice([*operators.CASES])]
+    return _exported(random, name, function, torch.randn(shapes[0]), force=operators.FORCED)
 
 
 def _complex(random):
-    case = test_complex.CASES[name := random.choice([*test_complex.CASES])]
+    case = complex_uses.CASES[name := random.choice([*complex_uses.CASES])]
     place = random.random()
 
     def one_use(*values):
         uses = case(*values)
         return [uses[int(place * len(uses))]]
 
-    inputs = test_complex.inputs(test_complex.SHAPES)[0]
-    return _exported(random, f"complex {name}", test_complex.on_complex(one_use), *inputs)
+    inputs = complex_uses.inputs(complex_uses.SHAPES)[0]
+    return _exported(random, f"complex {name}", complex_uses.on_complex(one_use), *inputs)
 
 
 def _scripted(random):
     kind, *inputs = random.choice(
         [
-            (test_scripting.Flagged, torch.randn(1, 2, 3, 4), torch.tensor(True)),
-            (test_scripting.ComplexControlFlow, torch.randn(2, 4), torch.tensor(True)),
-            (test_scripting.TurningLoop, torch.randn(1, 2, 3, 5), torch.tensor(2)),
+            (scripted.Flagged, torch.randn(1, 2, 3, 4), torch.tensor(True)),
+            (scripted.ComplexControlFlow, torch.randn(2, 4), torch.tensor(True)),
+            (scripted.TurningLoop, torch.randn(1, 2, 3, 5), torch.tensor(2)),
         ]
     )
     return _exported(random, kind.__name__, script(kind()), *inputs)
 
 
 def _detection(random):
-    image, weight, offset, mask, bias = test_detection.operands((5, 4), (3, 2), *test_detection.GEOMETRY)
-    deform = test_detection.MMCV | {"deform_groups_i": 3}
+    image, weight, offset, mask, bias = detection.operands((5, 4), (3, 2), *detection.GEOMETRY)
+    deform = detection.MMCV | {"deform_groups_i": 3}
     bins = {"output_height_i": 2, "output_width_i": 3, "spatial_scale_f": 0.5, "sampling_ratio_i": 2}
     bins["aligned_i"] = 1
     levels = torch.randn(2, 26, 2, 3), torch.tensor([[4, 5], [2, 3]]), torch.tensor([0, 20])
@@ -97,9 +96,9 @@ def _opinfo(random):
 
 
 def _standard(random):
-    operator = random.choice(test_standard.LOWERED)
-    case = random.choice(test_standard.published(operator))
-    return case.name, test_standard.with_constant_sizes(case, operator)[0], {"lower": [operator]}
+    operator = random.choice(standard.LOWERED)
+    case = random.choice(standard.published(operator))
+    return case.name, standard.with_constant_sizes(case, operator)[0], {"lower": [operator]}
 
 
 _samples = cache(trial.samples)

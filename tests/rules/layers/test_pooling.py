@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ...support import OPSETS, check, operators
-from ..test_operators import FORCED
+from ..cases.operators import FORCED
 
 
 def sizes(rank, low, high):

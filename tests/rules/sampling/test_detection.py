@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 import graphfix
 
 from ...support import check, export, fix, operators, run
+from ..cases.detection import GEOMETRY, MMCV, operands
 from . import detection
 from .detection import custom
 
@@ -43,20 +44,6 @@ def torchvision():
     library._destroy()
 
 
-def operands(sizes, kernel, stride, padding, dilation, groups=2, offset_groups=3, batch=2):
-    """The image, weight, offset, mask and bias. The offsets reach well outside the image."""
-    axes = zip(sizes, kernel, stride, padding, dilation, strict=True)
-    counts = [(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes]
-    taps = offset_groups * int(np.prod(kernel))
-    return (
-        torch.randn(batch, 6, *sizes),
-        torch.randn(4, 6 // groups, *kernel),
-        torch.randn(batch, len(sizes) * taps, *counts) * 2,
-        torch.rand(batch, taps, *counts),
-        torch.randn(4),
-    )
-
-
 @few
 @given(st.data(), st.sampled_from([10, 11, 16, 19]), st.sampled_from([False, True, [0]]), st.booleans())
 def test_torchvision_deform_conv(torchvision, data, opset, dynamic, use_mask):
@@ -82,10 +69,6 @@ def test_deform_conv_in_other_types(torchvision, dtype, tolerance, opset):
     inputs = tuple(x.to(dtype) for x in operands((4, 5), (2, 2), (1, 1), (0, 0), (1, 1)))
     options = 1, 1, 0, 0, 1, 1, 2, 3, True
     check(lambda *xs: torchvision.deform_conv2d(*xs, *options), inputs, opset=opset, tolerance=tolerance)
-
-
-GEOMETRY = (2, 1), (1, 2), (1, 2)
-MMCV = {"stride_i": [2, 1], "padding_i": [1, 2], "dilation_i": [1, 2], "groups_i": 2}
 
 
 @pytest.mark.parametrize(
