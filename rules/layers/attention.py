@@ -1,19 +1,25 @@
 """Scaled dot-product attention, and the kernels behind it."""
 
+from typing import Annotated, TypeAlias
+
 import numpy as np
 
 from graphfix.language import Dim, Refusal, Tensor, arange, check, op, rule, surely, tensor, where
 
 from ..common.checks import check_broadcasts
+from ..common.constraints import min_rank
 from ..common.dtypes import working_type
+from .arguments import check_if_known
+
+_Tokens: TypeAlias = Annotated[Tensor, min_rank(2)]
 
 
-@rule("aten::scaled_dot_product_attention")
+@rule("aten::scaled_dot_product_attention.default")
 def scaled_dot_product_attention(
-    query: Tensor,
-    key: Tensor,
+    query: _Tokens,
+    key: _Tokens,
     value: Tensor,
-    mask: Tensor | None = None,
+    attn_mask: Tensor | None = None,
     dropout_p: float = 0,
     is_causal: bool = False,
     scale: Tensor | None = None,
@@ -23,15 +29,15 @@ def scaled_dot_product_attention(
 
     Limits: dropout is refused. All the scores are in memory at once.
     """
-    return math_attention(query, key, value, mask, dropout_p, is_causal, None, scale, enable_gqa)[0]
+    return math_attention(query, key, value, attn_mask, dropout_p, is_causal, None, scale, enable_gqa)[0]
 
 
-@rule("aten::_scaled_dot_product_attention_math")
+@rule("aten::_scaled_dot_product_attention_math.default")
 def math_attention(
-    query: Tensor,
-    key: Tensor,
+    query: _Tokens,
+    key: _Tokens,
     value: Tensor,
-    mask: Tensor | None = None,
+    attn_mask: Tensor | None = None,
     dropout_p: float = 0,
     is_causal: bool = False,
     dropout_mask: None = None,
@@ -42,61 +48,77 @@ def math_attention(
     if dropout_p:
         raise Refusal("dropout is random; export the model in eval mode, with `dropout_p=0`")
     if enable_gqa:
+        check(min(query.ndim, key.ndim, value.ndim) >= 3, "`query`, `key` and `value` need an axis of heads")
         key, value = (shared_heads(x, query.shape[-3]) for x in (key, value))
     scores = scaled_scores(query, key, scale)
-    bias = None if mask is None else as_bias(mask, scores) if mask.dtype == bool else mask.to(scores.dtype)
-    if mask is not None:
-        check_broadcasts(mask.shape, scores.shape, "the mask must not be larger than the scores")
+    bias = None
+    if attn_mask is not None:
+        bias = as_bias(attn_mask, scores) if attn_mask.dtype == bool else attn_mask.to(scores.dtype)
+        check_broadcasts(attn_mask.shape, scores.shape, "the mask must not be larger than the scores")
     if is_causal:
         causal = as_bias(arange(key.shape[-2]) <= arange(query.shape[-2])[:, None], scores)
         bias = causal if bias is None else bias + causal
     weights = op.Softmax(scores if bias is None else scores + bias, axis=-1)
     results = [weights @ value.to(scores.dtype), weights]
-    if bias is not None and mask is not None:
+    if bias is not None and attn_mask is not None:
         results = zero_where_blind(bias, *results)
     return results[0].to(query.dtype), results[1].to(query.dtype)
 
 
-@rule("aten::_scaled_dot_product_flash_attention_for_cpu", "aten::_scaled_dot_product_flash_attention")
-def flash_attention(
-    query: Tensor,
-    key: Tensor,
+@rule("aten::_scaled_dot_product_flash_attention_for_cpu.default")
+def cpu_flash_attention(
+    query: _Tokens,
+    key: _Tokens,
     value: Tensor,
     dropout_p: float = 0,
     is_causal: bool = False,
-    mask: bool | Tensor | None = None,
+    attn_mask: Tensor | None = None,
     scale: Tensor | None = None,
 ) -> Tensor:
     """As `scaled_dot_product_attention`.
 
     Limits: it gives only the first output; the others serve the backward pass.
     """
-    if isinstance(mask, bool):  # The GPU's kernel has a debugging flag here.
-        if is_causal:  # Those kernels align the mask differently.
-            check(
-                query.shape[-2] == key.shape[-2], "a causal kernel of the GPU needs as many queries as keys"
-            )
-        mask = None
-    return scaled_dot_product_attention(query, key, value, mask, dropout_p, is_causal, scale, True)
+    return scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, is_causal, scale, True)
 
 
-@rule("aten::_scaled_dot_product_efficient_attention", "aten::_scaled_dot_product_cudnn_attention")
-def efficient_attention(
-    query: Tensor,
-    key: Tensor,
+@rule("aten::_scaled_dot_product_flash_attention.default")
+def flash_attention(
+    query: _Tokens,
+    key: _Tokens,
     value: Tensor,
-    bias: Tensor | None,
-    compute_log_sumexp: bool,
     dropout_p: float = 0,
     is_causal: bool = False,
-    *rest: Tensor | None,
+    return_debug_mask: bool = False,
+    scale: Tensor | None = None,
 ) -> Tensor:
     """As `scaled_dot_product_attention`.
 
     Limits: it gives only the first output; the others serve the backward pass.
     """
-    scale = rest[-1] if rest else None  # cuDNN's has a debugging flag before it.
-    return scaled_dot_product_attention(query, key, value, bias, dropout_p, is_causal, scale, True)
+    if is_causal:  # This kernel aligns the mask differently.
+        check(query.shape[-2] == key.shape[-2], "a causal kernel of the GPU needs as many queries as keys")
+    return scaled_dot_product_attention(query, key, value, None, dropout_p, is_causal, scale, True)
+
+
+@rule("aten::_scaled_dot_product_efficient_attention.default")
+@rule("aten::_scaled_dot_product_cudnn_attention.default")
+def efficient_attention(
+    query: _Tokens,
+    key: _Tokens,
+    value: Tensor,
+    attn_bias: Tensor | None,
+    compute_log_sumexp: bool,
+    dropout_p: float = 0,
+    is_causal: bool = False,
+    return_debug_mask: bool = False,
+    scale: Tensor | None = None,
+) -> Tensor:
+    """As `scaled_dot_product_attention`.
+
+    Limits: it gives only the first output; the others serve the backward pass.
+    """
+    return scaled_dot_product_attention(query, key, value, attn_bias, dropout_p, is_causal, scale, True)
 
 
 def scaled_scores(query: Tensor, key: Tensor, scale: Tensor | None = None) -> Tensor:
@@ -117,4 +139,9 @@ def zero_where_blind(bias: Tensor, *results: Tensor) -> list[Tensor]:
 
 
 def shared_heads(x: Tensor, heads: Dim) -> Tensor:
-    return x if surely(x.shape[-3] == heads) else x.take(arange(heads) // (heads // x.shape[-3]), -3)
+    if surely(x.shape[-3] == heads):
+        return x
+    message = "the heads of `key` and `value` must divide those of `query`"
+    check_if_known(x.shape[-3] > 0, message)
+    check_if_known(heads % x.shape[-3] == 0, message)
+    return x.take(arange(heads) // (heads // x.shape[-3]), -3)

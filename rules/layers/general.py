@@ -1,28 +1,33 @@
 """Layers that the exporter translates only for some arguments, or where it knows their sizes."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
-from graphfix.language import Tensor, full, linear, multilinear, op, rule
+from graphfix.language import Dim, Tensor, check, full, linear, multilinear, op, rule
 
+from ..common.constraints import Positive, min_rank
 from ..elementwise.arithmetic import add
 from ..elementwise.complex import AnyTensor
 from ..tensors.padding import constant_pad
 from ..tensors.shapes import reshape
+from .arguments import check_lengths
 
 
-@rule("aten::_convolution", "aten::convolution")
+@rule("aten::convolution.default", "aten::_convolution.default", "aten::_convolution.deprecated")
 def convolution(
     x: AnyTensor,
-    weight: AnyTensor,
+    weight: Annotated[AnyTensor, min_rank(3)],
     bias: AnyTensor | None,
-    stride: Sequence[int],
+    stride: Sequence[Positive],
     padding: Sequence[int],
-    dilation: Sequence[int],
+    dilation: Sequence[Positive],
     transposed: bool,
     output_padding: Sequence[int],
-    groups: int,
-    *hints: object,
+    groups: Positive,
+    benchmark: bool = False,
+    deterministic: bool = False,
+    cudnn_enabled: bool = False,
+    allow_tf32: bool = False,
 ) -> AnyTensor:
     """Conv or ConvTranspose, with a kernel of any size."""
     rank = weight.ndim - 2
@@ -46,18 +51,19 @@ def convolution(
     return result if bias is None else add(result, reshape(bias, [-1, *[1] * rank]))
 
 
-@rule("aten::_convolution_mode")
+@rule("aten::_convolution_mode.default")
 def convolution_mode(
     x: AnyTensor,
-    weight: AnyTensor,
+    weight: Annotated[AnyTensor, min_rank(3)],
     bias: AnyTensor | None,
-    stride: Sequence[int],
+    stride: Sequence[Positive],
     padding: Literal["same", "valid"],
-    dilation: Sequence[int],
-    groups: int,
+    dilation: Sequence[Positive],
+    groups: Positive,
 ) -> AnyTensor:
     """`convolution`, after a Pad of what is odd in the widths. onnxruntime's `auto_pad` takes no dilation."""
-    steps = [*dilation] * ((weight.ndim - 2) // len(dilation))
+    steps = [*dilation] * (weight.ndim - 2 if len(dilation) == 1 else 1)
+    check_lengths(weight.ndim - 2, dilation=steps)
     pairs = zip(weight.shape[2:], steps, strict=True)
     widths = [(int(size) - 1) * step if padding == "same" else 0 for size, step in pairs]
     if any(width % 2 for width in widths):
@@ -65,26 +71,33 @@ def convolution_mode(
     return convolution(x, weight, bias, stride, [width // 2 for width in widths], steps, False, [0], groups)
 
 
-@rule("aten::embedding")
+@rule("aten::embedding.default")
 @linear("weight")
-def embedding(weight: Tensor, indices: Tensor, *training_options: object) -> Tensor:
-    """One Gather."""
+def embedding(
+    weight: Tensor,
+    indices: Tensor,
+    padding_idx: Dim = -1,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """One Gather. The options bear only on the gradient."""
     return weight.take(indices, 0)
 
 
-@rule("aten::batch_norm")
+@rule("aten::batch_norm.default")
 def batch_norm(
     x: Tensor,
     weight: Tensor | None,
     bias: Tensor | None,
-    mean: Tensor | None,
-    variance: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
     training: bool,
     momentum: float,
     eps: float,
-    cudnn: bool = False,
+    cudnn_enabled: bool = False,
 ) -> Tensor:
     """BatchNormalization, by the stored statistics or else by the batch's own."""
+    mean, variance = running_mean, running_var
     if training or mean is None or variance is None:
         axes = 0, *range(2, x.ndim)
         mean, centred = x.mean(*axes), x - x.mean(*axes, keepdim=True)
@@ -94,25 +107,27 @@ def batch_norm(
     )
 
 
-@rule("aten::instance_norm")
+@rule("aten::instance_norm.default")
 def instance_norm(
     x: Tensor,
     weight: Tensor | None,
     bias: Tensor | None,
-    mean: Tensor | None,
-    variance: Tensor | None,
-    own_statistics: bool,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    use_input_stats: bool,
     momentum: float,
     eps: float,
-    cudnn: bool = False,
+    cudnn_enabled: bool = False,
 ) -> Tensor:
     """InstanceNormalization, or `batch_norm` where the statistics are stored."""
-    if not own_statistics:
-        return batch_norm(x, weight, bias, mean, variance, False, momentum, eps)
+    if not use_input_stats:
+        return batch_norm(x, weight, bias, running_mean, running_var, False, momentum, eps)
     return op.InstanceNormalization(x, *_affine(x, weight, bias), epsilon=eps)
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> list[Tensor]:
+    if weight is None or bias is None:
+        check(x.ndim >= 2, "`x` must have an axis of channels")
     pairs = (weight, 1), (bias, 0)
     return [
         full([x.shape[1]], default, x.dtype) if given is None else given.to(x.dtype)

@@ -1,19 +1,24 @@
 """Layers that normalise by the statistics of their input."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
 from graphfix.language import Dim, Tensor, arange, check, full, op, rule
 
 from ..common.checks import check_shape
+from ..common.constraints import Positive, min_rank, not_empty, rank
 from ..common.dtypes import working_type
+from .arguments import Count
 
 
-@rule("aten::rms_norm", "aten::_fused_rms_norm")
+@rule("aten::rms_norm.default", "aten::_fused_rms_norm")
 def rms_norm(
-    x: Tensor, normalized_shape: Sequence[Dim], weight: Tensor | None = None, eps: float | None = None
+    x: Tensor,
+    normalized_shape: Annotated[Sequence[Dim], not_empty],
+    weight: Tensor | None = None,
+    eps: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     """x over the root of its mean square."""
     _check_normalized(x, normalized_shape)
@@ -22,10 +27,10 @@ def rms_norm(
     return (wide * factor if weight is None else wide * factor * weight).to(x.dtype), factor
 
 
-@rule("aten::layer_norm")
+@rule("aten::layer_norm.default")
 def layer_norm(
     x: Tensor,
-    normalized_shape: Sequence[Dim],
+    normalized_shape: Annotated[Sequence[Dim], not_empty],
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     eps: float = 1e-5,
@@ -38,23 +43,23 @@ def layer_norm(
     return op.LayerNormalization(x, scale, shift, axis=-len(normalized_shape), epsilon=eps)
 
 
-@rule("aten::group_norm")
+@rule("aten::group_norm.default")
 def group_norm(
-    x: Tensor,
-    groups: Dim,
+    x: Annotated[Tensor, min_rank(2)],
+    num_groups: Count,
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     eps: float = 1e-5,
     cudnn_enabled: bool = True,
 ) -> Tensor:
     """Each group of channels less its mean, over the root of its variance."""
-    check(x.shape[1] % groups == 0, "the number of groups must divide that of the channels")
+    check(x.shape[1] % num_groups == 0, "`num_groups` must divide the number of channels")
     for given in (weight, bias):
         if given is not None:
             check_shape(
                 given.shape, x.shape[1:2], "the weight and the bias must have a value for each channel"
             )
-    grouped = x.to(working_type(x.dtype)).unflatten(1, groups, x.shape[1] // groups)
+    grouped = x.to(working_type(x.dtype)).unflatten(1, num_groups, x.shape[1] // num_groups)
     y = _standardised(grouped, 2, eps)[0].reshape(*x.shape)
     spatial = range(1, x.ndim - 1)
     y = y if weight is None else y * weight.unsqueeze(*spatial)
@@ -79,7 +84,13 @@ def standard_layer_norm(
 
 @rule("GroupNormalization")
 def standard_group_norm(
-    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+    x: Annotated[Tensor, min_rank(2)],
+    scale: Annotated[Tensor, rank(1)],
+    bias: Annotated[Tensor, rank(1)],
+    *,
+    num_groups: Positive,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
 ) -> Tensor:
     """Each group of channels less its mean, over the root of its variance."""
     channels = x.shape[1]

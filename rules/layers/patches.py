@@ -1,18 +1,28 @@
 """Cutting images into patches, adding patches up, and shuffling channels."""
 
 from collections.abc import Sequence
+from typing import Annotated, TypeAlias
 
 from graphfix.language import Dim, Tensor, arange, check, linear, loop, maximum, rule, surely
 
+from ..common.constraints import length, min_rank, not_empty, rank
 from ..tensors.padding import constant_pad
 from ..tensors.shapes import volume
+from .arguments import Count, Width, check_lengths
 
-Sizes = Sequence[Dim]
+_Counts: TypeAlias = Annotated[Sequence[Count], length(1, 2)]
+_Widths: TypeAlias = Annotated[Sequence[Width], length(1, 2)]
 
 
-@rule("aten::im2col")
+@rule("aten::im2col.default")
 @linear("x")
-def im2col(x: Tensor, kernel_size: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes) -> Tensor:
+def im2col(
+    x: Annotated[Tensor, rank(3, 4)],
+    kernel_size: _Counts,
+    dilation: _Counts,
+    padding: _Widths,
+    stride: _Counts,
+) -> Tensor:
     """A Gather along each axis."""
     kernel_size, dilation, padding, stride = _pairs(kernel_size, dilation, padding, stride)
     *lead, channels, _, _ = x.shape
@@ -26,10 +36,15 @@ def im2col(x: Tensor, kernel_size: Sizes, dilation: Sizes, padding: Sizes, strid
     return y.reshape(*lead, channels * volume(kernel_size), volume(y.shape[-2:]))
 
 
-@rule("aten::col2im")
+@rule("aten::col2im.default")
 @linear("x")
 def col2im(
-    x: Tensor, output_size: Sizes, kernel_size: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes
+    x: Annotated[Tensor, rank(2, 3)],
+    output_size: _Widths,
+    kernel_size: _Counts,
+    dilation: _Counts,
+    padding: _Widths,
+    stride: _Counts,
 ) -> Tensor:
     """Along each axis, the shifted sum of layers within which no patches overlap."""
     sizes, kernel, dilation, padding, stride = _pairs(output_size, kernel_size, dilation, padding, stride)
@@ -40,28 +55,36 @@ def col2im(
 
 @rule("Col2Im")
 def standard_col2im(
-    x: Tensor, sizes: Sizes, kernel: Sizes, *, dilations: Sizes = (), pads: Sizes = (), strides: Sizes = ()
+    x: Annotated[Tensor, rank(3)],
+    sizes: Annotated[Sequence[Width], not_empty],
+    kernel: Sequence[Count],
+    *,
+    dilations: Sequence[Count] = (),
+    pads: Sequence[Width] = (),
+    strides: Sequence[Count] = (),
 ) -> Tensor:
     """Along each axis, the shifted sum of layers within which no patches overlap."""
     if x.dtype == bool:
         return (
             standard_col2im(x.to("int32"), sizes, kernel, dilations=dilations, pads=pads, strides=strides) > 0
         )
-    rank = len(sizes)
-    dilations, strides, pads = dilations or [1] * rank, strides or [1] * rank, pads or [0] * 2 * rank
-    padded = [size + pads[axis] + pads[rank + axis] for axis, size in enumerate(sizes)]
+    n = len(sizes)
+    dilations, strides, pads = dilations or [1] * n, strides or [1] * n, pads or [0] * 2 * n
+    check_lengths(n, kernel=kernel, dilations=dilations, strides=strides)
+    check_lengths(2 * n, pads=pads)
+    padded = [size + pads[axis] + pads[n + axis] for axis, size in enumerate(sizes)]
     counts = list(map(_count, padded, kernel, dilations, strides))
     check(volume(counts) == x.shape[2], "the number of patches must fit the output's size")
     y = x.reshape(x.shape[0], x.shape[1] // volume(kernel), *kernel, *counts)
     for axis, size in enumerate(sizes):
-        y = _overlap_add(y, axis - rank, dilations[axis], strides[axis], pads[axis] + size)
-        y = y.narrow(axis - rank, pads[axis], size)
+        y = _overlap_add(y, axis - n, dilations[axis], strides[axis], pads[axis] + size)
+        y = y.narrow(axis - n, pads[axis], size)
     return y
 
 
-@rule("aten::channel_shuffle", "aten::native_channel_shuffle")
+@rule("aten::channel_shuffle.default", "aten::native_channel_shuffle.default")
 @linear("x")
-def channel_shuffle(x: Tensor, groups: Dim) -> Tensor:
+def channel_shuffle(x: Annotated[Tensor, min_rank(2)], groups: Count) -> Tensor:
     """One Gather of the channels."""
     check(x.shape[1] % groups == 0, "`groups` must divide the number of channels")
     places = arange(x.shape[1])
@@ -86,11 +109,11 @@ def _overlap_add(x: Tensor, axis: int, dilation: Dim, stride: Dim, least: Dim) -
     return total.squeeze(2) if surely(stride == 1) else total.moveaxis(2, axis).flatten(axis - 1, axis)
 
 
-def _count(length: Dim, size: Dim, dilation: Dim, stride: Dim) -> Dim:
-    count = (length - dilation * (size - 1) - 1) // stride + 1
-    check(length > dilation * (size - 1), "the kernel must not be larger than the padded image")
+def _count(extent: Dim, size: Dim, dilation: Dim, stride: Dim) -> Dim:
+    count = (extent - dilation * (size - 1) - 1) // stride + 1
+    check(extent > dilation * (size - 1), "the kernel must not be larger than the padded image")
     return count
 
 
-def _pairs(*lists: Sizes) -> list[Sizes]:
+def _pairs(*lists: Sequence[Dim]) -> list[Sequence[Dim]]:
     return [[sizes[0], sizes[-1]] for sizes in lists]

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
 from graphfix.language import Dim, Refusal, Tensor, arange, cond, op, rule, surely, tensor, where
 
+from ..common.constraints import length
 from ..reducing.reductions import check_not_empty, extreme
 from ..tensors.shapes import volume
+from .arguments import Count, Width, check_lengths
 from .pool_windows import Windows
 
 Sizes: TypeAlias = Sequence[Dim]
+_OutputSize: TypeAlias = Annotated[Sequence[Width], length(1, 2, 3)]
 
 _DENSE_WINDOWS = 32  # Up to this many along an axis, a dense MatMul is faster than gathering them.
 
@@ -28,26 +31,26 @@ class _Pool:
     """Whether there is just one window, of everything."""
 
 
-@rule("aten::adaptive_avg_pool1d", "aten::adaptive_avg_pool2d", "aten::adaptive_avg_pool3d")
-@rule("aten::_adaptive_avg_pool2d", "aten::_adaptive_avg_pool3d")
-def adaptive_avg_pool(x: Tensor, output_size: Sizes) -> Tensor:
+@rule(*(f"aten::adaptive_avg_pool{n}d.default" for n in "123"))
+@rule("aten::_adaptive_avg_pool2d.default", "aten::_adaptive_avg_pool3d.default")
+def adaptive_avg_pool(x: Tensor, output_size: _OutputSize) -> Tensor:
     """AveragePool where the windows are equal and evenly spaced, else a Gather and a weighted sum."""
     return _average(x, _adaptive(x, output_size))
 
 
-@rule("aten::adaptive_max_pool1d", "aten::adaptive_max_pool2d", "aten::adaptive_max_pool3d")
-def adaptive_max_pool(x: Tensor, output_size: Sizes) -> tuple[Tensor, Tensor]:
+@rule(*(f"aten::adaptive_max_pool{n}d.default" for n in "123"))
+def adaptive_max_pool(x: Tensor, output_size: _OutputSize) -> tuple[Tensor, Tensor]:
     """MaxPool where the windows are equal and evenly spaced, else a Gather and a ReduceMax."""
     return _largest(x, _adaptive(x, output_size))
 
 
 def _avg_pool(rank: int) -> Callable[..., Tensor]:
-    @rule(f"aten::avg_pool{rank}d")
+    @rule(f"aten::avg_pool{rank}d.default")
     def avg_pool(
         x: Tensor,
-        kernel_size: Sizes,
-        stride: Sizes = (),
-        padding: Sizes = (0,),
+        kernel_size: Sequence[Count],
+        stride: Sequence[Count] = (),
+        padding: Sequence[Width] = (0,),
         ceil_mode: bool = False,
         count_include_pad: bool = True,
         divisor_override: Dim | None = None,
@@ -60,13 +63,13 @@ def _avg_pool(rank: int) -> Callable[..., Tensor]:
 
 
 def _max_pool(rank: int) -> Callable[..., tuple[Tensor, Tensor]]:
-    @rule(f"aten::max_pool{rank}d", f"aten::max_pool{rank}d_with_indices")
+    @rule(f"aten::max_pool{rank}d.default", f"aten::max_pool{rank}d_with_indices.default")
     def max_pool(
         x: Tensor,
-        kernel_size: Sizes,
-        stride: Sizes = (),
-        padding: Sizes = (0,),
-        dilation: Sizes = (1,),
+        kernel_size: Sequence[Count],
+        stride: Sequence[Count] = (),
+        padding: Sequence[Width] = (0,),
+        dilation: Sequence[Count] = (1,),
         ceil_mode: bool = False,
     ) -> tuple[Tensor, Tensor]:
         """With a run-time kernel: a ReduceMax, after a Gather unless it covers everything."""
@@ -90,11 +93,11 @@ def _adaptive(x: Tensor, sizes: Sizes) -> _Pool:
     return _Pool(windows, standard, whole=all(surely(count == 1) for count in sizes))
 
 
-def _evenly_spaced(length: Dim, count: Dim) -> tuple[int, int] | None:
+def _evenly_spaced(size: Dim, count: Dim) -> tuple[int, int] | None:
     """The kernel and the stride of adaptive windows, if they have them."""
-    if not (isinstance(length, int) and isinstance(count, int) and 0 < count <= length):
+    if not (isinstance(size, int) and isinstance(count, int) and 0 < count <= size):
         return None
-    stride, rest = divmod(length, count)
+    stride, rest = divmod(size, count)
     # With one element to spare every window is one longer. With more, the last one starts late.
     return (stride + rest, stride) if rest < 2 else None
 
@@ -105,9 +108,8 @@ def _strided(
     lists = [
         [*sizes] * (rank if len(sizes) == 1 else 1) for sizes in (kernel, stride or kernel, padding, dilation)
     ]
-    if any(len(sizes) != rank for sizes in lists):
-        raise Refusal(f"the kernel, stride, padding and dilation must have 1 or {rank} sizes each")
     kernel, stride, padding, dilation = lists
+    check_lengths(rank, kernel_size=kernel, stride=stride, padding=padding, dilation=dilation)
     axes = _last_axes(x, rank)
     windows = {
         axis: Windows.strided(x.shape[axis], k, s, p, d, ceil_mode)

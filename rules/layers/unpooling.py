@@ -1,20 +1,22 @@
 """Spreading maxima: back to where a pool found them, or along an axis."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
 from graphfix.language import Dim, Tensor, full, maximum, op, rule
 
 from ..common.checks import check_indices, check_shape
+from ..common.constraints import length, rank
 from ..order.scans import running
 from ..tensors.shapes import volume
+from .arguments import Width
 
 
-@rule("aten::max_unpool2d", "aten::max_unpool3d")
+@rule("aten::max_unpool2d.default", "aten::max_unpool3d.default")
 def max_unpool(
     x: Tensor,
     indices: Tensor,
-    output_size: Sequence[Dim],
+    output_size: Annotated[Sequence[Width], length(2, 3)],
     stride: Sequence[Dim] = (),
     padding: Sequence[Dim] = (),
 ) -> Tensor:
@@ -28,7 +30,7 @@ def max_unpool(
 
 
 @rule("mmcv::MMCVCornerPool")
-def corner_pool(x: Tensor, *, mode: Literal[0, 1, 2, 3]) -> Tensor:
+def corner_pool(x: Annotated[Tensor, rank(4)], *, mode: Literal[0, 1, 2, 3]) -> Tensor:
     """A running maximum towards the top, bottom, left or right."""
     axis = 2 + mode // 2
     return running(maximum, x, axis) if mode % 2 else running(maximum, x.flip(axis), axis).flip(axis)

@@ -4,6 +4,7 @@ from graphfix.language import Dim, Tensor, op, rule
 
 from ..elementwise.complex import AnyTensor, conj, real
 from .stacks import (
+    Matrices,
     adjoint,
     aligned,
     at,
@@ -23,8 +24,8 @@ from .stacks import (
 from .triangular import substitute
 
 
-@rule("aten::linalg_cholesky", "aten::cholesky")
-def cholesky(a: AnyTensor, upper: bool = False) -> AnyTensor:
+@rule("aten::linalg_cholesky.default", "aten::cholesky.default")
+def cholesky(a: Matrices, upper: bool = False) -> AnyTensor:
     """Symmetric elimination, which reads one triangle.
 
     Limits: a matrix that is not positive definite gives NaN where PyTorch raises. Fixed sizes up to 8 need no
@@ -33,8 +34,8 @@ def cholesky(a: AnyTensor, upper: bool = False) -> AnyTensor:
     return cholesky_ex(a, upper)[0]
 
 
-@rule("aten::linalg_cholesky_ex")
-def cholesky_ex(a: AnyTensor, upper: bool = False, check_errors: bool = False) -> tuple[AnyTensor, Tensor]:
+@rule("aten::linalg_cholesky_ex.default")
+def cholesky_ex(a: Matrices, upper: bool = False, check_errors: bool = False) -> tuple[AnyTensor, Tensor]:
     """`cholesky`, and the first pivot that is not positive.
 
     Limits: the factor is NaN wherever `info` is not 0, where PyTorch leaves a partial one.
@@ -53,14 +54,14 @@ def cholesky_ex(a: AnyTensor, upper: bool = False, check_errors: bool = False) -
     return outward(_lower(spoiled(factor, info > 0), upper)), info
 
 
-@rule("aten::cholesky_solve")
-def cholesky_solve(b: AnyTensor, factor: AnyTensor, upper: bool = False) -> AnyTensor:
-    """Two substitutions."""
-    return outward(_solve(*aligned(square(factor), b), upper))
+@rule("aten::cholesky_solve.default")
+def cholesky_solve(b: Matrices, input2: Matrices, upper: bool = False) -> AnyTensor:
+    """Two substitutions, by the factor `input2`."""
+    return outward(_solve(*aligned(square(input2), b), upper))
 
 
-@rule("aten::cholesky_inverse")
-def cholesky_inverse(factor: AnyTensor, upper: bool = False) -> AnyTensor:
+@rule("aten::cholesky_inverse.default")
+def cholesky_inverse(factor: Matrices, upper: bool = False) -> AnyTensor:
     """Two substitutions, from the identity.
 
     Limits: a zero on the diagonal gives NaN where PyTorch raises.

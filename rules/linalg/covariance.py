@@ -1,8 +1,11 @@
 """Covariances and correlations of variables, which are rows."""
 
+from typing import Annotated, TypeAlias
+
 from graphfix.language import Tensor, check, full, op, promote, rule, where
 
 from ..common.checks import check_shape
+from ..common.constraints import rank
 from ..elementwise.complex import AnyTensor, real
 from ..tensors.indexing import diagonal
 from ..tensors.layout import adjoint
@@ -10,18 +13,20 @@ from ..tensors.shapes import squeeze, with_rank
 from .products import matmul
 from .stacks import each, real_type, total
 
+_Variables: TypeAlias = Annotated[AnyTensor, rank(0, 1, 2)]
 
-@rule("aten::cov")
+
+@rule("aten::cov.default")
 def cov(
-    x: AnyTensor, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
+    x: _Variables, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
 ) -> AnyTensor:
     """The weighted products of the deviations from the mean."""
     result: AnyTensor = squeeze(_covariances(x, correction, fweights, aweights), [0, 1])
     return result
 
 
-@rule("aten::corrcoef")
-def corrcoef(x: AnyTensor) -> AnyTensor:
+@rule("aten::corrcoef.default")
+def corrcoef(x: _Variables) -> AnyTensor:
     """The covariances over the standard deviations."""
     covariances = _covariances(x, 1, None, None)
     deviations = op.Sqrt(real(diagonal(covariances)))

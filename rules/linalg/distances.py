@@ -1,8 +1,13 @@
 """Distances between all pairs of rows."""
 
+from typing import Annotated, TypeAlias
+
 from graphfix.language import Dim, Tensor, arange, check, cond, loop, maximum, op, rule, stack, tensor, where
 
+from ..common.constraints import min_rank, rank
 from ..reducing.norms import vector_norm
+
+_Rows: TypeAlias = Annotated[Tensor, min_rank(2)]
 
 _FEATURES = 16
 """How many are taken at a time, so that memory does not grow with their count."""
@@ -11,28 +16,28 @@ _MATMUL_ROWS = 25
 """Beyond this many rows PyTorch takes the faster and less exact way."""
 
 
-@rule("aten::cdist", "aten::_cdist_forward")
-def cdist(a: Tensor, b: Tensor, order: float = 2, mode: int = 0) -> Tensor:
+@rule("aten::cdist.default", "aten::_cdist_forward.default")
+def cdist(x1: _Rows, x2: _Rows, p: float = 2, compute_mode: int = 0) -> Tensor:
     """Norms of the differences or, where PyTorch does so, the expanded square by a MatMul."""
-    if order != 2 or mode == 2:
-        return _by_differences(a, b, order)
-    many = tensor(maximum(a.shape[-2], b.shape[-2]) > _MATMUL_ROWS) | (mode == 1)
-    return cond(many, lambda: euclidean(a, b), lambda: _by_differences(a, b, order))
+    if p != 2 or compute_mode == 2:
+        return _by_differences(x1, x2, p)
+    many = tensor(maximum(x1.shape[-2], x2.shape[-2]) > _MATMUL_ROWS) | (compute_mode == 1)
+    return cond(many, lambda: euclidean(x1, x2), lambda: _by_differences(x1, x2, p))
 
 
-@rule("aten::_euclidean_dist")
-def euclidean(a: Tensor, b: Tensor) -> Tensor:
-    """The root of |a|² + |b|² − 2 a·b."""
-    squares = (a * a).sum(-1)[..., None] + (b * b).sum(-1)[..., None, :] - 2 * a @ b.transpose(-2, -1)
+@rule("aten::_euclidean_dist.default")
+def euclidean(x1: _Rows, x2: _Rows) -> Tensor:
+    """The root of |x1|² + |x2|² − 2 x1·x2."""
+    squares = (x1 * x1).sum(-1)[..., None] + (x2 * x2).sum(-1)[..., None, :] - 2 * x1 @ x2.transpose(-2, -1)
     return op.Sqrt(where(squares < 0, 0, squares))
 
 
-@rule("aten::pdist", "aten::_pdist_forward")
-def pdist(x: Tensor, order: float = 2) -> Tensor:
+@rule("aten::pdist.default", "aten::_pdist_forward.default")
+def pdist(x: Annotated[Tensor, rank(2)], p: float = 2) -> Tensor:
     """The norms of the differences, above the diagonal."""
     n = x.shape[0]
     above = op.NonZero((arange(n)[:, None] < arange(n)).flatten()).squeeze(0)
-    return _by_differences(x, x, order).flatten().take(above, 0)
+    return _by_differences(x, x, p).flatten().take(above, 0)
 
 
 def _by_differences(a: Tensor, b: Tensor, order: float) -> Tensor:

@@ -1,5 +1,6 @@
 """Einstein summation. An equation becomes a list of integer labels for each operand and the result."""
 
+import re
 from collections.abc import Sequence
 from string import ascii_lowercase
 from typing import TypeAlias
@@ -26,8 +27,10 @@ from ..tensors.shapes import volume
 Labels: TypeAlias = list[int]
 _Term: TypeAlias = tuple[Tensor, Labels]
 
+_TERM = re.compile(r"[A-Za-z]*(\.\.\.[A-Za-z]*)?")
 
-@rule("aten::einsum")
+
+@rule("aten::einsum.default")
 @multilinear("tensors")
 def einsum(equation: str, tensors: Sequence[Tensor], path: Sequence[int] | None = None) -> Tensor:
     """An Einsum for each choice of halves."""
@@ -63,6 +66,7 @@ def _parse(equation: str, tensors: Sequence[Tensor]) -> tuple[list[Labels], Labe
     """A letter's label is its code. The axes of an ellipsis get negative ones, counted from its end."""
     left, arrow, right = equation.replace(" ", "").partition("->")
     texts = left.split(",")
+    check(all(map(_TERM.fullmatch, (*texts, right))), f"`equation` is malformed: {equation!r}")
     spans = [x.ndim - len(text.replace("...", "")) for x, text in zip(tensors, texts, strict=False)]
     if len(texts) != len(tensors) or any(
         n < 0 or (n and "..." not in t) for n, t in zip(spans, texts, strict=True)
@@ -70,6 +74,9 @@ def _parse(equation: str, tensors: Sequence[Tensor]) -> tuple[list[Labels], Labe
         raise Refusal(f"the equation {equation!r} does not fit the ranks of its operands")
     if not arrow:
         right = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
+    letters = right.replace("...", "")
+    fits = all(c in left and letters.count(c) == 1 for c in letters)
+    check(fits, "each letter of the result in `equation` must occur once there, and in an operand")
 
     def labels(text: str, span: int) -> Labels:
         head, dots, tail = text.partition("...")

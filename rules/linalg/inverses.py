@@ -5,11 +5,14 @@ from functools import reduce
 
 from graphfix.language import Complex, Tensor, check, full, op, rule, surely, tensor
 
+from ..common.constraints import Positive
 from ..elementwise.complex import AnyTensor
 from ..elementwise.elementary import angle, sgn
 from ..tensors.shapes import volume
 from .lu import apply_inverse, factorise
 from .stacks import (
+    Matrices,
+    Vectors,
     aligned,
     at,
     choose,
@@ -28,8 +31,8 @@ from .stacks import (
 )
 
 
-@rule("aten::linalg_inv", "aten::inverse")
-def inv(a: AnyTensor) -> AnyTensor:
+@rule("aten::linalg_inv.default", "aten::inverse.default")
+def inv(a: Matrices) -> AnyTensor:
     """LU with partial pivoting, and two substitutions.
 
     Limits: the relative error is about the condition number times the type's epsilon, as in LAPACK. A zero
@@ -38,8 +41,8 @@ def inv(a: AnyTensor) -> AnyTensor:
     return inv_ex(a)[0]
 
 
-@rule("aten::linalg_inv_ex")
-def inv_ex(a: AnyTensor, check_errors: bool = False) -> tuple[AnyTensor, Tensor]:
+@rule("aten::linalg_inv_ex.default")
+def inv_ex(a: Matrices, check_errors: bool = False) -> tuple[AnyTensor, Tensor]:
     """`inv`, and the first zero pivot.
 
     Limits: as `inv`. The inverse is NaN wherever `info` is not 0.
@@ -49,8 +52,8 @@ def inv_ex(a: AnyTensor, check_errors: bool = False) -> tuple[AnyTensor, Tensor]
     return outward(x), info
 
 
-@rule("aten::linalg_solve")
-def solve(a: AnyTensor, b: AnyTensor, left: bool = True) -> AnyTensor:
+@rule("aten::linalg_solve.default")
+def solve(a: Matrices, b: Vectors, left: bool = True) -> AnyTensor:
     """LU with partial pivoting, and two substitutions.
 
     Limits: as `inv`. Where only run-time sizes tell whether `b` is a batch of vectors or of matrices, one
@@ -59,9 +62,9 @@ def solve(a: AnyTensor, b: AnyTensor, left: bool = True) -> AnyTensor:
     return solve_ex(a, b, left)[0]
 
 
-@rule("aten::linalg_solve_ex")
+@rule("aten::linalg_solve_ex.default")
 def solve_ex(
-    a: AnyTensor, b: AnyTensor, left: bool = True, check_errors: bool = False
+    a: Matrices, b: Vectors, left: bool = True, check_errors: bool = False
 ) -> tuple[AnyTensor, Tensor]:
     """`solve`, and the first zero pivot.
 
@@ -89,40 +92,40 @@ def as_matrices(a: AnyTensor, b: AnyTensor) -> tuple[AnyTensor, bool]:
     return each(b, lambda half: half.unsqueeze(-1)) if vectors else b, vectors
 
 
-@rule("aten::linalg_tensorinv")
-def tensorinv(x: AnyTensor, ind: int = 2) -> AnyTensor:
+@rule("aten::linalg_tensorinv.default")
+def tensorinv(x: AnyTensor, ind: Positive = 2) -> AnyTensor:
     """`inv`, with the first axes as the rows."""
     head, tail = x.shape[:ind], x.shape[ind:]
     inverse = inv(each(x, lambda half: half.reshape(volume(head), volume(tail))))
     return each(inverse, lambda half: half.reshape(*tail, *head))
 
 
-@rule("aten::linalg_tensorsolve")
-def tensorsolve(a: AnyTensor, b: AnyTensor, dims: Sequence[int] | None = None) -> AnyTensor:
+@rule("aten::linalg_tensorsolve.default")
+def tensorsolve(a: AnyTensor, other: AnyTensor, dims: Sequence[int] | None = None) -> AnyTensor:
     """`solve`, with the first axes as the rows."""
     moved = list(map(a.axis, dims or ()))
     a = each(a, lambda half: half.permute(*(axis for axis in range(half.ndim) if axis not in moved), *moved))
-    tail = a.shape[b.ndim :]
+    tail = a.shape[other.ndim :]
     n = volume(tail)
-    x = solve(each(a, lambda half: half.reshape(n, n)), each(b, lambda half: half.reshape(n)))
+    x = solve(each(a, lambda half: half.reshape(n, n)), each(other, lambda half: half.reshape(n)))
     return each(x, lambda half: half.reshape(*tail))
 
 
-@rule("aten::linalg_det", "aten::det", "Det")
-def det(a: AnyTensor) -> AnyTensor:
+@rule("aten::linalg_det.default", "aten::det.default", "Det")
+def det(a: Matrices) -> AnyTensor:
     """The product of the pivots."""
     return _product(_signed_pivots(a))
 
 
-@rule("aten::linalg_slogdet", "aten::slogdet")
-def slogdet(a: AnyTensor) -> tuple[AnyTensor, Tensor]:
+@rule("aten::linalg_slogdet.default", "aten::slogdet.default")
+def slogdet(a: Matrices) -> tuple[AnyTensor, Tensor]:
     """The product of the pivots' signs, and the sum of their logarithms."""
     pivots = _signed_pivots(a)
     return _product(sgn(pivots)), op.Log(abs(pivots)).sum(0)
 
 
-@rule("aten::logdet")
-def logdet(a: AnyTensor) -> AnyTensor:
+@rule("aten::logdet.default")
+def logdet(a: Matrices) -> AnyTensor:
     """From `slogdet`, so that it is finite where the determinant overflows."""
     sign, logarithm = slogdet(a)
     return Complex(logarithm, angle(sign)) if isinstance(sign, Complex) else spoiled(logarithm, sign < 0)

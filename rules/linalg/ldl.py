@@ -10,6 +10,8 @@ from graphfix.language import Dim, Tensor, full, minimum, op, rule, where
 from .lu import swapping
 from .spectra import hermitian
 from .stacks import (
+    Pivots,
+    RealMatrices,
     aligned,
     column,
     diagonal,
@@ -36,9 +38,9 @@ class _State(NamedTuple):
     """Whether the last step took this column too."""
 
 
-@rule("aten::linalg_ldl_factor_ex")
+@rule("aten::linalg_ldl_factor_ex.default")
 def ldl_factor_ex(
-    a: Tensor, is_hermitian: bool = False, check_errors: bool = False
+    a: RealMatrices, hermitian_: bool = False, check_errors: bool = False
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Bunch and Kaufman's elimination, packed as LAPACK does.
 
@@ -51,8 +53,8 @@ def ldl_factor_ex(
     return outward(where(positions(a) < positions(a, 1), 0, a)), outward(pivots.to(np.int32), 1), info
 
 
-@rule("aten::linalg_ldl_factor")
-def ldl_factor(a: Tensor, is_hermitian: bool = False) -> tuple[Tensor, Tensor]:
+@rule("aten::linalg_ldl_factor.default")
+def ldl_factor(a: RealMatrices, hermitian_: bool = False) -> tuple[Tensor, Tensor]:
     """Bunch and Kaufman's elimination, packed as LAPACK does.
 
     Limits: real matrices only. A zero pivot gives NaN where PyTorch raises.
@@ -61,8 +63,8 @@ def ldl_factor(a: Tensor, is_hermitian: bool = False) -> tuple[Tensor, Tensor]:
     return spoiled(packed, info[..., None, None] > 0), pivots
 
 
-@rule("aten::linalg_ldl_solve")
-def ldl_solve(packed: Tensor, pivots: Tensor, b: Tensor, is_hermitian: bool = False) -> Tensor:
+@rule("aten::linalg_ldl_solve.default")
+def ldl_solve(packed: RealMatrices, pivots: Pivots, b: RealMatrices, hermitian_: bool = False) -> Tensor:
     """Substitution down, a division by the blocks, and substitution up.
 
     Limits: real matrices only.

@@ -11,52 +11,57 @@ from ..tensors.layout import adjoint
 from .inverses import as_matrices
 from .products import matmul
 from .spectra import hermitian, svd, svdvals
-from .stacks import at, energy, limits
+from .stacks import Matrices, Vectors, at, energy, limits
 
 
-@rule("aten::linalg_pinv")
+@rule("aten::linalg_pinv.atol_rtol_float", "aten::linalg_pinv.atol_rtol_tensor")
 def pinv(
-    a: AnyTensor, atol: Tensor | None = None, rtol: Tensor | None = None, is_hermitian: bool | None = None
+    a: Matrices, atol: Tensor | None = None, rtol: Tensor | None = None, hermitian_: bool = False
 ) -> AnyTensor:
     """`linalg_svd`, with the singular values above the tolerance inverted.
 
     Limits: as `linalg_svd`. A singular value within rounding of the tolerance may fall on its other side.
     """
-    if is_hermitian is None:  # The overload (a, rcond, hermitian).
-        return pinv(a, None, atol, rtol is not None and bool(rtol))
-    u, values, vh = svd(hermitian(a) if is_hermitian else a, full_matrices=False)
+    u, values, vh = svd(hermitian(a) if hermitian_ else a, full_matrices=False)
     inverse: AnyTensor = matmul(_divided(vh, values, _kept(values, a, atol, rtol)), adjoint(u))
     return inverse
 
 
-@rule("aten::pinverse")
-def pinverse(a: AnyTensor, rcond: Tensor) -> AnyTensor:
-    """`linalg_pinv`.
+@rule("aten::pinverse.default", "aten::linalg_pinv.default", "aten::linalg_pinv.rcond_tensor")
+def pinverse(a: Matrices, rcond: Tensor, hermitian_: bool = False) -> AnyTensor:
+    """`linalg_svd`, with the singular values above `rcond` times the largest inverted.
 
     Limits: as `linalg_pinv`.
     """
-    return pinv(a, None, rcond, False)
+    return pinv(a, None, rcond, hermitian_)
 
 
-@rule("aten::linalg_matrix_rank")
+@rule("aten::linalg_matrix_rank.atol_rtol_float", "aten::linalg_matrix_rank.atol_rtol_tensor")
 def matrix_rank(
-    a: AnyTensor, atol: Tensor | None = None, rtol: Tensor | None = None, is_hermitian: bool | None = None
+    a: Matrices, atol: Tensor | None = None, rtol: Tensor | None = None, hermitian_: bool = False
 ) -> Tensor:
     """The count of the singular values above the tolerance.
 
     Limits: as `linalg_pinv`.
     """
-    if is_hermitian is None:  # The overload (a, tol, hermitian).
-        return matrix_rank(a, atol, tensor(0.0), rtol is not None and bool(rtol))
-    values = svdvals(hermitian(a) if is_hermitian else a)
+    values = svdvals(hermitian(a) if hermitian_ else a)
     check(~op.IsNaN(values), "a matrix must be finite to have a rank")
     return _kept(values, a, atol, rtol).sum(-1)
 
 
-@rule("aten::linalg_lstsq")
+@rule("aten::linalg_matrix_rank.default", "aten::linalg_matrix_rank.tol_tensor")
+def absolute_rank(a: Matrices, tol: Tensor, hermitian_: bool = False) -> Tensor:
+    """The count of the singular values above `tol`.
+
+    Limits: as `linalg_pinv`.
+    """
+    return matrix_rank(a, tol, tensor(0.0), hermitian_)
+
+
+@rule("aten::linalg_lstsq.default")
 def lstsq(
-    a: AnyTensor,
-    b: AnyTensor,
+    a: Matrices,
+    b: Vectors,
     rcond: float | None = None,
     driver: Literal["gels", "gelsy", "gelsd", "gelss"] = "gelsy",
 ) -> tuple[AnyTensor, Tensor, Tensor, Tensor]:

@@ -9,6 +9,8 @@ from graphfix.language import Dim, Refusal, Tensor, check, full, minimum, op, ru
 from ..common.checks import check_indices
 from ..elementwise.complex import AnyTensor
 from .stacks import (
+    Matrices,
+    Pivots,
     adjoint,
     aligned,
     at,
@@ -79,9 +81,9 @@ def apply_inverse(packed: AnyTensor, order: Tensor, b: AnyTensor) -> AnyTensor:
     return substitute(packed, substitute(packed, reordered(b, order), lower=True, unit=True), lower=False)
 
 
-@rule("aten::linalg_lu_factor_ex")
+@rule("aten::linalg_lu_factor_ex.default")
 def lu_factor_ex(
-    a: AnyTensor, pivot: bool = True, check_errors: bool = False
+    a: Matrices, pivot: bool = True, check_errors: bool = False
 ) -> tuple[AnyTensor, AnyTensor, AnyTensor]:
     """Gaussian elimination with partial pivoting."""
     factors = _pivoted(a, pivot)
@@ -89,8 +91,8 @@ def lu_factor_ex(
     return outward(packed), outward((factors.pivots + 1).to(np.int32), 1), factors.info
 
 
-@rule("aten::linalg_lu_factor")
-def lu_factor(a: AnyTensor, pivot: bool = True) -> tuple[AnyTensor, AnyTensor]:
+@rule("aten::linalg_lu_factor.default")
+def lu_factor(a: Matrices, pivot: bool = True) -> tuple[AnyTensor, AnyTensor]:
     """Gaussian elimination with partial pivoting.
 
     Limits: a zero pivot gives NaN where PyTorch raises.
@@ -98,41 +100,41 @@ def lu_factor(a: AnyTensor, pivot: bool = True) -> tuple[AnyTensor, AnyTensor]:
     return lu_factor_ex(a, pivot, check_errors=True)[:2]
 
 
-@rule("aten::_lu_with_info")
+@rule("aten::_lu_with_info.default")
 def lu_with_info(
-    a: AnyTensor, pivot: bool = True, check_errors: bool = True
+    a: Matrices, pivot: bool = True, check_errors: bool = True
 ) -> tuple[AnyTensor, AnyTensor, AnyTensor]:
     """`linalg_lu_factor_ex`. Like PyTorch's, it ignores `check_errors`."""
     return lu_factor_ex(a, pivot)
 
 
-@rule("aten::linalg_lu")
-def lu(a: AnyTensor, pivot: bool = True) -> tuple[AnyTensor, AnyTensor, AnyTensor]:
+@rule("aten::linalg_lu.default")
+def lu(a: Matrices, pivot: bool = True) -> tuple[AnyTensor, AnyTensor, AnyTensor]:
     """Gaussian elimination with partial pivoting."""
     packed, _, order = _pivoted(a, pivot)
     return _permutation(order, packed), *_triangles(packed)
 
 
-@rule("aten::lu_unpack")
+@rule("aten::lu_unpack.default")
 def lu_unpack(
-    packed: AnyTensor, pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
+    packed: Matrices, lu_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
 ) -> tuple[AnyTensor, AnyTensor, AnyTensor]:
     """The two triangles, and the row swaps as a matrix."""
     packed = inward(packed)
     nothing = like(full([0], 0, real_type(packed)), packed)
-    permutation = _permutation(_order(pivots, packed), packed) if unpack_pivots else nothing
+    permutation = _permutation(_order(lu_pivots, packed), packed) if unpack_pivots else nothing
     return permutation, *(_triangles(packed) if unpack_data else (nothing, nothing))
 
 
-@rule("aten::linalg_lu_solve")
+@rule("aten::linalg_lu_solve.default")
 def lu_solve(
-    packed: AnyTensor, pivots: Tensor, b: AnyTensor, left: bool = True, conjugate: bool = False
+    packed: Matrices, pivots: Pivots, b: Matrices, left: bool = True, adjoint_: bool = False
 ) -> AnyTensor:
     """The row swaps and two substitutions."""
     packed, b = aligned(square(packed), b, left)
     order = _order(pivots, packed)
     b = b if left else adjoint(b)
-    if left != conjugate:
+    if left != adjoint_:
         x = apply_inverse(packed, order, b)
     else:
         x = substitute(adjoint(packed), substitute(adjoint(packed), b, lower=True), lower=False, unit=True)
@@ -140,10 +142,10 @@ def lu_solve(
     return outward(x if left else adjoint(x))
 
 
-@rule("aten::lu_solve")
-def old_lu_solve(b: AnyTensor, packed: AnyTensor, pivots: Tensor) -> AnyTensor:
+@rule("aten::lu_solve.default")
+def old_lu_solve(b: Matrices, lu_data: Matrices, lu_pivots: Pivots) -> AnyTensor:
     """The row swaps and two substitutions."""
-    return lu_solve(packed, pivots, b)
+    return lu_solve(lu_data, lu_pivots, b)
 
 
 def _pivoted(a: AnyTensor, pivot: bool) -> Factors:

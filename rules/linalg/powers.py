@@ -1,17 +1,21 @@
 """Powers and the exponential of square matrices, and matrices of powers."""
 
 import math
+from typing import Annotated
 
 import numpy as np
 
 from graphfix.language import Dim, Tensor, arange, check, full, loop, maximum, multilinear, op, rule, where
 
+from ..common.constraints import min_rank
 from ..common.dtypes import working_type
 from ..elementwise.complex import AnyTensor
+from ..layers.arguments import Width
 from .inverses import inv
 from .products import matmul
 from .stacks import (
     SMALL,
+    Matrices,
     choose,
     each,
     identity,
@@ -32,8 +36,8 @@ _SQUARINGS = 32
 """How many are written out for a small matrix."""
 
 
-@rule("aten::linalg_matrix_power", "aten::matrix_power")
-def matrix_power(a: AnyTensor, n: int) -> AnyTensor:
+@rule("aten::linalg_matrix_power.default", "aten::matrix_power.default")
+def matrix_power(a: Annotated[AnyTensor, min_rank(2)], n: int) -> AnyTensor:
     """Repeated squaring, of the inverse if the power is negative."""
     if n < 0:
         return matrix_power(inv(a), -n)
@@ -45,8 +49,8 @@ def matrix_power(a: AnyTensor, n: int) -> AnyTensor:
     return power
 
 
-@rule("aten::linalg_matrix_exp", "aten::matrix_exp")
-def matrix_exp(a: AnyTensor) -> AnyTensor:
+@rule("aten::linalg_matrix_exp.default", "aten::matrix_exp.default")
+def matrix_exp(a: Matrices) -> AnyTensor:
     """Taylor's series of the matrix halved to a norm of 1, squared as often.
 
     Limits: the relative error is about the norm times the type's epsilon. Fixed sizes up to 8 need no `Loop`,
@@ -68,13 +72,13 @@ def matrix_exp(a: AnyTensor) -> AnyTensor:
     return outward(spoiled(x, failed)).to(dtype)
 
 
-@rule("aten::linalg_vander")
-def linalg_vander(x: AnyTensor, count: Dim | None = None) -> AnyTensor:
+@rule("aten::linalg_vander.default")
+def linalg_vander(x: AnyTensor, n: Width | None = None) -> AnyTensor:
     """Each element's powers, by repeated squaring."""
     x = each(
         x, lambda half: half.to(half.dtype if half.is_floating else np.int64).reshape(*half.shape or [1])
     )
-    exponents = arange(x.shape[-1] if count is None else count)
+    exponents = arange(x.shape[-1] if n is None else n)
 
     def step(bit: Dim, state: tuple[AnyTensor, AnyTensor, Tensor]) -> tuple[AnyTensor, AnyTensor, Tensor]:
         powers, base, rest = state
@@ -85,10 +89,10 @@ def linalg_vander(x: AnyTensor, count: Dim | None = None) -> AnyTensor:
     return loop(63, step, state, until=lambda state: state[2].sum() == 0, unroll=63)[0]
 
 
-@rule("aten::vander")
-def vander(x: AnyTensor, count: Dim | None = None, increasing: bool = False) -> AnyTensor:
+@rule("aten::vander.default")
+def vander(x: AnyTensor, n: Width | None = None, increasing: bool = False) -> AnyTensor:
     """`linalg_vander`, by default with the highest power first."""
-    return each(linalg_vander(x, count), lambda half: half if increasing else half.flip(-1))
+    return each(linalg_vander(x, n), lambda half: half if increasing else half.flip(-1))
 
 
 def _is_small(a: AnyTensor) -> bool:

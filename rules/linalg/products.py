@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from typing import Annotated
 
-from graphfix.language import Refusal, Tensor, multilinear, promote, rule, surely, tensor
+from graphfix.language import Refusal, Tensor, check, multilinear, promote, rule, surely, tensor
 
 from ..common.checks import check_broadcasts, check_shape
+from ..common.constraints import not_empty, rank
 from ..common.positions import unraveled
 from ..elementwise.arithmetic import add, mul
 from ..elementwise.complex import AnyTensor, Operand, conj
@@ -15,80 +17,108 @@ from ..tensors.shapes import with_rank
 from .einsum import contract
 
 
-@rule("aten::matmul", "aten::linalg_matmul", "aten::mm", "aten::mv", "aten::dot", "MatMul")
-@multilinear("a", "b")
-def matmul(a: Tensor, b: Tensor) -> Tensor:
+@rule("aten::matmul.default", "aten::linalg_matmul.default", "MatMul")
+@multilinear("a", "other")
+def matmul(a: Tensor, other: Tensor) -> Tensor:
     """A MatMul for each pair of halves."""
-    return a @ b
+    return a @ other
 
 
-@rule("aten::bmm")
-def bmm(a: AnyTensor, b: AnyTensor) -> AnyTensor:
+@rule("aten::mm.default")
+@multilinear("a", "mat2")
+def mm(a: Tensor, mat2: Tensor) -> Tensor:
     """A MatMul for each pair of halves."""
-    check_shape(a.shape[:-2], b.shape[:-2], "the batches must be equally large")
-    product: AnyTensor = matmul(a, b)
+    return a @ mat2
+
+
+@rule("aten::mv.default")
+@multilinear("a", "vec")
+def mv(a: Tensor, vec: Tensor) -> Tensor:
+    """A MatMul for each pair of halves."""
+    return a @ vec
+
+
+@rule("aten::dot.default")
+@multilinear("a", "tensor_")
+def dot(a: Tensor, tensor_: Tensor) -> Tensor:
+    """A MatMul for each pair of halves."""
+    return a @ tensor_
+
+
+@rule("aten::bmm.default")
+def bmm(a: AnyTensor, mat2: AnyTensor) -> AnyTensor:
+    """A MatMul for each pair of halves."""
+    check_shape(a.shape[:-2], mat2.shape[:-2], "the batches must be equally large")
+    product: AnyTensor = matmul(a, mat2)
     return product
 
 
-@rule("aten::vdot")
-def vdot(a: AnyTensor, b: AnyTensor) -> AnyTensor:
+@rule("aten::vdot.default")
+def vdot(a: AnyTensor, other: AnyTensor) -> AnyTensor:
     """`dot`, with the first operand conjugated."""
-    product: AnyTensor = matmul(conj(a), b)
+    product: AnyTensor = matmul(conj(a), other)
     return product
 
 
-@rule("aten::outer", "aten::ger")
-@multilinear("a", "b")
-def outer(a: Tensor, b: Tensor) -> Tensor:
+@rule("aten::outer.default", "aten::ger.default")
+@multilinear("a", "vec2")
+def outer(a: Annotated[Tensor, rank(1)], vec2: Tensor) -> Tensor:
     """A column times a row."""
-    a, b = promote(a, b)
-    return a[:, None] & b if a.dtype == bool else a[:, None] * b
+    a, vec2 = promote(a, vec2)
+    return a[:, None] & vec2 if a.dtype == bool else a[:, None] * vec2
 
 
-@rule("aten::linalg_vecdot")
-def vecdot(a: AnyTensor, b: AnyTensor, dim: int = -1) -> AnyTensor:
+@rule("aten::linalg_vecdot.default")
+def vecdot(x: AnyTensor, y: AnyTensor, dim: int = -1) -> AnyTensor:
     """The sum of the products along an axis, with the first operand conjugated."""
-    return sum_(conj(a) * b, [dim], False)
+    return sum_(conj(x) * y, [dim], False)
 
 
-@rule("aten::inner")
-def inner(a: AnyTensor, b: AnyTensor) -> AnyTensor:
+@rule("aten::inner.default")
+def inner(a: AnyTensor, other: AnyTensor) -> AnyTensor:
     """`tensordot` over the last axes."""
-    if not a.ndim or not b.ndim:
-        return a * b
-    check_shape(a.shape[-1:], b.shape[-1:], "the last axes must be equally long")
-    product: AnyTensor = tensordot(a, b, [-1], [-1])
+    if not a.ndim or not other.ndim:
+        return a * other
+    check_shape(a.shape[-1:], other.shape[-1:], "the last axes must be equally long")
+    product: AnyTensor = tensordot(a, other, [-1], [-1])
     return product
 
 
-@rule("aten::kron")
-@multilinear("a", "b")
-def kron(a: Tensor, b: Tensor) -> Tensor:
+@rule("aten::kron.default")
+@multilinear("a", "other")
+def kron(a: Tensor, other: Tensor) -> Tensor:
     """A product with the operands' axes interleaved, and each pair of axes merged."""
-    rank = max(a.ndim, b.ndim)
-    a, b = promote(with_rank(a, rank), with_rank(b, rank))
-    left, right = a.unsqueeze(*range(1, 2 * rank, 2)), b.unsqueeze(*range(0, 2 * rank, 2))
+    ndim = max(a.ndim, other.ndim)
+    a, other = promote(with_rank(a, ndim), with_rank(other, ndim))
+    left, right = a.unsqueeze(*range(1, 2 * ndim, 2)), other.unsqueeze(*range(0, 2 * ndim, 2))
     product = left & right if a.dtype == bool else left * right
-    return unraveled(product.reshape(-1), [p * q for p, q in zip(a.shape, b.shape, strict=True)])
+    return unraveled(product.reshape(-1), [p * q for p, q in zip(a.shape, other.shape, strict=True)])
 
 
-@rule("aten::linalg_cross", "aten::cross")
-@multilinear("a", "b")
-def cross(a: Tensor, b: Tensor, dim: int | None = None) -> Tensor:
-    """Two products of the components, rotated against each other. By default along the first axis of 3."""
+@rule("aten::linalg_cross.default")
+@multilinear("a", "other")
+def linalg_cross(a: Tensor, other: Tensor, dim: int = -1) -> Tensor:
+    """Two products of the components, rotated against each other."""
+    check_shape([x.shape[x.axis(dim)] for x in (a, other)], [3, 3], "a cross product is of vectors of 3")
+    after, before = tensor([1, 2, 0]), tensor([2, 0, 1])
+    return a.take(after, dim) * other.take(before, dim) - a.take(before, dim) * other.take(after, dim)
+
+
+@rule("aten::cross.default")
+def cross(a: AnyTensor, other: AnyTensor, dim: int | None = None) -> AnyTensor:
+    """`linalg_cross`, by default along the first axis of 3."""
     if dim is None:
         dim = next((axis for axis, n in enumerate(a.shape) if not surely(n != 3)), None)
         if dim is None:
             raise Refusal(f"{a} has no axis of 3")
         if dim < a.ndim - 1 and not isinstance(a.shape[dim], int):
             raise Refusal("without `dim`, the axis depends on sizes that only the run tells; pass `dim`")
-    check_shape([a.shape[dim], b.shape[dim]], [3, 3], "a cross product is of vectors of 3")
-    after, before = tensor([1, 2, 0]), tensor([2, 0, 1])
-    return a.take(after, dim) * b.take(before, dim) - a.take(before, dim) * b.take(after, dim)
+    product: AnyTensor = linalg_cross(a, other, dim)
+    return product
 
 
-@rule("aten::linalg_multi_dot", "aten::chain_matmul")
-def multi_dot(matrices: list[AnyTensor]) -> AnyTensor:
+@rule("aten::linalg_multi_dot.default", "aten::chain_matmul.default")
+def multi_dot(matrices: Annotated[list[Annotated[AnyTensor, rank(1, 2)]], not_empty]) -> AnyTensor:
     """MatMuls, over the longest inner axis first. A dynamic one counts as long."""
     while len(matrices) > 1:
         inner = [n if isinstance(n, int) else math.inf for n in (x.shape[-1] for x in matrices[:-1])]
@@ -97,40 +127,64 @@ def multi_dot(matrices: list[AnyTensor]) -> AnyTensor:
     return matrices[0]
 
 
-@rule("aten::bilinear")
-def bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+@rule("aten::bilinear.default")
+def bilinear(
+    input1: Tensor, input2: Tensor, weight: Annotated[Tensor, rank(3)], bias: Tensor | None = None
+) -> Tensor:
     """A MatMul of the first input with the weights, and a sum of products with the second."""
     outputs, _, width = weight.shape
-    check_shape(b.shape, [*a.shape[:-1], width], "the inputs must have the same batch, and fit the weight")
-    forms = (a @ weight.transpose(0, 1).flatten(1)).unflatten(-1, outputs, width)
-    y = (forms * b[..., None, :]).sum(-1)
+    check_shape(
+        input2.shape, [*input1.shape[:-1], width], "the inputs must have the same batch, and fit the weight"
+    )
+    forms = (input1 @ weight.transpose(0, 1).flatten(1)).unflatten(-1, outputs, width)
+    y = (forms * input2[..., None, :]).sum(-1)
     return y if bias is None else y + bias
 
 
-@rule("aten::linear")
+@rule("aten::linear.default")
 def linear_(x: AnyTensor, weight: AnyTensor, bias: AnyTensor | None = None) -> AnyTensor:
     """The product with the transposed weight, plus the bias."""
     product: AnyTensor = matmul(x, reverse_axes(weight))
     return product if bias is None else add(product, bias)
 
 
-@rule("aten::addmm", "aten::addmv", "aten::baddbmm")
-def addmm(x: AnyTensor, a: AnyTensor, b: AnyTensor, beta: Operand = 1, alpha: Operand = 1) -> AnyTensor:
-    """beta · x + alpha · a @ b. With a beta of 0, not even a NaN in x counts."""
-    return _blend(x, bmm(a, b), beta, alpha)
+@rule("aten::addmm.default")
+def addmm(x: AnyTensor, mat1: AnyTensor, mat2: AnyTensor, beta: Operand = 1, alpha: Operand = 1) -> AnyTensor:
+    """beta · x + alpha · mat1 @ mat2. With a beta of 0, not even a NaN in x counts."""
+    return _blend(x, bmm(mat1, mat2), beta, alpha)
 
 
-@rule("aten::addbmm")
-def addbmm(x: AnyTensor, a: AnyTensor, b: AnyTensor, beta: Operand = 1, alpha: Operand = 1) -> AnyTensor:
+@rule("aten::addmv.default")
+def addmv(x: AnyTensor, mat: AnyTensor, vec: AnyTensor, beta: Operand = 1, alpha: Operand = 1) -> AnyTensor:
+    """`addmm` of a matrix and a vector."""
+    return addmm(x, mat, vec, beta, alpha)
+
+
+@rule("aten::baddbmm.default")
+def baddbmm(
+    x: AnyTensor, batch1: AnyTensor, batch2: AnyTensor, beta: Operand = 1, alpha: Operand = 1
+) -> AnyTensor:
+    """`addmm` of batches of matrices."""
+    return addmm(x, batch1, batch2, beta, alpha)
+
+
+@rule("aten::addbmm.default")
+def addbmm(
+    x: AnyTensor,
+    batch1: Annotated[AnyTensor, rank(3)],
+    batch2: Annotated[AnyTensor, rank(3)],
+    beta: Operand = 1,
+    alpha: Operand = 1,
+) -> AnyTensor:
     """`addmm`, with the batch joined to the inner axis."""
-    check_shape(a.shape[::2], b.shape[:2], "the batches and the inner axes must be equally long")
-    return _blend(x, tensordot(a, b, [0, 2], [0, 1]), beta, alpha)
+    check_shape(batch1.shape[::2], batch2.shape[:2], "the batches and the inner axes must be equally long")
+    return _blend(x, tensordot(batch1, batch2, [0, 2], [0, 1]), beta, alpha)
 
 
-@rule("aten::addr")
-def addr(x: AnyTensor, a: AnyTensor, b: AnyTensor, beta: Operand = 1, alpha: Operand = 1) -> AnyTensor:
-    """beta · x + alpha · outer(a, b)."""
-    product = outer(a, b)
+@rule("aten::addr.default")
+def addr(x: AnyTensor, vec1: AnyTensor, vec2: AnyTensor, beta: Operand = 1, alpha: Operand = 1) -> AnyTensor:
+    """beta · x + alpha · outer(vec1, vec2)."""
+    product = outer(vec1, vec2)
     if isinstance(x, Tensor) and isinstance(product, Tensor) and x.dtype == product.dtype == bool:
         return (x & bool(beta)) | (product & bool(alpha))
     return _blend(x, product, beta, alpha)
@@ -152,17 +206,23 @@ def gemm(
     return mul(matmul(a, b), alpha) if c is None else addmm(c, a, b, beta, alpha)
 
 
-@rule("aten::tensordot")
-@multilinear("a", "b")
-def tensordot(a: Tensor, b: Tensor, dims_a: Sequence[int], dims_b: Sequence[int]) -> Tensor:
+@rule("aten::tensordot.default")
+@multilinear("a", "other")
+def tensordot(a: Tensor, other: Tensor, dims_self: Sequence[int], dims_other: Sequence[int]) -> Tensor:
     """An `einsum` in which the paired axes share a label."""
-    shared = dict(zip(map(b.axis, dims_b), map(a.axis, dims_a), strict=True))
-    left, right = list(range(a.ndim)), [shared.get(axis, a.ndim + axis) for axis in range(b.ndim)]
-    return contract([a, b], [left, right], [label for label in left + right if label not in shared.values()])
+    check(len(dims_self) == len(dims_other), "`dims_self` and `dims_other` must be equally long")
+    shared = dict(zip(map(other.axis, dims_other), map(a.axis, dims_self), strict=True))
+    check(len({*shared.values()}) == len(dims_self), "`dims_self` and `dims_other` must not repeat an axis")
+    left, right = list(range(a.ndim)), [shared.get(axis, a.ndim + axis) for axis in range(other.ndim)]
+    return contract(
+        [a, other], [left, right], [label for label in left + right if label not in shared.values()]
+    )
 
 
 def _blend(x: AnyTensor, product: AnyTensor, beta: Operand, alpha: Operand) -> AnyTensor:
     if isinstance(product, Tensor) and not product.is_floating:  # The factors take the operands' type.
+        finite = all(math.isfinite(factor) for factor in (beta, alpha) if isinstance(factor, float))
+        check(finite, "`beta` and `alpha` must be finite for a product of integers")
         beta, alpha = (int(factor) if isinstance(factor, float) else factor for factor in (beta, alpha))
     check_broadcasts(x.shape, product.shape, "the addend must not be larger than the product")
     product = mul(product, alpha)

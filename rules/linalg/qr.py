@@ -7,6 +7,8 @@ from graphfix.language import Dim, check, full, minimum, rule, where
 from ..common.checks import check_shape
 from ..elementwise.complex import AnyTensor, conj, real
 from .stacks import (
+    Matrices,
+    Vectors,
     adjoint,
     at,
     choose,
@@ -62,8 +64,8 @@ def basis(packed: AnyTensor, weights: AnyTensor, count: Dim) -> AnyTensor:
     return apply_q(packed, weights, identity(packed.shape[0], count, packed))
 
 
-@rule("aten::linalg_qr")
-def qr(a: AnyTensor, mode: Literal["reduced", "complete", "r"] = "reduced") -> tuple[AnyTensor, AnyTensor]:
+@rule("aten::linalg_qr.default")
+def qr(a: Matrices, mode: Literal["reduced", "complete", "r"] = "reduced") -> tuple[AnyTensor, AnyTensor]:
     """Householder's reflections, with LAPACK's signs.
 
     Limits: no `Loop` if the smaller size is fixed and at most 8.
@@ -74,34 +76,40 @@ def qr(a: AnyTensor, mode: Literal["reduced", "complete", "r"] = "reduced") -> t
     return q, outward(upper(leading(packed, count)))
 
 
-@rule("aten::qr")
-def old_qr(a: AnyTensor, some: bool = True) -> tuple[AnyTensor, AnyTensor]:
+@rule("aten::qr.default")
+def old_qr(a: Matrices, some: bool = True) -> tuple[AnyTensor, AnyTensor]:
     """Householder's reflections, with LAPACK's signs."""
     return qr(a, "reduced" if some else "complete")
 
 
-@rule("aten::geqrf")
-def geqrf(a: AnyTensor) -> tuple[AnyTensor, AnyTensor]:
+@rule("aten::geqrf.default")
+def geqrf(a: Matrices) -> tuple[AnyTensor, AnyTensor]:
     """Householder's reflections, packed as LAPACK does."""
     packed, weights = triangulate(inward(a))
     return outward(packed), outward(weights, 1)
 
 
-@rule("aten::linalg_householder_product", "aten::orgqr")
-def householder_product(packed: AnyTensor, weights: AnyTensor) -> AnyTensor:
+@rule("aten::linalg_householder_product.default")
+def householder_product(packed: Matrices, tau: Vectors) -> AnyTensor:
     """The reflectors, applied to the identity."""
     check(packed.shape[-2] >= packed.shape[-1], "the reflectors' matrix must not be wider than tall")
-    return outward(basis(inward(packed), inward(weights, 1), packed.shape[-1]))
+    return outward(basis(inward(packed), inward(tau, 1), packed.shape[-1]))
 
 
-@rule("aten::ormqr")
+@rule("aten::orgqr.default")
+def orgqr(packed: Matrices, input2: Vectors) -> AnyTensor:
+    """The reflectors, applied to the identity."""
+    return householder_product(packed, input2)
+
+
+@rule("aten::ormqr.default")
 def ormqr(
-    packed: AnyTensor, weights: AnyTensor, b: AnyTensor, left: bool = True, transpose: bool = False
+    packed: Matrices, input2: Vectors, input3: Matrices, left: bool = True, transpose: bool = False
 ) -> AnyTensor:
     """The reflectors, applied one by one."""
-    wanted = [*b.shape[:-2], b.shape[-2 if left else -1]]
+    wanted = [*input3.shape[:-2], input3.shape[-2 if left else -1]]
     check_shape(packed.shape[:-1], wanted, "the reflectors must fit the matrix")
-    packed, weights, b = inward(packed), inward(weights, 1), inward(b)
+    packed, weights, b = inward(packed), inward(input2, 1), inward(input3)
     if left:
         return outward(apply_q(packed, weights, b, transpose))
     return outward(adjoint(apply_q(packed, weights, adjoint(b), not transpose)))

@@ -9,6 +9,7 @@ from ..tensors import layout
 from .jacobi import diagonalise, orthogonalise
 from .qr import basis, triangulate
 from .stacks import (
+    Matrices,
     Same,
     adjoint,
     choose,
@@ -25,31 +26,31 @@ from .stacks import (
 )
 
 
-@rule("aten::linalg_eigh")
-def eigh(a: AnyTensor, triangle: Literal["L", "U", "l", "u"] = "L") -> tuple[AnyTensor, AnyTensor]:
+@rule("aten::linalg_eigh.default")
+def eigh(a: Matrices, uplo: Literal["L", "U", "l", "u"] = "L") -> tuple[AnyTensor, AnyTensor]:
     """Jacobi's rotations.
 
     Limits: the error is a few epsilons of the largest eigenvalue, times √n. The vectors' signs or phases may
     differ from PyTorch's, as may the basis of a repeated value. An element that is not finite gives NaN.
     Fixed sizes up to 6 need no `Loop`.
     """
-    values, turns = diagonalise(inward(hermitian(a, triangle in "Uu")))
+    values, turns = diagonalise(inward(hermitian(a, uplo in "Uu")))
     negated, order = _descending(-values)
     return outward(-negated, 1), outward(adjoint(reordered(turns, order)))
 
 
-@rule("aten::linalg_eigvalsh")
-def eigvalsh(a: AnyTensor, triangle: Literal["L", "U", "l", "u"] = "L") -> AnyTensor:
+@rule("aten::linalg_eigvalsh.default")
+def eigvalsh(a: Matrices, uplo: Literal["L", "U", "l", "u"] = "L") -> AnyTensor:
     """Jacobi's rotations.
 
     Limits: as `eigh`.
     """
-    return eigh(a, triangle)[0]
+    return eigh(a, uplo)[0]
 
 
-@rule("aten::linalg_svd")
+@rule("aten::linalg_svd.default")
 def svd(
-    a: AnyTensor, full_matrices: bool = True, driver: str | None = None
+    a: Matrices, full_matrices: bool = True, driver: str | None = None
 ) -> tuple[AnyTensor, Tensor, AnyTensor]:
     """One-sided Jacobi rotations, and a QR that completes the basis whatever the rank.
 
@@ -68,8 +69,8 @@ def svd(
     return outward(u), outward(values, 1), outward(adjoint(v))
 
 
-@rule("aten::svd")
-def old_svd(a: AnyTensor, some: bool = True, compute_uv: bool = True) -> tuple[AnyTensor, Tensor, AnyTensor]:
+@rule("aten::svd.default")
+def old_svd(a: Matrices, some: bool = True, compute_uv: bool = True) -> tuple[AnyTensor, Tensor, AnyTensor]:
     """`linalg_svd`, with V in place of its adjoint.
 
     Limits: as `linalg_svd`.
@@ -81,8 +82,8 @@ def old_svd(a: AnyTensor, some: bool = True, compute_uv: bool = True) -> tuple[A
     return u, values, layout.adjoint(vh)
 
 
-@rule("aten::linalg_svdvals")
-def svdvals(a: AnyTensor, driver: str | None = None) -> Tensor:
+@rule("aten::linalg_svdvals.default")
+def svdvals(a: Matrices, driver: str | None = None) -> Tensor:
     """One-sided Jacobi rotations.
 
     Limits: as `linalg_svd`.

@@ -5,7 +5,7 @@ them all. It also gives every node long contiguous runs to work on, however smal
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Annotated, Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from graphfix.language import (
     where,
 )
 
+from ..common.constraints import min_rank
 from ..elementwise.complex import AnyTensor, conj
 
 State = TypeVar("State")
@@ -32,6 +33,17 @@ Same = TypeVar("Same", bound=AnyTensor)
 
 SMALL = 8
 """A method of at most this many steps is written out, and a longer one is a Loop."""
+
+
+def _floating(x: AnyTensor, name: str) -> None:
+    check(isinstance(x, Complex) or x.is_floating, f"`{name}` must be of floats, but is {real_type(x)}")
+
+
+Matrices: TypeAlias = Annotated[AnyTensor, min_rank(2), _floating]
+"""An argument in PyTorch's layout, with any batch axes first. So are the next three."""
+RealMatrices: TypeAlias = Annotated[Tensor, min_rank(2), _floating]
+Vectors: TypeAlias = Annotated[AnyTensor, min_rank(1), _floating]
+Pivots: TypeAlias = Annotated[Tensor, min_rank(1)]
 
 
 def repeat(count: Dim, step: Callable[[Dim, State], State], state: State) -> State:
@@ -77,6 +89,7 @@ def real_type(x: AnyTensor) -> np.dtype[Any]:
 
 
 def limits(x: AnyTensor) -> "np.finfo[Any]":
+    check(real_type(x) in (np.float16, np.float32, np.float64), f"it takes no matrix of {real_type(x)}")
     return np.finfo(real_type(x))
 
 

@@ -5,6 +5,7 @@ from graphfix.language import Dim, rule
 from ..elementwise.complex import AnyTensor
 from ..tensors import indexing
 from .stacks import (
+    Matrices,
     aligned,
     at,
     choose,
@@ -32,28 +33,28 @@ def substitute(t: AnyTensor, b: AnyTensor, *, lower: bool, unit: bool = False) -
     return b if unit else b / column(pivots)
 
 
-@rule("aten::linalg_solve_triangular")
+@rule("aten::linalg_solve_triangular.default")
 def solve_triangular(
-    a: AnyTensor, b: AnyTensor, upper: bool, left: bool = True, unit: bool = False
+    a: Matrices, b: Matrices, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> AnyTensor:
     """Substitution, a column of the triangle at a time."""
     t, b = aligned(square(a), b, left)
     if left:
-        return outward(substitute(t, b, lower=not upper, unit=unit))
-    return outward(transposed(substitute(transposed(t), transposed(b), lower=upper, unit=unit)))
+        return outward(substitute(t, b, lower=not upper, unit=unitriangular))
+    return outward(transposed(substitute(transposed(t), transposed(b), lower=upper, unit=unitriangular)))
 
 
-@rule("aten::triangular_solve")
+@rule("aten::triangular_solve.default")
 def triangular_solve(
-    b: AnyTensor, a: AnyTensor, upper: bool = True, transpose: bool = False, unit: bool = False
+    b: Matrices, a: Matrices, upper: bool = True, transpose: bool = False, unitriangular: bool = False
 ) -> tuple[AnyTensor, AnyTensor]:
     """Substitution, and the coefficients broadcast to the batch."""
     t, b = aligned(square(a), b)
-    x = substitute(transposed(t) if transpose else t, b, lower=upper == transpose, unit=unit)
+    x = substitute(transposed(t) if transpose else t, b, lower=upper == transpose, unit=unitriangular)
     return outward(x), each(a, lambda half: half.expand(*x.shape[2:], 1, 1))
 
 
-@rule("aten::linalg_diagonal")
+@rule("aten::linalg_diagonal.default")
 def linalg_diagonal(x: AnyTensor, offset: Dim = 0, dim1: int = -2, dim2: int = -1) -> AnyTensor:
     """`diagonal`, by default of the last two axes."""
     result: AnyTensor = indexing.diagonal(x, offset, dim1, dim2)

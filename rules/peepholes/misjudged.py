@@ -44,7 +44,7 @@ def _without_ellipsis(equation: str, ranks: list[int]) -> tuple[list[str], str] 
     terms = [
         term.replace("...", batch[len(batch) - count :]) for term, count in zip(terms, extra, strict=True)
     ]
-    return terms, result.replace("...", batch)
+    return (terms, result.replace("...", batch)) if [*map(len, terms)] == ranks else None
 
 
 @pattern(
@@ -58,7 +58,9 @@ def drop_idle_window(x: Tensor, kind: str, **rest: Any) -> Tensor | None:
     mode, lengths = rest.get("auto_pad", "NOTSET"), [n for n in sizes(x)[2:] if isinstance(n, int)]
     strides, dilations = (rest.get(name, [1] * rank) for name in ("strides", "dilations"))
     pads = list(rest.get("pads", ()) if mode == "NOTSET" else ()) or [0] * 2 * rank
-    if mode.startswith("SAME") or len(lengths) != rank or len(pads) != 2 * rank or min(strides) < 1:
+    if not len(lengths) == len(strides) == len(dilations) == rank > 0 or len(pads) != 2 * rank:
+        return None
+    if mode.startswith("SAME") or min(strides) < 1:
         return None
     is_misjudged = False
     for axis, (length, size, stride, dilation) in enumerate(

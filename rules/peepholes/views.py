@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from graphfix.language import Size, Tensor, alone, either, integers, named, op, pattern, sizes, tensor
+from graphfix.language import Size, Tensor, alone, check, either, integers, named, op, pattern, sizes, tensor
 
 
 def _view(x: Tensor, argument: Tensor, attribute: Tensor) -> Tensor:
@@ -70,6 +70,7 @@ def drop_idle_transpose(x: Tensor, order: list[int]) -> Tensor | None:
 def merge_transposes(x: Tensor, first: list[int] | None, second: list[int] | None) -> Tensor:
     """Two transposes are one, or none."""
     inner, outer = (order or range(x.ndim)[::-1] for order in (first, second))
+    _check_orders(x, inner, outer)
     return x.permute(*(inner[axis] for axis in outer))
 
 
@@ -77,6 +78,7 @@ def merge_transposes(x: Tensor, first: list[int] | None, second: list[int] | Non
 @pattern(lambda x, y, turned, order, a, b: named(y, op.Transpose(named(turned, _view(x, a, b)), perm=order)))
 def merge_transpose_of_ones(x: Tensor, y: Tensor, turned: Tensor, order: list[int]) -> Tensor | None:
     """A transpose that moves only axes of 1 is a view, and merges with the one beside it."""
+    _check_orders(turned, order)
     shape = sizes(turned)
     moved = [axis for axis in order if shape[axis] != 1]
     return reshaped(x, sizes(y)) if moved == sorted(moved) else None
@@ -91,6 +93,8 @@ def merge_transposes_across_view(
     x: Tensor, first: list[int], view: Tensor, second: list[int]
 ) -> Tensor | None:
     """A view that only splits axes, or adds and drops ones, can go before the first of two transposes."""
+    _check_orders(x, first)
+    _check_orders(view, second)
     shape, split = sizes(x), sizes(view)
     sources = _sources([shape[axis] for axis in first], split)
     if sources is None:
@@ -98,6 +102,10 @@ def merge_transposes_across_view(
     order = sorted(range(len(split)), key=lambda axis: first[sources[axis]])
     early = reshaped(x, [split[axis] for axis in order])
     return None if early is None else early.permute(*map(order.index, second))
+
+
+def _check_orders(x: Tensor, *orders: Sequence[int]) -> None:
+    check(all(sorted(order) == [*range(x.ndim)] for order in orders), "`perm` must name each axis once")
 
 
 def _sources(whole: Sequence[Size], split: Sequence[Size]) -> list[int] | None:

@@ -1,15 +1,24 @@
 """The attention of Deformable DETR, which samples each level of a feature pyramid at a few points."""
 
+from typing import Annotated
+
 import numpy as np
 
 from graphfix.language import Dim, Tensor, full, loop, maximum, rule
 
+from ..common.constraints import rank
 from .grids import grid_sampler
 
 
 @rule("mmdeploy::MMCVMultiScaleDeformableAttention")
 def deformable_attention(
-    value: Tensor, sizes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor, *, im2col_step: int = 64
+    value: Annotated[Tensor, rank(4)],
+    sizes: Annotated[Tensor, rank(2)],
+    starts: Annotated[Tensor, rank(1)],
+    locations: Annotated[Tensor, rank(6)],
+    weights: Annotated[Tensor, rank(5)],
+    *,
+    im2col_step: int = 64,
 ) -> Tensor:
     """A `grid_sample` for each level, and the samples' weighted sum."""
     (batch, _, heads, channels), (_, queries, _, levels, _) = value.shape, weights.shape

@@ -6,7 +6,9 @@ from typing import Literal
 from graphfix.language import Dim, Refusal, Tensor, arange, check, op, rule, stack, surely, tensor
 
 from ..common.checks import check_shape
+from ..common.constraints import Natural, Positive
 from ..common.dtypes import working_type
+from ..layers.arguments import Count, check_lengths
 from ..tensors.shapes import volume
 from .grids import grid_sample, grid_sampler
 
@@ -19,14 +21,14 @@ def deform_conv2d(
     offset: Tensor,
     mask: Tensor | None,
     bias: Tensor | None,
-    stride_h: int,
-    stride_w: int,
+    stride_h: Positive,
+    stride_w: Positive,
     pad_h: int,
     pad_w: int,
-    dilation_h: int,
-    dilation_w: int,
-    groups: Dim,
-    offset_groups: Dim,
+    dilation_h: Positive,
+    dilation_w: Positive,
+    groups: Count,
+    offset_groups: Count,
     use_mask: bool,
 ) -> Tensor:
     """DeformConv from opset 19, else a `grid_sample` of all the taps and one MatMul."""
@@ -55,12 +57,12 @@ def mmcv_modulated_deform_conv(
     weight: Tensor,
     bias: Tensor | None = None,
     *,
-    stride: Sequence[int],
+    stride: Sequence[Positive],
     padding: Sequence[int],
-    dilation: Sequence[int],
-    groups: int,
-    deform_groups: int | None = None,
-    deformable_groups: int = 1,
+    dilation: Sequence[Positive],
+    groups: Positive,
+    deform_groups: Natural | None = None,
+    deformable_groups: Positive = 1,
 ) -> Tensor:
     """As torchvision's `deform_conv2d`."""
     if len(padding) == 4 and padding[::2] == padding[1::2]:  # mmdeploy writes each axis's width twice.
@@ -78,12 +80,12 @@ def mmcv_deform_conv(
     offset: Tensor,
     weight: Tensor,
     *,
-    stride: Sequence[int],
+    stride: Sequence[Positive],
     padding: Sequence[int],
-    dilation: Sequence[int],
-    groups: int,
-    deform_groups: int | None = None,
-    deformable_groups: int = 1,
+    dilation: Sequence[Positive],
+    groups: Positive,
+    deform_groups: Natural | None = None,
+    deformable_groups: Positive = 1,
     bias: Literal[0] = 0,
     im2col_step: int = 32,
 ) -> Tensor:
@@ -109,11 +111,11 @@ def deform_conv(
     bias: Tensor | None = None,
     mask: Tensor | None = None,
     *,
-    strides: Sequence[int] = (),
+    strides: Sequence[Positive] = (),
     pads: Sequence[int] = (),
-    dilations: Sequence[int] = (),
-    group: Dim = 1,
-    offset_group: Dim = 1,
+    dilations: Sequence[Positive] = (),
+    group: Count = 1,
+    offset_group: Count = 1,
     kernel_shape: Sequence[int] = (),
 ) -> Tensor:
     """A `grid_sample` of all the taps, and one MatMul."""
@@ -121,6 +123,8 @@ def deform_conv(
     rank, dtype = x.ndim - 2, working_type(x.dtype)
     (batch, channels, *sizes), (filters, depth, *kernel), counts = x.shape, weight.shape, offset.shape[2:]
     strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0] * 2 * rank
+    check_lengths(rank, strides=strides, dilations=dilations)
+    check_lengths(2 * rank, pads=pads)
     for axis, size in enumerate(sizes):
         room = size + pads[axis] + pads[rank + axis] - dilations[axis] * (kernel[axis] - 1) - 1
         check(counts[axis] == room // strides[axis] + 1, "the offsets must have the size of the output")
@@ -166,6 +170,7 @@ def _check(
     offset_groups: Dim,
 ) -> None:
     """Hand-written symbolics often give the operands in another order, or leave out the groups."""
+    check(x.ndim >= 3, "`x` must have a batch, channels and at least one more axis")
     ranks = {operand.ndim for operand in (x, weight, offset, mask) if operand is not None}
     if len(ranks) > 1 or (bias is not None and bias.ndim != 1):
         raise Refusal("the bias must have one axis, and the other operands as many as the image")

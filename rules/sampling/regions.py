@@ -1,24 +1,32 @@
 """RoI align, upright and rotated: a fixed number of bins from each region of a feature map."""
 
-from typing import Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, arange, cat, full, loop, maximum, op, rule, tensor
+from graphfix.language import Dim, Tensor, arange, cat, check, full, loop, maximum, op, rule, tensor
 
 from ..common.checks import check_indices
+from ..common.constraints import Positive, rank
 from ..common.dtypes import working_type
 from .kernels import LINEAR
 from .sampler import Sampler
 
 _Pooling: TypeAlias = Literal["avg", "max"]
+_Regions: TypeAlias = Annotated[Tensor, rank(2)]
 
 _FLOOR = -10000  # mmcv's maximum starts from here.
 
 
 @rule("torchvision::roi_align", "aten::roi_align")
 def roi_align(
-    x: Tensor, rois: Tensor, spatial_scale: float, height: int, width: int, sampling_ratio: int, aligned: bool
+    x: Tensor,
+    rois: _Regions,
+    spatial_scale: float,
+    height: Positive,
+    width: Positive,
+    sampling_ratio: int,
+    aligned: bool,
 ) -> Tensor:
     """RoiAlign where the opset has it for this alignment, else gathers."""
     return op.RoiAlign(
@@ -36,10 +44,10 @@ def roi_align(
 @rule("mmcv::MMCVRoiAlign", "mmdeploy::MMCVRoiAlign")
 def mmcv_roi_align(
     x: Tensor,
-    rois: Tensor,
+    rois: _Regions,
     *,
-    output_height: int,
-    output_width: int,
+    output_height: Positive,
+    output_width: Positive,
     spatial_scale: float,
     sampling_ratio: int,
     mode: _Pooling,
@@ -55,10 +63,10 @@ def mmcv_roi_align(
 @rule("mmcv::MMCVRoIAlignRotated", "mmdeploy::MMCVRoIAlignRotated")
 def roi_align_rotated(
     x: Tensor,
-    rois: Tensor,
+    rois: _Regions,
     *,
-    output_height: int,
-    output_width: int,
+    output_height: Positive,
+    output_width: Positive,
     spatial_scale: float,
     sampling_ratio: int,
     aligned: bool,
@@ -76,11 +84,11 @@ def roi_align_rotated(
 @rule("RoiAlign")
 def standard_roi_align(
     x: Tensor,
-    rois: Tensor,
+    rois: _Regions,
     batch_indices: Tensor,
     *,
-    output_height: int = 1,
-    output_width: int = 1,
+    output_height: Positive = 1,
+    output_width: Positive = 1,
     spatial_scale: float = 1,
     sampling_ratio: int = 0,
     mode: Literal["avg"] = "avg",
@@ -105,6 +113,7 @@ def _pooled(
     x: Tensor, images: Tensor, boxes: Tensor, bins: tuple[int, int], ratio: int, mode: _Pooling
 ) -> Tensor:
     """Of boxes [x, y, width, height, angle]. Without a `ratio`, a bin has about one sample a pixel."""
+    check(x.ndim == 4, f"`x` must have rank 4, but has rank {x.ndim}")
     (_, channels, height, width), dtype, count = x.shape, boxes.dtype, boxes.shape[0]
     check_indices(images, x.shape[0], "region's image")
     sampler = Sampler(x.to(dtype).transpose(0, 1)[None], [None, LINEAR, LINEAR], "border")

@@ -6,9 +6,23 @@ from typing import Any, Literal
 
 import numpy as np
 
-from graphfix.language import Dim, Refusal, Tensor, arange, maximum, minimum, op, rule, surely, tensor, where
+from graphfix.language import (
+    Dim,
+    Refusal,
+    Tensor,
+    arange,
+    check,
+    maximum,
+    minimum,
+    op,
+    rule,
+    surely,
+    tensor,
+    where,
+)
 
 from ..common.dtypes import working_type
+from ..layers.arguments import Width
 from ..layers.pool_windows import Windows, take, weighted_sum
 from .kernels import LINEAR, Kernel, cubic
 
@@ -25,7 +39,7 @@ def standard_resize(
     x: Tensor,
     roi: Sequence[Tensor] = (),
     scales: Sequence[Tensor] = (),
-    sizes: Sequence[Dim] = (),
+    sizes: Sequence[Width] = (),
     *,
     axes: Sequence[int] = (),
     keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
@@ -72,6 +86,7 @@ def _of_all_axes(
     def spread(given: Sequence[Dim], others: Sequence[Any]) -> list[Any]:
         return [*(dict(enumerate(others)) | dict(zip(axes, given, strict=True))).values()]
 
+    check(len(roi) in (0, 2 * len(axes)), "`roi` must have two elements for each axis")
     box = roi and [*spread(roi[: len(axes)], [0.0] * x.ndim), *spread(roi[len(axes) :], [1.0] * x.ndim)]
     amounts = {"sizes": spread(sizes, x.shape)} if sizes else {"scales": spread(scales, [1.0] * x.ndim)}
     return op.Resize(x, box or None, **amounts, **options)
@@ -121,6 +136,7 @@ def _resized(
 
 def scaled(length: Dim, scale: float, precision: type[np.floating] = np.float64) -> Dim:
     """The length times the scale, rounded down."""
+    check(0 < scale < np.inf, "`scales` must be positive and finite")
     if scale.is_integer():
         return length * int(scale)
     count = (tensor(length, precision) * scale).to(np.int64)

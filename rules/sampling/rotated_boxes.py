@@ -1,9 +1,12 @@
 """Non-maximum suppression of rotated boxes [x, y, width, height, angle]."""
 
+from typing import Annotated
+
 import numpy as np
 
 from graphfix.language import Dim, Tensor, cat, full, loop, maximum, minimum, op, rule, tensor, where
 
+from ..common.constraints import rank
 from ..common.dtypes import working_type
 
 _NOISE = 1e-6  # The overlap that rounding can give to boxes that do not meet.
@@ -11,7 +14,13 @@ _CORNERS = np.array([[-1, 1, 1, -1, -1], [-1, -1, 1, 1, -1]], np.float32)[..., N
 
 
 @rule("mmdeploy::NMSRotated")
-def nms_rotated(boxes: Tensor, scores: Tensor, *, iou_threshold: float, score_threshold: float) -> Tensor:
+def nms_rotated(
+    boxes: Annotated[Tensor, rank(3)],
+    scores: Annotated[Tensor, rank(3)],
+    *,
+    iou_threshold: float,
+    score_threshold: float,
+) -> Tensor:
     """For each image and class, a Loop that keeps the best box and drops those that overlap it."""
     boxes, (images, classes, count) = boxes.to(working_type(boxes.dtype)).transpose(1, 2), scores.shape
 

@@ -3,20 +3,29 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 
 from graphfix.language import Dim, Refusal, Tensor, arange, check, maximum, op, rule, surely, tensor, where
 
+from ..common.constraints import rank
 from ..common.dtypes import working_type
+from ..layers.arguments import Width
 from ..layers.pooling import adaptive_avg_pool
 from .kernels import CUBIC, LANCZOS, LINEAR, Kernel, cubic
 from .resizing import filtered, nearest, scaled
 
-Sizes: TypeAlias = Sequence[Dim] | None
-Scales: TypeAlias = Sequence[float] | None
-"""One overload has a list of them, and the other an argument for each axis."""
+
+def _usable(scale: float, name: str) -> None:
+    check(0 <= scale < np.inf, f"`{name}` must be finite, and not negative")
+
+
+Images: TypeAlias = Annotated[Tensor, rank(3, 4, 5)]
+Sizes: TypeAlias = Sequence[Width] | None
+Scale: TypeAlias = Annotated[float, _usable]
+"""As in ATen, 0 stands for none."""
+Scales: TypeAlias = Sequence[Scale] | None
 
 _SMALL_IMAGE = 128  # Up to this height plus width, PyTorch's CPU has another kernel for `nearest`.
 
@@ -59,15 +68,29 @@ class _Axis:
         return positions.to(np.float32)
 
 
-def _nearest(exact: bool) -> Callable[..., Tensor]:
-    @rule(*(f"aten::_upsample_nearest_exact{n}d" if exact else f"aten::upsample_nearest{n}d" for n in "123"))
-    def upsample_nearest(x: Tensor, output_size: Sizes, *scales: Scales) -> Tensor:
+def _overloads(*names: str) -> list[str]:
+    """`vec` has the list `scale_factors`, and `default` an argument for each axis."""
+    return [f"{name}.{overload}" for name in names for overload in ("default", "vec")]
+
+
+def _nearest(stem: str, exact: bool) -> Callable[..., Tensor]:
+    @rule(*_overloads(f"{stem}1d", f"{stem}2d", f"{stem}3d"))
+    def upsample_nearest(
+        x: Images,
+        output_size: Sizes,
+        scale_factors: Scales = None,
+        scales: Scale = 0,
+        scales_d: Scale = 0,
+        scales_h: Scale = 0,
+        scales_w: Scale = 0,
+    ) -> Tensor:
         """Resize for whole factors, else a Gather along each axis.
 
         Limits: the exporter rounds a `scale_factor` to float32, so it is read as the simplest fraction
         that rounds the same. Exactly between two pixels, PyTorch's own kernels can differ.
         """
-        axes = _axes(x, output_size, scales)
+        scale_factors = scale_factors or [scales_d, scales_h, scales or scales_w][2 - x.ndim :]
+        axes = _axes(x, output_size, scale_factors)
         # PyTorch multiplies by the rounded reciprocal, which for a few factors falls short.
         factors = [
             k for a in axes if (k := a.factor) and k.is_integer() and float(np.float32(1 / k)) >= 1 / k
@@ -87,8 +110,17 @@ def _nearest(exact: bool) -> Callable[..., Tensor]:
 
 
 def _smooth(kernel: Kernel, *names: str, antialias: bool = False) -> Callable[..., Tensor]:
-    @rule(*names)
-    def upsample(x: Tensor, output_size: Sizes, align_corners: bool, *scales: Scales) -> Tensor:
+    @rule(*_overloads(*names))
+    def upsample(
+        x: Images,
+        output_size: Sizes,
+        align_corners: bool,
+        scale_factors: Scales = None,
+        scales: Scale = 0,
+        scales_d: Scale = 0,
+        scales_h: Scale = 0,
+        scales_w: Scale = 0,
+    ) -> Tensor:
         """Resize where that is exact, else a Gather of the taps and their weighted sum along each axis.
 
         Limits: uint8 is refused without `antialias`. The exporter rounds a `scale_factor` to float32, so it
@@ -97,7 +129,8 @@ def _smooth(kernel: Kernel, *names: str, antialias: bool = False) -> Callable[..
         is_bytes = x.dtype == np.uint8
         if not (x.is_floating or (is_bytes and antialias)):
             raise Refusal("it takes floats, or uint8 with `antialias`; cast to float first")
-        axes = _axes(x, output_size, scales, np.dtype(np.float64) if is_bytes else None)
+        scale_factors = scale_factors or [scales_d, scales_h, scales or scales_w][2 - x.ndim :]
+        axes = _axes(x, output_size, scale_factors, np.dtype(np.float64) if is_bytes else None)
         by_counts = align_corners or all(axis.scale is None or axis.factor for axis in axes)
         if by_counts and not antialias and x.dtype != np.float64:
             empty, sizes = np.zeros(0, np.float32), [*x.shape[:2], *(axis.count for axis in axes)]
@@ -119,7 +152,8 @@ def _smooth(kernel: Kernel, *names: str, antialias: bool = False) -> Callable[..
     return upsample
 
 
-upsample_nearest, upsample_nearest_exact = _nearest(exact=False), _nearest(exact=True)
+upsample_nearest = _nearest("aten::upsample_nearest", exact=False)
+upsample_nearest_exact = _nearest("aten::_upsample_nearest_exact", exact=True)
 upsample_linear = _smooth(
     LINEAR, "aten::upsample_linear1d", "aten::upsample_bilinear2d", "aten::upsample_trilinear3d"
 )
@@ -131,7 +165,7 @@ antialiased_lanczos = _smooth(LANCZOS, "aten::_upsample_lanczos2d_aa", antialias
 
 @rule("aten::__interpolate__")
 def interpolate(
-    x: Tensor,
+    x: Images,
     size: Sizes = None,
     scale_factor: Scales = None,
     mode: Literal[
@@ -143,7 +177,7 @@ def interpolate(
 ) -> Tensor:
     """A scripted `interpolate`, by the rule for its mode."""
     if recompute_scale_factor or mode == "area":
-        size, scale_factor = [axis.count for axis in _axes(x, size, [scale_factor])], None
+        size, scale_factor = [axis.count for axis in _axes(x, size, scale_factor)], None
     if mode == "area":
         return adaptive_avg_pool(x, size or ())
     if mode.startswith("nearest"):
@@ -154,15 +188,15 @@ def interpolate(
     return (smoothed if antialias else plain)(x, size, align_corners, scale_factor)
 
 
-def _axes(
-    x: Tensor, sizes: Sizes, scales: Sequence[Scales], dtype: np.dtype[Any] | None = None
-) -> list[_Axis]:
-    rank, dtype = x.ndim - 2, working_type(dtype or x.dtype)
-    given = [_as_written(scale) for group in scales for scale in group or [0]]
+def _axes(x: Tensor, sizes: Sizes, scales: Scales, dtype: np.dtype[Any] | None = None) -> list[_Axis]:
+    """A lone size or scale stands for all axes."""
+    spatial, dtype = x.ndim - 2, working_type(dtype or x.dtype)
     counts: list[Dim | None] = [*sizes] if sizes else [None]
-    counts, factors = counts * (rank // len(counts)), (given or [0]) * (rank // max(len(given), 1))
-    if len(counts) != rank or len(factors) != rank or not (sizes or all(factors)):
-        raise Refusal(f"it needs a size or a scale for each of the last {rank} axes of {x}")
+    factors = [*map(_as_written, scales or [0])]
+    counts, factors = counts * (spatial // len(counts)), factors * (spatial // len(factors))
+    if len(counts) != spatial or len(factors) != spatial or not (sizes or all(factors)):
+        raise Refusal(f"it needs a size or a scale for each of the last {spatial} axes of {x}")
+    check(0 not in (n for n in x.shape[2:] if isinstance(n, int)), "the images in `x` must not be empty")
     axes = [
         _Axis(index, length, scaled(length, scale) if n is None else n, scale or None, dtype)
         for index, (length, n, scale) in enumerate(zip(x.shape[2:], counts, factors, strict=True), 2)

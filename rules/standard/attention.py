@@ -2,24 +2,28 @@
 
 import operator
 from functools import reduce
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 
 from graphfix.language import Dim, Refusal, Tensor, arange, cat, op, rule, stack, surely, tensor
 
+from ..common.constraints import min_rank, rank
 from ..common.dtypes import working_type
 from ..layers.attention import as_bias, scaled_scores, shared_heads, zero_where_blind
+
+_Tokens: TypeAlias = Annotated[Tensor, rank(3, 4)]
+_Cache: TypeAlias = Annotated[Tensor, rank(4)]
 
 
 @rule("Attention")
 def standard_attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    mask: Tensor | None = None,
-    past_key: Tensor | None = None,
-    past_value: Tensor | None = None,
+    query: _Tokens,
+    key: _Tokens,
+    value: _Tokens,
+    mask: Annotated[Tensor, min_rank(1)] | None = None,
+    past_key: _Cache | None = None,
+    past_value: _Cache | None = None,
     lengths: Tensor | None = None,
     *,
     is_causal: bool = False,
@@ -73,12 +77,12 @@ def standard_attention(
 
 @rule("Attention-23")
 def attention_23(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
+    query: _Tokens,
+    key: _Tokens,
+    value: _Tokens,
     mask: Tensor | None = None,
-    past_key: Tensor | None = None,
-    past_value: Tensor | None = None,
+    past_key: _Cache | None = None,
+    past_value: _Cache | None = None,
     **attributes: Any,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """As later versions, but a mask of one key stands for all of them."""

@@ -29,7 +29,7 @@ def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
 @rule("Hardmax")
 def hardmax(x: Tensor, *, axis: int = -1) -> Tensor:
     """Whether each position is the ArgMax."""
-    positions = arange(x.shape[axis]).unsqueeze(*range(1, x.ndim - x.axis(axis)))
+    positions = arange(x.shape[x.axis(axis)]).unsqueeze(*range(1, x.ndim - x.axis(axis)))
     return (op.ArgMax(widened(x), axis=x.axis(axis)) == positions).to(x.dtype)
 
 

@@ -1,8 +1,12 @@
 """ONNX's DFT and STFT, by the transforms of `torch.fft`."""
 
+from typing import Annotated
+
 from graphfix.language import Complex, Dim, Refusal, Tensor, maximum, operands_of, rule, surely
 
+from ..common.constraints import rank
 from ..common.dtypes import working_type
+from ..layers.arguments import Count
 from ..spectral.fft import Signal
 from ..tensors.windows import unfold
 from .spectra import Spectrum
@@ -29,7 +33,12 @@ def dft(
 
 @rule("STFT")
 def standard_stft(
-    x: Tensor, step: Dim, window: Tensor | None = None, length: Dim | None = None, *, onesided: bool = True
+    x: Annotated[Tensor, rank(2, 3)],
+    step: Count,
+    window: Annotated[Tensor, rank(1)] | None = None,
+    length: Count | None = None,
+    *,
+    onesided: bool = True,
 ) -> Tensor:
     """Frames by Gather, then a transform of each."""
     signal = x if x.ndim == 2 else _signal(x)  # Exporters have left out the last axis, and runtimes allow it.

@@ -4,6 +4,7 @@ import numpy as np
 
 from graphfix.language import Refusal, Tensor, arange, full, op, rule, surely
 
+from ..common.constraints import Natural
 from ..common.dtypes import onnx_type, working_type
 from ..tensors.shapes import volume
 
@@ -54,14 +55,14 @@ def dequantize_linear(
     zero: Tensor | None = None,
     *,
     axis: int = 1,
-    block_size: int = 0,
+    block_size: Natural = 0,
     output_dtype: int = 0,
 ) -> Tensor:
     """(x − zero) · scale, for each channel or block. A runtime then no longer sees the model as quantised."""
 
     def spread(y: Tensor) -> Tensor:
         if block_size:
-            return y.take(arange(x.shape[axis]) // block_size, axis)
+            return y.take(arange(x.shape[x.axis(axis)]) // block_size, axis)
         return y.reshape() if surely(volume(y.shape) == 1) else y.unsqueeze(*range(1, x.ndim - x.axis(axis)))
 
     steps = x.to(np.float32) if zero is None else x.to(np.float32) - spread(zero.to(np.float32))

@@ -21,7 +21,9 @@ from graphfix.language import (
     where,
 )
 
+from ..common.constraints import Positive
 from ..common.dtypes import working_type
+from ..layers.arguments import check_lengths
 from ..layers.pool_windows import weighted_sum
 from ..layers.unpooling import max_unpool
 
@@ -34,7 +36,11 @@ def average_pool(x: Tensor, *, count_include_pad: bool = False, **attributes: An
 
     Limits: not with all of dilations, `ceil_mode` and `count_include_pad`.
     """
-    if count_include_pad and attributes.get("ceil_mode") and max(attributes.get("dilations", [1])) > 1:
+    if (
+        count_include_pad
+        and attributes.get("ceil_mode")
+        and any(n > 1 for n in attributes.get("dilations", ()))
+    ):
         raise Refusal("ONNX's reference and onnxruntime disagree about a dilated window beyond the padding")
     y = x.to(working_type(x.dtype))
     for axis, taps, (before, after) in _Geometry(**attributes).taps(x):
@@ -45,7 +51,7 @@ def average_pool(x: Tensor, *, count_include_pad: bool = False, **attributes: An
 
 
 @rule("LpPool")
-def lp_pool(x: Tensor, *, p: int = 2, **attributes: Any) -> Tensor:
+def lp_pool(x: Tensor, *, p: Positive = 2, **attributes: Any) -> Tensor:
     """Along each axis, a Gather of the taps' powers and their sum."""
     y = abs(x.to(working_type(x.dtype))) ** p
     for axis, taps, _ in _Geometry(**attributes).taps(x):
@@ -78,6 +84,8 @@ def standard_max_unpool(
     """A ScatterElements into all elements in a row, along which ONNX's indices count."""
     rank = len(kernel_shape)
     strides, pads = strides or [1] * rank, pads or [0] * 2 * rank
+    _check_windows(x, kernel_shape=kernel_shape, strides=strides)
+    check_lengths(2 * rank, pads=pads)
     axes = zip(x.shape[2:], kernel_shape, strides, pads[:rank], pads[rank:], strict=True)
     sizes = [(count - 1) * stride + size - before - after for count, size, stride, before, after in axes]
     return max_unpool(x, indices, shape or [*x.shape[:2], *sizes])
@@ -97,7 +105,9 @@ class _Geometry:
     def taps(self, x: Tensor) -> Iterator[tuple[int, Tensor, tuple[Dim, Dim]]]:
         """Each axis, with the positions [window, tap] along it and its padding."""
         ones = [1] * len(self.kernel_shape)
-        rows = zip(x.shape[2:], self.kernel_shape, self.strides or ones, self.dilations or ones, strict=True)
+        strides, dilations = self.strides or ones, self.dilations or ones
+        _check_windows(x, kernel_shape=self.kernel_shape, strides=strides, dilations=dilations)
+        rows = zip(x.shape[2:], self.kernel_shape, strides, dilations, strict=True)
         for index, (length, size, stride, dilation) in enumerate(rows):
             span = (size - 1) * dilation + 1
             before, after = self._padding(index, length, span, stride)
@@ -127,8 +137,17 @@ class _Geometry:
             before = total // 2 if self.auto_pad == "SAME_UPPER" else total - total // 2
             return before, total - before
         pads = self.pads if self.auto_pad == "NOTSET" else ()
-        before, after = pads[index :: len(self.kernel_shape)] or (0, 0)
-        return before, after
+        if not pads:
+            return 0, 0
+        check_lengths(2 * len(self.kernel_shape), pads=pads)
+        return pads[index], pads[len(self.kernel_shape) + index]
+
+
+def _check_windows(x: Tensor, **lists: Sequence[int]) -> None:
+    check(x.ndim >= 3, "`x` must have a batch, channels and at least one more axis")
+    check_lengths(x.ndim - 2, **lists)
+    for name, sizes in lists.items():
+        check(min(sizes) >= 1, f"`{name}` must be at least 1")
 
 
 def _inside(taps: Tensor, length: Dim) -> Tensor:

@@ -60,7 +60,7 @@ class Spectrum(Fusible):
     def _sliced(
         self, starts: list[int], ends: list[int], axes: list[int], steps: Sequence[int] = (1,)
     ) -> Tensor | None:
-        if not self._is_last(axes) or list(steps) != [1]:
+        if not self._is_last(axes) or list(steps) != [1] or not len(starts) == len(ends) == 1:
             return None
         parts = range(1 if self.transform.is_real else 2)[starts[0] : ends[0]]
         return _Half(self._part(parts[0])) if len(parts) == 1 else None
@@ -75,7 +75,7 @@ class Spectrum(Fusible):
         return magnitude[..., None] if keepdims else magnitude
 
     def _transpose(self, *, perm: list[int]) -> Tensor | None:
-        if not self._is_last(perm[-1:]):
+        if sorted(perm) != [*range(self.ndim)] or not self._is_last(perm[-1:]):
             return None
         signal, axes = permute(self.transform.signal, perm[:-1]), map(perm.index, self.transform.axes)
         return Spectrum(replace(self.transform, signal=signal, axes=tuple(axes)))
