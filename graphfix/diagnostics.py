@@ -1,7 +1,6 @@
 """What the passes find and do. The report is made of these at the end."""
 
 from collections import Counter
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from .report import Problem, Report
@@ -53,14 +52,8 @@ class Simplified(NamedTuple):
     counts: Counter[str]
 
 
-@dataclass(init=False)
-class Statistics:
+class Statistics(dict[str, Any]):
     """Counts, sizes and versions, each under the name of its field in the report."""
-
-    fields: dict[str, Any]
-
-    def __init__(self, **fields: object) -> None:
-        self.fields = fields
 
 
 Remark = Warned | Hint | Guarded | Checked | NotChecked
@@ -89,5 +82,5 @@ class Diagnostics(list[Diagnostic]):
             domain=list(map(str, self.of(Guarded))),
             checked=list(map(str, self.of(Checked))),
             not_checked=list(map(str, self.of(NotChecked))),
-            **{name: value for item in self.of(Statistics) for name, value in item.fields.items()},
+            **{name: value for item in self.of(Statistics) for name, value in item.items()},
         )

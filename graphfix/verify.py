@@ -1,6 +1,5 @@
 """`--verify`: the result against the input model, and each rewritten node against PyTorch's own operator."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -34,15 +33,13 @@ _MODEST = 2**22
 """So many elements are never too many for a second size."""
 _GIVE_INPUTS = "Give inputs that it takes with --inputs FILE.npz, or their sizes with --input-shape."
 
-_log = logging.getLogger("graphfix")
-
 
 def unverified(context: Context) -> None:
     context.diagnostics.append(NotChecked("the numbers; --verify compares them"))
 
 
 def verify(context: Context, given: Mapping[str, Array], tolerance: float | None) -> None:
-    _log.info("verifying")
+    context.announce("verifying")
     found = context.diagnostics
     if SESSION in found.of(Checked):
         _verify(context, given, tolerance)

@@ -102,7 +102,8 @@ else:
 
     def _lock(folder: Path) -> int | None:
         """None if the run that held the folder has removed it meanwhile."""
-        folder.mkdir(exist_ok=True)
+        with suppress(FileExistsError):  # `exist_ok` would fail if the folder went at that moment.
+            folder.mkdir()
         with suppress(FileNotFoundError):
             descriptor, held = os.open(folder, os.O_RDONLY | os.O_NOFOLLOW), False
             try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -115,6 +116,9 @@ class Context:
         """For another conversion within this one, with other options and its own diagnostics."""
         options = replace(self.options, **changes)
         return Context(frontend or self.frontend, options, Diagnostics(), self.store, self.cleanup)
+
+    def announce(self, work: str) -> None:
+        logging.getLogger("graphfix").info(work)
 
     def run(self, *passes: Pass) -> Context:
         for step in passes:

@@ -1,6 +1,5 @@
 """Read: the front end's model as a graph, with the target resolved and the user's sizes pinned."""
 
-import logging
 from collections.abc import Callable, Collection
 
 import onnx
@@ -17,11 +16,9 @@ from .context import Context, InputShapes
 from .targeting import resolve_target
 from .vouching import Vouched
 
-_log = logging.getLogger("graphfix")
-
 
 def read(context: Context) -> None:
-    _log.info("loading")
+    context.announce("loading")
     model, context.origin = context.frontend.load(context.store)
     opset, size = default_opset(model), context.origin.size
     context.diagnostics.append(

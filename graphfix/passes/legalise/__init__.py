@@ -1,6 +1,5 @@
 """Legalise: keep each legal node, and apply a rule to each other one."""
 
-import logging
 from collections.abc import Collection
 
 from ...diagnostics import Kept, Warned
@@ -14,11 +13,9 @@ from ..context import Context
 from ..problems import Unresolved, report_problems
 from .driver import Legaliser, Tap
 
-_log = logging.getLogger("graphfix")
-
 
 def legalise(context: Context, tap: Tap | None = None) -> None:
-    _log.info("rewriting")
+    context.announce("rewriting")
     old, keep = context.graph, context.target.keep
     operators = _operators(old) if keep else set()
     if context.folds:

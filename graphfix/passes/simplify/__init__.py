@@ -1,7 +1,5 @@
 """Simplify: fold constants, merge duplicates, apply patterns and drop dead nodes, until nothing changes."""
 
-import logging
-
 from ...diagnostics import Kept, Simplified, Warned
 from ...graph.flow import prune
 from ...report import Problem
@@ -12,14 +10,12 @@ from .zeros import drop_zero_terms
 
 _MAX_SWEEPS = 20  # Each takes in the whole graph, so their number must not grow with it.
 
-_log = logging.getLogger("graphfix")
-
 
 def simplify(context: Context) -> None:
     """One sweep does it all, but for a fold or a pattern that must wait until later nodes are gone."""
     if not context.folds:
         return
-    _log.info("simplifying")
+    context.announce("simplifying")
     graph, found = context.graph, context.diagnostics
     if found.has(Problem, Kept) and any(is_malformed(node.call) for node in graph.all_nodes()):
         found.append(Warned("the model is not simplified, as it keeps a malformed standard node"))

@@ -1,6 +1,5 @@
 """Validate: ONNX's full checker and an onnxruntime session, on the skeleton. Its weights read as zeros."""
 
-import logging
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -19,11 +18,9 @@ from .checks import CHECKER, SESSION, Checks, InvalidResult
 
 __all__ = ["SESSION", "InvalidResult", "validate"]
 
-_log = logging.getLogger("graphfix")
-
 
 def validate(context: Context) -> None:
-    _log.info("validating")
+    context.announce("validating")
     store, found = context.store, context.diagnostics
     found.append(Statistics(extensions=(extensions := _extensions(context.model, context.graph))))
     if found.has(Problem):

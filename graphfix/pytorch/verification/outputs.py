@@ -1,6 +1,5 @@
 """Verifying an export: onnxruntime against eager, on the example and on further inputs."""
 
-import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -38,8 +37,6 @@ _BY_OTHER_MEANS = "pass verify=False and check the result yourself"
 _IF_UNWANTED = "If the model never gets such inputs, make that axis static. Else please report this."
 _IF_ROUNDING = "If that is only rounding, raise `tolerance`. Else check any rule of yours, or report this."
 
-_log = logging.getLogger("graphfix")
-
 
 @dataclass(frozen=True)
 class Verification:
@@ -50,7 +47,7 @@ class Verification:
     tolerance: float | None
 
     def __call__(self, context: Context) -> None:
-        _log.info("verifying")
+        context.announce("verifying")
         found = context.diagnostics
         if found.has(Kept, Problem):
             cause = (
