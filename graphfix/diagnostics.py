@@ -42,6 +42,10 @@ class Kept(NamedTuple):
     operator: str
 
 
+class Adjusted:
+    """A node that is written in another form or has a guard now, which the report does not mention."""
+
+
 class Tolerated(NamedTuple):
     """A node that runs but fails ONNX's checker, and stays because nothing else has to change."""
 
@@ -57,7 +61,7 @@ class Statistics(dict[str, Any]):
 
 
 Remark = Warned | Hint | Guarded | Checked | NotChecked
-Diagnostic = Remark | Rewritten | Kept | Tolerated | Simplified | Problem | Statistics
+Diagnostic = Remark | Rewritten | Kept | Adjusted | Tolerated | Simplified | Problem | Statistics
 
 
 class Diagnostics(list[Diagnostic]):

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from onnx import TensorProto
 
 from ..errors import Refusal, RuleError
-from ..graph.abstract import AbstractValue
+from ..graph.abstract import AbstractValue, Avals
 from ..graph.data import Array
 from ..graph.ir import Call, Graph, Node, Value
 from ..graph.sizes import Size
@@ -25,7 +25,7 @@ UNNAMED = "constant"
 """What a constant is called that has no name of its own."""
 
 Result = TypeVar("Result")
-Lower = Callable[[Call, Sequence[AbstractValue]], Sequence[Value]]
+Lower = Callable[[Call, Avals], Sequence[Value]]
 """Builds a call that the target does not take out of other operators, or raises `Refusal`."""
 
 _current: ContextVar["Builder"] = ContextVar("builder")
@@ -91,7 +91,7 @@ class Builder:
         self.remember(call, values, key)
         return values
 
-    def legalise(self, call: Call, results: Sequence[AbstractValue]) -> Sequence[Value]:
+    def legalise(self, call: Call, results: Avals) -> Sequence[Value]:
         """One node in the target's form, or what the call is lowered to."""
         legal = self.target.legal_form(call, results)
         if legal is None or self.target.avoids(call):
@@ -113,7 +113,7 @@ class Builder:
         inputs = [v if v.absent or v in call.inputs else self.constant(v.aval) for v in converted.inputs]
         return converted.on(inputs)
 
-    def add(self, call: Call, results: Sequence[AbstractValue], like: Node | None = None) -> Sequence[Value]:
+    def add(self, call: Call, results: Avals, like: Node | None = None) -> Sequence[Value]:
         """Append a node as it is: a new one, or a clone of `like`."""
         if like is None:
             name = f"{self.origin}/{call.op}"
@@ -158,7 +158,7 @@ class Builder:
         shared: Value = self._constants.get(key) or self._known.setdefault(key, constant)
         return shared
 
-    def recall(self, call: Call, results: Sequence[AbstractValue]) -> Sequence[Value] | None:
+    def recall(self, call: Call, results: Avals) -> Sequence[Value] | None:
         """The outputs of an equal call, or of any node that computed the same size."""
         return self._known.get(_call_key(call)) or self._same_size(call, results)
 
@@ -166,7 +166,7 @@ class Builder:
         """A scalar in scope that has this value. Not so for vectors: ONNX may not know another's length."""
         return self._known.get((dtype, size))
 
-    def _same_size(self, call: Call, results: Sequence[AbstractValue]) -> Sequence[Value] | None:
+    def _same_size(self, call: Call, results: Avals) -> Sequence[Value] | None:
         size = results[0].symbol if call.arity == 1 and is_pure(call) else None
         value = size and self.holding(size, results[0].dtype)
         return [value] if isinstance(value, Value) else None

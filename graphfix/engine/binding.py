@@ -14,6 +14,7 @@ from ..builder.builder import current
 from ..errors import Refusal
 from ..graph.abstract import AbstractValue
 from ..graph.data import Data
+from ..graph.ir import Call
 from ..language import Complex, Dim, Tensor, tensor
 from ..standard.target import COMPLEX_TYPES
 from ..tensors.tensor import aval_of, value_of
@@ -34,6 +35,12 @@ class Arguments(NamedTuple):
     attributes: Mapping[str, Any]
     overload: Overload | None = None
     """With one, they are bound by the names in its schema."""
+
+    @staticmethod
+    def of(call: Call) -> "Arguments":
+        return Arguments(
+            [None if value.absent else Tensor(value) for value in call.inputs], call.attributes()
+        )
 
 
 class _Mismatch(Exception):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -150,6 +151,8 @@ class AbstractValue:
             return f"{name}[...]" if self.dtype else name
         return f"{name}[{','.join(str(d) if isinstance(d, int) else d.label or '?' for d in self.shape)}]"
 
+
+Avals: TypeAlias = Sequence[AbstractValue]
 
 NOTHING = AbstractValue()
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from ..diagnostics import Warned
+from ..diagnostics import Diagnostic, Warned
 from ..engine.binding import Arguments
 from ..errors import RuleError, UnresolvedError
 from ..graph.data import Data
@@ -58,6 +58,10 @@ class Unresolved:
     kind: ProblemKind
     reason: str
     arguments: str
+
+
+Event = Diagnostic | Unresolved
+"""What the legaliser notes of a node."""
 
 
 def diagnose(node: Node, why: str, rules: Iterable[str]) -> tuple[ProblemKind, str]:

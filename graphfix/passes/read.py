@@ -20,22 +20,17 @@ from .vouching import Vouched
 def read(context: Context) -> None:
     context.announce("loading")
     model, context.origin = context.frontend.load(context.store)
-    opset, size = default_opset(model), context.origin.size
-    context.diagnostics.append(
-        Statistics(opset_before=opset, ir_version_before=model.ir_version, bytes_before=size)
-    )
+    opset, size, found = default_opset(model), context.origin.size, context.diagnostics
+    found.append(Statistics(opset_before=opset, ir_version_before=model.ir_version, bytes_before=size))
     context.model, context.work, context.vouched = model, WorkBudget(size), Vouched(context.options.vouch)
     context.target = target = resolve_target(model, context.options.target)
     context.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     context.graph = graph = read_graph(model.graph, opset or target.opset, context.store)
-    context.diagnostics.append(
-        Statistics(
-            target=target.profile and target.profile.name,
-            opset=target.opset if opset or target.moves else None,
-            ir_version=target.ir_version or model.ir_version,
-            nodes_before=len(graph.all_nodes()),
-        )
-    )
+    found += [
+        Statistics(target=target.profile and target.profile.name, nodes_before=len(graph.all_nodes())),
+        Statistics(opset=target.opset if opset or target.moves else None),
+        Statistics(ir_version=target.ir_version or model.ir_version),
+    ]
     pinned = _pin_inputs(graph, context.options.input_shapes)
     normalise(graph, pinned, context)
     context.is_pinned = bool(pinned)

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import AttributeProto
 
 from ..builder.builder import current
-from ..graph.abstract import AbstractValue, Shape
+from ..graph.abstract import Avals, Shape
 from ..graph.data import numpy_dtype
 from ..graph.ir import Call, Graph, Spec, Value
 from ..graph.sizes import UNKNOWN, Size
@@ -64,8 +64,8 @@ def build_body(
     step: Callable[[Sequence[Operand]], Sequence[Operand]],
     initial: Sequence[Operand],
     model: Graph | None,
-    before: Sequence[AbstractValue] = (),
-    after: Sequence[AbstractValue] = (),
+    before: Avals = (),
+    after: Avals = (),
     resizes: bool = False,
 ) -> tuple[Graph, Sequence[Operand], Sequence[Operand]]:
     """The body of a Loop or Scan, its initial state and its results.
@@ -96,7 +96,7 @@ def build_body(
         assumed = common
 
 
-def set_inputs(aval: Sequence[AbstractValue], like: Sequence[Operand], model: Graph | None) -> list[Operand]:
+def set_inputs(aval: Avals, like: Sequence[Operand], model: Graph | None) -> list[Operand]:
     graph = current().graph
     for known, (old, spec) in zip(
         aval, _specs(like, (model.inputs, model.input_specs) if model else None), strict=True
@@ -143,7 +143,7 @@ def _specs(
     return specs
 
 
-def _blanks(aval: Sequence[AbstractValue]) -> list[Tensor]:
+def _blanks(aval: Avals) -> list[Tensor]:
     return [Tensor(Value("", known)) for known in aval]
 
 

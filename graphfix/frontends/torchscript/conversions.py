@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...diagnostics import Tolerated
+from ...diagnostics import Adjusted, Tolerated
 from ...engine.binding import Argument
 from ...graph.ir import Node
 from ...language import Complex, Tensor
@@ -27,7 +27,7 @@ def _stft(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> Results:
             if walk.why_illegal(node, operands) is not None:
                 return None
             if not walk.context.is_verbatim:
-                walk.silent_changes += 1
+                walk.events.append(Adjusted())
                 return walk.visit(node, [signal.unsqueeze(2), *rest])
             walk.events.append(Tolerated("STFT"))
     return None

@@ -15,7 +15,7 @@ from ...engine.lowering import Lowering
 from ...engine.rules import Rule
 from ...engine.walk import Walk
 from ...errors import ModelError, Refusal, RuleError
-from ...graph.abstract import AbstractValue
+from ...graph.abstract import AbstractValue, Avals
 from ...graph.ir import Call, Graph, Node, Value
 from ...graph.read import function_key, read_function
 from ...language import Complex, Fusible, Tensor, op, tensor
@@ -28,10 +28,10 @@ from ...standard.target import COMPLEX_TYPES, Target, in_runtime_domain, is_fore
 from ...standard.versions import with_positive_axes
 from ...tensors.tensor import aval_of, value_of
 from ..context import Context
-from ..problems import Unresolved, describe, diagnose
+from ..problems import Event, Unresolved, describe, diagnose
 from ..read import has_stale_specs, normalise
 from ..targeting import unreliable
-from .standard import Outcome, fit_to_target, lower_race
+from .standard import fit_to_target, lower_race
 
 Conversion: TypeAlias = "Callable[[Legaliser, Node, Sequence[Argument]], Sequence[Argument] | None]"
 """A front end's pattern. It gives what takes the place of the node's outputs, or None to decline."""
@@ -41,7 +41,7 @@ Tap: TypeAlias = Callable[[Node, Sequence[Argument], Sequence[Argument]], Iterab
 _MISREAD_WITH_NEGATIVE_AXES = ("Squeeze", "Unsqueeze")
 
 
-class Legaliser(Walk[Rewritten | Kept | Tolerated | Unresolved]):
+class Legaliser(Walk[Event]):
     def __init__(
         self, context: Context, target: Target, conversions: Sequence[Conversion], tap: Tap | None = None
     ) -> None:
@@ -55,8 +55,6 @@ class Legaliser(Walk[Rewritten | Kept | Tolerated | Unresolved]):
         """For each call of a function, a body of its own."""
         self.scope = graph
         """The main graph, or the body of the function that the walk is in."""
-        self.silent_changes = 0
-        """The nodes that read otherwise now, or have a guard, although there is nothing to report."""
         self.tapped: set[Value] = set()
 
     def initializer(self, value: Value) -> Argument:
@@ -134,18 +132,15 @@ class Legaliser(Walk[Rewritten | Kept | Tolerated | Unresolved]):
         """The node's result, if the rule that made one of its operands takes it in."""
         for position, x in enumerate(map(Fusible.of, operands)):
             if x is not None and (function := x.fusion(node.operator, position)):
-                given = self.context.frontend.arguments(
-                    node, [*operands[:position], x, *operands[position + 1 :]]
-                )
+                fusing = [*operands[:position], x, *operands[position + 1 :]]
+                given = self.context.frontend.arguments(node, fusing)._replace(overload=None)
                 with suppress(Refusal):
-                    results = Rule(function, type(x).__module__).apply(given._replace(overload=None), 1)
+                    results = Rule(function, type(x).__module__).apply(given, 1)
                     if results[0] is not None:
                         return results
         return None
 
-    def _keep(
-        self, node: Node, operands: Sequence[Argument], known: Sequence[AbstractValue] = ()
-    ) -> list[Tensor]:
+    def _keep(self, node: Node, operands: Sequence[Argument], known: Avals = ()) -> list[Tensor]:
         """A node that is valid, or that the user's runtime has. Only the target can still object."""
         given, context = self.with_subgraphs(node, list(map(self.as_value, operands))), self.context
         if schema_of(given) is None:
@@ -155,7 +150,7 @@ class Legaliser(Walk[Rewritten | Kept | Tolerated | Unresolved]):
         if (not call.inputs or call.inputs[0].aval.data) and not all(aval.data for aval in known):
             known = evaluate(call, known, SMALL_CONSTANT, context.work) or known
         if loses_updates(call) and self._lowers_races():
-            values = self._note(lower_race(self.builder, node, call, known))
+            values = lower_race(self, node, call, known)
         elif self.target.is_restricted and not any(aval.dtype in COMPLEX_TYPES for aval in known):
             values = self._fit(node, call, known)
         else:
@@ -168,24 +163,16 @@ class Legaliser(Walk[Rewritten | Kept | Tolerated | Unresolved]):
         is_round_trip = self.context.is_verbatim and not self.context.options.fold
         return not (is_round_trip or self.target.profile or self.target.keeps("ScatterND"))
 
-    def add_control_flow(self, node: Node, call: Call, results: Sequence[AbstractValue]) -> Sequence[Value]:
-        return (
-            self._fit(node, call, results)
-            if self.target.is_restricted
-            else self.builder.add(call, results, node)
-        )
+    def add_control_flow(self, node: Node, call: Call, results: Avals) -> Sequence[Value]:
+        if self.target.is_restricted:
+            return self._fit(node, call, results)
+        return self.builder.add(call, results, node)
 
-    def _fit(self, node: Node, call: Call, results: Sequence[AbstractValue]) -> Sequence[Value]:
-        operands = [None if value.absent else Tensor(value) for value in call.inputs]
-        outcome = fit_to_target(self.builder, node, call, results)
-        if self.tap and isinstance(outcome.event, Rewritten):
-            self.tapped.update(self.tap(node, operands, list(map(Tensor, outcome.values))))
-        return self._note(outcome)
-
-    def _note(self, outcome: Outcome) -> Sequence[Value]:
-        self.silent_changes += outcome.is_changed
-        self.events += [outcome.event] if outcome.event else []
-        return outcome.values
+    def _fit(self, node: Node, call: Call, results: Avals) -> Sequence[Value]:
+        mark, values = len(self.events), fit_to_target(self, node, call, results)
+        if self.tap and any(isinstance(event, Rewritten) for event in self.events[mark:]):
+            self.tapped.update(self.tap(node, Arguments.of(call).operands, list(map(Tensor, values))))
+        return values
 
     def _call(self, node: Node, operands: Sequence[Argument], function: FunctionProto) -> Sequence[Argument]:
         """A function has no types of its own, so a call that needs rewriting is inlined. Others stay."""
@@ -194,15 +181,14 @@ class Legaliser(Walk[Rewritten | Kept | Tolerated | Unresolved]):
         if (body := self.bodies.get(node)) is None:
             body = self.bodies[node] = read_function(function, node.call, node.label, self.context.store)
             normalise(body, body.inputs, self.context)
-        mark, taken, changes = len(self.events), self.branches_taken, self.silent_changes
+        mark, taken = len(self.events), self.branches_taken
         self.exported.update(value for inner in body.graphs() for value in inner.outputs)
         outer, self.scope = self.scope, body
         with self.builder.inside(Graph(function.name)) as inlined:
             results = self.contents(body, [*operands, *[None] * (len(body.inputs) - len(operands))])
         self.scope, results = outer, results[: node.call.arity]
         untouched = all(isinstance(event, Kept | Tolerated) for event in self.events[mark:])
-        untouched &= self.silent_changes == changes and self.target.takes_function(function)
-        untouched &= not unreliable(inlined, self.target)
+        untouched &= self.target.takes_function(function) and not unreliable(inlined, self.target)
         if self.branches_taken > taken:  # The other side may hold a placeholder, or an illegal node.
             untouched &= not self.target.is_restricted and not any(map(is_foreign, body.all_nodes()))
         real = [aval_of(x) for x in results if isinstance(x, Tensor)]
@@ -223,11 +209,9 @@ class Legaliser(Walk[Rewritten | Kept | Tolerated | Unresolved]):
             )
         elif isinstance(operand, list):
             items = list(map(self.as_value, operand))
-            try:
+            with suppress(Refusal):
                 if all(item.aval.dtype for item in items):
                     return value_of(op.SequenceConstruct(*map(Tensor, items)))
-            except Refusal:
-                pass
             call = Call("ListConstruct", self.target.opset, items, domain="prim")
         else:
             return Value("")

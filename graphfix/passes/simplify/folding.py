@@ -1,10 +1,9 @@
 """Computing the model's own nodes on constants, as far as that does not bloat it."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 from ...engine.use_counts import UseCounts
-from ...graph.abstract import AbstractValue
+from ...graph.abstract import Avals
 from ...graph.ir import Graph, Node
 from ...standard.evaluation import SMALL_CONSTANT, evaluate
 from ...standard.work import WorkBudget
@@ -35,7 +34,7 @@ class Folding:
             _MEDIUM_CONSTANT: share - held[_MEDIUM_CONSTANT],
         }
 
-    def fold(self, node: Node, results: Sequence[AbstractValue]) -> Sequence[AbstractValue] | None:
+    def fold(self, node: Node, results: Avals) -> Avals | None:
         known = all(aval.data for aval in results)
         if not known and not all(value.aval.data or value.absent for value in node.call.inputs):
             return None

@@ -9,7 +9,7 @@ from ...engine.matching import Patterns
 from ...engine.rules import Rule
 from ...engine.use_counts import UseCounts
 from ...errors import Refusal, RuleError
-from ...graph.abstract import AbstractValue
+from ...graph.abstract import Avals
 from ...graph.ir import Call, Graph, Node, Value
 from ...language import Tensor
 from ...standard.control import taken_branch
@@ -43,7 +43,7 @@ class Sweep:
         with self.builder.active():
             self.graph(root)
 
-    def lower(self, call: Call, results: Sequence[AbstractValue]) -> Sequence[Value]:
+    def lower(self, call: Call, results: Avals) -> Sequence[Value]:
         """A pattern whose replacement the target bars declines: lowering it could lead back to the match."""
         target = self.builder.target
         if target.converted(call, results) and not target.legal_form(call, results):
@@ -155,13 +155,13 @@ class Sweep:
         foreign = self.homes.get(source.producer) is not self.builder.graph or source in self.exported
         return foreign and identity.results[0] in self.exported
 
-    def fold(self, node: Node, results: Sequence[AbstractValue]) -> Sequence[Value] | None:
+    def fold(self, node: Node, results: Avals) -> Sequence[Value] | None:
         if not (constants := self.folding.fold(node, results)):
             return None
         self.events["constant"] += 1
         return list(map(self.builder.constant, constants, (value.name for value in node.results)))
 
-    def merge(self, node: Node, results: Sequence[AbstractValue]) -> Sequence[Value] | None:
+    def merge(self, node: Node, results: Avals) -> Sequence[Value] | None:
         values = self.builder.recall(node.call, results)
         if not values:
             return None

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from onnx import TypeProto
 
-from ....diagnostics import Rewritten
+from ....diagnostics import Adjusted, Rewritten
 from ....engine.binding import Argument
 from ....errors import Refusal
 from ....graph.abstract import AbstractValue
@@ -58,7 +58,7 @@ class Inspection:
                 return _repaired(walk, suspect, repair)
         except Refusal as refusal:
             return _disabled(walk, node, operands, str(refusal))
-        walk.silent_changes += len(walk.builder.graph.guards) - guards
+        walk.events += [Adjusted()] * (len(walk.builder.graph.guards) - guards)
         return None
 
     def _suspects_in(self, scope: Graph) -> dict[Node, Suspect]:

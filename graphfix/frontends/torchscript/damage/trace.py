@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ....graph.abstract import AbstractValue
+from ....graph.abstract import Avals
 from ....graph.data import Array
 from ....graph.ir import Graph, Spec
 from ....graph.sizes import Expr, Size, Symbol
@@ -29,7 +29,7 @@ _FUNCTIONS: dict[object, Callable[..., Any]] = {
 
 
 class Trace:
-    def __init__(self, graph: Graph, outputs: Sequence[AbstractValue], specs: Sequence[Spec]) -> None:
+    def __init__(self, graph: Graph, outputs: Avals, specs: Sequence[Spec]) -> None:
         declared = [*_declared(outputs, specs)]
         self.is_contradicted = any(axis and isinstance(a, int) and a != b for axis, a, b in declared)
         """Whether an output, apart from its batch, cannot have its declared size."""
@@ -79,7 +79,7 @@ class Trace:
         return frozenset().union(*map(self._unknowns.__getitem__, symbols))
 
 
-def _declared(outputs: Sequence[AbstractValue], specs: Sequence[Spec]) -> Iterator[tuple[int, Size, int]]:
+def _declared(outputs: Avals, specs: Sequence[Spec]) -> Iterator[tuple[int, Size, int]]:
     for aval, spec in zip(outputs, specs, strict=True):
         dims = spec.info.type.tensor_type.shape.dim
         if aval.shape is not None and len(aval.shape) == len(dims):
