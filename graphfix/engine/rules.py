@@ -1,7 +1,11 @@
 """A rule as the engine holds it, and the set of rules that is in force."""
 
+import copy
 import inspect
+import re
+import sys
 import traceback
+import typing
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ..builder.builder import current
-from ..errors import GraphFixError, Refusal, RuleError
+from ..errors import GraphFixError, ModelError, Refusal, RuleError
 from ..graph.ir import Value
 from ..language import Complex, Tensor, tensor
 from .binding import Argument, Arguments, Signature
@@ -38,14 +42,38 @@ def _place(error: BaseException, filename: str) -> str:
     return f" at {filename}:{frames[-1].lineno}" if frames else ""
 
 
+def is_surgeon_graph(kind: object) -> bool:
+    """Whoever has that class has imported onnx-graphsurgeon, so no one else pays for it."""
+    module = sys.modules.get("onnx_graphsurgeon")
+    return module is not None and isinstance(kind, type) and issubclass(kind, module.Graph)
+
+
 class Rule:
+    subject: tuple[str, int | None]
+    """For a rule that edits a graph, its node's operator, and the opset if that is not the target's."""
+
     def __init__(self, function: Callable[..., Any], pack: str) -> None:
         self.function = function
         self.pack = pack
         self.name: str = getattr(function, "__name__", repr(function))
         self.filename: str = getattr(getattr(inspect.unwrap(function), "__code__", None), "co_filename", pack)
-        if not self.is_built_in:
+        self.edits_graph = not self.is_built_in and self._takes_graph()
+        if not (self.is_built_in or self.edits_graph):
             _ = self.signature  # Its faults are told at once. Reading all of ours would slow every start.
+
+    def _takes_graph(self) -> bool:
+        with blamed_on(f"the signature of the rule `{self.name}` in {self.pack}", self.filename):
+            hints = typing.get_type_hints(self.function)
+            parameters = inspect.signature(self.function).parameters
+        return len(parameters) == 1 and is_surgeon_graph(hints.get(*parameters))
+
+    def on(self, operator: str, opset: int | None = None) -> "Rule":
+        """The rule for a node of this operator."""
+        if not self.edits_graph:
+            return self
+        rule = copy.copy(self)
+        rule.subject = operator, opset
+        return rule
 
     @cached_property
     def signature(self) -> Signature:
@@ -59,10 +87,22 @@ class Rule:
     def apply(self, arguments: Arguments, arity: int) -> list[Argument]:
         """The results for a node with `arity` outputs. A tuple is several outputs; a list is one."""
         with blamed_on(f"the rule `{self.name}`", self.filename), current().budget.for_one_node():
+            if self.edits_graph:
+                return self._edit(arguments, arity)
             args, kwargs = self.signature.bind(arguments)
             returned = self.function(*args, **kwargs)
             several = isinstance(returned, tuple) or (isinstance(returned, list) and arity > 1)
             return [self._result(x) for x in (returned if several else [returned])]
+
+    def _edit(self, arguments: Arguments, arity: int) -> list[Argument]:
+        from . import graphsurgeon
+
+        operator, opset = self.subject
+        try:
+            return graphsurgeon.apply(self.function, operator, opset or current().opset, arguments, arity)
+        except ModelError as error:
+            fault = re.sub(r"(, so the model is damaged)?\. Export (it|the model) again\.$", "", str(error))
+            raise RuleError(f"the rule `{self.name}` in {self.filename} is at fault: {fault}") from error
 
     @property
     def is_built_in(self) -> bool:
@@ -107,8 +147,9 @@ class RuleSet:
     def find(self, operator: str, arguments: Arguments) -> tuple[Rule | None, Arguments]:
         """The rule, and the arguments as it takes them: by position, unless it is keyed by their overload."""
         if arguments.overload and (rule := self.rules.get(operator, {}).get(arguments.overload.name)):
-            return rule, arguments
-        return self.bare(operator), arguments._replace(overload=None)
+            return rule.on(operator), arguments
+        rule = self.bare(operator)
+        return rule and rule.on(operator), arguments._replace(overload=None)
 
     def add(self, operator: str, rules: Mapping[str, Rule]) -> None:
         """These win over the earlier ones for the same overloads."""
