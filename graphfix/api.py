@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack, cast, overload
 
 import onnx
 
 from . import pipeline
 from .diagnostics import Diagnostics
 from .engine.packs import RuleSource, canonical, load_rules
+from .engine.rules import is_surgeon_graph
 from .errors import GraphFixError, GraphFixWarning, UnresolvedError
 from .files.overwriting import check_output
 from .frontends.onnx.load import ModelSource
@@ -29,6 +30,11 @@ from .targets import load_profile
 from .text import printable
 from .verification.feeds import InputSource, read_inputs
 from .verify import unverified, verify
+
+if TYPE_CHECKING:
+    import onnx_graphsurgeon as gs
+
+Source: TypeAlias = "ModelSource | gs.Graph"
 
 _EXPORT_OPSET = 17
 
@@ -82,7 +88,7 @@ class Result:
 
 
 def convert(
-    model: ModelSource, output: str | os.PathLike[str] | None = None, **options: Unpack[Options]
+    model: Source, output: str | os.PathLike[str] | None = None, **options: Unpack[Options]
 ) -> Result:
     """Rewrite, simplify and validate a model, and save it if given an `output`.
 
@@ -91,12 +97,23 @@ def convert(
     return _convert(model, output, options)
 
 
-def fix(model: ModelSource, **options: Unpack[Options]) -> onnx.ModelProto:
-    """A new, standard model that computes the same. Raises `GraphFixError` if there is none."""
-    return _convert(model, None, options).model
+@overload
+def fix(model: onnx.ModelProto | str | Path, **options: Unpack[Options]) -> onnx.ModelProto: ...
+@overload
+def fix(model: "gs.Graph", **options: Unpack[Options]) -> "gs.Graph": ...
+@overload  # Last, since a gs.Graph has any method as far as a type checker knows.
+def fix(model: os.PathLike[str], **options: Unpack[Options]) -> onnx.ModelProto: ...
+def fix(model: Source, **options: Unpack[Options]) -> "onnx.ModelProto | gs.Graph":
+    """A new, standard model or graph that computes the same. Raises `GraphFixError` if there is none."""
+    fixed = _convert(model, None, options).model
+    if not is_surgeon_graph(type(model)):
+        return fixed
+    from .frontends.graphsurgeon import to_graph
+
+    return to_graph(fixed)
 
 
-def analyze(model: ModelSource, **options: Unpack[Options]) -> Report:
+def analyze(model: Source, **options: Unpack[Options]) -> Report:
     """The report that `convert` would give. Unresolved nodes are listed in it rather than raised."""
     try:
         return _convert(model, None, options, returns_model=False).report
@@ -167,7 +184,7 @@ def report_on(
 
 
 def _convert(
-    source: ModelSource, output: str | os.PathLike[str] | None, options: Options, returns_model: bool = True
+    source: Source, output: str | os.PathLike[str] | None, options: Options, returns_model: bool = True
 ) -> Result:
     _check_call(convert, Options, options, output, tolerance := options.get("tolerance"))
     if not options.get("verify") and (options.get("inputs") is not None or tolerance is not None):
@@ -180,9 +197,17 @@ def _convert(
         check: context.Pass = unverified
         if options.get("verify"):
             check = partial(verify, given=read_inputs(options.get("inputs")), tolerance=tolerance)
-        return pipeline.run(TorchScriptExport(source), check, settings, diagnostics)
+        return pipeline.run(TorchScriptExport(_as_onnx(source)), check, settings, diagnostics)
 
     return _reporting(run, stacklevel=4)
+
+
+def _as_onnx(source: Any) -> ModelSource:
+    if is_surgeon_graph(type(source)):
+        from .frontends.graphsurgeon import to_model
+
+        return to_model(source)
+    return cast(ModelSource, source)
 
 
 def _check_call(
