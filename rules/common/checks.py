@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, check, surely, tensor
+from graphfix.language import Complex, Dim, Tensor, check, surely, tensor
 
 
 def check_indices(index: Tensor, length: Dim, what: str = "index") -> None:
@@ -24,3 +24,10 @@ def check_broadcasts(shape: Sequence[Dim], target: Sequence[Dim], message: str) 
     for size, wanted in zip(reversed(shape), reversed(target), strict=False):
         if not surely(size == wanted):
             check(tensor(wanted != 1) | (size == 1), message)
+
+
+def distinct_axes(x: Tensor | Complex, dims: Sequence[int], name: str) -> list[int]:
+    """The axes that the argument of this name lists, counted from the front."""
+    axes = list(map(x.axis, dims))
+    check(len(set(axes)) == len(axes), f"`{name}` must not name an axis twice")
+    return axes

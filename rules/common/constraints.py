@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Annotated, Any, TypeAlias
 
-from graphfix.language import Complex, Dim, Tensor, check
+from graphfix.language import Complex, Dim, Tensor, check, surely
 
 Constraint: TypeAlias = Callable[[Any, str], None]
 
@@ -45,9 +45,20 @@ def at_least(least: float) -> Constraint:
     return constraint
 
 
+def if_known_at_least(least: int) -> Constraint:
+    """Never a guard: for a `Dim` on which the rule's nodes fail by themselves at run time."""
+
+    def constraint(number: Dim, name: str) -> None:
+        check(not surely(number < least), f"`{name}` must be at least {least}")
+
+    return constraint
+
+
 def _either(numbers: Collection[int]) -> str:
     return " or ".join(map(str, numbers))
 
 
 Positive: TypeAlias = Annotated[int, at_least(1)]
 Natural: TypeAlias = Annotated[int, at_least(0)]
+PositiveDim: TypeAlias = Annotated[Dim, if_known_at_least(1)]
+NaturalDim: TypeAlias = Annotated[Dim, if_known_at_least(0)]

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from functools import reduce
 from itertools import pairwise
+from typing import Annotated
 
 import numpy as np
 
 from graphfix.language import Dim, Refusal, Tensor, arange, cat, full, op, rule, stack, tensor
 
+from ..common.constraints import NaturalDim, not_empty, rank
 from ..common.floats import widened
 from ..common.positions import unraveled
 from ..elementwise.arithmetic import ne
@@ -21,21 +23,21 @@ _Unique = tuple[Tensor, Tensor, Tensor]
 """The values, the place of each element among them, and their counts."""
 
 
-@rule("aten::argwhere", "aten::nonzero")
+@rule("aten::argwhere.default", "aten::nonzero.default")
 def argwhere(x: AnyTensor) -> Tensor:
     """One NonZero, transposed."""
     points = op.NonZero(with_rank(is_nonzero(x), 1)).transpose(0, 1)
     return points if x.ndim else points[:, :0]
 
 
-@rule("aten::nonzero_static")
-def nonzero_static(x: AnyTensor, size: Dim, fill_value: int = -1) -> Tensor:
+@rule("aten::nonzero_static.default")
+def nonzero_static(x: AnyTensor, size: NaturalDim, fill_value: int = -1) -> Tensor:
     """`argwhere`, cut or filled to this length."""
     return cat([argwhere(x), full([size, x.ndim], fill_value)])[:size]
 
 
-@rule("aten::combinations")
-def combinations(x: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+@rule("aten::combinations.default")
+def combinations(x: Annotated[Tensor, rank(1)], r: int = 2, with_replacement: bool = False) -> Tensor:
     """A Gather at the rising points of an r-dimensional grid."""
     if not 0 <= r <= 32:
         raise Refusal(f"`r` is {r}, but must be from 0 to 32")
@@ -46,8 +48,8 @@ def combinations(x: Tensor, r: int = 2, with_replacement: bool = False) -> Tenso
     return x.take(argwhere(reduce(Tensor.__and__, rising)), 0)
 
 
-@rule("aten::cartesian_prod")
-def cartesian_prod(vectors: Sequence[Tensor]) -> Tensor:
+@rule("aten::cartesian_prod.default")
+def cartesian_prod(vectors: Annotated[Sequence[Annotated[Tensor, rank(1)]], not_empty]) -> Tensor:
     """Each vector expanded over the grid of all, as a column."""
     grid = [x.shape[0] for x in vectors]
     columns = [
@@ -56,46 +58,46 @@ def cartesian_prod(vectors: Sequence[Tensor]) -> Tensor:
     return stack(columns, 1) if len(columns) > 1 else columns[0]
 
 
-@rule("aten::tril_indices")
-def tril_indices(
-    rows: Dim, columns: Dim, offset: Dim = 0, dtype: int | None = None, *options: object
-) -> AnyTensor:
+@rule("aten::tril_indices.default")
+def tril_indices(row: NaturalDim, col: NaturalDim, offset: Dim = 0, dtype: int | None = None) -> AnyTensor:
     """A NonZero of the mask."""
-    return as_type(op.NonZero(arange(columns) - arange(rows)[:, None] <= offset), dtype)
+    return as_type(op.NonZero(arange(col) - arange(row)[:, None] <= offset), dtype)
 
 
-@rule("aten::triu_indices")
-def triu_indices(
-    rows: Dim, columns: Dim, offset: Dim = 0, dtype: int | None = None, *options: object
-) -> AnyTensor:
+@rule("aten::triu_indices.default")
+def triu_indices(row: NaturalDim, col: NaturalDim, offset: Dim = 0, dtype: int | None = None) -> AnyTensor:
     """A NonZero of the mask."""
-    return as_type(op.NonZero(arange(columns) - arange(rows)[:, None] >= offset), dtype)
+    return as_type(op.NonZero(arange(col) - arange(row)[:, None] >= offset), dtype)
 
 
-@rule("aten::unique_consecutive")
+@rule("aten::unique_consecutive.default")
 def unique_consecutive(
-    x: Tensor, inverse: bool = False, counts: bool = False, dim: int | None = None
+    x: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> _Unique:
     """A Gather at the slices that differ from the one before."""
     if dim is not None:
         return _runs(with_rank(x, 1), dim)
     values, places, lengths = _runs(x.reshape(-1), 0)
-    return _as_asked((values, unraveled(places, x.shape), lengths), inverse, counts)
+    return _as_asked((values, unraveled(places, x.shape), lengths), return_inverse, return_counts)
 
 
-@rule("aten::unique_dim_consecutive")
-def unique_dim_consecutive(x: Tensor, dim: int, inverse: bool = False, counts: bool = False) -> _Unique:
+@rule("aten::unique_dim_consecutive.default")
+def unique_dim_consecutive(
+    x: Tensor, dim: int, return_inverse: bool = False, return_counts: bool = False
+) -> _Unique:
     """`unique_consecutive` along an axis."""
-    return unique_consecutive(x, inverse, counts, dim)
+    return unique_consecutive(x, return_inverse, return_counts, dim)
 
 
-@rule("aten::_unique2", "aten::_unique")
-def unique(x: Tensor, sorted: bool = True, inverse: bool = False, counts: bool = False) -> _Unique:
+@rule("aten::_unique2.default", "aten::_unique.default")
+def unique(
+    x: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
+) -> _Unique:
     """`unique_consecutive` of the sorted values."""
     ordered, order = in_order(x.reshape(-1), 0)
     values, places, lengths = _runs(ordered, 0)
     places = unraveled(op.ScatterElements(order, order, places), x.shape)
-    return _as_asked((values, places, lengths), inverse, counts)
+    return _as_asked((values, places, lengths), return_inverse, return_counts)
 
 
 def is_nonzero(x: AnyTensor) -> Tensor:

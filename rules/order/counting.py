@@ -1,6 +1,7 @@
 """Counts of values, and histograms."""
 
 from collections.abc import Sequence
+from typing import Annotated, TypeAlias
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from graphfix.language import (
 )
 
 from ..common.checks import check_shape
+from ..common.constraints import PositiveDim, min_rank, rank
 from ..common.floats import is_finite, widened
 from ..common.positions import along, raveled
 from ..reducing.reductions import extreme
@@ -29,9 +31,15 @@ from ..tensors.shapes import volume
 from .searching import searchsorted
 from .segments import combine_elements
 
+_Points: TypeAlias = Annotated[Tensor, min_rank(2)]
+_Edges: TypeAlias = Annotated[Tensor, rank(1)]
+_Range: TypeAlias = Sequence[Tensor] | None
+_Histogram: TypeAlias = tuple[Tensor, list[Tensor]]
+"""The counts, and the edges on each axis."""
 
-@rule("aten::bincount")
-def bincount(x: Tensor, weights: Tensor | None = None, minlength: Dim = 0) -> Tensor:
+
+@rule("aten::bincount.default")
+def bincount(x: Annotated[Tensor, rank(1)], weights: Tensor | None = None, minlength: Dim = 0) -> Tensor:
     """A scatter that adds."""
     x = x.to(np.int64)
     check(x > -1, "`bincount` counts no negative numbers")
@@ -41,11 +49,11 @@ def bincount(x: Tensor, weights: Tensor | None = None, minlength: Dim = 0) -> Te
     return _tally(x, length, weights)
 
 
-@rule("aten::histc")
-def histc(x: Tensor, bins: Dim = 100, least: Tensor | None = None, most: Tensor | None = None) -> Tensor:
+@rule("aten::histc.default")
+def histc(x: Tensor, bins: PositiveDim, min_: Tensor, max_: Tensor) -> Tensor:
     """Each value's bin by division, and a scatter that adds."""
     values = widened(x).reshape(-1)
-    low, high = (tensor(0 if bound is None else bound, values.dtype) for bound in (least, most))
+    low, high = min_.to(values.dtype), max_.to(values.dtype)
     if not surely(low != high):
         found = _range_of(values, (low, high))
         low, high = where(low == high, found[0], low), where(low == high, found[1], high)
@@ -54,40 +62,82 @@ def histc(x: Tensor, bins: Dim = 100, least: Tensor | None = None, most: Tensor 
     return _tally(where((values >= low) & (values <= high), places, bins), bins + 1)[:bins].to(x.dtype)
 
 
-@rule("aten::histogram")
-def histogram(x: Tensor, bins: Tensor, *options: Tensor | None) -> tuple[Tensor, Tensor]:
+@rule("aten::histogram.bin_ct")
+def histogram(
+    x: Tensor,
+    bins: PositiveDim = 100,
+    range_: _Range = None,
+    weight: Tensor | None = None,
+    density: bool = False,
+) -> tuple[Tensor, Tensor]:
     """`histogramdd` on one axis."""
-    limits, weight, density = [None, *options][-3:]  # The overload with edges has no range.
-    ends = None if limits is None else list(limits)
-    counts, (edges,) = histogramdd(x.reshape(-1)[:, None], [bins], ends, weight, bool(density))
+    counts, (edges,) = histogramdd(x.reshape(-1)[:, None], [bins], range_, weight, density)
     return counts, edges
 
 
-@rule("aten::histogramdd")
+@rule("aten::histogram.bins_tensor")
+def histogram_of_edges(
+    x: Tensor, bins: _Edges, weight: Tensor | None = None, density: bool = False
+) -> tuple[Tensor, Tensor]:
+    """`histogramdd` on one axis, with given edges."""
+    counts, (edges,) = histogramdd_of_edges(x.reshape(-1)[:, None], [bins], None, weight, density)
+    return counts, edges
+
+
+@rule("aten::histogramdd.default")
 def histogramdd(
-    x: Tensor,
-    bins: Tensor | Sequence[Tensor],
-    limits: Sequence[Tensor] | None = None,
+    x: _Points,
+    bins: Sequence[PositiveDim],
+    range_: _Range = None,
     weight: Tensor | None = None,
     density: bool = False,
-) -> tuple[Tensor, list[Tensor]]:
-    """Each point's bin by a binary search on each axis, and a scatter that adds.
+) -> _Histogram:
+    """Each point's bin by a binary search on each axis, and a scatter that adds."""
+    columns = _columns(x, len(bins))
+    check(range_ is None or len(range_) == 2 * len(bins), "`range` must have two numbers for each coordinate")
+    edges = [
+        _edges(column, bins[axis], range_ and range_[2 * axis : 2 * axis + 2])
+        for axis, column in enumerate(columns)
+    ]
+    return _histogram(x, columns, edges, weight, density)
 
-    Limits: with one count of bins for all axes and no range, the last axis must have a known length.
+
+@rule("aten::histogramdd.int_bins")
+def histogramdd_of_one_count(
+    x: _Points, bins: PositiveDim, range_: _Range = None, weight: Tensor | None = None, density: bool = False
+) -> _Histogram:
+    """`histogramdd` with as many bins on each axis.
+
+    Limits: without a range, the last axis must have a known length.
     """
-    if isinstance(bins, Tensor) and not bins.ndim:
-        if not isinstance(rank := len(limits) // 2 if limits else x.shape[-1], int):
-            raise Refusal("with one count of bins for all axes, the last axis must have a known length")
-        if rank > 32:
-            raise Refusal(f"its result would have {rank} axes")
-        bins = [bins] * rank
-    bins = list(bins)
-    check(x.shape[-1] == len(bins), "there must be bins for each coordinate")
-    columns, edges = [], []
-    for axis, given in enumerate(bins):
-        columns.append(column := widened(x)[..., axis].reshape(-1))
-        ends = limits and limits[2 * axis : 2 * axis + 2]
-        edges.append(given.to(column.dtype) if given.ndim else _edges(column, given, ends))
+    if not isinstance(count := len(range_) // 2 if range_ else x.shape[-1], int):
+        raise Refusal("with one count of bins for all axes, the last axis must have a known length")
+    check(count <= 32, f"its result would have {count} axes")
+    return histogramdd(x, [bins] * count, range_, weight, density)
+
+
+@rule("aten::histogramdd.TensorList_bins")
+def histogramdd_of_edges(
+    x: _Points,
+    bins: Sequence[_Edges],
+    range_: _Range = None,
+    weight: Tensor | None = None,
+    density: bool = False,
+) -> _Histogram:
+    """`histogramdd` with given edges, beside which a range has no effect."""
+    columns = _columns(x, len(bins))
+    return _histogram(x, columns, [edges.to(columns[0].dtype) for edges in bins], weight, density)
+
+
+def _columns(points: Tensor, count: int) -> list[Tensor]:
+    check(count > 0, "`bins` must not be empty")
+    check(points.shape[-1] == count, "there must be bins for each coordinate")
+    return [widened(points)[..., axis].reshape(-1) for axis in range(count)]
+
+
+def _histogram(
+    x: Tensor, columns: list[Tensor], edges: list[Tensor], weight: Tensor | None, density: bool
+) -> _Histogram:
     places, shape = list(map(_bin, columns, edges)), [e.shape[0] for e in edges]
     counts = _tally(raveled(places, shape), volume(shape), None if weight is None else weight.reshape(-1))
     counts = counts.reshape(*shape)[(slice(1, None),) * len(shape)].to(columns[0].dtype)
@@ -124,7 +174,7 @@ def _opened(low: Tensor, high: Tensor, by: float) -> tuple[Tensor, Tensor]:
     return low - margin, high + margin
 
 
-def _edges(values: Tensor, bins: Tensor, limits: Sequence[Tensor] | None) -> Tensor:
+def _edges(values: Tensor, bins: Dim, limits: Sequence[Tensor] | None) -> Tensor:
     """Evenly spaced, and rounded as by `linspace`: from the nearer end, with a fused multiply and add."""
     low, high = limits or _range_of(values, (0, 1))
     low, high = _opened(low, high, by=0.5)

@@ -1,12 +1,13 @@
 """Medians, quantiles and modes: one sort, and a Gather at the wanted rank."""
 
 from collections.abc import Callable
-from typing import Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, cat, check, full, maximum, op, rule, tensor, where
+from graphfix.language import Tensor, cat, check, full, maximum, op, rule, tensor, where
 
+from ..common.constraints import PositiveDim, rank
 from ..common.floats import widened
 from ..common.positions import coordinate
 from ..tensors.shapes import with_rank
@@ -14,68 +15,78 @@ from .scans import running
 from .sorting import in_order, topk
 
 _Interpolation: TypeAlias = Literal["linear", "lower", "higher", "midpoint", "nearest"]
+_Fractions: TypeAlias = Annotated[Tensor, rank(0, 1)]
 _Rank: TypeAlias = Callable[[Tensor], Tensor]
 """From rows that are sorted along the last axis, the place to take in each, with an axis of 1."""
 
 
-@rule("aten::kthvalue")
-def kthvalue(x: Tensor, k: Dim, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
+@rule("aten::kthvalue.default")
+def kthvalue(x: Tensor, k: PositiveDim, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
     """The last of the k smallest."""
     return tuple(_restored(y[..., -1:], x, dim, keepdim) for y in topk(_rows(x, dim), k, largest=False))
 
 
-@rule("aten::median")
+@rule("aten::median.default", "aten::median.dim")
 def median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> tuple[Tensor, ...]:
     """The lower middle of the sorted values, or the first NaN."""
 
-    def rank(rows: Tensor) -> Tensor:
+    def place(rows: Tensor) -> Tensor:
         length, count = rows.shape[-1], _count_numbers(rows)
         return where(count < length, count, maximum(length - 1, 0) // 2)
 
-    return _ranked(rank, x, dim, keepdim)
+    return _ranked(place, x, dim, keepdim)
 
 
-@rule("aten::nanmedian")
+@rule("aten::nanmedian.default", "aten::nanmedian.dim")
 def nanmedian(x: Tensor, dim: int | None = None, keepdim: bool = False) -> tuple[Tensor, ...]:
     """The lower middle of the sorted values that are not NaN."""
     return _ranked(lambda rows: op.Div(maximum(_count_numbers(rows) - 1, 0), 2), x, dim, keepdim)
 
 
-@rule("aten::mode")
+@rule("aten::mode.default")
 def mode(x: Tensor, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
     """The end of the first longest run among the sorted values."""
 
-    def rank(rows: Tensor) -> Tensor:
+    def place(rows: Tensor) -> Tensor:
         rows, places = widened(rows), coordinate(rows, -1).to(np.int32)
         before = cat([rows[..., :1], rows[..., :-1]], -1).reshape(*rows.shape)
         starts = running(maximum, where(rows == before, 0, places), -1)
         return op.ArgMax(places - starts, axis=rows.ndim - 1)
 
-    return _ranked(rank, x, dim, keepdim)
+    return _ranked(place, x, dim, keepdim)
 
 
-@rule("aten::quantile")
+@rule("aten::quantile.default", "aten::quantile.scalar")
 def quantile(
-    x: Tensor, q: Tensor, dim: int | None = None, keepdim: bool = False, mode: _Interpolation = "linear"
+    x: Tensor,
+    q: _Fractions,
+    dim: int | None = None,
+    keepdim: bool = False,
+    interpolation: _Interpolation = "linear",
 ) -> Tensor:
     """Between the two sorted values nearest to each rank, or NaN if there is any."""
-    return _quantiles(x, q, dim, keepdim, mode, skips_nan=False)
+    return _quantiles(x, q, dim, keepdim, interpolation, skips_nan=False)
 
 
-@rule("aten::nanquantile")
+@rule("aten::nanquantile.default", "aten::nanquantile.scalar")
 def nanquantile(
-    x: Tensor, q: Tensor, dim: int | None = None, keepdim: bool = False, mode: _Interpolation = "linear"
+    x: Tensor,
+    q: _Fractions,
+    dim: int | None = None,
+    keepdim: bool = False,
+    interpolation: _Interpolation = "linear",
 ) -> Tensor:
     """`quantile` of the values that are not NaN."""
-    return _quantiles(x, q, dim, keepdim, mode, skips_nan=True)
+    return _quantiles(x, q, dim, keepdim, interpolation, skips_nan=True)
 
 
-def _ranked(rank: _Rank, x: Tensor, dim: int | None, keepdim: bool) -> tuple[Tensor, ...]:
+def _ranked(place_in: _Rank, x: Tensor, dim: int | None, keepdim: bool) -> tuple[Tensor, ...]:
     """The value of that rank along the axis and its index, or without an axis just that among all."""
     values, indices = in_order(_rows(x, dim), -1)
-    place = rank(values)
+    place = place_in(values)
     if dim is None:  # PyTorch's median of nothing is NaN, cast to the type.
-        nothing = np.nan if x.is_floating else np.iinfo(x.dtype).min * (x.dtype.itemsize >= 4)
+        wraps = x.dtype in (np.int32, np.int64)
+        nothing = np.nan if x.is_floating else np.iinfo(x.dtype).min if wraps else 0
         return (cat([values, full([1], nothing, x.dtype)]).take(place[0], 0),)
     return tuple(_restored(op.GatherElements(y, place, axis=-1), x, dim, keepdim) for y in (values, indices))
 

@@ -69,14 +69,14 @@ def standard_cumprod(x: Tensor, axis: int, *, exclusive: bool = False, reverse: 
     return _standard(_products, 1, x, axis, exclusive, reverse)
 
 
-@rule("aten::cumsum")
+@rule("aten::cumsum.default")
 def cumsum(x: AnyTensor, dim: int, dtype: int | None = None) -> AnyTensor:
     """One CumSum."""
     totals: AnyTensor = _cumsum(accumulated(x, dtype), dim)
     return totals
 
 
-@rule("aten::cumprod")
+@rule("aten::cumprod.default")
 def cumprod(x: AnyTensor, dim: int, dtype: int | None = None) -> AnyTensor:
     """One CumProd, or a scan.
 
@@ -98,19 +98,19 @@ def cumprod(x: AnyTensor, dim: int, dtype: int | None = None) -> AnyTensor:
     return products
 
 
-@rule("aten::cummax")
+@rule("aten::cummax.default")
 def cummax(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     """A scan for the values, and one for the last place that set them."""
     return _running_extreme(maximum, x, dim)
 
 
-@rule("aten::cummin")
+@rule("aten::cummin.default")
 def cummin(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     """A scan for the values, and one for the last place that set them."""
     return _running_extreme(minimum, x, dim)
 
 
-@rule("aten::logcumsumexp", "aten::_logcumsumexp")
+@rule("aten::logcumsumexp.default", "aten::_logcumsumexp.default")
 def logcumsumexp(x: Tensor, dim: int) -> Tensor:
     """A scan by `logaddexp`."""
     return running(logaddexp, x, dim) if x.ndim else x

@@ -1,7 +1,7 @@
 """Looking values up by binary search."""
 
 from collections.abc import Callable
-from typing import Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from graphfix.language import (
 )
 
 from ..common.checks import check_broadcasts, check_indices, check_shape
+from ..common.constraints import min_rank, rank
 from ..common.floats import widened
 from ..common.positions import unraveled
 from .sorting import in_order
@@ -32,17 +33,17 @@ _Search: TypeAlias = tuple[Dim, Tensor, Tensor]
 """A bound on how many places are left, and for each value the first of them and their count."""
 
 
-@rule("aten::searchsorted")
+@rule("aten::searchsorted.Scalar", "aten::searchsorted.Tensor")
 def searchsorted(
-    sequence: Tensor,
-    values: _Operand,
+    sequence: Annotated[Tensor, min_rank(1)],
+    self_: _Operand,
     out_int32: bool = False,
     right: bool = False,
     side: Literal["left", "right"] | None = None,
     sorter: Tensor | None = None,
 ) -> Tensor:
     """A binary search for all values at once."""
-    sequence, x = map(widened, promote(sequence, values))
+    sequence, x = map(widened, promote(sequence, self_))
     if sequence.ndim > 1:
         check_shape(x.shape[:-1], sequence.shape[:-1], "each row of values must have a sorted row of its own")
     if sorter is not None:
@@ -54,16 +55,20 @@ def searchsorted(
     return places.to(np.int32) if out_int32 else places
 
 
-@rule("aten::bucketize")
-def bucketize(values: _Operand, boundaries: Tensor, out_int32: bool = False, right: bool = False) -> Tensor:
+@rule("aten::bucketize.Scalar", "aten::bucketize.Tensor")
+def bucketize(
+    values: _Operand, boundaries: Annotated[Tensor, rank(1)], out_int32: bool = False, right: bool = False
+) -> Tensor:
     """`searchsorted` among the boundaries."""
     return searchsorted(boundaries, values, out_int32, right)
 
 
-@rule("aten::isin")
-def isin(elements: _Operand, among: _Operand, assume_unique: bool = False, invert: bool = False) -> Tensor:
+@rule("aten::isin.Tensor_Tensor", "aten::isin.Scalar_Tensor")
+def isin(
+    elements: _Operand, test_elements: _Operand, assume_unique: bool = False, invert: bool = False
+) -> Tensor:
     """A binary search among the sorted candidates."""
-    x, candidates = map(widened, promote(elements, among))
+    x, candidates = map(widened, promote(elements, test_elements))
     if not candidates.ndim:
         found = x == candidates
     else:
@@ -73,18 +78,33 @@ def isin(elements: _Operand, among: _Operand, assume_unique: bool = False, inver
     return ~found if invert else found
 
 
-@rule("aten::repeat_interleave")
+@rule("aten::isin.Tensor_Scalar")
+def is_number(
+    elements: _Operand, test_element: _Operand, assume_unique: bool = False, invert: bool = False
+) -> Tensor:
+    """`isin` with one candidate."""
+    return isin(elements, test_element, assume_unique, invert)
+
+
+@rule("aten::repeat_interleave.Tensor")
+def repeat_positions(repeats: Annotated[Tensor, rank(1)], output_size: Dim | None = None) -> Tensor:
+    """`repeat_interleave` of 0, 1, 2 and so on."""
+    positions: Tensor = repeat_interleave(arange(repeats.shape[0]).to(repeats.dtype), repeats)
+    return positions
+
+
+@rule("aten::repeat_interleave.self_Tensor", "aten::repeat_interleave.self_int")
 @linear("x")
 def repeat_interleave(
-    x: Tensor, repeats: Tensor | None, dim: int | None = None, *output_size: Dim | None
+    x: Tensor, repeats: Annotated[Tensor, rank(0, 1)], dim: int | None = None, output_size: Dim | None = None
 ) -> Tensor:
     """An Expand for one count, and for a count per element a search among their running sums."""
-    if not output_size:  # The overload that takes just the counts.
-        x, repeats = arange(x.shape[0]).to(x.dtype), x
     x, axis = (x.reshape(-1), 0) if dim is None else (x, x.axis(dim))
-    counts = tensor(1 if repeats is None else repeats, np.int64)
+    counts = repeats.to(np.int64)
     check(counts >= 0, "no count of repeats may be negative")
     if all(surely(size == 1) for size in counts.shape):
+        if surely(counts == 0):  # onnxruntime's optimiser drops an Expand from 1 to 0.
+            return x.narrow(axis, 0, 0)
         copies = x.unsqueeze(axis + 1).expand(counts.reshape(), *[1] * (x.ndim - axis - 1))
         return copies.flatten(axis, axis + 1)
     check_broadcasts(

@@ -4,12 +4,13 @@ import numpy as np
 
 from graphfix.language import Dim, Tensor, op, rule, tensor, where
 
+from ..common.constraints import NaturalDim
 from ..common.floats import widened
 
 
-@rule("aten::topk")
+@rule("aten::topk.default")
 def topk(
-    x: Tensor, k: Dim, dim: int = -1, largest: bool = True, sorted: bool = True
+    x: Tensor, k: NaturalDim, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> tuple[Tensor, Tensor]:
     """A TopK with NaN as infinity, and one that tells those two apart."""
     if not x.ndim:
@@ -27,20 +28,21 @@ def topk(
     return op.GatherElements(x, indices, axis=axis), indices
 
 
-@rule("aten::sort")
-def sort(x: Tensor, *options: int | None) -> tuple[Tensor, Tensor]:
+@rule("aten::sort.default", "aten::sort.stable")
+def sort(
+    x: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = None
+) -> tuple[Tensor, Tensor]:
     """`topk` of all."""
-    dim, descending = options[-2:]  # One overload has `stable` before them.
-    return in_order(x, int(dim or 0), bool(descending))
+    return in_order(x, dim, descending)
 
 
-@rule("aten::argsort")
-def argsort(x: Tensor, *options: int | None) -> Tensor:
+@rule("aten::argsort.default", "aten::argsort.stable")
+def argsort(x: Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> Tensor:
     """The indices of `sort`."""
-    return sort(x, *options)[1]
+    return in_order(x, dim, descending)[1]
 
 
-@rule("aten::msort")
+@rule("aten::msort.default")
 def msort(x: Tensor) -> Tensor:
     """`sort` along the first axis."""
     return in_order(x, 0)[0]

@@ -9,7 +9,6 @@ import numpy as np
 from graphfix.language import (
     Complex,
     Dim,
-    Refusal,
     Tensor,
     arange,
     check,
@@ -20,6 +19,8 @@ from graphfix.language import (
     where,
 )
 
+from ..common.checks import distinct_axes
+from ..common.constraints import NaturalDim
 from ..common.dtypes import float_type, working_type
 from .dft import Layout, Spec, interleaved_plane, is_dense, transform
 
@@ -32,86 +33,86 @@ _FORWARD, _INVERSE = -1, 1  # The sign in the exponent.
 _OPPOSITE: dict[Norm, Norm] = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": None}
 
 
-@rule("aten::fft_fft")
+@rule("aten::fft_fft.default")
 def fft(x: Signal, n: Dim | None = None, dim: int = -1, norm: Norm = None) -> Complex:
     """The DFT along one axis, by MatMul."""
     return fftn(x, None if n is None else [n], [dim], norm)
 
 
-@rule("aten::fft_ifft")
+@rule("aten::fft_ifft.default")
 def ifft(x: Signal, n: Dim | None = None, dim: int = -1, norm: Norm = None) -> Complex:
     """The inverse DFT along one axis, by MatMul."""
     return ifftn(x, None if n is None else [n], [dim], norm)
 
 
-@rule("aten::fft_rfft")
+@rule("aten::fft_rfft.default")
 def rfft(x: Tensor, n: Dim | None = None, dim: int = -1, norm: Norm = None) -> Complex:
     """The one-sided DFT of a real signal along one axis, by MatMul."""
     return rfftn(x, None if n is None else [n], [dim], norm)
 
 
-@rule("aten::fft_irfft")
+@rule("aten::fft_irfft.default")
 def irfft(x: Signal, n: Dim | None = None, dim: int = -1, norm: Norm = None) -> Tensor:
     """The real signal of a one-sided spectrum along one axis, by MatMul."""
     return irfftn(x, None if n is None else [n], [dim], norm)
 
 
-@rule("aten::fft_hfft")
+@rule("aten::fft_hfft.default")
 def hfft(x: Signal, n: Dim | None = None, dim: int = -1, norm: Norm = None) -> Tensor:
     """The real spectrum of a Hermitian signal along one axis, by MatMul."""
     return hfftn(x, None if n is None else [n], [dim], norm)
 
 
-@rule("aten::fft_ihfft")
+@rule("aten::fft_ihfft.default")
 def ihfft(x: Tensor, n: Dim | None = None, dim: int = -1, norm: Norm = None) -> Complex:
     """The Hermitian signal of a real spectrum along one axis, by MatMul."""
     return ihfftn(x, None if n is None else [n], [dim], norm)
 
 
-@rule("aten::fft_fftn", "aten::fft_fft2")
-def fftn(x: Signal, s: Sizes = None, dim: Axes = None, norm: Norm = None) -> Complex:
+@rule("aten::fft_fftn.default", "aten::fft_fft2.default")
+def fftn(x: Signal, s: Sizes, dim: Axes, norm: Norm = None) -> Complex:
     """The DFT, by MatMul."""
     return _to_complex(x, _lengths(x, s, dim), _FORWARD, norm)
 
 
-@rule("aten::fft_ifftn", "aten::fft_ifft2")
-def ifftn(x: Signal, s: Sizes = None, dim: Axes = None, norm: Norm = None) -> Complex:
+@rule("aten::fft_ifftn.default", "aten::fft_ifft2.default")
+def ifftn(x: Signal, s: Sizes, dim: Axes, norm: Norm = None) -> Complex:
     """The inverse DFT, by MatMul."""
     return _to_complex(x, _lengths(x, s, dim), _INVERSE, norm)
 
 
-@rule("aten::fft_rfftn", "aten::fft_rfft2")
-def rfftn(x: Tensor, s: Sizes = None, dim: Axes = None, norm: Norm = None) -> Complex:
+@rule("aten::fft_rfftn.default", "aten::fft_rfft2.default")
+def rfftn(x: Tensor, s: Sizes, dim: Axes, norm: Norm = None) -> Complex:
     """The one-sided DFT of a real signal, by MatMul."""
     return _to_complex(x, _lengths(x, s, dim), _FORWARD, norm, hermitian=True)
 
 
-@rule("aten::fft_irfftn", "aten::fft_irfft2")
-def irfftn(x: Signal, s: Sizes = None, dim: Axes = None, norm: Norm = None) -> Tensor:
+@rule("aten::fft_irfftn.default", "aten::fft_irfft2.default")
+def irfftn(x: Signal, s: Sizes, dim: Axes, norm: Norm = None) -> Tensor:
     """The real signal of a one-sided spectrum, by MatMul."""
     return _to_real(x, _lengths(x, s, dim, hermitian=True), _INVERSE, norm)
 
 
-@rule("aten::fft_hfftn", "aten::fft_hfft2")
-def hfftn(x: Signal, s: Sizes = None, dim: Axes = None, norm: Norm = None) -> Tensor:
+@rule("aten::fft_hfftn.default", "aten::fft_hfft2.default")
+def hfftn(x: Signal, s: Sizes, dim: Axes, norm: Norm = None) -> Tensor:
     """The real spectrum of a Hermitian signal, by MatMul."""
     return _to_real(x, _lengths(x, s, dim, hermitian=True), _FORWARD, norm)
 
 
-@rule("aten::fft_ihfftn", "aten::fft_ihfft2")
-def ihfftn(x: Tensor, s: Sizes = None, dim: Axes = None, norm: Norm = None) -> Complex:
+@rule("aten::fft_ihfftn.default", "aten::fft_ihfft2.default")
+def ihfftn(x: Tensor, s: Sizes, dim: Axes, norm: Norm = None) -> Complex:
     """The Hermitian signal of a real spectrum, by MatMul."""
     return _to_complex(x, _lengths(x, s, dim), _INVERSE, norm, hermitian=True)
 
 
-@rule("aten::fft_fftfreq")
-def fftfreq(n: Dim, d: float | Tensor = 1.0, dtype: int | None = None, *_options: object) -> Tensor:
+@rule("aten::fft_fftfreq.default")
+def fftfreq(n: NaturalDim, d: float | Tensor = 1.0, dtype: int | None = None) -> Tensor:
     """The frequency of each bin."""
     return _frequencies((arange(n) + n // 2) % n - n // 2, n, d, dtype)
 
 
-@rule("aten::fft_rfftfreq")
-def rfftfreq(n: Dim, d: float | Tensor = 1.0, dtype: int | None = None, *_options: object) -> Tensor:
+@rule("aten::fft_rfftfreq.default")
+def rfftfreq(n: NaturalDim, d: float | Tensor = 1.0, dtype: int | None = None) -> Tensor:
     """The frequency of each bin of a one-sided spectrum."""
     return _frequencies(arange(n // 2 + 1), n, d, dtype)
 
@@ -127,6 +128,7 @@ def _to_complex(
     """From the last axis to the first, so that each result is packed beside the next axis."""
     if isinstance(x, Tensor) and sign == _INVERSE:  # As in PyTorch, whose zeros are thus negative.
         return _to_complex(x, lengths, _FORWARD, _OPPOSITE[norm], hermitian).conj()
+    check(bool(lengths) or not hermitian, "`dim` must not be empty")
     x, dtype = _widened(x)
     one_sided = lengths[-1:] if hermitian else []
     order = one_sided + sorted(lengths[: len(lengths) - len(one_sided)], key=lambda pair: -pair[0])
@@ -170,11 +172,12 @@ def _scaling(sign: int, norm: Norm) -> float:
 
 def _lengths(x: Signal, s: Sizes, dim: Axes, hermitian: bool = False) -> list[tuple[int, Dim]]:
     """Each axis to transform, with the length of its signal."""
-    axes = list(map(x.axis, range(-(x.ndim if s is None else len(s)), 0) if dim is None else dim))
-    if len(set(axes)) < len(axes) or (s is not None and len(s) != len(axes)):
-        raise Refusal("`dim` must name each axis once, and `s` give a length for each")
+    dims = range(-(x.ndim if s is None else len(s)), 0) if dim is None else dim
+    axes = distinct_axes(x, dims, "dim")
+    check(s is None or len(s) == len(axes), "`s` must give a length for each axis in `dim`")
     lengths = [x.shape[axis] for axis in axes]
     if hermitian:
+        check(bool(axes), "`dim` must not be empty")
         lengths[-1] = 2 * (lengths[-1] - 1)
     for index, n in enumerate(s or ()):
         if not surely(n == -1):

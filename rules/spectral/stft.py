@@ -1,5 +1,7 @@
 """The short-time Fourier transform and its inverse."""
 
+from typing import Annotated
+
 from graphfix.language import (
     Complex,
     Dim,
@@ -17,6 +19,7 @@ from graphfix.language import (
 )
 
 from ..common.checks import check_shape
+from ..common.constraints import NaturalDim, PositiveDim, min_rank
 from ..elementwise.complex import AnyTensor
 from ..tensors.indexing import slice_
 from ..tensors.layout import transpose
@@ -27,23 +30,40 @@ from .fft import Norm, fft, ifft, irfft, rfft
 _LEAST_ENVELOPE = 1e-11  # Below it PyTorch raises.
 
 
-@rule("aten::stft")
-def stft(
-    x: AnyTensor,
-    n_fft: Dim,
-    hop_length: Dim | None = None,
-    win_length: Dim | None = None,
+@rule("aten::stft.default")
+def uncentred_stft(
+    x: Annotated[AnyTensor, min_rank(1)],
+    n_fft: PositiveDim,
+    hop_length: PositiveDim | None = None,
+    win_length: PositiveDim | None = None,
     window: AnyTensor | None = None,
-    *options: bool | PadMode | None,
+    normalized: bool = False,
+    onesided: bool | None = None,
+    return_complex: bool | None = None,
+    align_to_window: bool | None = None,
+) -> AnyTensor:
+    """Frames by Gather, then a transform across them. To centre them, `torch.stft` has padded already."""
+    flags = normalized, onesided, return_complex, align_to_window
+    return stft(x, n_fft, hop_length, win_length, window, False, "constant", *flags)
+
+
+@rule("aten::stft.center")
+def stft(
+    x: Annotated[AnyTensor, min_rank(1)],
+    n_fft: PositiveDim,
+    hop_length: PositiveDim | None = None,
+    win_length: PositiveDim | None = None,
+    window: AnyTensor | None = None,
+    center: bool = True,
+    pad_mode: PadMode = "reflect",
+    normalized: bool = False,
+    onesided: bool | None = None,
+    return_complex: bool | None = None,
+    align_to_window: bool | None = None,
 ) -> AnyTensor:
     """Frames by Gather, then a transform across them."""
-    # One overload has `center` and `pad_mode` before the flags; with the other, Python has padded already.
-    center, pad_mode, *flags = (
-        options if options[1:] and isinstance(options[1], str) else (False, "constant", *options)
-    )
-    normalized, onesided, return_complex, align_to_window = (*flags, None, None, None, None)[:4]
     hop, win_length = _framing(n_fft, hop_length, win_length)
-    if isinstance(pad_mode, str) and (center or align_to_window):
+    if center or align_to_window:
         margin = 2 * (n_fft // 2) if center else n_fft - win_length
         x = pad(x, [margin // 2, margin - margin // 2], pad_mode)
     frames = unfold(x, -1, n_fft, hop) * _window(window, win_length, n_fft, x)
@@ -55,17 +75,17 @@ def stft(
     return spectrum if (not is_real if return_complex is None else return_complex) else spectrum.packed()
 
 
-@rule("aten::istft")
+@rule("aten::istft.default")
 def istft(
-    spectrum: Complex,
-    n_fft: Dim,
-    hop_length: Dim | None = None,
-    win_length: Dim | None = None,
+    spectrum: Annotated[Complex, min_rank(2)],
+    n_fft: PositiveDim,
+    hop_length: PositiveDim | None = None,
+    win_length: PositiveDim | None = None,
     window: AnyTensor | None = None,
     center: bool = True,
     normalized: bool = False,
     onesided: bool | None = None,
-    length: Dim | None = None,
+    length: NaturalDim | None = None,
     return_complex: bool = False,
 ) -> AnyTensor:
     """The inverse transform of each frame, overlap-added and divided by the window's envelope."""
@@ -89,6 +109,7 @@ def istft(
 
 def _framing(n_fft: Dim, hop_length: Dim | None, win_length: Dim | None) -> tuple[Dim, Dim]:
     """The hop and the window's length, with PyTorch's defaults."""
+    check(hop_length is not None or not surely(n_fft < 4), "without `hop_length`, `n_fft` must be at least 4")
     return n_fft // 4 if hop_length is None else hop_length, n_fft if win_length is None else win_length
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from graphfix.language import Dim, Tensor, arange, cat, check, linear, op, rule, surely, tensor, where
 
 from ..common.checks import check_broadcasts, check_shape
+from ..common.constraints import Positive
 from ..common.floats import widened
 from ..common.positions import as_rows, diagonal_positions, unraveled
 from ..order.segments import combine_slices
@@ -17,7 +18,7 @@ from .shapes import volume
 _BEYOND_ANY_SIZE = 2**62
 
 
-@rule("aten::index_put", "aten::_index_put_impl", "aten::_unsafe_index_put")
+@rule("aten::index_put.default", "aten::_index_put_impl.default", "aten::_unsafe_index_put.default")
 @linear("x", "values")
 def index_put(
     x: Tensor,
@@ -49,7 +50,7 @@ def index_put(
     return _unpermuted(result, order)
 
 
-@rule("aten::put")
+@rule("aten::put.default")
 @linear("x", "source")
 def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     """`index_put` among all elements in a row."""
@@ -58,37 +59,37 @@ def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> T
     return unraveled(row, x.shape)
 
 
-@rule("aten::slice_scatter")
-@linear("x", "source")
+@rule("aten::slice_scatter.default")
+@linear("x", "src")
 def slice_scatter(
-    x: Tensor, source: Tensor, dim: int = 0, start: Dim | None = None, end: Dim | None = None, step: Dim = 1
+    x: Tensor, src: Tensor, dim: int = 0, start: Dim | None = None, end: Dim | None = None, step: Positive = 1
 ) -> Tensor:
     """The source between what is before and behind the slice, or with a step a Gather from both."""
-    axis, source = x.axis(dim), source.to(x.dtype)
+    axis, src = x.axis(dim), src.to(x.dtype)
     length = x.shape[axis]
-    check_shape(source.shape, slice_(x, axis, start, end, step).shape, "the source must fill the slice")
-    if not surely(step == 1):
-        return replace_slices(x, axis, slice_(arange(length), 0, start, end, step), source)
-    return _spliced(x, source, axis, start, end)
+    check_shape(src.shape, slice_(x, axis, start, end, step).shape, "the source must fill the slice")
+    if step > 1:
+        return replace_slices(x, axis, slice_(arange(length), 0, start, end, step), src)
+    return _spliced(x, src, axis, start, end)
 
 
-@rule("aten::select_scatter")
-@linear("x", "source")
-def select_scatter(x: Tensor, source: Tensor, dim: int, index: Dim) -> Tensor:
+@rule("aten::select_scatter.default")
+@linear("x", "src")
+def select_scatter(x: Tensor, src: Tensor, dim: int, index: Dim) -> Tensor:
     """The source between what is before and behind that position."""
     start = position(x, dim, index)
     check((start >= 0) & (start < x.shape[x.axis(dim)]), "the index must be in range")
-    check_shape(source.shape, x.take(start, dim).shape, "the source must fill the slice")
-    return _spliced(x, source.to(x.dtype).unsqueeze(x.axis(dim)), x.axis(dim), start, start + 1)
+    check_shape(src.shape, x.take(start, dim).shape, "the source must fill the slice")
+    return _spliced(x, src.to(x.dtype).unsqueeze(x.axis(dim)), x.axis(dim), start, start + 1)
 
 
-@rule("aten::diagonal_scatter")
-@linear("x", "source")
-def diagonal_scatter(x: Tensor, source: Tensor, offset: Dim = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+@rule("aten::diagonal_scatter.default")
+@linear("x", "src")
+def diagonal_scatter(x: Tensor, src: Tensor, offset: Dim = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """`index_put` at the rows and columns of the diagonal."""
-    positions = diagonal_positions(x.shape[dim1], x.shape[dim2], offset)
-    check_shape(source.shape, diagonal(x, offset, dim1, dim2).shape, "the source must fill the diagonal")
-    written = index_put(movedim(x, [dim1, dim2], [0, 1]), positions, source.moveaxis(-1, 0))
+    positions = diagonal_positions(x.shape[x.axis(dim1)], x.shape[x.axis(dim2)], offset)
+    check_shape(src.shape, diagonal(x, offset, dim1, dim2).shape, "the source must fill the diagonal")
+    written = index_put(movedim(x, [dim1, dim2], [0, 1]), positions, src.moveaxis(-1, 0))
     result: Tensor = movedim(written, [0, 1], [dim1, dim2])
     return result
 
@@ -101,13 +102,13 @@ def replace_slices(x: Tensor, axis: int, positions: Tensor, source: Tensor) -> T
 
 
 def by_rows(
-    write: Callable[..., Tensor], x: Tensor, points: Tensor, updates: Tensor, *options: str
+    write: Callable[..., Tensor], x: Tensor, points: Tensor, updates: Tensor, *reduction: str
 ) -> Tensor:
-    """What ScatterND does, by `write(rows, 0, positions, new rows, *options)`."""
+    """What ScatterND does, by `write(rows, 0, positions, new rows, *reduction)`."""
     rows, positions = as_rows(x, points)
     positions = positions.reshape(-1)
     updates = updates.to(x.dtype).reshape(positions.shape[0], *rows.shape[1:])
-    return write(rows, 0, positions, updates, *options).reshape(*x.shape)
+    return write(rows, 0, positions, updates, *reduction).reshape(*x.shape)
 
 
 def _spliced(x: Tensor, source: Tensor, axis: int, start: Dim | None, end: Dim | None) -> Tensor:

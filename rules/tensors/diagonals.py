@@ -1,17 +1,20 @@
 """Matrices from their diagonals."""
 
+from typing import Annotated
+
 from graphfix.language import Tensor, arange, linear, rule, where
 
+from ..common.constraints import min_rank, rank
 from ..common.floats import widened
 from ..elementwise.complex import AnyTensor
-from .indexing import diagonal
+from . import indexing
 from .layout import movedim
 from .shapes import flatten
 
 
-@rule("aten::diag_embed")
+@rule("aten::diag_embed.default")
 @linear("x")
-def diag_embed(x: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+def diag_embed(x: Annotated[Tensor, min_rank(1)], offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """The vector repeated as rows, and a Where that keeps one diagonal."""
     positions = arange(x.shape[-1] + abs(offset))
     rows = widened(x).pad(-1, max(offset, 0), max(-offset, 0))[..., None, :]
@@ -20,14 +23,14 @@ def diag_embed(x: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Te
     return moved
 
 
-@rule("aten::diag")
-def diag(x: AnyTensor, offset: int = 0) -> AnyTensor:
+@rule("aten::diag.default")
+def diag(x: Annotated[AnyTensor, rank(1, 2)], diagonal: int = 0) -> AnyTensor:
     """`diag_embed` of a vector, `diagonal` of a matrix."""
-    result: AnyTensor = (diag_embed if x.ndim == 1 else diagonal)(x, offset)
+    result: AnyTensor = (diag_embed if x.ndim == 1 else indexing.diagonal)(x, diagonal)
     return result
 
 
-@rule("aten::diagflat")
+@rule("aten::diagflat.default")
 def diagflat(x: AnyTensor, offset: int = 0) -> AnyTensor:
     """`diag_embed` of all elements in a row."""
     return diag(flatten(x), offset)

@@ -3,72 +3,80 @@
 from collections.abc import Sequence
 from functools import reduce
 from operator import and_
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
-from graphfix.language import Dim, arange, rule, tensor
+from graphfix.language import Complex, arange, rule, tensor
 
+from ..common.constraints import NaturalDim, min_rank
 from ..elementwise.casts import as_type, full_like, type_as
 from ..elementwise.complex import AnyTensor, Operand
 from .indexing import masked_fill
 from .shapes import expand, expand_as, reshape_as, squeeze
 
+_FLOAT32 = 6  # ATen's code.
 
-@rule("aten::full")
-def full_(size: Sequence[Dim], fill: Operand, dtype: int | None = None, *options: object) -> AnyTensor:
+
+@rule("aten::full.default")
+def full_(size: Sequence[NaturalDim], fill_value: Operand, dtype: int | None = None) -> AnyTensor:
     """The number, cast and expanded."""
-    filled: AnyTensor = expand(scalar_tensor(fill, dtype), size)
+    if isinstance(fill_value, int | float):
+        fill_value = tensor(fill_value if dtype is None else np.array(fill_value))
+    filled: AnyTensor = expand(as_type(fill_value, dtype), size)
     return filled
 
 
-@rule("aten::zeros", "aten::empty")
-def zeros(size: Sequence[Dim], dtype: int | None = None, *options: object) -> AnyTensor:
+@rule("aten::zeros.default", "aten::empty.memory_format")
+def zeros(size: Sequence[NaturalDim], dtype: int | None = None) -> AnyTensor:
     """`full` with 0."""
     return full_(size, 0.0, dtype)
 
 
-@rule("aten::ones")
-def ones(size: Sequence[Dim], dtype: int | None = None, *options: object) -> AnyTensor:
+@rule("aten::ones.default")
+def ones(size: Sequence[NaturalDim], dtype: int | None = None) -> AnyTensor:
     """`full` with 1."""
     return full_(size, 1.0, dtype)
 
 
-@rule("aten::scalar_tensor")
-def scalar_tensor(number: Operand, dtype: int | None = None, *options: object) -> AnyTensor:
-    """The number, cast."""
-    if isinstance(number, int | float):
-        number = tensor(number if dtype is None else np.array(number))
-    return as_type(number, dtype)
+@rule("aten::scalar_tensor.default")
+def scalar_tensor(number: Operand, dtype: int | None = None) -> AnyTensor:
+    """The number, cast. Unlike `full`, it gives float32 by default even for an integer."""
+    return full_([], number, _FLOAT32 if dtype is None and not isinstance(number, Complex) else dtype)
 
 
-@rule("aten::eye")
-def eye(rows: Dim, *rest: Dim | str | None) -> AnyTensor:
+@rule("aten::eye.default", "aten::eye.m")
+def eye(n: NaturalDim, m: NaturalDim | None = None, dtype: int | None = None) -> AnyTensor:
     """Where the row's number equals the column's."""
-    *columns, dtype = rest[:-3]
-    (width,) = [size for size in columns if size is not None and not isinstance(size, str)] or [rows]
-    ones = (arange(rows)[:, None] == arange(width)).to(np.float32)
-    return as_type(ones, dtype if isinstance(dtype, int) else None)
+    return as_type((arange(n)[:, None] == arange(n if m is None else m)).to(np.float32), dtype)
 
 
-@rule("aten::copy")
-def copy(x: AnyTensor, source: AnyTensor, non_blocking: bool = False) -> AnyTensor:
+@rule("aten::copy.default")
+def copy(x: AnyTensor, src: AnyTensor) -> AnyTensor:
     """The source, in the type and shape of the target."""
-    source = type_as(source, x)
+    src = type_as(src, x)
     # The Reshape shows inference that the sizes stay.
-    copied: AnyTensor = reshape_as(expand_as(squeeze(source, range(source.ndim - x.ndim)), x), x)
+    copied: AnyTensor = reshape_as(expand_as(squeeze(src, range(src.ndim - x.ndim)), x), x)
     return copied
 
 
-@rule("aten::fill")
+@rule("aten::copy.Tensor", "aten::copy.float", "aten::copy.int")
+def scripted_copy(x: AnyTensor, other: AnyTensor) -> AnyTensor:
+    """`copy`, as a script writes it for an assignment."""
+    return copy(x, other)
+
+
+@rule("aten::fill.Scalar", "aten::fill.Tensor")
 def fill(x: AnyTensor, value: AnyTensor) -> AnyTensor:
     """`full_like`."""
     return full_like(x, value)
 
 
-@rule("aten::fill_diagonal")
-def fill_diagonal(x: AnyTensor, value: AnyTensor, wrap: Literal[False] = False) -> AnyTensor:
+@rule("aten::fill_diagonal.default")
+def fill_diagonal(
+    x: Annotated[AnyTensor, min_rank(2)], fill_value: AnyTensor, wrap: Literal[False] = False
+) -> AnyTensor:
     """A Where, at the elements whose indices are all equal."""
     first, *others = (arange(size).unsqueeze(*range(1, x.ndim - axis)) for axis, size in enumerate(x.shape))
-    filled: AnyTensor = masked_fill(x, reduce(and_, (first == index for index in others)), value)
+    filled: AnyTensor = masked_fill(x, reduce(and_, (first == index for index in others)), fill_value)
     return filled

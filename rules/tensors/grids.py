@@ -9,7 +9,7 @@ from ..elementwise.complex import AnyTensor
 from .shapes import expand, reshape, volume
 
 
-@rule("aten::meshgrid")
+@rule("aten::meshgrid.default", "aten::meshgrid.indexing")
 def meshgrid(vectors: Sequence[AnyTensor], indexing: Literal["ij", "xy"] = "ij") -> list[AnyTensor]:
     """Each vector along its own axis, expanded over the others."""
     if indexing == "xy" and vectors[1:]:

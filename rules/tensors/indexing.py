@@ -21,25 +21,26 @@ from graphfix.language import (
 )
 
 from ..common.checks import check_shape
+from ..common.constraints import Positive
 from ..common.positions import diagonal_positions, from_front
 from .shapes import volume, with_rank
 
 
-@rule("aten::select", "aten::select_copy")
+@rule("aten::select.int", "aten::select_copy.int")
 @linear("x")
 def select(x: Tensor, dim: int, index: Dim) -> Tensor:
     """One Gather."""
     return x.take(position(x, dim, index), dim)
 
 
-@rule("aten::slice", "aten::slice_copy")
+@rule("aten::slice.Tensor", "aten::slice_copy.Tensor")
 @linear("x")
-def slice_(x: Tensor, dim: int, start: Dim | None, end: Dim | None, step: int) -> Tensor:
+def slice_(x: Tensor, dim: int, start: Dim | None, end: Dim | None, step: Positive) -> Tensor:
     """One Slice."""
     return x[(*[slice(None)] * x.axis(dim), slice(start, end, step))]
 
 
-@rule("aten::narrow", "aten::narrow_copy")
+@rule("aten::narrow.default", "aten::narrow.Tensor", "aten::narrow_copy.default")
 @linear("x")
 def narrow(x: Tensor, dim: int, start: Dim, length: Dim) -> Tensor:
     """One Slice. A negative start counts from the end."""
@@ -49,7 +50,7 @@ def narrow(x: Tensor, dim: int, start: Dim, length: Dim) -> Tensor:
     return x.narrow(dim, start, length)
 
 
-@rule("aten::index", "aten::_unsafe_index")
+@rule("aten::index.Tensor", "aten::_unsafe_index.Tensor")
 @linear("x")
 def index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     """One Gather or GatherND, with a mask as the positions of its true elements."""
@@ -61,21 +62,21 @@ def index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     return op.GatherND(x.permute(*order), points).permute(*layout)
 
 
-@rule("aten::index_select")
+@rule("aten::index_select.default")
 @linear("x")
 def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
     """One Gather."""
     return x.take(index if index.ndim else index[None], dim) if x.ndim else x
 
 
-@rule("aten::take")
+@rule("aten::take.default")
 @linear("x")
 def take(x: Tensor, index: Tensor) -> Tensor:
     """A Gather from all elements in a row."""
     return x.reshape(-1).take(from_front(index, volume(x.shape)), 0)
 
 
-@rule("aten::gather")
+@rule("aten::gather.default")
 @linear("x")
 def gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
     """One GatherElements."""
@@ -84,18 +85,19 @@ def gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Ten
     return picked.squeeze(*range(x.ndim - index.ndim))
 
 
-@rule("aten::take_along_dim")
+@rule("aten::take_along_dim.default")
 @linear("x")
 def take_along_dim(x: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     """One GatherElements, with the other axes broadcast."""
     if dim is None:
         return x.reshape(-1).take(from_front(indices.reshape(-1), volume(x.shape)), 0)
     axis = x.axis(dim)
+    check(indices.ndim == x.ndim, "`indices` must have the rank of `x`")
     x, indices = (a.expand(*b.shape[:axis], 1, *b.shape[axis + 1 :]) for a, b in ((x, indices), (indices, x)))
     return op.GatherElements(x, from_front(indices, x.shape[axis]), axis=axis)
 
 
-@rule("aten::masked_select")
+@rule("aten::masked_select.default")
 @linear("x")
 def masked_select(x: Tensor, mask: Tensor) -> Tensor:
     """A Gather at the true elements, after broadcasting."""
@@ -103,39 +105,42 @@ def masked_select(x: Tensor, mask: Tensor) -> Tensor:
     return x.expand(*mask.shape).reshape(-1).take(positions, 0)
 
 
-@rule("aten::where", "Where")
-@linear("a", "b")
-def where_(condition: Tensor, a: Tensor | bool | int | float, b: Tensor | bool | int | float) -> Tensor:
+@rule("aten::where.self", "aten::where.Scalar", "aten::where.ScalarSelf", "aten::where.ScalarOther", "Where")
+@linear("self_", "other")
+def where_(
+    condition: Tensor, self_: Tensor | bool | int | float, other: Tensor | bool | int | float
+) -> Tensor:
     """With complex or mismatched operands."""
-    return where(condition.to(bool), a, b)
+    return where(condition.to(bool), self_, other)
 
 
-@rule("aten::masked_fill")
+@rule("aten::masked_fill.Scalar", "aten::masked_fill.Tensor")
 @linear("x", "value")
 def masked_fill(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
     """One Where."""
     return where(mask.to(bool), tensor(value, x.dtype), x)
 
 
-@rule("aten::tril")
+@rule("aten::tril.default")
 @linear("x")
 def tril(x: Tensor, diagonal: Dim = 0) -> Tensor:
     """A Where that clears the higher diagonals."""
     return where(_diagonal_numbers(x) > diagonal, tensor(0, x.dtype), x)
 
 
-@rule("aten::triu")
+@rule("aten::triu.default")
 @linear("x")
 def triu(x: Tensor, diagonal: Dim = 0) -> Tensor:
     """A Where that clears the lower diagonals."""
     return where(_diagonal_numbers(x) < diagonal, tensor(0, x.dtype), x)
 
 
-@rule("aten::diagonal", "aten::diagonal_copy")
+@rule("aten::diagonal.default", "aten::diagonal_copy.default")
 @linear("x")
 def diagonal(x: Tensor, offset: Dim = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A Gather from the two axes merged into one."""
     pair = x.axis(dim1), x.axis(dim2)
+    check(pair[0] != pair[1], "`dim1` and `dim2` must be different axes")
     x = x.permute(*(axis for axis in range(x.ndim) if axis not in pair), *pair)
     rows, columns = diagonal_positions(x.shape[-2], x.shape[-1], offset)
     return x.flatten(-2).take(rows * x.shape[-1] + columns, -1)
@@ -170,7 +175,9 @@ def chosen_positions(x: Tensor, indices: Sequence[Tensor | None]) -> dict[int, T
         if item is not None and is_mask(item):
             check_mask(item, x, len(positions))
         positions += [None] if item is None else _positions(item)
-    return {axis: item for axis, item in enumerate(positions) if item is not None}
+    chosen = {axis: item for axis, item in enumerate(positions) if item is not None}
+    check(bool(chosen) and max(chosen) < x.ndim, f"`indices` must index from 1 to {x.ndim} axes")
+    return chosen
 
 
 def address(x: Tensor, chosen: dict[int, Tensor]) -> tuple[Tensor, list[int], list[int]]:
@@ -194,4 +201,5 @@ def _positions(index: Tensor) -> list[Tensor]:
 
 
 def _diagonal_numbers(x: Tensor) -> Tensor:
+    check(x.ndim >= 2, "`x` must be a matrix, or a batch of them")
     return arange(x.shape[-1]) - arange(x.shape[-2])[:, None]

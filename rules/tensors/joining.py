@@ -2,59 +2,63 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Annotated, TypeAlias
 
-from graphfix.language import Tensor, cat, linear, promote, rule, stack, surely
+from graphfix.language import Tensor, cat, check, linear, promote, rule, stack, surely
 
+from ..common.constraints import not_empty, rank
 from ..elementwise.complex import AnyTensor
 from .shapes import atleast_3d, with_rank
 
+_Tensors: TypeAlias = Annotated[Sequence[Tensor], not_empty]
 
-@rule("aten::cat", "aten::concat", "aten::concatenate")
+
+@rule("aten::cat.default", "aten::concat.default", "aten::concatenate.default")
 @linear("tensors")
-def cat_(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+def cat_(tensors: _Tensors, dim: int = 0) -> Tensor:
     """One Concat. PyTorch lets an empty vector stand among tensors of any rank."""
     tensors = promote(*tensors)
     return cat([x for x in tensors if x.ndim != 1 or not surely(x.shape[0] == 0)] or tensors[:1], dim)
 
 
-@rule("aten::stack")
+@rule("aten::stack.default")
 @linear("tensors")
-def stack_(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+def stack_(tensors: _Tensors, dim: int = 0) -> Tensor:
     """A Concat on a new axis."""
     return stack(tensors, dim)
 
 
-@rule("aten::hstack")
+@rule("aten::hstack.default")
 @linear("tensors")
-def hstack(tensors: Sequence[Tensor]) -> Tensor:
+def hstack(tensors: _Tensors) -> Tensor:
     """A Concat on the second axis, or on the only one."""
     return cat([with_rank(x, 1) for x in tensors], int(tensors[0].ndim > 1))
 
 
-@rule("aten::vstack", "aten::row_stack")
+@rule("aten::vstack.default", "aten::row_stack.default")
 @linear("tensors")
-def vstack(tensors: Sequence[Tensor]) -> Tensor:
+def vstack(tensors: _Tensors) -> Tensor:
     """A Concat on the first axis, with vectors as rows."""
     return cat([with_rank(x, 2) for x in tensors], 0)
 
 
-@rule("aten::dstack")
+@rule("aten::dstack.default")
 @linear("tensors")
-def dstack(tensors: Sequence[Tensor]) -> Tensor:
+def dstack(tensors: _Tensors) -> Tensor:
     """A Concat on the third axis, with vectors as rows."""
     return cat(list(map(atleast_3d, tensors)), 2)
 
 
-@rule("aten::column_stack")
+@rule("aten::column_stack.default")
 @linear("tensors")
-def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+def column_stack(tensors: _Tensors) -> Tensor:
     """A Concat on the second axis, with vectors as columns."""
     return cat([x if x.ndim > 1 else with_rank(x, 1)[:, None] for x in tensors], 1)
 
 
-@rule("aten::block_diag")
+@rule("aten::block_diag.default")
 @linear("tensors")
-def block_diag(tensors: Sequence[Tensor]) -> Tensor:
+def block_diag(tensors: Annotated[Sequence[Annotated[Tensor, rank(0, 1, 2)]], not_empty]) -> Tensor:
     """Each block padded to the full width, and a Concat."""
     blocks = [with_rank(x, 2) for x in tensors]
     edges = [0, *accumulate(block.shape[1] for block in blocks)]
@@ -65,11 +69,14 @@ def block_diag(tensors: Sequence[Tensor]) -> Tensor:
 @linear("tensors")
 def concat(*tensors: Tensor, axis: int) -> Tensor:
     """With complex or mismatched operands."""
+    check(bool(tensors), "it must have an input")
     return cat(tensors, axis)
 
 
 @rule("ConcatFromSequence")
-def concat_from_sequence(tensors: Sequence[AnyTensor], *, axis: int, new_axis: bool = False) -> AnyTensor:
+def concat_from_sequence(
+    tensors: Annotated[Sequence[AnyTensor], not_empty], *, axis: int, new_axis: bool = False
+) -> AnyTensor:
     """Of a list of complex values."""
     joined: AnyTensor = (stack_ if new_axis else cat_)(tensors, axis)
     return joined

@@ -23,58 +23,58 @@ from ..elementwise.complex import AnyTensor
 PadMode = Literal["constant", "reflect", "replicate", "circular"]
 
 
-@rule("aten::pad")
+@rule("aten::pad.default")
 def pad(
     x: AnyTensor,
-    widths: Sequence[Dim],
+    pad: Sequence[Dim],
     mode: PadMode = "constant",
     value: AnyTensor | None = None,
 ) -> AnyTensor:
     """By the rule for the mode."""
     copying = {"reflect": reflection_pad, "replicate": replication_pad, "circular": pad_circular}
-    padded: AnyTensor = copying[mode](x, widths) if mode in copying else constant_pad(x, widths, value)
+    padded: AnyTensor = copying[mode](x, pad) if mode in copying else constant_pad(x, pad, value)
     return padded
 
 
-@rule("aten::constant_pad_nd")
+@rule("aten::constant_pad_nd.default")
 @linear("x", "value")
-def constant_pad(x: Tensor, widths: Sequence[Dim], value: Tensor | None = None) -> Tensor:
+def constant_pad(x: Tensor, pad: Sequence[Dim], value: Tensor | None = None) -> Tensor:
     """A Slice for what is cropped, and one Pad."""
     pads: list[Dim] = [0] * (2 * x.ndim)
-    for axis, _, before, after in _sides(x, widths):
+    for axis, _, before, after in _sides(x, pad):
         x = _cropped(x, axis, before, after)
         pads[axis :: x.ndim] = maximum(before, 0), maximum(after, 0)
     return op.Pad(x, pads, tensor(0 if value is None else value, x.dtype).reshape())
 
 
-@rule("aten::reflection_pad1d", "aten::reflection_pad2d", "aten::reflection_pad3d")
+@rule("aten::reflection_pad1d.default", "aten::reflection_pad2d.default", "aten::reflection_pad3d.default")
 @linear("x")
-def reflection_pad(x: Tensor, widths: Sequence[Dim]) -> Tensor:
+def reflection_pad(x: Tensor, padding: Sequence[Dim]) -> Tensor:
     """A Gather for each axis, at positions mirrored in its ends."""
-    for axis, length, before, after in _sides(x, widths):
+    for axis, length, before, after in _sides(x, padding):
         check(maximum(before, after) < length, "an axis must be longer than the padding that mirrors it")
         positions = arange(before + length + after) - before
         x = x.take(length - 1 - abs(length - 1 - abs(positions)), axis)
     return x
 
 
-@rule("aten::replication_pad1d", "aten::replication_pad2d", "aten::replication_pad3d")
+@rule("aten::replication_pad1d.default", "aten::replication_pad2d.default", "aten::replication_pad3d.default")
 @linear("x")
-def replication_pad(x: Tensor, widths: Sequence[Dim]) -> Tensor:
+def replication_pad(x: Tensor, padding: Sequence[Dim]) -> Tensor:
     """A Gather for each axis, at positions clamped to its ends."""
-    for axis, length, before, after in _sides(x, widths):
+    for axis, length, before, after in _sides(x, padding):
         positions = arange(before + length + after) - before
         x = x.take(minimum(maximum(positions, 0), length - 1), axis)
     return x
 
 
-@rule("aten::_pad_circular")
+@rule("aten::_pad_circular.default")
 @linear("x")
-def pad_circular(x: Tensor, widths: Sequence[Dim]) -> Tensor:
+def pad_circular(x: Tensor, pad: Sequence[Dim]) -> Tensor:
     """A Gather for each axis, at positions that wrap round what is left after cropping."""
-    for _, length, before, after in _sides(x, widths):
+    for _, length, before, after in _sides(x, pad):
         check(maximum(before, after) <= length, "the padding must not wrap round an axis more than once")
-    return circular_pad(x, widths)
+    return circular_pad(x, pad)
 
 
 def circular_pad(x: Tensor, widths: Sequence[Dim]) -> Tensor:
@@ -89,7 +89,7 @@ def circular_pad(x: Tensor, widths: Sequence[Dim]) -> Tensor:
 def _sides(x: Tensor, widths: Sequence[Dim]) -> list[tuple[int, Dim, Dim, Dim]]:
     """The axis, its length and its two widths, for each axis that changes."""
     if len(widths) % 2 or len(widths) > 2 * x.ndim:
-        raise Refusal(f"the widths must be pairs, at most one for each axis of {x}")
+        raise Refusal(f"the widths in `pad` must be pairs, at most one for each axis of {x}")
     rows = zip(reversed(range(x.ndim)), reversed(x.shape), widths[::2], widths[1::2], strict=False)
     return [row for row in rows if not (surely(row[2] == 0) and surely(row[3] == 0))]
 

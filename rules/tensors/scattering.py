@@ -1,12 +1,13 @@
 """Writing or combining elements into a copy of a tensor, by index."""
 
 from collections.abc import Callable
-from typing import Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 
 from graphfix.language import (
     Complex,
+    Dim,
     Refusal,
     Tensor,
     arange,
@@ -22,6 +23,7 @@ from graphfix.language import (
 )
 
 from ..common.checks import check_indices, check_shape
+from ..common.constraints import min_rank
 from ..common.floats import widened
 from ..common.positions import along, from_front, unraveled
 from ..elementwise.complex import AnyTensor
@@ -31,6 +33,7 @@ from .assignment import replace_slices
 from .shapes import with_rank
 
 _Reduce: TypeAlias = Literal["sum", "mean", "prod", "amax", "amin", "max", "min", "add", "multiply"]
+_Combine: TypeAlias = Literal["add", "multiply"] | None
 _REDUCTIONS: dict[str, Reduction] = {
     "sum": "add",
     "add": "add",
@@ -41,42 +44,48 @@ _REDUCTIONS: dict[str, Reduction] = {
 _REDUCTIONS |= {"amax": "max", "max": "max", "amin": "min", "min": "min"}
 
 
-@rule("aten::scatter")
-def scatter(
-    x: AnyTensor, dim: int, index: Tensor, source: AnyTensor, reduce: _Reduce | None = None
-) -> AnyTensor:
+@rule("aten::scatter.src", "aten::scatter.reduce")
+def scatter(x: AnyTensor, dim: int, index: Tensor, src: AnyTensor, reduce: _Combine = None) -> AnyTensor:
     """One ScatterElements.
 
     Limits: complex values can be written and added, but not multiplied.
     """
-    if reduce == "multiply" and any(isinstance(y, Complex) for y in (x, source)):
+    if reduce == "multiply" and any(isinstance(y, Complex) for y in (x, src)):
         raise Refusal("it multiplies complex values")
     _check_elements(x, dim, index)
-    result: AnyTensor = _scatter(x, dim, index, source, reduce and _REDUCTIONS[reduce])
+    result: AnyTensor = _scatter(x, dim, index, src, reduce and _REDUCTIONS[reduce])
     return result
 
 
-@rule("aten::scatter_add")
-def scatter_add(x: AnyTensor, dim: int, index: Tensor, source: AnyTensor) -> AnyTensor:
+@rule("aten::scatter.value", "aten::scatter.value_reduce")
+def scatter_value(
+    x: AnyTensor, dim: int, index: Tensor, value: AnyTensor, reduce: _Combine = None
+) -> AnyTensor:
+    """`scatter` of one number."""
+    return scatter(x, dim, index, value, reduce)
+
+
+@rule("aten::scatter_add.default")
+def scatter_add(x: AnyTensor, dim: int, index: Tensor, src: AnyTensor) -> AnyTensor:
     """One ScatterElements that adds, or below opset 16 a sort."""
-    return scatter(x, dim, index, source, "add")
+    return scatter(x, dim, index, src, "add")
 
 
-@rule("aten::scatter_reduce")
+@rule("aten::scatter_reduce.two")
 def scatter_reduce(
-    x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: _Reduce, include_self: bool = True
+    x: Tensor, dim: int, index: Tensor, src: Tensor, reduce: _Reduce, include_self: bool = True
 ) -> Tensor:
     """One ScatterElements that reduces, or a sort where the opset has none. A second counts for the mean."""
     _check_elements(x, dim, index)
     wide, reduction = widened(x), _REDUCTIONS[reduce]
     start = wide if include_self else _scatter(wide, dim, index, unit(reduction, wide.dtype), None)
-    result: Tensor = _scatter(start, dim, index, source, reduction)
+    result: Tensor = _scatter(start, dim, index, src, reduction)
     if reduce == "mean":
         result = _mean(result, x, _scatter(full(x.shape, int(include_self)), dim, index, tensor(1), "add"))
     return result.to(x.dtype)
 
 
-@rule("aten::index_add")
+@rule("aten::index_add.default")
 def index_add(
     x: AnyTensor, dim: int, index: Tensor, source: AnyTensor, alpha: AnyTensor | bool | int | float = 1
 ) -> AnyTensor:
@@ -91,7 +100,7 @@ def index_add(
     return result
 
 
-@rule("aten::index_reduce")
+@rule("aten::index_reduce.default")
 def index_reduce(
     x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: _Reduce, include_self: bool = True
 ) -> Tensor:
@@ -100,14 +109,14 @@ def index_reduce(
     start = wide if include_self else index_fill(wide, dim, index, unit(reduction, wide.dtype))
     result: Tensor = _on_slices(combine_slices, start, dim, index, source, reduction)
     if reduce == "mean":
-        counts = _scatter(full([wide.shape[dim]], int(include_self)), 0, index, tensor(1), "add")
+        counts = _scatter(full([_length(x, dim)], int(include_self)), 0, index, tensor(1), "add")
         result = _mean(result, x, along(counts, wide, dim))
     return result.to(x.dtype).reshape(*x.shape)
 
 
-@rule("aten::segment_reduce")
+@rule("aten::segment_reduce.default")
 def segment_reduce(
-    x: Tensor,
+    x: Annotated[Tensor, min_rank(1)],
     reduce: _Reduce,
     lengths: Tensor | None = None,
     indices: None = None,
@@ -123,9 +132,10 @@ def segment_reduce(
     given = lengths if offsets is None else offsets
     if given is None or given.ndim != 1:
         raise Refusal("`lengths` or `offsets` must be a vector")
-    edges = given.to(np.int64) if lengths is None else op.CumSum(cat([tensor([0]), given]), 0)
-    if lengths is not None and not unsafe:
-        check(lengths >= 0, "no length of a segment may be negative")
+    check(x.axis(axis) == 0, "`axis` must be the first, as it is the last of `lengths` or `offsets`")
+    edges = op.CumSum(cat([tensor([0]), given]), 0) if offsets is None else given.to(np.int64)
+    if offsets is None and not unsafe:
+        check(given >= 0, "no length of a segment may be negative")
         check(edges[-1] == x.shape[0], "the lengths of the segments must add up to that of the axis")
     wide, reduction = widened(x), _REDUCTIONS[reduce]
     # One more segment at each end takes the slices that belong to none.
@@ -143,23 +153,23 @@ def segment_reduce(
     return result.to(x.dtype)
 
 
-@rule("aten::index_copy")
+@rule("aten::index_copy.default")
 def index_copy(x: AnyTensor, dim: int, index: Tensor, source: AnyTensor) -> AnyTensor:
     """A Gather from both tensors, joined along the axis."""
     result: AnyTensor = _on_slices(replace_slices, x, dim, index, source)
     return result
 
 
-@rule("aten::index_fill")
+@rule("aten::index_fill.int_Scalar", "aten::index_fill.int_Tensor")
 @linear("x", "value")
 def index_fill(x: Tensor, dim: int, index: Tensor, value: Tensor) -> Tensor:
     """A Where, by a mask along the axis."""
-    length = with_rank(x, 1).shape[dim]
+    length = _length(x, dim)
     hits = _scatter(full([length], 0), 0, from_front(index, length), tensor(1), None)
     return where(along(hits, x, dim) > 0 if x.ndim else hits[0] > 0, value.to(x.dtype), x)
 
 
-@rule("aten::masked_scatter")
+@rule("aten::masked_scatter.default")
 @linear("x", "source")
 def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """Each true element takes the next element of `source`, by a running count."""
@@ -181,7 +191,7 @@ def _scatter(x: Tensor, dim: int, index: Tensor, source: Tensor, reduction: Redu
 
 @linear("x", "source")
 def _on_slices(
-    write: Callable[..., Tensor], x: Tensor, dim: int, index: Tensor, source: Tensor, *options: str
+    write: Callable[..., Tensor], x: Tensor, dim: int, index: Tensor, source: Tensor, *reduction: str
 ) -> Tensor:
     """`write` with a vector for the index, and with at least one axis for the others."""
     target = with_rank(x, 1)
@@ -190,11 +200,16 @@ def _on_slices(
     check_indices(index, target.shape[axis])
     wanted = [*target.shape[:axis], *index.shape, *target.shape[axis + 1 :]]
     check_shape(updates.shape, wanted, "the source must have a whole slice for each index")
-    return write(target, axis, index, updates, *options).reshape(*x.shape)
+    return write(target, axis, index, updates, *reduction).reshape(*x.shape)
 
 
 def _check_elements(x: AnyTensor, dim: int, index: Tensor) -> None:
-    check_indices(index, x.shape[x.axis(dim)] if x.ndim else 1)
+    check_indices(index, _length(x, dim))
+
+
+def _length(x: AnyTensor, dim: int) -> Dim:
+    """A scalar counts as a vector."""
+    return x.shape[x.axis(dim)] if x.ndim else 1
 
 
 def _mean(totals: Tensor, like: Tensor, counts: Tensor) -> Tensor:

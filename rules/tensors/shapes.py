@@ -8,11 +8,11 @@ import numpy as np
 
 from graphfix.language import Complex, Dim, Tensor, cond, linear, op, rule, tensor, where
 
-from ..common.checks import check_broadcasts
+from ..common.checks import check_broadcasts, distinct_axes
 from ..elementwise.complex import AnyTensor
 
 
-@rule("aten::size")
+@rule("aten::size.default", "aten::size.int")
 def size(x: AnyTensor, dim: int | None = None) -> Dim:
     """The shape of a complex value, or one size."""
     return tensor(x.shape, np.int64) if dim is None else x.shape[x.axis(dim)]
@@ -24,90 +24,125 @@ def shape(x: AnyTensor, *, start: int = 0, end: int | None = None) -> Tensor:
     return tensor(x.shape[start:end], np.int64) if isinstance(x, Complex) else op.Shape(x)[start:end]
 
 
-@rule("aten::numel", "Size")
+@rule("aten::numel.default", "Size")
 def numel(x: AnyTensor) -> Dim:
     """The product of the sizes."""
     return volume(x.shape)
 
 
-@rule("aten::dim")
+@rule("aten::dim.default")
 def ndim(x: AnyTensor) -> int:
     """The rank."""
     return x.ndim
 
 
-@rule("aten::reshape", "aten::view", "aten::view_copy")
+@rule("aten::reshape.default")
 @linear("x")
 def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     """One Reshape."""
     return x.reshape(*shape)
 
 
-@rule("aten::reshape_as", "aten::view_as")
+@rule("aten::view.default", "aten::view_copy.default")
+@linear("x")
+def view(x: Tensor, size: Sequence[Dim]) -> Tensor:
+    """One Reshape.
+
+    Limits: a view as another type is refused.
+    """
+    return x.reshape(*size)
+
+
+@rule("aten::reshape_as.default", "aten::view_as.default")
 @linear("x")
 def reshape_as(x: Tensor, other: AnyTensor) -> Tensor:
     """One Reshape."""
     return x.reshape(*other.shape)
 
 
-@rule("aten::flatten", "aten::ravel")
+@rule("aten::flatten.using_ints", "aten::ravel.default")
 @linear("x")
 def flatten(x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """One Reshape."""
     return x.flatten(start_dim, end_dim) if x.ndim else x[None]
 
 
-@rule("aten::unflatten")
+@rule("aten::unflatten.int")
 @linear("x")
 def unflatten(x: Tensor, dim: int, sizes: Sequence[Dim]) -> Tensor:
     """One Reshape."""
     return x.unflatten(dim, *sizes)
 
 
-@rule("aten::unsqueeze", "aten::unsqueeze_copy")
+@rule("aten::unsqueeze.default", "aten::unsqueeze_copy.default")
 @linear("x")
 def unsqueeze(x: Tensor, dim: int) -> Tensor:
     """One Unsqueeze."""
     return x.unsqueeze(dim)
 
 
-@rule("aten::squeeze", "aten::squeeze_copy")
+@rule(
+    "aten::squeeze.default",
+    "aten::squeeze.dim",
+    "aten::squeeze.dims",
+    "aten::squeeze_copy.default",
+    "aten::squeeze_copy.dim",
+    "aten::squeeze_copy.dims",
+)
 @linear("x")
-def squeeze(x: Tensor, dims: Sequence[int] | None = None) -> Tensor:
+def squeeze(x: Tensor, dim: Sequence[int] | None = None) -> Tensor:
     """A Squeeze of those axes that have length 1, under an If where only the run tells."""
-    if dims is None:
+    if dim is None:
         return op.Squeeze(x)
-    if not dims or not x.ndim:
+    if not dim or not x.ndim:
         return x
-    *others, last = sorted(map(x.axis, dims))
+    *others, last = sorted(distinct_axes(x, dim, "dim"))
     result: Tensor = cond(
         x.shape[last] == 1, lambda: squeeze(x.squeeze(last), others), lambda: squeeze(x, others)
     )
     return result
 
 
-@rule("aten::atleast_1d")
+@rule("aten::atleast_1d.default")
 @linear("x")
 def atleast_1d(x: Tensor) -> Tensor:
     """A scalar as a vector."""
     return with_rank(x, 1)
 
 
-@rule("aten::atleast_2d")
+@rule("aten::atleast_2d.default")
 @linear("x")
 def atleast_2d(x: Tensor) -> Tensor:
     """A vector as a row."""
     return with_rank(x, 2)
 
 
-@rule("aten::atleast_3d")
+@rule("aten::atleast_3d.default")
 @linear("x")
 def atleast_3d(x: Tensor) -> Tensor:
     """A matrix with a last axis of 1."""
     return x if x.ndim > 2 else with_rank(x, 2)[..., None]
 
 
-@rule("aten::expand", "aten::expand_copy", "aten::broadcast_to")
+@rule("aten::atleast_1d.Sequence")
+def each_atleast_1d(tensors: Sequence[AnyTensor]) -> list[AnyTensor]:
+    """`atleast_1d` of each."""
+    return list(map(atleast_1d, tensors))
+
+
+@rule("aten::atleast_2d.Sequence")
+def each_atleast_2d(tensors: Sequence[AnyTensor]) -> list[AnyTensor]:
+    """`atleast_2d` of each."""
+    return list(map(atleast_2d, tensors))
+
+
+@rule("aten::atleast_3d.Sequence")
+def each_atleast_3d(tensors: Sequence[AnyTensor]) -> list[AnyTensor]:
+    """`atleast_3d` of each."""
+    return list(map(atleast_3d, tensors))
+
+
+@rule("aten::expand.default", "aten::expand_copy.default", "aten::broadcast_to.default")
 @linear("x")
 def expand(x: Tensor, size: Sequence[Dim], implicit: bool = False) -> Tensor:
     """One Expand, to which a size that stays is 1 rather than -1."""
@@ -115,7 +150,7 @@ def expand(x: Tensor, size: Sequence[Dim], implicit: bool = False) -> Tensor:
     return x.expand(*(abs(n) if isinstance(n, int) else where(n < 0, 1, n) for n in size))
 
 
-@rule("aten::expand_as")
+@rule("aten::expand_as.default")
 @linear("x")
 def expand_as(x: Tensor, other: AnyTensor) -> Tensor:
     """One Expand."""
@@ -123,7 +158,7 @@ def expand_as(x: Tensor, other: AnyTensor) -> Tensor:
     return expanded
 
 
-@rule("aten::broadcast_tensors")
+@rule("aten::broadcast_tensors.default")
 def broadcast_tensors(tensors: Sequence[AnyTensor]) -> list[AnyTensor]:
     """Each expanded against all the others."""
     results = list(tensors)

@@ -2,13 +2,19 @@
 
 import numpy as np
 
-from graphfix.language import Dim, Refusal, Tensor, arange, maximum, rule, tensor, where
+from graphfix.language import Refusal, Tensor, arange, maximum, rule, tensor, where
 
+from ..common.constraints import NaturalDim
 from ..common.dtypes import aten_type
 
 
-@rule("aten::linspace")
-def linspace(start: Tensor, end: Tensor, steps: Dim, dtype: int | None = None, *options: object) -> Tensor:
+@rule(
+    "aten::linspace.default",
+    "aten::linspace.Scalar_Tensor",
+    "aten::linspace.Tensor_Scalar",
+    "aten::linspace.Tensor_Tensor",
+)
+def linspace(start: Tensor, end: Tensor, steps: NaturalDim, dtype: int | None = None) -> Tensor:
     """Each half is counted from its own end, so that both ends are exact.
 
     Limits: complex numbers are refused.

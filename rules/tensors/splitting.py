@@ -6,10 +6,11 @@ runs, as the traced module does.
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import TypeAlias
+from typing import Annotated, TypeAlias
 
 from graphfix.language import Dim, Refusal, Tensor, check, maximum, minimum, op, rule, surely
 
+from ..common.constraints import NaturalDim, Positive, rank
 from ..elementwise.complex import AnyTensor
 from .indexing import select, slice_
 
@@ -19,30 +20,39 @@ Pieces: TypeAlias = list[AnyTensor] | tuple[AnyTensor, ...]
 _MAX_PIECES = 10_000
 
 
-@rule("aten::split_with_sizes", "aten::split_with_sizes_copy", "aten::unsafe_split_with_sizes")
+@rule(
+    "aten::split_with_sizes.default",
+    "aten::split_with_sizes_copy.default",
+    "aten::unsafe_split_with_sizes.default",
+    "aten::split.default",
+)
 def split_with_sizes(
-    x: AnyTensor, sizes: Sequence[Dim], dim: int = 0, *, _outputs: int | None = None
+    x: AnyTensor, split_sizes: Sequence[Dim], dim: int = 0, *, _outputs: int | None = None
 ) -> Pieces:
     """A Slice for each size."""
-    bounds: list[Dim] = [0, *accumulate(sizes)]
-    for size in sizes:
+    bounds: list[Dim] = [0, *accumulate(split_sizes)]
+    for size in split_sizes:
         check(size >= 0, "no piece may have a negative size")
     _check_length(x, dim, bounds[-1], bounds[-1])
-    pieces = _between(x, bounds, dim)
-    return pieces if _outputs is None else tuple(pieces)
+    return _as_outputs(_between(x, bounds, dim), _outputs)
 
 
-@rule("aten::split", "aten::split_copy", "aten::unsafe_split")
-def split(x: AnyTensor, size: Tensor, dim: int = 0, *, _outputs: int | None = None) -> Pieces:
-    """Slices of one size, of which the last may be shorter, or of a list of sizes."""
-    if size.ndim:
-        return split_with_sizes(x, list(size), dim, _outputs=_outputs)
-    pieces = _evenly(x, size, dim, _outputs)
-    return pieces if _outputs is None else tuple(pieces)
+@rule("aten::split.sizes")
+def split_by_list(
+    x: AnyTensor, split_size: Sequence[Dim], dim: int = 0, *, _outputs: int | None = None
+) -> Pieces:
+    """A Slice for each size."""
+    return split_with_sizes(x, split_size, dim, _outputs=_outputs)
 
 
-@rule("aten::chunk", "aten::unsafe_chunk")
-def chunk(x: AnyTensor, chunks: int, dim: int = 0, *, _outputs: int | None = None) -> Pieces:
+@rule("aten::split.Tensor", "aten::split_copy.Tensor", "aten::unsafe_split.Tensor")
+def split(x: AnyTensor, split_size: NaturalDim, dim: int = 0, *, _outputs: int | None = None) -> Pieces:
+    """Slices of one size, of which the last may be shorter."""
+    return _as_outputs(_evenly(x, split_size, dim, _outputs), _outputs)
+
+
+@rule("aten::chunk.default", "aten::unsafe_chunk.default")
+def chunk(x: AnyTensor, chunks: Positive, dim: int = 0, *, _outputs: int | None = None) -> Pieces:
     """Slices of the least size that gives at most this many."""
     length = x.shape[x.axis(dim)]
     pieces = (
@@ -50,16 +60,16 @@ def chunk(x: AnyTensor, chunks: int, dim: int = 0, *, _outputs: int | None = Non
         if surely(length == 0)
         else _evenly(x, (length + chunks - 1) // chunks, dim, _outputs)
     )
-    return pieces if _outputs is None else tuple(pieces)
+    return _as_outputs(pieces, _outputs)
 
 
 @rule("prim::ConstantChunk")
-def constant_chunk(x: AnyTensor, *, chunks: int, dim: int) -> Pieces:
+def constant_chunk(x: AnyTensor, *, chunks: Positive, dim: int) -> Pieces:
     """`chunk`, with an output for each piece."""
     return chunk(x, chunks, dim, _outputs=chunks)
 
 
-@rule("aten::unbind", "aten::unbind_copy")
+@rule("aten::unbind.int", "aten::unbind_copy.int")
 def unbind(x: AnyTensor, dim: int = 0, *, _outputs: int | None = None) -> Pieces | Tensor:
     """A Gather for each position, or a sequence if only the run tells how many there are."""
     if _outputs is None and isinstance(x, Tensor) and isinstance(x.shape[x.axis(dim)], Tensor):
@@ -67,39 +77,57 @@ def unbind(x: AnyTensor, dim: int = 0, *, _outputs: int | None = None) -> Pieces
     count = int(x.shape[x.axis(dim)]) if _outputs is None else _outputs
     _check_length(x, dim, count, count)
     pieces = [select(x, dim, position) for position in _up_to(count)]
-    return pieces if _outputs is None else tuple(pieces)
+    return _as_outputs(pieces, _outputs)
 
 
-@rule("aten::tensor_split")
-def tensor_split(x: AnyTensor, sections: Tensor, dim: int = 0, *, _outputs: int | None = None) -> Pieces:
-    """Slices at the given positions, or a number of them that differ in length by at most 1."""
+@rule("aten::tensor_split.sections", "aten::tensor_split.indices")
+def tensor_split(
+    x: AnyTensor,
+    sections: Positive | None = None,
+    indices: Sequence[Dim] = (),
+    dim: int = 0,
+    *,
+    _outputs: int | None = None,
+) -> Pieces:
+    """A number of Slices that differ in length by at most 1, or Slices between the given positions."""
     length = x.shape[x.axis(dim)]
-    if sections.ndim:
-        pieces = _between(x, [0, *sections, length], dim)
-    else:
-        count = int(sections)
-        pieces = _between(
-            x, [length // count * i + minimum(length % count, i) for i in _up_to(count + 1)], dim
-        )
-    return pieces if _outputs is None else tuple(pieces)
+    if sections is None:
+        return _as_outputs(_between(x, [0, *indices, length], dim), _outputs)
+    bounds = [length // sections * i + minimum(length % sections, i) for i in _up_to(sections + 1)]
+    return _as_outputs(_between(x, bounds, dim), _outputs)
 
 
-@rule("aten::vsplit")
-def vsplit(x: AnyTensor, sections: Tensor) -> Pieces:
+@rule("aten::tensor_split.tensor_indices_or_sections")
+def tensor_split_by_tensor(
+    x: AnyTensor,
+    tensor_indices_or_sections: Annotated[Tensor, rank(0, 1)],
+    dim: int = 0,
+    *,
+    _outputs: int | None = None,
+) -> Pieces:
+    """`tensor_split` at a vector of positions, or into a number of pieces."""
+    if (given := tensor_indices_or_sections).ndim:
+        return tensor_split(x, None, list(given), dim, _outputs=_outputs)
+    check(given > 0, "`tensor_indices_or_sections` must be at least 1")
+    return tensor_split(x, int(given), (), dim, _outputs=_outputs)
+
+
+@rule("aten::vsplit.array", "aten::vsplit.int")
+def vsplit(x: AnyTensor, sections: Positive | None = None, indices: Sequence[Dim] = ()) -> Pieces:
     """`tensor_split` of the first axis."""
-    return _equally(x, sections, 0)
+    return _equally(x, sections, indices, 0)
 
 
-@rule("aten::hsplit")
-def hsplit(x: AnyTensor, sections: Tensor) -> Pieces:
+@rule("aten::hsplit.array", "aten::hsplit.int")
+def hsplit(x: AnyTensor, sections: Positive | None = None, indices: Sequence[Dim] = ()) -> Pieces:
     """`tensor_split` of the second axis, or of the only one."""
-    return _equally(x, sections, int(x.ndim > 1))
+    return _equally(x, sections, indices, int(x.ndim > 1))
 
 
-@rule("aten::dsplit")
-def dsplit(x: AnyTensor, sections: Tensor) -> Pieces:
+@rule("aten::dsplit.array", "aten::dsplit.int")
+def dsplit(x: AnyTensor, sections: Positive | None = None, indices: Sequence[Dim] = ()) -> Pieces:
     """`tensor_split` of the third axis."""
-    return _equally(x, sections, 2)
+    return _equally(x, sections, indices, 2)
 
 
 @rule("Split")
@@ -109,14 +137,22 @@ def standard_split(x: AnyTensor, split: Sequence[Dim] = (), *, axis: int = 0, nu
         return split_with_sizes(x, split, axis, _outputs=len(split))
     if num_outputs < 1:
         raise Refusal("it has neither sizes nor `num_outputs`")
-    size = (x.shape[axis] + num_outputs - 1) // num_outputs
+    size = (x.shape[x.axis(axis)] + num_outputs - 1) // num_outputs
     return tuple(_between(x, [size * index for index in _up_to(num_outputs + 1)], axis))
 
 
 @rule("SplitToSequence")
-def split_to_sequence(x: AnyTensor, size: Tensor, *, axis: int = 0, keepdims: bool = True) -> Pieces | Tensor:
+def split_to_sequence(
+    x: AnyTensor, size: Annotated[Tensor, rank(0, 1)], *, axis: int = 0, keepdims: bool = True
+) -> Pieces | Tensor:
     """Of a complex value. The exporter writes `unbind` as pieces of 1 without `keepdims`."""
-    return unbind(x, axis) if not keepdims and not size.ndim and int(size) == 1 else split(x, size, axis)
+    if size.ndim:
+        return split_with_sizes(x, list(size), axis)
+    return unbind(x, axis) if not keepdims and int(size) == 1 else split(x, size, axis)
+
+
+def _as_outputs(pieces: list[AnyTensor], count: int | None) -> Pieces:
+    return pieces if count is None else tuple(pieces)
 
 
 def _up_to(count: int) -> range:
@@ -136,10 +172,10 @@ def _evenly(x: AnyTensor, size: Dim, axis: int, count: int | None) -> list[AnyTe
     return _between(x, [size * index for index in _up_to(count + 1)], axis)
 
 
-def _equally(x: AnyTensor, sections: Tensor, axis: int) -> Pieces:
-    if not sections.ndim:
-        check(x.shape[x.axis(axis)] % int(sections) == 0, "the number of pieces must divide the length")
-    return tensor_split(x, sections, axis)
+def _equally(x: AnyTensor, sections: int | None, indices: Sequence[Dim], axis: int) -> Pieces:
+    if sections is not None:
+        check(x.shape[x.axis(axis)] % sections == 0, "the number of pieces must divide the length")
+    return tensor_split(x, sections, indices, axis)
 
 
 def _check_length(x: AnyTensor, axis: int, least: Dim, most: Dim) -> None:

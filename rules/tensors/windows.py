@@ -4,12 +4,14 @@ import math
 
 from graphfix.language import Dim, Tensor, arange, check, cond, linear, rule
 
+from ..common.constraints import NaturalDim
+
 _LEAST_BLOCK = 4
 
 
-@rule("aten::unfold", "aten::unfold_copy")
+@rule("aten::unfold.default", "aten::unfold_copy.default")
 @linear("x")
-def unfold(x: Tensor, dimension: int, size: Dim, step: Dim) -> Tensor:
+def unfold(x: Tensor, dimension: int, size: NaturalDim, step: Dim) -> Tensor:
     """Sliding windows along one axis, as one Gather."""
     if x.ndim == 0:
         return x[None][:size]
