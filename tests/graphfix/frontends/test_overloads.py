@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 
 import graphfix
+from graphfix.frontends import torchscript
 from graphfix.frontends.torchscript.overloads import resolve
-from graphfix.passes import legalise
 
 from ...support import ATEN_FALLBACK, FALLTHROUGH, export
 
@@ -53,6 +53,8 @@ CALLS = {
     "upsample_nearest1d.vec": lambda x: F.interpolate(x[None], scale_factor=2.0),
     "view.default": lambda x: x[0].view(6),
 }
+# The exporter has no symbolic for these. Forcing one leaves an empty entry, on which later exports fail.
+UNFORCED = {"count_nonzero", "gradient", "hamming_window", "histogram", "hsplit", "trapezoid"}
 
 
 def traced_overloads(function, x, operator):
@@ -69,7 +71,7 @@ def resolved(model, monkeypatch):
         picked.add(str(overload := resolve(*arguments)))
         return overload
 
-    monkeypatch.setattr(legalise, "resolve", recording)
+    monkeypatch.setattr(torchscript, "resolve", recording)
     graphfix.analyze(model)
     return picked
 
@@ -83,7 +85,7 @@ def resolved(model, monkeypatch):
 def test_resolves_as_torchscript_does(name, dynamic, dialect, monkeypatch):
     (operator, overload), x = name.split("."), torch.ones(4, 6)
     assert traced_overloads(CALLS[name], x, operator) == {overload}
-    model = export(CALLS[name], x, dynamic=dynamic, dialect=dialect, force=[operator])
+    model = export(CALLS[name], x, dynamic=dynamic, dialect=dialect, force={operator} - UNFORCED)
     assert f"aten::{name}" in resolved(model, monkeypatch)
 
 
