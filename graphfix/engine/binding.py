@@ -33,14 +33,15 @@ class Arguments(NamedTuple):
 
     operands: Sequence[Argument]
     attributes: Mapping[str, Any]
+    operator: str = ""
+    opset: int = 0
     overload: Overload | None = None
     """With one, they are bound by the names in its schema."""
 
     @staticmethod
     def of(call: Call) -> "Arguments":
-        return Arguments(
-            [None if value.absent else Tensor(value) for value in call.inputs], call.attributes()
-        )
+        operands = [None if value.absent else Tensor(value) for value in call.inputs]
+        return Arguments(operands, call.attributes(), call.op, call.opset)
 
 
 class _Mismatch(Exception):
@@ -55,10 +56,9 @@ class Signature:
         self.converters = {name: _converter(self.hints.get(name, Any), name) for name in self.parameters}
 
     def bind(self, arguments: Arguments) -> tuple[list[Any], dict[str, Any]]:
-        operands, attributes, overload = arguments
-        if overload:
-            return [], self._bind_by_name(overload, operands, attributes)
-        return self._bind_by_position(operands, attributes)
+        if arguments.overload:
+            return [], self._bind_by_name(arguments.overload, arguments.operands, arguments.attributes)
+        return self._bind_by_position(arguments.operands, arguments.attributes)
 
     def formals(self, overload: Overload) -> dict[str, Formal]:
         """For each parameter, the argument of its name. The first may call the first argument anything."""

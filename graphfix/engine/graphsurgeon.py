@@ -148,11 +148,9 @@ def _contents(constant: Any) -> Any:
     return getattr(constant._values, "tensor", None) or numpy_helper.from_array(np.asarray(constant._values))
 
 
-def apply(
-    edit: Callable[..., Any], operator: str, opset: int, given: Arguments, arity: int
-) -> list[Argument]:
+def apply(edit: Callable[..., Any], given: Arguments, arity: int) -> list[Argument]:
     """Give `edit` a graph of one node, and emit what it makes of it. A fault there is a `ModelError`."""
-    graph, tensors = _graph_of_one_node(operator, opset, given, arity)
+    graph, tensors = _graph_of_one_node(given, arity)
     before = Writer(graph).write(GraphProto()).node[:]
     graph = graph if (returned := edit(graph)) is None else returned
     if not isinstance(graph, gs.Graph):
@@ -165,7 +163,7 @@ def apply(
     if proto.node[:] == before and all(
         Data(_contents(tensors[value])) == value.aval.data for value in tensors if value.aval.data
     ):
-        raise ModelError(f"it leaves the {operator} node in place; replace it, or raise Refusal")
+        raise ModelError(f"it leaves the {given.operator} node in place; replace it, or raise Refusal")
     assert builder.store is not None
     body, origin = read_graph(proto, graph.opset, builder.store), builder.origin
     for inner in body.graphs():  # The rule's names may be in use, and its declarations false.
@@ -179,9 +177,7 @@ def apply(
     return splice.contents(body, [operands[value.name] for value in body.inputs])
 
 
-def _graph_of_one_node(
-    operator: str, opset: int, given: Arguments, arity: int
-) -> tuple[gs.Graph, dict[Value, Any]]:
+def _graph_of_one_node(given: Arguments, arity: int) -> tuple[gs.Graph, dict[Value, Any]]:
     """With the tensor of each operand. Sizes have one name only if they are equal."""
     names, labels, sizes, tensors = Names(()), Names(()), dict[object, str](), dict[Value, Any]()
     for index, x in enumerate(given.operands):
@@ -205,10 +201,10 @@ def _graph_of_one_node(
             )
     inputs = [tensors[value_of(x)] if isinstance(x, Tensor) else gs.Variable("") for x in given.operands]
     outputs: list[Any] = [gs.Variable(names.unique("output")) for _ in range(arity)]
-    domain, _, op = operator.rpartition("::")
+    domain, _, op = given.operator.rpartition("::")
     node = gs.Node(op, current().origin, attrs, inputs, outputs, domain or None)  # type: ignore[arg-type]
     variables = [tensor for tensor in tensors.values() if isinstance(tensor, gs.Variable)]
-    return gs.Graph([node], variables, outputs, opset=opset), tensors
+    return gs.Graph([node], variables, outputs, opset=given.opset), tensors
 
 
 class _Splice(Walk[None]):

@@ -62,8 +62,9 @@ class Lowering:
             return _applied(rule, call)
         if (rule := self.rules.bare(call.op)) is None:
             return None
-        if rule.edits_graph:  # It takes the target's form, where there is one.
-            return _applied(rule, current().adopt(convert_version(call, self.target.opset) or call, call))
+        if rule.edits_graph:  # It takes the form that the model came in, where there is one.
+            own = convert_version(call, self.target.source_opset or self.target.opset)
+            return _applied(rule, current().adopt(own or call, call))
         if call.opset == RULE_OPSET or schema(call.op, RULE_OPSET) is None:
             return _applied(rule, call)
         converted = convert_version(call, RULE_OPSET)
@@ -143,8 +144,7 @@ def _versioned(call: Call) -> str:
 
 
 def _applied(rule: Rule, call: Call) -> Sequence[Argument]:
-    operands = [None if value.absent else Tensor(value) for value in call.inputs]
-    return rule.on(call.op, call.opset).apply(Arguments(operands, call.attributes()), call.arity)
+    return rule.apply(Arguments.of(call), call.arity)
 
 
 def _checked(outputs: Sequence[Argument], results: Sequence[AbstractValue]) -> list[Value]:

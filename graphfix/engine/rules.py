@@ -1,6 +1,5 @@
 """A rule as the engine holds it, and the set of rules that is in force."""
 
-import copy
 import inspect
 import re
 import sys
@@ -49,9 +48,6 @@ def is_surgeon_graph(kind: object) -> bool:
 
 
 class Rule:
-    subject: tuple[str, int | None]
-    """For a rule that edits a graph, its node's operator, and the opset if that is not the target's."""
-
     def __init__(self, function: Callable[..., Any], pack: str) -> None:
         self.function = function
         self.pack = pack
@@ -66,14 +62,6 @@ class Rule:
             hints = typing.get_type_hints(self.function)
             parameters = inspect.signature(self.function).parameters
         return len(parameters) == 1 and is_surgeon_graph(hints.get(*parameters))
-
-    def on(self, operator: str, opset: int | None = None) -> "Rule":
-        """The rule for a node of this operator."""
-        if not self.edits_graph:
-            return self
-        rule = copy.copy(self)
-        rule.subject = operator, opset
-        return rule
 
     @cached_property
     def signature(self) -> Signature:
@@ -97,9 +85,8 @@ class Rule:
     def _edit(self, arguments: Arguments, arity: int) -> list[Argument]:
         from . import graphsurgeon
 
-        operator, opset = self.subject
         try:
-            return graphsurgeon.apply(self.function, operator, opset or current().opset, arguments, arity)
+            return graphsurgeon.apply(self.function, arguments, arity)
         except ModelError as error:
             fault = re.sub(r"(, so the model is damaged)?\. Export (it|the model) again\.$", "", str(error))
             raise RuleError(f"the rule `{self.name}` in {self.filename} is at fault: {fault}") from error
@@ -144,12 +131,12 @@ class RuleSet:
     def bare(self, operator: str) -> Rule | None:
         return self.rules.get(operator, {}).get("")
 
-    def find(self, operator: str, arguments: Arguments) -> tuple[Rule | None, Arguments]:
+    def find(self, arguments: Arguments) -> tuple[Rule | None, Arguments]:
         """The rule, and the arguments as it takes them: by position, unless it is keyed by their overload."""
-        if arguments.overload and (rule := self.rules.get(operator, {}).get(arguments.overload.name)):
-            return rule.on(operator), arguments
-        rule = self.bare(operator)
-        return rule and rule.on(operator), arguments._replace(overload=None)
+        served = self.rules.get(arguments.operator, {})
+        if arguments.overload and (rule := served.get(arguments.overload.name)):
+            return rule, arguments
+        return served.get(""), arguments._replace(overload=None)
 
     def add(self, operator: str, rules: Mapping[str, Rule]) -> None:
         """These win over the earlier ones for the same overloads."""

@@ -68,7 +68,7 @@ class Frontend(ABC):
 
     def arguments(self, node: Node, operands: Sequence[Argument]) -> Arguments:
         """What the node gives its rule."""
-        return Arguments(operands, node.call.attributes())
+        return Arguments(operands, node.call.attributes(), node.operator, node.call.opset)
 
     def finish(self, context: Context) -> None:  # noqa: B027
         """Add to the written model what a later run must know."""

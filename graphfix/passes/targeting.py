@@ -84,7 +84,7 @@ def resolve_target(model: onnx.ModelProto, options: TargetOptions) -> Target:
         options.keep,
         lower=options.lower,
         profile=options.profile,
-        moves=opset != own,
+        source_opset=own,
         ir_version=None if (opset, ir_version) == (own, model.ir_version) else ir_version,
     )
 

@@ -43,10 +43,14 @@ class Target:
     _: KW_ONLY
     lower: frozenset[str] = frozenset()
     profile: Profile | None = None
-    moves: bool = False
-    """The model comes with another opset."""
+    source_opset: int | None = None
+    """The one that the model comes with."""
     ir_version: int | None = None
     """None if the model keeps its own opset and IR version."""
+
+    @property
+    def moves(self) -> bool:
+        return self.source_opset not in (None, self.opset)
 
     @cached_property
     def is_restricted(self) -> bool:

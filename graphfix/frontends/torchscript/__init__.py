@@ -43,7 +43,8 @@ class TorchScriptExport(OnnxModel):
         labels = _ATEN_LABELS if node.call.op == "ATen" else ()
         attributes = {name: value for name, value in node.call.attributes().items() if name not in labels}
         overload = resolve(node, operands, attributes)
-        return Arguments(with_whole_sizes(overload, operands) if overload else operands, attributes, overload)
+        operands = with_whole_sizes(overload, operands) if overload else operands
+        return Arguments(operands, attributes, node.operator, node.call.opset, overload)
 
     def finish(self, context: Context) -> None:
         damage.mark(context, self.may_be_damaged)

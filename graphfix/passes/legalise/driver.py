@@ -80,7 +80,7 @@ class Legaliser(Walk[Event]):
     def rewrite(self, node: Node, operands: Sequence[Argument], why: str) -> Sequence[Argument]:
         """By its rule. `why` it is illegal."""
         given = self.context.frontend.arguments(node, operands)
-        rule, arguments = self.rules.find(node.operator, given)
+        rule, arguments = self.rules.find(given)
         if rule is None and node.operator in self.rules.rules:
             return self.reject(node, operands, "missing", f"no rule serves its overload, {given.overload}")
         if rule is None:

@@ -42,6 +42,12 @@ def test_sample(opset, dynamic):
     check(Turn(), torch.randn(1, 3, 4, 6), *others, opset=opset, dynamic=dynamic, rules=SAMPLE)
 
 
+def test_moving_the_model_does_not_change_what_a_rule_means():
+    model = parse("g (float[a,b] x) => (float[c,d] y) { y = acme.Foo(x) }", 11)
+    fixed = graphfix.fix(model, rules=editing(giving("Softmax", axis=0)), opset=13)
+    assert_matches(fixed, lambda x: x.flatten().softmax(0).view(x.shape), torch.randn(2, 3))
+
+
 @pytest.mark.parametrize("k", [-1, 0, 2])
 @pytest.mark.parametrize("clockwise", ["yes", "no"])
 def test_sample_file_with_other_attributes(k, clockwise):

@@ -225,6 +225,7 @@ def test_the_mark_lasts_for_a_second_pass():
     twice = graphfix.fix(once)
     assert twice.doc_string == once.doc_string == "Notes.\ngraphfix.inspected=true"
     assert_matches(gs.export_onnx(twice), stacked, torch.randn(2, 1, 9, 17))
+    assert graphfix.analyze(gs.export_onnx(twice)).ok
     model = graphfix.convert(gs.import_onnx(gs.export_onnx(twice))).model
     assert (model.graph.doc_string, [x.key for x in model.metadata_props]) == (
         "Notes.",

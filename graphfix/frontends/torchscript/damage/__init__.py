@@ -28,7 +28,9 @@ def is_placeholder(node: onnx.NodeProto) -> bool:
 
 
 def is_marked(model: onnx.ModelProto) -> bool:
-    return any(entry.key == _MARK for entry in model.metadata_props)
+    """What has come through onnx-graphsurgeon has the mark in its doc string."""
+    in_text = f"{_MARK}=true" in str(model.graph.doc_string).splitlines()
+    return in_text or any(entry.key == _MARK for entry in model.metadata_props)
 
 
 def may_be_damaged(model: onnx.ModelProto) -> bool:

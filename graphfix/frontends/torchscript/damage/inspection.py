@@ -117,7 +117,7 @@ def _repaired(walk: Legaliser, suspect: Suspect, repair: Repair) -> Sequence[Arg
     call = Call(repair.operator, node.call.opset, [], arity=node.call.arity, domain="aten")
     placeholder = Node(call, [value.clone() for value in node.results], node.label)
     given = walk.context.frontend.arguments(placeholder, repair.operands)
-    rule, arguments = walk.rules.find(placeholder.operator, given)
+    rule, arguments = walk.rules.find(given)
     assert rule is not None
     try:
         results = walk.apply(rule, placeholder, arguments)
