@@ -14,13 +14,13 @@ from .graph.data import Array
 from .passes.context import Context
 from .passes.validate import SESSION
 from .pytorch import HOW_TO_INSTALL, pytorch_is_installed
+from .sessions import RunFailed
 from .text import count
 from .verification.feeds import Feed, Feeds
 from .verification.gaps import MOST_OPEN
 from .verification.lengths import UNEVEN, USUAL
 from .verification.references import INPUT, Reference, references
-from .verification.runtime import Runner, result_runner
-from .verification.sessions import OutsideDomain, RunFailed
+from .verification.runtime import OutsideDomain, Runner, result_runner
 from .verification.taps import Tapped, tapped
 
 if TYPE_CHECKING:

@@ -17,7 +17,8 @@ from onnx.backend.test.case import node as node_tests
 from onnx.reference import ReferenceEvaluator
 
 import graphfix
-from graphfix.standard.evaluation import RANDOM, session_options
+from graphfix.sessions import frugal_options
+from graphfix.standard.evaluation import RANDOM
 
 OUTCOMES = ("right", "refused", "invalid", "not judged", "wrong")
 
@@ -70,7 +71,7 @@ def outcome(case, convert, opset):
 def in_runtime(model, feed):
     options = onnxruntime.RunOptions()
     options.log_severity_level = 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), session_options()).run(None, feed, options)
+    return onnxruntime.InferenceSession(model.SerializeToString(), frugal_options()).run(None, feed, options)
 
 
 def in_reference(model, feed):

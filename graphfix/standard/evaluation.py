@@ -12,6 +12,7 @@ from ..graph.abstract import AbstractValue
 from ..graph.data import Array
 from ..graph.ir import Call
 from ..limits import MAX_FOLDED
+from ..sessions import RunFailed, frugal_options, open_session, run_session
 from .schemas import as_proto, schema, schema_of
 from .versions import convert_version
 from .work import WorkBudget
@@ -67,25 +68,12 @@ def evaluate(
         as_proto(call).SerializeToString(), signature.since if signature else call.opset, types
     )
     try:
-        arrays = session.run(None, feeds, _quiet()) if session else None
-    except Exception:  # onnxruntime's errors share no base class. The node stays, to fail at run time.
+        values = list(map(np.asarray, run_session(session, feeds).values())) if session else []
+    except RunFailed:  # The node stays, to fail at run time.
         return None
-    values = list(map(np.asarray, arrays or ()))
     # At run time onnxruntime keeps float32 between float16 nodes, so these need not overflow there.
     overflows = any(array.dtype == np.float16 and not np.isfinite(array).all() for array in values)
     return list(map(AbstractValue.of, values)) if values and not overflows else None
-
-
-def session_options() -> onnxruntime.SessionOptions:
-    """With its optimiser on, onnxruntime would fold constants itself, without a size limit."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.enable_cpu_mem_arena = False
-    options.enable_mem_reuse = False
-    options.log_severity_level = 4
-    options.add_session_config_entry("session.disable_prepacking", "1")
-    return options
 
 
 def _would_trap(call: Call, feeds: dict[str, Array]) -> bool:
@@ -96,12 +84,6 @@ def _would_trap(call: Call, feeds: dict[str, Array]) -> bool:
     return bool(
         (b == 0).any() or (b.dtype.kind == "i" and (b == -1).any() and (a == np.iinfo(a.dtype).min).any())
     )
-
-
-def _quiet() -> onnxruntime.RunOptions:
-    options = onnxruntime.RunOptions()
-    options.log_severity_level = 4
-    return options
 
 
 @lru_cache(maxsize=256)
@@ -116,8 +98,6 @@ def _session(
         helper.make_graph([proto], "fold", inputs, outputs), opset_imports=opsets, ir_version=8
     )
     try:
-        return onnxruntime.InferenceSession(
-            model.SerializeToString(), session_options(), ["CPUExecutionProvider"]
-        )
-    except Exception:  # No kernel for these types.
+        return open_session(model.SerializeToString(), frugal_options())
+    except RunFailed:  # No kernel for these types.
         return None

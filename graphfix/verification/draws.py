@@ -15,8 +15,8 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from ..graph.data import Array
 from ..graph.ir import DEFAULT_DOMAINS
 from ..graph.read import bodies_of, nested_nodes
+from ..sessions import open_session, session_options
 from ..standard.evaluation import RANDOM
-from .sessions import open_session
 
 Distribution = Literal["uniform", "normal", "gumbel"]
 
@@ -76,7 +76,7 @@ def _types(graph: onnx.GraphProto) -> Iterator[tuple[str, int]]:
 def _bernoulli_test() -> str:
     """onnxruntime runs ONNX's function body for it, which has been known to give 1 with the chance of 0."""
     text = '<ir_version: 8, opset_import: ["": 15]> g (float p) => (float y) { y = Bernoulli(p) }'
-    session = open_session(onnx.parser.parse_model(text).SerializeToString())
+    session = open_session(onnx.parser.parse_model(text).SerializeToString(), session_options())
     return "Less" if session.run(None, {"p": np.ones((), np.float32)})[0] else "Greater"
 
 

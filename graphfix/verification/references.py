@@ -17,12 +17,12 @@ from ..passes.declare import declare
 from ..passes.legalise import legalise
 from ..passes.read import read
 from ..passes.write import write
+from ..sessions import RunFailed
 from ..standard.target import TargetOptions
 from .draws import all_nodes
 from .feeds import Feed
 from .gaps import Trial, Verdict, judge, tolerance_of
 from .runtime import Runner
-from .sessions import RunFailed
 
 INPUT = "the input model"
 

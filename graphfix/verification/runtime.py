@@ -15,13 +15,17 @@ from ..graph.data import Array
 from ..graph.read import bodies_of, nested_nodes
 from ..graph.weights import Store
 from ..passes.context import Context
-from ..standard.guards import guard_text
+from ..sessions import RunFailed, open_session, run_session, session_options
+from ..standard.guards import failed_guard, guard_text
 from .draws import fix_draws, is_random
-from .sessions import OutsideDomain, RunFailed, open_session, run_session
+
+
+class OutsideDomain(RunFailed):
+    """The run failed at a guard. The message is its text."""
 
 
 class Runner:
-    """Of a skeleton, or of its `file` if it has one. See `open_session` for the rest. Raises `RunFailed`."""
+    """Of a skeleton, or of its `file` if it has one. See `session_options` too. Raises `RunFailed`."""
 
     def __init__(
         self,
@@ -35,28 +39,31 @@ class Runner:
         self.skeleton.CopyFrom(skeleton)
         fix_draws(self.skeleton)
         file = file if file and not is_random(skeleton) else _written(self.skeleton, self.store)
-        self._session = open_session(file, literal, threads)
+        self._session = open_session(file, session_options(threads, literal))
 
     def __call__(self, feed: Mapping[str, Array]) -> dict[str, Array]:
         """Raises `OutsideDomain` if a guard fails, or would have, had no other node failed sooner."""
         try:
             return run_session(self._session, feed)
-        except OutsideDomain:
-            raise
         except RunFailed as error:
-            try:
-                if self._guards_first is not None:
-                    run_session(self._guards_first, feed)
-            except RunFailed as first:
-                error = first if isinstance(first, OutsideDomain) else error
-            raise error from None
+            if text := failed_guard(str(error.__cause__)) or self._first_failed_guard(feed):
+                raise OutsideDomain(text) from error
+            raise
+
+    def _first_failed_guard(self, feed: Mapping[str, Array]) -> str | None:
+        try:
+            if self._guards_first is not None:
+                run_session(self._guards_first, feed)
+        except RunFailed as error:
+            return failed_guard(str(error.__cause__))
+        return None
 
     @cached_property
     def _guards_first(self) -> Any:
         if any(map(_has_guard, self.skeleton.graph.node)):
             _hoist_guards(self.skeleton.graph)
             with suppress(RunFailed):
-                return open_session(_written(self.skeleton, self.store), literal=True)
+                return open_session(_written(self.skeleton, self.store), session_options(literal=True))
         return None
 
 

@@ -20,9 +20,9 @@ from ..passes.declare import declare
 from ..passes.legalise import legalise
 from ..passes.read import read
 from ..passes.write import write
+from ..sessions import RunFailed
 from ..tensors.tensor import aval_of, value_of
 from .runtime import Runner
-from .sessions import RunFailed
 
 _PREFIX = "graphfix/tap/"
 

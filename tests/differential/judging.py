@@ -11,7 +11,7 @@ import onnx
 import onnxruntime
 
 import graphfix
-from graphfix.standard.evaluation import session_options
+from graphfix.sessions import frugal_options
 from graphfix.standard.guards import failed_guard
 
 from .graphs import Precision
@@ -123,6 +123,4 @@ def _is_true(declared, array, model, feed):
 
 
 def _session(model):
-    return onnxruntime.InferenceSession(
-        model.SerializeToString(), session_options(), ["CPUExecutionProvider"]
-    )
+    return onnxruntime.InferenceSession(model.SerializeToString(), frugal_options(), ["CPUExecutionProvider"])

@@ -6,7 +6,6 @@ graph is given to them in excerpts.
 
 import re
 from collections.abc import Collection, Iterable
-from pathlib import Path
 
 import onnx
 import onnxruntime
@@ -15,8 +14,8 @@ from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 from ...diagnostics import Checked, Kept, NotChecked, Rewritten, Tolerated, Warned
 from ...errors import GraphFixError
 from ...graph.excerpts import excerpts, specimens
+from ...sessions import RunFailed, frugal_options, open_session, runtime_message
 from ...standard.additions import is_retired
-from ...standard.evaluation import session_options
 from ...text import count
 from ..context import Context
 from . import checked_copy
@@ -105,12 +104,11 @@ class Checks:
         """What onnxruntime lacks to run it, if anything."""
         self.path.write_bytes(model.SerializeToString())
         try:
-            onnxruntime.InferenceSession(
-                self.path, session_options(), ["CPUExecutionProvider"], enable_fallback=False
-            )
-        except Exception as error:  # onnxruntime's errors share no base class.
-            if isinstance(error, runtime_errors.NotImplemented) or _RUNTIME_LIMITS.search(str(error)):
-                return runtime_message(error, self.path)
+            open_session(self.path, frugal_options())
+        except RunFailed as error:
+            cause = error.__cause__
+            if isinstance(cause, runtime_errors.NotImplemented) or _RUNTIME_LIMITS.search(str(cause)):
+                return str(error)
             raise self._invalid(SESSION, error) from error
         return None
 
@@ -121,9 +119,4 @@ class Checks:
             if self.found.has(Rewritten) or self.target.moves
             else "No node was rewritten, so the fault is in the input or an --input-shape. Correct it there."
         )
-        return InvalidResult(check, runtime_message(error, self.path), advice)
-
-
-def runtime_message(error: Exception, path: Path | None = None) -> str:
-    text = " ".join(str(error).replace(f"Load model from {path} failed:", "").split())
-    return re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)[:600]
+        return InvalidResult(check, runtime_message(error), advice)

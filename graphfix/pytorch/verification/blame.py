@@ -18,8 +18,8 @@ from ...passes.legalise import legalise
 from ...passes.read import read
 from ...passes.simplify import simplify
 from ...passes.write import write
+from ...sessions import RunFailed
 from ...verification.runtime import result_runner
-from ...verification.sessions import RunFailed
 from ...verification.taps import tapped
 from ..arguments import Example
 from ..arrays import as_real, to_array

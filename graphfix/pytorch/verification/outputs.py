@@ -16,9 +16,9 @@ from ...graph.data import Array
 from ...passes.context import Context
 from ...passes.validate import SESSION
 from ...report import Problem
+from ...sessions import RunFailed
 from ...verification.gaps import MOST_OPEN, Trial, Verdict, gap, judge
-from ...verification.runtime import Runner, result_runner
-from ...verification.sessions import OutsideDomain, RunFailed
+from ...verification.runtime import OutsideDomain, Runner, result_runner
 from ...verification.taps import Tapped, tapped
 from .. import trees
 from ..arguments import Example

@@ -1,0 +1,55 @@
+"""Opening and running a model in onnxruntime."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from onnxruntime import ExecutionOrder, GraphOptimizationLevel, InferenceSession, RunOptions, SessionOptions
+
+_FATAL_ONLY = 4
+
+
+class RunFailed(Exception):
+    """onnxruntime's errors share no base class. Its own is the cause of this one."""
+
+
+def session_options(threads: int = 0, literal: bool = False) -> SessionOptions:
+    """As a user's would be. A `literal` session runs the nodes as they are, in the file's order."""
+    options = SessionOptions()
+    options.log_severity_level, options.enable_cpu_mem_arena = _FATAL_ONLY, False
+    options.intra_op_num_threads = threads
+    if literal:
+        options.graph_optimization_level = GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.execution_order = ExecutionOrder.PRIORITY_BASED
+    return options
+
+
+def frugal_options() -> SessionOptions:
+    """With its optimiser on, onnxruntime would fold constants itself, without a size limit."""
+    options = session_options(threads=1)
+    options.graph_optimization_level = GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_mem_reuse = False
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    return options
+
+
+def open_session(model: Path | bytes, options: SessionOptions) -> InferenceSession:
+    try:
+        return InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+    except Exception as error:
+        raise RunFailed(runtime_message(error)) from error
+
+
+def run_session(session: InferenceSession, feed: Mapping[str, Any]) -> dict[str, Any]:
+    quiet, names = RunOptions(), [output.name for output in session.get_outputs()]
+    quiet.log_severity_level = _FATAL_ONLY
+    try:
+        return dict(zip(names, session.run(None, dict(feed), quiet), strict=True))
+    except Exception as error:
+        raise RunFailed(runtime_message(error)) from error
+
+
+def runtime_message(error: Exception) -> str:
+    text = " ".join(re.sub(r"Load model from .*? failed:", "", str(error), count=1).split())
+    return re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)[:600]
