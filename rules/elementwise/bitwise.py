@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from graphfix.language import Refusal, Tensor, op, promote, rule, surely, tensor, where
+from graphfix.language import Tensor, check, op, promote, rule, surely, tensor, where
 
 from ..common.floats import Real, widened
 
@@ -106,8 +106,7 @@ def standard_not(x: Tensor) -> Tensor:
 
 def _integers(*operands: Real) -> list[Tensor]:
     promoted = promote(*operands)
-    if promoted[0].is_floating:
-        raise Refusal(f"it takes integers or bool, not {promoted[0].dtype}")
+    check(promoted[0].dtype.kind in "biu", f"it takes integers or bool, not {promoted[0].dtype}")
     return promoted
 
 
@@ -132,6 +131,8 @@ def _from_common_bits(a: Tensor, b: Tensor, combine: Callable[[Tensor, Tensor, T
 def _common_bits(a: Tensor, b: Tensor, length: int) -> Tensor:
     """a & b, of which the lowest `length` bytes matter."""
     for x, mask in (a, b), (b, a):
+        if surely(mask < 0) and surely(mask >= 0):  # It is empty, and so is the result.
+            return x * mask
         if surely(mask < 0):
             return x - _common_bits(x, -1 - mask, length)
         if surely(mask >= 0):

@@ -122,3 +122,11 @@ def test_quotients_and_divisors(dtype):
 def test_narrow_arithmetic_before_opset_14(dtype):
     functions = {"+": operator.add, "-": operator.sub, "*": operator.mul, "neg": lambda a, b: -a}
     compare(functions, *pairs(extremes(dtype).tolist(), dtype))
+
+
+@pytest.mark.parametrize("name", ["bitwise_and", "bitwise_or", "bitwise_xor"])
+def test_an_empty_operand(name):
+    a, b = torch.ones(1, dtype=torch.int64), torch.ones(4, 0, 2, dtype=torch.int64)
+    nodes = f"y = org.pytorch.aten.{name}(a, b)"
+    model = fix(parse(f"g (int64[1] a, int64[4,0,2] b) => (int64[4,0,2] y) {{ {nodes} }}"))
+    np.testing.assert_array_equal(run(model, a, b)[0], getattr(torch, name)(a, b).numpy(), strict=True)
