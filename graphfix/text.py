@@ -25,22 +25,19 @@ def count(number: int, noun: str) -> str:
 
 
 def dimensions(shape: Sequence[int]) -> str:
-    return "×".join(map(str, shape)) or "scalar"
-
-
-def file_size(size: float) -> str:
-    for unit in ("B", "kB", "MB"):
-        if size < 1000:
-            return f"{size:.{unit != 'B':d}f} {unit}"
-        size /= 1000
-    return f"{size:.1f} GB"
+    return "x".join(map(str, shape)) or "scalar"
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
     """Indented lines with aligned columns. Nothing is wrapped or cut, so names can be copied."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    from rich.console import Console  # These imports would slow `--help`.
+    from rich.table import Table
+
+    grid = Table.grid(padding=(0, 0, 0, 2), collapse_padding=False, pad_edge=True)
+    for row in rows:
+        grid.add_row(*map(printable, row))
+    lines = Console(width=2**31, markup=False, emoji=False).render_lines(grid, pad=False)
+    return ["".join(segment.text for segment in line).rstrip() for line in lines]
 
 
 def gist(error: BaseException) -> str:

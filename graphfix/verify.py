@@ -161,7 +161,7 @@ def _check_nodes(
         inputs = _described([feed for findings, feed in trials if findings.checked == best.checked])
         found.append(Checked(f"{count(best.checked, 'rewritten node')} against PyTorch, on {inputs}"))
     skipped = best.skipped if best else Counter((node.operator, "the run fails") for node in probe.nodes)
-    found += [NotChecked(f"{operator} ×{n}: {reason}") for (operator, reason), n in skipped.items()]
+    found += [NotChecked(f"{operator} x{n}: {reason}") for (operator, reason), n in skipped.items()]
 
 
 def _rewritten(found: Diagnostics) -> str:

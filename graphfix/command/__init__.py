@@ -1,6 +1,7 @@
 """The `graphfix` command."""
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -19,7 +20,6 @@ from ..report import Report
 from ..text import printable
 from . import summary
 from .collector import seldom_collecting
-from .console import say, spell_out_what_cannot_be_shown
 from .progress import progress
 from .strays import StrictCommand
 
@@ -112,13 +112,14 @@ def main(
 
     Exits 0 if the model is (or would be) fully legal, 1 if not, and 2 on wrong usage.
     """
-    spell_out_what_cannot_be_shown()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may have characters that the console lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     if not options["verify"] and (options["inputs"] or options["tolerance"] is not None):
         raise click.UsageError("--inputs and --tolerance go with --verify.")
     _guard(model, output, report_path, [*options["rules"], options["inputs"], options["target"]])
     try:
         if list_rules:
-            say(summary.rule_list(options["rules"]))
+            click.echo(summary.rule_list(options["rules"]), sys.stdout)
             return
         if model is None:
             raise click.UsageError("Missing argument 'IN.onnx'.")
@@ -132,13 +133,14 @@ def main(
     except GraphFixError as failure:
         report, error = failure.report, failure
     listing = output is None and isinstance(error, UnresolvedError)
+    # Left to find the stream itself, click would send UTF-8 to a console that asks for ASCII.
     if not quiet and (error is None or listing):
-        say(summary.of_run(report, output, verbose))
+        click.echo(summary.of_run(report, output, verbose), sys.stdout)
     for message in report.warnings:
         if printable(message) not in str(error):
-            say(f"{click.style('warning:', fg='yellow', bold=True)} {printable(message)}", err=True)
+            click.echo(f"{click.style('warning:', fg='yellow', bold=True)} {printable(message)}", sys.stderr)
     if error is not None and (quiet or not listing):
-        say(f"{click.style('error:', fg='red', bold=True)} {error}", err=True)
+        click.echo(f"{click.style('error:', fg='red', bold=True)} {error}", sys.stderr)
     sys.exit(0 if report.ok else 2 if isinstance(error, OptionError) else 1)
 
 

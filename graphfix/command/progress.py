@@ -6,8 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from .console import say
-
 
 class _Handler(logging.Handler):
     """An INFO record starts a stage, and a DEBUG record says how far it has come."""
@@ -30,15 +28,15 @@ def progress(quiet: bool, verbose: bool) -> Iterator[None]:
         handler: logging.Handler = logging.NullHandler()
         if verbose:
             handler = _Handler(
-                lambda text: say(f"{time.perf_counter() - start:5.1f} s  {text}", err=True),
+                lambda text: print(f"{time.perf_counter() - start:5.1f} s  {text}", file=sys.stderr),
                 logging.INFO,
             )
         elif sys.stderr.isatty() and not quiet:
-            from rich.console import Console  # Only a terminal pays for this import.
+            from rich.console import Console
+            from rich.text import Text  # A plain string would be read as markup.
 
-            console = Console(stderr=True)
-            status = console.status("starting", spinner="line" if console.options.ascii_only else "dots")
-            handler = _Handler(stack.enter_context(status).update, logging.DEBUG)
+            status = stack.enter_context(Console(stderr=True).status("starting", spinner="line"))
+            handler = _Handler(lambda text: status.update(Text(text)), logging.DEBUG)
         stack.callback(logger.setLevel, logger.level)
         stack.callback(logger.removeHandler, handler)
         logger.setLevel(logging.DEBUG)

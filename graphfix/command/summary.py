@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..report import Report
-from ..text import count, file_size, printable, table
+from ..text import count, printable, table
 
 
 def of_run(report: Report, output: str | None, verbose: bool) -> str:
@@ -20,14 +20,16 @@ def of_run(report: Report, output: str | None, verbose: bool) -> str:
     ]
     if report.nodes_after is None:
         return "\n".join(lines)
-    sizes = f"{file_size(report.bytes_before or 0)} -> {file_size(report.bytes_after or 0)}"
+    from rich.filesize import decimal
+
+    sizes = f"{decimal(report.bytes_before or 0)} -> {decimal(report.bytes_after or 0)}"
     rows = [("nodes", f"{report.nodes_before:,} -> {report.nodes_after:,}"), ("size", sizes)]
     rows += [("weights", report.weights_file)] if report.weights_file else []
     rows += _listed("outputs", [f"{name}: {kind}" for name, kind in report.outputs.items()], verbose)
     rows += _listed("domain", report.domain, verbose)
     if verbose or not report.rewritten:
         rows += _listed(
-            "simplified", [f"{what} ×{times}" for what, times in report.simplified.items()], verbose
+            "simplified", [f"{what} x{times}" for what, times in report.simplified.items()], verbose
         )
     rows += _listed("checked", report.checked, True)
     rows += _listed("not checked", report.not_checked, True)
@@ -67,8 +69,8 @@ def _moves(report: Report) -> list[str]:
 
 
 def _operators(verb: str, counts: dict[str, int], reasons: dict[str, str]) -> list[str]:
-    rows = table([(operator, f"×{times}", reasons.get(operator, "")) for operator, times in counts.items()])
-    return [f"{verb} {count(sum(counts.values()), 'node')}", *rows] if counts else []
+    rows = [(operator, f"x{times}", reasons.get(operator, "")) for operator, times in counts.items()]
+    return [f"{verb} {count(sum(counts.values()), 'node')}", *table(rows)] if counts else []
 
 
 def _extensions(counts: dict[str, int]) -> list[str]:

@@ -9,9 +9,11 @@ import pkgutil
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from ..aten import overloads
 from ..errors import RuleError
@@ -132,18 +134,27 @@ def _import(name: str) -> ModuleType:
         return importlib.import_module(name)
 
 
+class _UncachedLoader(SourceFileLoader):
+    """Cached bytecode goes by the size and the second, so it can hide an edit."""
+
+    def path_stats(self, path: str) -> NoReturn:
+        raise OSError
+
+
 def _run(path: Path) -> ModuleType:
-    """Run a rule file under a private name, with its neighbours importable as they are for a script."""
-    name, is_package = f"_graphfix_rules_{abs(hash(path))}", path.name == "__init__.py"
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__ = str(path)
-    if is_package:
-        module.__package__, module.__path__ = name, [str(path.parent)]
-    folder = str(path.parents[is_package])
+    """Run a rule file anew. Its folder is a private package, and is on the path as a script's is."""
+    own = path.parent if path.name == "__init__.py" else path
+    root, folder = f"_graphfix_rules_{abs(hash(path))}", str(own.parent)
+    for stale in [name for name in sys.modules if name.startswith(f"{root}.")]:
+        del sys.modules[stale]
+    sys.modules[root] = module_from_spec(ModuleSpec(root, None, is_package=True))
+    sys.modules[root].__path__.append(folder)
+    loader = _UncachedLoader(f"{root}.{own.name.partition('.')[0]}", str(path))
+    module = sys.modules[loader.name] = module_from_spec(spec_from_loader(loader.name, loader))  # type: ignore[arg-type]
     sys.path.append(folder)
     try:
         with blamed_on(f"the rule file {path}", str(path)):
-            exec(compile(path.read_bytes(), path, "exec"), vars(module))
+            loader.exec_module(module)
     finally:
         sys.path.remove(folder)
     return module

@@ -1,5 +1,6 @@
 """Telling a file by its first bytes, and ONNX's text forms."""
 
+import codecs
 import mmap
 import re
 import warnings
@@ -7,15 +8,18 @@ from pathlib import Path
 
 import onnx
 from google.protobuf import json_format, text_format
+from google.protobuf.message import Message
 
 from ..errors import GraphFixError, ModelError
 from ..text import shorten
+from .messages import fields, messages
 from .wire import has_graph
 
 _EXPORT = "Load the model in PyTorch and convert it with graphfix.export"
 _OTHER_FILES = {
     rb"version https://git-lfs": ("a Git LFS pointer", "Fetch the model with `git lfs pull`"),
-    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|!--|html|head|\?xml)": ("a web page", "Download the raw file"),
+    rb"(?i)\s*<(!doctype|!--|html|head|\?xml)": ("a web page", "Download the raw file"),
+    rb"\xff\xfe([\t-~]\0){8}|\xfe\xff(\0[\t-~]){8}": ("UTF-16 text", "Save it as UTF-8"),
     rb"PK\x03\x04": ("a PyTorch checkpoint or another zip archive", _EXPORT),
     rb"(?s).{4}\0{4}\{": ("a safetensors file, which has weights but no graph", _EXPORT),
     rb"\x80[\x02-\x05]": ("a PyTorch checkpoint or another pickle", _EXPORT),
@@ -27,19 +31,19 @@ _OTHER_FILES = {
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": ("an image", "Give the model's file"),
 }
 _BINARY_START = re.compile(rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]")
-_TEXT_START = re.compile(r'(\s|#.*\n)*[<{]?\s*"?ir_?[vV]ersion"?\s*:')
-_TEXT_FORMS = {"json": r"\s*\{", "onnxtxt": r"(\s|#.*\n)*<", "textproto": r"(\s|#.*\n)*\w+\s*[:{]"}
+_TEXT_START = re.compile(rb'(\s|#.*\n)*[<{]?\s*"?ir_?[vV]ersion"?\s*:')
+_TEXT_FORMS = {"json": rb"\s*\{", "onnxtxt": rb"(\s|#.*\n)*<", "textproto": rb"(\s|#.*\n)*\w+\s*[:{]"}
 _NAMES = {"json": "JSON", "onnxtxt": "text", "textproto": "protobuf text"}
-_ENCODINGS = {b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}  # As Windows PowerShell redirects output.
 _HEAD = 4096
 
 
-def text_form_of(path: Path, head: bytes) -> str | None:
+def text_form_of(path: Path) -> str | None:
     """The name of a file's text form, or None if it may be binary. Raises for a file of another kind."""
+    head = head_of(path)
     for start, (kind, advice) in _OTHER_FILES.items():
         if re.match(start, head):
             raise ModelError(f"{path} is not an ONNX model but {kind}. {advice}.")
-    return next((form for form, start in _TEXT_FORMS.items() if re.match(start, text_of(head))), None)
+    return next((form for form, start in _TEXT_FORMS.items() if re.match(start, head)), None)
 
 
 def kind_of(path: Path) -> str | None:
@@ -55,7 +59,7 @@ def kind_of(path: Path) -> str | None:
 def holds_model(path: Path) -> bool:
     """Whether it starts as a model does, in any form. It may be cut short."""
     if not is_binary_model(path):
-        return bool(_TEXT_START.match(text_of(head_of(path))))
+        return bool(_TEXT_START.match(head_of(path)))
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         return has_graph(data)  # TensorFlow's and Core ML's models have the same first bytes.
 
@@ -65,19 +69,14 @@ def is_binary_model(path: Path) -> bool:
     return bool(_BINARY_START.match(head_of(path)))
 
 
-def text_of(head: bytes) -> str:
-    return head.decode(_ENCODINGS.get(head[:2], "utf-8-sig"), "replace")
-
-
 def head_of(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(_HEAD)
+        return file.read(_HEAD).removeprefix(codecs.BOM_UTF8)
 
 
 def parse_text(path: Path, form: str) -> onnx.ModelProto:
-    contents = path.read_bytes()
     try:
-        return _parse(contents.decode(_ENCODINGS.get(contents[:2], "utf-8-sig")), form)
+        return _parse(path.read_bytes().decode("utf-8-sig"), form)
     except (json_format.Error, text_format.Error, onnx.parser.ParseError, ValueError, RuntimeError) as error:
         cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
         raise ModelError(
@@ -97,7 +96,8 @@ def as_text(model: onnx.ModelProto, form: str) -> bytes:
     text: bytes = onnx.serialization.registry.get(form).serialize_proto(model)
     if form == "onnxtxt":
         try:
-            whole = _essence(_parse(text.decode(), form)) == _essence(model)
+            read = _parse(text.decode(), form)
+            whole = [*map(_essence, messages(read))] == [*map(_essence, messages(model))]
         except (onnx.parser.ParseError, ValueError):
             whole = False
         if not whole:
@@ -113,14 +113,11 @@ def _parse(text: str, form: str) -> onnx.ModelProto:
         return onnx.serialization.registry.get(form).deserialize_proto(text, onnx.ModelProto())
 
 
-def _essence(item: object) -> object:
-    """A message without what may be spelt in several ways: empty fields, and how a tensor is encoded."""
+def _essence(item: Message) -> object:
+    """Its own fields, without what may be spelt in several ways: empty text, and a tensor's encoding."""
     if isinstance(item, onnx.TensorProto):
         array = onnx.numpy_helper.to_array(item)
         contents = array.tolist() if array.dtype == object else array.tobytes()
-        return item.data_type, array.shape, contents, item.doc_string, _essence(item.metadata_props)
-    if isinstance(item, str | bytes | int | float):
-        return repr(item)
-    if hasattr(item, "ListFields"):
-        return {field.name: _essence(value) for field, value in item.ListFields() if value != ""}
-    return list(map(_essence, item))  # type: ignore[call-overload]
+        return item.data_type, array.shape, contents, item.doc_string, len(item.metadata_props)
+    given = ((field, [*items]) for field, items in fields(item))
+    return {field.name: len(x) if field.message_type else repr(x) for field, x in given if x != [""]}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..errors import GraphFixError
 from .drafts import draft_folder
-from .forms import head_of, holds_model, kind_of, text_of
+from .forms import head_of, holds_model, kind_of
 from .neighbours import users_of, uses
 
 _MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext", ".onnxjson")
@@ -38,7 +38,7 @@ def check_report(report: Path) -> None:
 
     def why_not(path: Path) -> str | None:
         named = path.suffix.lower() == ".json" and "report" in path.stem.lower() and not holds_model(path)
-        earlier = re.match(r'\s*\{\s*"format":\s*\d+,\s*"ok"', text_of(head_of(path)))
+        earlier = re.match(rb'\s*\{\s*"format":\s*\d+,\s*"ok"', head_of(path))
         return None if named or earlier or _is_damaged_json(path) else _other_kind(path, "a graphfix report")
 
     _check(report, why_not, is_written_through=True)
@@ -75,7 +75,7 @@ def _check(
 
 def _is_damaged_json(path: Path) -> bool:
     """Whether its name and contents disagree, so that it is not plainly anything."""
-    is_json = re.match(r"\s*[{\[/]", text_of(head_of(path)))
+    is_json = re.match(rb"[\s\0\xfe\xff]*[{\[/]", head_of(path))  # JSON in UTF-16 is not damaged.
     return path.suffix.lower() == ".json" and not is_json and not holds_model(path)
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import onnx
 from onnx import TensorProto
@@ -11,6 +10,7 @@ from onnx import TensorProto
 from .. import limits
 from ..errors import GraphFixError
 from ..graph.weights import LOCATION, Blob, Home, Store
+from .messages import messages
 from .wire import Field, exchange_tensors, header, raw_data_in
 
 Pieces = list[bytes | Blob]
@@ -66,16 +66,8 @@ def with_weights(skeleton: bytes, store: Store) -> onnx.ModelProto:
 
 
 def references(skeleton: onnx.ModelProto) -> list[TensorProto]:
-    found, pending = [], list[Any]([skeleton])
-    while pending:
-        if isinstance(message := pending.pop(), TensorProto):
-            found.append(message)
-            continue
-        for field, value in message.ListFields():
-            if field.message_type:
-                inner = [value] if hasattr(value, "ListFields") else value
-                pending += [item for item in inner if _MARK in item.SerializeToString()]
-    return found
+    marked = messages(skeleton, lambda message: _MARK in message.SerializeToString())
+    return [message for message in marked if isinstance(message, TensorProto)]
 
 
 def fill(reference: TensorProto, store: Store) -> None:

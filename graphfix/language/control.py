@@ -15,6 +15,7 @@ from ..tensors.complex import Complex
 from ..tensors.functions import surely
 from ..tensors.regions import Operand, build_body, build_branches, graph_attributes, halves, wholes
 from ..tensors.tensor import Dim, Tensor, aval_of, size_of, tensor, value_of
+from ..trees import leaves, refilled
 
 State = TypeVar("State")
 """A `Tensor`, a `Complex` or a number, or a tuple or named tuple of states."""
@@ -51,7 +52,7 @@ def cond(
     call = Call(
         "If", RULE_OPSET, [value_of(test)], graph_attributes(*named), len(graphs[0].outputs), graphs=named
     )
-    return _unflatten(wholes(_emit(call), like), returned[0])
+    return refilled(_items, returned[0], wholes(_emit(call), like))
 
 
 def loop(
@@ -80,14 +81,14 @@ def loop(
 
     def step(inputs: Sequence[Operand]) -> Sequence[Operand]:
         index = Tensor(halves(inputs[:1])[0])
-        following = body(index + done if done else index, _unflatten(inputs[2:], state))
+        following = body(index + done if done else index, refilled(_items, state, inputs[2:]))
         return [going(following), *_flatten(following)]
 
     header = [AbstractValue(TensorProto.INT64, ()), AbstractValue(TensorProto.BOOL, ())]
     graph, initial, _ = build_body(step, _flatten(state), None, header, resizes=resizes)
     inputs = halves([tensor(count - done if done else count, np.int64), going(state), *initial])
     call = Call("Loop", RULE_OPSET, inputs, graph_attributes("body"), len(inputs) - 2, graphs={"body": graph})
-    return _unflatten(wholes(_emit(call), initial), state)
+    return refilled(_items, state, wholes(_emit(call), initial))
 
 
 def _emit(call: Call) -> Sequence[Value]:
@@ -97,17 +98,9 @@ def _emit(call: Call) -> Sequence[Value]:
     return values
 
 
+def _items(state: Any) -> dict[int, Any] | None:
+    return dict(enumerate(state)) if isinstance(state, tuple) else None
+
+
 def _flatten(state: Any) -> list[Operand]:
-    if isinstance(state, tuple):
-        return [operand for item in state for operand in _flatten(item)]
-    return [state if isinstance(state, Complex) else tensor(state)]
-
-
-def _unflatten(operands: Sequence[Operand], like: State) -> State:
-    remaining = iter(operands)
-
-    def fill(item: Any) -> Any:
-        return getattr(item, "_make", tuple)(map(fill, item)) if isinstance(item, tuple) else next(remaining)
-
-    state: State = fill(like)
-    return state
+    return [x if isinstance(x, Complex) else tensor(x) for _, x in leaves(_items, state)]

@@ -4,13 +4,14 @@ import functools
 import inspect
 import operator
 import typing
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from types import UnionType
 from typing import Any, TypeAlias
 
 from ..tensors.complex import Complex
 from ..tensors.functions import full
 from ..tensors.tensor import Dim, Tensor
+from ..trees import leaves, refilled
 
 _Function: TypeAlias = Callable[..., Any]
 _Lift: TypeAlias = Callable[[Callable[[Sequence[Any]], Any], Sequence[Any]], Any]
@@ -24,7 +25,8 @@ def linear(*names: str) -> Callable[[_Function], _Function]:
 
     def lift(call: Callable[[Sequence[Any]], Any], operands: Sequence[Any]) -> Any:
         real = [x.real if _is_complex(x) else x for x in operands]
-        return _join(call(real), call(list(map(_imaginary_half, operands))))
+        a, b = call(real), call(list(map(_imaginary_half, operands)))
+        return refilled(_items, a, map(Complex, _flatten(a), _flatten(b)))
 
     return _lifter(names, lift)
 
@@ -54,12 +56,12 @@ def _lifter(names: Sequence[str], lift: _Lift) -> Callable[[_Function], _Functio
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
             given = [bound.arguments[name] for name in names]
-            operands = list(_leaves(given))
+            operands = _flatten(given)
             if not any(map(_is_complex, operands)):
                 return function(*args, **kwargs)
 
             def call(halves: Sequence[Any]) -> Any:
-                bound.arguments.update(zip(names, _refill(given, iter(halves)), strict=True))
+                bound.arguments.update(zip(names, refilled(_items, given, halves), strict=True))
                 return function(*bound.args, **bound.kwargs)
 
             return lift(call, operands)
@@ -81,21 +83,13 @@ def _imaginary_half(x: Any) -> Any:
     return x.imag if _is_complex(x) else type(x)(0)
 
 
-def _leaves(tree: Any) -> Iterator[Any]:
-    if isinstance(tree, list | tuple):
-        yield from (leaf for item in tree for leaf in _leaves(item))
-    elif tree is not None:
-        yield tree
+def _items(tree: Any) -> dict[int, Any] | None:
+    """An argument that is left out has no leaves."""
+    return dict(enumerate(tree or ())) if isinstance(tree, list | tuple | None) else None
 
 
-def _refill(tree: Any, leaves: Iterator[Any]) -> Any:
-    if isinstance(tree, list | tuple):
-        return type(tree)([_refill(item, leaves) for item in tree])
-    return None if tree is None else next(leaves)
-
-
-def _join(real: Any, imag: Any) -> Any:
-    return type(real)(map(_join, real, imag)) if isinstance(real, list | tuple) else Complex(real, imag)
+def _flatten(tree: Any) -> list[Any]:
+    return [leaf for _, leaf in leaves(_items, tree)]
 
 
 def _widened(hint: Any) -> Any:

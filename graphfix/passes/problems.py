@@ -115,7 +115,7 @@ def explain(problems: Sequence[Problem], consequence: str = "", advise: bool = T
             heading = f"{count(operators, 'operator')} {one if operators == 1 else several}"
             lines = [f"{heading}; {consequence}" if consequence and not paragraphs else heading]
             rows = [
-                (p.operator, f"×{p.count}", f"{'first ' * (p.count > 1)}at {p.node}", p.arguments)
+                (p.operator, f"x{p.count}", f"{'first ' * (p.count > 1)}at {p.node}", p.arguments)
                 for p in alike
             ]
             for problem, row in zip(alike, table(rows), strict=True):

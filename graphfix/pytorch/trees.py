@@ -4,29 +4,23 @@ import copy
 import dataclasses
 import gc
 import logging
-import operator
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-Path: TypeAlias = tuple[Any, ...]
-"""The keys, field names and positions that lead to a leaf."""
+from .. import trees
+from ..trees import Path as Path
 
 
-def leaves(tree: Any, path: Path = (), outer: frozenset[int] = frozenset()) -> Iterator[tuple[Path, Any]]:
-    """A reference back to an outer container is a leaf."""
-    if id(tree) in outer or (children := _children(tree)) is None:
-        yield path, tree
-        return
-    for key, child in children.items():
-        yield from leaves(child, (*path, key), outer | {id(tree)})
+def leaves(tree: Any) -> Iterator[tuple[Path, Any]]:
+    return trees.leaves(_children, tree)
 
 
 def tensors(tree: Any) -> dict[Path, torch.Tensor]:
@@ -35,22 +29,7 @@ def tensors(tree: Any) -> dict[Path, torch.Tensor]:
 
 def map_tensors(function: Callable[[torch.Tensor], Any], tree: Any) -> Any:
     """A copy of the containers, with the function applied to each tensor."""
-
-    def visit(item: Any, outer: dict[int, Any]) -> Any:
-        if id(item) in outer or (children := _children(item)) is None:
-            return function(item) if isinstance(item, torch.Tensor) else outer.get(id(item), item)
-        if isinstance(item, tuple):
-            return getattr(item, "_make", type(item))([visit(child, outer) for child in children.values()])
-        result = (
-            dict(item) if isinstance(item, Mapping) and not hasattr(item, "__setitem__") else copy.copy(item)
-        )
-        # A frozen dataclass refuses `setattr`.
-        put: Any = operator.setitem if isinstance(item, Mapping | list | deque) else object.__setattr__
-        for key, child in children.items():
-            put(result, key, visit(child, outer | {id(item): result}))
-        return result
-
-    return visit(tree, {})
+    return trees.map_leaves(_children, lambda x: function(x) if isinstance(x, torch.Tensor) else x, tree)
 
 
 def private(tree: Any) -> Any:

@@ -41,7 +41,7 @@ def main(count, first, quick, save):
     print(f"\n{count} cases in {time.monotonic() - start:.0f} s; seed {slowest[1]} took {slowest[0]:.1f} s")
     print(", ".join(f"{kinds[kind]} {kind}" for kind in (*GOOD, "invalid", "bug", "memory", "hang", "crash")))
     for (kind, place), seeds in sorted(findings.items()):
-        print(f"  {kind} ×{len(seeds)}: {place}; first at seed {seeds[0]}")
+        print(f"  {kind} x{len(seeds)}: {place}; first at seed {seeds[0]}")
     sys.exit(bool(findings))
 
 

@@ -2,15 +2,16 @@
 
 import os
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import onnx
-from google.protobuf.message import DecodeError, EncodeError, Message
+from google.protobuf.message import DecodeError, EncodeError
 
 from ... import limits
 from ...errors import ModelError
 from ...files.external import ExternalData, Origin
-from ...files.forms import head_of, parse_text, text_form_of
+from ...files.forms import parse_text, text_form_of
+from ...files.messages import fields, messages
 from ...files.reading import skeleton_of_file, skeleton_of_model
 from ...graph.census import check_limits
 from ...graph.read import default_opset
@@ -66,13 +67,9 @@ def load(source: ModelSource, store: Store) -> tuple[onnx.ModelProto, Origin]:
 
 
 def check_text(model: onnx.ModelProto) -> None:
-    pending: list[Message] = [model]
-    while pending:
-        for field, value in pending.pop().ListFields():
-            items: Any = [value] if isinstance(value, Message | str | bytes | int | float) else value
-            if field.message_type:
-                pending += items
-            elif field.type == field.TYPE_STRING and (bad := [x for x in items if isinstance(x, bytes)]):
+    for message in messages(model):
+        for field, items in fields(message):
+            if field.type == field.TYPE_STRING and (bad := [x for x in items if isinstance(x, bytes)]):
                 raise ModelError(
                     f"the {field.name} {shorten(repr(bad[0])[1:], 80)} is not UTF-8, as ONNX demands, "
                     "so the model is damaged. Export or download it again."
@@ -85,6 +82,6 @@ def _read(path: Path, store: Store, external: ExternalData) -> tuple[bytes, int]
         raise ModelError(f"{path} {what}. Give the path of an .onnx file.")
     if not (size := path.stat().st_size):
         raise ModelError(f"{path} is empty. Export or download it again.")
-    if form := text_form_of(path, head_of(path)):
+    if form := text_form_of(path):
         return skeleton_of_model(parse_text(path, form), store, external)[0], size
     return skeleton_of_file(path, store, external), size

@@ -47,13 +47,14 @@ def test_summary_and_report(folder):
     assert (report["nodes_after"], report["bytes_after"]) == (operators(fixed).total(), fixed.ByteSize())
     for part in (
         "aten::fft_rfftn",
-        "×1",
+        "  x1",
         f"-> {report['nodes_after']:,}",
         "kB",
         "full checker",
         "the numbers",
     ):
         assert part in output
+    assert output.isascii()
 
 
 def test_without_an_output_it_only_lists(folder):
@@ -135,6 +136,19 @@ def test_text_from_the_model_stays_text(folder):
     onnx.save(model, "in.onnx")
     output = refused(folder, "in.onnx", "out.onnx")
     assert r"\x1b[2J[bold]a\nerror: b" in output and "\x07" not in output
+
+
+def test_a_name_is_not_wrapped_cut_or_replaced(folder, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "30")
+    model = onnx.load(CUSTOM)
+    model.graph.node[0].name = name = "/encoder [/b] :smile: " * 500 + "end"
+    onnx.save(model, "in.onnx")
+    assert f"\n  Rot90AndScale  x1  at {name}  (float32[" in refused(folder, "in.onnx")
+
+
+def test_help_imports_nothing_heavy():
+    program = "import sys, graphfix.command; assert not {'rich', 'numpy', 'onnx'} & {*sys.modules}"
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_same_bytes_in_every_process_and_no_pytorch(folder):

@@ -1,3 +1,4 @@
+import os
 import sys
 
 import numpy as np
@@ -42,6 +43,28 @@ def test_file_module_or_package(name, tmp_path, monkeypatch):
         (tmp_path / path).write_text(SOURCE.format(3))
     monkeypatch.chdir(tmp_path)
     np.testing.assert_array_equal(run(fix(TWIDDLE, rules=name), X), [X * 3])
+
+
+@pytest.mark.parametrize("name", ["pack", "pack.inner", "pack/inner.py"])
+def test_relative_imports_are_read_anew(name, tmp_path, monkeypatch):
+    (tmp_path / "pack").mkdir()
+    (tmp_path / "pack/__init__.py").write_text("from . import inner")
+    (tmp_path / "pack/inner.py").write_text("from .factors import K" + SOURCE.format("K"))
+    monkeypatch.chdir(tmp_path)
+    for factor in (3, 40):
+        (tmp_path / "pack/factors.py").write_text(f"K = {factor}")
+        np.testing.assert_array_equal(run(fix(TWIDDLE, rules=name), X), [X * factor])
+
+
+def test_an_edit_that_keeps_the_size_and_time_is_seen(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    (tmp_path / "neighbour_of_mine.py").write_text("K = 10")
+    for factor in (3, 4):
+        (path := tmp_path / "mine.py").write_text(
+            "from neighbour_of_mine import K" + SOURCE.format(f"K * {factor}")
+        )
+        os.utime(path, (0, 0))
+        np.testing.assert_array_equal(run(fix(TWIDDLE, rules=path), X), [X * 10 * factor])
 
 
 def test_entry_point_pack_loses_to_the_users_rules(tmp_path, monkeypatch):

@@ -46,14 +46,22 @@ def test_long_names_that_start_alike(length):
 def test_text_forms(suffix):
     onnx.save(MODEL, path := Path(f"in{suffix}"))
     text = path.read_text()
-    for name, encoding in [(path.name.upper(), "utf-8"), ("marked.onnx", "utf-8-sig"), ("wide", "utf-16")]:
+    for name, encoding in [(path.name.upper(), "utf-8"), ("marked.onnx", "utf-8-sig")]:
         Path(name).write_text(text, encoding, newline="\r\n")
         command(name, "out.onnx")
         assert answers_as("out.onnx", MODEL)
+    for encoding in ("utf-16-le", "utf-16-be"):
+        Path("wide").write_text(f"\ufeff{text}", encoding)
+        assert "but UTF-16 text. Save it as UTF-8" in refusal("wide", "out.onnx")
     command(path, path)
     assert answers_as(onnx.load(path), MODEL)
     path.write_text(text[: len(text) // 2])
     assert "is not an ONNX model in" in refusal(path, "out.onnx")
+
+
+def test_json_in_utf16_is_not_taken_for_damaged_and_replaced():
+    Path("config.json").write_text('{"sample_rate": 22050}', "utf-16")
+    assert "it is UTF-16 text, not an ONNX model" in refusal(FOURIER, "config.json")
 
 
 def test_text_form_with_external_data():
@@ -92,7 +100,7 @@ def test_a_console_without_utf8(encoding):
         return ran.returncode, (ran.stdout + ran.stderr).decode(encoding)
 
     code, text = printed(FOURIER, "结果.onnx", "--input-shape", "x:1,16,4,4")
-    assert code == 0 and "fft_rfftn" in text and "?1" not in text and Path("结果.onnx").exists()
+    assert code == 0 and "fft_rfftn" in text and " x1" in text and Path("结果.onnx").exists()
     code, text = printed("没有.onnx")
     assert code == 1 and "does not exist" in text
 

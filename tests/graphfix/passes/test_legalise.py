@@ -152,7 +152,7 @@ def test_one_run_names_all_that_is_missing_and_what_it_could_not_judge():
         ("aten::rot90", "blocked", 1),
         ("Twiddle", "missing", 1),
     ]
-    assert 'acme::Frobnicate  ×2  first at a  (float32[N,4,5]) {mode="fast"}' in str(raised.value)
+    assert 'acme::Frobnicate  x2  first at a  (float32[N,4,5]) {mode="fast"}' in str(raised.value)
     assert (report.ok, report.rewritten) == (False, {"aten::rot90": 1})
     assert graphfix.analyze(parse(UNKNOWN)) == report
 

@@ -77,7 +77,7 @@ def test_a_second_size_is_found_that_the_model_accepts():
     def blocks(x):
         return torch.rot90(x, 2).reshape(-1, 32, 4)
 
-    with pytest.raises(MismatchError, match="x: 64×4"):
+    with pytest.raises(MismatchError, match="x: 64x4"):
         graphfix.export(blocks, torch.randn(32, 4), dynamic_axes={"x": [0]}, rules=only_when_small)
 
 
@@ -112,11 +112,11 @@ def right_if(condition):
 def test_further_examples_are_compared():
     options = {"dynamic_axes": {"x": [0]}, "rules": wrong_if(lambda rows, _: rows > 100)}
     graphfix.export(turned, x, **options)
-    with pytest.raises(MismatchError, match=r"further example 2 \(x: 200×4\)"):
+    with pytest.raises(MismatchError, match=r"further example 2 \(x: 200x4\)"):
         graphfix.export(turned, x, examples=[x[:2], (torch.ones(200, 4),)], **options)
 
 
-@pytest.mark.parametrize(("axis", "sizes"), [(0, "1×4"), (1, "3×1")])
+@pytest.mark.parametrize(("axis", "sizes"), [(0, "1x4"), (1, "3x1")])
 def test_each_axis_is_tried_at_1(axis, sizes):
     faulty = wrong_if(lambda *shape: shape[axis] == 1)
     with pytest.raises(MismatchError, match=rf"an axis of 1 \(x: {sizes}\)"):
@@ -131,7 +131,7 @@ def test_both_sides_of_a_condition_on_a_size_are_tried():
         return turned(x) if x.shape[0] + 3 == 80 else turned(x)  # noqa: RUF034
 
     for model, rows in [(script(scripted), 301), (traced, 77)]:
-        with pytest.raises(MismatchError, match=f"x: {rows}×4"):
+        with pytest.raises(MismatchError, match=f"x: {rows}x4"):
             graphfix.export(model, x, dynamic_axes={"x": [0]}, rules=wrong_if(lambda rows, _: rows > 70))
 
 
@@ -156,7 +156,7 @@ def test_a_mask_stays_as_long_as_the_past_and_the_new(caplog, new, total):
     axes = {"x": {0: "batch", **new}, "past": {0: "batch", 1: "past"}, "mask": {0: "batch", 1: total}}
     example = torch.randn(2, 2, 4), torch.randn(2, 9, 4), torch.zeros(2, 11)
     log = logged(caplog, attend, example, dynamic_axes=axes)
-    sizes = re.findall(r"x: \d+×(\d+)×4, past: \d+×(\d+)×4, mask: \d+×(\d+)", log)
+    sizes = re.findall(r"x: \d+x(\d+)x4, past: \d+x(\d+)x4, mask: \d+x(\d+)", log)
     assert all(int(a) + int(b) == int(c) for a, b, c in sizes)
     assert len({past for _, past, _ in sizes}) == 3
 
@@ -167,14 +167,14 @@ def test_a_mask_stays_as_long_as_the_past_and_the_new(caplog, new, total):
 )
 def test_other_relations_between_axes_are_found_by_trying(caplog, model, rows):
     log = logged(caplog, model, (x, torch.randn(rows, 4)), dynamic_axes={"x": [0], "y": [0]})
-    assert "another size (x: 4×4" in log
+    assert "another size (x: 4x4" in log
 
 
 def test_a_generated_input_outside_the_domain_is_no_mismatch(caplog):
     def exported(condition):
         return logged(caplog, turned, x, dynamic_axes={"x": [0]}, rules=right_if(condition))
 
-    assert "another size (x: 6×4)" in exported(lambda x: x.shape[0] % 3 == 0)
+    assert "another size (x: 6x4)" in exported(lambda x: x.shape[0] % 3 == 0)
     assert "not checked: other sizes of x_dynamic_axes_1" in exported(lambda x: x.shape[0] == 3)
     log = exported(lambda x: x.amax() == 2)
     assert "random floats, which are outside its domain" in log

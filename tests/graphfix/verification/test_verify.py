@@ -67,7 +67,7 @@ def test_nodes_in_branches_and_loops():
 
     model = export(script(nested), torch.randn(2, 4), torch.tensor(True), dynamic=False)
     report = report_of(model, inputs={"x1": True})
-    assert "aten::rot90 ×1: it is in a branch or loop that the run did not show" in report.not_checked
+    assert "aten::rot90 x1: it is in a branch or loop that the run did not show" in report.not_checked
     assert report_of(model, inputs={"x1": False}, rules=conjugated).ok
     with pytest.raises(MismatchError, match="aten::fft_fft"):
         report_of(model, inputs={"x1": True}, rules=conjugated)
@@ -81,14 +81,14 @@ def test_a_size_is_asked_for_and_a_node_without_a_meaning_is_named(tmp_path):
     np.savez(tmp_path / "inputs.npz", size=[2, 3, 5, 7], x=np.ones((2, 3, 4, 4)))
     result = command(SAMPLES / "affine_grid.onnx", "--inputs", tmp_path / "inputs.npz")
     assert result.exit_code == 0
-    assert "AffineGrid ×1: it has no ATen meaning" in result.output
+    assert "AffineGrid x1: it has no ATen meaning" in result.output
 
 
 def test_inputs_that_give_nan_are_replaced():
     model = export(lambda x: fft.fft(x.log()).real, torch.rand(2, 8), dynamic=False)
     assert "2 rewritten nodes" in report_of(model).checked[-1]
     assert (
-        "aten::fft_fft ×1: its operands hold NaN"
+        "aten::fft_fft x1: its operands hold NaN"
         in report_of(model, inputs={"x0": -np.ones((2, 8))}).not_checked[0]
     )
 
@@ -160,15 +160,15 @@ def test_a_wrong_pattern_is_found_without_pytorch(first, reference):
     without = mock.patch("graphfix.verify.pytorch_is_installed", return_value=False)
     with without, pytest.raises(MismatchError, match=f"does not match {reference}"):
         report_of(model, rules=steep)
-    assert any(text.startswith(f"against {reference}, on x: 2×3") for text in report_of(model).checked)
+    assert any(text.startswith(f"against {reference}, on x: 2x3") for text in report_of(model).checked)
 
 
 @pytest.mark.parametrize(
     ("condition", "sizes"),
     [
-        (lambda x: x.shape[0] == 1, "1×40"),
-        (lambda x: x.shape[1] == 1, "2×1"),
-        (lambda x: x.shape[1] % 2 == 1, "3×13"),
+        (lambda x: x.shape[0] == 1, "1x40"),
+        (lambda x: x.shape[1] == 1, "2x1"),
+        (lambda x: x.shape[1] % 2 == 1, "3x13"),
     ],
 )
 def test_a_lowering_is_compared_at_several_sizes(condition, sizes):
@@ -218,7 +218,7 @@ def test_inputs_are_found_inside_the_domain():
         return x * -1
 
     model = parse("g (float[N,M] x) => (float[N,M] y) { y = Neg(x) }")
-    assert "on x: 2×77" in report_of(model, lower="Neg", rules=lowered).checked[-1]
+    assert "on x: 2x77" in report_of(model, lower="Neg", rules=lowered).checked[-1]
     with pytest.raises(graphfix.GraphFixError, match=r"it only holds for .* \(the rule needs it"):
         report_of(model, lower="Neg", rules=lowered, inputs={"x": np.ones((2, 5))})
 
@@ -229,7 +229,7 @@ def test_an_axis_may_be_the_sum_of_two(total):
         both = Concat<axis=1>(p, x)
         y = Mul(both, mask)
     }}""")
-    assert "x: 1×40, p: 1×40, mask: 1×80" in report_of(model).checked[-1]
+    assert "x: 1x40, p: 1x40, mask: 1x80" in report_of(model).checked[-1]
 
 
 def test_a_threshold_within_rounding_excuses_only_its_elements():
