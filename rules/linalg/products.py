@@ -120,6 +120,7 @@ def cross(a: AnyTensor, other: AnyTensor, dim: int | None = None) -> AnyTensor:
 @rule("aten::linalg_multi_dot.default", "aten::chain_matmul.default")
 def multi_dot(matrices: Annotated[list[Annotated[AnyTensor, rank(1, 2)]], not_empty]) -> AnyTensor:
     """MatMuls, over the longest inner axis first. A dynamic one counts as long."""
+    check(all(x.ndim == 2 for x in matrices[1:-1]), "only the first and last of `matrices` may be vectors")
     while len(matrices) > 1:
         inner = [n if isinstance(n, int) else math.inf for n in (x.shape[-1] for x in matrices[:-1])]
         k = inner.index(max(inner))

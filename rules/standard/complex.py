@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
 
 from graphfix.language import Dim, Refusal, Size, Tensor, integers, linear, op, rule, sizes, where
 
+from ..common.constraints import min_rank
 from ..common.floats import widened
 from ..tensors.indexing import tril, triu
 
@@ -43,7 +44,7 @@ def _may_be_zero(size: Size) -> bool:
 
 @rule("Trilu")
 @linear("x")
-def trilu(x: Tensor, k: Dim = 0, *, upper: bool = True) -> Tensor:
+def trilu(x: Annotated[Tensor, min_rank(2)], k: Dim = 0, *, upper: bool = True) -> Tensor:
     """A Where that clears the other diagonals."""
     kept: Tensor = (triu if upper else tril)(widened(x), k)
     return kept.to(x.dtype)

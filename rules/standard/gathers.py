@@ -72,6 +72,7 @@ def _check_elements(x: Tensor, indices: Tensor, axis: int) -> None:
 
 def _check_points(x: Tensor, indices: Tensor, batch_dims: int = 0) -> None:
     check(indices.ndim > batch_dims, "`indices` must have an axis of coordinates")
+    check_if_known(indices.shape[-1] > 0, "`indices` must index at least one axis")
     check_if_known(
         indices.shape[-1] + batch_dims <= x.ndim, "`indices` must not index more axes than `x` has"
     )
