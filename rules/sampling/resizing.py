@@ -43,12 +43,27 @@ def standard_resize(
     *,
     axes: Sequence[int] = (),
     keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
-    **options: Any,
+    mode: str = "nearest",
+    coordinate_transformation_mode: str = "half_pixel",
+    nearest_mode: str = "round_prefer_floor",
+    cubic_coeff_a: float = -0.75,
+    antialias: bool = False,
+    exclude_outside: bool = False,
+    extrapolation_value: float = 0,
 ) -> Tensor:
     """A Resize of all axes if the opset has the rest, else along each a Gather of the taps and their sum.
 
     Limits: the latter refuses crops, scales that are known only at run time, and interpolating integers.
     """
+    options: dict[str, Any] = {
+        "mode": mode,
+        "coordinate_transformation_mode": coordinate_transformation_mode,
+        "nearest_mode": nearest_mode,
+        "cubic_coeff_a": cubic_coeff_a,
+        "antialias": antialias,
+        "exclude_outside": exclude_outside,
+        "extrapolation_value": extrapolation_value,
+    }
     places = [*map(x.axis, axes or range(x.ndim))]
     if len(sizes or scales) != len(places):
         raise Refusal("`scales` or `sizes` must have an element for each axis")
@@ -98,13 +113,13 @@ def _resized(
     count: Dim,
     extent: Tensor,
     *,
-    mode: str = "nearest",
-    coordinate_transformation_mode: str = "half_pixel",
-    nearest_mode: str = "round_prefer_floor",
-    cubic_coeff_a: float = -0.75,
-    antialias: bool = False,
-    exclude_outside: bool = False,
-    extrapolation_value: float = 0,
+    mode: str,
+    coordinate_transformation_mode: str,
+    nearest_mode: str,
+    cubic_coeff_a: float,
+    antialias: bool,
+    exclude_outside: bool,
+    extrapolation_value: float,
 ) -> Tensor:
     """`extent` is the new length before it was rounded to `count`."""
     length, places = tensor(x.shape[axis], extent.dtype), arange(count).to(extent.dtype)

@@ -2,7 +2,7 @@
 
 import operator
 from functools import reduce
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 
@@ -83,12 +83,33 @@ def attention_23(
     mask: Tensor | None = None,
     past_key: _Cache | None = None,
     past_value: _Cache | None = None,
-    **attributes: Any,
+    *,
+    is_causal: bool = False,
+    q_num_heads: int = 0,
+    kv_num_heads: int = 0,
+    scale: float | None = None,
+    softcap: float = 0,
+    softmax_precision: int | None = None,
+    qk_matmul_output_mode: Literal[0, 1, 2, 3] = 0,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """As later versions, but a mask of one key stands for all of them."""
     if mask is not None:
         mask = mask.expand(key.shape[-2] + (0 if past_key is None else past_key.shape[2]))
-    return standard_attention(query, key, value, mask, past_key, past_value, **attributes)
+    return standard_attention(
+        query,
+        key,
+        value,
+        mask,
+        past_key,
+        past_value,
+        is_causal=is_causal,
+        q_num_heads=q_num_heads,
+        kv_num_heads=kv_num_heads,
+        scale=scale,
+        softcap=softcap,
+        softmax_precision=softmax_precision,
+        qk_matmul_output_mode=qk_matmul_output_mode,
+    )
 
 
 @rule("RotaryEmbedding")

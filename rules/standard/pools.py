@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 
@@ -21,29 +21,38 @@ from graphfix.language import (
     where,
 )
 
-from ..common.constraints import Positive
+from ..common.constraints import Positive, min_rank
 from ..common.dtypes import working_type
 from ..layers.arguments import check_lengths
 from ..layers.pool_windows import weighted_sum
 from ..layers.unpooling import max_unpool
 
 AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
+_Images: TypeAlias = Annotated[Tensor, min_rank(3)]
 
 
 @rule("AveragePool")
-def average_pool(x: Tensor, *, count_include_pad: bool = False, **attributes: Any) -> Tensor:
+def average_pool(
+    x: _Images,
+    *,
+    count_include_pad: bool = False,
+    kernel_shape: Sequence[Positive],
+    strides: Sequence[Positive] = (),
+    dilations: Sequence[Positive] = (),
+    pads: Sequence[int] = (),
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: bool = False,
+) -> Tensor:
     """Along each axis, a Gather of the taps and their mean.
 
     Limits: not with all of dilations, `ceil_mode` and `count_include_pad`.
     """
-    if (
-        count_include_pad
-        and attributes.get("ceil_mode")
-        and any(n > 1 for n in attributes.get("dilations", ()))
-    ):
+    if count_include_pad and ceil_mode and any(n > 1 for n in dilations):
         raise Refusal("ONNX's reference and onnxruntime disagree about a dilated window beyond the padding")
     y = x.to(working_type(x.dtype))
-    for axis, taps, (before, after) in _Geometry(**attributes).taps(x):
+    for axis, taps, (before, after) in _Geometry(
+        kernel_shape, strides, dilations, pads, auto_pad, ceil_mode
+    ).taps(x):
         first, end = (-before, x.shape[axis] + after) if count_include_pad else (0, x.shape[axis])
         counts = ((taps >= first) & (taps < end)).sum(1, keepdim=True)
         y = _sums(y, taps, 1 / maximum(counts, 1).to(y.dtype), axis)
@@ -51,40 +60,60 @@ def average_pool(x: Tensor, *, count_include_pad: bool = False, **attributes: An
 
 
 @rule("LpPool")
-def lp_pool(x: Tensor, *, p: Positive = 2, **attributes: Any) -> Tensor:
+def lp_pool(
+    x: _Images,
+    *,
+    p: Positive = 2,
+    kernel_shape: Sequence[Positive],
+    strides: Sequence[Positive] = (),
+    dilations: Sequence[Positive] = (),
+    pads: Sequence[int] = (),
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: bool = False,
+) -> Tensor:
     """Along each axis, a Gather of the taps' powers and their sum."""
     y = abs(x.to(working_type(x.dtype))) ** p
-    for axis, taps, _ in _Geometry(**attributes).taps(x):
+    for axis, taps, _ in _Geometry(kernel_shape, strides, dilations, pads, auto_pad, ceil_mode).taps(x):
         y = _sums(y, taps, 1, axis)
     return (y ** (1 / p)).to(x.dtype)
 
 
 @rule("MaxPool")
-def standard_max_pool(x: Tensor, *, storage_order: int = 0, **attributes: Any) -> Tensor:
+def standard_max_pool(
+    x: _Images,
+    *,
+    storage_order: int = 0,
+    kernel_shape: Sequence[Positive],
+    strides: Sequence[Positive] = (),
+    dilations: Sequence[Positive] = (),
+    pads: Sequence[int] = (),
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: bool = False,
+) -> Tensor:
     """Along each axis, a Gather of the taps and their maximum.
 
     Limits: it gives no indices.
     """
     y = x.to(working_type(x.dtype))  # Its integers have only 8 bits.
-    for axis, taps, _ in _Geometry(**attributes).taps(x):
+    for axis, taps, _ in _Geometry(kernel_shape, strides, dilations, pads, auto_pad, ceil_mode).taps(x):
         y = y.pad(axis, 0, 1, -np.inf).take(_inside(taps, x.shape[axis]), axis).amax(axis + 1)
     return y.to(x.dtype)
 
 
 @rule("MaxUnpool")
 def standard_max_unpool(
-    x: Tensor,
+    x: _Images,
     indices: Tensor,
     shape: Sequence[Dim] = (),
     *,
-    kernel_shape: Sequence[int],
-    strides: Sequence[int] = (),
+    kernel_shape: Sequence[Positive],
+    strides: Sequence[Positive] = (),
     pads: Sequence[int] = (),
 ) -> Tensor:
     """A ScatterElements into all elements in a row, along which ONNX's indices count."""
     rank = len(kernel_shape)
     strides, pads = strides or [1] * rank, pads or [0] * 2 * rank
-    _check_windows(x, kernel_shape=kernel_shape, strides=strides)
+    check_lengths(x.ndim - 2, kernel_shape=kernel_shape, strides=strides)
     check_lengths(2 * rank, pads=pads)
     axes = zip(x.shape[2:], kernel_shape, strides, pads[:rank], pads[rank:], strict=True)
     sizes = [(count - 1) * stride + size - before - after for count, size, stride, before, after in axes]
@@ -96,17 +125,17 @@ class _Geometry:
     """The attributes that place a pool's windows."""
 
     kernel_shape: Sequence[int]
-    strides: Sequence[int] = ()
-    dilations: Sequence[int] = ()
-    pads: Sequence[int] = ()
-    auto_pad: AutoPad = "NOTSET"
-    ceil_mode: bool = False
+    strides: Sequence[int]
+    dilations: Sequence[int]
+    pads: Sequence[int]
+    auto_pad: AutoPad
+    ceil_mode: bool
 
     def taps(self, x: Tensor) -> Iterator[tuple[int, Tensor, tuple[Dim, Dim]]]:
         """Each axis, with the positions [window, tap] along it and its padding."""
         ones = [1] * len(self.kernel_shape)
         strides, dilations = self.strides or ones, self.dilations or ones
-        _check_windows(x, kernel_shape=self.kernel_shape, strides=strides, dilations=dilations)
+        check_lengths(x.ndim - 2, kernel_shape=self.kernel_shape, strides=strides, dilations=dilations)
         rows = zip(x.shape[2:], self.kernel_shape, strides, dilations, strict=True)
         for index, (length, size, stride, dilation) in enumerate(rows):
             span = (size - 1) * dilation + 1
@@ -141,13 +170,6 @@ class _Geometry:
             return 0, 0
         check_lengths(2 * len(self.kernel_shape), pads=pads)
         return pads[index], pads[len(self.kernel_shape) + index]
-
-
-def _check_windows(x: Tensor, **lists: Sequence[int]) -> None:
-    check(x.ndim >= 3, "`x` must have a batch, channels and at least one more axis")
-    check_lengths(x.ndim - 2, **lists)
-    for name, sizes in lists.items():
-        check(min(sizes) >= 1, f"`{name}` must be at least 1")
 
 
 def _inside(taps: Tensor, length: Dim) -> Tensor:

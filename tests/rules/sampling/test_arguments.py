@@ -20,7 +20,8 @@ aten = torch.ops.aten
 )
 def test_a_scale_for_each_axis(name, arguments):
     x = torch.randn(1, 2, *[5] * len(arguments[0]))
-    check(lambda x: getattr(aten, name).default(x, *arguments), x, dynamic=False, force=[name])
+    force = [] if "exact" in name else [name]  # Forcing one that has no symbolic would break later exports.
+    check(lambda x: getattr(aten, name).default(x, *arguments), x, dynamic=False, force=force)
 
 
 @pytest.mark.parametrize(
