@@ -1,12 +1,11 @@
 """`--verify`: the result against the input model, and each rewritten node against PyTorch's own operator."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from .diagnostics import Checked, Diagnostics, Guarded, NotChecked, Rewritten, Warned
 from .errors import GraphFixError, MismatchError
@@ -17,7 +16,7 @@ from .pytorch import HOW_TO_INSTALL, pytorch_is_installed
 from .sessions import RunFailed
 from .text import count
 from .verification.feeds import Feed, Feeds
-from .verification.gaps import MOST_OPEN
+from .verification.gaps import Tally, has_nan
 from .verification.lengths import UNEVEN, USUAL
 from .verification.references import INPUT, Reference, references
 from .verification.runtime import OutsideDomain, Runner, result_runner
@@ -31,7 +30,10 @@ _FROZEN = (
 )
 _MODEST = 2**22
 """So many elements are never too many for a second size."""
-_GIVE_INPUTS = "Give inputs that it takes with --inputs FILE.npz, or their sizes with --input-shape."
+_TOO_OPEN = (
+    "too little is left to compare; nothing was written\n  {} hang on a rounding\n"
+    "Give real inputs with --inputs FILE.npz, or leave out --verify."
+)
 
 
 def unverified(context: Context) -> None:
@@ -61,7 +63,7 @@ def _verify(context: Context, given: Mapping[str, Array], tolerance: float | Non
         cause = f"it only {guard}" if guard else failures[0] if failures else "it cannot be opened"
         raise GraphFixError(
             f"the model fails in onnxruntime on the inputs for --verify; nothing was written\n  {cause}\n"
-            + _GIVE_INPUTS
+            "Give inputs that it takes with --inputs FILE.npz, or their sizes with --input-shape."
         )
     most = max(_MODEST, 4 * base.size)
     others = (feed for feed in feeds.at(UNEVEN + USUAL) if str(feed) != str(base) and feed.size <= most)
@@ -69,54 +71,44 @@ def _verify(context: Context, given: Mapping[str, Array], tolerance: float | Non
         found.append(NotChecked("a second size, as the model takes none that was tried"))
     for feed in feeds.edges(base):
         outputs.first_of([feed])
-    outputs.conclude(found)
+    found += (
+        NotChecked(f"{share}, which hang on a rounding") for share in outputs.tally.open_shares(_TOO_OPEN)
+    )
+    found.append(Checked(f"against {reference.name}, on {_described(outputs.compared)}"))
     if reference.name != INPUT:
         _check_nodes(probe, outputs.compared, feeds, tolerance, found)
 
 
+@dataclass
 class _Outputs:
     """The result's outputs against a reference's."""
 
-    def __init__(
-        self, result: Runner, reference: Reference, tolerance: float | None, failures: list[RunFailed]
-    ) -> None:
-        self.result, self.reference, self.tolerance, self.failures = result, reference, tolerance, failures
-        self.compared: list[Feed] = []
-        self._tried: set[object] = set()
-        self.open, self.sizes = Counter[str](), Counter[str]()
+    result: Runner
+    reference: Reference
+    tolerance: float | None
+    failures: list[RunFailed]
+    compared: list[Feed] = field(default_factory=list)
+    tried: set[Hashable] = field(default_factory=set)
+    tally: Tally = field(default_factory=Tally)
 
     def first_of(self, feeds: Iterable[Feed]) -> Feed | None:
         """Compare on each until both take one. If that gives NaN, others of its sizes are tried too."""
-        found = list[Feed]()
+        with_nan: Feed | None = None
         for feed in feeds:
-            if found and feed.lengths != found[0].lengths:
+            if with_nan and feed.lengths != with_nan.lengths:
                 break
-            if feed.key in self._tried:
-                continue
-            self._tried.add(feed.key)
-            try:
-                has_nan = self._compare(feed)
-            except RunFailed as error:
-                self.failures.append(error)
-                continue
-            found.insert(len(found) if has_nan else 0, feed)
-            if not has_nan:
-                break
-        return next(iter(found), None)
+            if feed.key not in self.tried:
+                self.tried.add(feed.key)
+                try:
+                    if not has_nan(self._compare(feed)):
+                        return feed
+                    with_nan = with_nan or feed
+                except RunFailed as error:
+                    self.failures.append(error)
+        return with_nan
 
-    def conclude(self, found: Diagnostics) -> None:
-        for name, elements in (+self.open).items():
-            share = f"{elements:,} of {self.sizes[name]:,} elements of the output {name!r}"
-            if elements > MOST_OPEN * self.sizes[name]:
-                raise GraphFixError(
-                    f"too little is left to compare; nothing was written\n  {share} hang on a rounding\n"
-                    "Give real inputs with --inputs FILE.npz, or leave out --verify."
-                )
-            found.append(NotChecked(f"{share}, which hang on a rounding"))
-        found.append(Checked(f"against {self.reference.name}, on {_described(self.compared)}"))
-
-    def _compare(self, feed: Feed) -> bool:
-        """Returns whether the outputs hold NaN. Raises `RunFailed` if the inputs are not the model's."""
+    def _compare(self, feed: Feed) -> Iterable[Array]:
+        """Returns the reference's outputs. Raises `RunFailed` if the inputs are not the model's."""
         expected, name = self.reference.run(feed.arrays), self.reference.name
         try:
             actual = self.result(feed.arrays)
@@ -127,12 +119,9 @@ class _Outputs:
         for output, verdict in self.reference.verdicts(feed, actual, expected, self.tolerance).items():
             if verdict.fault:
                 raise _mismatch(name, f"the output {output!r} {verdict.fault}", feed)
-            self.open[output] += verdict.open
-            self.sizes[output] += verdict.size
+            self.tally.add(output, verdict)
         self.compared.append(feed)
-        return any(
-            isinstance(x, np.ndarray) and x.dtype.kind == "f" and np.isnan(x).any() for x in expected.values()
-        )
+        return expected.values()
 
 
 def _check_nodes(

@@ -21,7 +21,9 @@ def element_type(dtype: torch.dtype) -> int:
     return _BY_NAME[name]
 
 
-def to_array(x: torch.Tensor) -> Array:
+def to_array(x: object) -> Array:
+    if not isinstance(x, torch.Tensor):
+        return np.asarray(x)
     x = as_real(x.detach().cpu()).resolve_neg()
     dtype = numpy_dtype(element_type(x.dtype))
     if not x.numel():

@@ -13,7 +13,7 @@ from .. import pipeline
 from ..diagnostics import Diagnostics, Guarded, NotChecked, Warned
 from ..errors import GraphFixError, MismatchError, UnresolvedError
 from ..frontends.torchscript import Captured
-from ..passes.context import Context, Fetch, InputShapes, Options
+from ..passes.context import Context, Fetch, InputShapes, Options, Pass
 from ..report import Problem
 from ..standard.schemas import NEWEST_OPSET
 from ..standard.target import Target
@@ -29,7 +29,7 @@ from .capture.translation import OpaqueFunctions
 from .interface import DynamicAxes, TensorSpecs, tensor_specs, unmatched_axes
 from .runner import ModelRunner, unwrapped
 from .verification.examples import resized, variations
-from .verification.outputs import Verification
+from .verification.outputs import verify
 
 _STATE = "state"
 _OLDEST_OPSET = 10
@@ -83,12 +83,11 @@ def run(request: Request, options: Options, diagnostics: Diagnostics) -> Fetch:
             names = request.output_names, request.dynamic_axes, notes, _names(inputs)
             capture = Capture(tracer, paths, inputs, tensor_specs("output", first.outputs, *names), policy)
             diagnostics[start:] = map(Warned, notes + _interface_warnings(request, capture))
-            verify = Verification(capture, expected, further, request.tolerance) if request.verify else None
+            check = partial(verify, capture, expected, further, request.tolerance)
             try:
                 exported, assumed = assemble(capture)
-                return pipeline.run(
-                    Captured(exported), partial(_review, assumed, verify), options, diagnostics
-                )
+                review = partial(_review, assumed, check if request.verify else _unverified)
+                return pipeline.run(Captured(exported), review, options, diagnostics)
             except OpaqueFunctions as unknown:
                 tracer.opened |= unknown.functions
             except UnresolvedError:
@@ -99,13 +98,14 @@ def run(request: Request, options: Options, diagnostics: Diagnostics) -> Fetch:
                     raise
 
 
-def _review(assumed: Sequence[frozen.Assumption], verify: Verification | None, context: Context) -> None:
+def _review(assumed: Sequence[frozen.Assumption], check: Pass, context: Context) -> None:
     """Only now is it known which guards remain."""
     context.diagnostics += map(Warned, frozen.warnings(assumed, context.diagnostics.of(Guarded)))
-    if verify:
-        verify(context)
-    else:
-        context.diagnostics.append(NotChecked("the numbers, as `verify` is off"))
+    check(context)
+
+
+def _unverified(context: Context) -> None:
+    context.diagnostics.append(NotChecked("the numbers, as `verify` is off"))
 
 
 def _freeze_more(capture: Capture, problems: Sequence[Problem]) -> bool:

@@ -57,14 +57,11 @@ class ModelRunner:
 
     @contextmanager
     def running(self, seed: int = 0) -> Iterator[None]:
-        with ExitStack() as stack:
-            stack.callback(self._reset)
-            stack.enter_context(nn.modules.module.register_module_forward_pre_hook(self._adopt))
-            stack.enter_context(torch.random.fork_rng(devices=[]))
-            stack.enter_context(torch.no_grad())
-            stack.enter_context(warnings.catch_warnings(action="ignore"))
-            torch.default_generator.manual_seed(seed)
-            yield
+        try:
+            with nn.modules.module.register_module_forward_pre_hook(self._adopt), repeatable(seed):
+                yield
+        finally:
+            self._reset()
 
     def eager(
         self, example: Example, seed: int = 0, mode: AbstractContextManager[Any] | None = None
@@ -135,6 +132,14 @@ class ModelRunner:
     def _reset(self) -> None:
         """Undo what a run has stored in the model: a cache would otherwise be traced as a constant."""
         self.stores |= self._snapshot.restore()
+
+
+@contextmanager
+def repeatable(seed: int) -> Iterator[None]:
+    """Quiet inference with these random numbers. The caller's own are as before afterwards."""
+    with torch.random.fork_rng(devices=[]), torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 def unwrapped(model: Callable[..., Any]) -> Callable[..., Any]:

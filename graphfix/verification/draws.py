@@ -34,14 +34,11 @@ def all_nodes(model: onnx.ModelProto) -> Iterator[NodeProto]:
         yield from nested_nodes(nodes)
 
 
-def is_random(model: onnx.ModelProto) -> bool:
-    return any(map(_draws, all_nodes(model)))
-
-
-def fix_draws(model: onnx.ModelProto) -> None:
-    if not is_random(model):
-        return
-    types, serials = dict(_types(onnx.shape_inference.infer_shapes(model).graph)), count()
+def fix_draws(model: onnx.ModelProto) -> bool:
+    """Returns whether it had any."""
+    if not any(map(_draws, all_nodes(model))):
+        return False
+    types, serials = _types(onnx.shape_inference.infer_shapes(model).graph), count()
 
     def replace(nodes: MutableSequence[NodeProto]) -> None:
         for index, node in reversed(list(enumerate(nodes))):
@@ -55,6 +52,7 @@ def fix_draws(model: onnx.ModelProto) -> None:
 
     for nodes in (model.graph.node, *(function.node for function in model.functions)):
         replace(nodes)
+    return True
 
 
 def _draws(node: NodeProto) -> bool:
@@ -62,14 +60,14 @@ def _draws(node: NodeProto) -> bool:
     return node.op_type in RANDOM and node.domain in DEFAULT_DOMAINS and not is_idle
 
 
-def _types(graph: onnx.GraphProto) -> Iterator[tuple[str, int]]:
-    yield from ((x.name, x.data_type) for x in graph.initializer)
-    yield from (
-        (x.name, x.type.tensor_type.elem_type) for x in (*graph.input, *graph.value_info, *graph.output)
-    )
-    for node in graph.node:
-        for body in bodies_of(node):
-            yield from _types(body)
+def _types(main: onnx.GraphProto) -> dict[str, int]:
+    types: dict[str, int] = {}
+    for graph in (main, *(body for node in nested_nodes(main.node) for body in bodies_of(node))):
+        types |= {x.name: x.data_type for x in graph.initializer}
+        types |= {
+            x.name: x.type.tensor_type.elem_type for x in (*graph.input, *graph.value_info, *graph.output)
+        }
+    return types
 
 
 @cache
@@ -94,9 +92,8 @@ class _Fixed:
             low, high = attributes.get("low", 0), attributes.get("high", 1)
             result = self.drawn(low + (high - low) * draws("uniform"), shape)
         elif node.op_type.startswith("RandomNormal"):
-            result = self.drawn(
-                attributes.get("mean", 0) + attributes.get("scale", 1) * draws("normal"), shape
-            )
+            mean, scale = attributes.get("mean", 0), attributes.get("scale", 1)
+            result = self.drawn(mean + scale * draws("normal"), shape)
         elif node.op_type == "Bernoulli":
             result = self.op(_bernoulli_test(), self.drawn(draws("uniform"), shape), self.single(x))
         elif node.op_type == "Multinomial":

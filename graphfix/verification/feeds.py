@@ -52,7 +52,7 @@ class Feed:
         generator = np.random.default_rng(trial.seed)
 
         def nudge(x: Array) -> Array:
-            amplitude = trial.amplitude(x.dtype.name, float(np.finfo(x.dtype).eps))
+            amplitude = trial.amplitude(x.dtype, float(np.finfo(x.dtype).eps))
             return np.where(
                 x == np.trunc(x), x, x * (1 + amplitude * generator.standard_normal(x.shape))
             ).astype(x.dtype)
@@ -87,12 +87,9 @@ class Feeds:
         self.missing = [value for value in graph.inputs if value.name not in given and value.stored is None]
         for value in self.missing:
             _check_can_invent(graph, value)
-        pairs = (
-            pair
-            for name, x in self.given.items()
-            for pair in zip(names_of(inputs[name]), x.shape, strict=False)
-        )
-        self.axes = Axes(self.missing, {name: n for name, n in pairs if isinstance(name, str)}, domain)
+        axes = (zip(names_of(inputs[name]), x.shape, strict=False) for name, x in self.given.items())
+        fixed = {name: n for pairs in axes for name, n in pairs if isinstance(name, str)}
+        self.axes = Axes(self.missing, fixed, domain)
         self._divisors = {value for value in self.missing if _is_a_divisor(graph, value)}
 
     def at(self, guesses: Sequence[Sequence[int]]) -> Iterator[Feed]:
@@ -165,12 +162,8 @@ def _is_a_size(graph: Graph, source: Value) -> bool:
     reached = {source} if _is_small(source) else set()
     for node in graph.nodes:
         for inner in (node, *(n for body in node.call.graphs.values() for n in body.all_nodes())):
-            signature = schema_of(inner.call)
-            hits = (
-                {p.name for p, value in signature.operands(inner.call) if value in reached}
-                if signature
-                else set()
-            )
+            operands = signature.operands(inner.call) if (signature := schema_of(inner.call)) else ()
+            hits = {formal.name for formal, value in operands if value in reached}
             if hits & _SIZE_OPERANDS or (hits and inner.operator == "ConstantOfShape"):
                 return True
             if hits and inner.operator not in ("Shape", "Size"):
@@ -182,6 +175,6 @@ def _is_small(value: Value) -> bool:
     shape = value.aval.shape
     if shape is None or len(shape) > 1:
         return False
-    return (value.aval.static_shape is None and numpy_dtype(value.aval.dtype).kind in "iu") or (
-        value.aval.static_shape is not None and math.prod(value.aval.static_shape) <= MAX_ELEMENTS
-    )
+    if value.aval.static_shape is None:
+        return numpy_dtype(value.aval.dtype).kind in "iu"
+    return math.prod(value.aval.static_shape) <= MAX_ELEMENTS

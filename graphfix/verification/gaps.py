@@ -1,12 +1,13 @@
 """How far a result is from its reference, and which elements the reference itself leaves open."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from ..errors import GraphFixError
 from ..graph.data import Array
 
 Key = TypeVar("Key")
@@ -22,13 +23,14 @@ _VAGUE = 0.05
 _ULPS = (2, 8, 32)
 """The noise of the first pairs of trials. Later ones have the last."""
 _PATIENCE, _MAX_TRIALS = 8, 40
-MOST_OPEN = 0.75
+_MOST_OPEN = 0.75
 """If more of an output is open, too little is left to compare."""
 
 
-def tolerance_of(dtypes: Iterable[str]) -> float:
-    """The default: that of the coarsest float type among these, or of float32."""
-    return max((_TOLERANCES[name] for name in dtypes if name in _TOLERANCES), default=_TOLERANCES["float32"])
+def tolerance_of(*dtypes: object) -> float:
+    """The default: that of the coarsest float type among these, NumPy's or PyTorch's, or else of float32."""
+    names = (str(dtype).removeprefix("torch.") for dtype in dtypes)
+    return max((_TOLERANCES[name] for name in names if name in _TOLERANCES), default=_TOLERANCES["float32"])
 
 
 @dataclass(frozen=True)
@@ -41,10 +43,10 @@ class Trial:
     def seed(self) -> int:
         return 1 + self.number // 2
 
-    def amplitude(self, dtype: str, eps: float) -> float:
+    def amplitude(self, dtype: object, eps: float) -> float:
         """The relative error to give a value of this type."""
         ulps = _ULPS[min(self.number // 2, len(_ULPS) - 1)]
-        return (-1 if self.number % 2 else 1) * min(ulps * eps, max(eps, tolerance_of([dtype]) / 10))
+        return (-1 if self.number % 2 else 1) * min(ulps * eps, max(eps, tolerance_of(dtype) / 10))
 
 
 class Verdict(NamedTuple):
@@ -53,16 +55,47 @@ class Verdict(NamedTuple):
     open: int
     size: int
 
+    @property
+    def is_mostly_open(self) -> bool:
+        return self.open > _MOST_OPEN * self.size
+
+
+class Tally(dict[str, Verdict]):
+    """For each output, its elements in all comparisons together."""
+
+    def add(self, name: str, verdict: Verdict) -> None:
+        _, were_open, size = self.get(name, (None, 0, 0))
+        self[name] = Verdict(None, were_open + verdict.open, size + verdict.size)
+
+    def open_shares(self, refusal: str) -> Iterator[str]:
+        """Raises if too little is left to compare. `refusal` is the message, with a field for the share."""
+        for name, total in self.items():
+            share = f"{total.open:,} of {total.size:,} elements of the output {name!r}"
+            if total.is_mostly_open:
+                raise GraphFixError(refusal.format(share))
+            if total.open:
+                yield share
+
+
+def has_nan(arrays: Iterable[object]) -> bool:
+    return any(isinstance(x, np.ndarray) and x.dtype.kind in "fc" and np.isnan(x).any() for x in arrays)
+
 
 def gap(actual: Array, expected: Array, tolerance: float) -> str | None:
     """How they differ, if that is by more than the tolerance."""
     return _Comparison(actual, expected, tolerance).verdict().fault
 
 
+def differ(
+    actual: Mapping[Key, Array], expected: Mapping[Key, Array], tolerances: Mapping[Key, float]
+) -> bool:
+    return any(gap(actual[key], x, tolerances[key]) for key, x in expected.items() if key in actual)
+
+
 def judge(
     actual: Mapping[Key, Array],
     expected: Mapping[Key, Array],
-    tolerance: Callable[[Key], float],
+    tolerances: Mapping[Key, float],
     rerun: Callable[[Trial], Mapping[Key, Array]],
     suspect: bool = False,
 ) -> dict[Key, Verdict]:
@@ -70,7 +103,9 @@ def judge(
 
     Those go on while they explain more. A `suspect` reference gets a pair even if nothing differs.
     """
-    outputs = {key: _Comparison(actual[key], x, tolerance(key)) for key, x in expected.items()}
+    outputs = {
+        key: _Comparison(actual[key], x, tolerances[key]) for key, x in expected.items() if key in actual
+    }
     left, idle = sum(output.left for output in outputs.values()), 0
     for number in count() if left or suspect else ():
         for key, other in rerun(Trial(number)).items():
@@ -136,8 +171,7 @@ class _Comparison:
 
 
 def _scale(expected: Array) -> Any:
-    magnitudes = np.nan_to_num(np.abs(expected.astype(np.float64)), nan=0, posinf=0)
-    magnitudes = np.asarray(magnitudes)
+    magnitudes = np.asarray(np.nan_to_num(np.abs(expected.astype(np.float64)), nan=0, posinf=0))
     scale = float(magnitudes[magnitudes < _SENTINEL].max(initial=0) or magnitudes.max(initial=0)) or 1
     if np.unique(magnitudes[magnitudes >= _SENTINEL]).size > 2:  # Then they are ordinary results.
         scale = float(magnitudes.max())

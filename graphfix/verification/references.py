@@ -1,6 +1,6 @@
 """What `--verify` compares a result with: the input model, or the nearest to it that onnxruntime runs."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
@@ -10,7 +10,7 @@ import onnx
 
 from ..diagnostics import Rewritten
 from ..errors import GraphFixError
-from ..graph.data import Array
+from ..graph.data import Array, numpy_dtype
 from ..graph.weights import Store
 from ..passes.context import Context
 from ..passes.declare import declare
@@ -35,8 +35,7 @@ class Reference:
         threads = 1 if any(node.op_type == "ScatterND" for node in all_nodes(skeleton)) else 0
         self._runner = partial(Runner, skeleton, store, threads=threads)
         self.name, self.run = name, self._runner(literal=True)
-        types = [x.data_type for x in skeleton.graph.initializer]
-        self._weights = {onnx.helper.tensor_dtype_to_np_dtype(code).name for code in types}
+        self._weights = {numpy_dtype(x.data_type) for x in skeleton.graph.initializer}
 
     def verdicts(
         self, feed: Feed, actual: Mapping[str, Any], expected: Mapping[str, Any], given: float | None
@@ -45,10 +44,10 @@ class Reference:
         if odd := [name for name in mine | theirs if _type(mine.get(name)) != _type(theirs.get(name))]:
             fault = f"is {_type(mine.get(odd[0]))} in place of {_type(theirs.get(odd[0]))}"
             return {odd[0]: Verdict(fault, 0, 1)}
-        types = self._weights | {x.dtype.name for x in feed.arrays.values()}
-
-        def tolerance(name: str) -> float:
-            return tolerance_of([*types, theirs[name].dtype.name]) if given is None else given
+        types = self._weights | {x.dtype for x in feed.arrays.values()}
+        tolerances = {
+            name: tolerance_of(*types, x.dtype) if given is None else given for name, x in theirs.items()
+        }
 
         def rerun(trial: Trial) -> dict[str, Array]:
             with suppress(RunFailed):
@@ -57,7 +56,7 @@ class Reference:
                 return dict(_arrays(self.run(feed.nudged(trial)))) if given is None else {}
             return {}
 
-        return judge(mine, theirs, tolerance, rerun)
+        return judge(mine, theirs, tolerances, rerun)
 
     @cached_property
     def _optimised(self) -> Runner:
@@ -66,24 +65,24 @@ class Reference:
 
 
 def references(context: Context) -> Iterator[Reference]:
-    """The best first. Each later one shares more of the result's conversion, and so proves less."""
-
-    def rewritten(target: TargetOptions) -> onnx.ModelProto:
-        return context.fork(target=target, fold=False).run(read, legalise, declare, write).model
+    """The best first. Each later one shares more of the result's conversion, and so checks less."""
 
     wanted = context.options.target
     plain = TargetOptions(keep=wanted.keep)
-    options: dict[str, Callable[[], onnx.ModelProto]] = {}
+    targets: dict[str, TargetOptions | None]
     if any(item.is_repair for item in context.diagnostics.of(Rewritten)):
-        options["the input with only its damage and placeholders rewritten"] = partial(rewritten, plain)
+        targets = {"the input with only its damage and placeholders rewritten": plain}
     else:
-        options[INPUT] = lambda: context.frontend.load(context.store)[0]
-        options["the input with only its placeholders rewritten"] = partial(rewritten, plain)
+        targets = {INPUT: None, "the input with only its placeholders rewritten": plain}
     if plain != wanted:
-        options["itself before simplifying"] = partial(rewritten, wanted)
-    for name, skeleton in options.items():
+        targets["itself before simplifying"] = wanted
+    for name, target in targets.items():
         try:
-            reference = Reference(name, skeleton(), context.store)
+            if target is None:
+                skeleton, _ = context.frontend.load(context.store)
+            else:
+                skeleton = context.fork(target=target, fold=False).run(read, legalise, declare, write).model
+            reference = Reference(name, skeleton, context.store)
         except (GraphFixError, RunFailed):
             continue
         yield reference

@@ -1,5 +1,6 @@
 """Running a model so that it can be compared: with fixed draws, and with its guards' failures told apart."""
 
+import copy
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
@@ -17,7 +18,7 @@ from ..graph.weights import Store
 from ..passes.context import Context
 from ..sessions import RunFailed, open_session, run_session, session_options
 from ..standard.guards import failed_guard, guard_text
-from .draws import fix_draws, is_random
+from .draws import fix_draws
 
 
 class OutsideDomain(RunFailed):
@@ -35,10 +36,9 @@ class Runner:
         literal: bool = False,
         threads: int = 0,
     ) -> None:
-        self.skeleton, self.store = onnx.ModelProto(), store
-        self.skeleton.CopyFrom(skeleton)
-        fix_draws(self.skeleton)
-        file = file if file and not is_random(skeleton) else _written(self.skeleton, self.store)
+        self.skeleton, self.store = copy.deepcopy(skeleton), store
+        if fix_draws(self.skeleton) or file is None:
+            file = _written(self.skeleton, store)
         self._session = open_session(file, session_options(threads, literal))
 
     def __call__(self, feed: Mapping[str, Array]) -> dict[str, Array]:

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
+from ..aten import Overload
 from ..builder.builder import current
 from ..engine.binding import Argument
 from ..graph.data import Array, numpy_dtype
 from ..graph.ir import Call, Node, Value
-from ..graph.read import nested_nodes
+from ..graph.read import bodies_of, nested_nodes
 from ..language import Complex, Tensor, tensor
-from ..passes.context import Context
+from ..passes.context import Context, Frontend
 from ..passes.declare import declare
 from ..passes.legalise import legalise
 from ..passes.read import read
@@ -43,6 +44,7 @@ class TappedNode:
     """The name of a value that is empty unless the run reached the node."""
     operands: list[Any]
     results: list[Any]
+    overload: Overload | None = None
 
     def filled(self, values: Mapping[str, Array]) -> tuple[list[Any], list[Any]]:
         """The operands and the results as arrays, None and lists. Raises LookupError if the run has none."""
@@ -100,7 +102,7 @@ class Tapped:
 
 def tapped(context: Context) -> Tapped:
     """It is not simplified, since that would drop the taps."""
-    taps = _Taps()
+    taps = _Taps(context.frontend)
     fork = context.fork(fold=True, keep_unresolved=True)
     fork.run(read, partial(legalise, tap=taps), declare, write)
     written = {name for node in nested_nodes(fork.model.graph.node) for name in node.output}
@@ -109,15 +111,17 @@ def tapped(context: Context) -> Tapped:
 
 
 class _Taps:
-    def __init__(self) -> None:
+    def __init__(self, frontend: Frontend) -> None:
+        self.frontend = frontend
         self.nodes: list[TappedNode] = []
         self.values: list[Value] = []
 
     def __call__(self, node: Node, operands: Sequence[Argument], results: Sequence[Argument]) -> list[Value]:
         mark = len(self.values)
         if not node.operator.startswith("prim::"):  # Those only make lists and None.
+            overload = self.frontend.arguments(node, operands).overload
             seen = self._slots(list(operands)), self._slots(list(results))
-            self.nodes.append(TappedNode(node.operator, node.label, self._copy(tensor([1])), *seen))
+            self.nodes.append(TappedNode(node.operator, node.label, self._copy(tensor([1])), *seen, overload))
         return self.values[mark:]
 
     def _slots(self, x: Argument) -> Any:
@@ -145,15 +149,13 @@ def _lead_out(graph: onnx.GraphProto, types: Mapping[str, int], nested: bool) ->
     found, blanks = dict[str, str](), list[onnx.NodeProto]()
     for node in graph.node:
         found |= {name: name for name in node.output if name in types}
-        bodies = [attribute.g for attribute in node.attribute if attribute.type == AttributeProto.GRAPH]
+        bodies = bodies_of(node)
         for body in bodies if nested and node.op_type in ("If", "Loop") else ():
             for tap, inner in _lead_out(body, types, nested).items():
                 found[tap] = f"{inner}/out"
                 blanks += _pass_out(node, bodies, body, inner, types[tap])
-    nodes = [*blanks, *graph.node]
-    if blanks:
-        graph.ClearField("node")
-        graph.node.extend(nodes)
+    for blank in reversed(blanks):
+        graph.node.insert(0, blank)
     return found
 
 

@@ -7,9 +7,9 @@ import torch
 
 from ...errors import GraphFixError
 from ...text import gist
+from ...verification.gaps import gap, tolerance_of
 from ..arguments import Example
 from ..arrays import to_array
-from ..comparing import default_tolerance, gap
 from ..trees import Path
 from .readings import ITEM, Freezes, StandIn
 from .tracing import Trace, Tracer
@@ -58,6 +58,6 @@ def _agrees(trace: Trace, expected: Mapping[Path, Any]) -> bool:
             wanted = torch.tensor(wanted).to(x.dtype)
         if not isinstance(wanted, torch.Tensor) or (x.shape, x.dtype) != (wanted.shape, wanted.dtype):
             return False
-        return not gap(to_array(x), to_array(wanted), default_tolerance([x]))
+        return not gap(to_array(x), to_array(wanted), tolerance_of(x.dtype))
 
     return trace.error is None and all(close(x, expected.get(path)) for path, x in trace.outputs.items())

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from ...errors import GraphFixError
 from ...frontends.torchscript import Captured
@@ -19,6 +20,7 @@ from ...passes.read import read
 from ...passes.simplify import simplify
 from ...passes.write import write
 from ...sessions import RunFailed
+from ...verification.gaps import gap
 from ...verification.runtime import result_runner
 from ...verification.taps import tapped
 from ..arguments import Example
@@ -26,7 +28,6 @@ from ..arrays import as_real, to_array
 from ..capture.assembly import Capture, assemble
 from ..capture.jit import untraced
 from ..capture.paths import Paths
-from ..comparing import gap
 from ..interface import TensorSpec
 from ..trees import tensors
 from .choices import Choices
@@ -60,21 +61,19 @@ class _Probed:
             note(module, "in", inputs, f"{stack[-1]}, before it calls {name}")
             stack.append(name)
 
-        with ExitStack() as hooks:
-            hooks.enter_context(nn.modules.module.register_module_forward_pre_hook(enter))
-            hooks.enter_context(
-                nn.modules.module.register_module_forward_hook(
-                    lambda module, _, y: note(module, "out", y, stack.pop())
-                )
-            )
+        def leave(module: nn.Module, _: Any, result: Any) -> None:
+            note(module, "out", result, stack.pop())
+
+        with register_module_forward_pre_hook(enter), register_module_forward_hook(leave):
             result = self.model(*args, **kwargs)
         note(nn.Identity(), "out", result, stack[0])
         return samples
 
 
-def first_parting(capture: Capture, example: Example, tolerance: float, context: Context) -> Iterator[str]:
+def first_parting(
+    capture: Capture, example: Example, feed: Mapping[str, Array], tolerance: float, context: Context
+) -> Iterator[str]:
     """Lines that name the module, and the rewritten node if one is at fault."""
-    feed = {spec.name: to_array(example.inputs[path]) for path, spec in capture.inputs.items()}
     with suppress(GraphFixError, RunFailed):
         yield from _module(capture, example, feed, tolerance, context)
     with suppress(GraphFixError, RunFailed):

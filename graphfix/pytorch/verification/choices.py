@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ..comparing import default_tolerance
+from ...verification.gaps import tolerance_of
 from .randomness import drawn
 
 Answers: TypeAlias = Sequence[Sequence[Tensor]]
@@ -118,11 +118,11 @@ def _by_name(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[
 def _tie(a: Tensor, b: Tensor) -> bool:
     if not b.is_floating_point():
         return torch.equal(a, b)
-    share = default_tolerance([b]) * _TIE
+    share = tolerance_of(b.dtype) * _TIE
     return torch.allclose(a, b, share, share * float(b.abs().nan_to_num(0, 0, 0).median()), equal_nan=True)
 
 
 def _close(a: Tensor, b: Tensor) -> bool:
     """Each matrix on its own scale."""
     error, scale = ((x.abs().amax((-2, -1))) for x in (a - b, b))
-    return bool((error <= default_tolerance([b]) * scale).all())
+    return bool((error <= tolerance_of(b.dtype) * scale).all())

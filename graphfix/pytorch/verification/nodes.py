@@ -1,9 +1,8 @@
-"""Rewritten nodes against ATen's operators. A file has no overload names, so the operands choose one."""
+"""Rewritten nodes against ATen's operators."""
 
-import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,13 +11,13 @@ import torch
 
 from ...graph.data import Array
 from ...text import gist
-from ...verification.gaps import MOST_OPEN, Trial, Verdict, gap, judge
+from ...verification.gaps import Verdict, differ, has_nan, judge, tolerance_of
 from ...verification.taps import TappedNode
 from ..arrays import to_array, to_tensor
-from ..comparing import default_tolerance
+from ..runner import repeatable
 from ..trees import leaves, map_tensors
 from .choices import Choices
-from .rounding import Rounding
+from .rounding import rerunning
 
 _REJECTED = "PyTorch rejects its operands"
 _NAN = "its operands hold NaN on these inputs"
@@ -53,7 +52,7 @@ def check_nodes(
     checked, skipped = 0, Counter[tuple[str, str]]()
     for node in nodes:
         try:
-            found = _check(node.operator, *node.filled(values), tolerance)
+            found = _check(node, *node.filled(values), tolerance)
         except (_NotChecked, LookupError) as reason:
             skipped[node.operator, str(reason)] += 1
             continue
@@ -64,52 +63,38 @@ def check_nodes(
 
 
 def _check(
-    operator: str, operands: Sequence[Any], results: Sequence[Any], tolerance: float | None
+    node: TappedNode, operands: Sequence[Any], results: Sequence[Any], tolerance: float | None
 ) -> str | None:
-    """How the results differ from ATen's, if no overload that takes the operands gives them."""
-    namespace, _, name = operator.rpartition("::")
+    """How the results differ from ATen's, if they do."""
+    namespace, _, name = node.operator.rpartition("::")
     if namespace != "aten" or not hasattr(torch.ops.aten, name):
         raise _NotChecked("it has no ATen meaning")
-    if any(
-        isinstance(x, np.ndarray) and x.dtype.kind in "fc" and np.isnan(x).any() for _, x in leaves(operands)
-    ):
+    if has_nan(x for _, x in leaves(operands)):
         raise _NotChecked(_NAN)
+    try:
+        overload = getattr(getattr(torch.ops.aten, name), node.overload.name if node.overload else "default")
+        run = partial(_run, overload, _bound(overload._schema, operands))
+    except (AttributeError, TypeError):
+        raise _NotChecked("no overload takes its operands") from None
     tensors = {i: to_tensor(x) for i, (_, x) in enumerate(leaves(list(results))) if x is not None}
-    faults, failure = list[str](), "no overload takes its operands"
-    for overload, arguments in _calls(getattr(torch.ops.aten, name), operands):
-        try:
-            verdicts = _verdicts(partial(_run, overload, arguments), tensors, tolerance)
-        except Exception as error:  # Such as a singular matrix among the random inputs.
-            failure = f"{_REJECTED} ({gist(error)})"
-            continue
-        if fault := next((verdict.fault for verdict in verdicts if verdict.fault), None):
-            faults.append(fault)
-        elif any(verdict.open > MOST_OPEN * verdict.size for verdict in verdicts):
-            raise _NotChecked("PyTorch leaves its result open")
-        else:
-            return None
-    if not faults:
-        raise _NotChecked(failure)
-    return faults[0]
+    try:
+        verdicts = _verdicts(run, tensors, tolerance)
+    except Exception as error:  # Such as a singular matrix among the random inputs.
+        raise _NotChecked(f"{_REJECTED} ({gist(error)})") from error
+    fault = next((verdict.fault for verdict in verdicts if verdict.fault), None)
+    if not fault and any(verdict.is_mostly_open for verdict in verdicts):
+        raise _NotChecked("PyTorch leaves its result open")
+    return fault
 
 
 def _verdicts(
     run: Callable[..., dict[int, Array]], results: Mapping[int, torch.Tensor], given: float | None
 ) -> list[Verdict]:
     actual, answers = {index: to_array(x) for index, x in results.items()}, [list(results.values())]
-
-    def tolerance(index: int) -> float:
-        return default_tolerance([results[index]]) if given is None else given
-
-    def rerun(trial: Trial) -> dict[int, Array]:
-        with suppress(Exception):
-            return run(Rounding(answers, trial, rounds=given is None), trial.seed)
-        return {}
-
-    expected = {index: x for index, x in run().items() if index in actual}
-    if any(gap(actual[index], x, tolerance(index)) for index, x in expected.items()):
-        expected = {index: x for index, x in run(Choices(answers)).items() if index in actual}
-    return list(judge(actual, expected, tolerance, rerun).values())
+    tolerances = {index: tolerance_of(x.dtype) if given is None else given for index, x in results.items()}
+    if differ(actual, expected := run(), tolerances):
+        expected = run(Choices(answers))
+    return list(judge(actual, expected, tolerances, rerunning(run, answers, given)).values())
 
 
 def _run(
@@ -117,36 +102,20 @@ def _run(
 ) -> dict[int, Array]:
     arguments = map_tensors(torch.clone, arguments)
     formals = [formal for formal in overload._schema.arguments if formal.name in arguments]
-    positional = [arguments[formal.name] for formal in formals if not formal.kwarg_only]
-    named = {formal.name: arguments[formal.name] for formal in formals if formal.kwarg_only}
-    with torch.random.fork_rng(devices=[]), torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        torch.default_generator.manual_seed(seed)
-        with mode or nullcontext():
-            returned = overload(*positional, **named)
+    positional = [arguments.pop(formal.name) for formal in formals if not formal.kwarg_only]
+    with repeatable(seed), mode or nullcontext():
+        returned = overload(*positional, **arguments)
     if isinstance(returned, list) and not any(isinstance(item, torch.Tensor) for item in returned):
         return {0: np.asarray(returned)}
-    return {
-        index: to_array(x) if isinstance(x, torch.Tensor) else np.asarray(x)
-        for index, (_, x) in enumerate(leaves([returned]))
-        if x is not None
-    }
+    return {index: to_array(x) for index, (_, x) in enumerate(leaves([returned])) if x is not None}
 
 
-def _calls(packet: Any, operands: Sequence[Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
-    """Each overload that writes nothing and takes these operands. Those with most numbers come first."""
-    overloads = [getattr(packet, name) for name in packet.overloads()]
-    for overload in sorted(
-        overloads, key=lambda o: (len(o._schema.arguments) != len(operands), str(o._schema).count("Tensor"))
-    ):
-        formals = overload._schema.arguments
-        if not overload._schema.is_mutable and len(formals) >= len(operands):
-            with suppress(TypeError):
-                given = {
-                    formal.name: _argument(x, formal.type)
-                    for formal, x in zip(formals, operands, strict=False)
-                }
-                if all(formal.name in given or formal.has_default_value() for formal in formals):
-                    yield overload, given
+def _bound(schema: Any, operands: Sequence[Any]) -> dict[str, Any]:
+    """By name. Raises TypeError if the overload writes to an operand, or does not take these."""
+    formals, rest = schema.arguments, schema.arguments[len(operands) :]
+    if schema.is_mutable or len(operands) > len(formals) or not all(f.has_default_value() for f in rest):
+        raise TypeError
+    return {formal.name: _argument(x, formal.type) for formal, x in zip(formals, operands, strict=False)}
 
 
 def _argument(x: Any, formal: Any) -> Any:

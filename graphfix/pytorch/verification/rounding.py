@@ -2,12 +2,14 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
 
-from ...verification.gaps import Trial
+from ...graph.data import Array
+from ...verification.gaps import Key, Trial
 from ..arrays import as_real
 from .choices import UNINITIALISED, Answers, Choices
 
@@ -51,11 +53,24 @@ class Rounding(Choices):  # type: ignore[no-untyped-call]
         return x
 
     def _noise(self, x: torch.Tensor) -> torch.Tensor:
-        amplitude = self.trial.amplitude(str(x.dtype).removeprefix("torch."), torch.finfo(x.dtype).eps)
+        amplitude = self.trial.amplitude(x.dtype, torch.finfo(x.dtype).eps)
         return (self._normal(x) * amplitude).to(x.dtype)
 
     def _normal(self, like: torch.Tensor) -> torch.Tensor:
         return torch.randn(like.shape, generator=self.generator).to(like.device)
+
+
+def rerunning(
+    run: Callable[[Choices, int], dict[Key, Array]], answers: Answers, tolerance: float | None
+) -> Callable[[Trial], dict[Key, Array]]:
+    """The trials of a `run` that takes a mode and a seed. A user's tolerance excuses no rounding."""
+
+    def rerun(trial: Trial) -> dict[Key, Array]:
+        with suppress(Exception):  # Such as a check that a value is whole.
+            return run(Rounding(answers, trial, rounds=tolerance is None), trial.seed)
+        return {}
+
+    return rerun
 
 
 def _is_float(x: Any) -> bool:
