@@ -37,6 +37,9 @@ class Example:
         remaining, own = iter(inputs), {name: private(value) for name, value in self.arguments.items()}
         return Example(self.signature, map_tensors(lambda _: next(remaining), own), self.keywords)
 
+    def with_input(self, path: Path, new: torch.Tensor) -> "Example":
+        return self.with_inputs(list((self.inputs | {path: new}).values()))
+
     def passed_to(self, model: Callable[..., Any]) -> Any:
         named = {name: value for name, value in self.arguments.items() if name in self.keywords}
         others = {name: value for name, value in self.arguments.items() if name not in named}

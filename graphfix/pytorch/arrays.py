@@ -15,6 +15,10 @@ def as_real(x: torch.Tensor) -> torch.Tensor:
     return torch.view_as_real(x.resolve_conj()) if x.is_complex() else x
 
 
+def has_floats(x: torch.Tensor) -> bool:
+    return bool(x.numel()) and (x.is_floating_point() or x.is_complex())
+
+
 def element_type(dtype: torch.dtype) -> int:
     if (name := str(dtype).removeprefix("torch.")) not in _BY_NAME:
         raise GraphFixError(f"ONNX has no type for {dtype}. Convert the model to another type first.")

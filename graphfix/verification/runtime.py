@@ -8,8 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import onnx
-from onnx import NodeProto
+from onnx import GraphProto, ModelProto, NodeProto
 
 from ..files.writing import lay_out
 from ..graph.data import Array
@@ -26,20 +25,13 @@ class OutsideDomain(RunFailed):
 
 
 class Runner:
-    """Of a skeleton, or of its `file` if it has one. See `session_options` too. Raises `RunFailed`."""
+    """Of a skeleton, or of its `file` if it has one, with these `session_options`. Raises `RunFailed`."""
 
-    def __init__(
-        self,
-        skeleton: onnx.ModelProto,
-        store: Store,
-        file: Path | None = None,
-        literal: bool = False,
-        threads: int = 0,
-    ) -> None:
+    def __init__(self, skeleton: ModelProto, store: Store, file: Path | None = None, **options: Any) -> None:
         self.skeleton, self.store = copy.deepcopy(skeleton), store
         if fix_draws(self.skeleton) or file is None:
             file = _written(self.skeleton, store)
-        self._session = open_session(file, session_options(threads, literal))
+        self._session = open_session(file, session_options(**options))
 
     def __call__(self, feed: Mapping[str, Array]) -> dict[str, Array]:
         """Raises `OutsideDomain` if a guard fails, or would have, had no other node failed sooner."""
@@ -71,7 +63,7 @@ def result_runner(context: Context) -> Runner:
     return Runner(context.model, context.store, context.draft.path if context.draft else None)
 
 
-def _written(skeleton: onnx.ModelProto, store: Store) -> Path:
+def _written(skeleton: ModelProto, store: Store) -> Path:
     """In a new folder, since a session may have an earlier file mapped."""
     layout = lay_out(skeleton.SerializeToString(), store, "weights")
     return layout.write(Path(tempfile.mkdtemp(dir=store.folder), "model.onnx"))
@@ -81,7 +73,7 @@ def _has_guard(node: NodeProto) -> bool:
     return any(guard_text(inner.name) for inner in nested_nodes([node]))
 
 
-def _hoist_guards(graph: onnx.GraphProto) -> None:
+def _hoist_guards(graph: GraphProto) -> None:
     """Put the first guard and what it needs first, then the second, and so on."""
     nodes, ranks = list(graph.node), dict[str, int]()
     order = [len(nodes)] * len(nodes)

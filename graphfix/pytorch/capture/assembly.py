@@ -1,6 +1,6 @@
 """The whole capture: trace each path, translate it, and join all in one model with its weights."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx
@@ -11,7 +11,7 @@ from ... import __version__
 from ...graph.read import nested_nodes
 from ..arguments import Example
 from ..arrays import to_array
-from ..interface import TensorSpec, TensorSpecs
+from ..interface import TensorSpecs
 from ..runner import ModelRunner
 from .frozen import RAISES, Assumption, Audit
 from .guards import demand
@@ -46,7 +46,6 @@ def assemble(capture: Capture) -> tuple[onnx.ModelProto, list[Assumption]]:
     audit, parts = Audit(capture.tracer, capture.paths, capture.policy), []
     for trace in capture.paths.traces:
         part = translate(trace.graph, list(inputs.values()), weights, capture.policy)
-        _redeclare(part.model, inputs.values())
         audit.examine(trace, part.model, len(inputs))
         parts += [(trace, part)] if audit.is_possible(trace) else []
     routes, assumed, traces = [], list[Assumption](), [trace for trace, _ in parts]
@@ -57,8 +56,11 @@ def assemble(capture: Capture) -> tuple[onnx.ModelProto, list[Assumption]]:
         routes.append(
             _route(pool, trace, pool.add(part.model.graph, given), outputs, assumptions, part.asserts)
         )
-    model = _empty_model(capture.policy.target.opset)
-    model.graph.CopyFrom(pool.join(routes, [spec.declaration() for spec in outputs.values()]))
+    graph = pool.join(routes, [spec.declaration() for spec in outputs.values()])
+    opsets = [helper.make_opsetid("", capture.policy.target.opset)]
+    model = helper.make_model_gen_version(
+        graph, opset_imports=opsets, producer_name="graphfix", producer_version=__version__
+    )
     model.graph.input.extend(spec.declaration() for spec in inputs.values())
     for name, unique in stored.items():
         model.graph.initializer.append(numpy_helper.from_array(to_array(weights[name]), unique))
@@ -83,18 +85,3 @@ def _route(
     demands += (demand(x, torch.tensor(True), f"{at}: {RAISES}") for x, at in zip(rest, asserts, strict=True))
     decisions = [(witnesses[r], bool(r.outcome)) for r in trace.readings if r.is_fork]
     return Route(decisions, [results[path] for path in outputs], list(map(pool.add_node, demands)))
-
-
-def _redeclare(part: onnx.ModelProto, inputs: Iterable[TensorSpec]) -> None:
-    for declared, spec in zip(part.graph.input, inputs, strict=False):
-        declared.type.CopyFrom(spec.declaration().type)
-
-
-def _empty_model(opset: int) -> onnx.ModelProto:
-    imports = [helper.make_opsetid("", opset)]
-    return onnx.ModelProto(
-        ir_version=helper.find_min_ir_version_for(imports),
-        opset_import=imports,
-        producer_name="graphfix",
-        producer_version=__version__,
-    )

@@ -10,7 +10,6 @@ import torch
 from ...diagnostics import Diagnostics
 from ...errors import GraphFixError
 from ...frontends.torchscript import Captured
-from ...graph.ir import Graph, Value
 from ...graph.sizes import Size
 from ...passes.context import Context, Options
 from ...passes.legalise import legalise
@@ -93,10 +92,8 @@ class Audit:
                 continue
             source, cure = _WORDING[reading.origin.source]
             if reading.is_fork and (why := self.paths.frozen.get(reading.origin)):
-                cause, cure = (
-                    f"a branch on {source} is frozen, as {why}",
-                    "Use `torch.where`, or script that part.",
-                )
+                cause = f"a branch on {source} is frozen, as {why}"
+                cure = "Use `torch.where`, or script that part."
             elif reading.outcome is None:
                 cause = f"{reading.what}, taken from {source}, is frozen"
             elif reading.is_fork or (self._may_vary(reading) and self._side(trace, reading) is Side.RAISES):
@@ -168,12 +165,8 @@ def _varying(model: onnx.ModelProto, inputs: int, policy: Policy) -> list[bool]:
     options = Options(rules=policy.rules, target=TargetOptions(keep=policy.target.keep), keep_unresolved=True)
     with Context.open(Captured(model), options, Diagnostics()) as context:
         graph = context.run(read, tie_axes, legalise).graph
-    changing = _changing(graph, set(graph.inputs[:inputs]))
-    return [value in changing for value in graph.outputs]
-
-
-def _changing(graph: Graph, changing: set[Value]) -> set[Value]:
+    changing = set(graph.inputs[:inputs])
     for node in graph.nodes:
         if node.operator in RANDOM or not changing.isdisjoint(node.reads()):
             changing.update(value for value in node.results if value.aval.data is None and not value.absent)
-    return changing
+    return [value in changing for value in graph.outputs]

@@ -1,6 +1,7 @@
 """The placeholders by which a captured model demands what tracing assumed, and their rules."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,16 +16,10 @@ _DOMAIN = "graphfix"
 
 def demand(witness: str, value: torch.Tensor, reason: str, rounding: float = 0) -> NodeProto:
     """A node by which the witness must have this value, give or take that share of it."""
-    node = helper.make_node(
-        "Frozen", [witness], [f"{witness}/demanded"], reason.partition(": ")[0], domain=_DOMAIN
-    )
-    attributes = {
-        "value": numpy_helper.from_array(to_array(value)),
-        "reason": reason,
-        "rounding": float(rounding),
-    }
-    node.attribute.extend(helper.make_attribute(*item) for item in attributes.items())
-    return node
+    attributes: dict[str, Any] = {"reason": reason, "rounding": float(rounding)}
+    attributes["value"] = numpy_helper.from_array(to_array(value))
+    place = reason.partition(": ")[0]
+    return helper.make_node("Frozen", [witness], [f"{witness}/demanded"], place, domain=_DOMAIN, **attributes)
 
 
 def after(value: str, demands: Sequence[str], result: str) -> NodeProto:

@@ -119,19 +119,12 @@ def unrolling_vmap() -> Iterator[None]:
     def loop(
         function: Any, _: Any, axes: Any, flat: Any, spec: Any, out_dims: Any, __: Any, **kwargs: Any
     ) -> Any:
-        slices = {
-            index: x.unbind(axis)
-            for index, (x, axis) in enumerate(zip(flat, axes, strict=True))
-            if axis is not None
-        }
-        rows = (
-            dict(enumerate(flat)) | dict(zip(slices, row, strict=True))
-            for row in zip(*slices.values(), strict=True)
-        )
-        results = [
-            pytree.tree_flatten(function(*pytree.tree_unflatten([*row.values()], spec), **kwargs))
-            for row in rows
-        ]
+        slices = {index: flat[index].unbind(axis) for index, axis in enumerate(axes) if axis is not None}
+        results = []
+        for row in zip(*slices.values(), strict=True):
+            arguments = dict(enumerate(flat)) | dict(zip(slices, row, strict=True))
+            result = function(*pytree.tree_unflatten([*arguments.values()], spec), **kwargs)
+            results.append(pytree.tree_flatten(result))
         columns, shape = zip(*(leaves for leaves, _ in results), strict=True), results[0][1]
         new_axes = pytree._broadcast_to_and_flatten(out_dims, shape) or out_dims
         return pytree.tree_unflatten(list(map(torch.stack, columns, new_axes)), shape)
@@ -158,12 +151,14 @@ def to_onnx(graph: Graph, opset: int, dynamic_axes: Mapping[str, Any], translato
     """The exporter's passes, on a graph whose inputs bear the names in `dynamic_axes`."""
     exporter = _exporter()
 
-    def before(step: Callable[[Graph], None], original: Callable[..., Any]) -> Callable[..., Any]:
+    def before(name: str, step: Callable[[Graph], None]) -> tuple[Any, str, Callable[..., Any]]:
+        original = getattr(C, name)
+
         def both(graph: Graph, *args: Any) -> Any:
             step(graph)
             return original(graph, *args)
 
-        return both
+        return C, name, both
 
     for_operator, for_function = exporter._run_symbolic_function, exporter._run_symbolic_method
 
@@ -174,12 +169,8 @@ def to_onnx(graph: Graph, opset: int, dynamic_axes: Mapping[str, Any], translato
         return translator.function(functions[name], graph, lambda: for_function(graph, name, *args))
 
     replacements = [
-        (
-            C,
-            "_jit_pass_erase_number_types",
-            before(translator.before_numbers_go, C._jit_pass_erase_number_types),
-        ),
-        (C, "_jit_pass_onnx", before(translator.before_translation, C._jit_pass_onnx)),
+        before("_jit_pass_erase_number_types", translator.before_numbers_go),
+        before("_jit_pass_onnx", translator.before_translation),
         (C, "_jit_pass_onnx_graph_shape_type_inference", lambda *_: None),  # It fails on placeholders.
         *((owner, "_run_symbolic_function", operator) for owner in (exporter, torch.onnx, torch.onnx.utils)),
         *((owner, "_run_symbolic_method", function) for owner in (exporter, torch.onnx, torch.onnx.utils)),

@@ -76,6 +76,16 @@ def call(graph: Graph, operator: str, *arguments: Any, like: JitValue | None = N
     return result if like is None else result.setType(like.type())
 
 
+def insert(graph: Graph, kind: str, inputs: list[JitValue], result: Any) -> JitValue:
+    """Insert a node as it is, with one result of this type. `call` would match it to a schema."""
+    return graph.insertNode(graph.create(kind, inputs)).output().setType(result)
+
+
+def replace_by_constant(graph: Graph, node: Node, constant: object) -> None:
+    with graph.insert_point_guard(node):
+        node.output().replaceAllUsesWith(graph.insertConstant(constant))
+
+
 @contextmanager
 def inserting_before(graph: Graph, node: Node) -> Iterator[None]:
     """New nodes go before this one, and are named after its module."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import onnx
-from onnx import AttributeProto, GraphProto, NodeProto, helper
+from onnx import GraphProto, NodeProto, helper
 
-from ...graph.read import nested_nodes
+from ...graph.read import bodies_of, nested_nodes
 from ...graph.write import Names
 from ...standard.evaluation import RANDOM
 from .guards import after
@@ -70,14 +70,9 @@ class Pool:
             depth += 1  # The other side only raises, or is missing.
         needs = [self._needed([*r.outputs, *r.demands, *self._conditions(r, routes)]) for r in routes]
         here = set.intersection(*needs) - outer
-        graph = GraphProto(
-            name="side" if outer else "main",
-            node=[self.nodes[index] for index in sorted(here)],
-            output=outputs,
-        )
-        graph.value_info.extend(
-            self.value_info[name] for node in graph.node for name in node.output if name in self.value_info
-        )
+        nodes = [self.nodes[index] for index in sorted(here)]
+        known = (self.value_info[name] for node in nodes for name in node.output if name in self.value_info)
+        graph = GraphProto(name="side" if outer else "main", node=nodes, output=outputs, value_info=known)
         names = [output.name for output in outputs]
         if len(routes) == 1:
             sources, demands = list(routes[0].outputs), routes[0].demands
@@ -121,28 +116,22 @@ def _element_type(info: onnx.ValueInfoProto) -> int:
     return info.type.tensor_type.elem_type
 
 
-def _bodies(node: NodeProto) -> list[GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.type == AttributeProto.GRAPH]
-
-
 def _reads(node: NodeProto) -> list[str]:
     nodes = list(nested_nodes([node]))
-    outputs = (output.name for inner in nodes for body in _bodies(inner) for output in body.output)
+    outputs = (output.name for inner in nodes for body in bodies_of(inner) for output in body.output)
     return [*(name for inner in nodes for name in inner.input), *outputs]
 
 
 def _defined(node: NodeProto) -> list[str]:
     nodes = list(nested_nodes([node]))
-    inputs = (given.name for inner in nodes for body in _bodies(inner) for given in body.input)
+    inputs = (given.name for inner in nodes for body in bodies_of(inner) for given in body.input)
     return [*inputs, *(name for inner in nodes for name in inner.output)]
 
 
 def _rename(node: NodeProto, names: Mapping[str, str]) -> None:
     for inner in nested_nodes([node]):
-        inner.input[:], inner.output[:] = (
-            [names[name] for name in side] for side in (inner.input, inner.output)
-        )
-        for info in (
-            info for body in _bodies(inner) for info in (*body.input, *body.output, *body.value_info)
-        ):
-            info.name = names.get(info.name, info.name)
+        inner.input[:] = [names[name] for name in inner.input]
+        inner.output[:] = [names[name] for name in inner.output]
+        for body in bodies_of(inner):
+            for info in (*body.input, *body.output, *body.value_info):
+                info.name = names.get(info.name, info.name)

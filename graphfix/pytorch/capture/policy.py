@@ -50,7 +50,7 @@ _INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
 def _is_distrusted(node: Node, opset: int) -> bool:
-    name, arguments = node.kind().rpartition("::")[2], _constants(node)
+    name = node.kind().rpartition("::")[2]
     first = node.inputsAt(0) if node.inputsSize() else None
     rank = first.type().dim() if first is not None and is_tensor(first) else None
     if name in _SIZED | _INEXACT | _PARTIAL or (name in _WRONG_AT_OPSET_10 and opset < 11):
@@ -60,8 +60,8 @@ def _is_distrusted(node: Node, opset: int) -> bool:
     if any(name in _NO_KERNEL.get(dtype_of(result), ()) for result in outputs_of(node)):
         return True
     if (pool := name.removesuffix("_with_indices")) in _POOLS:
-        unusual_mean = pool.startswith("avg") and (arguments.get(4) or arguments.get(6))  # Ceiling, divisor.
-        return bool(rank == int(pool[-2]) + 1 or unusual_mean)
+        ceiling, divisor = _constant(node, 4), _constant(node, 6)
+        return bool(rank == int(pool[-2]) + 1 or (pool.startswith("avg") and (ceiling or divisor)))
     if name in ("sort", "argsort") and node.inputsSize() == 4:  # It takes `stable` for the axis.
         return True
     if name in _NEED_TYPES and any(is_tensor(x) and not dtype_of(x) for x in inputs_of(node)):
@@ -73,25 +73,19 @@ def _is_distrusted(node: Node, opset: int) -> bool:
     if name == "pow":  # It goes through floats.
         return dtype_of(node.output()) in _INTEGERS
     if name == "baddbmm":  # With a `beta` of 0, a NaN must not count.
-        return not arguments.get(3)
+        return not _constant(node, 3)
     if name == "roi_align":  # It drops `aligned`.
-        return opset < 16 and bool(arguments.get(6))
+        return opset < 16 and bool(_constant(node, 6))
     if name == "pad":
-        return arguments.get(2) == "circular"
+        return bool(_constant(node, 2) == "circular")
     if name == "div":
-        return arguments.get(2) is not None  # It rounds.
+        return _constant(node, 2) is not None  # It rounds.
     return rank == 0 and name in _WRONG_ON_SCALARS
 
 
-def _constants(node: Node) -> dict[int, Any]:
-    """The arguments that are single constants, by position."""
-    makers = {index: value.node() for index, value in enumerate(inputs_of(node))}
-    found = {
-        index: maker.output().toIValue()
-        for index, maker in makers.items()
-        if maker.kind() == "prim::Constant"
-    }
-    return {index: x for index, x in found.items() if not isinstance(x, torch.Tensor) or x.numel() == 1}
+def _constant(node: Node, index: int) -> Any:
+    """That argument, or None if the node lacks it or it is computed."""
+    return node.inputsAt(index).toIValue() if index < node.inputsSize() else None
 
 
 @dataclass(frozen=True)
@@ -109,10 +103,6 @@ class Policy:
         """Whether a node that a symbolic made would be legal or have a rule."""
         operator = kind.removeprefix("onnx::")
         domain, _, name = operator.rpartition("::")
-        standard = domain == "prim" or (not domain and schema(name, self.opset) is not None)
-        return (
-            standard
-            or in_runtime_domain(domain)
-            or operator in self.rules.rules
-            or self.target.keeps(operator)
-        )
+        if domain == "prim" or (not domain and schema(name, self.opset) is not None):
+            return True
+        return in_runtime_domain(domain) or operator in self.rules.rules or self.target.keeps(operator)

@@ -7,7 +7,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
@@ -80,7 +80,7 @@ class Reading:
 
 
 class Reader:
-    """Stands in for the methods by which Python reads a tensor.
+    """Replaces the methods by which Python reads a tensor.
 
     `forced` decides branches, by their keys. `garbles` misspells numbers, to show whether their text matters.
     """
@@ -108,21 +108,15 @@ class Reader:
             "item": self._item,
             **{f"__{name}__": partial(self._round, name) for name in ("round", "floor", "ceil", "trunc")},
         }
-        with ExitStack() as stack:
-            for name, method in methods.items():
-                replacement = _while_tracing(method, getattr(Tensor, name, None))
-                stack.enter_context(mock.patch.object(Tensor, name, replacement, create=True))
+        replaced: dict[str, Any] = {name: _while_tracing(name, method) for name, method in methods.items()}
+        with mock.patch.multiple(Tensor, create=True, **replaced):
             yield
 
     def note(self, what: str, x: Tensor, outcome: bool | None = None) -> bool | None:
         """Returns the side to take, which for one condition is always the same."""
         origin, frames = self.origins.of(x), _frames()
-        is_check = (
-            (outcome is not None or what == _INDEX)
-            and origin.source < Source.VALUES
-            and _is_pytorchs_own(frames)
-        )
-        if origin.source == Source.NOTHING or is_check or self._opaque:
+        is_test_of_size = (outcome is not None or what == _INDEX) and origin.source < Source.VALUES
+        if origin.source == Source.NOTHING or self._opaque or (is_test_of_size and _is_pytorchs_own(frames)):
             return outcome
         way = _place() if what == PRINTED else what if outcome is not None or what == _SIZE_AS_KEY else ""
         if (key := (origin.key, way)) not in self.readings:
@@ -218,7 +212,9 @@ class Reader:
         return x.ndim == 0 and self.origins.of(x).source in (Source.SIZES, Source.COUNTS)
 
 
-def _while_tracing(method: Method, original: Any) -> Method:
+def _while_tracing(name: str, method: Method) -> Method:
+    original: Any = getattr(Tensor, name, None)
+
     def replacement(*args: Any, **kwargs: Any) -> Any:
         return method(original, *args, **kwargs) if C._get_tracing_state() else original(*args, **kwargs)
 
@@ -227,10 +223,10 @@ def _while_tracing(method: Method, original: Any) -> Method:
 
 def _stored_as_keys(sizes: list[Tensor]) -> list[Tensor]:
     """Those that a dict has as a key, or in a tuple that is one."""
-    holders = [holder for holder in gc.get_referrers(*sizes) if isinstance(holder, tuple)] if sizes else []
-    tables = (
-        (table for table in gc.get_referrers(*sizes, *holders) if isinstance(table, dict)) if sizes else ()
-    )
+    if not sizes:
+        return []
+    holders = [holder for holder in gc.get_referrers(*sizes) if isinstance(holder, tuple)]
+    tables = (table for table in gc.get_referrers(*sizes, *holders) if isinstance(table, dict))
     keys = {id(x) for table in tables for key in table for x in (key if isinstance(key, tuple) else [key])}
     return [x for x in sizes if id(x) in keys]
 

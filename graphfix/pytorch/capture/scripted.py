@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any
 from unittest import mock
@@ -20,9 +20,11 @@ from .jit import (
     blocks_of,
     call,
     forget_sizes,
+    insert,
     is_tensor,
     outputs_of,
     plainly,
+    replace_by_constant,
     tensor_type,
     untraced,
 )
@@ -40,7 +42,9 @@ _BY_CODE = {**dict(enumerate(_DTYPES)), 15: torch.bfloat16}
 
 @contextmanager
 def inlining_scripts(admit: Callable[[object], None]) -> Iterator[None]:
-    def replacement(original: Callable[..., Any]) -> Callable[..., Any]:
+    def inlining(kind: type) -> AbstractContextManager[object]:
+        original = kind.__call__
+
         def invoke(callee: Any, *args: Any, **kwargs: Any) -> Any:
             if not C._get_tracing_state():
                 return original(callee, *args, **kwargs)
@@ -49,11 +53,9 @@ def inlining_scripts(admit: Callable[[object], None]) -> Iterator[None]:
             admit(bound.args)
             return _inline(callee, bound.args)
 
-        return invoke
+        return mock.patch.object(kind, "__call__", invoke)
 
-    with ExitStack() as stack:
-        for kind in (torch.ScriptMethod, torch.ScriptFunction):
-            stack.enter_context(mock.patch.object(kind, "__call__", replacement(kind.__call__)))
+    with inlining(torch.ScriptMethod), inlining(torch.ScriptFunction):
         yield
 
 
@@ -85,9 +87,8 @@ def _inlined(callee: Any) -> Graph:
         if (owner := owners.get(node.input())) is not None:
             owners[node.output()] = attribute = owner.getattr(node.s("name"))
             if not isinstance(attribute, C.ScriptModule):
-                with graph.insert_point_guard(node):
-                    constant = attribute.detach() if isinstance(attribute, torch.Tensor) else attribute
-                    node.output().replaceAllUsesWith(graph.insertConstant(constant))
+                constant = attribute.detach() if isinstance(attribute, torch.Tensor) else attribute
+                replace_by_constant(graph, node, constant)
     _avoid_fast_paths(graph)
     C._jit_pass_dce(graph)
     graph.eraseInput(0)
@@ -98,11 +99,8 @@ def _avoid_fast_paths(graph: Graph) -> None:
     """Attention layers choose those by devices, gradients and the like, of which ONNX knows nothing."""
     for node in (node for name in _FAST_PATHS for node in graph.findAllNodes(f"aten::{name}")):
         block = node.owningBlock()
-        if (
-            (choice := block.owningNode()) is not None
-            and choice.kind() == "prim::If"
-            and choice.input().toIValue() is None
-        ):
+        choice = block.owningNode()
+        if choice is not None and choice.kind() == "prim::If" and choice.input().toIValue() is None:
             with graph.insert_point_guard(next(graph.nodes())):
                 choice.input().replaceAllUsesWith(graph.insertConstant(blocks_of(choice)[0] is not block))
     C._jit_pass_constant_propagation_immutable_types(graph)
@@ -143,19 +141,13 @@ def _value_of(trace: Graph, x: Any, formal: Any) -> JitValue:
         value = C._get_value_trace(x)
         number = {"IntType": "Int", "FloatType": "Float", "BoolType": "Bool"}.get(formal.kind())
         return call(trace, number, value) if number else value
-    if isinstance(x, Mapping):
-        kind, items, types = (
-            "Dict",
-            [item for pair in x.items() for item in pair],
-            formal.containedTypes() * len(x),
-        )
-    elif isinstance(x, list | tuple):
-        kind, items = formal.kind().removesuffix("Type"), list(x)
-        types = formal.containedTypes() * (len(x) if kind == "List" else 1)
-    else:
+    if not isinstance(x, Mapping | list | tuple):
         return trace.insertConstant(float(x) if formal.kind() == "FloatType" else x)
+    items = [item for pair in x.items() for item in pair] if isinstance(x, Mapping) else x
+    kind = formal.kind().removesuffix("Type")
+    types = formal.containedTypes() * (1 if kind == "Tuple" else len(x))
     inputs = [_value_of(trace, item, inner) for item, inner in zip(items, types, strict=True)]
-    return trace.insertNode(trace.create(f"prim::{kind}Construct", inputs)).output().setType(formal)
+    return insert(trace, f"prim::{kind}Construct", inputs, formal)
 
 
 def _follow(trace: Graph, result: Any, value: JitValue) -> Any:
@@ -163,15 +155,11 @@ def _follow(trace: Graph, result: Any, value: JitValue) -> Any:
     if not any(isinstance(leaf, torch.Tensor | int | float) for _, leaf in leaves(result)):
         return result
     if value.type().kind() == "OptionalType":
-        value = (
-            trace.insertNode(trace.create("prim::unchecked_cast", [value]))
-            .output()
-            .setType(value.type().getElementType())
-        )
+        value = insert(trace, "prim::unchecked_cast", [value], value.type().getElementType())
     if isinstance(result, int | float):  # As a tensor's `item()`, it stays dynamic or is warned of.
         number = plainly(torch.tensor, result, dtype=torch.float64 if isinstance(result, float) else None)
-        traced = trace.insertNode(trace.create("prim::NumToTensor", [value])).output()
-        return _follow(trace, number, traced.setType(tensor_type(number.dtype, []))).item()
+        traced = insert(trace, "prim::NumToTensor", [value], tensor_type(number.dtype, []))
+        return _follow(trace, number, traced).item()
     if isinstance(result, torch.Tensor):
         with untraced():
             result = result.detach()  # It may be an argument, which keeps its own value.
@@ -179,12 +167,9 @@ def _follow(trace: Graph, result: Any, value: JitValue) -> Any:
         return result
     if isinstance(result, Mapping):
         return {key: _follow(trace, x, call(trace, "__getitem__", value, key)) for key, x in result.items()}
-    unpack = trace.insertNode(
-        trace.create(f"prim::{value.type().kind().removesuffix('Type')}Unpack", [value], len(result))
-    )
+    kind = value.type().kind().removesuffix("Type")
+    unpack = trace.insertNode(trace.create(f"prim::{kind}Unpack", [value], len(result)))
     types = value.type().containedTypes() * (len(result) if isinstance(result, list) else 1)
-    items = [
-        _follow(trace, x, item.setType(t))
-        for x, item, t in zip(result, outputs_of(unpack), types, strict=True)
-    ]
+    values = [item.setType(inner) for item, inner in zip(outputs_of(unpack), types, strict=True)]
+    items = [_follow(trace, x, item) for x, item in zip(result, values, strict=True)]
     return getattr(result, "_make", type(result))(items)

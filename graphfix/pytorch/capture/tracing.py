@@ -1,6 +1,5 @@
 """One trace of the model: a TorchScript graph of the path that it takes, or is made to take."""
 
-import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -40,21 +39,17 @@ class Trace:
         return {reading.origin.key: bool(reading.outcome) for reading in self.readings if reading.is_fork}
 
 
+@dataclass
 class Tracer:
-    def __init__(self, runner: ModelRunner, opset: int) -> None:
-        self.runner, self.opset = runner, opset
-        self.freezes: Freezes = lambda _: False
-        self.holds_ranks = False
-        """Whether `squeeze` is to give the example's rank at every size."""
-        self.opened: set[type] = set()
-        """The autograd Functions to trace through, though they have a symbolic."""
-        self._keys: dict[object, int] = {}
-
-    def of(self, runner: ModelRunner) -> "Tracer":
-        """One that has learnt the same, for another form of the model."""
-        tracer = copy.copy(self)
-        tracer.runner = runner
-        return tracer
+    runner: ModelRunner
+    opset: int
+    freezes: Freezes = lambda _: False
+    holds_ranks: bool = False
+    """Whether `squeeze` is to give the example's rank at every size."""
+    opened: set[type] = field(default_factory=set)
+    """The autograd Functions to trace through, though they have a symbolic."""
+    keys: dict[object, int] = field(default_factory=dict)
+    """The key of each `Origin`, in all traces."""
 
     def trace(
         self, example: Example, forced: Mapping[int, bool] | None = None, garbles: bool = False
@@ -63,7 +58,7 @@ class Tracer:
         trace, examples = Trace(example, forced or {}), list(example.inputs.values())
 
         def run(*inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-            origins = Origins(C._get_tracing_state().graph(), self._keys)
+            origins = Origins(C._get_tracing_state().graph(), self.keys)
             reader = Reader(origins, trace.forced, self.freezes, garbles)
             given = [
                 torch.view_as_complex(x) if like.is_complex() else x

@@ -13,12 +13,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ..trees import leaves, map_tensors, tensors
-from .jit import (
-    C,
-    inputs_of,
-    nodes_between,
-    plainly,
-)
+from .jit import C, inputs_of, nodes_between, plainly
 from .mending import consumed, mend_bool_scalars, unfreeze_assignment
 from .origins import Source
 from .readings import Reader
@@ -61,12 +56,8 @@ class TracingMode(TorchFunctionMode):
         checking = mock.patch.object(
             torch, "_check_with", lambda error, x, text: check(error, bool(x), text), create=True
         )
-        with (
-            mock.patch.multiple(F, **pools),
-            checking,
-            mock.patch.object(Tensor, "__setitem__", _assign),
-            self,
-        ):
+        assigning = mock.patch.object(Tensor, "__setitem__", _assign)
+        with mock.patch.multiple(F, **pools), checking, assigning, self:
             yield
 
     def __torch_function__(
@@ -85,10 +76,10 @@ class TracingMode(TorchFunctionMode):
         func = Tensor.numel if func is torch.numel else func
         if name in _PREDICATES:
             return bool(_PREDICATES[name](*args, **kwargs).all())
-        if name in _DATA_POSITIONS and self._is_traced(
-            data := [*args[_DATA_POSITIONS[name] :], kwargs.get("data")][0]
-        ):
-            return _assembled(data, plainly(func, *args, **kwargs).dtype).clone()
+        if name in _DATA_POSITIONS:
+            data = [*args[_DATA_POSITIONS[name] :], kwargs.get("data")][0]
+            if self._is_traced(data):
+                return _assembled(data, plainly(func, *args, **kwargs).dtype).clone()
         if name == "squeeze" and self.holds_ranks:
             return self._squeezed(*args, **kwargs)
         self._note_unfollowed(name, [*args, *kwargs.values()])

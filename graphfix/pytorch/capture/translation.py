@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import onnx
@@ -10,9 +11,10 @@ import torch
 from ...errors import GraphFixError
 from ...graph.read import nested_nodes
 from ...text import gist
-from ..arrays import as_real, element_type
+from ..arrays import as_real, element_type, has_floats
 from ..interface import TensorSpec
 from . import hooks
+from .constant_propagation import propagate_constants
 from .jit import (
     C,
     Graph,
@@ -24,6 +26,7 @@ from .jit import (
     dtype_of,
     forget_sizes,
     inputs_of,
+    insert,
     inserting_before,
     is_complex,
     nodes_between,
@@ -31,7 +34,6 @@ from .jit import (
     tensor_type,
 )
 from .policy import Policy
-from .settling import settle
 from .writes import mark_copies, remove_writes
 
 
@@ -61,7 +63,7 @@ def translate(
         value.setType(tensor_type(dtype_of(value), [None if axis in spec.axes else n for axis, n in sizes]))
     remove_writes(graph)
     if graph.findNode("prim::If") or graph.findNode("prim::Loop") or graph.findNode("prim::DictConstruct"):
-        asserts = settle(graph)
+        asserts = propagate_constants(graph)
         remove_writes(graph)
     C._jit_pass_dce(graph)
     used = _lift_weights(graph, weights)
@@ -82,6 +84,8 @@ def translate(
             ) from error
     if translator.unknown:
         raise OpaqueFunctions(translator.unknown)
+    for declared, spec in zip(model.graph.input, inputs, strict=False):
+        declared.type.CopyFrom(spec.declaration().type)
     _declare_placeholders(model, graph)
     return Translation(model, used, asserts)
 
@@ -98,23 +102,16 @@ def _lift_weights(graph: Graph, weights: Mapping[str, torch.Tensor]) -> list[str
             lifted[name] = graph.addInput()
             lifted[name].inferTypeFrom(as_real(x.detach()))
         with inserting_before(graph, node):
-            whole = (
-                call(graph, "view_as_complex", lifted[name], like=node.output())
-                if x.is_complex()
-                else lifted[name]
-            )
+            whole = lifted[name]
+            if x.is_complex():
+                whole = call(graph, "view_as_complex", whole, like=node.output())
         node.output().replaceAllUsesWith(whole)
         node.destroy()
     return list(lifted)
 
 
 def _is_weight(x: torch.Tensor) -> bool:
-    return (
-        x.layout == torch.strided
-        and x.ndim > 0
-        and x.numel() > 0
-        and (x.is_floating_point() or x.is_complex())
-    )
+    return x.layout == torch.strided and x.ndim > 0 and has_floats(x)
 
 
 def _memory(x: torch.Tensor) -> tuple[object, ...]:
@@ -158,11 +155,7 @@ class _Translator:
 
     def before_translation(self, graph: Graph) -> None:
         """The exporter cannot so much as infer a complex type, so those are passed off as real."""
-        self.placeholders = {
-            node
-            for node in all_nodes(graph)
-            if any(map(_holds_complex, [*inputs_of(node), *outputs_of(node)]))
-        }
+        self.placeholders = set(filter(_touches_complex, all_nodes(graph)))
         for node in graph.findAllNodes("prim::ListUnpack") if self.policy.opset < 11 else ():
             self.placeholders |= _unpack_by_index(graph, node)
         for value in filter(is_complex, list(all_values(graph))):
@@ -193,34 +186,27 @@ def _unpack_by_index(graph: Graph, unpack: Node) -> set[Node]:
     with inserting_before(graph, unpack):
         for index, value in enumerate(outputs_of(unpack)):
             position = graph.insertConstant(torch.tensor(index))
-            item = graph.insertNode(graph.create("aten::__getitem__", [unpack.input(), position]))
-            value.replaceAllUsesWith(item.output().setType(value.type()))
-            items.add(item)
+            item = insert(graph, "aten::__getitem__", [unpack.input(), position], value.type())
+            value.replaceAllUsesWith(item)
+            items.add(item.node())
     unpack.destroy()
     return items
 
 
-def _holds_complex(value: JitValue) -> bool:
-    """It is complex, or a list with a complex item."""
-    if value.type().kind() != "ListType":
-        return is_complex(value)
-    items = inputs_of(value.node()) if value.node().kind() == "prim::ListConstruct" else ()
-    return any(map(is_complex, items))
+def _touches_complex(node: Node) -> bool:
+    """An operand or a result is complex, or a list with a complex item."""
+    values = [*inputs_of(node), *outputs_of(node)]
+    lists = [value.node() for value in values if value.node().kind() == "prim::ListConstruct"]
+    return any(map(is_complex, chain(values, *map(inputs_of, lists))))
 
 
 def _declare_placeholders(model: onnx.ModelProto, graph: Graph) -> None:
     """A node that is kept has no other source for its type and rank."""
-    types = {
-        value.debugName(): (dtype_of(value), value.type().dim())
-        for value in all_values(graph)
-        if dtype_of(value)
-    }
+    values = {value.debugName(): value for value in all_values(graph) if dtype_of(value)}
     model.graph.ClearField("value_info")
     for node in nested_nodes(model.graph.node):
         for name in node.output if node.domain or not onnx.defs.has(node.op_type) else ():
-            dtype, rank = types.get(name, (None, None))
-            if dtype is not None and not dtype.is_complex:
+            if name in values and not is_complex(values[name]):
+                dtype, rank = element_type(values[name].type().dtype()), values[name].type().dim()
                 shape = None if rank is None else [None] * rank
-                model.graph.value_info.append(
-                    onnx.helper.make_tensor_value_info(name, element_type(dtype), shape)
-                )
+                model.graph.value_info.append(onnx.helper.make_tensor_value_info(name, dtype, shape))

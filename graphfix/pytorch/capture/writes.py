@@ -1,7 +1,5 @@
 """Turning writes in place into new values. The exporter loses a write that goes through a view."""
 
-from collections.abc import Callable
-
 import torch
 
 from .jit import (
@@ -15,6 +13,7 @@ from .jit import (
     call,
     dtype_of,
     inputs_of,
+    insert,
     inserting_before,
     outputs_of,
     schema_of,
@@ -23,19 +22,11 @@ from .jit import (
     written_input,
 )
 
-_RESHAPES = {
-    "view",
-    "view_as",
-    "reshape",
-    "reshape_as",
-    "flatten",
-    "ravel",
-    "unflatten",
-    "squeeze",
-    "unsqueeze",
-}
+_RESHAPES = {"view", "view_as", "reshape", "reshape_as", "flatten", "ravel", "unflatten"}
+_RESHAPES |= {"squeeze", "unsqueeze"}
 _COPIES_IF_NEEDED = {"contiguous", "to", "resolve_conj", "resolve_neg"}
 _SELF_INVERSE = {"transpose", "swapaxes", "swapdims", "t", "mT", "numpy_T", "conj", "_conj", "mH", "matrix_H"}
+_INVERSES = {"view_as_real": "view_as_complex", "view_as_complex": "view_as_real"}
 _VIEWS_IN_PLACE = {"squeeze_", "unsqueeze_", "transpose_", "t_", "detach_"}
 _METADATA_WRITES = {*_VIEWS_IN_PLACE, "requires_grad_", "resize_"}
 
@@ -60,9 +51,8 @@ def remove_writes(graph: Graph) -> None:
         elif (target := _target(node)) is not None:
             node.outputsAt(0).replaceAllUsesWith(target)
     writes = [(node, target) for node in all_nodes(graph) if (target := _target(node)) is not None]
-    outer = {
-        _root(target) for node, target in writes if not _is_local(_root(target), node.owningBlock(), graph)
-    }
+    roots = ((_root(target), node.owningBlock()) for node, target in writes)
+    outer = {root for root, block in roots if not _is_local(root, block, graph)}
     for block in dict.fromkeys(node.owningBlock() for node, _ in writes):
         _Memory(graph, outer).rewrite(block)
     for node in graph.findAllNodes("aten::index_put"):
@@ -137,30 +127,23 @@ class _Memory:
         def aten(operator: str, *operands: object, like: JitValue = parent) -> JitValue:
             return call(self.graph, operator, *operands, like=like)
 
-        inverses: dict[str, Callable[[], JitValue]] = {
-            "real": lambda: aten("complex", new, aten("imag", parent, like=new)),
-            "imag": lambda: aten("complex", aten("real", parent, like=new), new),
-            "view_as_real": lambda: aten("view_as_complex", new),
-            "view_as_complex": lambda: aten("view_as_real", new),
-        }
         if name in ("slice", "select", "diagonal"):
             return aten(f"{name}_scatter", parent, new, *arguments)
         if name in _SELF_INVERSE:
             return aten(name, new, *arguments)
-        if name in inverses and dtype_of(view) != dtype_of(parent):
-            return inverses[name]()
+        if name == "real" and dtype_of(view) != dtype_of(parent):
+            return aten("complex", new, aten("imag", parent, like=new))
+        if name == "imag":
+            return aten("complex", aten("real", parent, like=new), new)
+        if name in _INVERSES:
+            return aten(_INVERSES[name], new)
         if name in {*_RESHAPES, *_COPIES_IF_NEEDED, "alias", "detach", "real"}:
             return aten("reshape_as", new, parent)
         # Any other view: take it of the elements' own numbers, which says where each belongs.
-        numbers = call(self.graph, "arange", call(self.graph, "numel", parent)).setType(
-            tensor_type(torch.int64, [None])
-        )
-        numbers = call(self.graph, "reshape_as", numbers, parent).setType(
-            parent.type().with_dtype(torch.int64)
-        )
-        return aten(
-            "put", parent, self.take_again(view, numbers).setType(view.type().with_dtype(torch.int64)), new
-        )
+        flat = call(self.graph, "arange", call(self.graph, "numel", parent))
+        numbers = aten("reshape_as", flat.setType(tensor_type(torch.int64, [None])), parent)
+        places = self.take_again(view, numbers.setType(parent.type().with_dtype(torch.int64)))
+        return aten("put", parent, places.setType(view.type().with_dtype(torch.int64)), new)
 
 
 def _pure_call(graph: Graph, node: Node, like: JitValue) -> JitValue:
@@ -175,13 +158,12 @@ def _pure_call(graph: Graph, node: Node, like: JitValue) -> JitValue:
         same = [str(formal.type) for formal in schema.arguments[: len(given)]] == wanted
         if same and all(formal.has_default_value() for formal in rest) and not schema.is_mutable:
             inputs = [*(value for _, value in given), *(graph.insertConstant(f.default_value) for f in rest)]
-            result = graph.insertNode(graph.create(f"aten::{pure}", inputs)).output().setType(like.type())
+            result = insert(graph, f"aten::{pure}", inputs, like.type())
             return _in_type_of(graph, result, like, [value for _, value in given])
     target = written_input(node)  # Such as `uniform_`, which the exporter knows.
     copy = call(graph, "clone", target, like=like)
-    return graph.insertNode(
-        graph.createClone(node, lambda value: copy if value is target else value)
-    ).output()
+    on_copy = graph.createClone(node, lambda value: copy if value is target else value)
+    return graph.insertNode(on_copy).output()
 
 
 def _in_type_of(graph: Graph, result: JitValue, target: JitValue, operands: list[JitValue]) -> JitValue:
@@ -214,12 +196,8 @@ def _target(node: Node) -> JitValue | None:
 
 
 def _takes_views(node: Node) -> bool:
-    unpackers = [
-        use.user
-        for value in outputs_of(node)
-        for use in value.uses()
-        if use.user.kind() == "prim::ListUnpack"
-    ]
+    users = (use.user for value in outputs_of(node) for use in value.uses())
+    unpackers = [user for user in users if user.kind() == "prim::ListUnpack"]
     return any(viewed_input(value) is not None for maker in (node, *unpackers) for value in outputs_of(maker))
 
 

@@ -88,7 +88,7 @@ def _module(
     """The export is repeated, with each module's tensors as outputs."""
     probed = _Probed(capture.runner.model, capture.runner.modules)
     runner = capture.runner.calling(probed)
-    tracer = capture.tracer.of(runner)
+    tracer = replace(capture.tracer, runner=runner)
     taken = tracer.trace(example).decisions.items()
     known = max(capture.paths.traces, key=lambda trace: len(trace.decisions.items() & taken))
     probed.steps.clear()

@@ -8,10 +8,11 @@ from itertools import islice
 from ...diagnostics import Diagnostics, NotChecked, Warned
 from ...text import count, dimensions
 from ..arguments import Example
+from ..arrays import has_floats
 from ..capture.assembly import Capture
 from ..capture.stand_ins import is_item
 from .conditions import turning_points
-from .examples import at_sizes, has_floats, negative_indices, other_flags, random_floats, shuffled, variations
+from .examples import at_sizes, negative_indices, other_flags, random_floats, shuffled, variations
 from .resizing import Axis, Layout, Lengths, Relations
 
 _MAX_SEARCH = 96
@@ -103,11 +104,8 @@ class Cases:
                 guarded |= labels if outcome is Outcome.OUTSIDE else set()
         fixed = list(dict.fromkeys(axis.label for axis in self.layout.places if axis.label not in changed))
         if outside := [label for label in fixed if label in guarded]:
-            self.diagnostics.append(
-                NotChecked(
-                    f"other sizes of {', '.join(outside)}, as none that was tried is in the model's domain"
-                )
-            )
+            why = "as none that was tried is in the model's domain"
+            self.diagnostics.append(NotChecked(f"other sizes of {', '.join(outside)}, {why}"))
         if rejected := [label for label in fixed if label not in guarded]:
             self.diagnostics.append(
                 Warned(
@@ -133,12 +131,10 @@ class Cases:
 
     def _sources(self, axis: Axis, free: Sequence[Axis]) -> Iterator[Axis]:
         """Itself if it is free, and else one whose length it follows step by step."""
-        moves = (
-            a
-            for a in free
-            if self.layout.completed({a: a.length + 1}, self.relations)[axis] == axis.length + 1
-        )
-        return islice(moves, 1)
+        for source in free:
+            if self.layout.completed({source: source.length + 1}, self.relations)[axis] == axis.length + 1:
+                yield source
+                return
 
     def _untried(self, cases: Iterable[tuple[Lengths, Relations]]) -> Iterator[tuple[Lengths, Relations]]:
         most = max(_MODEST, 16 * sum(x.numel() for x in self.first.inputs.values()))
@@ -167,10 +163,8 @@ class Cases:
             trace = tracer.trace(example)
             path = tuple(trace.decisions.items())
             sides = ", ".join(f"{str(r.outcome).lower()} at {r.place}" for r in trace.readings if r.is_fork)
-            if (
-                path in missing
-                and self.attempt(f"the path that is {sides}", example, True) is Outcome.COMPARED
-            ):
+            label = f"the path that is {sides}"
+            if path in missing and self.attempt(label, example, True) is Outcome.COMPARED:
                 missing.remove(path)
                 seeds.append(example)
                 if not missing:

@@ -1,16 +1,28 @@
 """Making more examples from one: other values, and other sizes."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from itertools import product, zip_longest
 from typing import TypeAlias
 
 import torch
 
 from ..arguments import Example
+from ..arrays import has_floats
 from .structure import as_boxes, conformed, has_boxes, is_mask, within
 
 Sizes: TypeAlias = Mapping[int, int]
 """New lengths, by axis."""
+
+_FLOAT_CHANGES: list[Callable[[torch.Tensor], torch.Tensor]] = [
+    torch.neg,
+    torch.zeros_like,
+    lambda x: x.abs().to(x) + 1,
+    lambda x: -x.abs().to(x) - 1,
+    lambda x: x * 100,
+    lambda x: x / 100,
+    torch.ones_like,
+    lambda x: torch.full_like(x, 100),
+]
 
 
 def resized(x: torch.Tensor, sizes: Sizes) -> torch.Tensor:
@@ -30,10 +42,6 @@ def at_sizes(example: Example, sizes: Sequence[Sizes]) -> Example:
     for old, new in sorted(changes):
         others = [within(x, old, new) for x in others] if new < old else others
     return example.with_inputs(others)
-
-
-def has_floats(x: torch.Tensor) -> bool:
-    return bool(x.numel()) and (x.is_floating_point() or x.is_complex())
 
 
 def random_floats(
@@ -76,55 +84,37 @@ def shuffled(example: Example) -> Example:
 
 def negative_indices(example: Example) -> Iterator[Example]:
     """With one integer input counting from the end in every other element, which keeps an index in range."""
-    inputs = list(example.inputs.values())
-    has_images = any(x.ndim > 3 for x in inputs)  # No kernel checks the batch index of a box in them.
-    per_box = {x.shape[:1] for x in inputs if has_images and has_boxes(x)}
-    for index, x in enumerate(inputs):
+    inputs = example.inputs
+    has_images = any(x.ndim > 3 for x in inputs.values())  # No kernel checks a box's batch index in them.
+    per_box = {x.shape[:1] for x in inputs.values() if has_images and has_boxes(x)}
+    for path, x in inputs.items():
         is_index = x.dtype in (torch.int32, torch.int64) and not is_mask(x) and x.shape not in per_box
         if is_index and x.numel() and x.min() >= 0:
             flips = torch.arange(x.numel(), device=x.device).reshape(x.shape) % 2 == 0
-            yield example.with_inputs([*inputs[:index], torch.where(flips, -1 - x, x), *inputs[index + 1 :]])
+            yield example.with_input(path, torch.where(flips, -1 - x, x))
 
 
 def variations(example: Example) -> Iterator[Example]:
     """Examples that are likely to take other branches. Flags change first."""
-    inputs = [x.detach() for x in example.inputs.values()]
-    options = {
-        index: _other_values(inputs[index])
-        for index in sorted(range(len(inputs)), key=lambda i: inputs[i].numel())
-    }
-    for step in range(max(map(len, options.values()), default=0)):
-        for index, values in options.items():
-            if step < len(values) and not torch.equal(other := values[step](), inputs[index]):
-                yield example.with_inputs([*inputs[:index], other, *inputs[index + 1 :]])
+    inputs = sorted(example.inputs.items(), key=lambda item: item[1].numel())
+    for others in zip_longest(*(_other_values(x.detach()) for _, x in inputs)):
+        for (path, x), other in zip(inputs, others, strict=True):
+            if other is not None and not torch.equal(other, x):
+                yield example.with_input(path, other)
     yield from (random_floats(example, seed, signed=True) for seed in range(10, 16))
 
 
 def other_flags(example: Example) -> Iterator[Example]:
     """With one integer input of a single element changed."""
-    inputs = list(example.inputs.values())
-    for step in (1, 2, -1):
-        for index, x in enumerate(inputs):
-            if x.numel() == 1 and x.dtype in (torch.int32, torch.int64) and int(x) + step > 0:
-                yield example.with_inputs([*inputs[:index], x + step, *inputs[index + 1 :]])
+    for step, (path, x) in product((1, 2, -1), example.inputs.items()):
+        if x.numel() == 1 and x.dtype in (torch.int32, torch.int64) and int(x) + step > 0:
+            yield example.with_input(path, x + step)
 
 
-def _other_values(x: torch.Tensor) -> list[Callable[[], torch.Tensor]]:
-    def filled(value: float) -> Callable[[], torch.Tensor]:
-        return lambda: torch.full_like(x, value)
-
+def _other_values(x: torch.Tensor) -> Iterator[torch.Tensor]:
     if x.dtype == torch.bool:
-        return [lambda: ~x, filled(True), filled(False)]
-    if not (x.is_floating_point() or x.is_complex()):
-        return [filled(value) for value in (0, 1, 2, 3, -1, 4, 100) if value >= 0 or x.is_signed()]
-    others: list[Callable[[], torch.Tensor]] = [
-        lambda: -x,
-        filled(0),
-        lambda: x.abs().to(x) + 1,
-        lambda: -x.abs().to(x) - 1,
-        lambda: x * 100,
-        lambda: x / 100,
-        filled(1),
-        filled(100),
-    ]
-    return [partial(lambda other: as_boxes(other(), x), other) for other in others]
+        yield from (~x, torch.ones_like(x), torch.zeros_like(x))
+    elif x.is_floating_point() or x.is_complex():
+        yield from (as_boxes(change(x), x) for change in _FLOAT_CHANGES)
+    else:
+        yield from (torch.full_like(x, n) for n in (0, 1, 2, 3, -1, 4, 100) if n >= 0 or x.is_signed())

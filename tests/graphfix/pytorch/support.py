@@ -1,4 +1,4 @@
-"""Calling `graphfix.export`, and comparing its result with eager apart from its own proof."""
+"""Calling `graphfix.export`, and comparing its result with eager apart from its own verification."""
 
 import inspect
 

@@ -1,15 +1,28 @@
-"""Working out all that a script decides by ranks, types and constants, before the exporter sees it."""
+"""Constant propagation in a script: all that ranks, types and constants decide, before the exporter runs."""
 
 import re
 from pathlib import PurePath
 
-from .jit import Block, C, Graph, JitValue, Node, all_nodes, blocks_of, call, inputs_of, is_tensor
+from .jit import (
+    Block,
+    C,
+    Graph,
+    JitValue,
+    Node,
+    all_nodes,
+    blocks_of,
+    call,
+    inputs_of,
+    insert,
+    is_tensor,
+    replace_by_constant,
+)
 
 _MAX_ROUNDS = 20
 _NEVER = {"aten::is_autocast_enabled", "aten::is_grad_enabled", "prim::is_nested", "prim::requires_grad"}
 
 
-def settle(graph: Graph) -> list[str]:
+def propagate_constants(graph: Graph) -> list[str]:
     """Returns the place of each assert that is still open. Their conditions are the last outputs."""
     C._jit_pass_inline(graph)
     asserts: list[str] = []
@@ -26,10 +39,11 @@ def settle(graph: Graph) -> list[str]:
         C._jit_pass_dce(graph)
         if [node.kind() for node in all_nodes(graph)] == before:
             break
-    for back, value in list(enumerate(inputs_of(graph.return_node())[::-1][: len(asserts)], 1))[::-1]:
-        if value.toIValue() is True:
-            graph.eraseOutput(graph.return_node().inputsSize() - back)
-            del asserts[-back]
+    first = graph.return_node().inputsSize() - len(asserts)
+    for index in reversed(range(len(asserts))):
+        if graph.return_node().inputsAt(first + index).toIValue() is True:
+            graph.eraseOutput(first + index)
+            del asserts[index]
     return asserts
 
 
@@ -37,16 +51,13 @@ def _answer_questions(graph: Graph) -> None:
     """Attention layers ask whether two tensors are one, and about things that an ONNX model lacks."""
     for node in all_nodes(graph):
         if node.kind() in _NEVER:
-            answer = False
-        elif node.kind() in ("aten::__is__", "aten::__isnot__") and all(map(_is_settled, inputs_of(node))):
-            answer = (node.inputsAt(0) is node.inputsAt(1)) == (node.kind() == "aten::__is__")
-        else:
-            continue
-        with graph.insert_point_guard(node):
-            node.output().replaceAllUsesWith(graph.insertConstant(answer))
+            replace_by_constant(graph, node, False)
+        elif node.kind() in ("aten::__is__", "aten::__isnot__") and all(map(_is_definite, inputs_of(node))):
+            are_one = node.inputsAt(0) is node.inputsAt(1)
+            replace_by_constant(graph, node, are_one == (node.kind() == "aten::__is__"))
 
 
-def _is_settled(value: JitValue) -> bool:
+def _is_definite(value: JitValue) -> bool:
     return is_tensor(value) and value.node().kind() != "prim::If"
 
 
@@ -102,22 +113,20 @@ def _resolve_dicts(graph: Graph) -> None:
         users = {use.user for use in whole.uses()}
         for node in [node for node in all_nodes(graph) if node in users and None not in contents]:
             key = node.inputsAt(1).toIValue() if node.inputsSize() > 1 else None
-            with graph.insert_point_guard(node):
-                if key is not None and node.kind() == "aten::__contains__":
-                    node.output().replaceAllUsesWith(graph.insertConstant(key in contents))
-                elif key in contents and node.kind() in ("aten::__getitem__", "aten::get"):
-                    node.output().replaceAllUsesWith(contents[key])
-                elif (
-                    key is not None
-                    and node.kind() == "aten::_set_item"
-                    and node.owningBlock() is maker.owningBlock()
-                ):
-                    makers.append(
-                        graph.insertNode(graph.create("prim::DictConstruct", [*inputs, *inputs_of(node)[1:]]))
+            is_beside = node.owningBlock() is maker.owningBlock()
+            if key is not None and node.kind() == "aten::__contains__":
+                replace_by_constant(graph, node, key in contents)
+            elif key in contents and node.kind() in ("aten::__getitem__", "aten::get"):
+                node.output().replaceAllUsesWith(contents[key])
+            elif key is not None and node.kind() == "aten::_set_item" and is_beside:
+                with graph.insert_point_guard(node):
+                    updated = insert(
+                        graph, "prim::DictConstruct", [*inputs, *inputs_of(node)[1:]], whole.type()
                     )
-                    whole.replaceAllUsesAfterNodeWith(node, makers[-1].output().setType(whole.type()))
-                    node.destroy()
-                    break
-                else:
-                    break
+                whole.replaceAllUsesAfterNodeWith(node, updated)
+                makers.append(updated.node())
+                node.destroy()
+                break
+            else:
+                break
             node.destroy()
