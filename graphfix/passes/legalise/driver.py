@@ -120,11 +120,11 @@ class Legaliser(Walk[Event]):
     def reject(
         self, node: Node, operands: Sequence[Argument], kind: ProblemKind, reason: str
     ) -> list[Tensor]:
-        """Leave the node in the graph, unresolved."""
+        """Leave the node in the graph, unresolved, as its last one."""
+        arguments = describe(self.context.frontend.arguments(node, operands))
         call = self.with_subgraphs(node, list(map(self.as_value, operands)))
         results = [AbstractValue()] * call.arity if schema_of(call) else _declared(node)
         values = self.builder.add(call, results, node)
-        arguments = describe(self.context.frontend.arguments(node, operands))
         self.events.append(Unresolved(self.builder.graph.nodes[-1], kind, reason, arguments))
         return list(map(Tensor, values))
 
