@@ -8,9 +8,8 @@ import numpy as np
 from graphfix.language import Dim, Tensor, arange, check, full, op, rule
 
 from ..common.checks import check_shape
-from ..common.constraints import Positive, min_rank, not_empty, rank
+from ..common.constraints import Positive, PositiveDim, min_rank, not_empty, rank
 from ..common.dtypes import working_type
-from .arguments import Count
 
 
 @rule("aten::rms_norm.default", "aten::_fused_rms_norm")
@@ -46,7 +45,7 @@ def layer_norm(
 @rule("aten::group_norm.default")
 def group_norm(
     x: Annotated[Tensor, min_rank(2)],
-    num_groups: Count,
+    num_groups: PositiveDim,
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     eps: float = 1e-5,

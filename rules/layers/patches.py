@@ -5,13 +5,13 @@ from typing import Annotated, TypeAlias
 
 from graphfix.language import Dim, Tensor, arange, check, linear, loop, maximum, rule, surely
 
-from ..common.constraints import length, min_rank, not_empty, rank
+from ..common.constraints import NaturalDim, PositiveDim, length, min_rank, not_empty, rank
 from ..tensors.padding import constant_pad
 from ..tensors.shapes import volume
-from .arguments import Count, Width, check_lengths
+from .arguments import check_lengths
 
-_Counts: TypeAlias = Annotated[Sequence[Count], length(1, 2)]
-_Widths: TypeAlias = Annotated[Sequence[Width], length(1, 2)]
+_Counts: TypeAlias = Annotated[Sequence[PositiveDim], length(1, 2)]
+_Widths: TypeAlias = Annotated[Sequence[NaturalDim], length(1, 2)]
 
 
 @rule("aten::im2col.default")
@@ -56,12 +56,12 @@ def col2im(
 @rule("Col2Im")
 def standard_col2im(
     x: Annotated[Tensor, rank(3)],
-    sizes: Annotated[Sequence[Width], not_empty],
-    kernel: Sequence[Count],
+    sizes: Annotated[Sequence[NaturalDim], not_empty],
+    kernel: Sequence[PositiveDim],
     *,
-    dilations: Sequence[Count] = (),
-    pads: Sequence[Width] = (),
-    strides: Sequence[Count] = (),
+    dilations: Sequence[PositiveDim] = (),
+    pads: Sequence[NaturalDim] = (),
+    strides: Sequence[PositiveDim] = (),
 ) -> Tensor:
     """Along each axis, the shifted sum of layers within which no patches overlap."""
     if x.dtype == bool:
@@ -84,7 +84,7 @@ def standard_col2im(
 
 @rule("aten::channel_shuffle.default", "aten::native_channel_shuffle.default")
 @linear("x")
-def channel_shuffle(x: Annotated[Tensor, min_rank(2)], groups: Count) -> Tensor:
+def channel_shuffle(x: Annotated[Tensor, min_rank(2)], groups: PositiveDim) -> Tensor:
     """One Gather of the channels."""
     check(x.shape[1] % groups == 0, "`groups` must divide the number of channels")
     places = arange(x.shape[1])

@@ -8,14 +8,14 @@ import numpy as np
 
 from graphfix.language import Dim, Refusal, Tensor, arange, cond, op, rule, surely, tensor, where
 
-from ..common.constraints import length
+from ..common.constraints import NaturalDim, PositiveDim, length
 from ..reducing.reductions import check_not_empty, extreme
 from ..tensors.shapes import volume
-from .arguments import Count, Width, check_lengths
+from .arguments import check_lengths
 from .pool_windows import Windows
 
 Sizes: TypeAlias = Sequence[Dim]
-_OutputSize: TypeAlias = Annotated[Sequence[Width], length(1, 2, 3)]
+_OutputSize: TypeAlias = Annotated[Sequence[NaturalDim], length(1, 2, 3)]
 
 _DENSE_WINDOWS = 32  # Up to this many along an axis, a dense MatMul is faster than gathering them.
 
@@ -48,9 +48,9 @@ def _avg_pool(rank: int) -> Callable[..., Tensor]:
     @rule(f"aten::avg_pool{rank}d.default")
     def avg_pool(
         x: Tensor,
-        kernel_size: Sequence[Count],
-        stride: Sequence[Count] = (),
-        padding: Sequence[Width] = (0,),
+        kernel_size: Sequence[PositiveDim],
+        stride: Sequence[PositiveDim] = (),
+        padding: Sequence[NaturalDim] = (0,),
         ceil_mode: bool = False,
         count_include_pad: bool = True,
         divisor_override: Dim | None = None,
@@ -66,10 +66,10 @@ def _max_pool(rank: int) -> Callable[..., tuple[Tensor, Tensor]]:
     @rule(f"aten::max_pool{rank}d.default", f"aten::max_pool{rank}d_with_indices.default")
     def max_pool(
         x: Tensor,
-        kernel_size: Sequence[Count],
-        stride: Sequence[Count] = (),
-        padding: Sequence[Width] = (0,),
-        dilation: Sequence[Count] = (1,),
+        kernel_size: Sequence[PositiveDim],
+        stride: Sequence[PositiveDim] = (),
+        padding: Sequence[NaturalDim] = (0,),
+        dilation: Sequence[PositiveDim] = (1,),
         ceil_mode: bool = False,
     ) -> tuple[Tensor, Tensor]:
         """With a run-time kernel: a ReduceMax, after a Gather unless it covers everything."""

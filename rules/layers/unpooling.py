@@ -6,17 +6,16 @@ from typing import Annotated, Literal
 from graphfix.language import Dim, Tensor, full, maximum, op, rule
 
 from ..common.checks import check_indices, check_shape
-from ..common.constraints import length, rank
+from ..common.constraints import NaturalDim, length, rank
 from ..order.scans import running
 from ..tensors.shapes import volume
-from .arguments import Width
 
 
 @rule("aten::max_unpool2d.default", "aten::max_unpool3d.default")
 def max_unpool(
     x: Tensor,
     indices: Tensor,
-    output_size: Annotated[Sequence[Width], length(2, 3)],
+    output_size: Annotated[Sequence[NaturalDim], length(2, 3)],
     stride: Sequence[Dim] = (),
     padding: Sequence[Dim] = (),
 ) -> Tensor:

@@ -7,10 +7,9 @@ import numpy as np
 
 from graphfix.language import Dim, Tensor, arange, check, full, loop, maximum, multilinear, op, rule, where
 
-from ..common.constraints import min_rank
+from ..common.constraints import NaturalDim, min_rank
 from ..common.dtypes import working_type
 from ..elementwise.complex import AnyTensor
-from ..layers.arguments import Width
 from .inverses import inv
 from .products import matmul
 from .stacks import (
@@ -73,7 +72,7 @@ def matrix_exp(a: Matrices) -> AnyTensor:
 
 
 @rule("aten::linalg_vander.default")
-def linalg_vander(x: AnyTensor, n: Width | None = None) -> AnyTensor:
+def linalg_vander(x: AnyTensor, n: NaturalDim | None = None) -> AnyTensor:
     """Each element's powers, by repeated squaring."""
     x = each(
         x, lambda half: half.to(half.dtype if half.is_floating else np.int64).reshape(*half.shape or [1])
@@ -90,7 +89,7 @@ def linalg_vander(x: AnyTensor, n: Width | None = None) -> AnyTensor:
 
 
 @rule("aten::vander.default")
-def vander(x: AnyTensor, n: Width | None = None, increasing: bool = False) -> AnyTensor:
+def vander(x: AnyTensor, n: NaturalDim | None = None, increasing: bool = False) -> AnyTensor:
     """`linalg_vander`, by default with the highest power first."""
     return each(linalg_vander(x, n), lambda half: half if increasing else half.flip(-1))
 

@@ -6,9 +6,9 @@ from typing import Literal
 from graphfix.language import Dim, Refusal, Tensor, arange, check, op, rule, stack, surely, tensor
 
 from ..common.checks import check_shape
-from ..common.constraints import Natural, Positive
+from ..common.constraints import Natural, Positive, PositiveDim
 from ..common.dtypes import working_type
-from ..layers.arguments import Count, check_lengths
+from ..layers.arguments import check_lengths
 from ..tensors.shapes import volume
 from .grids import grid_sample, grid_sampler
 
@@ -27,8 +27,8 @@ def deform_conv2d(
     pad_w: int,
     dilation_h: Positive,
     dilation_w: Positive,
-    groups: Count,
-    offset_groups: Count,
+    groups: PositiveDim,
+    offset_groups: PositiveDim,
     use_mask: bool,
 ) -> Tensor:
     """DeformConv from opset 19, else a `grid_sample` of all the taps and one MatMul."""
@@ -114,8 +114,8 @@ def deform_conv(
     strides: Sequence[Positive] = (),
     pads: Sequence[int] = (),
     dilations: Sequence[Positive] = (),
-    group: Count = 1,
-    offset_group: Count = 1,
+    group: PositiveDim = 1,
+    offset_group: PositiveDim = 1,
     kernel_shape: Sequence[int] = (),
 ) -> Tensor:
     """A `grid_sample` of all the taps, and one MatMul."""

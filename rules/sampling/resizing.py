@@ -21,8 +21,8 @@ from graphfix.language import (
     where,
 )
 
+from ..common.constraints import NaturalDim
 from ..common.dtypes import working_type
-from ..layers.arguments import Width
 from ..layers.pool_windows import Windows, take, weighted_sum
 from .kernels import LINEAR, Kernel, cubic
 
@@ -39,7 +39,7 @@ def standard_resize(
     x: Tensor,
     roi: Sequence[Tensor] = (),
     scales: Sequence[Tensor] = (),
-    sizes: Sequence[Width] = (),
+    sizes: Sequence[NaturalDim] = (),
     *,
     axes: Sequence[int] = (),
     keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",

@@ -9,9 +9,8 @@ import numpy as np
 
 from graphfix.language import Dim, Refusal, Tensor, arange, check, maximum, op, rule, surely, tensor, where
 
-from ..common.constraints import rank
+from ..common.constraints import NaturalDim, rank
 from ..common.dtypes import working_type
-from ..layers.arguments import Width
 from ..layers.pooling import adaptive_avg_pool
 from .kernels import CUBIC, LANCZOS, LINEAR, Kernel, cubic
 from .resizing import filtered, nearest, scaled
@@ -22,7 +21,7 @@ def _usable(scale: float, name: str) -> None:
 
 
 Images: TypeAlias = Annotated[Tensor, rank(3, 4, 5)]
-Sizes: TypeAlias = Sequence[Width] | None
+Sizes: TypeAlias = Sequence[NaturalDim] | None
 Scale: TypeAlias = Annotated[float, _usable]
 """As in ATen, 0 stands for none."""
 Scales: TypeAlias = Sequence[Scale] | None

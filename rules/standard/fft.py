@@ -4,9 +4,8 @@ from typing import Annotated
 
 from graphfix.language import Complex, Dim, Refusal, Tensor, maximum, operands_of, rule, surely
 
-from ..common.constraints import rank
+from ..common.constraints import PositiveDim, rank
 from ..common.dtypes import working_type
-from ..layers.arguments import Count
 from ..spectral.fft import Signal
 from ..tensors.windows import unfold
 from .spectra import Spectrum
@@ -34,9 +33,9 @@ def dft(
 @rule("STFT")
 def standard_stft(
     x: Annotated[Tensor, rank(2, 3)],
-    step: Count,
+    step: PositiveDim,
     window: Annotated[Tensor, rank(1)] | None = None,
-    length: Count | None = None,
+    length: PositiveDim | None = None,
     *,
     onesided: bool = True,
 ) -> Tensor:
