@@ -258,8 +258,11 @@ class Tensor:
 
     def expand(self, *shape: Dim) -> Tensor:
         """Broadcast against this shape."""
-        same = self._value.aval.shape == tuple(map(size_of, shape))
-        return self if same else emit("Expand", self, vector(shape))
+        own, wanted = self._value.aval.shape, tuple(map(size_of, shape))
+        # onnxruntime's optimiser drops an Expand from 1 to 0.
+        pairs = enumerate(zip(reversed(own or ()), reversed(wanted), strict=False), 1)
+        x = self._slice({self.axis(-place): slice(0, 0) for place, pair in pairs if pair == (1, 0)})
+        return x if x._value.aval.shape == wanted else emit("Expand", x, vector(shape))
 
     def permute(self, *axes: int) -> Tensor:
         order = [wrap_axis(axis, len(axes)) for axis in axes]

@@ -103,8 +103,6 @@ def repeat_interleave(
     counts = repeats.to(np.int64)
     check(counts >= 0, "no count of repeats may be negative")
     if all(surely(size == 1) for size in counts.shape):
-        if surely(counts == 0):  # onnxruntime's optimiser drops an Expand from 1 to 0.
-            return x.narrow(axis, 0, 0)
         copies = x.unsqueeze(axis + 1).expand(counts.reshape(), *[1] * (x.ndim - axis - 1))
         return copies.flatten(axis, axis + 1)
     check_broadcasts(

@@ -30,7 +30,7 @@ from graphfix.language import (
     where,
 )
 
-from ...support import error_of, fix, operators, run
+from ...support import error_of, fix, operators, parse, run
 
 MODES = ["constant", "static", "dynamic"]
 
@@ -248,3 +248,13 @@ def test_cached_shares_control_flow_within_its_scope():
 
     model, inputs = build(body, [X])
     assert operators(model)["Loop"] == 2 and run(model, *inputs)[0] == 18
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+def test_expanding_an_axis_of_one_to_nothing(opset):
+    @rule("acme::Empty")
+    def empty(x: Tensor) -> Tensor:
+        return -(-x).expand(1, 0, 3)
+
+    model = fix(parse("g (float[n,1,3] x) => (float[a,b,c] y) { y = acme.Empty(x) }", opset), rules=empty)
+    assert run(model, np.ones((2, 1, 3), np.float32))[0].shape == (2, 0, 3)
