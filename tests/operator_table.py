@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from graphfix.aten import overloads
 from graphfix.engine.packs import load_rules
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
@@ -14,25 +15,23 @@ _HEAD = """\
 
 Every built-in rule. `python -m tests.operator_table` writes this page from the rules' docstrings.
 
-A name in lower case is ATen's. One in upper case is a standard operator, which has a rule for the opsets,
-types and runtimes that lack it. All serve static and dynamic sizes. *From* is the least opset that is
-promised; many rules also work below it, and the others then refuse and name the opset that they need.
+A name in lower case is ATen's, and all its overloads are served unless the limits name some. One in upper
+case is a standard operator, which has a rule for the opsets, types and runtimes that lack it. All serve
+static and dynamic sizes. *From* is the least opset that is promised; many rules also work below it, and the
+others then refuse and name the opset that they need.
 """
 
 
 def page():
-    names, families = defaultdict(list), defaultdict(list)
+    families = defaultdict(lambda: defaultdict(list))
     for operator, by_overload in load_rules().rules.items():
-        for rule in dict.fromkeys(rule for rule in by_overload.values() if rule.is_built_in):
-            function = inspect.unwrap(rule.function)
-            names[inspect.getmodule(function), inspect.getdoc(function)].append(
-                operator.removeprefix("aten::")
-            )
-    for (module, doc), operators in names.items():
-        families[module].append(_row(sorted(operators), doc, module.__doc__))
+        functions = [inspect.unwrap(rule.function) for rule in by_overload.values() if rule.is_built_in]
+        if functions:
+            terms = max(map(_least_opset, functions)), _limits(operator, functions, by_overload)
+            families[inspect.getmodule(functions[0])][terms].append(operator.removeprefix("aten::"))
     sections = [
         f"\n## {_title(module)}\n\n| Operators | From | Limits |\n| --- | --- | --- |\n"
-        + "".join(sorted(rows))
+        + "".join(sorted(_row(names, *terms) for terms, names in rows.items()))
         for module, rows in sorted(families.items(), key=lambda item: item[0].__name__)
     ]
     return _HEAD + "".join(sections)
@@ -42,13 +41,22 @@ def _title(module):
     return module.__name__.removeprefix("graphfix_rules.").replace(".", ": ").replace("_", " ").capitalize()
 
 
-def _row(operators, doc, family_doc):
+def _least_opset(function):
     """A rule, or else its module, says "From opset N." unless that is 11."""
-    least = re.search(r"From opset (\d+)\.", f"{doc} {family_doc} From opset 11.")[1]
-    limits = " ".join(doc.partition("Limits:")[2].split()).replace("|", "\\|")
-    return (
-        f"| {', '.join(f'`{name}`' for name in operators)} | {least} | {limits[:1].upper()}{limits[1:]} |\n"
-    )
+    docs = f"{inspect.getdoc(function)} {inspect.getmodule(function).__doc__} From opset 11."
+    return int(re.search(r"From opset (\d+)\.", docs)[1])
+
+
+def _limits(operator, functions, served):
+    texts = dict.fromkeys(" ".join(inspect.getdoc(f).partition("Limits:")[2].split()) for f in functions)
+    sentences = [text[0].upper() + text[1:] for text in texts if text]
+    if "" not in served and (missing := [name for name in overloads(operator) if name not in served]):
+        sentences.append(f"No rule for {', '.join(f'`.{name}`' for name in missing)}.")
+    return " ".join(sentences).replace("|", "\\|")
+
+
+def _row(names, least, limits):
+    return f"| {', '.join(f'`{name}`' for name in sorted(names))} | {least} | {limits} |\n"
 
 
 if __name__ == "__main__":

@@ -31,3 +31,13 @@ def distinct_axes(x: Tensor | Complex, dims: Sequence[int], name: str) -> list[i
     axes = list(map(x.axis, dims))
     check(len(set(axes)) == len(axes), f"`{name}` must not name an axis twice")
     return axes
+
+
+def check_if_known(condition: bool | Tensor, message: str) -> None:
+    """Never a guard."""
+    check(isinstance(condition, Tensor) or condition, message)
+
+
+def check_lengths(count: int, **lists: Sequence[object]) -> None:
+    for name, items in lists.items():
+        check(len(items) == count, f"`{name}` must have length {count}, but has length {len(items)}")

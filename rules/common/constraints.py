@@ -3,21 +3,26 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Annotated, Any, TypeAlias
 
-from graphfix.language import Complex, Dim, Tensor, check, surely
+from graphfix.language import Complex, Dim, Refusal, Tensor, check, surely
 
 Constraint: TypeAlias = Callable[[Any, str], None]
 
 
 def rank(*ranks: int) -> Constraint:
-    def constraint(x: Tensor | Complex, name: str) -> None:
-        check(x.ndim in ranks, f"`{name}` must have rank {_either(ranks)}, but has rank {x.ndim}")
-
-    return constraint
+    return _on_rank(ranks.__contains__, _either(ranks))
 
 
 def min_rank(least: int) -> Constraint:
+    return _on_rank(least.__le__, f"{least} or more")
+
+
+def _on_rank(fits: Callable[[int], bool], wanted: str) -> Constraint:
     def constraint(x: Tensor | Complex, name: str) -> None:
-        check(x.ndim >= least, f"`{name}` must have rank {least} or more, but has rank {x.ndim}")
+        try:
+            known = x.ndim
+        except Refusal:  # The rule may well do without it.
+            return
+        check(fits(known), f"`{name}` must have rank {wanted}, but has rank {known}")
 
     return constraint
 

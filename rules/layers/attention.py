@@ -6,10 +6,9 @@ import numpy as np
 
 from graphfix.language import Dim, Refusal, Tensor, arange, check, op, rule, surely, tensor, where
 
-from ..common.checks import check_broadcasts
+from ..common.checks import check_broadcasts, check_if_known
 from ..common.constraints import min_rank
 from ..common.dtypes import working_type
-from .arguments import check_if_known
 
 _Tokens: TypeAlias = Annotated[Tensor, min_rank(2)]
 

@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 
 from graphfix.language import Dim, Tensor, check, full, linear, multilinear, op, rule
 
+from ..common.checks import check_lengths
 from ..common.constraints import Positive, min_rank
 from ..elementwise.arithmetic import add
 from ..elementwise.complex import AnyTensor
 from ..tensors.padding import constant_pad
 from ..tensors.shapes import reshape
-from .arguments import check_lengths
 
 
 @rule("aten::convolution.default", "aten::_convolution.default", "aten::_convolution.deprecated")

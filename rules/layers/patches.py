@@ -5,10 +5,10 @@ from typing import Annotated, TypeAlias
 
 from graphfix.language import Dim, Tensor, arange, check, linear, loop, maximum, rule, surely
 
+from ..common.checks import check_lengths
 from ..common.constraints import NaturalDim, PositiveDim, length, min_rank, not_empty, rank
 from ..tensors.padding import constant_pad
 from ..tensors.shapes import volume
-from .arguments import check_lengths
 
 _Counts: TypeAlias = Annotated[Sequence[PositiveDim], length(1, 2)]
 _Widths: TypeAlias = Annotated[Sequence[NaturalDim], length(1, 2)]

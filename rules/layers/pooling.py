@@ -8,10 +8,10 @@ import numpy as np
 
 from graphfix.language import Dim, Refusal, Tensor, arange, cond, op, rule, surely, tensor, where
 
+from ..common.checks import check_lengths
 from ..common.constraints import NaturalDim, PositiveDim, length
 from ..reducing.reductions import check_not_empty, extreme
 from ..tensors.shapes import volume
-from .arguments import check_lengths
 from .pool_windows import Windows
 
 Sizes: TypeAlias = Sequence[Dim]

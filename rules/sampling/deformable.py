@@ -5,10 +5,9 @@ from typing import Literal
 
 from graphfix.language import Dim, Refusal, Tensor, arange, check, op, rule, stack, surely, tensor
 
-from ..common.checks import check_shape
+from ..common.checks import check_lengths, check_shape
 from ..common.constraints import Natural, Positive, PositiveDim
 from ..common.dtypes import working_type
-from ..layers.arguments import check_lengths
 from ..tensors.shapes import volume
 from .grids import grid_sample, grid_sampler
 

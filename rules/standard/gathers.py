@@ -6,10 +6,10 @@ import numpy as np
 
 from graphfix.language import Complex, Dim, Tensor, check, maximum, op, rule, where
 
+from ..common.checks import check_if_known
 from ..common.constraints import Natural
 from ..common.positions import as_rows, element_positions, from_front, unraveled
 from ..elementwise.complex import AnyTensor
-from ..layers.arguments import check_if_known
 from ..order.segments import Reduction, combine_rows, combine_slices, is_few
 from ..tensors.assignment import by_rows, replace_slices
 

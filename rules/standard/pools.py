@@ -21,9 +21,9 @@ from graphfix.language import (
     where,
 )
 
+from ..common.checks import check_lengths
 from ..common.constraints import Positive, min_rank
 from ..common.dtypes import working_type
-from ..layers.arguments import check_lengths
 from ..layers.pool_windows import weighted_sum
 from ..layers.unpooling import max_unpool
 

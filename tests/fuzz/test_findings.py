@@ -20,20 +20,20 @@ def model(nodes, x="float[2,3]", opset=17):
 
 
 REFUSED = [
-    ("y = aten::linalg_inv(x)", "float[3]", "a rank, or a list a length, that the operator does not take"),
-    ("y = aten::diagonal_scatter(x, x, zero, zero, one)", "float[3]", "axis is out of range"),
-    ("y = aten::chunk(x, zero)", "float[2,3]", "a count or a step is 0"),
+    ("y = aten::linalg_inv(x)", "float[3]", "`a` must have rank 2 or more"),
+    ("y = aten::diagonal_scatter(x, x, zero, zero, one)", "float[3]", "no axis 1 in a tensor of rank 1"),
+    ("y = aten::chunk(x, zero)", "float[2,3]", "`chunks` must be at least 1"),
     ("y = aten::round(x, huge)", "float[2,3]", "`decimals` must fit"),
-    ("y = aten::linalg_matrix_rank(x)", "uint64[2,2]", "a type that the rule does not take"),
-    ("y = aten::linalg_cross(x, x)", "float[2,2]", "no axis of 3"),
-    ("z, y = aten::erfc(x)", "float[2,3]", "output 1, which the operator does not have"),
-    ("y = aten::vsplit(x, half)", "float[2,3]", "needs a single integer"),
-    ("y = aten::fft_fft2(x)", f"float[{2**62},{2**62},4,4]", "would not fit in 64 bits"),
+    ("y = aten::linalg_matrix_rank(x)", "uint64[2,2]", "`a` must be of floats"),
+    ("y = aten::linalg_cross(x, x)", "float[2,2]", "of vectors of 3"),
+    ("z, y = aten::erfc(x)", "float[2,3]", "output 1, which the rule does not give"),
+    ("y = aten::vsplit(x, half)", "float[2,3]", "`sections` must be int"),
+    ("y = aten::fft_fftn(x)", f"float[{2**62},{2**62},4,4]", "would not fit in 64 bits"),
     ("y = aten::constant_pad_nd(word, pair)", "float[2,3]", "cannot be rewritten exactly"),
     (
         "y = aten::hann_window(one, yes, one, one, one, one, one)",
         "float[2,3]",
-        "more inputs than this window",
+        "hann_window.periodic takes 6",
     ),
     ('y = aten::diff <n = string[1] {"word"}> (x)', "float[2,3]", "`n` must be int"),
     (
