@@ -26,7 +26,7 @@ from .capture.policy import Policy
 from .capture.stand_ins import first_trace, is_item
 from .capture.tracing import Tracer
 from .capture.translation import OpaqueFunctions
-from .interface import DynamicAxes, TensorSpecs, tensor_specs, unmatched_axes
+from .interface import DynamicAxes, TensorSpecs, tensor_specs
 from .runner import ModelRunner, unwrapped
 from .verification.examples import resized, variations
 from .verification.outputs import verify
@@ -133,12 +133,16 @@ def _names(side: TensorSpecs) -> list[str]:
 
 
 def _interface_warnings(request: Request, capture: Capture) -> list[str]:
-    inputs, outputs = _names(capture.inputs), _names(capture.outputs)
-    warnings = unmatched_axes(request.dynamic_axes, inputs + outputs)
+    names = _names(capture.inputs) + _names(capture.outputs)
+    warnings = [
+        f"`dynamic_axes` names {key!r}, which is no input or output, so it makes nothing dynamic. "
+        f"The names are: {', '.join(names)}."
+        for key in request.dynamic_axes
+        if key not in names
+    ]
     for path, output in list(capture.outputs.items())[: len(request.output_names or ())]:
-        if len(sources := {trace.passed.get(path) for trace in capture.paths.traces}) == 1 and (
-            source := sources.pop()
-        ):
+        source, *others = {trace.passed.get(path) for trace in capture.paths.traces}
+        if source and not others:
             warnings.append(
                 f"the output {output.name!r} is merely the input {capture.inputs[source].name!r}. "
                 "`output_names` go by position; leave them out to name a dict's outputs by its keys."

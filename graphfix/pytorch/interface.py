@@ -69,15 +69,6 @@ def tensor_specs(
     }
 
 
-def unmatched_axes(dynamic_axes: DynamicAxes, names: Collection[str]) -> list[str]:
-    return [
-        f"`dynamic_axes` names {key!r}, which is no input or output, so it makes nothing dynamic. "
-        f"The names are: {', '.join(names)}."
-        for key in dynamic_axes
-        if key not in names
-    ]
-
-
 def _default_names(paths: Sequence[Path], kind: str) -> list[str]:
     """The last key and any positions after it, or the whole path where that is ambiguous."""
     paths = [path if path and isinstance(path[0], str) else (kind, *path) for path in paths]

@@ -3,20 +3,8 @@
 import re
 from pathlib import PurePath
 
-from .jit import (
-    Block,
-    C,
-    Graph,
-    JitValue,
-    Node,
-    all_nodes,
-    blocks_of,
-    call,
-    inputs_of,
-    insert,
-    is_tensor,
-    replace_by_constant,
-)
+from . import jit
+from .jit import Block, C, Graph, JitValue, Node
 
 _MAX_ROUNDS = 20
 _NEVER = {"aten::is_autocast_enabled", "aten::is_grad_enabled", "prim::is_nested", "prim::requires_grad"}
@@ -27,7 +15,7 @@ def propagate_constants(graph: Graph) -> list[str]:
     C._jit_pass_inline(graph)
     asserts: list[str] = []
     for _ in range(_MAX_ROUNDS):
-        before = [node.kind() for node in all_nodes(graph)]
+        before = [node.kind() for node in jit.all_nodes(graph)]
         asserts += _lift_asserts(graph)
         _answer_questions(graph)
         _resolve_dicts(graph)
@@ -37,7 +25,7 @@ def propagate_constants(graph: Graph) -> list[str]:
         C._jit_pass_peephole(graph, False)
         C._jit_pass_peephole_list_idioms(graph, True)
         C._jit_pass_dce(graph)
-        if [node.kind() for node in all_nodes(graph)] == before:
+        if [node.kind() for node in jit.all_nodes(graph)] == before:
             break
     first = graph.return_node().inputsSize() - len(asserts)
     for index in reversed(range(len(asserts))):
@@ -49,28 +37,28 @@ def propagate_constants(graph: Graph) -> list[str]:
 
 def _answer_questions(graph: Graph) -> None:
     """Attention layers ask whether two tensors are one, and about things that an ONNX model lacks."""
-    for node in all_nodes(graph):
+    for node in jit.all_nodes(graph):
         if node.kind() in _NEVER:
-            replace_by_constant(graph, node, False)
-        elif node.kind() in ("aten::__is__", "aten::__isnot__") and all(map(_is_definite, inputs_of(node))):
+            jit.replace_by_constant(graph, node, False)
+        elif node.kind() in ("aten::__is__", "aten::__isnot__") and _has_definite_tensors(node):
             are_one = node.inputsAt(0) is node.inputsAt(1)
-            replace_by_constant(graph, node, are_one == (node.kind() == "aten::__is__"))
+            jit.replace_by_constant(graph, node, are_one == (node.kind() == "aten::__is__"))
 
 
-def _is_definite(value: JitValue) -> bool:
-    return is_tensor(value) and value.node().kind() != "prim::If"
+def _has_definite_tensors(node: Node) -> bool:
+    return all(jit.is_tensor(x) and x.node().kind() != "prim::If" for x in jit.inputs_of(node))
 
 
 def _lift_asserts(graph: Graph) -> list[str]:
     """Drop each side that raises. Unless PyTorch's own layer has it, an output says that it is not taken."""
     places = []
     for node in graph.findAllNodes("prim::If"):
-        raises = [block.findNode("prim::RaiseException", False) for block in blocks_of(node)]
+        raises = [block.findNode("prim::RaiseException", False) for block in jit.blocks_of(node)]
         if not any(raises) or node.input().toIValue() is not None:
             continue
         with graph.insert_point_guard(node):
             if place := _users_place(raises[0] or raises[1]):
-                holds = call(graph, "__not__", node.input()) if raises[0] else node.input()
+                holds = jit.call(graph, "__not__", node.input()) if raises[0] else node.input()
                 graph.registerOutput(_led_out(graph, holds, node.owningBlock()))
                 places.append(place)
             node.replaceInput(0, graph.insertConstant(not raises[0]))
@@ -92,13 +80,13 @@ def _led_out(graph: Graph, holds: JitValue, block: Block) -> JitValue:
         with graph.insert_point_guard(owner):
             true = graph.insertConstant(True)
         if owner.kind() == "prim::If":
-            for side in blocks_of(owner):
+            for side in jit.blocks_of(owner):
                 side.registerOutput(holds if side is block else true)
         else:
             owner.addInput(true)
             with graph.insert_point_guard(block.returnNode()):
                 so_far = block.addInputToBlock().setType(C.BoolType.get())
-                block.registerOutput(call(graph, "__and__", so_far, holds))
+                block.registerOutput(jit.call(graph, "__and__", so_far, holds))
         holds, block = owner.addOutput().setType(C.BoolType.get()), owner.owningBlock()
     return holds
 
@@ -108,21 +96,20 @@ def _resolve_dicts(graph: Graph) -> None:
     makers = graph.findAllNodes("prim::DictConstruct")
     while makers:
         maker = makers.pop(0)
-        inputs, whole = inputs_of(maker), maker.output()
+        inputs, whole = jit.inputs_of(maker), maker.output()
         contents = {key.toIValue(): value for key, value in zip(inputs[::2], inputs[1::2], strict=True)}
         users = {use.user for use in whole.uses()}
-        for node in [node for node in all_nodes(graph) if node in users and None not in contents]:
+        for node in [node for node in jit.all_nodes(graph) if node in users and None not in contents]:
             key = node.inputsAt(1).toIValue() if node.inputsSize() > 1 else None
             is_beside = node.owningBlock() is maker.owningBlock()
             if key is not None and node.kind() == "aten::__contains__":
-                replace_by_constant(graph, node, key in contents)
+                jit.replace_by_constant(graph, node, key in contents)
             elif key in contents and node.kind() in ("aten::__getitem__", "aten::get"):
                 node.output().replaceAllUsesWith(contents[key])
             elif key is not None and node.kind() == "aten::_set_item" and is_beside:
+                items = [*inputs, *jit.inputs_of(node)[1:]]
                 with graph.insert_point_guard(node):
-                    updated = insert(
-                        graph, "prim::DictConstruct", [*inputs, *inputs_of(node)[1:]], whole.type()
-                    )
+                    updated = jit.insert(graph, "prim::DictConstruct", items, whole.type())
                 whole.replaceAllUsesAfterNodeWith(node, updated)
                 makers.append(updated.node())
                 node.destroy()

@@ -8,22 +8,8 @@ import torch
 
 from ..arrays import to_array
 from ..trees import tensors
-from .jit import (
-    Block,
-    C,
-    Graph,
-    JitValue,
-    Node,
-    blocks_of,
-    dtype_of,
-    inputs_of,
-    is_tensor,
-    outputs_of,
-    plainly,
-    untraced,
-    viewed_input,
-    written_input,
-)
+from . import jit
+from .jit import Block, C, Graph, JitValue, Node
 
 _SIZE_QUERIES = {"aten::size", "aten::numel", "aten::dim"}
 _SELECTIONS = {
@@ -69,10 +55,10 @@ class Origins:
     def admit(self, tree: object, traced: bool = False) -> None:
         """The tracer refuses a constant that requires a gradient, so it is told of one that does not."""
         for x in tensors(tree).values():
-            if id(x) not in self._admitted and plainly(getattr, x, "requires_grad"):
+            if id(x) not in self._admitted and jit.plainly(getattr, x, "requires_grad"):
                 self._admitted[id(x)] = x
                 if not traced:
-                    C._set_value_trace(x, C._get_value_trace(plainly(x.detach)))
+                    C._set_value_trace(x, C._get_value_trace(jit.plainly(x.detach)))
 
     def _catch_up(self, block: Block) -> None:
         """While tracing, each module's nodes are in a block of their own, and the last may have grown."""
@@ -81,7 +67,7 @@ class Origins:
             nodes.append(nodes[-1].prev())
         for node in reversed(nodes):
             if node.kind() == "prim::TracedModuleForward":
-                self._catch_up(blocks_of(node)[0])
+                self._catch_up(jit.blocks_of(node)[0])
             elif node is not nodes[-1]:
                 self._visit(node)
         self._seen.update(nodes)
@@ -93,21 +79,20 @@ class Origins:
         return own if write is None else self._origin(max(own.source, write.source), own, write)
 
     def _visit(self, node: Node) -> None:
-        operands = tuple(map(self._latest, inputs_of(node)))
+        inputs, outputs = jit.inputs_of(node), jit.outputs_of(node)
+        operands = tuple(map(self._latest, inputs))
         source = max((operand.source for operand in operands), default=Source.NOTHING)
         detail = _details(node)
         if node.kind() in _SIZE_QUERIES:
             source = min(source, Source.COUNTS if node.inputsAt(0) in self._selections else Source.SIZES)
-        elif node.isNondeterministic() or node.kind() == "prim::PythonOp" or blocks_of(node):
+        elif node.isNondeterministic() or node.kind() == "prim::PythonOp" or jit.blocks_of(node):
             source, detail, self._chances = Source.VALUES, self._chances, self._chances + 1
-        if source == Source.VALUES and (_selects(node) or not self._selections.isdisjoint(inputs_of(node))):
-            self._selections.update(
-                value for value in outputs_of(node) if not is_tensor(value) or value.type().dim()
-            )
-        target = written_input(node)
-        for value in outputs_of(node):
+        if source == Source.VALUES and (_selects(node) or not self._selections.isdisjoint(inputs)):
+            self._selections.update(x for x in outputs if not jit.is_tensor(x) or x.type().dim())
+        target = jit.written_input(node)
+        for value in outputs:
             self._known[value] = self._origin(source, node.kind(), str(detail), operands, value.offset())
-            if (parent := viewed_input(value) if target is None else target) is not None:
+            if (parent := jit.viewed_input(value) if target is None else target) is not None:
                 self._roots[value] = self._roots.get(parent, parent)
         if target is not None:
             self._writes[self._roots.get(target, target)] = self._known[node.outputsAt(0)]
@@ -118,7 +103,7 @@ class Origins:
 
 def _selects(node: Node) -> bool:
     if node.kind() == "aten::index":
-        return any(dtype_of(index) == torch.bool for index in inputs_of(node.inputsAt(1).node()))
+        return any(jit.dtype_of(index) == torch.bool for index in jit.inputs_of(node.inputsAt(1).node()))
     return node.kind() in _SELECTIONS or (node.kind() == "aten::where" and node.inputsSize() == 1)
 
 
@@ -127,5 +112,5 @@ def _details(node: Node) -> object:
         return [node.i(name) for name in node.attributeNames() if node.kindOf(name) == "i"]
     if not isinstance(x := node.output().toIValue(), torch.Tensor):
         return x
-    with untraced():
+    with jit.untraced():
         return x.dtype, x.shape, hashlib.sha1(to_array(x).tobytes(), usedforsecurity=False).digest()

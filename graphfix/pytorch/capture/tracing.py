@@ -74,9 +74,8 @@ class Tracer:
                     hooks.opening_functions(self._opens, reader.opaque),
                 ):
                     found = tensors(example.with_inputs(given).passed_to(self.runner.model))
-                    untouched = {
-                        id(x): path for path, x in zip(example.inputs, given, strict=True) if not x._version
-                    }
+                    arguments = zip(example.inputs, given, strict=True)
+                    untouched = {id(x): path for path, x in arguments if not x._version}
                     trace.passed = {path: untouched[id(x)] for path, x in found.items() if id(x) in untouched}
                     trace.outputs = {path: x.clone() for path, x in found.items()}
             finally:

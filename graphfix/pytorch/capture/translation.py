@@ -13,26 +13,9 @@ from ...graph.read import nested_nodes
 from ...text import gist
 from ..arrays import as_real, element_type, has_floats
 from ..interface import TensorSpec
-from . import hooks
+from . import hooks, jit
 from .constant_propagation import propagate_constants
-from .jit import (
-    C,
-    Graph,
-    JitValue,
-    Node,
-    all_nodes,
-    all_values,
-    call,
-    dtype_of,
-    forget_sizes,
-    inputs_of,
-    insert,
-    inserting_before,
-    is_complex,
-    nodes_between,
-    outputs_of,
-    tensor_type,
-)
+from .jit import C, Graph, JitValue, Node
 from .policy import Policy
 from .writes import mark_copies, remove_writes
 
@@ -57,17 +40,17 @@ def translate(
 ) -> Translation:
     graph, asserts = traced.copy(), list[str]()
     mark_copies(graph)
-    forget_sizes(graph)
+    jit.forget_sizes(graph)
     for value, spec in zip(graph.inputs(), inputs, strict=True):
-        sizes = enumerate(value.type().sizes())
-        value.setType(tensor_type(dtype_of(value), [None if axis in spec.axes else n for axis, n in sizes]))
+        sizes = [None if axis in spec.axes else n for axis, n in enumerate(value.type().sizes())]
+        value.setType(jit.tensor_type(jit.dtype_of(value), sizes))
     remove_writes(graph)
     if graph.findNode("prim::If") or graph.findNode("prim::Loop") or graph.findNode("prim::DictConstruct"):
         asserts = propagate_constants(graph)
         remove_writes(graph)
     C._jit_pass_dce(graph)
     used = _lift_weights(graph, weights)
-    forget_sizes(graph)
+    jit.forget_sizes(graph)
     for index, value in enumerate(graph.inputs()):
         value.setDebugName(f"given_{index}")
     axes = {value.debugName(): spec.axes for value, spec in zip(graph.inputs(), inputs, strict=False)}
@@ -101,10 +84,10 @@ def _lift_weights(graph: Graph, weights: Mapping[str, torch.Tensor]) -> list[str
         if name not in lifted:
             lifted[name] = graph.addInput()
             lifted[name].inferTypeFrom(as_real(x.detach()))
-        with inserting_before(graph, node):
+        with jit.inserting_before(graph, node):
             whole = lifted[name]
             if x.is_complex():
-                whole = call(graph, "view_as_complex", whole, like=node.output())
+                whole = jit.call(graph, "view_as_complex", whole, like=node.output())
         node.output().replaceAllUsesWith(whole)
         node.destroy()
     return list(lifted)
@@ -130,36 +113,36 @@ class _Translator:
 
     def _keep_scales(self, graph: Graph) -> None:
         """The exporter would round a `scale_factor` to float32, which can give another length."""
-        for node in (node for node in all_nodes(graph) if "upsample" in node.kind()):
+        for node in (node for node in jit.all_nodes(graph) if "upsample" in node.kind()):
             last = node.inputsSize() - 1
             is_placeholder = node.kind().startswith("aten::_") or self.policy.prefers_rule(node)
             if is_placeholder and isinstance(scales := node.inputsAt(last).toIValue(), list):
-                with inserting_before(graph, node):
+                with jit.inserting_before(graph, node):
                     node.replaceInput(last, graph.insertConstant(torch.tensor(scales, dtype=torch.float64)))
 
     def _split_complex_constants(self, graph: Graph) -> None:
         """Make each out of a real one. A Python number takes the type of its result."""
         for node in graph.findAllNodes("prim::Constant"):
-            if not (is_complex(node.output()) or node.output().type().kind() == "ComplexType"):
+            if not (jit.is_complex(node.output()) or node.output().type().kind() == "ComplexType"):
                 continue
             constant = node.output().toIValue()
             for use in node.output().uses():
                 z = torch.as_tensor(constant, dtype=getattr(constant, "dtype", torch.complex128))
-                result = next(filter(None, map(dtype_of, outputs_of(use.user))), None)
+                result = next(filter(None, map(jit.dtype_of, jit.outputs_of(use.user))), None)
                 z = z.to(result) if z.ndim == 0 and result is not None and result.is_complex else z
-                with inserting_before(graph, use.user):
-                    whole = call(graph, "view_as_complex", as_real(z).clone())
+                with jit.inserting_before(graph, use.user):
+                    whole = jit.call(graph, "view_as_complex", as_real(z).clone())
                 whole.inferTypeFrom(z)
                 use.user.replaceInput(use.offset, whole)
             node.destroy()
 
     def before_translation(self, graph: Graph) -> None:
         """The exporter cannot so much as infer a complex type, so those are passed off as real."""
-        self.placeholders = set(filter(_touches_complex, all_nodes(graph)))
+        self.placeholders = set(filter(_touches_complex, jit.all_nodes(graph)))
         for node in graph.findAllNodes("prim::ListUnpack") if self.policy.opset < 11 else ():
             self.placeholders |= _unpack_by_index(graph, node)
-        for value in filter(is_complex, list(all_values(graph))):
-            value.setType(value.type().with_dtype(torch.empty((), dtype=dtype_of(value)).real.dtype))
+        for value in filter(jit.is_complex, list(jit.all_values(graph))):
+            value.setType(value.type().with_dtype(torch.empty((), dtype=jit.dtype_of(value)).real.dtype))
 
     def operator(self, node: Node, symbolic: Callable[[], Any]) -> Any:
         is_operator = not node.kind().startswith(("prim::", "onnx::")) or node.kind() == "prim::ConstantChunk"
@@ -175,7 +158,7 @@ class _Translator:
     def function(self, function: type, graph: Graph, symbolic: Callable[[], Any]) -> Any:
         mark, self.unknown = graph.return_node().prev(), self.unknown | {function}
         result = symbolic()
-        if all(self.policy.resolves(node.kind()) for node in nodes_between(mark, graph.return_node())):
+        if all(self.policy.resolves(node.kind()) for node in jit.nodes_between(mark, graph.return_node())):
             self.unknown.remove(function)
         return result
 
@@ -183,10 +166,10 @@ class _Translator:
 def _unpack_by_index(graph: Graph, unpack: Node) -> set[Node]:
     """At opset 10 the exporter rejects a list that it cannot see into. The rules can, so they get it."""
     items = set()
-    with inserting_before(graph, unpack):
-        for index, value in enumerate(outputs_of(unpack)):
+    with jit.inserting_before(graph, unpack):
+        for index, value in enumerate(jit.outputs_of(unpack)):
             position = graph.insertConstant(torch.tensor(index))
-            item = insert(graph, "aten::__getitem__", [unpack.input(), position], value.type())
+            item = jit.insert(graph, "aten::__getitem__", [unpack.input(), position], value.type())
             value.replaceAllUsesWith(item)
             items.add(item.node())
     unpack.destroy()
@@ -195,18 +178,18 @@ def _unpack_by_index(graph: Graph, unpack: Node) -> set[Node]:
 
 def _touches_complex(node: Node) -> bool:
     """An operand or a result is complex, or a list with a complex item."""
-    values = [*inputs_of(node), *outputs_of(node)]
+    values = [*jit.inputs_of(node), *jit.outputs_of(node)]
     lists = [value.node() for value in values if value.node().kind() == "prim::ListConstruct"]
-    return any(map(is_complex, chain(values, *map(inputs_of, lists))))
+    return any(map(jit.is_complex, chain(values, *map(jit.inputs_of, lists))))
 
 
 def _declare_placeholders(model: onnx.ModelProto, graph: Graph) -> None:
     """A node that is kept has no other source for its type and rank."""
-    values = {value.debugName(): value for value in all_values(graph) if dtype_of(value)}
+    values = {value.debugName(): value for value in jit.all_values(graph) if jit.dtype_of(value)}
     model.graph.ClearField("value_info")
     for node in nested_nodes(model.graph.node):
         for name in node.output if node.domain or not onnx.defs.has(node.op_type) else ():
-            if name in values and not is_complex(values[name]):
+            if name in values and not jit.is_complex(values[name]):
                 dtype, rank = element_type(values[name].type().dtype()), values[name].type().dim()
                 shape = None if rank is None else [None] * rank
                 model.graph.value_info.append(onnx.helper.make_tensor_value_info(name, dtype, shape))

@@ -2,25 +2,8 @@
 
 import torch
 
-from .jit import (
-    Block,
-    C,
-    Graph,
-    JitValue,
-    Node,
-    all_nodes,
-    blocks_of,
-    call,
-    dtype_of,
-    inputs_of,
-    insert,
-    inserting_before,
-    outputs_of,
-    schema_of,
-    tensor_type,
-    viewed_input,
-    written_input,
-)
+from . import jit
+from .jit import Block, C, Graph, JitValue, Node
 
 _RESHAPES = {"view", "view_as", "reshape", "reshape_as", "flatten", "ravel", "unflatten"}
 _RESHAPES |= {"squeeze", "unsqueeze"}
@@ -36,21 +19,21 @@ _PURE_FORMS = {"index_put": "_index_put_impl", "zero": "zeros_like"}
 
 def mark_copies(graph: Graph) -> None:
     """Clone the result of each `reshape` or `contiguous` that copied, so that it does not count as a view."""
-    for node in all_nodes(graph):
-        if _name(node) in _RESHAPES | _COPIES_IF_NEEDED and viewed_input(node.output()) and _copied(node):
-            with inserting_before(graph, node):
-                node.replaceInput(0, call(graph, "clone", node.inputsAt(0), like=node.inputsAt(0)))
+    for node in jit.all_nodes(graph):
+        if _name(node) in _RESHAPES | _COPIES_IF_NEEDED and jit.viewed_input(node.output()) and _copied(node):
+            with jit.inserting_before(graph, node):
+                node.replaceInput(0, jit.call(graph, "clone", node.inputsAt(0), like=node.inputsAt(0)))
 
 
 def remove_writes(graph: Graph) -> None:
     """The exporter is left only those writes that a scripted branch or loop makes to an outer tensor."""
-    for node in all_nodes(graph):
+    for node in jit.all_nodes(graph):
         if _name(node) in _VIEWS_IN_PLACE:
             node.inputsAt(0).replaceAllUsesAfterNodeWith(node, node.output())
             _make_pure(graph, node)
         elif (target := _target(node)) is not None:
             node.outputsAt(0).replaceAllUsesWith(target)
-    writes = [(node, target) for node in all_nodes(graph) if (target := _target(node)) is not None]
+    writes = [(node, target) for node in jit.all_nodes(graph) if (target := _target(node)) is not None]
     roots = ((_root(target), node.owningBlock()) for node, target in writes)
     outer = {root for root, block in roots if not _is_local(root, block, graph)}
     for block in dict.fromkeys(node.owningBlock() for node, _ in writes):
@@ -60,7 +43,7 @@ def remove_writes(graph: Graph) -> None:
 
 
 def _make_pure(graph: Graph, node: Node) -> None:
-    with inserting_before(graph, node):
+    with jit.inserting_before(graph, node):
         node.output().replaceAllUsesWith(_pure_call(graph, node, node.output()))
     node.destroy()
 
@@ -78,7 +61,7 @@ class _Memory:
             target = _target(node)
             if target is not None and _root(target) in self.untouchable:
                 target = None
-            with inserting_before(self.graph, node):
+            with jit.inserting_before(self.graph, node):
                 self.update(node, block)
                 if target is not None:
                     self.write(target, _pure_call(self.graph, node, target))
@@ -88,10 +71,10 @@ class _Memory:
     def update(self, node: Node, block: Block) -> None:
         """A view in this block stays on the old tensor, as the recipe for taking it again."""
         recipe = node.owningBlock() is block and _takes_views(node)
-        for index, value in list(enumerate(inputs_of(node)))[recipe:]:
+        for index, value in list(enumerate(jit.inputs_of(node)))[recipe:]:
             if value.node().owningBlock() is block:
                 node.replaceInput(index, self.read(value))
-        for inner in blocks_of(node):
+        for inner in jit.blocks_of(node):
             for child in (*inner.nodes(), inner.returnNode()):
                 self.update(child, block)
 
@@ -99,18 +82,18 @@ class _Memory:
         if (latest := self.contents.get(_root(value))) is None:
             return value
         if value not in latest:
-            latest[value] = self.take_again(value, self.read(viewed_input(value)))
+            latest[value] = self.take_again(value, self.read(jit.viewed_input(value)))
         return latest[value]
 
     def write(self, target: JitValue, new: JitValue) -> None:
         latest = {target: new}
-        while (parent := viewed_input(target)) is not None:
+        while (parent := jit.viewed_input(target)) is not None:
             target, new = parent, self.put_back(target, new, self.read(parent))
             latest[target] = new
         self.contents[target] = latest
 
     def take_again(self, view: JitValue, parent: JitValue) -> JitValue:
-        original = viewed_input(view)
+        original = jit.viewed_input(view)
 
         def clone(value: JitValue) -> JitValue:
             node = value.node()
@@ -122,16 +105,16 @@ class _Memory:
 
     def put_back(self, view: JitValue, new: JitValue, parent: JitValue) -> JitValue:
         """The parent with this view of it replaced."""
-        name, arguments = _name(view.node()), inputs_of(view.node())[1:]
+        name, arguments = _name(view.node()), jit.inputs_of(view.node())[1:]
 
         def aten(operator: str, *operands: object, like: JitValue = parent) -> JitValue:
-            return call(self.graph, operator, *operands, like=like)
+            return jit.call(self.graph, operator, *operands, like=like)
 
         if name in ("slice", "select", "diagonal"):
             return aten(f"{name}_scatter", parent, new, *arguments)
         if name in _SELF_INVERSE:
             return aten(name, new, *arguments)
-        if name == "real" and dtype_of(view) != dtype_of(parent):
+        if name == "real" and jit.dtype_of(view) != jit.dtype_of(parent):
             return aten("complex", new, aten("imag", parent, like=new))
         if name == "imag":
             return aten("complex", aten("real", parent, like=new), new)
@@ -140,15 +123,15 @@ class _Memory:
         if name in {*_RESHAPES, *_COPIES_IF_NEEDED, "alias", "detach", "real"}:
             return aten("reshape_as", new, parent)
         # Any other view: take it of the elements' own numbers, which says where each belongs.
-        flat = call(self.graph, "arange", call(self.graph, "numel", parent))
-        numbers = aten("reshape_as", flat.setType(tensor_type(torch.int64, [None])), parent)
+        flat = jit.call(self.graph, "arange", jit.call(self.graph, "numel", parent))
+        numbers = aten("reshape_as", flat.setType(jit.tensor_type(torch.int64, [None])), parent)
         places = self.take_again(view, numbers.setType(parent.type().with_dtype(torch.int64)))
         return aten("put", parent, places.setType(view.type().with_dtype(torch.int64)), new)
 
 
 def _pure_call(graph: Graph, node: Node, like: JitValue) -> JitValue:
     """What the node would leave in its target, by the operator's form that writes nothing."""
-    name, pairs = _name(node), list(zip(schema_of(node).arguments, inputs_of(node), strict=True))
+    name, pairs = _name(node), list(zip(jit.schema_of(node).arguments, jit.inputs_of(node), strict=True))
     pure = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
     given = [(formal, value) for formal, value in pairs if not (formal.kwarg_only and formal.alias_info)]
     wanted = [str(formal.type) for formal, _ in given]
@@ -158,10 +141,10 @@ def _pure_call(graph: Graph, node: Node, like: JitValue) -> JitValue:
         same = [str(formal.type) for formal in schema.arguments[: len(given)]] == wanted
         if same and all(formal.has_default_value() for formal in rest) and not schema.is_mutable:
             inputs = [*(value for _, value in given), *(graph.insertConstant(f.default_value) for f in rest)]
-            result = insert(graph, f"aten::{pure}", inputs, like.type())
+            result = jit.insert(graph, f"aten::{pure}", inputs, like.type())
             return _in_type_of(graph, result, like, [value for _, value in given])
-    target = written_input(node)  # Such as `uniform_`, which the exporter knows.
-    copy = call(graph, "clone", target, like=like)
+    target = jit.written_input(node)  # Such as `uniform_`, which the exporter knows.
+    copy = jit.call(graph, "clone", target, like=like)
     on_copy = graph.createClone(node, lambda value: copy if value is target else value)
     return graph.insertNode(on_copy).output()
 
@@ -169,11 +152,13 @@ def _pure_call(graph: Graph, node: Node, like: JitValue) -> JitValue:
 def _in_type_of(graph: Graph, result: JitValue, target: JitValue, operands: list[JitValue]) -> JitValue:
     """In place, `half += float` stays half."""
     arithmetic = _name(result.node()) not in ("copy", "fill", "masked_fill", "_index_put_impl")
-    types = {dtype for x in operands if (dtype := dtype_of(x)) and dtype.is_floating_point and x.type().dim()}
-    if not arithmetic or not (dtype := dtype_of(target)) or dtype.is_complex or types <= {dtype}:
+    types = {
+        dtype for x in operands if (dtype := jit.dtype_of(x)) and dtype.is_floating_point and x.type().dim()
+    }
+    if not arithmetic or not (dtype := jit.dtype_of(target)) or dtype.is_complex or types <= {dtype}:
         return result
     result.setType(target.type().with_dtype(max(types, key=lambda dtype: torch.finfo(dtype).bits)))
-    return call(graph, "type_as", result, target, like=target)
+    return jit.call(graph, "type_as", result, target, like=target)
 
 
 def _copied(node: Node) -> bool:
@@ -183,7 +168,7 @@ def _copied(node: Node) -> bool:
     sizes, strides = before.type().sizes(), before.type().strides()
     if _name(node) in _COPIES_IF_NEEDED:
         asked = _name(node) == "to" and node.namedInput("copy").toIValue()
-        return asked or (dtype_of(before), strides) != (dtype_of(after), after.type().strides())
+        return asked or (jit.dtype_of(before), strides) != (jit.dtype_of(after), after.type().strides())
     try:
         torch.empty_strided(sizes, strides, device="meta").view(after.type().sizes())
     except (RuntimeError, ValueError):
@@ -192,17 +177,17 @@ def _copied(node: Node) -> bool:
 
 
 def _target(node: Node) -> JitValue | None:
-    return None if _name(node) in _METADATA_WRITES else written_input(node)
+    return None if _name(node) in _METADATA_WRITES else jit.written_input(node)
 
 
 def _takes_views(node: Node) -> bool:
-    users = (use.user for value in outputs_of(node) for use in value.uses())
-    unpackers = [user for user in users if user.kind() == "prim::ListUnpack"]
-    return any(viewed_input(value) is not None for maker in (node, *unpackers) for value in outputs_of(maker))
+    users = (use.user for value in jit.outputs_of(node) for use in value.uses())
+    makers = [node, *(user for user in users if user.kind() == "prim::ListUnpack")]
+    return any(jit.viewed_input(value) is not None for maker in makers for value in jit.outputs_of(maker))
 
 
 def _root(value: JitValue) -> JitValue:
-    while (parent := viewed_input(value)) is not None:
+    while (parent := jit.viewed_input(value)) is not None:
         value = parent
     return value
 
@@ -210,7 +195,7 @@ def _root(value: JitValue) -> JitValue:
 def _is_local(root: JitValue, block: Block, graph: Graph) -> bool:
     """A loop's variable, a branch's result or a list's item may be another name for an outer tensor."""
     maker = root.node()
-    if maker.owningBlock() is not block or blocks_of(maker) or maker.kind() == "aten::__getitem__":
+    if maker.owningBlock() is not block or jit.blocks_of(maker) or maker.kind() == "aten::__getitem__":
         return False
     return maker.kind() != "prim::Param" or block is graph.block()
 

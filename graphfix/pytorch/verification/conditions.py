@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -40,28 +41,23 @@ def turning_points(trace: Trace, length: int) -> Iterator[tuple[int, int]]:
     conditions = [x for reading, x in witnesses if reading.outcome is not None and not reading.is_fork]
     conditions += [node.input() for node in trace.graph.findAllNodes("prim::If")]
     lengths = np.arange(1, max(_REACH, 4 * length))
-    for condition in conditions if length else ():
-        with suppress(*_NO_TURN), np.errstate(all="ignore"):
-            sides = np.broadcast_to(_evaluate(condition, length, lengths, {}) != 0, lengths.shape)
-            nearest = min(lengths[sides != sides[length - 1]].tolist(), key=lambda n: abs(n - length))
-            yield nearest, nearest + (1 if nearest < length else -1)
 
-
-def _evaluate(value: JitValue, length: int, lengths: Any, known: dict[JitValue, Any]) -> Any:
-    """At each of these lengths. Raises if it is no plain arithmetic on sizes."""
-    if value not in known:
-        node = value.node()
-        name, inputs = node.kind().rpartition("::")[2], inputs_of(node)
+    @cache
+    def evaluate(value: JitValue) -> Any:
+        """At each of those lengths. Raises if it is no plain arithmetic on sizes."""
+        name, inputs = value.node().kind().rpartition("::")[2], inputs_of(value.node())
         if name == "Constant":
             constant = value.toIValue()
-            known[value] = constant.item() if isinstance(constant, torch.Tensor) else constant
-        elif name in ("size", "len"):
+            return constant.item() if isinstance(constant, torch.Tensor) else constant
+        if name in ("size", "len"):
             shape: Any = inputs[0].type().sizes() if is_tensor(inputs[0]) else None
             size = shape[inputs[1].toIValue() if inputs[1:] else 0]
-            known[value] = lengths * size // length if size > 1 and length % size == 0 else size
-            known[value] = lengths if size == length else known[value]
-        elif name in _COPIES:
-            known[value] = _evaluate(inputs[0], length, lengths, known)
-        else:
-            known[value] = _OPERATORS[name](*(_evaluate(x, length, lengths, known) for x in inputs))
-    return known[value]
+            follows = size == length or (size > 1 and length % size == 0)
+            return lengths * size // length if follows else size
+        return evaluate(inputs[0]) if name in _COPIES else _OPERATORS[name](*map(evaluate, inputs))
+
+    for condition in conditions if length else ():
+        with suppress(*_NO_TURN), np.errstate(all="ignore"):
+            sides = np.broadcast_to(evaluate(condition) != 0, lengths.shape)
+            nearest = min(lengths[sides != sides[length - 1]].tolist(), key=lambda n: abs(n - length))
+            yield nearest, nearest + (1 if nearest < length else -1)

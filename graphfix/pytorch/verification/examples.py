@@ -74,12 +74,11 @@ def random_floats(
 
 def shuffled(example: Example) -> Example:
     """With the elements of its largest float input in another order, which keeps its sum and its extremes."""
-    inputs = [x.detach() for x in example.inputs.values()]
-    x = max(filter(has_floats, inputs), key=torch.numel)
+    floats = {path: x.detach() for path, x in example.inputs.items() if has_floats(x)}
+    path, x = max(floats.items(), key=lambda item: item[1].numel())
     order = torch.randperm(x.numel(), generator=torch.Generator().manual_seed(0)).to(x.device)
     new = x.flatten()[order].reshape(x.shape)
-    new = new if x.is_complex() else conformed(new, x, x, is_alone=False)
-    return example.with_inputs([new if other is x else other for other in inputs])
+    return example.with_input(path, new if x.is_complex() else conformed(new, x, x, is_alone=False))
 
 
 def negative_indices(example: Example) -> Iterator[Example]:

@@ -82,16 +82,6 @@ class _Outputs:
         graphs = [trace.graph for trace in capture.paths.traces]
         self.allocates = any(graph.findNode(f"aten::{name}") for graph in graphs for name in UNINITIALISED)
 
-    @property
-    def tolerances(self) -> dict[trees.Path, float]:
-        """Any run may show a further weight."""
-        capture, tolerance = self.capture, self.tolerance
-        types = {x.dtype for x in (*capture.example.inputs.values(), *capture.runner.weights.values())}
-        return {
-            path: tolerance_of(*types, spec.example.dtype) if tolerance is None else tolerance
-            for path, spec in capture.outputs.items()
-        }
-
     def given(self, label: str, example: Example, expected: Results) -> None:
         try:
             self._compare(label, example, expected)
@@ -133,8 +123,9 @@ class _Outputs:
                 types = f"{actual[path].dtype} in place of {wanted[path].dtype}"
                 raise _mismatch(f"on {label}, the output {spec.name!r} has the type {types}")
         for path, verdict in self._verdicts(example, feed, actual, wanted).items():
-            name, tolerance = outputs[path].name, self.tolerances[path]
+            name = outputs[path].name
             if verdict.fault:
+                tolerance = self._tolerances()[path]
                 raise _mismatch(
                     f"on {label}, the output {name!r} {verdict.fault} (the tolerance is {tolerance:g})",
                     *first_parting(self.capture, example, feed, tolerance, self.context),
@@ -152,11 +143,12 @@ class _Outputs:
                 return expected | self._arrays(self.capture.runner.eager(example, seed, mode))
             return expected
 
-        if not (self.allocates or differ(actual, expected, self.tolerances)):
+        tolerances = self._tolerances()
+        if not (self.allocates or differ(actual, expected, tolerances)):
             return {path: Verdict(None, 0, x.size) for path, x in expected.items()}
         expected = run(choices := Choices())
-        if differ(actual, expected, self.tolerances):
-            if differ(run(choices), expected, self.tolerances):
+        if differ(actual, expected, tolerances):
+            if differ(run(choices), expected, tolerances):
                 raise _mismatch(
                     "PyTorch gives another result on each call, with the same seed: the model draws from "
                     "NumPy or `random`, or keeps state, and the ONNX model has that as a constant.",
@@ -165,7 +157,7 @@ class _Outputs:
             if choices.has_chosen:
                 expected = run(choices := Choices(self._answers(feed)))
         rerun = rerunning(run, choices.answers, self.tolerance)
-        return judge(actual, expected, self.tolerances, rerun, suspect=self.allocates)
+        return judge(actual, expected, tolerances, rerun, suspect=self.allocates)
 
     def _answers(self, feed: Mapping[str, Array]) -> list[list[torch.Tensor]]:
         found = []
@@ -181,6 +173,14 @@ class _Outputs:
     def _choosers(self) -> tuple[Tapped, Runner]:
         probe = tapped(self.context).only(CHOOSERS)
         return probe, probe.runner()
+
+    def _tolerances(self) -> dict[trees.Path, float]:
+        inputs, weights = self.capture.example.inputs, self.capture.runner.weights
+        types = {x.dtype for x in (*inputs.values(), *weights.values())}
+        return {
+            path: tolerance_of(*types, spec.example.dtype) if self.tolerance is None else self.tolerance
+            for path, spec in self.capture.outputs.items()
+        }
 
     def _arrays(self, results: Results) -> Arrays:
         found = {path: results.get(path) for path in self.capture.outputs}

@@ -130,6 +130,13 @@ def test_only_operators_with_a_rule_are_called():
         assert "nothing was verified" in report.warnings[-1]
 
 
+def test_an_overload_that_pytorch_lacks_is_not_checked():
+    model = parse("g (float[2,2] x) => (float[2,2] y) { y = org.pytorch.aten.rot90(x) }")
+    assert "1 rewritten node against PyTorch" in report_of(model).checked[-1]
+    with mock.patch.object(torch.ops.aten, "rot90", object()):
+        assert "aten::rot90 x1: no overload takes its operands" in report_of(model).not_checked
+
+
 def test_without_pytorch_it_says_what_it_could_not_check(tmp_path):
     code = "import sys; sys.modules['torch'] = None; from graphfix.command import main; main()"
     arguments = [SAMPLES / "unfold.onnx", tmp_path / "out.onnx", "--verify"]
