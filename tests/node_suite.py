@@ -20,7 +20,8 @@ import graphfix
 from graphfix.sessions import frugal_options
 from graphfix.standard.evaluation import RANDOM
 
-OUTCOMES = ("right", "refused", "invalid", "not judged", "wrong")
+OUTCOMES = ("right", "refused", "invalid", "broken", "not judged", "wrong")
+FAULTS = ("invalid", "broken", "wrong")
 
 
 def cases(*modules):
@@ -61,7 +62,9 @@ def outcome(case, convert, opset):
             return moved
         verdict = _passes(case, moved, in_runtime)
         if verdict is None or not (verdict or _passes(case, case.model, in_runtime)):
-            verdict = _passes(case, moved, in_reference)
+            ran, verdict = verdict is not None, _passes(case, moved, in_reference)
+            if not ran and verdict is None and _runs(case):
+                return "broken"
             verdict = verdict or (verdict if _passes(case, case.model, in_reference) else None)
     if not verdict and any(node.op_type in RANDOM for node in moved.graph.node):
         return "not judged"
@@ -76,6 +79,10 @@ def in_runtime(model, feed):
 
 def in_reference(model, feed):
     return ReferenceEvaluator(model).run(None, feed)
+
+
+def _runs(case):
+    return any(_passes(case, case.model, evaluate) is not None for evaluate in (in_runtime, in_reference))
 
 
 def _passes(case, model, evaluate):
@@ -112,7 +119,7 @@ def same(a, b, case):
 
 def main():
     onnxruntime.set_default_logger_severity(4)
-    suite = cases()
+    suite, faults = cases(), 0
     print(f"{len(suite)} tests of onnx {onnx.__version__}\n| Opset | Tool | {' | '.join(OUTCOMES)} |")
     for opset in map(int, sys.argv[1:] or (11, 13, 17)):
         for tool, convert in [("graphfix", by_graphfix), ("version_converter", by_version_converter)]:
@@ -120,8 +127,10 @@ def main():
             counts = Counter(outcomes.values())
             print(f"| {opset} | {tool} | {' | '.join(str(counts[name]) for name in OUTCOMES)} |", flush=True)
             for name, found in outcomes.items():
-                if tool == "graphfix" and found in ("wrong", "invalid"):
+                if tool == "graphfix" and found in FAULTS:
                     print(f"{found}: {name}", file=sys.stderr, flush=True)
+                    faults += 1
+    sys.exit(bool(faults))
 
 
 if __name__ == "__main__":

@@ -43,6 +43,8 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
 @rule("Equal")
 def equal(a: Tensor, b: Tensor) -> Tensor:
     """Neither is less than the other, and neither is NaN."""
+    if a.dtype == object:
+        raise Refusal("it compares strings")
     a, b = promote(a, b)
     if not a.is_floating:
         return a.to(np.int64) == b.to(np.int64)

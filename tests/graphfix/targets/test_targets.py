@@ -1,7 +1,5 @@
 """`lower=`, `opset=` and `target=`."""
 
-import random
-
 import numpy as np
 import onnx
 import pytest
@@ -77,16 +75,49 @@ def test_a_lowered_loss_stays_small_but_not_zero():
     assert loss == pytest.approx(2 * np.exp(-18), rel=1e-5)
 
 
-def test_a_sample_of_the_node_suite():
-    modules = ("resize", "pad", "split", "reducesum", "maxpool", "reshape", "clip", "quantizelinear", "loop")
-    suite = sorted(node_suite.cases(*modules), key=lambda case: case.name)
-    outcomes = {
-        (case.name, opset): node_suite.outcome(case, node_suite.by_graphfix, opset)
-        for case in random.Random(0).sample(suite, 40)
-        for opset in (11, 13, 17)
-    }
-    assert [key for key, found in outcomes.items() if found in ("wrong", "invalid")] == []
-    assert "right" in outcomes.values()
+MOVABLE = """
+clip_min_greater_than_max clip_outbounds constant_pad edge_pad loop11 maxpool_2d_precomputed_pads
+maxpool_2d_strides maxpool_3d_dilations_use_ref_impl maxpool_with_argmax_2d_precomputed_strides
+negative_pad_wrap reduce_sum_empty_axes_input_noop reduce_sum_empty_axes_input_noop_example reflect_pad
+reshape_negative_dim reshape_reduced_dims reshape_zero_and_negative_dim resize_downsample_scales_cubic
+resize_downsample_scales_nearest resize_downsample_sizes_linear_antialias
+resize_downsample_sizes_nearest_not_larger resize_tf_crop_and_resize_axes_2_3
+resize_tf_crop_and_resize_extrapolation_value resize_upsample_scales_cubic_asymmetric
+resize_upsample_scales_linear resize_upsample_scales_linear_align_corners
+resize_upsample_scales_nearest_axes_2_3 resize_upsample_sizes_nearest_floor_align_corners
+resize_upsample_sizes_nearest_not_smaller split_1d_uneven_split_opset18 split_equal_parts_2d
+split_equal_parts_2d_opset13 split_equal_parts_default_axis_opset13 split_variable_parts_1d_opset18
+split_variable_parts_2d_opset13 split_variable_parts_2d_opset18 split_variable_parts_default_axis_opset13
+"""
+LEAST_OPSETS = dict.fromkeys(MOVABLE.split(), 11) | {
+    "reduce_sum_keepdims_example": 13,  # Its axes are an input.
+    "reduce_sum_negative_axes_keepdims_example": 13,
+    "equal_string": 19,
+    "quantizelinear_blocked_asymmetric": 21,
+    "quantizelinear_uint4": 21,
+}
+"""Some of ONNX's node tests. Each is refused below its opset, and right from there on."""
+
+
+def node_test(name):
+    modules = ("resize", "pad", "split", "reducesum", "maxpool", "reshape", "clip", "quantizelinear")
+    return next(case for case in node_suite.cases(*modules, "loop", "equal") if case.name == f"test_{name}")
+
+
+@pytest.mark.parametrize(("name", "least"), LEAST_OPSETS.items())
+def test_a_sample_of_the_node_suite(name, least):
+    for opset in {11, 13, 17, least}:
+        found = node_suite.outcome(node_test(name), node_suite.by_graphfix, opset)
+        assert found == ("right" if opset >= least else "refused"), opset
+
+
+def test_the_node_suite_does_not_excuse_a_result_that_runs_nowhere():
+    def damage(model, opset):
+        damaged = onnx.ModelProto.FromString(model.SerializeToString())
+        damaged.graph.node[0].op_type = "Twiddle"
+        return damaged
+
+    assert node_suite.outcome(node_test("edge_pad"), damage, 13) == "broken"
 
 
 def test_an_unreviewed_version_is_not_crossed(monkeypatch):
