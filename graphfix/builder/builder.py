@@ -14,7 +14,8 @@ from ..graph.ir import Call, Graph, Node, Value
 from ..graph.sizes import Size
 from ..graph.weights import Store
 from ..standard.evaluation import evaluate, is_pure
-from ..standard.inference import MALFORMED, infer
+from ..standard.inference import infer
+from ..standard.schemas import Malformed
 from ..standard.target import Target
 from ..standard.work import WorkBudget
 from .budget import OperationBudget
@@ -81,7 +82,7 @@ class Builder:
             return values
         try:
             results = infer(call)
-        except MALFORMED as error:
+        except Malformed as error:
             operands = ", ".join(str(value.aval) for value in call.inputs if not value.absent)
             raise Refusal(f"{call.op}({operands}) is not valid: {error}") from error
         is_known = all(aval.data for aval in results)

@@ -94,7 +94,9 @@ class Walk(ABC, Generic[Event]):
         return node.call._replace(inputs=inputs, graphs=graphs)
 
     def control_flow(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
-        if fault := malformation(node.call):
+        controls = operands[: {"If": 1, "Loop": 2}.get(node.operator, 0)]
+        is_complex = any(isinstance(x, Complex) for x in controls)
+        if fault := "has a complex count or condition" if is_complex else malformation(node.call):
             raise ModelError(f"the {node.operator} node {node.label!r} {fault}. Export the model again.")
         inputs = [Tensor(Value("")) if x is None else _crossing(x) for x in operands]
         return self._if(node, inputs) if node.operator == "If" else self._loop(node, inputs)

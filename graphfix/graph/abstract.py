@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 from onnx import TensorProto, TypeProto
@@ -16,6 +16,7 @@ from .sizes import UNKNOWN, Expr, Size, at_least, is_natural, least, symbol
 Shape: TypeAlias = tuple[Size, ...]
 
 MAX_ELEMENTS = 32  # Enough for shapes, pads and the like.
+_SHORT = frozenset(range(MAX_ELEMENTS + 1))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -32,14 +33,14 @@ class AbstractValue:
     @staticmethod
     def of(source: Data | TensorProto | Array) -> AbstractValue:
         data = source if isinstance(source, Data) else Data(source)
-        small = _has_elements(data.dtype, data.shape)
+        small = has_elements(data.dtype, data.shape)
         elements = data.array().astype(np.int64).astype(object) if small else None
         return AbstractValue(data.dtype, data.shape, data, elements)
 
     @staticmethod
     def of_elements(dtype: int, elements: object) -> AbstractValue:
         array = np.asarray(elements, dtype=object)
-        if not _has_elements(dtype, array.shape) or any(_overflows(size) for size in array.flat):
+        if not has_elements(dtype, array.shape) or any(_overflows(size) for size in array.flat):
             return AbstractValue(dtype, array.shape)
         if any(isinstance(size, Expr) for size in array.flat):
             return AbstractValue(dtype, array.shape, elements=array)
@@ -63,7 +64,7 @@ class AbstractValue:
             self.shape is None
             or self.data
             or self.elements is not None
-            or _has_elements(self.dtype, self.shape)
+            or has_elements(self.dtype, self.shape)
         ):
             return False
         for size in self.shape:
@@ -98,7 +99,7 @@ class AbstractValue:
             spare = other.shape if other.shape is not None and len(other.shape) == len(shape) else shape
             shape = tuple(map(_better, shape, spare))
         elements = other.elements if self.elements is None else self.elements
-        if elements is None and shape is not None and _has_elements(dtype, shape):
+        if elements is None and has_elements(dtype, shape):
             fresh = np.frompyfunc(lambda _: symbol(natural=dtype == TensorProto.BOOL), 1, 1)
             elements = np.asarray(
                 fresh(np.empty(AbstractValue(dtype, shape).static_shape or ())), dtype=object
@@ -176,12 +177,13 @@ def _differ(a: Size, b: Size) -> bool:
     return isinstance(a, int) and a != b and (isinstance(b, int) or b.follows_input)
 
 
-def _has_elements(dtype: int, shape: Shape) -> bool:
+def has_elements(dtype: int, shape: Shape | None) -> bool:
     return (
         dtype in (TensorProto.INT64, TensorProto.BOOL)
+        and shape is not None
         and len(shape) <= 32  # NumPy's functions take no more axes.
-        and all(isinstance(dim, int) and 0 <= dim <= MAX_ELEMENTS for dim in shape)
-        and math.prod(dim for dim in shape if isinstance(dim, int)) <= MAX_ELEMENTS
+        and _SHORT.issuperset(shape)
+        and math.prod(cast("tuple[int, ...]", shape)) <= MAX_ELEMENTS
     )
 
 

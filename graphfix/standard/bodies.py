@@ -5,7 +5,7 @@ import onnx
 from ..graph.abstract import AbstractValue
 from ..graph.ir import Call, Graph
 from ..graph.read import read_function
-from .schemas import Schema, as_proto, schema_of
+from .schemas import ONNX_ERRORS, Schema, as_proto, schema_of
 
 
 def function_body(call: Call, label: str) -> Graph | None:
@@ -13,10 +13,7 @@ def function_body(call: Call, label: str) -> Graph | None:
     signature = schema_of(call)
     if signature is None or not signature.has_body:
         return None
-    try:
-        function = onnx.FunctionProto.FromString(_serialised(call, signature))
-    except (ValueError, RuntimeError, IndexError):  # A body may need a type or a rank that is not known.
-        return None
+    function = onnx.FunctionProto.FromString(_serialised(call, signature))
     if not function.node:
         return None
     attributes = signature.source.attributes.items()
@@ -28,13 +25,17 @@ def function_body(call: Call, label: str) -> Graph | None:
 
 
 def _serialised(call: Call, signature: Schema) -> bytes:
+    """Empty if there is none, as a body may need a type or a rank that is not known."""
     source = signature.source
     if source.has_function:  # type: ignore[attr-defined]
         return bytes(source.get_function_with_opset_version(min(source.function_opset_versions)))  # type: ignore[attr-defined]
     types = [_type(value.aval).SerializeToString() for value in call.inputs]
     version = min(source.context_dependent_function_opset_versions)  # type: ignore[attr-defined]
     node = as_proto(call).SerializeToString()
-    return bytes(source.get_context_dependent_function_with_opset_version(version, node, types))  # type: ignore[attr-defined]
+    try:
+        return bytes(source.get_context_dependent_function_with_opset_version(version, node, types))  # type: ignore[attr-defined]
+    except ONNX_ERRORS:
+        return b""
 
 
 def _type(aval: AbstractValue) -> onnx.TypeProto:

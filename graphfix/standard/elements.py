@@ -13,23 +13,26 @@ from ..graph.abstract import AbstractValue
 from ..graph.data import Array
 from ..graph.ir import Call, Value
 from ..graph.sizes import Expr, Size, derived, is_natural, maximum, minimum, operands_of, unless_zero
-from .schemas import NotKnown, argument
+from .schemas import NotKnown, argument, require
 from .shapes import dims, indices, slices
+
+_MAX_OPERANDS = 31  # Of a function of NumPy's.
 
 
 def elements_of(call: Call, result: AbstractValue) -> Any:
-    """The elements of a small result whose type and shape are known. Raises `NotKnown`."""
+    """The elements of a small result whose type and shape are known. Raises `NotKnown` or `Malformed`."""
     if call.op == "Shape":
         return dims(call.inputs[0])[call.attribute("start") : call.attribute("end")]
     if call.op == "Size":
         return reduce(operator.mul, dims(call.inputs[0]), 1)
     if call.op in ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten"):
-        return _elements(call.inputs[0]).reshape(result.static_shape)
+        array, shape = _elements(call.inputs[0]), result.static_shape or ()
+        require(array.size == math.prod(shape), "the result would have another number of elements")
+        return array.reshape(shape)
     if call.op == "Cast" and result.dtype == TensorProto.INT64:
         return _elements(call.inputs[0])
-    if call.op in _ELEMENTWISE and not call.attribute("fmod"):
-        function = np.frompyfunc(_ELEMENTWISE[call.op], len(call.inputs), 1)
-        return function(*map(_elements, call.inputs))
+    if call.op in _ELEMENTWISE and len(call.inputs) <= _MAX_OPERANDS and not call.attribute("fmod"):
+        return np.frompyfunc(_ELEMENTWISE[call.op], len(call.inputs), 1)(*map(_elements, call.inputs))
     if call.op in _MOVES:
         return _MOVES[call.op](call, result)
     raise NotKnown
@@ -45,7 +48,18 @@ def _gather(call: Call, result: AbstractValue) -> Any:
     data = call.inputs[1].aval.data
     if data is None:
         raise NotKnown
-    return np.take(_elements(call.inputs[0]), data.array(), argument(call, "axis"))
+    array, places, axis = _elements(call.inputs[0]), data.array(), argument(call, "axis")
+    require(places.dtype.kind == "i", "the indices must be integers")
+    length = array.shape[axis]
+    require(all(-length <= place < length for place in places.flat), "an index is out of range")
+    return np.take(array, places, axis)
+
+
+def _concat(call: Call, result: AbstractValue) -> Array:
+    parts, axis = list(map(_elements, call.inputs)), call.attribute("axis")
+    others = {(x.ndim, x.shape[:axis], x.shape[axis:][1:]) for x in parts}
+    require(len(others) == 1, "the operands differ in their other sizes")
+    return np.concatenate(parts, axis)
 
 
 def _slice(call: Call, result: AbstractValue) -> Array:
@@ -64,15 +78,13 @@ def _product(call: Call, result: AbstractValue) -> Array:
 
 
 def _fill(call: Call, result: AbstractValue) -> Array:
-    return np.full(
-        result.static_shape or (),
-        _elements(Value("", AbstractValue.of(call.attribute("value")))).item(),
-        object,
-    )
+    fill = _elements(Value("", AbstractValue.of(call.attribute("value"))))
+    require(fill.size == 1, "the value must be one number")
+    return np.full(result.static_shape or (), fill.item(), object)
 
 
 _MOVES: dict[str, Callable[[Call, AbstractValue], Any]] = {
-    "Concat": lambda call, _: np.concatenate(list(map(_elements, call.inputs)), call.attribute("axis")),
+    "Concat": _concat,
     "ConstantOfShape": _fill,
     "Expand": lambda call, result: np.broadcast_to(_elements(call.inputs[0]), result.static_shape or ()),
     "Gather": _gather,

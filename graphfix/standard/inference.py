@@ -1,6 +1,5 @@
 """The abstract values of a call's outputs: by our own formulas, or else by ONNX's inference."""
 
-import math
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import replace
@@ -9,29 +8,27 @@ import numpy as np
 import onnx
 from onnx import TensorProto, TypeProto, shape_inference
 
-from ..graph.abstract import MAX_ELEMENTS, AbstractValue
+from ..graph.abstract import AbstractValue, has_elements
 from ..graph.ir import Call, Value
 from ..graph.sizes import UNKNOWN, Size, least
-from .control import is_control_flow, output_avals
+from .control import is_control_flow, malformation, output_avals
 from .editing import with_attributes
 from .elements import elements_of
-from .schemas import NotKnown, Schema, as_proto, schema, schema_of
+from .schemas import (
+    NEWEST_OPSET,
+    ONNX_ERRORS,
+    Malformed,
+    NotKnown,
+    Schema,
+    as_proto,
+    require,
+    schema,
+    schema_of,
+)
 from .shapes import SHAPES, attention_shapes
 
-MALFORMED = (
-    ValueError,
-    IndexError,
-    TypeError,
-    AttributeError,
-    ArithmeticError,
-    RuntimeError,
-    shape_inference.InferenceError,
-    onnx.checker.ValidationError,
-)
-"""What `infer` raises when the operands or attributes make no sense."""
-
-_CONSTANT_ATTRIBUTES = {"value_int": np.int64, "value_ints": np.int64, "value_float": np.float32}
-_CONSTANT_ATTRIBUTES["value_floats"] = np.float32
+_CONSTANT_ATTRIBUTES = {"value_int": np.int64, "value_ints": np.int64, "value_string": object}
+_CONSTANT_ATTRIBUTES |= {"value_float": np.float32, "value_floats": np.float32}
 _NUMPY_BROADCASTING_SINCE = 7
 _INTEGERS = (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
 _SIZED_BY_FLOATS = ("OneHot", "Range", "Resize", "Upsample")
@@ -43,15 +40,18 @@ _answers: dict[Hashable, list[AbstractValue]] = {}
 
 
 def infer(call: Call) -> list[AbstractValue]:
-    """One for each output, with `UNKNOWN` for the sizes that cannot be told."""
+    """One for each output, with `UNKNOWN` for the sizes that cannot be told. Raises `Malformed`."""
     signature = schema_of(call)
     if signature is None:
         return [AbstractValue()] * call.arity
     if call.op == "Constant" and (constant := _constant(call)):
         return [constant]
     if is_control_flow(call):
+        if fault := malformation(call):
+            raise Malformed(f"it {fault}")
         return output_avals(call)
     if call.op == "Identity":
+        require(len(call.inputs) == call.arity == 1, "it must have one input and one output")
         return [call.inputs[0].aval]
     if (key := _question(call)) is None:
         return _infer(call, signature)
@@ -94,15 +94,14 @@ def _is_argument(call: Call, constant: AbstractValue) -> bool:
 
 
 def _infer(call: Call, signature: Schema) -> list[AbstractValue]:
+    signature.check(call)
     if call.opset < _NUMPY_BROADCASTING_SINCE or call.graphs:
         return _by_onnx(call, signature)
     results = _by_formula(call, signature) or _by_onnx(call, signature)
     first = results[0]
-    shape = first.static_shape
-    if first.dtype in (TensorProto.INT64, TensorProto.BOOL) and shape is not None:
+    if has_elements(first.dtype, first.shape):
         with suppress(NotKnown):
-            if math.prod(shape) <= MAX_ELEMENTS:
-                results[0] = AbstractValue.of_elements(first.dtype, elements_of(call, first))
+            results[0] = AbstractValue.of_elements(first.dtype, elements_of(call, first))
     return results
 
 
@@ -110,17 +109,17 @@ def infer_or_unknown(call: Call) -> list[AbstractValue]:
     """A malformed node of the model may stand in a branch that is never taken. If not, validation tells."""
     try:
         return infer(call)
-    except MALFORMED:
+    except Malformed:
         return [AbstractValue()] * call.arity
 
 
 def _constant(call: Call) -> AbstractValue | None:
+    require(len(call.attrs) == call.arity == 1, "it must have one attribute and one output")
     ((name, attribute),) = call.attrs.items()
     if name == "value" and attribute.type == onnx.AttributeProto.TENSOR:
         return AbstractValue.of(call.weight or attribute.t)
-    if name == "value_string":
-        return AbstractValue.of(np.array(call.attribute(name), object))
-    if name in _CONSTANT_ATTRIBUTES:
+    if name in _CONSTANT_ATTRIBUTES and (newest := schema("Constant", NEWEST_OPSET)):
+        newest.check(call)
         return AbstractValue.of(np.array(call.attribute(name), _CONSTANT_ATTRIBUTES[name]))
     return None
 
@@ -133,7 +132,7 @@ def _by_formula(call: Call, signature: Schema) -> list[AbstractValue] | None:
     except NotKnown:
         return None
     if any(isinstance(dim, int) and not 0 <= dim < 2**63 for shape in shapes for dim in shape or ()):
-        raise ValueError("the result would have a negative size, or one beyond 64 bits")
+        raise Malformed("the result would have a negative size, or one beyond 64 bits")
     return [
         AbstractValue(
             _dtype(call, signature, index), None if (shape := shapes[index]) is None else tuple(shape)
@@ -144,7 +143,7 @@ def _by_formula(call: Call, signature: Schema) -> list[AbstractValue] | None:
 
 def _dtype(call: Call, signature: Schema, index: int) -> int:
     if call.op == "Cast":
-        return int(call.attribute("to"))
+        return call.attrs["to"].i  # Or 0, where an early opset spells the type out.
     if call.op == "ConstantOfShape":
         return call.attrs["value"].t.data_type if "value" in call.attrs else TensorProto.FLOAT
     return signature.output_dtype(call, index)
@@ -159,10 +158,11 @@ def _by_onnx(call: Call, signature: Schema) -> list[AbstractValue]:
     names: dict[Size, str] = {}
     types = {name: _type_proto(aval, names) for name, aval in operands.items()}
     small = {name: f.data.proto() for name, f in operands.items() if f.data and _is_argument(call, f)}
-    opsets = [onnx.helper.make_opsetid("", call.opset)]
-    inferred = shape_inference.infer_node_outputs(
-        signature.source, as_proto(call), types, small, None, opsets
-    )
+    node, opsets = as_proto(call), [onnx.helper.make_opsetid("", call.opset)]
+    try:
+        inferred = shape_inference.infer_node_outputs(signature.source, node, types, small, None, opsets)
+    except ONNX_ERRORS as error:
+        raise Malformed(str(error)) from error
     symbols = {name: size for size, name in names.items()}
     results = [
         _aval(inferred.get(f"o{index}", TypeProto()), symbols, _dtype(call, signature, index))

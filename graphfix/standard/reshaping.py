@@ -16,6 +16,7 @@ from ..graph.sizes import (
     operands_of,
     unless_zero,
 )
+from .schemas import require
 
 
 def is_literal(source: Shape | None, axis: int, size: Size) -> bool:
@@ -57,7 +58,8 @@ def _size(source: Shape | None, wanted: Sequence[Size], axis: int, allowzero: bo
         return next((dim for dim in source or () if dim == size and is_positive(dim)), size)
     if source is None:
         return UNKNOWN
-    if size != 0 and axis >= len(source):  # There is nothing to copy, so a 0 fails.
+    if axis >= len(source):
+        require(size != 0, "a 0 in the shape has no size to copy")
         return size
     if size != 0 and is_positive(*others) and is_zero_if(size, *source):  # No other size could make it empty.
         return size

@@ -22,6 +22,28 @@ _TYPE_ATTRIBUTES = {"to", "dtype", "output_datatype", "output_dtype", "stash_typ
 """The attributes that name an element type."""
 _Option = defs.OpSchema.FormalParameterOption
 
+ONNX_ERRORS = (
+    onnx.shape_inference.InferenceError,
+    onnx.checker.ValidationError,
+    ValueError,
+    IndexError,
+    RuntimeError,
+)
+"""What ONNX's C++ raises. Ours would be bugs, so catch them around the call into ONNX alone."""
+
+
+class NotKnown(Exception):
+    """Something that an inference needs is known only at run time."""
+
+
+class Malformed(Exception):
+    """A call's operands or attributes make no sense. The message says why."""
+
+
+def require(condition: object, need: str) -> None:
+    if not condition:
+        raise Malformed(need)
+
 
 @dataclass(frozen=True)
 class Parameter:
@@ -44,6 +66,7 @@ class Schema:
     def __init__(self, schema: defs.OpSchema) -> None:
         self.source = schema
         self._accepted: set[object] = set()
+        self._checked: set[object] = set()
         self.since: int = schema.since_version
         self.has_body: bool = schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
         self.inputs = [self._parameter(formal) for formal in schema.inputs]
@@ -86,6 +109,18 @@ class Schema:
     def malformation(self, call: Call) -> str | None:
         """An objection that holds whatever the types of the operands."""
         return self._mistyped(call) or self._misshapen(call)
+
+    def check(self, call: Call) -> None:
+        """Raise `Malformed` unless the call has the inputs, outputs and attributes that formulas read."""
+        key: list[object] = [not value.name for value in call.inputs]
+        for name, given in call.attrs.items():
+            key.append((name, given.type, given.ref_attr_name, name in _TYPE_ATTRIBUTES and given.i))
+        if (form := (call.arity, *key)) not in self._checked:
+            if why := self.malformation(call):
+                raise Malformed(f"it {why}")
+            require(call.arity and (call.inputs or not self.source.min_input), "it lacks inputs or outputs")
+            require(not any(a.ref_attr_name for a in call.attrs.values()), "an attribute has no value")
+            self._checked.add(form)
 
     def _mistyped(self, call: Call) -> str | None:
         for name, given in call.attrs.items():
@@ -138,17 +173,17 @@ class Schema:
         output = self.outputs[min(index, len(self.outputs) - 1)]
         if len(output.dtypes) == 1:
             return min(output.dtypes)
-        tied = (
-            v.aval.dtype for p, v in self.operands(call) if output.variable and p.variable == output.variable
-        )
-        return next(filter(None, tied), TensorProto.UNDEFINED)
+        for parameter, value in self.operands(call) if output.variable else ():
+            if parameter.variable == output.variable and value.aval.dtype:
+                return value.aval.dtype
+        return TensorProto.UNDEFINED
 
 
 @cache
 def schema(op: str, opset: int, domain: str = "") -> Schema | None:
     try:
         found = defs.get_schema(op, opset, domain)
-    except (defs.SchemaError, TypeError):
+    except (defs.SchemaError, TypeError):  # It takes only opsets of 32 bits.
         return None
     return None if found.deprecated else Schema(found)
 
@@ -179,10 +214,6 @@ def argument(call: Call, name: str) -> Any:
     return signature.defaults.get(name)
 
 
-class NotKnown(Exception):
-    """Something that an inference needs is known only at run time."""
-
-
 def sizes(call: Call, name: str) -> list[Size] | None:
     """An argument that is a list of integers, symbolic ones included. None if it is left out."""
     found = argument(call, name)
@@ -191,7 +222,7 @@ def sizes(call: Call, name: str) -> list[Size] | None:
     if found.aval.elements is not None:
         return list(found.aval.elements.flat)
     if found.aval.data is not None and found.aval.dtype == TensorProto.INT32:
-        return list(map(int, found.aval.data.array().flat))
+        return list(map(int, found.aval.data.array().ravel()))
     raise NotKnown
 
 

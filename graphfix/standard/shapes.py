@@ -1,12 +1,13 @@
 """Output shapes with symbolic arithmetic, for the operators where ONNX's inference has none or is wrong."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from ..graph.abstract import Shape
 from ..graph.data import Array, Data
@@ -14,17 +15,18 @@ from ..graph.ir import Call, Value
 from ..graph.sizes import UNKNOWN, Expr, Size, broadcast_of, derived, is_natural, maximum
 from ..graph.weights import LARGE
 from .reshaping import reshaped
-from .schemas import NotKnown, argument, integers, sizes
-from .windows import POOLS, window_counts
+from .schemas import Malformed, NotKnown, argument, integers, require, schema_of, sizes
+from .windows import POOLS, geometry, window_counts
 
 _Function = Callable[[Call], Sequence[Size] | None]
 SHAPES: dict[str, _Function] = {}
 """The shape of an operator's outputs, or None if even the rank varies.
 
-Raises `NotKnown` to leave it to ONNX's inference, or `ValueError` for a malformed call.
+Raises `NotKnown` to leave it to ONNX's inference, or `Malformed`. The call has passed `Schema.check`.
 """
 
 _BEYOND_ANY_SIZE = 2**62
+_NOT_NUMBERS = (TensorProto.STRING, TensorProto.BOOL, TensorProto.COMPLEX64, TensorProto.COMPLEX128)
 
 
 def _shape(*ops: str) -> Callable[[_Function], _Function]:
@@ -35,13 +37,17 @@ def _shape(*ops: str) -> Callable[[_Function], _Function]:
     return register
 
 
-def dims(value: Value) -> list[Size]:
+def dims(value: Value, least_rank: int = 0) -> list[Size]:
     if value.aval.shape is None:
         raise NotKnown
+    if len(value.aval.shape) < least_rank:
+        raise Malformed(f"{value.aval} must have at least {least_rank} axes")
     return list(value.aval.shape)
 
 
 def broadcast(*shapes: Sequence[Size]) -> Shape:
+    if len(shapes) == 2 and shapes[0] == shapes[1]:
+        return tuple(shapes[1])
     rank = max(map(len, shapes))
     padded = [[*[1] * (rank - len(shape)), *shape] for shape in shapes]
     return tuple(reduce(_broadcast_pair, column) for column in zip(*padded, strict=True))
@@ -51,13 +57,15 @@ def slices(call: Call) -> list[tuple[int, Size, Size, int]]:
     """A Slice's axis, start, end and step for each axis that it names."""
     starts, ends = sizes(call, "starts") or [], sizes(call, "ends") or []
     axes = integers(call, "axes") or range(len(starts))
-    return list(zip(axes, starts, ends, integers(call, "steps") or [1] * len(starts), strict=True))
+    steps = integers(call, "steps") or [1] * len(starts)
+    require(all(steps), "a step is 0")
+    return list(_together("the axes, starts, ends and steps", axes, starts, ends, steps))
 
 
 def indices(length: int, start: int, end: int, step: int) -> range:
     """The indices that ONNX's Slice takes. Unlike Python, it clamps a backward start to the first element."""
     if step < 0 and end >= 2**31 - 1:  # onnxruntime reads this as "all the way", against the specification.
-        raise ValueError("the end of a backward Slice is ambiguous")
+        raise Malformed("the end of a backward Slice is ambiguous")
     return range(length)[max(start, -length) if step < 0 else start : end : step]
 
 
@@ -67,7 +75,7 @@ def _broadcast_pair(a: Size, b: Size) -> Size:
     if b == 1:
         return a
     if isinstance(a, int) and isinstance(b, int):
-        raise ValueError(f"the sizes {a} and {b} do not broadcast")
+        raise Malformed(f"the sizes {a} and {b} do not broadcast")
     if isinstance(a, int) or isinstance(b, int):
         return a if isinstance(a, int) else b
     return broadcast_of(a, b)
@@ -81,7 +89,15 @@ def _run_time_shape(call: Call, index: int) -> list[Size]:
 
 
 def _axis(axis: int, rank: int) -> int:
-    return range(rank)[axis]
+    if not -rank <= axis < rank:
+        raise Malformed(f"a tensor of rank {rank} has no axis {axis}")
+    return axis % rank
+
+
+def _together(what: str, *lists: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+    if len({*map(len, lists)}) > 1:
+        raise Malformed(f"{what} differ in number")
+    return zip(*lists, strict=True)
 
 
 @_shape(
@@ -109,12 +125,17 @@ def _constant_of_shape(call: Call) -> Sequence[Size]:
 
 @_shape("Tile")
 def _tile(call: Call) -> Sequence[Size]:
-    return [dim * times for dim, times in zip(dims(call.inputs[0]), _run_time_shape(call, 1), strict=True)]
+    pairs = _together("the axes and the repeats", dims(call.inputs[0]), _run_time_shape(call, 1))
+    return [dim * times for dim, times in pairs]
 
 
 @_shape("Range")
 def _range(call: Call) -> Sequence[Size]:
+    for aval in (value.aval for value in call.inputs):
+        require(aval.static_shape in (None, (), (1,)), "each operand must be one number")
+        require(aval.dtype not in _NOT_NUMBERS, "each operand must be a real number")
     if all(value.aval.data for value in call.inputs):
+        require(len({value.aval.dtype for value in call.inputs}) == 1, "the operands differ in type")
         return [_constant_range(*(_numbers(value).flat[0] for value in call.inputs))]
     (start,), (limit,), (step,) = (_run_time_shape(call, index) for index in range(3))
     if isinstance(step, Expr) or step == 0:
@@ -126,7 +147,7 @@ def _range(call: Call) -> Sequence[Size]:
 def _constant_range(start: Any, limit: Any, step: Any) -> Size:
     """ONNX's inference divides in the operands' own precision, and onnxruntime in float64."""
     if not isinstance(step.item(), float):
-        return len(range(start.item(), limit.item(), step.item())) if step else UNKNOWN
+        return max(-((start.item() - limit.item()) // step.item()), 0) if step else UNKNOWN
     with np.errstate(all="ignore"):
         spans = np.array([limit]) - start, np.array([limit], np.float64) - start
         counts = np.ceil([span.astype(kind) / step for span in spans for kind in (span.dtype, np.float64)])
@@ -136,6 +157,11 @@ def _constant_range(start: Any, limit: Any, step: Any) -> Size:
 @_shape("Reshape")
 def _reshape(call: Call) -> Sequence[Size]:
     return reshaped(call.inputs[0].aval.shape, _run_time_shape(call, 1), bool(call.attribute("allowzero")))
+
+
+@_shape("Shape")
+def _rank(call: Call) -> Sequence[Size]:
+    return [len(dims(call.inputs[0])[call.attribute("start") : call.attribute("end")])]
 
 
 def _product(factors: Sequence[Size]) -> Size:
@@ -154,7 +180,7 @@ def _transpose(call: Call) -> Sequence[Size]:
     if order is None:
         return dims(call.inputs[0])[::-1]
     if sorted(order) != list(range(len(order) if shape is None else len(shape))):
-        raise ValueError(f"{order} is not an order of the axes of {call.inputs[0].aval}")
+        raise Malformed(f"{order} is not an order of the axes of {call.inputs[0].aval}")
     return [UNKNOWN if shape is None else shape[axis] for axis in order]
 
 
@@ -178,8 +204,9 @@ def _squeeze(call: Call) -> Sequence[Size] | None:
 @_shape("Concat")
 def _concat(call: Call) -> Sequence[Size]:
     axis, parts = call.attribute("axis"), list(map(dims, call.inputs))
-    parts = [part for part in parts if part[axis] != 0] or parts  # onnxruntime ignores their other sizes.
-    columns = list(zip(*parts, strict=True))
+    # onnxruntime ignores the other sizes of an empty part.
+    parts = [part for part in parts if part[_axis(axis, len(part))] != 0] or parts
+    columns = list(_together("the operands' axes", *parts))
     shape = [next((dim for dim in column if isinstance(dim, int)), column[0]) for column in columns]
     shape[axis] = sum(columns[axis])
     return shape
@@ -199,9 +226,11 @@ def _non_zero(call: Call) -> Sequence[Size]:
     fill, mask = None, call.inputs[0].aval
     if shape and mask.data and 0 < (mask.nbytes or 0) < LARGE:
         return [len(shape), int(np.count_nonzero(mask.data.array()))]
-    if node is not None and node.operator == "Expand":
+    if node is None or schema_of(node.call) is None:
+        raise NotKnown
+    if node.operator == "Expand":
         fill = node.call.inputs[0].aval.data
-    elif node is not None and node.operator == "ConstantOfShape" and "value" in node.call.attrs:
+    elif node.operator == "ConstantOfShape" and "value" in node.call.attrs:
         fill = Data(node.call.attribute("value"))
     if not shape or fill is None or math.prod(fill.shape) != 1 or fill.array().item() != 1:
         raise NotKnown
@@ -211,8 +240,9 @@ def _non_zero(call: Call) -> Sequence[Size]:
 @_shape("TopK")
 def _top_k(call: Call) -> Sequence[Size]:
     shape = dims(call.inputs[0])
-    (count,) = _run_time_shape(call, 1) if len(call.inputs) > 1 else [call.attribute("k")]
-    shape[argument(call, "axis")] = count
+    counts = _run_time_shape(call, 1) if len(call.inputs) > 1 else [call.attribute("k")]
+    require(len(counts) == 1, "k must be one number")
+    shape[_axis(argument(call, "axis"), len(shape))] = counts[0]
     return shape
 
 
@@ -220,7 +250,7 @@ def _top_k(call: Call) -> Sequence[Size]:
 def _slice(call: Call) -> Sequence[Size]:
     shape = dims(call.inputs[0])
     for axis, start, end, step in slices(call):
-        shape[axis] = _sliced(shape[axis], start, end, step)
+        shape[axis] = _sliced(shape[_axis(axis, len(shape))], start, end, step)
     return shape
 
 
@@ -241,18 +271,19 @@ def _pad(call: Call) -> Sequence[Size]:
     shape, pads = dims(call.inputs[0]), sizes(call, "pads") or []
     axes = integers(call, "axes") or range(len(shape))
     if len({_axis(axis, len(shape)) for axis in axes}) < len(axes):
-        raise ValueError(f"the axes {axes} repeat")
-    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        raise Malformed(f"the axes {axes} repeat")
+    befores, afters = pads[: len(axes)], pads[len(axes) :]
+    for axis, before, after in _together("the axes and their pads", axes, befores, afters):
         shape[axis] += before + after
     return shape
 
 
 @_shape("MatMul")
 def _matmul(call: Call) -> Sequence[Size]:
-    a, b = map(dims, call.inputs)
+    a, b = (dims(value, 1) for value in call.inputs)
     inner = a[-1], b[-2 if len(b) > 1 else 0]
     if inner[0] != inner[1] and all(isinstance(dim, int) for dim in inner):
-        raise ValueError(f"{call.inputs[0].aval} cannot be multiplied by {call.inputs[1].aval}")
+        raise Malformed(f"{call.inputs[0].aval} cannot be multiplied by {call.inputs[1].aval}")
     return [*broadcast(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else [])]
 
 
@@ -262,18 +293,18 @@ def _einsum(call: Call) -> Sequence[Size]:
     terms, arrow, result = call.attribute("equation").replace(" ", "").partition("->")
     lettered: dict[str, Size] = {}
     batches = []
-    for term, value in zip(terms.split(","), call.inputs, strict=True):
+    for term, value in _together("the terms and the operands", terms.split(","), call.inputs):
         (head, dots, tail), shape = term.partition("..."), dims(value)
         spare = slice(len(head), len(shape) - len(tail) if dots else len(head))
         batches.append(shape[spare])
         del shape[spare]
-        for letter, size in zip(head + tail, shape, strict=True):
+        for letter, size in _together("a term's letters and its axes", head + tail, shape):
             lettered[letter] = _broadcast_pair(lettered.get(letter, 1), size)
     if not arrow:
         result = "..." + "".join(sorted(letter for letter in lettered if terms.count(letter) == 1))
     head, dots, tail = result.partition("...")
     if not {*head, *tail} <= lettered.keys():
-        raise ValueError(f"the result {result!r} has a letter that no operand has")
+        raise Malformed(f"the result {result!r} has a letter that no operand has")
     return [
         *(lettered[c] for c in head),
         *(broadcast(*batches) if dots else ()),
@@ -284,25 +315,27 @@ def _einsum(call: Call) -> Sequence[Size]:
 def attention_shapes(call: Call) -> list[Sequence[Size]]:
     """Those of all its outputs. ONNX's inference computes with a run-time size as if it were 0."""
     q, k, v = map(dims, call.inputs[:3])
+    require(len(q) == len(k) == len(v) in (3, 4), "the query, key and value must all have 3 axes, or 4")
     if is_packed := len(q) == 3:
         counts = [call.attribute(name) for name in ("q_num_heads", "kv_num_heads", "kv_num_heads")]
+        require(all(counts), "operands of 3 axes need `q_num_heads` and `kv_num_heads`")
         q, k, v = ([x[0], n, x[1], x[2] // n] for x, n in zip((q, k, v), counts, strict=True))
-    total = k[2] + (dims(past)[2] if (past := argument(call, "past_key")) else 0)
+    total = k[2] + (dims(past, 4)[2] if (past := argument(call, "past_key")) else 0)
     result = [q[0], q[2], q[1] * v[3]] if is_packed else [*q[:3], v[3]]
     return [result, [*k[:2], total, k[3]], [*v[:2], total, v[3]], [*q[:3], total]]
 
 
 @_shape("Conv")
 def _conv(call: Call) -> Sequence[Size]:
-    channels, _, *kernel = dims(call.inputs[1])
+    channels, _, *kernel = dims(call.inputs[1], 2)
     if call.inputs[0].aval.shape is None:
         return [UNKNOWN, channels] + [UNKNOWN] * len(kernel)
-    return [dims(call.inputs[0])[0], channels, *window_counts(call, dims(call.inputs[0])[2:], kernel)]
+    return [dims(call.inputs[0], 2)[0], channels, *window_counts(call, dims(call.inputs[0])[2:], kernel)]
 
 
 @_shape("DeformConv")
 def _deform_conv(call: Call) -> Sequence[Size]:
-    return [dims(call.inputs[0])[0], dims(call.inputs[1])[0], *dims(call.inputs[2])[2:]]
+    return [dims(call.inputs[0], 1)[0], dims(call.inputs[1], 1)[0], *dims(call.inputs[2])[2:]]
 
 
 @_shape(*POOLS)
@@ -315,19 +348,15 @@ def _pool(call: Call) -> Sequence[Size]:
 
 @_shape("ConvTranspose")
 def _conv_transpose(call: Call) -> Sequence[Size]:
-    (batch, _, *lengths), (_, channels, *kernel) = dims(call.inputs[0]), dims(call.inputs[1])
+    (batch, _, *lengths), (_, channels, *kernel) = dims(call.inputs[0], 2), dims(call.inputs[1], 2)
     rank = len(kernel)
     if "output_shape" in call.attrs or argument(call, "auto_pad") != "NOTSET":
         return [batch, channels * argument(call, "group"), *[UNKNOWN] * rank]
-    strides, dilations = (call.attribute(name, [1] * rank) for name in ("strides", "dilations"))
-    pads, extra = call.attribute("pads", [0] * 2 * rank), call.attribute("output_padding", [0] * rank)
+    strides, dilations, pads = geometry(call, lengths, kernel)
+    extra = call.attribute("output_padding", [0] * rank)
+    require(len(extra) == rank, "`output_padding` must have a number for each axis of the kernel")
     return [batch, channels * argument(call, "group")] + [
-        (lengths[i] - 1) * strides[i]
-        + dilations[i] * (kernel[i] - 1)
-        + 1
-        + extra[i]
-        - pads[i]
-        - pads[i + rank]
+        (lengths[i] - 1) * strides[i] + dilations[i] * (kernel[i] - 1) + 1 + extra[i] - sum(pads[i::rank])
         for i in range(rank)
     ]
 
@@ -336,16 +365,19 @@ def _conv_transpose(call: Call) -> Sequence[Size]:
 def _resize(call: Call) -> Sequence[Size]:
     """ONNX's inference rounds sizes differently from runtimes, so it is never asked."""
     shape, scales = dims(call.inputs[0]), argument(call, "scales")
-    axes = call.attribute("axes", range(len(shape)))
+    axes = [_axis(axis, len(shape)) for axis in call.attribute("axes", range(len(shape)))]
     resized: Sequence[Size] = [UNKNOWN] * len(axes)
     with suppress(NotKnown):
         if wanted := sizes(call, "sizes"):
             resized = wanted if argument(call, "keep_aspect_ratio_policy") in (None, "stretch") else resized
         elif call.attribute("coordinate_transformation_mode") != "tf_crop_and_resize":
-            resized = [
-                _scaled(shape[axis], scale) for axis, scale in zip(axes, _numbers(scales), strict=True)
-            ]
-    for axis, size in zip(axes, resized, strict=True):
+            require(scales, "it needs scales or sizes")
+            factors = _numbers(scales)
+            require(factors.dtype == np.float32 and factors.ndim == 1, "the scales must be a float32 vector")
+            require(np.isfinite(factors).all(), "the scales must be finite")
+            pairs = _together("the axes and the scales", axes, [*factors])
+            resized = [_scaled(shape[axis], scale) for axis, scale in pairs]
+    for axis, size in _together("the axes and the sizes", axes, resized):
         shape[axis] = size
     return shape
 

@@ -4,16 +4,26 @@ from collections.abc import Sequence
 
 from ..graph.ir import Call
 from ..graph.sizes import UNKNOWN, Size, at_least, is_natural, maximum, minimum
-from .schemas import argument
+from .schemas import argument, require
 
 POOLS = ("AveragePool", "MaxPool", "LpPool")
 _NO_IDLE_WINDOW_SINCE = 22
 
 
+def geometry(call: Call, lengths: Sequence[Size], kernel: Sequence[Size]) -> tuple[list[int], ...]:
+    """The strides, the dilations and the explicit pads."""
+    rank, is_explicit = len(kernel), argument(call, "auto_pad") == "NOTSET"
+    strides, dilations = (call.attribute(name, [1] * rank) for name in ("strides", "dilations"))
+    pads = call.attribute("pads", [0] * 2 * rank) if is_explicit else [0] * 2 * rank
+    fits = len(lengths) == len(strides) == len(dilations) == len(pads) / 2 == rank
+    require(fits, "the input, kernel, strides, dilations and pads differ in their number of axes")
+    require(min(strides, default=1) > 0, "the strides must be positive")
+    return strides, dilations, pads
+
+
 def window_counts(call: Call, lengths: Sequence[Size], kernel: Sequence[Size]) -> list[Size]:
     rank, mode = len(kernel), argument(call, "auto_pad")
-    strides, dilations = (call.attribute(name, [1] * rank) for name in ("strides", "dilations"))
-    pads = call.attribute("pads", [0] * 2 * rank) if mode == "NOTSET" else [0] * 2 * rank
+    strides, dilations, pads = geometry(call, lengths, kernel)
     counts: list[Size] = []
     for axis, (length, size) in enumerate(zip(lengths, kernel, strict=True)):
         stride, before = strides[axis], pads[axis]

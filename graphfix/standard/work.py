@@ -12,7 +12,7 @@ from onnx import TensorProto
 from .. import limits
 from ..graph.abstract import AbstractValue
 from ..graph.ir import Call
-from .schemas import argument
+from .schemas import Malformed, argument, require, schema_of
 
 Shape = tuple[int, ...]
 Formula = Callable[[Call, Sequence[Shape], Shape], float]
@@ -20,6 +20,8 @@ Formula = Callable[[Call, Sequence[Shape], Shape], float]
 
 _FREE_STEPS = 2**18
 """A call may always take so many, which is about what it costs to hand it to onnxruntime."""
+_HOPELESS = 2**64
+"""Below so many, no formula overflows a float."""
 _STEPS_PER_ELEMENT = 4
 """To read or write it."""
 _PRODUCTS_PER_STEP = 16
@@ -64,11 +66,13 @@ def _steps(call: Call, results: Sequence[AbstractValue]) -> float:
     # A kernel may loop over the other axes of an empty tensor.
     shapes = [tuple(max(size, 1) for size in aval.static_shape or ()) for aval in tensors]
     passes = _STEPS_PER_ELEMENT * sum(map(math.prod, shapes))
-    if call.op not in _FORMULAS:
+    if call.op not in _FORMULAS or passes > _HOPELESS:
         return passes if call.op in _LINEAR else math.inf
     try:
+        if signature := schema_of(call):
+            signature.check(call)
         return passes + abs(_FORMULAS[call.op](call, shapes[: len(call.inputs)], shapes[len(call.inputs)]))
-    except (IndexError, TypeError, ValueError, OverflowError):
+    except Malformed:
         return math.inf
 
 
@@ -82,6 +86,7 @@ def _variadic(call: Call, operands: Sequence[Shape], result: Shape) -> float:
 
 
 def _matmul(call: Call, operands: Sequence[Shape], result: Shape) -> float:
+    require(operands[0], "a factor has no axes")
     return _products(call, math.prod(result) * operands[0][0 if call.attribute("transA") else -1])
 
 
@@ -89,9 +94,11 @@ def _einsum(call: Call, operands: Sequence[Shape], result: Shape) -> float:
     """Every combination of indices. The axes of an ellipsis are labelled from its end."""
     sizes: dict[str | int, int] = {}
     terms = call.attribute("equation", "").replace(" ", "").partition("->")[0].split(",")
+    require(len(terms) == len(operands), "the terms and the operands differ in number")
     for term, shape in zip(terms, operands, strict=True):
         before, _, after = term.partition("...")
         labels = [*before, *range(len(before + after) - len(shape), 0), *after]
+        require(len(labels) == len(shape), "a term has more letters than axes")
         for label, size in zip(labels, shape, strict=True):
             sizes[label] = max(size, sizes.get(label, 1))
     return len(operands) * math.prod(sizes.values())
@@ -100,6 +107,7 @@ def _einsum(call: Call, operands: Sequence[Shape], result: Shape) -> float:
 def _convolution(call: Call, operands: Sequence[Shape], result: Shape) -> float:
     """The patches are laid out as a matrix, which is multiplied by the weights."""
     x, weights = operands[0], operands[3 if call.op == "QLinearConv" else 1]
+    require(min(len(x), len(result)) > 1, "an image lacks its batch or its channels")
     if call.op == "ConvTranspose":
         x, result = result, x
     positions = result[0] * math.prod(result[2:])
@@ -108,7 +116,7 @@ def _convolution(call: Call, operands: Sequence[Shape], result: Shape) -> float:
 
 
 def _pool(call: Call, operands: Sequence[Shape], result: Shape) -> float:
-    window: int = math.prod(call.attribute("kernel_shape"))
+    window: int = math.prod(call.attribute("kernel_shape", ()))
     return math.prod(result) * window * (32 if call.op == "LpPool" else 2)
 
 
@@ -124,6 +132,7 @@ def _roi_align(call: Call, operands: Sequence[Shape], result: Shape) -> float:
     """Without a sampling ratio, a box is sampled once for each unit of its area."""
     samples = float(max(argument(call, "sampling_ratio"), 0)) ** 2
     if not samples and (boxes := call.inputs[1].aval.data):
+        require(boxes.shape[1:] == (4,) and len(result) == 4, "a box must have 4 numbers")
         with np.errstate(all="ignore"):
             corners = boxes.array().astype(np.float64) * argument(call, "spatial_scale")
             bins = abs(corners[:, 2:] - corners[:, :2])[:, ::-1] / result[2:]
@@ -143,18 +152,18 @@ def _recurrent(call: Call, operands: Sequence[Shape], result: Shape) -> float:
 
 def _attention(call: Call, operands: Sequence[Shape], result: Shape) -> float:
     """Each element of a query or a result meets each key, past ones included."""
-    keys = operands[1][-2] + sum(past[-2] for past in operands[4:5] if past)
+    keys = sum(math.prod(shape[-2:-1]) for shape in (operands[1], *operands[4:5]) if shape)
     return 4 * (math.prod(operands[0]) + math.prod(result)) * keys
 
 
 def _transform(call: Call, operands: Sequence[Shape], result: Shape) -> float:
     """Bluestein's method, on a length that the result's size bounds."""
-    return 64 * math.prod(result) * math.log2(2 * max(result))
+    return 64 * math.prod(result) * math.log2(2 * max(result, default=1))
 
 
 def _by_rows(call: Call, operands: Sequence[Shape], result: Shape) -> float:
     """Each element may meet all the others of its row."""
-    return math.prod(operands[0]) * max(operands[0])
+    return math.prod(operands[0]) * max(operands[0], default=1)
 
 
 _FORMULAS: dict[str, Formula] = {
