@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack, overload
 
 import onnx
 
@@ -19,8 +19,7 @@ from .errors import GraphFixError, GraphFixWarning, UnresolvedError
 from .files.overwriting import check_output
 from .frontends.onnx.load import ModelSource
 from .frontends.torchscript import TorchScriptExport
-from .passes import context
-from .passes.context import Fetch
+from .passes.context import Fetch, Frontend, Pass, Settings
 from .passes.targeting import check_options
 from .pytorch import HOW_TO_INSTALL, pytorch_is_installed
 from .report import Report
@@ -194,20 +193,20 @@ def _convert(
         if output is not None:
             check_output(output, Path(source) if isinstance(source, str | os.PathLike) else None)
         settings = replace(_settings(options, options.get("opset"), output), returns_model=returns_model)
-        check: context.Pass = unverified
+        check: Pass = unverified
         if options.get("verify"):
             check = partial(verify, given=read_inputs(options.get("inputs")), tolerance=tolerance)
-        return pipeline.run(TorchScriptExport(_as_onnx(source)), check, settings, diagnostics)
+        return pipeline.run(_frontend(source), check, settings, diagnostics)
 
     return _reporting(run, stacklevel=4)
 
 
-def _as_onnx(source: Any) -> ModelSource:
-    if is_surgeon_graph(type(source)):
-        from .frontends.graphsurgeon import to_model
+def _frontend(source: Any) -> Frontend:
+    if not is_surgeon_graph(type(source)):
+        return TorchScriptExport(source)
+    from .frontends.graphsurgeon import SurgeonGraph
 
-        return to_model(source)
-    return cast(ModelSource, source)
+    return SurgeonGraph(source)
 
 
 def _check_call(
@@ -247,9 +246,7 @@ def _reporting(run: Callable[[Diagnostics], Fetch], stacklevel: int) -> Result:
     return Result(fetch, report)
 
 
-def _settings(
-    options: CommonOptions, opset: int | None, output: str | os.PathLike[str] | None
-) -> context.Options:
+def _settings(options: CommonOptions, opset: int | None, output: str | os.PathLike[str] | None) -> Settings:
     sources, target = options.get("rules") or (), options.get("target")
     rules = load_rules(
         sources if isinstance(sources, Iterable) and not isinstance(sources, str) else [sources]
@@ -263,7 +260,7 @@ def _settings(
     check_options(wanted, rules)
     # A node in the default domain reads as a placeholder, so a rule for it applies without being asked for.
     wanted = replace(wanted, lower=wanted.lower | (ADDITIONS.keys() & rules.rules.keys()))
-    return context.Options(
+    return Settings(
         rules=rules,
         input_shapes=options.get("input_shapes") or {},
         target=wanted,

@@ -1,7 +1,7 @@
 """What the passes find and do. The report is made of these at the end."""
 
 from collections import Counter
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias, TypedDict, TypeVar
 
 from .report import Problem, Report
 
@@ -56,12 +56,25 @@ class Simplified(NamedTuple):
     counts: Counter[str]
 
 
-class Statistics(dict[str, Any]):
-    """Counts, sizes and versions, each under the name of its field in the report."""
+class Statistics(TypedDict, total=False):
+    """Counts, sizes and versions, named as in the report. A later one takes an earlier one's place."""
+
+    target: str | None
+    opset_before: int | None
+    opset: int | None
+    ir_version_before: int
+    ir_version: int
+    nodes_before: int
+    nodes_after: int
+    bytes_before: int
+    bytes_after: int
+    weights_file: str | None
+    outputs: dict[str, str]
+    extensions: dict[str, int]
 
 
 Remark = Warned | Hint | Guarded | Checked | NotChecked
-Diagnostic = Remark | Rewritten | Kept | Adjusted | Tolerated | Simplified | Problem | Statistics
+Diagnostic: TypeAlias = Remark | Rewritten | Kept | Adjusted | Tolerated | Simplified | Problem | Statistics
 
 
 class Diagnostics(list[Diagnostic]):
@@ -86,5 +99,5 @@ class Diagnostics(list[Diagnostic]):
             domain=list(map(str, self.of(Guarded))),
             checked=list(map(str, self.of(Checked))),
             not_checked=list(map(str, self.of(NotChecked))),
-            **{name: value for item in self.of(Statistics) for name, value in item.items()},
+            **{name: value for item in self.of(dict) for name, value in item.items()},
         )

@@ -3,19 +3,19 @@
 from dataclasses import replace
 
 from .diagnostics import Diagnostics, Simplified, Warned
-from .passes.context import Context, Fetch, Frontend, Options, Pass
+from .passes.context import Context, Fetch, Frontend, Pass, Settings
 from .passes.declare import declare
 from .passes.domain import state_domain
 from .passes.legalise import legalise
 from .passes.read import read
-from .passes.save import draft, save
+from .passes.save import save, write_draft
 from .passes.simplify import simplify
 from .passes.targeting import check_reliability
 from .passes.validate import InvalidResult, validate
 from .passes.write import write
 
 
-def run(frontend: Frontend, verify: Pass, options: Options, diagnostics: Diagnostics) -> Fetch:
+def run(frontend: Frontend, verify: Pass, settings: Settings, diagnostics: Diagnostics) -> Fetch:
     passes = [
         read,
         legalise,
@@ -24,14 +24,14 @@ def run(frontend: Frontend, verify: Pass, options: Options, diagnostics: Diagnos
         state_domain,
         declare,
         write,
-        draft,
+        write_draft,
         validate,
         verify,
         save,
     ]
     start = len(diagnostics)
     try:
-        with Context.open(frontend, options, diagnostics) as context:
+        with Context.open(frontend, settings, diagnostics) as context:
             return context.run(*passes).result
     except InvalidResult as error:
         if not diagnostics.has(Simplified):
@@ -40,4 +40,4 @@ def run(frontend: Frontend, verify: Pass, options: Options, diagnostics: Diagnos
         diagnostics[start:] = [
             Warned(f"the model is not simplified, as it would then fail a check: {error.cause}")
         ]
-    return run(frontend, verify, replace(options, simplifies=False), diagnostics)
+    return run(frontend, verify, replace(settings, simplifies=False), diagnostics)

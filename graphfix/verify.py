@@ -11,7 +11,6 @@ from .diagnostics import Checked, Diagnostics, Guarded, NotChecked, Rewritten, W
 from .errors import GraphFixError, MismatchError
 from .graph.data import Array
 from .passes.context import Context
-from .passes.validate import SESSION
 from .pytorch import HOW_TO_INSTALL, pytorch_is_installed
 from .sessions import RunFailed
 from .text import count
@@ -43,7 +42,7 @@ def unverified(context: Context) -> None:
 def verify(context: Context, given: Mapping[str, Array], tolerance: float | None) -> None:
     context.announce("verifying")
     found = context.diagnostics
-    if SESSION in found.of(Checked):
+    if context.is_runnable:
         _verify(context, given, tolerance)
     else:
         found.append(NotChecked(f"the numbers of {_rewritten(found) or 'the model'}"))

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import torch
 
-from graphfix import aten
-
-TABLE = Path(aten.__file__).with_name("schemas.json")
+ROOT = Path(__file__).parents[1]
+TABLE = ROOT / "graphfix" / "aten" / "schemas.json"
 
 _KINDS = "Tensor|Scalar|int|float|bool|str|complex|ScalarType|Layout|Device|MemoryFormat|Generator"
 

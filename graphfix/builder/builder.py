@@ -47,7 +47,7 @@ class Builder:
         self.target, self.opset = target, target.opset
         self.lower, self.store, self.work = lower, store, work
         self.budget = OperationBudget()
-        self.origin = ""
+        self.name_prefix = ""
         """The name under which new nodes go."""
         self.has_fusibles = False
         self.takes_guards = True
@@ -117,7 +117,7 @@ class Builder:
     def add(self, call: Call, results: Avals, like: Node | None = None) -> Sequence[Value]:
         """Append a node as it is: a new one, or a clone of `like`."""
         if like is None:
-            name = f"{self.origin}/{call.op}"
+            name = f"{self.name_prefix}/{call.op}"
             node = Node(call, [Value(call.op, aval, generated=True) for aval in results], name)
         else:
             node = Node(call, list(map(Value.clone, like.results, results)), like.name, like.source)

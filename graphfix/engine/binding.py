@@ -3,8 +3,9 @@
 import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from onnx import TensorProto
@@ -15,7 +16,7 @@ from ..errors import Refusal
 from ..graph.abstract import AbstractValue
 from ..graph.data import Data
 from ..graph.ir import Call
-from ..language import Complex, Dim, Tensor, tensor
+from ..language import Complex, Dim, Tensor, check, tensor
 from ..standard.target import COMPLEX_TYPES
 from ..tensors.tensor import aval_of, value_of
 
@@ -69,6 +70,24 @@ class Signature:
                 found[name] = formal
         return found
 
+    def misfit(self, overload: Overload) -> str | None:
+        """Why no node of this overload could be bound."""
+        formals = self.formals(overload)
+        for name, parameter in self.parameters.items():
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                return f"`{name}` cannot be passed by name"
+            if name not in formals and parameter.default is parameter.empty:
+                return f"it has no argument `{name}`"
+        left = (f for f in overload.formals if f not in formals.values() and f.name not in IMMATERIAL)
+        return next((f"the rule does not take `{f.name}`" for f in left if f.is_required), None)
+
+    def size_lists(self, overload: Overload | None) -> set[int]:
+        """The positions of the operands that it takes as lists of `Dim`."""
+        names = [name for name, hint in self.hints.items() if _has_dims(hint) and name in self.parameters]
+        if overload is None:
+            return set(map(list(self.parameters).index, names))
+        return {overload.formals.index(f) for name, f in self.formals(overload).items() if name in names}
+
     def _bind_by_name(
         self, overload: Overload, operands: Sequence[Argument], named: Mapping[str, Any]
     ) -> dict[str, Any]:
@@ -78,8 +97,11 @@ class Signature:
                 f"the node has {len(operands)} inputs, but {overload} takes {len(overload.formals)}"
             )
         given = dict(zip((formal.name for formal in overload.formals), operands, strict=False))
-        given |= {name: value for name, value in named.items() if given.get(name) is None}
-        formals, kwargs = self.formals(overload), {}
+        if twice := [name for name in named if given.get(name) is not None]:
+            raise Refusal(
+                f"the node has `{twice[0]}` as an attribute, but {overload} has an input in that place"
+            )
+        given, formals, kwargs = given | dict(named), self.formals(overload), {}
         for name, parameter in self.parameters.items():
             formal = formals.get(name, Formal(name, ""))
             if formal.name in given:
@@ -151,9 +173,7 @@ def _converter(hint: Any, name: str) -> _Converter:
     if hint == Dim:
         return _dim
     if origin is Annotated:
-        return _constrained(
-            _converter(_unconstrained(hint), name), [x for x in members[1:] if callable(x)], name
-        )
+        return partial(_constrained, _converter(_unconstrained(hint), name), members[1:], name)
     if origin in (typing.Union, UnionType):
         return _union(members, name)
     if origin in (list, Sequence) or (origin is tuple and members[1:] == (...,)):
@@ -175,16 +195,19 @@ def _converter(hint: Any, name: str) -> _Converter:
     raise TypeError(f"a rule's parameter cannot have the type {_spelling(hint)}")
 
 
-def _constrained(
-    inner: _Converter, constraints: Sequence[Callable[[Any, str], None]], name: str
-) -> _Converter:
-    def convert(value: Any) -> Any:
-        value = inner(value)
-        for constraint in constraints:
-            constraint(value, name)
-        return value
+def _constrained(inner: _Converter, metadata: Sequence[Any], name: str, value: Any) -> Any:
+    value = inner(value)
+    for constraint in filter(callable, metadata):
+        if (holds := constraint(value, name)) is not None:
+            check(cast(bool, holds), f"`{name}` does not meet the condition in its annotation")
+    return value
 
-    return convert
+
+def _has_dims(hint: Any, listed: bool = False) -> bool:
+    listed |= typing.get_origin(hint) in (list, Sequence, tuple)
+    return (listed and _unconstrained(hint) == Dim) or any(
+        _has_dims(x, listed) for x in typing.get_args(hint)
+    )
 
 
 def _unconstrained(hint: Any) -> Any:

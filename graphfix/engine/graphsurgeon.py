@@ -165,7 +165,7 @@ def apply(edit: Callable[..., Any], given: Arguments, arity: int) -> list[Argume
     ):
         raise ModelError(f"it leaves the {given.operator} node in place; replace it, or raise Refusal")
     assert builder.store is not None
-    body, origin = read_graph(proto, graph.opset, builder.store), builder.origin
+    body, origin = read_graph(proto, graph.opset, builder.store), builder.name_prefix
     for inner in body.graphs():  # The rule's names may be in use, and its declarations false.
         inner.input_specs, inner.output_specs = ([Spec() for _ in xs] for xs in (inner.inputs, inner.outputs))
         for value in inner.defines():
@@ -202,7 +202,7 @@ def _graph_of_one_node(given: Arguments, arity: int) -> tuple[gs.Graph, dict[Val
     inputs = [tensors[value_of(x)] if isinstance(x, Tensor) else gs.Variable("") for x in given.operands]
     outputs: list[Any] = [gs.Variable(names.unique("output")) for _ in range(arity)]
     domain, _, op = given.operator.rpartition("::")
-    node = gs.Node(op, current().origin, attrs, inputs, outputs, domain or None)  # type: ignore[arg-type]
+    node = gs.Node(op, current().name_prefix, attrs, inputs, outputs, domain or None)  # type: ignore[arg-type]
     variables = [tensor for tensor in tensors.values() if isinstance(tensor, gs.Variable)]
     return gs.Graph([node], variables, outputs, opset=given.opset), tensors
 

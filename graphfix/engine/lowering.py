@@ -71,7 +71,7 @@ class Lowering:
         return converted and _applied(rule, current().adopt(converted, call))
 
     def _by_definition(self, call: Call) -> Sequence[Argument] | None:
-        builder, origin = current(), current().origin
+        builder, origin = current(), current().name_prefix
         try:
             if (body := function_body(call, origin)) is None:
                 return None
@@ -81,7 +81,7 @@ class Lowering:
         except ModelError as error:
             raise Refusal("its subgraph uses a value from outside it") from error
         finally:
-            builder.origin = origin
+            builder.name_prefix = origin
 
     def refusal(
         self, call: Call, results: Sequence[AbstractValue], causes: Sequence[Refusal] = ()

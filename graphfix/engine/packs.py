@@ -6,6 +6,7 @@ import importlib.metadata
 import inspect
 import os
 import pkgutil
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -96,13 +97,17 @@ def _add(rules: RuleSet, pack: str, functions: Iterable[Callable[..., Any]]) -> 
 
 
 def _split(name: str, rule: Rule) -> tuple[str, str]:
-    """The operator and the overload, which only ATen's have."""
-    operator, _, overload = name.partition(".") if name.startswith("aten::") else (name, "", "")
-    if overload and overload not in overloads(operator):
-        raise RuleError(
-            f"the rule `{rule.name}` in {rule.filename} names {name}, which graphfix does not know. "
-            f"Write {' or '.join([*map(str, overloads(operator).values()), operator])}."
-        )
+    """The operator and the overload, which only ATen's have. PyTorch prints one as `aten.sum.default`."""
+    if not (found := re.fullmatch(r"aten(?:::|\.)(\w+)\.(\w+)", name)):
+        return name, ""
+    operator, overload, culprit = f"aten::{found[1]}", found[2], f"the rule `{rule.name}` in {rule.filename}"
+    if (schema := overloads(operator).get(overload)) is None:
+        known = ", ".join(map(str, (overloads(operator) or overloads(operator.removesuffix("_"))).values()))
+        step = f"Write one of {known}" if known else "Check the operator's name, or leave out the overload"
+        raise RuleError(f"{culprit} names {name}, which graphfix does not know. {step}.")
+    if not (rule.is_built_in or rule.edits_graph) and (misfit := rule.signature.misfit(schema)):
+        names = ", ".join(formal.name.lower() for formal in schema.formals)
+        raise RuleError(f"{culprit} does not fit {schema}({names}): {misfit}.")
     return operator, overload
 
 

@@ -61,7 +61,10 @@ class Rule:
         with blamed_on(f"the signature of the rule `{self.name}` in {self.pack}", self.filename):
             hints = typing.get_type_hints(self.function)
             parameters = inspect.signature(self.function).parameters
-        return len(parameters) == 1 and is_surgeon_graph(hints.get(*parameters))
+            takes_graph = any(is_surgeon_graph(hints.get(name)) for name in parameters)
+            if takes_graph and len(parameters) > 1:
+                raise TypeError("a gs.Graph must be the only parameter; the node is `graph.nodes[0]`")
+        return takes_graph
 
     @cached_property
     def signature(self) -> Signature:

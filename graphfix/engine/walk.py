@@ -33,7 +33,7 @@ class Walk(ABC, Generic[Event]):
         self.old, self.builder = old, builder
         self.events: list[Event] = []
         self.value_map: dict[Value, Argument] = {}
-        self.exported = {value for graph in old.graphs() for value in graph.outputs}
+        self.graph_outputs = {value for graph in old.graphs() for value in graph.outputs}
         self.walks: Counter[Graph] = Counter()
         self.visited = self.branches_taken = 0
 
@@ -69,7 +69,7 @@ class Walk(ABC, Generic[Event]):
                 self.value_map[value] = self.initializer(value)
         value_map, builder = self.value_map, self.builder
         for node in old.nodes:
-            builder.origin = node.label
+            builder.name_prefix = node.label
             operands = [*map(value_map.get, node.call.inputs)]
             results = (self.control_flow if is_control_flow(node.call) else self.visit)(node, operands)
             for value, result in zip(node.results, results, strict=True):

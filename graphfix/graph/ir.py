@@ -135,6 +135,8 @@ class Graph:
         self.input_specs: list[Spec] = []
         self.output_specs: list[Spec] = []
         self.value_info: dict[str, onnx.ValueInfoProto] = {}
+        self.has_stale_values = False
+        """Whether some may have other sizes than were declared for them."""
         self.strays: set[str] = set()
         """The names in `value_info` that the source does not define."""
         self.announced: list[Value] = []

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import onnx
 
+from ..aten import overloads
 from ..diagnostics import Diagnostics
 from ..engine.binding import Argument, Arguments
 from ..engine.rules import RuleSet
@@ -26,7 +28,7 @@ from ..standard.work import WorkBudget
 from .vouching import Vouched
 
 if TYPE_CHECKING:
-    from .legalise.driver import Conversion
+    from .legalise.driver import Fixup
 
 Pass: TypeAlias = "Callable[[Context], None]"
 Fetch: TypeAlias = Callable[[], onnx.ModelProto]
@@ -35,7 +37,7 @@ InputShapes: TypeAlias = Mapping[str, Sequence[int | None]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Settings:
     """What the user has asked for. `graphfix.api` says what each means."""
 
     rules: RuleSet
@@ -62,13 +64,18 @@ class Frontend(ABC):
     def normalise(self, graph: Graph, context: Context) -> None:  # noqa: B027
         """Mend a graph that has just been read: the main one, or the body of a function."""
 
-    def conversions(self, context: Context) -> list[Conversion]:
+    def fixups(self, context: Context) -> list[Fixup]:
         """Patterns that the legaliser tries on each node before it judges that node."""
         return []
 
     def arguments(self, node: Node, operands: Sequence[Argument]) -> Arguments:
-        """What the node gives its rule."""
-        return Arguments(operands, node.call.attributes(), node.operator, node.call.opset)
+        """What the node gives its rule. It must emit nothing."""
+        overload = overloads(node.operator).get(node.source.overload if node.source else "")
+        return Arguments(operands, node.call.attributes(), node.operator, node.call.opset, overload)
+
+    def made_up(self, axis: str, outputs: Collection[str]) -> bool:
+        """Whether this name of an output's axis is a tool's, such as ONNX's inference, and not the user's."""
+        return bool(re.fullmatch(r"unk__\d+", axis))
 
     def finish(self, context: Context) -> None:  # noqa: B027
         """Add to the written model what a later run must know."""
@@ -81,7 +88,7 @@ class Frontend(ABC):
 @dataclass
 class Context:
     frontend: Frontend
-    options: Options
+    settings: Settings
     diagnostics: Diagnostics
     store: Store
     cleanup: ExitStack
@@ -99,23 +106,25 @@ class Context:
     is_verbatim: bool = field(init=False)
     """No option and no placeholder calls for a change, so even a malformed node that runs stays as it is."""
 
-    # `draft` and `save` set these.
+    # The passes from `write_draft` on set these.
+    is_runnable: bool = field(init=False, default=False)
+    """onnxruntime has opened the result."""
     draft: Draft | None = field(init=False, default=None)
     result: Fetch = field(init=False)
 
     @staticmethod
     @contextmanager
-    def open(frontend: Frontend, options: Options, diagnostics: Diagnostics) -> Iterator[Context]:
+    def open(frontend: Frontend, settings: Settings, diagnostics: Diagnostics) -> Iterator[Context]:
         """With a scratch folder beside the output, which goes with the block."""
         with ExitStack() as cleanup:
-            store = Store(cleanup.enter_context(draft_folder(options.output)))
+            store = Store(cleanup.enter_context(draft_folder(settings.output)))
             cleanup.enter_context(frontend.explaining(store))
-            yield Context(frontend, options, diagnostics, store, cleanup)
+            yield Context(frontend, settings, diagnostics, store, cleanup)
 
     def fork(self, frontend: Frontend | None = None, **changes: Any) -> Context:
         """For another conversion within this one, with other options and its own diagnostics."""
-        options = replace(self.options, **changes)
-        return Context(frontend or self.frontend, options, Diagnostics(), self.store, self.cleanup)
+        settings = replace(self.settings, **changes)
+        return Context(frontend or self.frontend, settings, Diagnostics(), self.store, self.cleanup)
 
     def announce(self, work: str) -> None:
         logging.getLogger("graphfix").info(work)
@@ -128,4 +137,4 @@ class Context:
     @property
     def folds(self) -> bool:
         """Not in a model for training, which changes its initializers."""
-        return self.options.fold and self.options.simplifies and not self.model.training_info
+        return self.settings.fold and self.settings.simplifies and not self.model.training_info

@@ -1,8 +1,7 @@
 """Declare: write true types and shapes wherever the old declaration is stale, missing or false."""
 
-import re
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 
 import onnx
 
@@ -21,7 +20,7 @@ def declare(context: Context) -> None:
     graph, opset, pinned, found = context.graph, context.target.opset, context.is_pinned, context.diagnostics
     rewritten, outputs = found.has(Rewritten), {}
     is_changed = rewritten or found.has(Simplified) or context.target.moves
-    names = {value.name for value in graph.outputs}
+    made_up = partial(context.frontend.made_up, outputs={value.name for value in graph.outputs})
     for inner in graph.graphs():
         for value in inner.defines() if inner.value_info else ():
             if value.name in inner.value_info and _is_false(value, inner.value_info[value.name]):
@@ -35,14 +34,16 @@ def declare(context: Context) -> None:
                 _inner_spec(value, spec, shaped=opset >= IF_SHAPES_MAY_DIFFER_SINCE)
                 for value, spec in zip(inner.outputs, inner.output_specs, strict=True)
             ]
-    # Behind a node that we cannot infer, the traced sizes are all we have, and are true if nothing varies.
-    as_traced = found.has(Kept) and not pinned and all(v.aval.static_shape is not None for v in graph.inputs)
+    # Behind a node that we cannot infer, the declared sizes are all we have, and hold if nothing varies.
+    as_declared = (
+        found.has(Kept) and not pinned and all(v.aval.static_shape is not None for v in graph.inputs)
+    )
     for index, (value, spec) in enumerate(zip(graph.outputs, graph.output_specs, strict=True)):
         tensor = spec.info.type.tensor_type
         untyped = value.aval.container is None and not (tensor.elem_type and tensor.HasField("shape"))
-        if (spec.stale and not as_traced) or _is_false(value, spec.info) or (untyped and value.aval.dtype):
+        if (spec.stale and not as_declared) or _is_false(value, spec.info) or (untyped and value.aval.dtype):
             ranked = value.aval.shape is not None or tensor.HasField("shape")
-            dims = _output_dims(value, tensor.shape.dim, names, pinned) if ranked else None
+            dims = _output_dims(value, tensor.shape.dim, made_up, pinned) if ranked else None
             graph.output_specs[index] = _declared(value, spec, dims)
             graph.value_info.pop(value.name, None)
         outputs[value.name] = str(declared_aval(graph.output_specs[index].info.type))
@@ -77,13 +78,6 @@ def _fixed_part(encoded: bytes) -> AbstractValue:
     return declared_aval(onnx.TypeProto.FromString(encoded)).fixed_part
 
 
-def _is_made_up(label: str, outputs: set[str]) -> bool:
-    """By the exporter, from an operator and an output's name, or by ONNX's inference."""
-    if found := re.fullmatch(r"(?s)(\w+)(.*)_dim_\d+", label):
-        return any(found[1][start:] + found[2] in outputs for start in range(1, len(found[1]) + 1))
-    return bool(re.fullmatch(r"unk__\d+", label))
-
-
 def _inner_spec(value: Value, spec: Spec, shaped: bool = True) -> Spec:
     if not spec.stale and not _is_false(value, spec.info):
         return spec
@@ -93,14 +87,14 @@ def _inner_spec(value: Value, spec: Spec, shaped: bool = True) -> Spec:
 
 
 def _output_dims(
-    value: Value, declared: Sequence[_Dimension], outputs: set[str], pinned: bool
+    value: Value, declared: Sequence[_Dimension], made_up: Callable[[str], bool], pinned: bool
 ) -> list[_Dimension]:
     """The checker demands a rank, so where there is no one rank the declared one stays."""
     shape: Sequence[Size] = [UNKNOWN] * len(declared) if value.aval.shape is None else value.aval.shape
     dims = []
     for axis, size in enumerate(shape):
         name = declared[axis].dim_param if axis < len(declared) else ""
-        if name and not _is_made_up(name, outputs) and not (pinned and isinstance(size, int)):
+        if name and not made_up(name) and not (pinned and isinstance(size, int)):
             dims.append(_Dimension(dim_param=name))
         elif isinstance(size, int):
             dims.append(_Dimension(dim_value=size))

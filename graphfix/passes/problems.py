@@ -132,7 +132,7 @@ def report_problems(unresolved: Sequence[Unresolved], context: Context) -> None:
     problems = context.diagnostics.of(Problem)
     if any(problem.kind == "failed" for problem in problems):
         raise RuleError(explain(problems, "nothing was written"))
-    if not context.options.keep_unresolved:
+    if not context.settings.keep_unresolved:
         raise UnresolvedError(explain(problems, "nothing was written"))
     nodes = count(sum(problem.count for problem in problems), "unresolved node")
     operators = ", ".join(dict.fromkeys(problem.operator for problem in problems))

@@ -22,19 +22,21 @@ def read(context: Context) -> None:
     model, context.origin = context.frontend.load(context.store)
     opset, size, found = default_opset(model), context.origin.size, context.diagnostics
     found.append(Statistics(opset_before=opset, ir_version_before=model.ir_version, bytes_before=size))
-    context.model, context.work, context.vouched = model, WorkBudget(size), Vouched(context.options.vouch)
-    context.target = target = resolve_target(model, context.options.target)
+    context.model, context.work, context.vouched = model, WorkBudget(size), Vouched(context.settings.vouch)
+    context.target = target = resolve_target(model, context.settings.target)
     context.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     context.graph = graph = read_graph(model.graph, opset or target.opset, context.store)
     found += [
-        Statistics(target=target.profile and target.profile.name, nodes_before=len(graph.all_nodes())),
+        Statistics(
+            target=target.profile.name if target.profile else None, nodes_before=len(graph.all_nodes())
+        ),
         Statistics(opset=target.opset if opset or target.moves else None),
         Statistics(ir_version=target.ir_version or model.ir_version),
     ]
-    pinned = _pin_inputs(graph, context.options.input_shapes)
+    pinned = _pin_inputs(graph, context.settings.input_shapes)
     normalise(graph, pinned, context)
     context.is_pinned = bool(pinned)
-    context.is_verbatim = not (context.folds or target.is_restricted or has_stale_specs(graph))
+    context.is_verbatim = not (context.folds or target.is_restricted or graph.has_stale_values)
 
 
 def normalise(graph: Graph, changed: Collection[Value], context: Context) -> None:
@@ -47,13 +49,15 @@ def normalise(graph: Graph, changed: Collection[Value], context: Context) -> Non
 
 def distrust(graph: Graph, stale: Collection[Value]) -> None:
     """Forget what the model declares of these values."""
-    for inner in graph.graphs() if stale else ():
+    if not stale:
+        return
+    graph.has_stale_values = True
+    distrust_specs(graph, stale.__contains__)
+    for inner in graph.graphs():
         inner.strays = set()
         for value in filter(stale.__contains__, inner.defines()):
             if value.producer is None or not is_foreign(value.producer):  # A kept node needs its declaration.
                 inner.value_info.pop(value.name, None)
-    if stale:
-        distrust_specs(graph, stale.__contains__)
 
 
 def distrust_specs(graph: Graph, is_stale: Callable[[Value], bool] = lambda value: True) -> None:
@@ -63,10 +67,6 @@ def distrust_specs(graph: Graph, is_stale: Callable[[Value], bool] = lambda valu
         specs += zip(inner.inputs, inner.input_specs, strict=True) if inner is not graph else []
         for value, spec in specs:
             spec.stale |= is_stale(value)
-
-
-def has_stale_specs(graph: Graph) -> bool:
-    return any(spec.stale for inner in graph.graphs() for spec in inner.output_specs)
 
 
 def _pin_inputs(graph: Graph, shapes: InputShapes) -> list[Value]:

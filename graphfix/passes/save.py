@@ -12,8 +12,8 @@ from ..files.writing import lay_out, with_weights
 from .context import Context
 
 
-def draft(context: Context) -> None:
-    skeleton, output = context.model.SerializeToString(), context.options.output
+def write_draft(context: Context) -> None:
+    skeleton, output = context.model.SerializeToString(), context.settings.output
     if output is not None:
         context.draft = Draft(skeleton, context.store, Path(output), context.origin)
         context.draft.start_flushing(context.cleanup.enter_context(ThreadPoolExecutor(1)))
@@ -22,12 +22,12 @@ def draft(context: Context) -> None:
 
 
 def save(context: Context) -> None:
-    if context.options.strict and (warnings := context.diagnostics.of(Warned)):
+    if context.settings.strict and (warnings := context.diagnostics.of(Warned)):
         raise GraphFixError(
             "\n".join(["a warning is a failure under --strict; nothing was written", *warnings])
         )
     written, model = context.draft, onnx.ModelProto()
-    if context.options.returns_model and not (written and written.has_weights):
+    if context.settings.returns_model and not (written and written.has_weights):
         model = with_weights(context.model.SerializeToString(), context.store)  # The output may be the input.
     context.result = lambda: model
     if written is None:

@@ -13,7 +13,7 @@ from .. import pipeline
 from ..diagnostics import Diagnostics, Guarded, NotChecked, Warned
 from ..errors import GraphFixError, MismatchError, UnresolvedError
 from ..frontends.torchscript import Captured
-from ..passes.context import Context, Fetch, InputShapes, Options, Pass
+from ..passes.context import Context, Fetch, InputShapes, Pass, Settings
 from ..report import Problem
 from ..standard.schemas import NEWEST_OPSET
 from ..standard.target import Target
@@ -53,18 +53,18 @@ class Request:
     tolerance: float | None
 
 
-def run(request: Request, options: Options, diagnostics: Diagnostics) -> Fetch:
+def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch:
     policy = Policy(
-        Target(request.opset, options.target.keep), options.rules, _exporters_opset(request.opset)
+        Target(request.opset, settings.target.keep), settings.rules, _exporters_opset(request.opset)
     )
     example, notes = bind(model := unwrapped(request.model), request.args, request.kwargs), list[str]()
     inputs = tensor_specs("input", example.inputs, request.input_names, request.dynamic_axes, notes)
     diagnostics += map(Warned, notes)
-    inputs = _pinned(inputs, options.input_shapes)
+    inputs = _pinned(inputs, settings.input_shapes)
     example = example.with_inputs([spec.example for spec in inputs.values()])
     further = [_further(model, args, example) for args in request.examples]
-    vouched, rules = options.vouch, with_guard_rules(options.rules)
-    options = replace(options, rules=rules, input_shapes={}, vouch=vouched - {_STATE})
+    vouched, rules = settings.vouch, with_guard_rules(settings.rules)
+    settings = replace(settings, rules=rules, input_shapes={}, vouch=vouched - {_STATE})
 
     with ModelRunner(model) as runner:
         _log.info("running the model")
@@ -87,7 +87,7 @@ def run(request: Request, options: Options, diagnostics: Diagnostics) -> Fetch:
             try:
                 exported, assumed = assemble(capture)
                 review = partial(_review, assumed, check if request.verify else _unverified)
-                return pipeline.run(Captured(exported), review, options, diagnostics)
+                return pipeline.run(Captured(exported), review, settings, diagnostics)
             except OpaqueFunctions as unknown:
                 tracer.opened |= unknown.functions
             except UnresolvedError:

@@ -41,7 +41,11 @@ def check(condition: bool | Tensor, message: str) -> None:
     else:  # Runtimes disagree on the minimum of nothing.
         test, domain = (~test).to(np.float32).sum() < 0.5, domain and f"all({domain})"
     if (key := (test._value.aval.symbol or test._value, message)) not in builder.graph.guards:
-        reason = message if builder.origin in message.split(": ")[:1] else f"{message}, at {builder.origin}"
+        reason = (
+            message
+            if builder.name_prefix in message.split(": ")[:1]
+            else f"{message}, at {builder.name_prefix}"
+        )
         builder.graph.guards[key] = _guard(test, printable(guard_name(domain or UNSTATED, reason)))
 
 
@@ -50,7 +54,7 @@ def guarded(outputs: Sequence[Value]) -> list[Value]:
     builder = current()
     if not builder.graph.guards:
         return list(outputs)
-    builder.origin = "guards"
+    builder.name_prefix = "guards"
     zero = cat(list(map(Tensor, builder.graph.guards.values()))).amax()
     builder.graph.guards.clear()
     if not any(map(_holds_numbers, outputs)):

@@ -45,14 +45,14 @@ def build_branches(
     """
     builder = current()
     graphs = [model.blank() if model else Graph("branch") for model in models]
-    origin, results = builder.origin, []
+    origin, results = builder.name_prefix, []
     for graph, side in zip(graphs, sides, strict=True):
         with builder.inside(graph):
             results.append(side())
     changed = any(model is None or any(spec.stale for spec in model.output_specs) for model in models)
     for index, (graph, model) in enumerate(zip(graphs, models, strict=True)):
         with builder.inside(graph):
-            builder.origin, others = origin, results[1 - index]
+            builder.name_prefix, others = origin, results[1 - index]
             outputs = [_widen(x, other) for x, other in zip(results[index], others, strict=True)]
             if changed and builder.opset < IF_SHAPES_MAY_DIFFER_SINCE:
                 outputs = [_veiled(x, other, condition) for x, other in zip(outputs, others, strict=True)]
@@ -118,7 +118,7 @@ def set_outputs(results: Sequence[Operand], model: Graph | None) -> None:
             free.remove(value)
         elif not (value in local and _is_clone(value, old)):
             like = old.producer if old.producer and old.producer.operator == "Identity" else None
-            builder.origin = builder.origin if old.generated else old.name
+            builder.name_prefix = builder.name_prefix if old.generated else old.name
             (value,) = builder.add(Call("Identity", builder.opset, [value]), [value.aval], like)
         value.name, value.generated = old.name, old.generated
         graph.outputs.append(value)

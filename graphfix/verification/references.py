@@ -67,7 +67,7 @@ class Reference:
 def references(context: Context) -> Iterator[Reference]:
     """The best first. Each later one shares more of the result's conversion, and so checks less."""
 
-    wanted = context.options.target
+    wanted = context.settings.target
     plain = TargetOptions(keep=wanted.keep)
     targets: dict[str, TargetOptions | None]
     if any(item.is_repair for item in context.diagnostics.of(Rewritten)):

@@ -33,7 +33,7 @@ def softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
 @rule("Mish")
 @floating
 def mish(x: Tensor) -> Tensor:
-    """x · tanh(softplus(x))."""
+    """x * tanh(softplus(x))."""
     return x * op.Tanh(-log_sigmoid(-x))
 
 

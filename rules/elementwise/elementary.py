@@ -48,7 +48,7 @@ def atan2(y: Tensor, other: Tensor) -> Tensor:
 @rule("aten::angle.default")
 @floating
 def angle(x: AnyTensor) -> Tensor:
-    """`atan2` of the halves. That of a real value is 0 or π."""
+    """`atan2` of the halves. That of a real value is 0 or pi."""
     if isinstance(x, Complex):
         return atan2(x.imag, x.real)
     return where(op.IsNaN(x), x, (x < 0).to(x.dtype) * math.pi)
@@ -164,7 +164,7 @@ _SIMPLE_POWERS: dict[float, Callable[[Complex], AnyTensor]] = {
 
 @rule("aten::pow.Tensor_Tensor", "aten::pow.Tensor_Scalar", "aten::pow.Scalar", "Pow")
 def pow_(base: Operand, exponent: Operand) -> AnyTensor:
-    """exp(exponent · log(base)), but for the exponents that PyTorch treats apart."""
+    """exp(exponent * log(base)), but for the exponents that PyTorch treats apart."""
     if isinstance(base, Complex) and isinstance(exponent, int | float) and exponent in _SIMPLE_POWERS:
         return _SIMPLE_POWERS[exponent](base)
     a, b = promote(*(x.real if isinstance(x, Complex) else x for x in (base, exponent)))

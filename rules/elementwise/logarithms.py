@@ -29,7 +29,7 @@ def logaddexp2(x: Tensor, other: Tensor) -> Tensor:
 @rule("aten::special_xlogy.default", "aten::special_xlogy.other_scalar", "aten::special_xlogy.self_scalar")
 @floating
 def xlogy(x: Tensor, other: Tensor) -> Tensor:
-    """x · log(other), and 0 where x is 0."""
+    """x * log(other), and 0 where x is 0."""
     return where((x == 0) & ~op.IsNaN(other), 0, x * op.Log(other))
 
 
@@ -38,14 +38,14 @@ def xlogy(x: Tensor, other: Tensor) -> Tensor:
 )
 @floating
 def xlog1py(x: Tensor, other: Tensor) -> Tensor:
-    """x · log1p(other), and 0 where x is 0."""
+    """x * log1p(other), and 0 where x is 0."""
     return where((x == 0) & ~op.IsNaN(other), 0, x * log_one_plus(other))
 
 
 @rule("aten::special_entr.default")
 @floating
 def entr(x: Tensor) -> Tensor:
-    """-x · log(x), and -∞ below 0."""
+    """-x * log(x), and -inf below 0."""
     return where(x < 0, -np.inf, xlogy(-x, x))
 
 

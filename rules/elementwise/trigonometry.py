@@ -74,7 +74,7 @@ def tan(z: AnyTensor) -> AnyTensor:
 @rule("aten::sinc.default", "aten::special_sinc.default")
 @floating
 def sinc(z: AnyTensor) -> AnyTensor:
-    """sin(πx) / πx, and 1 at 0."""
+    """sin(pi x) / pi x, and 1 at 0."""
     if isinstance(z, Tensor):
         return where(z == 0, 1, op.Sin(z * math.pi) / (z * math.pi))
     zero, ratio = (z.real == 0) & (z.imag == 0), Complex.of(sin(z * math.pi)) / (z * math.pi)
@@ -144,14 +144,14 @@ def atan(z: AnyTensor) -> AnyTensor:
 @rule("aten::deg2rad.default")
 @floating
 def deg2rad(x: Tensor) -> Tensor:
-    """Times π / 180."""
+    """Times pi / 180."""
     return x * (math.pi / 180)
 
 
 @rule("aten::rad2deg.default")
 @floating
 def rad2deg(x: Tensor) -> Tensor:
-    """Times 180 / π."""
+    """Times 180 / pi."""
     return x * (180 / math.pi)
 
 

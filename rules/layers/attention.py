@@ -24,7 +24,7 @@ def scaled_dot_product_attention(
     scale: Tensor | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """softmax(query · keyᵀ · scale + mask) · value, and zero where a query may see no key.
+    """softmax(query * key.T * scale + mask) * value, and zero where a query may see no key.
 
     Limits: dropout is refused. All the scores are in memory at once.
     """

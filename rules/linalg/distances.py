@@ -27,7 +27,7 @@ def cdist(x1: _Rows, x2: _Rows, p: float = 2, compute_mode: int = 0) -> Tensor:
 
 @rule("aten::_euclidean_dist.default")
 def euclidean(x1: _Rows, x2: _Rows) -> Tensor:
-    """The root of |x1|² + |x2|² − 2 x1·x2."""
+    """The root of |x1|**2 + |x2|**2 - 2 dot(x1, x2)."""
     squares = (x1 * x1).sum(-1)[..., None] + (x2 * x2).sum(-1)[..., None, :] - 2 * x1 @ x2.transpose(-2, -1)
     return op.Sqrt(where(squares < 0, 0, squares))
 

@@ -151,7 +151,7 @@ def linear_(x: AnyTensor, weight: AnyTensor, bias: AnyTensor | None = None) -> A
 
 @rule("aten::addmm.default")
 def addmm(x: AnyTensor, mat1: AnyTensor, mat2: AnyTensor, beta: Operand = 1, alpha: Operand = 1) -> AnyTensor:
-    """beta · x + alpha · mat1 @ mat2. With a beta of 0, not even a NaN in x counts."""
+    """beta * x + alpha * mat1 @ mat2. With a beta of 0, not even a NaN in x counts."""
     return _blend(x, bmm(mat1, mat2), beta, alpha)
 
 
@@ -184,7 +184,7 @@ def addbmm(
 
 @rule("aten::addr.default")
 def addr(x: AnyTensor, vec1: AnyTensor, vec2: AnyTensor, beta: Operand = 1, alpha: Operand = 1) -> AnyTensor:
-    """beta · x + alpha · outer(vec1, vec2)."""
+    """beta * x + alpha * outer(vec1, vec2)."""
     product = outer(vec1, vec2)
     if isinstance(x, Tensor) and isinstance(product, Tensor) and x.dtype == product.dtype == bool:
         return (x & bool(beta)) | (product & bool(alpha))

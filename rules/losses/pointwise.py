@@ -94,7 +94,7 @@ def poisson_nll_loss(
 @rule("aten::soft_margin_loss.default")
 @floating
 def soft_margin_loss(x: Tensor, target: Tensor, reduction: Reduction = MEAN) -> Tensor:
-    """log1p(exp(-target · x))."""
+    """log1p(exp(-target * x))."""
     check_broadcasts(target.shape, x.shape, "the target must not be larger than the input")
     return reduced(log_one_plus(op.Exp(-target * x)), reduction)
 

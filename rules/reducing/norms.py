@@ -100,7 +100,7 @@ def matrix_norm(
 
     Limits: the orders 2 and −2 are as `linalg_svd`.
     """
-    check(abs(ord_) in _MATRIX_ORDERS, "`ord` must be ±1, ±2 or ±inf for a matrix")
+    check(abs(ord_) in _MATRIX_ORDERS, "`ord` must be 1, 2 or inf, or minus that for a matrix")
     axes = _matrix_axes(x, dim)
     x = movedim(as_type(x, dtype), axes, [-2, -1])
     values = _singular_values(x) if abs(ord_) == 2 else abs(x).sum(-2 if abs(ord_) == 1 else -1)
@@ -135,7 +135,7 @@ def nuclear_norm(x: AnyTensor, dim: Sequence[int] = (0, 1), keepdim: bool = Fals
 @rule("aten::linalg_cond.default")
 def condition_number(a: _Matrices, p: float = 2) -> Tensor:
     """The ratio of the extreme singular values, or the norm times that of the inverse."""
-    check(abs(p) in _MATRIX_ORDERS, "`p` must be ±1, ±2 or ±inf")
+    check(abs(p) in _MATRIX_ORDERS, "`p` must be 1, 2 or inf, or minus that")
     if abs(p) != 2:
         return _condition(a, lambda x: matrix_norm(x, p))
     return _unless_empty(a, matrix_norm(a, p) / matrix_norm(a, -p))

@@ -29,7 +29,7 @@ def erf(x: Tensor) -> Tensor:
 @rule("aten::erfc.default", "aten::special_erfc.default")
 @floating
 def erfc(x: Tensor) -> Tensor:
-    """`erfcx` times exp(-x²), reflected below 0.
+    """`erfcx` times exp(-x**2), reflected below 0.
 
     Limits: the error is within 10 roundings.
     """
@@ -70,7 +70,7 @@ def log_ndtr(x: Tensor) -> Tensor:
 @rule("aten::erfinv.default", "aten::special_erfinv.default")
 @floating
 def erfinv(x: Tensor) -> Tensor:
-    """Two Chebyshev series in log(1 - x²).
+    """Two Chebyshev series in log(1 - x**2).
 
     Limits: the error is within 10 roundings.
     """

@@ -36,7 +36,7 @@ def standard_attention(
     left_window_size: int = -1,
     right_window_size: int = -1,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """softmax(query · keyᵀ · scale + mask) · value, and zero where a query may see no key.
+    """softmax(query * key.T * scale + mask) * value, and zero where a query may see no key.
 
     Limits: all the scores are in memory at once. They are float32, or float64 for such a query, whatever
     `softmax_precision` says.

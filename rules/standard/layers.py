@@ -58,7 +58,7 @@ def dequantize_linear(
     block_size: Natural = 0,
     output_dtype: int = 0,
 ) -> Tensor:
-    """(x − zero) · scale, for each channel or block. A runtime then no longer sees the model as quantised."""
+    """(x - zero) * scale, for each channel or block. A runtime then no longer sees the model as quantised."""
 
     def spread(y: Tensor) -> Tensor:
         if block_size:

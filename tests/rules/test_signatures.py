@@ -3,7 +3,6 @@
 import pytest
 
 from graphfix.aten import overloads
-from graphfix.engine.binding import IMMATERIAL
 from graphfix.engine.packs import load_rules
 
 RULES = {
@@ -14,28 +13,11 @@ RULES = {
 }
 
 
-def faults(operator, name, rule):
-    if not name:
-        yield f"it has a bare name; the overloads are {', '.join(overloads(operator))}"
-        return
-    overload, parameters = overloads(operator)[name], rule.signature.parameters
-    formals = rule.signature.formals(overload)
-    for parameter in parameters.values():
-        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            yield f"`{parameter}` swallows arguments"
-        elif parameter.name not in formals and parameter.default is parameter.empty:
-            yield f"the schema has no `{parameter.name}`"
-    for formal in overload.formals:
-        if formal not in formals.values() and formal.is_required and formal.name not in IMMATERIAL:
-            yield f"the rule does not take `{formal.name}`"
+def fault(operator, name, rule):
+    return rule.signature.misfit(overloads(operator)[name]) if name else "it has a bare name"
 
 
 @pytest.mark.parametrize("family", sorted({label.partition("/")[0] for label in RULES}))
 def test_rules_follow_their_schemas(family):
-    found = [
-        f"{label}: {f}"
-        for label, entry in RULES.items()
-        if label.startswith(f"{family}/")
-        for f in faults(*entry)
-    ]
-    assert not found, "\n".join(found)
+    faults = {label: fault(*entry) for label, entry in RULES.items() if label.startswith(f"{family}/")}
+    assert faults and not {label: text for label, text in faults.items() if text}

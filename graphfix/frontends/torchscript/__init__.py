@@ -1,6 +1,7 @@
 """The dialect and the habits of PyTorch's TorchScript exporter."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 
 import onnx
 
@@ -9,14 +10,14 @@ from ...files.external import Origin
 from ...graph.ir import Graph, Node
 from ...graph.weights import Store
 from ...passes.context import Context
-from ...passes.legalise.driver import Conversion
+from ...passes.legalise.driver import Fixup
 from ...passes.read import distrust, distrust_specs
 from ..onnx import OnnxModel
 from . import damage
-from .conversions import convert
 from .damage.inspection import Inspection
+from .fixups import fix_up
 from .normalise import normalise
-from .overloads import resolve, with_whole_sizes
+from .overloads import resolve
 
 _ATEN_LABELS = ("operator", "overload_name")
 
@@ -36,15 +37,20 @@ class TorchScriptExport(OnnxModel):
         if damage.is_marked(context.model):  # The run that marked it has used the names.
             context.vouched.covers(*context.vouched.names)
 
-    def conversions(self, context: Context) -> list[Conversion]:
-        return [Inspection(context, [convert]), convert] if self.may_be_damaged else [convert]
+    def fixups(self, context: Context) -> list[Fixup]:
+        return [Inspection(context, [fix_up]), fix_up] if self.may_be_damaged else [fix_up]
 
     def arguments(self, node: Node, operands: Sequence[Argument]) -> Arguments:
         labels = _ATEN_LABELS if node.call.op == "ATen" else ()
         attributes = {name: value for name, value in node.call.attributes().items() if name not in labels}
         overload = resolve(node, operands, attributes)
-        operands = with_whole_sizes(overload, operands) if overload else operands
         return Arguments(operands, attributes, node.operator, node.call.opset, overload)
+
+    def made_up(self, axis: str, outputs: Collection[str]) -> bool:
+        """The exporter makes one of an operator's and an output's name, as in `Addy_dim_0`."""
+        if found := re.fullmatch(r"(?s)(\w+)(.*)_dim_\d+", axis):
+            return any(found[1][start:] + found[2] in outputs for start in range(1, len(found[1]) + 1))
+        return super().made_up(axis, outputs)
 
     def finish(self, context: Context) -> None:
         damage.mark(context, self.may_be_damaged)
@@ -57,5 +63,5 @@ class Captured(TorchScriptExport):
         super().normalise(graph, context)
         distrust_specs(graph)
 
-    def conversions(self, context: Context) -> list[Conversion]:
-        return [convert]
+    def fixups(self, context: Context) -> list[Fixup]:
+        return [fix_up]

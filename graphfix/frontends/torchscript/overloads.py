@@ -1,14 +1,13 @@
 """Which overload of an ATen operator a placeholder is. Most files do not say, so the operands tell."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
-import numpy as np
 from onnx import TensorProto
 
 from ...aten import Formal, Overload, overloads
 from ...engine.binding import PYTHON_SCALARS, Argument
 from ...graph.ir import Node
-from ...language import Complex, Tensor
+from ...language import Tensor
 from ...tensors.tensor import aval_of
 
 _ENUMS = ("ScalarType", "Layout", "MemoryFormat")
@@ -27,33 +26,29 @@ _READINGS = {
     "tensor": ["Tensor", "Scalar", "list", "int", "float"],
     "list": ["Tensor[]", "list"],
 }
+_PLAIN_FORMS: dict[type, str] = {int: "int", float: "float", str: "text", list: "list"}
 
 
-def resolve(node: Node, operands: Sequence[Argument], attributes: Collection[str]) -> Overload | None:
+def resolve(node: Node, operands: Sequence[Argument], attributes: Mapping[str, object]) -> Overload | None:
     """The one that fits best. If even that does not, binding its arguments says why."""
     known = overloads(node.operator)
-    if (named := node.call.attribute("overload_name")) and isinstance(named, str) and named in known:
-        return known[named]
-    forms = list(map(_form, operands))
-    return min(known.values(), key=lambda overload: _distance(overload, forms, attributes), default=None)
+    # The name may be an in-place operator's, or an older release's, which the table lacks.
+    if isinstance(name := node.call.attribute("overload_name"), str) and name in known:
+        return known[name]
+    forms, named = list(map(_form, operands)), {name: _form(x) for name, x in attributes.items()}
+    return min(known.values(), key=lambda overload: _distance(overload, forms, named), default=None)
 
 
-def with_whole_sizes(overload: Overload, operands: Sequence[Argument]) -> list[Argument]:
-    """The exporter drops the conversion of traced floats to a list of sizes, as in `floor(height * 0.7)`."""
-    sizes = {index for index, formal in enumerate(overload.formals) if formal.type.startswith("int[]")}
-    return [_whole(x) if index in sizes else x for index, x in enumerate(operands)]
-
-
-def _distance(overload: Overload, forms: Sequence[str | None], attributes: Collection[str]) -> int:
+def _distance(overload: Overload, forms: Sequence[str | None], named: Mapping[str, str | None]) -> int:
     formals = overload.formals
     distance = sum(_LEFT_OUT if form is None else _MISFIT for form in forms[len(formals) :])
-    distance += _MISFIT * len(set(attributes).difference(formal.name for formal in formals))
+    distance += _MISFIT * len(set(named).difference(formal.name for formal in formals))
     distance += _MISFIT * (str(overload) in _TAKE_NO_SCALAR and "scalar" in forms)
     for index, formal in enumerate(formals):
-        if index < len(forms) and (form := forms[index]):
+        if form := (forms[index] if index < len(forms) else None) or named.get(formal.name):
             readings = _READINGS[form]
             distance += readings.index(kind) if (kind := _kind(formal)) in readings else _MISFIT
-        elif formal.name not in attributes and not (index < len(forms) and formal.type.endswith("?")):
+        elif not (index < len(forms) and formal.type.endswith("?")):
             distance += _MISFIT if formal.is_required else _LEFT_OUT
     return distance
 
@@ -63,19 +58,13 @@ def _kind(formal: Formal) -> str:
     return "enum" if plain in _ENUMS else "list" if plain.endswith("[]") and plain != "Tensor[]" else plain
 
 
-def _form(operand: Argument) -> str | None:
+def _form(operand: object) -> str | None:
+    """Of an operand or an attribute."""
     if not isinstance(operand, Tensor):
-        return None if operand is None else "tensor" if isinstance(operand, Complex) else "list"
+        return None if operand is None else _PLAIN_FORMS.get(type(operand), "tensor")
     aval = aval_of(operand)
     if aval.container or aval.dtype == TensorProto.STRING:
         return "list" if aval.container else "text"
     if aval.shape == ():
         return PYTHON_SCALARS[aval.dtype].__name__ if aval.data and aval.dtype in PYTHON_SCALARS else "scalar"
     return "vector" if len(aval.static_shape or ()) == 1 else "tensor"  # A list has a known length.
-
-
-def _whole(x: Argument) -> Argument:
-    if not isinstance(x, Tensor) or aval_of(x).dtype != TensorProto.FLOAT:
-        return x
-    is_fractional = aval_of(x).data and (x.numpy() != np.trunc(x.numpy())).any()
-    return x if is_fractional else x.to(np.int64)

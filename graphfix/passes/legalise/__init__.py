@@ -21,7 +21,7 @@ def legalise(context: Context, tap: Tap | None = None) -> None:
     if context.folds:
         prune(old)
     unread = set() if context.folds else {value.name for value in _values(old) if not value.consumers}
-    walk = Legaliser(context, context.target, context.frontend.conversions(context), tap)
+    walk = Legaliser(context, context.target, context.frontend.fixups(context), tap)
     context.graph = graph = walk.run()
     old.dismantle()
     dead = {v for v in (_values(graph) if unread else ()) if v.name in unread and not v.generated}

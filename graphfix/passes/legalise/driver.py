@@ -29,12 +29,12 @@ from ...standard.versions import with_positive_axes
 from ...tensors.tensor import aval_of, value_of
 from ..context import Context
 from ..problems import Event, Unresolved, describe, diagnose
-from ..read import has_stale_specs, normalise
+from ..read import normalise
 from ..targeting import unreliable
 from .standard import fit_to_target, lower_race
 
-Conversion: TypeAlias = "Callable[[Legaliser, Node, Sequence[Argument]], Sequence[Argument] | None]"
-"""A front end's pattern. It gives what takes the place of the node's outputs, or None to decline."""
+Fixup: TypeAlias = "Callable[[Legaliser, Node, Sequence[Argument]], Sequence[Argument] | None]"
+"""A front end's pattern for a node that its source writes wrongly. It gives the results, or None."""
 Tap: TypeAlias = Callable[[Node, Sequence[Argument], Sequence[Argument]], Iterable[Value]]
 """Sees each rewritten node with its operands and results, and returns the values to keep."""
 
@@ -43,14 +43,14 @@ _MISREAD_WITH_NEGATIVE_AXES = ("Squeeze", "Unsqueeze")
 
 class Legaliser(Walk[Event]):
     def __init__(
-        self, context: Context, target: Target, conversions: Sequence[Conversion], tap: Tap | None = None
+        self, context: Context, target: Target, fixups: Sequence[Fixup], tap: Tap | None = None
     ) -> None:
-        graph, self.rules = context.graph, context.options.rules
+        graph, self.rules = context.graph, context.settings.rules
         lowering = Lowering(self.rules, target)
         super().__init__(graph, Builder(graph.blank(), target, lowering, context.store, context.work))
-        self.context, self.target, self.conversions, self.tap = context, target, conversions, tap
+        self.context, self.target, self.fixups, self.tap = context, target, fixups, tap
         # With new sizes, the side that is not taken may be invalid.
-        self.takes_known_branches = context.folds or has_stale_specs(graph)
+        self.takes_known_branches = context.folds or graph.has_stale_values
         self.bodies: dict[Node, Graph] = {}
         """For each call of a function, a body of its own."""
         self.scope = graph
@@ -63,8 +63,8 @@ class Legaliser(Walk[Event]):
     def visit(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
         if self.context.functions and (function := self.context.functions.get(function_key(node))):
             return self._call(node, operands, function)
-        for conversion in self.conversions:
-            if (converted := conversion(self, node, operands)) is not None:
+        for fixup in self.fixups:
+            if (converted := fixup(self, node, operands)) is not None:
                 return converted
         if self.builder.has_fusibles and (fused := self._fuse(node, operands)):
             return fused
@@ -72,7 +72,7 @@ class Legaliser(Walk[Event]):
             return self.rewrite(node, operands, why)
         if is_foreign(node):
             self.events.append(Kept(node.operator))
-        return [_complex_constant(aval_of(x)) or x for x in self._keep(node, operands)]
+        return [_complex_constant(aval_of(x)) or x for x in self._carry_over(node, operands)]
 
     def why_illegal(self, node: Node, operands: Sequence[Argument]) -> str | None:
         return self.target.why_illegal(node, node.call.on([*map(_typed, operands)]))
@@ -100,7 +100,7 @@ class Legaliser(Walk[Event]):
         """The rule's results for the node's outputs, under their names. Raises `Refusal`."""
         results = [*rule.apply(arguments, node.call.arity), *[None] * node.call.arity][: node.call.arity]
         for index, (old, new) in enumerate(zip(node.results, results, strict=True)):
-            if new is None and node.call.inputs and (old.consumers or old in self.exported):
+            if new is None and node.call.inputs and (old.consumers or old in self.graph_outputs):
                 if all(x is None for x in results):
                     raise RuleError(f"the rule `{rule.name}` in {rule.filename} returned nothing")
                 raise Refusal(f"the model uses its output {index}, which the rule does not give")
@@ -140,10 +140,10 @@ class Legaliser(Walk[Event]):
                         return results
         return None
 
-    def _keep(self, node: Node, operands: Sequence[Argument], known: Avals = ()) -> list[Tensor]:
+    def _carry_over(self, node: Node, operands: Sequence[Argument], known: Avals = ()) -> list[Tensor]:
         """A node that is valid, or that the user's runtime has. Only the target can still object."""
         given, context = self.with_subgraphs(node, list(map(self.as_value, operands))), self.context
-        if schema_of(given) is None:
+        if schema_of(given) is None or (self.target.keep and is_malformed(given)):
             return list(map(Tensor, self.builder.add(given, known or _declared(node), node)))
         call = with_positive_axes(given)
         known = [aval.refined() for aval in infer_or_unknown(call)]
@@ -160,7 +160,7 @@ class Legaliser(Walk[Event]):
 
     def _lowers_races(self) -> bool:
         """A profile has its own word on them, and a round trip keeps what only a runtime gets wrong."""
-        is_round_trip = self.context.is_verbatim and not self.context.options.fold
+        is_round_trip = self.context.is_verbatim and not self.context.settings.fold
         return not (is_round_trip or self.target.profile or self.target.keeps("ScatterND"))
 
     def add_control_flow(self, node: Node, call: Call, results: Avals) -> Sequence[Value]:
@@ -182,7 +182,7 @@ class Legaliser(Walk[Event]):
             body = self.bodies[node] = read_function(function, node.call, node.label, self.context.store)
             normalise(body, body.inputs, self.context)
         mark, taken = len(self.events), self.branches_taken
-        self.exported.update(value for inner in body.graphs() for value in inner.outputs)
+        self.graph_outputs.update(value for inner in body.graphs() for value in inner.outputs)
         outer, self.scope = self.scope, body
         with self.builder.inside(Graph(function.name)) as inlined:
             results = self.contents(body, [*operands, *[None] * (len(body.inputs) - len(operands))])
@@ -193,7 +193,7 @@ class Legaliser(Walk[Event]):
             untouched &= not self.target.is_restricted and not any(map(is_foreign, body.all_nodes()))
         real = [aval_of(x) for x in results if isinstance(x, Tensor)]
         if untouched and len(real) == len(results) and all(isinstance(x, Tensor | None) for x in operands):
-            return self._keep(node, operands, real)
+            return self._carry_over(node, operands, real)
         self.builder.graph.nodes += inlined.nodes
         self.builder.graph.initializers += inlined.initializers
         self.builder.graph.guards |= inlined.guards

@@ -50,7 +50,7 @@ def lower_race(walk: Walk[Event], node: Node, call: Call, results: Avals) -> Seq
 
 def _lower(walk: Walk[Event], node: Node, call: Call, results: Avals) -> Sequence[Value]:
     builder = walk.builder
-    builder.origin = node.label
+    builder.name_prefix = node.label
     if all(aval.data for aval in results):
         walk.events.append(Adjusted())
         return list(map(builder.constant, results, (old.name for old in node.results)))

@@ -25,7 +25,7 @@ class Sweep:
     """In topological order, in place. Only nodes with better-known inputs are inferred again."""
 
     def __init__(self, context: Context) -> None:
-        root, target, rules = context.graph, context.target, context.options.rules
+        root, target, rules = context.graph, context.target, context.settings.rules
         self.lowering = Lowering(rules, target)
         self.builder = Builder(root, target, self.lower, context.store, context.work)
         self.builder.takes_guards = False
@@ -38,7 +38,7 @@ class Sweep:
         """The values whose other readers stood in a pattern's way, and how many readings it allows."""
         self.sharpened: set[Value] = set()
         self.homes: dict[Node | None, Graph] = {}
-        self.exported = {value for graph in root.graphs() for value in graph.outputs}
+        self.graph_outputs = {value for graph in root.graphs() for value in graph.outputs}
         self.folding = Folding(root, self.uses, context.work)
         with self.builder.active():
             self.graph(root)
@@ -63,7 +63,7 @@ class Sweep:
     def contents(self, nodes: Sequence[Node], initializers: Sequence[Value] = ()) -> None:
         """Move what stays of these initializers and nodes into the current graph."""
         for value in initializers:
-            if value in self.exported or (shared := self.builder.share(value)) is value:
+            if value in self.graph_outputs or (shared := self.builder.share(value)) is value:
                 self.builder.graph.initializers.append(value)
             else:
                 self.uses.replace(value, shared)
@@ -111,14 +111,14 @@ class Sweep:
                 f"these patterns never stop applying: {', '.join(names)}. "
                 "A replacement must not contain what a pattern matches."
             )
-        self.builder.origin = node.label
+        self.builder.name_prefix = node.label
         if (found := self.patterns.replace(node)) is None:
             return
         self.events[found.rule.name] += 1
         self.uses.replace(found.old, found.new)
         found.inherit(lambda old: old not in self.uses.live)
         for body in (body for built in found.nodes for body in built.call.graphs.values()):
-            self.exported.update(value for inner in body.graphs() for value in inner.outputs)
+            self.graph_outputs.update(value for inner in body.graphs() for value in inner.outputs)
         self.applying.append(found.rule)
         self.contents(found.nodes)
         self.applying.pop()
@@ -152,8 +152,8 @@ class Sweep:
     def must_copy(self, identity: Node) -> bool:
         """A graph's output must be computed in that graph, and have a name of its own."""
         source = identity.call.inputs[0]
-        foreign = self.homes.get(source.producer) is not self.builder.graph or source in self.exported
-        return foreign and identity.results[0] in self.exported
+        foreign = self.homes.get(source.producer) is not self.builder.graph or source in self.graph_outputs
+        return foreign and identity.results[0] in self.graph_outputs
 
     def fold(self, node: Node, results: Avals) -> Sequence[Value] | None:
         if not (constants := self.folding.fold(node, results)):

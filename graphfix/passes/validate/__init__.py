@@ -16,7 +16,7 @@ from ...standard.target import is_extension
 from ..context import Context
 from .checks import CHECKER, SESSION, Checks, InvalidResult
 
-__all__ = ["SESSION", "InvalidResult", "validate"]
+__all__ = ["InvalidResult", "validate"]
 
 
 def validate(context: Context) -> None:

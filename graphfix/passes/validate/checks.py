@@ -43,7 +43,7 @@ class Checks:
     def __init__(self, context: Context, extensions: Collection[str]) -> None:
         self.graph, self.store, self.target = context.graph, context.store, context.target
         self.skeleton, self.path = context.model.SerializeToString(), context.store.folder / "skeleton"
-        self.found, self.extensions = context.diagnostics, extensions
+        self.context, self.found, self.extensions = context, context.diagnostics, extensions
 
     def checker(self, with_contents: bool, as_a_runtime: bool = False) -> None:
         nodes = self.graph.nodes
@@ -96,6 +96,7 @@ class Checks:
                 found += [NotChecked(SESSION), Warned(f"the model is valid, but {cause}")]
                 return
         found.append(Checked(SESSION))
+        self.context.is_runnable = True
         if nodes and (repeats := sum(node.operator != "Constant" for node in graph.nodes) - len(nodes)):
             alike = f"{count(repeats, 'node')} with the operator, attributes and types of another"
             found.append(NotChecked(f"in onnxruntime, {alike}"))

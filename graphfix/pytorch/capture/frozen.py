@@ -11,7 +11,7 @@ from ...diagnostics import Diagnostics
 from ...errors import GraphFixError
 from ...frontends.torchscript import Captured
 from ...graph.sizes import Size
-from ...passes.context import Context, Options
+from ...passes.context import Context, Settings
 from ...passes.legalise import legalise
 from ...passes.read import read
 from ...standard.evaluation import RANDOM
@@ -162,8 +162,10 @@ def _varying(model: onnx.ModelProto, inputs: int, policy: Policy) -> list[bool]:
             )
             value.aval = replace(value.aval, shape=tuple(sizes))
 
-    options = Options(rules=policy.rules, target=TargetOptions(keep=policy.target.keep), keep_unresolved=True)
-    with Context.open(Captured(model), options, Diagnostics()) as context:
+    settings = Settings(
+        rules=policy.rules, target=TargetOptions(keep=policy.target.keep), keep_unresolved=True
+    )
+    with Context.open(Captured(model), settings, Diagnostics()) as context:
         graph = context.run(read, tie_axes, legalise).graph
     changing = set(graph.inputs[:inputs])
     for node in graph.nodes:

@@ -12,7 +12,6 @@ from ...diagnostics import Checked, Kept, NotChecked, Warned
 from ...errors import GraphFixError, MismatchError
 from ...graph.data import Array
 from ...passes.context import Context
-from ...passes.validate import SESSION
 from ...report import Problem
 from ...sessions import RunFailed
 from ...verification.gaps import Tally, Verdict, differ, judge, tolerance_of
@@ -56,7 +55,7 @@ def verify(
         cause = "the result was not compared with PyTorch, since onnxruntime lacks the nodes that you keep"
         found.append(Warned(f"{cause}. Compare it in your own runtime; verify=False ends this warning."))
         return
-    if SESSION not in found.of(Checked):
+    if not context.is_runnable:
         lines = [
             "the result cannot be compared with PyTorch; nothing was written",
             *found.of(Warned)[-1:],

@@ -179,3 +179,7 @@ def test_large_weights_are_written_whole_and_checked(folder, keep):
     model.graph.initializer[0].raw_data = model.graph.initializer[0].raw_data[:-4]
     onnx.save(model, "in.onnx")
     assert "damaged" in command("in.onnx", "out.onnx", *keep, code=1)
+
+
+def test_the_list_of_rules_is_ascii():
+    assert CliRunner().invoke(main, ["--list-rules"]).output.isascii()

@@ -1,5 +1,6 @@
 import os
 import sys
+from typing import Annotated
 
 import numpy as np
 import onnx
@@ -188,3 +189,51 @@ def test_every_built_in_signature_can_be_bound():
         for by_overload in load_rules().rules.values()
         for rule in by_overload.values()
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "function", "message"),
+    [
+        (
+            "aten::roll.default",
+            lambda x, shifts, dimz: x,
+            r"\(self, shifts, dims\): it has no argument `dimz`",
+        ),
+        ("aten.roll.default", lambda x, *rest: x, "`rest` cannot be passed by name"),
+        ("aten::roll.default", lambda x, dims: x, "does not take `shifts`"),
+        ("aten::roll.dims", lambda x: x, "Write one of aten::roll.default"),
+        ("aten::add_.Tensor", lambda x: x, "Write one of .*aten::add.Tensor"),
+        ("aten::summ.default", lambda x: x, "Check the operator's name"),
+    ],
+)
+def test_a_rule_that_does_not_fit_its_overload(name, function, message):
+    with pytest.raises(graphfix.RuleError, match=message):
+        graphfix.fix(TWIDDLE, rules=rule(name)(function))
+
+
+def test_a_rule_for_one_overload_leaves_the_others_to_the_built_in_one():
+    @rule("aten::nanmedian.dim")
+    def total(x: Tensor, keepdim: bool, dim: int) -> tuple[Tensor, Tensor]:
+        return x.sum(dim, keepdim=keepdim), x.sum(dim, keepdim=keepdim).to(np.int64)
+
+    fixed = fix(export(lambda x: (x.nanmedian(1, True)[0], x.nanmedian()), torch.randn(3, 5)), rules=total)
+    assert_matches(fixed, lambda x: (x.sum(1, True), x.nanmedian()), torch.randn(2, 7))
+
+
+def test_an_argument_that_is_given_twice_is_refused():
+    model = parse(
+        "g (float[2] x, float high) => (float[2] y) { y = org.pytorch.aten.clamp <min = 0.5> (x, high) }"
+    )
+    with pytest.raises(graphfix.UnresolvedError, match="`min` as an attribute"):
+        graphfix.fix(model)
+
+
+def test_an_annotation_may_hold_a_predicate():
+    @rule("acme::Scale")
+    def scale(x: Tensor, *, k: Annotated[int, lambda k, name: k > 2]) -> Tensor:
+        return x * k
+
+    text = "g (float[2] x) => (float[2] y) {{ y = acme.Scale <k = {}> (x) }}"
+    np.testing.assert_array_equal(run(fix(parse(text.format(3)), rules=scale), X), [X * 3])
+    with pytest.raises(graphfix.UnresolvedError, match="`k` does not meet the condition"):
+        graphfix.fix(parse(text.format(2)), rules=scale)

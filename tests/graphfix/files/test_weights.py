@@ -12,8 +12,8 @@ from onnx import TensorProto, helper, numpy_helper
 import graphfix
 from graphfix import limits
 from graphfix.graph import weights
-from graphfix.passes import validate
 from graphfix.passes.validate import checked_copy
+from graphfix.passes.validate.checks import SESSION
 
 from ...benchmarks.commands import GRAPHFIX, cost
 from ...benchmarks.large import write_large_model
@@ -93,7 +93,7 @@ def test_a_file_that_would_be_too_large_gets_external_data(monkeypatch):
 def test_validating_with_the_weights_as_inputs(monkeypatch):
     monkeypatch.setattr(checked_copy, "_MAX_BYTES", 0)
     result = graphfix.convert(model := two_layers())
-    assert validate.SESSION in result.report.checked and answers_as(result.model, model)
+    assert SESSION in result.report.checked and answers_as(result.model, model)
 
 
 def test_verify_with_external_data():

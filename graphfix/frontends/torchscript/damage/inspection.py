@@ -16,7 +16,7 @@ from ....graph.read import Functions, declared_aval, function_key, nested_nodes
 from ....graph.sizes import UNKNOWN
 from ....language import Complex, Tensor
 from ....passes.context import Context
-from ....passes.legalise.driver import Conversion, Legaliser
+from ....passes.legalise.driver import Fixup, Legaliser
 from ....standard.inference import infer_or_unknown
 from ....standard.target import is_foreign
 from ....tensors.tensor import aval_of
@@ -26,12 +26,12 @@ from .trace import Trace
 
 
 class Inspection:
-    """A conversion that repairs, guards or refuses each suspect, and the `Evidence` for that.
+    """A fix-up that repairs, guards or refuses each suspect, and the `Evidence` for that.
 
     Some evidence takes a survey: a walk to the end, with the `others` alone and without pinned sizes.
     """
 
-    def __init__(self, context: Context, others: Sequence[Conversion]) -> None:
+    def __init__(self, context: Context, others: Sequence[Fixup]) -> None:
         self.context, self.others, self.file = context, others, context.graph
         file, functions = context.graph, context.functions
         declared = file.source.input[:] if file.source else []

@@ -1,12 +1,17 @@
-"""Nodes that the exporter writes malformed, ambiguous, or without what they need."""
+"""Fix-ups for the nodes that the exporter writes malformed, ambiguous, or without what they need."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+from onnx import TensorProto
 
 from ...diagnostics import Adjusted, Tolerated
 from ...engine.binding import Argument
+from ...errors import Refusal
 from ...graph.ir import Node
 from ...language import Complex, Tensor
-from ...passes.legalise.driver import Conversion, Legaliser
+from ...passes.legalise.driver import Fixup, Legaliser
 from ...report import ProblemKind
 from ...standard.schemas import schema_of
 from ...standard.target import COMPLEX_TYPES
@@ -15,9 +20,28 @@ from ...tensors.tensor import aval_of
 Results = Sequence[Argument] | None
 
 
-def convert(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> Results:
-    conversion = _CONVERSIONS.get(node.operator)
-    return conversion(walk, node, operands) if conversion else None
+def fix_up(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> Results:
+    fixup = _FIXUPS.get("aten" if node.operator.startswith("aten::") else node.operator)
+    return fixup(walk, node, operands) if fixup else None
+
+
+def _float_sizes(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> Results:
+    """The exporter drops the conversion of traced floats to a list of sizes, as in `floor(height * 0.7)`."""
+    floats = {i: x for i, x in enumerate(operands) if isinstance(x, Tensor) and _may_be_sizes(x)}
+    if not floats or (why := walk.why_illegal(node, operands)) is None:
+        return None
+    rule, arguments = walk.rules.find(walk.context.frontend.arguments(node, operands))
+    wanted = rule.signature.size_lists(arguments.overload) if rule and not rule.edits_graph else ()
+    with suppress(Refusal):
+        if sizes := {i: x.to(np.int64) for i, x in floats.items() if i in wanted}:
+            return walk.rewrite(node, [sizes.get(i, x) for i, x in enumerate(operands)], why)
+    return None
+
+
+def _may_be_sizes(x: Tensor) -> bool:
+    aval = aval_of(x)
+    is_list = aval.dtype == TensorProto.FLOAT and len(aval.shape or ()) < 2
+    return is_list and not (aval.data and (x.numpy() != np.trunc(x.numpy())).any())
 
 
 def _stft(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> Results:
@@ -87,10 +111,11 @@ def _reject(
     return walk.reject(node, operands, kind, reason)
 
 
-_CONVERSIONS: dict[str, Conversion] = {
+_FIXUPS: dict[str, Fixup] = {
     "Cast": _cast,
     "Mul": _mul,
     "Placeholder": _placeholder,
     "STFT": _stft,
+    "aten": _float_sizes,
     "prim::PythonOp": _python_op,
 }
