@@ -48,14 +48,14 @@ def test_the_gradient_of_integers_is_float32():
         ('gradient(x, steps, "", one)', "`spacing` must have one item for each axis"),
         ('gradient(x, "", "", three)', "`edge_order` must be 1 or 2"),
         ("sum_to_size(x, triple)", "`size` must not have more axes"),
-        ("linalg_matrix_norm(x, three)", "`ord` must be ±1, ±2 or ±inf"),
+        ("linalg_matrix_norm(x, three)", "`ord` must be 1, 2 or inf, or minus that"),
         ("linalg_matrix_norm(x, word)", "must be 'fro' or 'nuc'"),
         ("linalg_matrix_norm(x, one, first)", "`dim` must be two different axes"),
         ("linalg_norm(cube, fro)", "`dim` must be two different axes"),
         ("nuclear_norm(x, twice)", "`dim` must be two different axes"),
         ("nuclear_norm(ints)", "`x` must be float16, float32 or float64"),
         ("linalg_cond(row)", "`a` must have rank 2 or more"),
-        ("linalg_cond(x, three)", "`p` must be ±1, ±2 or ±inf"),
+        ("linalg_cond(x, three)", "`p` must be 1, 2 or inf, or minus that"),
     ],
 )
 def test_a_misuse_is_refused_by_name(call, cause):
