@@ -11,7 +11,7 @@ from onnx import TensorProto, numpy_helper
 
 from ..errors import ModelError
 from ..graph.data import Data, numpy_dtype
-from ..graph.read import nested_nodes
+from ..graph.read import all_nodes
 from ..graph.weights import LARGE, Blob, Home, InMemory, OnDisk, Store, Weight, raw_size, version_of
 from .external import ExternalData
 from .wire import Buffer, Field, exchange_tensors, raw_data_in
@@ -111,10 +111,9 @@ def _check_size(tensor: TensorProto, size: int) -> None:
 
 def _tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
     yield from model.graph.initializer
-    for nodes in (model.graph.node, *(function.node for function in model.functions)):
-        for node in nested_nodes(nodes):
-            for attribute in node.attribute[:]:
-                if attribute.type == attribute.TENSOR and attribute.name == "value":
-                    yield attribute.t
-                elif attribute.type == attribute.GRAPH:
-                    yield from attribute.g.initializer
+    for node in all_nodes(model):
+        for attribute in node.attribute[:]:
+            if attribute.type == attribute.TENSOR and attribute.name == "value":
+                yield attribute.t
+            elif attribute.type == attribute.GRAPH:
+                yield from attribute.g.initializer

@@ -12,7 +12,7 @@ from onnx_graphsurgeon.util.misc import convert_from_onnx_attr_type
 from ..engine.graphsurgeon import Writer
 from ..errors import ModelError
 from ..graph.ir import DEFAULT_DOMAINS
-from ..graph.read import nested_nodes
+from ..graph.read import all_nodes, nested_nodes
 from .torchscript import TorchScriptExport
 
 _MARK = re.compile(r"\n(graphfix\.\w+)=(.*)")
@@ -85,8 +85,7 @@ def _function(function: gs.Function) -> onnx.FunctionProto:
 
 def to_graph(model: onnx.ModelProto) -> gs.Graph:
     """It takes the model over."""
-    bodies = [model.graph.node, *(function.node for function in model.functions)]
-    withheld = [_withhold(node) for nodes in bodies for node in nested_nodes(nodes)]
+    withheld = [_withhold(node) for node in all_nodes(model)]
     graph = gs.import_onnx(model)
     for node, attrs in zip(_nodes(graph, *graph.functions), withheld, strict=True):
         node.attrs.update(attrs)

@@ -66,6 +66,17 @@ def nested_nodes(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
             yield from nested_nodes(body.node)
 
 
+def all_nodes(model: onnx.ModelProto) -> Iterator[NodeProto]:
+    """Those of the main graph and then of each function, with all in their subgraphs."""
+    for nodes in (model.graph.node, *(function.node for function in model.functions)):
+        yield from nested_nodes(nodes)
+
+
+def nested_graphs(graph: onnx.GraphProto) -> list[onnx.GraphProto]:
+    """This graph and its subgraphs at any depth."""
+    return [graph, *(body for node in nested_nodes(graph.node) for body in bodies_of(node))]
+
+
 def declared_aval(declared: onnx.TypeProto) -> AbstractValue:
     """Each dynamic axis gets a symbol of its own: no runtime checks that axes of one name are equal."""
 

@@ -7,7 +7,7 @@ from typing import Any
 import onnx
 
 from .ir import DEFAULT_DOMAINS, Graph, Node, Spec, Value
-from .read import nested_nodes
+from .read import all_nodes, nested_nodes
 
 GRAPH_CONTENTS = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
 
@@ -17,26 +17,22 @@ def write_back(model: onnx.ModelProto, graph: Graph) -> None:
 
     The functions and opset imports that only the old graph used go.
     """
-    called, imported = _reachable(model.graph, model.functions), {e.domain for e in model.opset_import}
-    formerly_used = (
-        _domains([model.graph, *model.functions]) if imported.difference(DEFAULT_DOMAINS) else set()
-    )
-    versions = {
-        entry.domain: entry.version for function in model.functions for entry in function.opset_import
-    }
+    called, imported = _reachable(model), {entry.domain for entry in model.opset_import}
+    formerly_used = {n.domain for n in all_nodes(model)} if imported.difference(DEFAULT_DOMAINS) else set()
+    versions = {entry.domain: entry.version for f in model.functions for entry in f.opset_import}
     _Writer(graph, model.ir_version).graph(graph, model.graph)
 
-    inlined = called - _reachable(model.graph, model.functions)
+    inlined = called - _reachable(model)
     _remove(model.functions, lambda index, _: index in inlined)
     used = {node.call.domain for node in graph.all_nodes()}.union(DEFAULT_DOMAINS)
-    unused = formerly_used - used - _domains(model.functions)
+    unused = formerly_used - used - {node.domain for f in model.functions for node in nested_nodes(f.node)}
     _remove(model.opset_import, lambda _, entry: entry.domain in unused)
     for domain in sorted(used.difference(imported, DEFAULT_DOMAINS)):
         model.opset_import.add(domain=domain, version=versions.get(domain, 1))
 
 
 def drop_uncalled_functions(model: onnx.ModelProto) -> None:
-    called = _reachable(model.graph, model.functions)
+    called = _reachable(model)
     _remove(model.functions, lambda index, _: index not in called)
 
 
@@ -183,18 +179,14 @@ def _mend_annotations(
     proto.initializer.extend(filter(None, map(before.get, needed)))
 
 
-def _reachable(graph: onnx.GraphProto, functions: Iterable[onnx.FunctionProto]) -> set[int]:
-    """The indices of the functions that the graph calls, directly or not."""
-    uncalled = {(f.domain, f.name, f.overload): (index, f) for index, f in enumerate(functions)}
+def _reachable(model: onnx.ModelProto) -> set[int]:
+    """The indices of the functions that the main graph calls, directly or not."""
+    uncalled = {(f.domain, f.name, f.overload): (index, f) for index, f in enumerate(model.functions)}
     reached = set()
-    bodies = [graph.node] if uncalled else []
+    bodies = [model.graph.node] if uncalled else []
     while bodies:
         for node in nested_nodes(bodies.pop()):
             if found := uncalled.pop((node.domain, node.op_type, node.overload), None):
                 reached.add(found[0])
                 bodies.append(found[1].node)
     return reached
-
-
-def _domains(holders: Iterable[onnx.GraphProto | onnx.FunctionProto]) -> set[str]:
-    return {node.domain for holder in holders for node in nested_nodes(holder.node)}

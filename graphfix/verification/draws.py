@@ -3,7 +3,7 @@
 That needs no pairing of one model's random nodes with another's, or with PyTorch's calls.
 """
 
-from collections.abc import Iterator, Mapping, MutableSequence
+from collections.abc import Mapping, MutableSequence
 from functools import cache
 from itertools import count
 from typing import Any, Literal
@@ -14,7 +14,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from ..graph.data import Array
 from ..graph.ir import DEFAULT_DOMAINS
-from ..graph.read import bodies_of, nested_nodes
+from ..graph.read import all_nodes, bodies_of, nested_graphs
 from ..sessions import open_session, session_options
 from ..standard.evaluation import RANDOM
 
@@ -27,11 +27,6 @@ _PERIOD = 4093  # A prime, so that rows differ.
 def draws(distribution: Distribution) -> Array:
     """The element at a flat position gets the draw at that position, modulo their number."""
     return np.asarray(getattr(np.random.default_rng(0), distribution)(size=_PERIOD), np.float32)
-
-
-def all_nodes(model: onnx.ModelProto) -> Iterator[NodeProto]:
-    for nodes in (model.graph.node, *(function.node for function in model.functions)):
-        yield from nested_nodes(nodes)
 
 
 def fix_draws(model: onnx.ModelProto) -> bool:
@@ -62,7 +57,7 @@ def _draws(node: NodeProto) -> bool:
 
 def _types(main: onnx.GraphProto) -> dict[str, int]:
     types: dict[str, int] = {}
-    for graph in (main, *(body for node in nested_nodes(main.node) for body in bodies_of(node))):
+    for graph in nested_graphs(main):
         types |= {x.name: x.data_type for x in graph.initializer}
         types |= {
             x.name: x.type.tensor_type.elem_type for x in (*graph.input, *graph.value_info, *graph.output)

@@ -11,6 +11,7 @@ import onnx
 from ..diagnostics import Rewritten
 from ..errors import GraphFixError
 from ..graph.data import Array, numpy_dtype
+from ..graph.read import all_nodes
 from ..graph.weights import Store
 from ..passes.context import Context
 from ..passes.declare import declare
@@ -19,7 +20,6 @@ from ..passes.read import read
 from ..passes.write import write
 from ..sessions import RunFailed
 from ..standard.target import TargetOptions
-from .draws import all_nodes
 from .feeds import Feed
 from .gaps import Trial, Verdict, judge, tolerance_of
 from .runtime import Runner

@@ -6,7 +6,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from ...files.writing import fill, references
-from ...graph.read import bodies_of, default_opset, nested_nodes
+from ...graph.read import all_nodes, default_opset, nested_graphs
 from ...graph.weights import Store
 from ...standard.schemas import schema
 
@@ -18,13 +18,12 @@ _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorP
 def set_apart(model: onnx.ModelProto, spared: set[str]) -> None:
     """The checker skips the nodes of a domain that it does not know, so kept and `spared` ones go in one."""
     opset, own = default_opset(model) or 0, {f.name for f in model.functions if not f.domain}
-    bodies = [(model.graph.node, model.opset_import), *((f.node, f.opset_import) for f in model.functions)]
-    for nodes, imports in bodies:
+    for imports in (model.opset_import, *(function.opset_import for function in model.functions)):
         imports.add(domain=_PRIVATE_DOMAIN, version=1)
-        for node in nested_nodes(nodes):
-            unknown = node.op_type not in own and schema(node.op_type, opset) is None
-            if not node.domain and (unknown or node.op_type in spared):
-                node.domain = _PRIVATE_DOMAIN
+    for node in all_nodes(model):
+        unknown = node.op_type not in own and schema(node.op_type, opset) is None
+        if not node.domain and (unknown or node.op_type in spared):
+            node.domain = _PRIVATE_DOMAIN
 
 
 def densify(model: onnx.ModelProto) -> None:
@@ -38,10 +37,7 @@ def overlook_formalities(model: onnx.ModelProto) -> None:
     """Runtimes take a negative size for an unknown one, and any element type at any IR version."""
     if model.ir_version > 0:
         model.ir_version = onnx.IR_VERSION
-    for graph in (
-        model.graph,
-        *(body for node in nested_nodes(model.graph.node) for body in bodies_of(node)),
-    ):
+    for graph in nested_graphs(model.graph):
         for info in (*graph.input, *graph.output, *graph.value_info):
             for dim in info.type.tensor_type.shape.dim:
                 if dim.dim_value < 0:

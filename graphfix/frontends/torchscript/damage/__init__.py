@@ -11,7 +11,7 @@ import onnx
 from ....diagnostics import Guarded, Rewritten
 from ....graph.flow import downstream
 from ....graph.ir import Graph, Node, Value
-from ....graph.read import function_key, nested_nodes
+from ....graph.read import all_nodes, function_key
 from ....passes.context import Context
 from ....report import Problem
 from ....standard.target import is_foreign
@@ -36,11 +36,7 @@ def is_marked(model: onnx.ModelProto) -> bool:
 def may_be_damaged(model: onnx.ModelProto) -> bool:
     if is_marked(model):
         return False
-    return model.producer_name == "pytorch" or any(
-        is_placeholder(node)
-        for holder in (model.graph, *model.functions)
-        for node in nested_nodes(holder.node)  # type: ignore[attr-defined]
-    )
+    return model.producer_name == "pytorch" or any(map(is_placeholder, all_nodes(model)))
 
 
 def behind_placeholders(
