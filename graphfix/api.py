@@ -17,7 +17,7 @@ from .engine.packs import RuleSource, canonical, load_rules
 from .engine.rules import is_surgeon_graph
 from .errors import GraphFixError, GraphFixWarning, UnresolvedError
 from .files.overwriting import check_output
-from .frontends.onnx.load import ModelSource
+from .frontends.onnx import ModelSource
 from .frontends.torchscript import TorchScriptExport
 from .passes.context import Fetch, Frontend, Pass, Settings
 from .passes.targeting import check_options
@@ -202,11 +202,12 @@ def _convert(
 
 
 def _frontend(source: Any) -> Frontend:
-    if not is_surgeon_graph(type(source)):
-        return TorchScriptExport(source)
-    from .frontends.graphsurgeon import SurgeonGraph
+    """Any model or graph may have come from the TorchScript exporter."""
+    if is_surgeon_graph(type(source)):
+        from .frontends.graphsurgeon import to_model
 
-    return SurgeonGraph(source)
+        source = to_model(source)
+    return TorchScriptExport(source)
 
 
 def _check_call(

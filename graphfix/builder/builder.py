@@ -148,9 +148,8 @@ class Builder:
         """`constant`, but quick for a small array that was seen before."""
         if array.size > 64 or array.dtype == object:
             return self.constant(AbstractValue.of(array))
-        return self.once(
-            (array.dtype, array.shape, array.tobytes()), lambda: self.constant(AbstractValue.of(array))
-        )
+        key = array.dtype, array.shape, array.tobytes()
+        return self.once(key, lambda: self.constant(AbstractValue.of(array)))
 
     def share(self, constant: Value) -> Value:
         """An earlier constant in scope that has the same contents, or else this one."""

@@ -196,9 +196,8 @@ def _graph_of_one_node(given: Arguments, arity: int) -> tuple[gs.Graph, dict[Val
         if isinstance(value, GraphProto):
             raise Refusal("the node has a subgraph, which a rule on a gs.Graph cannot take")
         if isinstance(value, TensorProto | Data):
-            attrs[name] = gs.Constant(
-                name, (value if isinstance(value, Data) else Data(value)).array().copy()
-            )
+            contents = value if isinstance(value, Data) else Data(value)
+            attrs[name] = gs.Constant(name, contents.array().copy())
     inputs = [tensors[value_of(x)] if isinstance(x, Tensor) else gs.Variable("") for x in given.operands]
     outputs: list[Any] = [gs.Variable(names.unique("output")) for _ in range(arity)]
     domain, _, op = given.operator.rpartition("::")

@@ -1,7 +1,6 @@
 """Building an illegal standard call out of other operators: by a rule, or by ONNX's definition."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from ..builder.builder import current
 from ..errors import ModelError, Refusal, RuleError
@@ -14,7 +13,7 @@ from ..standard.target import Target
 from ..standard.versions import convert_version, least_opset
 from ..tensors.tensor import value_of
 from .binding import Argument, Arguments
-from .rules import Rule, RuleSet
+from .rules import RuleSet
 from .walk import Walk
 
 _MAX_DEPTH = 40
@@ -28,47 +27,42 @@ class Lowering:
 
     def __call__(self, call: Call, results: Sequence[AbstractValue]) -> Sequence[Value]:
         """The call's outputs, of which `results` are known. Raises `Refusal`."""
+        # A rule may emit its own operator in another form. The same form has met the same limit.
+        types = [(value.aval.dtype, len(value.aval.shape or ())) for value in call.inputs]
+        key = call.op, (call.opset, call.arity, types, call.attrs)
+        if key in self.active or len(self.active) == _MAX_DEPTH:
+            start = self.active.index(key) if key in self.active else 0
+            cycle = dict.fromkeys(op for op, _ in self.active[start:])
+            if len(cycle) > 1 and any(rule and not rule.is_built_in for rule in map(self.rules.bare, cycle)):
+                raise RuleError(f"the rules for {', '.join(cycle)} emit one another for ever")
+            raise _Unavailable(self._need(call, results), call.op)
         causes: list[Refusal] = []
-        with self._entering(call, results):
+        self.active.append(key)
+        try:
             for method in (self._by_rule, self._by_definition):
                 try:
                     if (outputs := method(call)) is not None:
                         return _checked(outputs, results)
                 except Refusal as cause:
                     causes.append(cause)
-        raise self.refusal(call, results, causes)
-
-    @contextmanager
-    def _entering(self, call: Call, results: Sequence[AbstractValue]) -> Iterator[None]:
-        """A rule may emit its own operator in another form. The same form has met the same limit."""
-        types = [(value.aval.dtype, len(value.aval.shape or ())) for value in call.inputs]
-        key = call.op, (call.opset, call.arity, types, call.attrs)
-        if key in self.active or len(self.active) == _MAX_DEPTH:
-            cycle = dict.fromkeys(
-                op for op, _ in self.active[self.active.index(key) if key in self.active else 0 :]
-            )
-            if len(cycle) > 1 and any(rule and not rule.is_built_in for rule in map(self.rules.bare, cycle)):
-                raise RuleError(f"the rules for {', '.join(cycle)} emit one another for ever")
-            raise self.refusal(call, results)
-        self.active.append(key)
-        try:
-            yield
         finally:
             self.active.pop()
+        raise _Unavailable(self._need(call, results), call.op, causes)
 
     def _by_rule(self, call: Call) -> Sequence[Argument] | None:
         """A rule like "Softmax-11" takes that version; the operator's own takes the form that rules emit."""
-        if (rule := self.rules.bare(_versioned(call))) is not None:
-            return _applied(rule, call)
-        if (rule := self.rules.bare(call.op)) is None:
+        signature = schema_of(call)
+        if rule := self.rules.bare(f"{call.op}-{signature.since if signature else ''}"):
+            form: Call | None = call
+        elif (rule := self.rules.bare(call.op)) is None:
             return None
-        if rule.edits_graph:  # It takes the form that the model came in, where there is one.
-            own = convert_version(call, self.target.source_opset or self.target.opset)
-            return _applied(rule, current().adopt(own or call, call))
-        if call.opset == RULE_OPSET or schema(call.op, RULE_OPSET) is None:
-            return _applied(rule, call)
-        converted = convert_version(call, RULE_OPSET)
-        return converted and _applied(rule, current().adopt(converted, call))
+        elif rule.edits_graph:  # It takes the form that the model came in, where there is one.
+            form = convert_version(call, self.target.source_opset or self.target.opset) or call
+        elif call.opset == RULE_OPSET or schema(call.op, RULE_OPSET) is None:
+            form = call
+        else:
+            form = convert_version(call, RULE_OPSET)
+        return form and rule.apply(Arguments.of(current().adopt(form, call)), form.arity)
 
     def _by_definition(self, call: Call) -> Sequence[Argument] | None:
         builder, origin = current(), current().name_prefix
@@ -83,17 +77,8 @@ class Lowering:
         finally:
             builder.name_prefix = origin
 
-    def refusal(
-        self, call: Call, results: Sequence[AbstractValue], causes: Sequence[Refusal] = ()
-    ) -> Refusal:
-        """Why the call is needed, or, for one of the model's own, why nothing can take its place."""
-        refusal = _Unavailable(self._need(call, results))
-        refusal.call = call
-        others = (c for c in causes if not isinstance(c, _Unavailable) or c.call.op != call.op)
-        refusal.cause = next(others, None)
-        return refusal
-
     def _need(self, call: Call, results: Sequence[AbstractValue]) -> str:
+        """Why the call is needed, or, for one of the model's own, why nothing can take its place."""
         operands = ", ".join(str(value.aval) for value in call.inputs if not value.absent)
         why, opset = self.target.limit(call, results), self.target.opset
         if call.graphs and self.target.converted(call, results):
@@ -113,9 +98,11 @@ class Lowering:
 
 
 class _Unavailable(Refusal):
-    call: Call
-    cause: Refusal | None
-    """Why its rule or definition did not help."""
+    def __init__(self, message: str, op: str, causes: Sequence[Refusal] = ()) -> None:
+        super().__init__(message)
+        self.op: str = op
+        self.cause = next((c for c in causes if not isinstance(c, _Unavailable) or c.op != op), None)
+        """Why its rule or definition did not help."""
 
 
 def root_cause(refusal: Refusal) -> Refusal | None:
@@ -136,15 +123,6 @@ class _Expansion(Walk[None]):
         if call.op == "CastLike" and call.inputs[1].aval.dtype:  # As a Cast, a constant can be folded.
             return list(map(Tensor, self.builder.lower(call, [AbstractValue()])))
         return operands if call.op == "Identity" else list(map(Tensor, self.builder.emit(call)))
-
-
-def _versioned(call: Call) -> str:
-    signature = schema_of(call)
-    return f"{call.op}-{signature.since if signature else ''}"
-
-
-def _applied(rule: Rule, call: Call) -> Sequence[Argument]:
-    return rule.apply(Arguments.of(call), call.arity)
 
 
 def _checked(outputs: Sequence[Argument], results: Sequence[AbstractValue]) -> list[Value]:

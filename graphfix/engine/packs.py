@@ -45,12 +45,11 @@ def load_rules(sources: Iterable[RuleSource] = ()) -> RuleSet:
         _add(rules, entry.name, [function for function in functions if function not in seen])
         seen.update(functions)
     for source in sources:
-        name = (
-            os.fspath(source)
-            if isinstance(source, str | os.PathLike)
-            else getattr(source, "__name__", "rules")
-        )
-        holder = _import(name) if isinstance(source, str | os.PathLike) else source
+        holder: object
+        if isinstance(source, str | os.PathLike):
+            name, holder = os.fspath(source), _import(os.fspath(source))
+        else:
+            name, holder = getattr(source, "__name__", "rules"), source
         with blamed_on(f"loading {name}", ""):
             functions = list(_marked(holder))
         if not functions:
@@ -85,10 +84,8 @@ def _add(rules: RuleSet, pack: str, functions: Iterable[Callable[..., Any]]) -> 
             with blamed_on(f"the pattern of `{rule.name}`", rule.filename):
                 variables = inspect.signature(target).parameters
                 for name, parameter in rule.signature.parameters.items():
-                    optional = (
-                        parameter.default is not parameter.empty or parameter.kind is parameter.VAR_KEYWORD
-                    )
-                    if name not in variables and not optional:
+                    is_open = parameter.kind is parameter.VAR_KEYWORD
+                    if name not in variables and parameter.default is parameter.empty and not is_open:
                         raise TypeError(f"`{name}` is not one of its variables: {', '.join(variables)}")
                 patterns.append(Pattern(trace(target), rule))
     for operator, by_overload in added.items():
@@ -116,9 +113,7 @@ def _marked(holder: object) -> Iterator[Callable[..., Any]]:
     candidates = [holder]
     if isinstance(holder, ModuleType):
         inner = pkgutil.walk_packages(getattr(holder, "__path__", []), f"{holder.__name__}.")
-        modules = [
-            importlib.import_module(info.name) for info in inner if not info.name.endswith(".__main__")
-        ]
+        modules = [importlib.import_module(x.name) for x in inner if not x.name.endswith(".__main__")]
         candidates = [item for module in (holder, *modules) for item in vars(module).values()]
     for item in candidates:
         if callable(item) and not getattr(item, "__dict__", {}).keys().isdisjoint((OPERATORS, PATTERNS)):

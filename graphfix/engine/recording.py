@@ -119,12 +119,9 @@ class _Operation:
         if not matches or plan.schema.why_illegal(call):
             return []
         given = call.attributes()
-        matches = all_of(
-            [(part, given.pop(name, default)) for name, default, part in plan.attributes], matches
-        )
-        return (
-            [match.binding(given) for match in matches] if OTHER_ATTRIBUTES in self.wanted.attrs else matches
-        )
+        attributes = [(part, given.pop(name, default)) for name, default, part in plan.attributes]
+        matches = all_of(attributes, matches)
+        return [m.binding(given) for m in matches] if OTHER_ATTRIBUTES in self.wanted.attrs else matches
 
     def plan(self, opset: int) -> _Plan | None:
         if opset not in self.plans:
@@ -143,15 +140,10 @@ class _Operation:
         if gone and opset < _INFERENCE_BY_DEFAULT_SINCE:
             return None
         asked |= {name: parts.literal(old.defaults.get(name)) for name in sorted(gone)}
-        return _Plan(
-            old,
-            [(old.positions[name], part) for name, part in asked.items() if name in old.positions],
-            [
-                (name, (old if name in old.attributes else new).defaults.get(name), part)
-                for name, part in asked.items()
-                if name not in old.positions
-            ],
-        )
+        defaults = {name: (old if name in old.attributes else new).defaults.get(name) for name in asked}
+        operands = [(old.positions[name], part) for name, part in asked.items() if name in old.positions]
+        others = [(name, defaults[name], part) for name, part in asked.items() if name not in old.positions]
+        return _Plan(old, operands, others)
 
 
 def _paired(operands: Sequence[tuple[int, Part]], inputs: Sequence[Value]) -> list[tuple[Part, Any]] | None:

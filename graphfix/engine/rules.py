@@ -31,9 +31,8 @@ def blamed_on(culprit: str, filename: str) -> Iterator[None]:
     except GraphFixError:
         raise
     except (Exception, SystemExit) as error:
-        raise RuleError(
-            f"{culprit} raised {type(error).__name__}{_place(error, filename)}: {error}"
-        ) from error
+        place = _place(error, filename)
+        raise RuleError(f"{culprit} raised {type(error).__name__}{place}: {error}") from error
 
 
 def _place(error: BaseException, filename: str) -> str:
@@ -102,9 +101,8 @@ class Rule:
         """The reason, and for a user's rule where it arose: the fault may well be the rule's."""
         if self.is_built_in:
             return str(refusal)
-        return (
-            f"{refusal} (in the rule `{self.name}`{_place(refusal, self.filename) or f' of {self.filename}'})"
-        )
+        place = _place(refusal, self.filename) or f" of {self.filename}"
+        return f"{refusal} (in the rule `{self.name}`{place})"
 
     def _result(self, x: Any) -> Argument:
         if x is None or isinstance(x, Tensor | Complex):

@@ -60,8 +60,8 @@ class Walk(ABC, Generic[Event]):
 
     def contents(self, old: Graph, inputs: Sequence[Argument]) -> list[Argument]:
         """Build the old graph's nodes into the current one, and return its outputs."""
-        self.value_map.update(zip(old.inputs, inputs, strict=True))
         given = dict(zip(old.inputs, inputs, strict=True))
+        self.value_map.update(given)
         for value in old.initializers:
             if isinstance(default_of := given.get(value), Tensor):
                 self.builder.graph.initializers.append(value_of(default_of))
@@ -113,8 +113,7 @@ class Walk(ABC, Generic[Event]):
 
     def _loop(self, node: Node, inputs: Sequence[Operand]) -> Sequence[Argument]:
         old, mark = node.call.graphs["body"], len(self.events)
-        if node.operator == "Scan" and any(isinstance(x, Complex) for x in inputs):
-            raise _complex_in_scan(node)
+        _check_scan(node, inputs)
 
         def step(arguments: Sequence[Operand]) -> Sequence[Operand]:
             self.walks[old] += 1
@@ -129,8 +128,7 @@ class Walk(ABC, Generic[Event]):
         before, after = body_inputs(node.call.on(halves(inputs)))
         state = slice(len(before), len(inputs) - len(after))
         body, initial, results = build_body(step, inputs[state], old, before, after)
-        if node.operator == "Scan" and any(isinstance(x, Complex) for x in results):
-            raise _complex_in_scan(node)
+        _check_scan(node, results)
         inputs = [*inputs[: state.start], *initial, *inputs[state.stop :]]
         return self._add(node, inputs, {"body": body}, results[bool(before) :])
 
@@ -138,9 +136,8 @@ class Walk(ABC, Generic[Event]):
         self, node: Node, inputs: Sequence[Operand], graphs: dict[str, Graph], like: Sequence[Operand]
     ) -> Sequence[Argument]:
         """What replaces a control-flow node, with two outputs for each complex one."""
-        olds = [
-            old for old, x in zip(node.results, like, strict=False) for _ in range(1 + isinstance(x, Complex))
-        ]
+        pairs = zip(node.results, like, strict=False)
+        olds = [old for old, x in pairs for _ in range(1 + isinstance(x, Complex))]
         call = node.call._replace(inputs=halves(inputs), graphs=graphs, arity=len(olds))
         widened = Node(call.on([]), [old.clone() for old in olds], node.name, node.source)
         outputs = self.add_control_flow(widened, call, [aval.refined() for aval in infer(call)[: len(olds)]])
@@ -154,5 +151,6 @@ def _crossing(x: Argument) -> Operand:
     return op.SequenceConstruct(*x) if isinstance(x, list) else x
 
 
-def _complex_in_scan(node: Node) -> Refusal:
-    return Refusal(f"a complex value enters or leaves the Scan {node.label!r}; pass it as `view_as_real`")
+def _check_scan(node: Node, crossing: Sequence[Operand]) -> None:
+    if node.operator == "Scan" and any(isinstance(x, Complex) for x in crossing):
+        raise Refusal(f"a complex value enters or leaves the Scan {node.label!r}; pass it as `view_as_real`")

@@ -13,21 +13,13 @@ from ..engine.graphsurgeon import Writer
 from ..errors import ModelError
 from ..graph.ir import DEFAULT_DOMAINS
 from ..graph.read import all_nodes, nested_nodes
-from .torchscript import TorchScriptExport
 
 _MARK = re.compile(r"\n(graphfix\.\w+)=(.*)")
 """A graph has no `metadata_props`, so ours stand at the end of its doc string, which a copy keeps too."""
 _IMPORTED = {"FLOAT", "INT", "STRING", "TENSOR", "GRAPH", "FLOATS", "INTS", "STRINGS"}
 
 
-class SurgeonGraph(TorchScriptExport):
-    """It may have been imported from any file."""
-
-    def __init__(self, graph: gs.Graph) -> None:
-        super().__init__(_to_model(graph))
-
-
-def _to_model(graph: gs.Graph) -> onnx.ModelProto:
+def to_model(graph: gs.Graph) -> onnx.ModelProto:
     if isinstance(graph, gs.Function):
         raise ModelError("expected a gs.Graph, not a gs.Function; pass the graph that calls it")
     if not graph.outputs:

@@ -1,6 +1,7 @@
 """`cond` and `loop`: control flow from Python functions."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -40,18 +41,14 @@ def cond(
         return otherwise()
     returned: list[State] = []
 
-    def side(function: Callable[[], State]) -> Callable[[], Sequence[Operand]]:
-        def run() -> Sequence[Operand]:
-            returned.append(function())
-            return _flatten(returned[-1])
+    def side(function: Callable[[], State]) -> Sequence[Operand]:
+        returned.append(function())
+        return _flatten(returned[-1])
 
-        return run
-
-    graphs, like = build_branches(test, [side(then), side(otherwise)], [None, None])
+    graphs, like = build_branches(test, [partial(side, then), partial(side, otherwise)], [None, None])
     named = dict(zip(("then_branch", "else_branch"), graphs, strict=True))
-    call = Call(
-        "If", RULE_OPSET, [value_of(test)], graph_attributes(*named), len(graphs[0].outputs), graphs=named
-    )
+    arity = len(graphs[0].outputs)
+    call = Call("If", RULE_OPSET, [value_of(test)], graph_attributes(*named), arity, graphs=named)
     return refilled(_items, returned[0], wholes(_emit(call), like))
 
 

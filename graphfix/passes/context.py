@@ -7,7 +7,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -17,14 +17,17 @@ from ..aten import overloads
 from ..diagnostics import Diagnostics
 from ..engine.binding import Argument, Arguments
 from ..engine.rules import RuleSet
+from ..errors import ModelError
 from ..files.drafts import draft_folder
 from ..files.external import Origin
+from ..files.messages import fields, messages
 from ..files.results import Draft
 from ..graph.ir import Graph, Node
 from ..graph.read import Functions
 from ..graph.weights import Store
 from ..standard.target import Target, TargetOptions
 from ..standard.work import WorkBudget
+from ..text import shorten
 from .vouching import Vouched
 
 if TYPE_CHECKING:
@@ -80,10 +83,6 @@ class Frontend(ABC):
     def finish(self, context: Context) -> None:  # noqa: B027
         """Add to the written model what a later run must know."""
 
-    def explaining(self, store: Store) -> AbstractContextManager[None]:
-        """Gives a better error for an exception that a fault of the source has caused."""
-        return nullcontext()
-
 
 @dataclass
 class Context:
@@ -118,8 +117,11 @@ class Context:
         """With a scratch folder beside the output, which goes with the block."""
         with ExitStack() as cleanup:
             store = Store(cleanup.enter_context(draft_folder(settings.output)))
-            cleanup.enter_context(frontend.explaining(store))
-            yield Context(frontend, settings, diagnostics, store, cleanup)
+            try:
+                yield Context(frontend, settings, diagnostics, store, cleanup)
+            except (TypeError, ValueError, AttributeError):
+                _check_text(frontend.load(store)[0])
+                raise
 
     def fork(self, frontend: Frontend | None = None, **changes: Any) -> Context:
         """For another conversion within this one, with other options and its own diagnostics."""
@@ -138,3 +140,14 @@ class Context:
     def folds(self) -> bool:
         """Not in a model for training, which changes its initializers."""
         return self.settings.fold and self.settings.simplifies and not self.model.training_info
+
+
+def _check_text(model: onnx.ModelProto) -> None:
+    """Protobuf gives bytes for text that is not UTF-8. Looking is slow, so it waits for a failure."""
+    for message in messages(model):
+        for slot, items in fields(message):
+            if slot.type == slot.TYPE_STRING and (bad := [x for x in items if isinstance(x, bytes)]):
+                raise ModelError(
+                    f"the {slot.name} {shorten(repr(bad[0])[1:], 80)} is not UTF-8, as ONNX demands, "
+                    "so the model is damaged. Export or download it again."
+                )

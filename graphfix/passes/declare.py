@@ -25,9 +25,10 @@ def declare(context: Context) -> None:
         for value in inner.defines() if inner.value_info else ():
             if value.name in inner.value_info and _is_false(value, inner.value_info[value.name]):
                 del inner.value_info[value.name]
-        inner.announced = _misjudged_slices(inner) if opset == 10 and rewritten else []
-        if is_changed:
-            inner.announced += _resize_targets(inner)
+        wanted = _misjudged_slices(inner) if opset == 10 and rewritten else []
+        wanted += _resize_targets(inner) if is_changed else []
+        ends, infos = set(inner.outputs), inner.value_info
+        inner.announced = [v for v in wanted if v not in ends and (v.generated or v.name not in infos)]
         if inner is not graph:
             inner.input_specs = list(map(_inner_spec, inner.inputs, inner.input_specs))
             inner.output_specs = [
@@ -35,9 +36,8 @@ def declare(context: Context) -> None:
                 for value, spec in zip(inner.outputs, inner.output_specs, strict=True)
             ]
     # Behind a node that we cannot infer, the declared sizes are all we have, and hold if nothing varies.
-    as_declared = (
-        found.has(Kept) and not pinned and all(v.aval.static_shape is not None for v in graph.inputs)
-    )
+    is_static = all(value.aval.static_shape is not None for value in graph.inputs)
+    as_declared = found.has(Kept) and not pinned and is_static
     for index, (value, spec) in enumerate(zip(graph.outputs, graph.output_specs, strict=True)):
         tensor = spec.info.type.tensor_type
         untyped = value.aval.container is None and not (tensor.elem_type and tensor.HasField("shape"))
@@ -53,9 +53,7 @@ def declare(context: Context) -> None:
 def _misjudged_slices(graph: Graph) -> list[Value]:
     """Opset 10's inference lets a sliced axis keep its name, so onnxruntime reuses too small a buffer."""
     slices = [node.results[0] for node in graph.nodes if node.operator == "Slice"]
-    dynamic = [v for v in slices if v.aval.dtype and v.aval.shape and v.aval.static_shape is None]
-    outputs = set(graph.outputs)
-    return [v for v in dynamic if v not in outputs and (v.generated or v.name not in graph.value_info)]
+    return [v for v in slices if v.aval.dtype and v.aval.shape and v.aval.static_shape is None]
 
 
 def _resize_targets(graph: Graph) -> list[Value]:
@@ -63,10 +61,9 @@ def _resize_targets(graph: Graph) -> list[Value]:
 
     That is so in a subgraph once its constants are shared, since it reads none from outside.
     """
-    resizes = (node.call for inner in graph.graphs() for node in inner.nodes if node.operator == "Resize")
-    wanted = {call.inputs[3] for call in resizes if len(call.inputs) > 3} - set(graph.outputs)
-    computed = (value for node in graph.nodes for value in node.results if value in wanted)
-    return [v for v in computed if v.aval.static_shape and (v.generated or v.name not in graph.value_info)]
+    resizes = (node.call for node in graph.all_nodes() if node.operator == "Resize")
+    wanted = {call.inputs[3] for call in resizes if len(call.inputs) > 3}
+    return [v for node in graph.nodes for v in node.results if v in wanted and v.aval.static_shape]
 
 
 def _is_false(value: Value, info: onnx.ValueInfoProto) -> bool:

@@ -13,7 +13,7 @@ def state_domain(context: Context) -> None:
         for node in (node for node in graph.nodes if node.operator == GUARD):
             text, decided = guard_text(node.name), node.call.inputs[1].aval.data
             if decided is None:
-                texts.append(f"{text}" if graph is root else f"{text}, where that branch or loop runs")
+                texts.append(text if graph is root else f"{text}, where that branch or loop runs")
             elif decided.array().tolist() == FAILING:
                 raise GraphFixError(
                     f"the model only {text}, and at these sizes that is never so; nothing was written\n"

@@ -60,6 +60,16 @@ class Unresolved:
     arguments: str
 
 
+@dataclass
+class Rejection(Exception):
+    """Raised by a fix-up to leave its node unresolved."""
+
+    kind: ProblemKind
+    reason: str
+    is_damaged: bool = False
+    """The node is valid but wrong, so it must not run even if unresolved ones are kept."""
+
+
 Event = Diagnostic | Unresolved
 """What the legaliser notes of a node."""
 
@@ -69,17 +79,12 @@ def diagnose(node: Node, why: str, rules: Iterable[str]) -> tuple[ProblemKind, s
     if is_extension(node.call):
         return "illegal", why
     spellings = {node.call.op, node.operator.replace("::", ".")}
-    if similar := next(
-        (name for name in rules if name in spellings or name.endswith(f"::{node.operator}")), None
-    ):
-        return "missing", f'there is a rule for "{similar}"; this operator is spelt "{node.operator}"'
+    if similar := [name for name in rules if name in spellings or name.endswith(f"::{node.operator}")]:
+        return "missing", f'there is a rule for "{similar[0]}"; this operator is spelt "{node.operator}"'
     if node.call.in_default_domain and schema_of(node.call) is None:
-        later = (n for n in range(node.call.opset + 1, NEWEST_OPSET + 1) if schema(node.operator, n))
-        if (opset := next(later, None)) is not None:
-            return (
-                "missing",
-                f"ONNX has an operator of this name from opset {opset}; the model has {node.call.opset}",
-            )
+        own = node.call.opset
+        if later := next((n for n in range(own + 1, NEWEST_OPSET + 1) if schema(node.operator, n)), None):
+            why = f"ONNX has an operator of this name from opset {later}; the model has {own}"
     return "missing", why
 
 

@@ -26,13 +26,9 @@ def read(context: Context) -> None:
     context.target = target = resolve_target(model, context.settings.target)
     context.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     context.graph = graph = read_graph(model.graph, opset or target.opset, context.store)
-    found += [
-        Statistics(
-            target=target.profile.name if target.profile else None, nodes_before=len(graph.all_nodes())
-        ),
-        Statistics(opset=target.opset if opset or target.moves else None),
-        Statistics(ir_version=target.ir_version or model.ir_version),
-    ]
+    name, nodes = target.profile.name if target.profile else None, len(graph.all_nodes())
+    opset, ir_version = target.opset if opset or target.moves else None, target.ir_version or model.ir_version
+    found.append(Statistics(target=name, nodes_before=nodes, opset=opset, ir_version=ir_version))
     pinned = _pin_inputs(graph, context.settings.input_shapes)
     normalise(graph, pinned, context)
     context.is_pinned = bool(pinned)
@@ -101,6 +97,5 @@ def _pin_inputs(graph: Graph, shapes: InputShapes) -> list[Value]:
 def _can_pin(size: object, wanted: int | None) -> bool:
     if wanted is None:
         return True
-    return (
-        hasattr(wanted, "__index__") and 0 <= wanted < 2**63 and (size == wanted or not isinstance(size, int))
-    )
+    is_size = hasattr(wanted, "__index__") and 0 <= wanted < 2**63
+    return is_size and (size == wanted or not isinstance(size, int))

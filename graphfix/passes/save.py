@@ -23,9 +23,8 @@ def write_draft(context: Context) -> None:
 
 def save(context: Context) -> None:
     if context.settings.strict and (warnings := context.diagnostics.of(Warned)):
-        raise GraphFixError(
-            "\n".join(["a warning is a failure under --strict; nothing was written", *warnings])
-        )
+        heading = "a warning is a failure under --strict; nothing was written"
+        raise GraphFixError("\n".join([heading, *warnings]))
     written, model = context.draft, onnx.ModelProto()
     if context.settings.returns_model and not (written and written.has_weights):
         model = with_weights(context.model.SerializeToString(), context.store)  # The output may be the input.
@@ -36,9 +35,7 @@ def save(context: Context) -> None:
     context.diagnostics.append(Statistics(bytes_after=written.size, weights_file=weights_file))
     if weights_file:
         context.result = read_later(final)
-    left = [
-        name for name in context.origin.weights if name != weights_file and (final.parent / name).exists()
-    ]
+    left = [old for old in context.origin.weights if old != weights_file and (final.parent / old).exists()]
     if left and written.destination.is_input:
         names = min(left) + (f" and {len(left) - 1:,} more weights files" if left[1:] else "")
         context.diagnostics.append(Hint(f"{final.name} no longer uses {names}; other models may"))

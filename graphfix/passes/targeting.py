@@ -51,11 +51,7 @@ def check_options(options: TargetOptions, rules: RuleSet) -> None:
         raise OptionError(f"{min(both)} cannot be both kept and lowered. Leave out one of the two.")
     if options.opset is not None and not (type(options.opset) is int and 1 <= options.opset <= NEWEST_OPSET):
         raise OptionError(f"`opset` must be from {LEAST_OPSET} to {NEWEST_OPSET}, not {options.opset!r}")
-    if (
-        options.opset is not None
-        and options.profile
-        and options.opset not in (taken := options.profile.opsets)
-    ):
+    if options.opset and options.profile and options.opset not in (taken := options.profile.opsets):
         raise OptionError(
             f"{options.profile.name} takes opsets {taken[0]} to {taken[-1]}, not {options.opset}. "
             "Give one of those, or leave the opset to the target."
@@ -113,9 +109,8 @@ def set_opset_imports(model: onnx.ModelProto, graph: Graph, target: Target) -> N
 def hints(context: Context) -> Iterator[Hint]:
     """What the user may want to lower, unless a profile has its own word on that, or to fold."""
     model, target = context.model, context.target
-    for op, n in Counter(
-        node.operator for node in context.graph.all_nodes() if node.operator in _SLOW
-    ).items():
+    slow = Counter(node.operator for node in context.graph.all_nodes() if node.operator in _SLOW)
+    for op, n in slow.items():
         if target.profile is None and not target.keeps(op):
             nodes = count(n, f"{op} node")
             yield Hint(f"--lower {op} would replace {nodes} by operators that most runtimes run much faster")
@@ -138,9 +133,7 @@ def unreliable(graph: Graph, target: Target) -> list[Unresolved]:
     if target.profile is None:
         return []
     final = set(graph.outputs).difference(*(node.reads() for node in graph.nodes))
-    nodes = [
-        node for node in graph.all_nodes() if node.operator != "If" or not final.issuperset(node.results)
-    ]
+    nodes = [n for n in graph.all_nodes() if n.operator != "If" or not final.issuperset(n.results)]
     advice = "pin the sizes with --input-shape, or compare the outputs in that runtime and pass --keep"
     return [
         Unresolved(node, "illegal", f"the model has {why}; {advice} {node.call.op}", "")

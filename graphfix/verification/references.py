@@ -14,10 +14,7 @@ from ..graph.data import Array, numpy_dtype
 from ..graph.read import all_nodes
 from ..graph.weights import Store
 from ..passes.context import Context
-from ..passes.declare import declare
-from ..passes.legalise import legalise
-from ..passes.read import read
-from ..passes.write import write
+from ..passes.unchecked import convert_unchecked
 from ..sessions import RunFailed
 from ..standard.target import TargetOptions
 from .feeds import Feed
@@ -81,7 +78,7 @@ def references(context: Context) -> Iterator[Reference]:
             if target is None:
                 skeleton, _ = context.frontend.load(context.store)
             else:
-                skeleton = context.fork(target=target, fold=False).run(read, legalise, declare, write).model
+                skeleton = convert_unchecked(context.fork(target=target, fold=False)).model
             reference = Reference(name, skeleton, context.store)
         except (GraphFixError, RunFailed):
             continue

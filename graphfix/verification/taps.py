@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,7 @@ from ..graph.ir import Call, Node, Value
 from ..graph.read import bodies_of, nested_nodes
 from ..language import Complex, Tensor, tensor
 from ..passes.context import Context, Frontend
-from ..passes.declare import declare
-from ..passes.legalise import legalise
-from ..passes.read import read
-from ..passes.write import write
+from ..passes.unchecked import convert_unchecked
 from ..sessions import RunFailed
 from ..tensors.tensor import aval_of, value_of
 from .runtime import Runner
@@ -101,10 +97,8 @@ class Tapped:
 
 
 def tapped(context: Context) -> Tapped:
-    """It is not simplified, since that would drop the taps."""
     taps = _Taps(context.frontend)
-    fork = context.fork(fold=True, keep_unresolved=True)
-    fork.run(read, partial(legalise, tap=taps), declare, write)
+    fork = convert_unchecked(context.fork(fold=True, keep_unresolved=True), taps)
     written = {name for node in nested_nodes(fork.model.graph.node) for name in node.output}
     nodes = [node for node in taps.nodes if node.ran in written]  # A loop's body may have been built twice.
     return Tapped(fork, nodes, {value.name: value.aval.dtype for value in taps.values})

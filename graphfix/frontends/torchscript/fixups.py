@@ -12,7 +12,7 @@ from ...errors import Refusal
 from ...graph.ir import Node
 from ...language import Complex, Tensor
 from ...passes.legalise.driver import Fixup, Legaliser
-from ...report import ProblemKind
+from ...passes.problems import Rejection
 from ...standard.schemas import schema_of
 from ...standard.target import COMPLEX_TYPES
 from ...tensors.tensor import aval_of
@@ -22,7 +22,13 @@ Results = Sequence[Argument] | None
 
 def fix_up(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> Results:
     fixup = _FIXUPS.get("aten" if node.operator.startswith("aten::") else node.operator)
-    return fixup(walk, node, operands) if fixup else None
+    try:
+        return fixup(walk, node, operands) if fixup else None
+    except Rejection:  # The user may know better, and keep the node or have a rule for it.
+        rule = walk.rules.bare(node.operator)
+        if (rule and not rule.is_built_in) or walk.why_illegal(node, operands) is None:
+            return None
+        raise
 
 
 def _float_sizes(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> Results:
@@ -67,7 +73,7 @@ def _cast(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> Results:
                 "it casts a complex value to a real type, as the exporter does when a scripted model hides "
                 "the type from it; trace the model instead, or take `.real`"
             )
-            return _reject(walk, node, operands, "refused", reason)
+            raise Rejection("refused", reason)
     return None
 
 
@@ -79,7 +85,7 @@ def _mul(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> Results:
                 "for the squared magnitude in `var`, `std` and `norm`; trace the model instead, "
                 "or write `z ** 2`"
             )
-            return _reject(walk, node, operands, "refused", reason)
+            raise Rejection("refused", reason)
     return None
 
 
@@ -90,7 +96,7 @@ def _placeholder(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> R
         "`v = torch.view_as_real(z)` and go on with `torch.view_as_complex(v)`, since a write does not reach "
         "z itself"
     )
-    return _reject(walk, node, operands, "lost", reason)
+    raise Rejection("lost", reason)
 
 
 def _python_op(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> Results:
@@ -98,17 +104,7 @@ def _python_op(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> Res
         "the file does not say which autograd.Function this is; give it a `symbolic` method that "
         'returns g.op("YourName", ...), or export without ONNX_FALLTHROUGH if its `forward` exports'
     )
-    return _reject(walk, node, operands, "lost", reason)
-
-
-def _reject(
-    walk: Legaliser, node: Node, operands: Sequence[Argument], kind: ProblemKind, reason: str
-) -> Results:
-    """Unless the user knows better, and keeps the node or has a rule for it."""
-    rule = walk.rules.bare(node.operator)
-    if (rule and not rule.is_built_in) or walk.why_illegal(node, operands) is None:
-        return None
-    return walk.reject(node, operands, kind, reason)
+    raise Rejection("lost", reason)
 
 
 _FIXUPS: dict[str, Fixup] = {

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from onnx import TensorProto
 
 from ...aten import Formal, Overload, overloads
-from ...engine.binding import PYTHON_SCALARS, Argument
+from ...engine.binding import Argument
+from ...engine.coercion import PYTHON_SCALARS
 from ...graph.ir import Node
 from ...language import Tensor
 from ...tensors.tensor import aval_of

@@ -28,13 +28,14 @@ from ...standard.target import COMPLEX_TYPES, Target, in_runtime_domain, is_fore
 from ...standard.versions import with_positive_axes
 from ...tensors.tensor import aval_of, value_of
 from ..context import Context
-from ..problems import Event, Unresolved, describe, diagnose
+from ..problems import Event, Rejection, describe, diagnose
 from ..read import normalise
 from ..targeting import unreliable
-from .standard import fit_to_target, lower_race
+from .standard import fit_to_target, leave, lower_race
 
 Fixup: TypeAlias = "Callable[[Legaliser, Node, Sequence[Argument]], Sequence[Argument] | None]"
-"""A front end's pattern for a node that its source writes wrongly. It gives the results, or None."""
+"""A front end's pattern for a node that its source writes wrongly. It gives the results or None, or raises
+`Rejection`."""
 Tap: TypeAlias = Callable[[Node, Sequence[Argument], Sequence[Argument]], Iterable[Value]]
 """Sees each rewritten node with its operands and results, and returns the values to keep."""
 
@@ -63,9 +64,12 @@ class Legaliser(Walk[Event]):
     def visit(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
         if self.context.functions and (function := self.context.functions.get(function_key(node))):
             return self._call(node, operands, function)
-        for fixup in self.fixups:
-            if (converted := fixup(self, node, operands)) is not None:
-                return converted
+        try:
+            for fixup in self.fixups:
+                if (converted := fixup(self, node, operands)) is not None:
+                    return converted
+        except Rejection as rejection:
+            return self._reject(node, operands, rejection.kind, rejection.reason, rejection.is_damaged)
         if self.builder.has_fusibles and (fused := self._fuse(node, operands)):
             return fused
         if (why := self.why_illegal(node, operands)) is not None:
@@ -82,17 +86,17 @@ class Legaliser(Walk[Event]):
         given = self.context.frontend.arguments(node, operands)
         rule, arguments = self.rules.find(given)
         if rule is None and node.operator in self.rules.rules:
-            return self.reject(node, operands, "missing", f"no rule serves its overload, {given.overload}")
+            return self._reject(node, operands, "missing", f"no rule serves its overload, {given.overload}")
         if rule is None:
-            return self.reject(node, operands, *diagnose(node, why, self.rules.rules))
+            return self._reject(node, operands, *diagnose(node, why, self.rules.rules))
         try:
             if rule.is_built_in and is_malformed(node.call):  # A user's may be for a namesake of ONNX's.
                 raise Refusal(why)
             results = self.apply(rule, node, arguments)
         except Refusal as refusal:
-            return self.reject(node, operands, "refused", rule.explain(refusal))
+            return self._reject(node, operands, "refused", rule.explain(refusal))
         except RuleError as error:
-            return self.reject(node, operands, "failed", str(error))
+            return self._reject(node, operands, "failed", str(error))
         self.events.append(Rewritten(node.operator, why if in_runtime_domain(node.call.domain) else ""))
         return results
 
@@ -117,16 +121,18 @@ class Legaliser(Walk[Event]):
         self.tapped.update(self.tap(node, arguments.operands, results) if self.tap else ())
         return results
 
-    def reject(
-        self, node: Node, operands: Sequence[Argument], kind: ProblemKind, reason: str
+    def _reject(
+        self, node: Node, operands: Sequence[Argument], kind: ProblemKind, reason: str, disable: bool = False
     ) -> list[Tensor]:
-        """Leave the node in the graph, unresolved, as its last one."""
-        arguments = describe(self.context.frontend.arguments(node, operands))
-        call = self.with_subgraphs(node, list(map(self.as_value, operands)))
+        shown = describe(self.context.frontend.arguments(node, operands))
+        call = self.with_subgraphs(node, list(map(self._as_value, operands)))
         results = [AbstractValue()] * call.arity if schema_of(call) else _declared(node)
-        values = self.builder.add(call, results, node)
-        self.events.append(Unresolved(self.builder.graph.nodes[-1], kind, reason, arguments))
-        return list(map(Tensor, values))
+        if disable:
+            results = [aval.refined() for aval in infer_or_unknown(call)]
+        left = leave(self, node, call, results, kind, reason, shown)
+        if disable:  # No runtime has this domain.
+            left.call, left.operator = call._replace(domain="damaged"), f"damaged::{call.op}"
+        return list(map(Tensor, left.results))
 
     def _fuse(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument] | None:
         """The node's result, if the rule that made one of its operands takes it in."""
@@ -142,7 +148,7 @@ class Legaliser(Walk[Event]):
 
     def _carry_over(self, node: Node, operands: Sequence[Argument], known: Avals = ()) -> list[Tensor]:
         """A node that is valid, or that the user's runtime has. Only the target can still object."""
-        given, context = self.with_subgraphs(node, list(map(self.as_value, operands))), self.context
+        given, context = self.with_subgraphs(node, list(map(self._as_value, operands))), self.context
         if schema_of(given) is None or (self.target.keep and is_malformed(given)):
             return list(map(Tensor, self.builder.add(given, known or _declared(node), node)))
         call = with_positive_axes(given)
@@ -199,23 +205,20 @@ class Legaliser(Walk[Event]):
         self.builder.graph.guards |= inlined.guards
         return results
 
-    def as_value(self, operand: Argument) -> Value:
+    def _as_value(self, operand: Argument) -> Value:
         """An operand for a node that stays. What ONNX has no value for becomes a placeholder again."""
         if isinstance(operand, Tensor):
             return value_of(operand)
         if isinstance(operand, Complex):
-            call = Call(
-                "view_as_complex", self.target.opset, [value_of(operand.packed())], domain="org.pytorch.aten"
-            )
+            domain, name, items = "org.pytorch.aten", "view_as_complex", [value_of(operand.packed())]
         elif isinstance(operand, list):
-            items = list(map(self.as_value, operand))
+            domain, name, items = "prim", "ListConstruct", list(map(self._as_value, operand))
             with suppress(Refusal):
                 if all(item.aval.dtype for item in items):
                     return value_of(op.SequenceConstruct(*map(Tensor, items)))
-            call = Call("ListConstruct", self.target.opset, items, domain="prim")
         else:
             return Value("")
-        return self.builder.add(call, [AbstractValue()])[0]
+        return self.builder.add(Call(name, self.target.opset, items, domain=domain), [AbstractValue()])[0]
 
 
 def _declared(node: Node) -> list[AbstractValue]:

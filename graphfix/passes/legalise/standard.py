@@ -9,6 +9,7 @@ from ...engine.walk import Walk
 from ...errors import Refusal
 from ...graph.abstract import AbstractValue, Avals
 from ...graph.ir import Call, Node, Value
+from ...report import ProblemKind
 from ...standard.inference import infer_or_unknown
 from ...standard.schemas import schema
 from ...standard.target import Target
@@ -30,7 +31,7 @@ def fit_to_target(walk: Walk[Event], node: Node, call: Call, results: Avals) -> 
             return _lower(walk, node, call, results)
         except Refusal as refusal:
             if legal is None:
-                return _leave(walk, node, call, results, root_cause(refusal))
+                return _unlowered(walk, node, call, results, root_cause(refusal)).results
     if (legal.op, legal.inputs, legal.attrs) != (call.op, call.inputs, call.attrs):
         walk.events.append(Adjusted())
     if call.op in POOLS:  # A later opset may leave no doubt about the sizes.
@@ -43,7 +44,7 @@ def lower_race(walk: Walk[Event], node: Node, call: Call, results: Avals) -> Seq
         values = walk.builder.lower(call, results)
     except Refusal as refusal:
         reason = f"{_RACES}, and it cannot be lowered: {root_cause(refusal) or refusal}"
-        return _unresolved(walk, node, call, results, reason)
+        return leave(walk, node, call, results, "illegal", reason).results
     walk.events.append(Rewritten(node.operator, _RACES))
     return values
 
@@ -65,7 +66,7 @@ def _lower(walk: Walk[Event], node: Node, call: Call, results: Avals) -> Sequenc
     return values
 
 
-def _leave(walk: Walk[Event], node: Node, call: Call, results: Avals, why: Refusal | None) -> Sequence[Value]:
+def _unlowered(walk: Walk[Event], node: Node, call: Call, results: Avals, why: Refusal | None) -> Node:
     target = walk.builder.target
     reason, converted = target.limit(call, results), target.converted(call, results)
     reason += f", and it cannot be lowered: {why}" if why else ", and no rule lowers this form of it"
@@ -74,10 +75,14 @@ def _leave(walk: Walk[Event], node: Node, call: Call, results: Avals, why: Refus
         reason += f"; opset {least} takes it"
     # In a domain of its own, no runtime can mistake it for the target opset's operator of that name.
     left = converted or call._replace(domain=f"ai.onnx.opset{call.opset}")
-    return _unresolved(walk, node, walk.builder.adopt(left, call), results, reason)
+    return leave(walk, node, walk.builder.adopt(left, call), results, "illegal", reason)
 
 
-def _unresolved(walk: Walk[Event], node: Node, call: Call, results: Avals, reason: str) -> Sequence[Value]:
-    values, arguments = walk.builder.add(call, results, node), describe(Arguments.of(call))
-    walk.events.append(Unresolved(walk.builder.graph.nodes[-1], "illegal", reason, arguments))
-    return values
+def leave(
+    walk: Walk[Event], node: Node, call: Call, results: Avals, kind: ProblemKind, reason: str, shown: str = ""
+) -> Node:
+    """Put the node in the graph, unresolved. Its arguments are `shown` so, or else as the call has them."""
+    walk.builder.add(call, results, node)
+    left = walk.builder.graph.nodes[-1]
+    walk.events.append(Unresolved(left, kind, reason, shown or describe(Arguments.of(call))))
+    return left

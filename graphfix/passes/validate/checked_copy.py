@@ -77,6 +77,5 @@ def fill_in_some(model: onnx.ModelProto, store: Store) -> None:
 
 def _add_inputs(graph: onnx.GraphProto, tensors: list[tuple[str, int, list[int]]]) -> None:
     present = {info.name for info in graph.input}
-    graph.input.extend(
-        helper.make_tensor_value_info(*tensor) for tensor in tensors if tensor[0] not in present
-    )
+    missing = [tensor for tensor in tensors if tensor[0] not in present]
+    graph.input.extend(helper.make_tensor_value_info(*tensor) for tensor in missing)

@@ -14,11 +14,7 @@ from ...errors import GraphFixError
 from ...frontends.torchscript import Captured
 from ...graph.data import Array
 from ...passes.context import Context
-from ...passes.declare import declare
-from ...passes.legalise import legalise
-from ...passes.read import read
-from ...passes.simplify import simplify
-from ...passes.write import write
+from ...passes.unchecked import convert_unchecked
 from ...sessions import RunFailed
 from ...verification.gaps import gap
 from ...verification.runtime import result_runner
@@ -97,7 +93,7 @@ def _module(
         return
     outputs = {path: TensorSpec(f"probe/{n}", x, {}) for n, (path, x) in enumerate(trace.outputs.items())}
     model, _ = assemble(replace(capture, tracer=tracer, paths=Paths([trace]), outputs=outputs))
-    actual = result_runner(context.fork(Captured(model)).run(read, legalise, simplify, declare, write))(feed)
+    actual = result_runner(convert_unchecked(context.fork(Captured(model))))(feed)
     for path, expected in runner.eager(example, 0, Choices()).items():
         if path in outputs and gap(actual[outputs[path].name], to_array(expected), tolerance):
             yield f"They first part in {probed.places[path[0]]}."

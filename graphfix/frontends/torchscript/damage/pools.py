@@ -11,7 +11,8 @@ from ....errors import Refusal
 from ....graph.ir import Graph, Value
 from ....graph.sizes import UNKNOWN, Size
 from ....language import check, surely, tensor
-from .suspect import AvalOf, Evidence, Repair, Suspect, has_traced_sizes, length, nodes, run_time_length
+from .evidence import AvalOf, Evidence, length, run_time_length
+from .suspect import Repair, Suspect, has_traced_sizes, well_formed
 
 # The exporter gives a pool that the model asked for more attributes than these.
 _FORMS = {"AveragePool": {"kernel_shape", "strides"}, "MaxPool": {"kernel_shape", "strides", "pads"}}
@@ -46,9 +47,8 @@ class FrozenPool(Suspect):
         if self._is_static(evidence):
             return None
         operator = f"adaptive_{'avg' if is_mean else 'max'}_pool{len(self.kernel)}d"
-        advice = self.advice(
-            f"aten::{operator}", "it is an ordinary pool, or you have pinned the traced size"
-        )
+        honest = "it is an ordinary pool, or you have pinned the traced size"
+        advice = self.advice(f"aten::{operator}", honest)
         if (counts := self._counts(evidence)) is None:
             raise Refusal(
                 "it looks like an adaptive pool that the exporter froze at the traced size, which the file "
@@ -84,15 +84,11 @@ class FrozenPool(Suspect):
 
 
 def find(root: Graph, hidden: Collection[Value]) -> Iterator[Suspect]:
-    for node in (node for graph in root.graphs() for node in nodes(graph, *_FORMS)):
+    for node in well_formed(root.all_nodes(), *_FORMS):
         call, is_traced = node.call, has_traced_sizes(node.call.inputs[0], hidden)
         kernel = call.attribute("kernel_shape")
         is_tiling = kernel == call.attribute("strides") and not any(call.attribute("pads", ()))
         is_usual = node.operator == "MaxPool" and call.opset < _CEIL_MODE_SINCE and not is_traced
-        if (
-            set(call.attrs) == _FORMS[node.operator]
-            and is_tiling
-            and min(kernel, default=0) > 0
-            and not is_usual
-        ):
+        has_form = set(call.attrs) == _FORMS[node.operator]
+        if has_form and is_tiling and min(kernel, default=0) > 0 and not is_usual:
             yield FrozenPool(node, kernel, is_traced)

@@ -12,12 +12,14 @@ from ....graph.ir import Graph, Value
 from ....language import Tensor, check, tensor
 from ....standard.schemas import argument
 from ....tensors.tensor import aval_of
-from .suspect import AvalOf, Evidence, Repair, Suspect, has_traced_sizes, length, nodes, producer
+from .evidence import AvalOf, Evidence, length
+from .suspect import Repair, Suspect, has_traced_sizes, producer, well_formed
 
 _EXACT_SINCE = 11
 _SMOOTH = {1: "linear1d", 2: "bilinear2d", 3: "trilinear3d"}
 _SCALE_FACTOR = "scale_factor"
 _IF_SCALED = f"export at opset 11 or later, or pass --vouch {_SCALE_FACTOR} if the model gives one"
+_IF_MEANT = "export at opset 11 or later, or pass --vouch resize if ONNX's sampling is what you mean"
 
 
 @dataclass(frozen=True)
@@ -42,18 +44,14 @@ class OldResize(Suspect):
         sizes, scales = self._computed_sizes(evidence), None
         if sizes is None:
             if (written := self._scales(evidence.exported)) is None:
-                raise Refusal(f"it samples other points than PyTorch's `interpolate`; {self._advice}")
+                raise Refusal(f"it samples other points than PyTorch's `interpolate`; {_IF_MEANT}")
             counts = self._constant_sizes(evidence, written[2:])
             sizes, scales = (tensor(counts), None) if counts else (None, tensor(written[2:]))
         if x.ndim - 2 not in _SMOOTH:
-            raise Refusal(f"PyTorch's `interpolate` does not take {x}; {self._advice}")
+            raise Refusal(f"PyTorch's `interpolate` does not take {x}; {_IF_MEANT}")
         if self.is_nearest:
             return Repair(f"upsample_nearest{x.ndim - 2}d", [x, sizes, scales])
         return Repair(f"upsample_{_SMOOTH[x.ndim - 2]}", [x, sizes, tensor(False), scales])
-
-    @property
-    def _advice(self) -> str:
-        return f"export at opset 11 or later, or pass --vouch {self.kind} if ONNX's sampling is what you mean"
 
     def _scales(self, aval: AvalOf) -> list[float] | None:
         given = argument(self.node.call, "scales")
@@ -120,7 +118,7 @@ class OldResize(Suspect):
 
 
 def find(root: Graph, hidden: Collection[Value]) -> Iterator[Suspect]:
-    for node in (node for graph in root.graphs() for node in nodes(graph, "Resize", "Upsample")):
+    for node in well_formed(root.all_nodes(), "Resize", "Upsample"):
         mode = argument(node.call, "mode")
         if 7 <= node.call.opset < _EXACT_SINCE and mode in ("nearest", "linear"):
             x, *scales = node.call.inputs

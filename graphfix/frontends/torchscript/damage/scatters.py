@@ -10,7 +10,10 @@ from ....graph.ir import Graph, Node, Value
 from ....language import check, op, tensor
 from ....standard.scatters import has_distinct_points
 from ....standard.schemas import argument
-from .suspect import AvalOf, Evidence, Repair, Suspect, constant, nodes, producer
+from .evidence import AvalOf, Evidence
+from .suspect import Repair, Suspect, constant, producer, well_formed
+
+_SCATTERS = ("ScatterND", "ScatterElements", "Scatter")
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class ScatterAdd(Suspect):
 
 def find(root: Graph, hidden: Collection[Value]) -> Iterator[Suspect]:
     for graph in root.graphs():
-        found = [*filter(_is_added_zeros, nodes(graph, "ScatterND", "ScatterElements", "Scatter"))]
+        found = [*filter(_is_added_zeros, well_formed(graph.nodes, *_SCATTERS))]
         places = {node: place for place, node in enumerate(graph.nodes)} if found else {}
         for node in found:
             zeros, *others = (places.get(value.producer, -1) for value in node.call.inputs)  # type: ignore[arg-type]

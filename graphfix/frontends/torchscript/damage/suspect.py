@@ -1,24 +1,18 @@
-"""A node that may be damaged, and what there is to judge it by."""
+"""A node that may be damaged, and the means to tell it by its form."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Protocol
+from typing import ClassVar, NamedTuple
 
 from ....engine.binding import Argument
-from ....errors import Refusal
 from ....graph.abstract import AbstractValue
 from ....graph.data import Array
-from ....graph.ir import Graph, Node, Value
-from ....graph.sizes import UNKNOWN, Size
-from ....language import Dim, Tensor, op
+from ....graph.ir import Node, Value
 from ....standard.inference import infer_or_unknown
 from ....standard.schemas import argument, schema_of
 from ....standard.target import is_foreign
-from ....tensors.tensor import aval_of
-from .trace import Trace
-
-AvalOf = Callable[[Value], AbstractValue]
+from .evidence import AvalOf, Evidence
 
 
 class Repair(NamedTuple):
@@ -26,27 +20,6 @@ class Repair(NamedTuple):
 
     operator: str
     operands: Sequence[Argument]
-
-
-class Evidence(Protocol):
-    def tensor(self, value: Value) -> Tensor:
-        """What stands for a value of the file in the graph that is being built."""
-
-    def exported(self, value: Value) -> AbstractValue:
-        """What holds of it at all sizes that the file admits, whichever are pinned now."""
-
-    def vouches(self, *names: str) -> bool: ...
-
-    @property
-    def trace(self) -> Trace: ...
-
-    @property
-    def has_fixed_axes(self) -> bool:
-        """Whether the file's inputs are static, but for a batch."""
-
-    @property
-    def has_opaque_nodes(self) -> bool:
-        """Whether a node stays without a rule, so that no size is known behind it."""
 
 
 @dataclass(frozen=True)
@@ -67,19 +40,12 @@ class Suspect(ABC):
     def mend(self, evidence: Evidence) -> Repair | None:
         """A repair, or None once guards make the node right or loud. Raises `Refusal`."""
 
-    def unrepaired(self, operator: str, cause: Refusal) -> Refusal:
-        return Refusal(
-            f"it looks like an {operator} that the exporter got wrong, and cannot be repaired, as {cause}. "
-            f"Pass --vouch {self.kind} if the node is right as it stands"
-        )
-
     def advice(self, placeholder: str, honest: str) -> str:
         return f"export with a placeholder for {placeholder}, or pass --vouch {self.kind} if {honest}"
 
 
-def nodes(graph: Graph, *operators: str) -> Iterator[Node]:
-    """Its own well-formed nodes of these operators."""
-    return (node for node in graph.nodes if node.operator in operators and _is_well_formed(node))
+def well_formed(nodes: Iterable[Node], *operators: str) -> Iterator[Node]:
+    return (node for node in nodes if node.operator in operators and _is_well_formed(node))
 
 
 def producer(value: Value, *operators: str) -> Node | None:
@@ -100,24 +66,6 @@ def constant(value: Value) -> Array | None:
     node = producer(value, "Constant")
     aval = infer_or_unknown(node.call)[0] if node else AbstractValue() if value.producer else value.aval
     return aval.data.array() if aval.data else None
-
-
-def written_integers(node: Node, name: str) -> list[int]:
-    """An attribute or a constant input, or nothing if it is computed."""
-    given = argument(node.call, name)
-    if not isinstance(given, Value):
-        return list(given or ())
-    array = constant(given)
-    return array.ravel().tolist() if array is not None and array.dtype.kind == "i" else []
-
-
-def length(aval: AbstractValue, axis: int) -> Size:
-    shape = aval.shape or ()
-    return shape[axis] if -len(shape) <= axis < len(shape) else UNKNOWN
-
-
-def run_time_length(x: Tensor, axis: int) -> Dim:
-    return op.Shape(x).take(axis, 0) if aval_of(x).shape is None else x.shape[x.axis(axis)]
 
 
 def _is_well_formed(node: Node) -> bool:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from ....graph.ir import Graph, Node, Value
 from ....language import check, op
 from ....tensors.tensor import aval_of
-from .suspect import AvalOf, Evidence, Suspect, nodes
+from .evidence import AvalOf, Evidence
+from .suspect import Suspect, well_formed
 
 # A symbolic's node has its scope in its name, unlike a later pass's. Before PyTorch 1.13 none has.
 _NAME = re.compile(r"(.*/)?Identity(_\d+)?")
@@ -39,7 +40,7 @@ def find(root: Graph, hidden: Collection[Value]) -> Iterator[Suspect]:
     twins = {value for node in root.all_nodes() if node.operator == "If" for value in _twins(node)}
     for graph in root.graphs():
         local, outputs = set(graph.nodes), set(graph.outputs)
-        for node in nodes(graph, "Identity"):
+        for node in well_formed(graph.nodes, "Identity"):
             x, y, is_scoped = node.call.inputs[0], node.results[0], "/" in node.name
             # The exporter also writes Identity to give an output a value of its own, in its own graph.
             is_copy = y in outputs and (x in outputs or x.producer not in local)
@@ -60,8 +61,7 @@ def _is_carried(x: Value, y: Value, body: Graph) -> bool:
 def _twins(branching: Node) -> Iterator[Value]:
     """Where both sides give a copy of one value, the model had no reason to branch but a `t()`."""
     for outputs in zip(*(graph.outputs for graph in branching.call.graphs.values()), strict=False):
-        copied = [
-            [*v.producer.call.inputs] for v in outputs if v.producer and v.producer.operator == "Identity"
-        ]
+        nodes = [value.producer for value in outputs]
+        copied = [[*node.call.inputs] for node in nodes if node and node.operator == "Identity"]
         if len(copied) == 2 and copied[0] == copied[1]:
             yield outputs[0]

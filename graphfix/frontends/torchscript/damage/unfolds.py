@@ -12,17 +12,8 @@ from ....graph.ir import Graph, Node, Value
 from ....graph.sizes import Size
 from ....language import check
 from ....standard.schemas import argument
-from .suspect import (
-    AvalOf,
-    Evidence,
-    Suspect,
-    has_traced_sizes,
-    length,
-    nodes,
-    producer,
-    run_time_length,
-    written_integers,
-)
+from .evidence import AvalOf, Evidence, length, run_time_length
+from .suspect import Suspect, constant, has_traced_sizes, producer, well_formed
 
 
 @dataclass(frozen=True)
@@ -43,11 +34,8 @@ class Unrolled(Suspect):
         return size is None or (isinstance(size, int) and (self.axis >= 0 or not self._fits(size)))
 
     def was_resized(self, evidence: Evidence) -> bool:
-        return (
-            self.is_traced
-            and isinstance(size := self._length(evidence.exported), int)
-            and not self._fits(size)
-        )
+        size = self._length(evidence.exported) if self.is_traced else None
+        return isinstance(size, int) and not self._fits(size)
 
     def _length(self, aval: AvalOf) -> "Size | None":
         """Of the axis, or None if it is no `unfold` since that axis does not end up last."""
@@ -80,8 +68,7 @@ class Unrolled(Suspect):
 
 
 def find(root: Graph, hidden: Collection[Value]) -> Iterator[Suspect]:
-    found = (_unrolled(node, hidden) for graph in root.graphs() for node in nodes(graph, "Concat"))
-    return filter(None, found)
+    return filter(None, (_unrolled(node, hidden) for node in well_formed(root.all_nodes(), "Concat")))
 
 
 def _unrolled(concat: Node, hidden: Collection[Value]) -> Unrolled | None:
@@ -98,22 +85,30 @@ def _unrolled(concat: Node, hidden: Collection[Value]) -> Unrolled | None:
     expected = [(x, n * step, n * step + size, is_moved) for n in range(len(windows))]
     if min(size, step) < 1 or windows != expected:
         return None
-    return Unrolled(
-        concat, x, axis, size, step if len(windows) > 1 else None, is_moved, has_traced_sizes(x, hidden)
-    )
+    shown_step = step if len(windows) > 1 else None
+    return Unrolled(concat, x, axis, size, shown_step, is_moved, has_traced_sizes(x, hidden))
 
 
 def _window(value: Value, axis: int) -> tuple[Value, int, int, bool] | None:
     """The tensor, start and end of one window, and whether it is transposed."""
-    if (unsqueeze := producer(value, "Unsqueeze")) is None or written_integers(unsqueeze, "axes") != [axis]:
+    if (unsqueeze := producer(value, "Unsqueeze")) is None or _integers(unsqueeze, "axes") != [axis]:
         return None
     moved = producer(unsqueeze.call.inputs[0], "Transpose")
     cut = producer((moved or unsqueeze).call.inputs[0], "Slice")
     # Indexing gives its Slice steps, and `chunk` computes its bounds.
-    if cut is None or argument(cut.call, "steps") is not None or written_integers(cut, "axes") != [axis]:
+    if cut is None or argument(cut.call, "steps") is not None or _integers(cut, "axes") != [axis]:
         return None
-    order = written_integers(moved, "perm") if moved else []
+    order = _integers(moved, "perm") if moved else []
     if moved and not (order and order == sorted(range(len(order)), key=lambda n: n == axis % len(order))):
         return None
-    starts, ends = written_integers(cut, "starts"), written_integers(cut, "ends")
+    starts, ends = _integers(cut, "starts"), _integers(cut, "ends")
     return (cut.call.inputs[0], starts[0], ends[0], bool(moved)) if len(starts) == len(ends) == 1 else None
+
+
+def _integers(node: Node, name: str) -> list[int]:
+    """An attribute or a constant input, or nothing if it is computed."""
+    given = argument(node.call, name)
+    if not isinstance(given, Value):
+        return list(given or ())
+    array = constant(given)
+    return array.ravel().tolist() if array is not None and array.dtype.kind == "i" else []
