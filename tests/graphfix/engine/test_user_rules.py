@@ -185,7 +185,7 @@ def test_pattern_that_could_never_apply(target, message):
 
 def test_every_built_in_signature_can_be_bound():
     assert all(
-        rule.signature.converters.keys() == rule.signature.parameters.keys()
+        rule.signature.coercers.keys() == rule.signature.parameters.keys()
         for by_overload in load_rules().rules.values()
         for rule in by_overload.values()
     )
