@@ -3,6 +3,9 @@
 from .report import Report
 from .text import printable
 
+EXPORT_AGAIN = ". Export the model again."
+DAMAGED = ", so the model is damaged. Export it again."
+
 
 class GraphFixError(Exception):
     """graphfix will not produce a model. `report` holds what it had found by then."""
@@ -18,6 +21,11 @@ class OptionError(GraphFixError):
 
 class ModelError(GraphFixError):
     """The input cannot be read, or is not a well-formed model."""
+
+    def __init__(self, fault: str, advice: str = "") -> None:
+        """`advice` ends the message. It is kept apart, as it does not fit a graph that a rule has made."""
+        super().__init__(fault + advice)
+        self.fault = fault
 
 
 class UnresolvedError(GraphFixError):

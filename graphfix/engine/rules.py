@@ -1,7 +1,6 @@
 """A rule as the engine holds it, and the set of rules that is in force."""
 
 import inspect
-import re
 import sys
 import traceback
 import typing
@@ -90,8 +89,8 @@ class Rule:
         try:
             return graphsurgeon.apply(self.function, arguments, arity)
         except ModelError as error:
-            fault = re.sub(r"(, so the model is damaged)?\. Export (it|the model) again\.$", "", str(error))
-            raise RuleError(f"the rule `{self.name}` in {self.filename} is at fault: {fault}") from error
+            culprit = f"the rule `{self.name}` in {self.filename}"
+            raise RuleError(f"{culprit} is at fault: {error.fault}") from error
 
     @property
     def is_built_in(self) -> bool:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from ..builder.builder import Builder
-from ..errors import ModelError, Refusal
+from ..errors import EXPORT_AGAIN, ModelError, Refusal
 from ..graph.abstract import AbstractValue
 from ..graph.ir import Call, Graph, Node, Value
 from ..language import Complex, Tensor, op
@@ -97,7 +97,7 @@ class Walk(ABC, Generic[Event]):
         controls = operands[: {"If": 1, "Loop": 2}.get(node.operator, 0)]
         is_complex = any(isinstance(x, Complex) for x in controls)
         if fault := "has a complex count or condition" if is_complex else malformation(node.call):
-            raise ModelError(f"the {node.operator} node {node.label!r} {fault}. Export the model again.")
+            raise ModelError(f"the {node.operator} node {node.label!r} {fault}", EXPORT_AGAIN)
         inputs = [Tensor(Value("")) if x is None else _crossing(x) for x in operands]
         return self._if(node, inputs) if node.operator == "If" else self._loop(node, inputs)
 

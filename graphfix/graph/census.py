@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import onnx
 
 from .. import limits
-from ..errors import ModelError
+from ..errors import EXPORT_AGAIN, ModelError
 from .read import bodies_of
 
 _Key = tuple[str, str, str]
@@ -38,9 +38,7 @@ def check_limits(model: onnx.ModelProto) -> None:
             counted[key] = None
             counted[key] = measure(functions[key].node, level)
         if (size := counted[key]) is None:
-            raise ModelError(
-                f"the function {key[1]!r} is recursive, which ONNX forbids. Export the model again."
-            )
+            raise ModelError(f"the function {key[1]!r} is recursive, which ONNX forbids", EXPORT_AGAIN)
         return size
 
     measure(model.graph.node, 0)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from ..errors import ModelError
+from ..errors import EXPORT_AGAIN, ModelError
 from .weights import LARGE, Blob, Home, InMemory, Store, Weight
 
 Array: TypeAlias = NDArray[Any]
@@ -46,9 +46,7 @@ class Data:
             self.dtype, self.shape = source.data_type, tuple(source.dims[:])
             if source.data_location == TensorProto.EXTERNAL:
                 if store is None:
-                    raise ModelError(
-                        f"the tensor {source.name!r} is too large for its place. Export the model again."
-                    )
+                    raise ModelError(f"the tensor {source.name!r} is too large for its place", EXPORT_AGAIN)
                 self._blob = store.find(source).blob
         else:
             self.dtype = _CODES.get(source.dtype) or helper.np_dtype_to_tensor_dtype(source.dtype)

@@ -8,7 +8,7 @@ from functools import lru_cache
 import onnx
 from onnx import AttributeProto, NodeProto
 
-from ..errors import ModelError
+from ..errors import DAMAGED, ModelError
 from .abstract import AbstractValue, without_shapes
 from .data import Data
 from .ir import DEFAULT_DOMAINS, EMPTY, Call, Graph, Node, Spec, Value
@@ -118,7 +118,7 @@ class _Reader:
 
         def define(name: str, aval: AbstractValue | None = None) -> Value:
             if name in shadowed:
-                raise ModelError(f"the model defines {name!r} twice, so it is damaged. Export it again.")
+                raise ModelError(f"the model defines {name!r} twice", ", so it is damaged. Export it again.")
             if aval is None and name in declared:
                 aval = _type_and_rank(declared[name].type.SerializeToString())
             value = Value(name, aval)
@@ -163,9 +163,7 @@ class _Reader:
             return [scope[name] if name or not node else Value("") for name in names]
         except KeyError as error:
             user = f"the node {node.name or node.op_type!r}" if node else "the model's output list"
-            raise ModelError(
-                f"{user} uses {error}, which nothing defines, so the model is damaged. Export it again."
-            ) from None
+            raise ModelError(f"{user} uses {error}, which nothing defines", DAMAGED) from None
 
 
 def _in_order(nodes: list[NodeProto]) -> list[tuple[NodeProto, list[str], list[str]]]:
@@ -196,11 +194,8 @@ def _sorted(nodes: list[NodeProto]) -> list[int]:
             if not needs[user]:
                 heapq.heappush(ready, user)
     if len(order) < len(nodes):
-        stuck = next(node for node, earlier in zip(nodes, needs, strict=True) if earlier)
-        raise ModelError(
-            f"the graph has a cycle at or before the node {stuck.name or stuck.op_type!r}, "
-            "so the model is damaged. Export it again."
-        )
+        stuck = next(node.name or node.op_type for node, need in zip(nodes, needs, strict=True) if need)
+        raise ModelError(f"the graph has a cycle at or before the node {stuck!r}", DAMAGED)
     return order
 
 

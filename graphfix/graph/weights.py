@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from onnx import TensorProto
 
-from ..errors import ModelError
+from ..errors import EXPORT_AGAIN, ModelError
 
 LARGE = 2**16
 """The bytes from which a tensor is left out of the skeleton."""
@@ -137,9 +137,7 @@ class Store:
     def find(self, tensor: TensorProto) -> Weight:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         if entries.get("location") != LOCATION:
-            raise ModelError(
-                f"the tensor {tensor.name!r} is damaged: it has no data. Export the model again."
-            )
+            raise ModelError(f"the tensor {tensor.name!r} is damaged: it has no data", EXPORT_AGAIN)
         return self.weights[int(entries["checksum"])]
 
     def keep(self, raw: bytes | memoryview) -> Blob:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from onnx import TensorProto
 
-from ..errors import ModelError
+from ..errors import EXPORT_AGAIN, ModelError
 from ..graph.abstract import AbstractValue
 from ..graph.ir import Call, Graph, Spec
 from ..graph.sizes import UNKNOWN, is_positive
@@ -102,9 +102,7 @@ def _axes(call: Call, name: str, values: Sequence[AbstractValue], added: int = 0
     axes = list(call.attrs[name].ints) if name in call.attrs else [0] * len(values)
     ranks = [math.inf if aval.shape is None else len(aval.shape) + added for aval in values]
     if len(axes) != len(ranks) or not all(-n <= axis < n for axis, n in zip(axes, ranks, strict=True)):
-        raise ModelError(
-            f"a {call.op} node has {name} {axes}, which its tensors lack. Export the model again."
-        )
+        raise ModelError(f"a {call.op} node has {name} {axes}, which its tensors lack", EXPORT_AGAIN)
     return axes
 
 
