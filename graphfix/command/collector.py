@@ -11,9 +11,8 @@ _RARELY = 2_000_000
 def seldom_collecting() -> Iterator[None]:
     """A graph is many small objects, none of which is garbage for a long while."""
     usual = gc.get_threshold()
-    if (
-        changes := 0 < usual[0] < _RARELY
-    ):  # Otherwise it is off, or an outer block or another thread will put it back.
+    changes = 0 < usual[0] < _RARELY  # Else it is off, or an outer block or another thread will put it back.
+    if changes:
         gc.set_threshold(_RARELY)
     try:
         yield

@@ -15,9 +15,8 @@ def of_run(report: Report, output: str | None, verbose: bool) -> str:
         from ..passes.problems import explain
 
         lines += explain(report.problems, advise=report.nodes_after is None).split("\n")
-    lines = lines or [
-        f"{report.target} takes every node." if report.target else "Every node is standard already."
-    ]
+    if not lines:
+        lines = [f"{report.target} takes every node." if report.target else "Every node is standard already."]
     if report.nodes_after is None:
         return "\n".join(lines)
     from rich.filesize import decimal
@@ -28,18 +27,14 @@ def of_run(report: Report, output: str | None, verbose: bool) -> str:
     rows += _listed("outputs", [f"{name}: {kind}" for name, kind in report.outputs.items()], verbose)
     rows += _listed("domain", report.domain, verbose)
     if verbose or not report.rewritten:
-        rows += _listed(
-            "simplified", [f"{what} x{times}" for what, times in report.simplified.items()], verbose
-        )
+        steps = [f"{what} x{times}" for what, times in report.simplified.items()]
+        rows += _listed("simplified", steps, verbose)
     rows += _listed("checked", report.checked, True)
     rows += _listed("not checked", report.not_checked, True)
     opset = f" (opset {report.opset})" if report.opset else ""
-    heading = (
-        f"Wrote {output}{opset}"
-        if output
-        else f"Nothing was written; name an output file to save the result{opset}"
-    )
-    return "\n".join([*lines, printable(heading), *table(rows), *(f"hint: {hint}" for hint in report.hints)])
+    heading = f"Wrote {output}" if output else "Nothing was written; name an output file to save the result"
+    lines += [printable(heading + opset), *table(rows)]
+    return "\n".join([*lines, *(f"hint: {hint}" for hint in report.hints)])
 
 
 def rule_list(sources: Sequence[str]) -> str:
@@ -53,10 +48,8 @@ def rule_list(sources: Sequence[str]) -> str:
             overloads = " ".join(f".{name}" for name in served if name and served[name] is rule)
             rows.append((operator, rule.pack, rule.summary + f" ({overloads})" * bool(overloads)))
     patterns = dict.fromkeys(pattern.replacement for pattern in rules.patterns)
-    lines = ["Rules:", *table(rows)]
-    return "\n".join(
-        [*lines, "Patterns:", *table([(rule.name, rule.pack, rule.summary) for rule in patterns])]
-    )
+    pattern_rows = [(rule.name, rule.pack, rule.summary) for rule in patterns]
+    return "\n".join(["Rules:", *table(rows), "Patterns:", *table(pattern_rows)])
 
 
 def _moves(report: Report) -> list[str]:

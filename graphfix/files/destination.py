@@ -25,17 +25,14 @@ class Destination:
 
     def __init__(self, path: Path, origin: Origin) -> None:
         self.path = path.parent.resolve() / path.name
-        sources = (
-            [origin.path.resolve(), origin.path.parent.resolve() / origin.path.name] if origin.path else []
-        )
+        source = origin.path
+        sources = [source.resolve(), source.parent.resolve() / source.name] if source else []
         self.is_input = self.path in sources
         self._of_input = [] if self.is_input else [*sources, *origin.weights.values()]
         self._usual_name = _usual_name(self.path, origin, self.is_input)
 
     def weights_name(self) -> str:
-        return next(
-            name for name in (itertools.chain([self._usual_name], self._spare_names())) if self._is_free(name)
-        )
+        return next(filter(self._is_free, itertools.chain([self._usual_name], self._spare_names())))
 
     def replace(self, model: Path) -> None:
         """By a model that has no weights file."""
@@ -51,9 +48,8 @@ class Destination:
         """
         old = self._old_files()
         forerunners = [*map(self._beside, sorted(old)), self.path]
-        copy_permissions(
-            next((p for p in forerunners if p.exists() and not is_read_only(p)), weights), weights
-        )
+        writable = (path for path in forerunners if path.exists() and not is_read_only(path))
+        copy_permissions(next(writable, weights), weights)
         if not uses(self.path, name):
             self._switch(model, weights, name)
         else:

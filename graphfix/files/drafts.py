@@ -21,15 +21,17 @@ def draft_folder(destination: str | os.PathLike[str] | None) -> Iterator[Path]:
     try:
         is_folder = os.fspath(destination or "").endswith(("/", os.sep))
         if is_folder or (final is not None and final.exists() and not final.is_file()):
-            raise GraphFixError(f"cannot write {destination}: it is not a file. Give the path of a file.")
+            raise cannot_write(destination, "it is not a file. Give the path of a file")
         with _temporary(None) if final is None else _claimed(final) as folder:
             yield folder
     except OSError as error:
         place = tempfile.gettempdir() if final is None else final.absolute().parent
-        raise GraphFixError(
-            f"cannot write {destination or 'a temporary file'}: {error.strerror}. "
-            f"Check that {place} exists, is writable and has room."
-        ) from error
+        advice = f"Check that {place} exists, is writable and has room"
+        raise cannot_write(destination or "a temporary file", f"{error.strerror}. {advice}") from error
+
+
+def cannot_write(path: object, why: str) -> GraphFixError:
+    return GraphFixError(f"cannot write {path}: {why}.")
 
 
 @contextmanager

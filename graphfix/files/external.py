@@ -46,18 +46,15 @@ class ExternalData:
         offset, length = map(int, numbers)
         length = length or expected  # As onnxruntime reads a length of 0.
         if offset + length > version.size:
-            raise _unreadable(
-                tensor,
-                f"{location} is too short, with {version.size:,} bytes of at least {offset + length:,}",
-                "Copy or download it again; if it is a Git LFS pointer, run `git lfs pull`.",
-            )
+            cause = f"{location} is too short, with {version.size:,} bytes of at least {offset + length:,}"
+            advice = "Copy or download it again; if it is a Git LFS pointer, run `git lfs pull`."
+            raise _unreadable(tensor, cause, advice)
         return OnDisk(real, offset, length, version)
 
     def origin(self, model_size: int) -> Origin:
         weights = {posixpath.normpath(location): real for location, (real, _) in self.files.items()}
-        return Origin(
-            self.path, weights, model_size + sum(version.size for _, version in set(self.files.values()))
-        )
+        weights_size = sum(version.size for _, version in set(self.files.values()))
+        return Origin(self.path, weights, model_size + weights_size)
 
     def _resolve(self, location: str | bytes, tensor: TensorProto) -> Path:
         """Links may lead to where the model's own link does, as in the Hugging Face cache."""
@@ -74,25 +71,19 @@ class ExternalData:
         real, folders = Path(os.path.realpath(home / plain)), {home.resolve() for home in homes}
         # onnx cancels `sub/..` in the name. onnxruntime walks it, and goes elsewhere if `sub` is a link.
         strays = Path(os.path.realpath(home / location)) != real
+        shown = shorten(location, 200)
         if spelt.anchor or ".." in spelt.parts or strays or not any(map(real.is_relative_to, folders)):
-            raise _unreadable(
-                tensor,
-                f"{shorten(location, 200)} leads outside the model's folder, where graphfix does not read",
-                "If you trust the model, put that file beside it under a plain name.",
-            )
-        if not os.path.isfile(real):  # noqa: PTH113
-            raise _unreadable(
-                tensor,
-                f"the weights file {shorten(str(home / plain), 400)} is missing",
-                "Put it beside the model, under that name.",
-            )
-        if _has_links_elsewhere(real, folders | {real.parent}):
-            raise _unreadable(
-                tensor,
-                f"{shorten(location, 200)} is a hard link, and may be a file from outside the model's folder",
-                "If you trust the model, put a copy of that file in its place.",
-            )
-        return real
+            cause = f"{shown} leads outside the model's folder, where graphfix does not read"
+            advice = "If you trust the model, put that file beside it under a plain name."
+        elif not os.path.isfile(real):  # noqa: PTH113
+            cause = f"the weights file {shorten(str(home / plain), 400)} is missing"
+            advice = "Put it beside the model, under that name."
+        elif _has_links_elsewhere(real, folders | {real.parent}):
+            cause = f"{shown} is a hard link, and may be a file from outside the model's folder"
+            advice = "If you trust the model, put a copy of that file in its place."
+        else:
+            return real
+        raise _unreadable(tensor, cause, advice)
 
 
 def _has_links_elsewhere(file: Path, folders: set[Path]) -> bool:

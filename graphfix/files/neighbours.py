@@ -22,11 +22,8 @@ def users_of(weights: Path) -> list[Path]:
     paths = sorted(weights.parent.iterdir())
     links = (path for path in paths if path.is_symlink() and Path(os.path.realpath(path)) == weights)
     names = {weights.name, *(link.name for link in links)}
-    return [
-        path
-        for path in paths
-        if path.name not in names and (_is_closed(path) or any(uses(path, name) for name in names))
-    ]
+    others = (path for path in paths if path.name not in names)
+    return [path for path in others if _is_closed(path) or any(uses(path, name) for name in names)]
 
 
 def _is_closed(path: Path) -> bool:

@@ -6,8 +6,7 @@ import stat
 from collections.abc import Callable
 from pathlib import Path
 
-from ..errors import GraphFixError
-from .drafts import draft_folder
+from .drafts import cannot_write, draft_folder
 from .forms import head_of, holds_model, kind_of
 from .neighbours import users_of, uses
 
@@ -16,19 +15,15 @@ _MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext", ".onnxjson")
 
 def check_output(output: str | os.PathLike[str], source: Path | None = None) -> None:
     """Raise unless a model may be written there. `source` is the file that it is made from."""
-
     real, is_written_through = Path(os.path.realpath(output)), not leads_into_cache(Path(output))
 
     def why_not(path: Path) -> str | None:
         if holds_model(real) or (source and real == Path(os.path.realpath(source))):
             return None
         if user := next((user for user in users_of(real) if uses(user, real.name)), None):
-            return (
-                f"it holds the weights of {'the input' if source and user == source.resolve() else user.name}"
-            )
-        return (
-            None if is_named_as_model(path) or _is_damaged_json(path) else _other_kind(path, "an ONNX model")
-        )
+            owner = "the input" if source and user == source.resolve() else user.name
+            return f"it holds the weights of {owner}"
+        return None if is_named_as_model(path) else _other_kind(path, "an ONNX model")
 
     _check(output, why_not, is_written_through)
 
@@ -39,7 +34,7 @@ def check_report(report: Path) -> None:
     def why_not(path: Path) -> str | None:
         named = path.suffix.lower() == ".json" and "report" in path.stem.lower() and not holds_model(path)
         earlier = re.match(rb'\s*\{\s*"format":\s*\d+,\s*"ok"', head_of(path))
-        return None if named or earlier or _is_damaged_json(path) else _other_kind(path, "a graphfix report")
+        return None if named or earlier else _other_kind(path, "a graphfix report")
 
     _check(report, why_not, is_written_through=True)
 
@@ -66,19 +61,15 @@ def _check(
     path = Path(os.path.realpath(name) if is_written_through else name)
     with draft_folder(name):  # It refuses a place where nothing can be written.
         if is_written_through and is_read_only(path):
-            raise GraphFixError(
-                f"cannot write {name}: it is read-only. Give another name, or make it writable."
-            )
+            raise cannot_write(name, "it is read-only. Give another name, or make it writable")
         if path.is_file() and path.stat().st_size and (cause := why_not(path)):
-            raise GraphFixError(f"cannot write {name}: {cause}. Give another name, or remove the file first.")
+            raise cannot_write(name, f"{cause}. Give another name, or remove the file first")
 
 
-def _is_damaged_json(path: Path) -> bool:
-    """Whether its name and contents disagree, so that it is not plainly anything."""
+def _other_kind(path: Path, wanted: str) -> str | None:
+    """None for damaged JSON: its name and contents disagree, so that it is not plainly anything."""
     is_json = re.match(rb"[\s\0\xfe\xff]*[{\[/]", head_of(path))  # JSON in UTF-16 is not damaged.
-    return path.suffix.lower() == ".json" and not is_json and not holds_model(path)
-
-
-def _other_kind(path: Path, wanted: str) -> str:
+    if path.suffix.lower() == ".json" and not is_json and not holds_model(path):
+        return None
     kind = kind_of(path)
     return f"it is {kind}, not {wanted}" if kind else f"it exists, and is not {wanted}"

@@ -65,10 +65,8 @@ def _skeleton(
                 weight = Weight(blob_at(raw.start, size), _home(tensor))
                 return [store.refer(tensor, weight).SerializeToString()]
         tensor = TensorProto.FromString(data[place.start : place.end])
-        if (
-            tensor.data_location == TensorProto.EXTERNAL
-            and (blob := external.find(tensor, _size(tensor))) is not None
-        ):
+        is_external = tensor.data_location == TensorProto.EXTERNAL
+        if is_external and (blob := external.find(tensor, _size(tensor))) is not None:
             _check_size(tensor, blob.size)
             tensor.ClearField("external_data")
             tensor.ClearField("raw_data")

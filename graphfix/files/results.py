@@ -7,10 +7,10 @@ from pathlib import Path
 
 import onnx
 
-from ..errors import GraphFixError, ModelError
+from ..errors import ModelError
 from ..graph.weights import Store, version_of
 from .destination import Destination
-from .drafts import draft_folder, flush
+from .drafts import cannot_write, draft_folder, flush
 from .external import ExternalData, Origin
 from .forms import as_text, text_form_for
 from .overwriting import leads_into_cache
@@ -25,9 +25,7 @@ class Draft:
         self.skeleton, self.store = skeleton, store
         real = Path(os.path.realpath(output))
         if real in origin.weights.values():
-            raise GraphFixError(
-                f"cannot write {output}: it holds the weights of the input. Give another name."
-            )
+            raise cannot_write(output, "it holds the weights of the input. Give another name")
         self.destination, self.text_form = Destination(output, origin), text_form_for(output)
         self.location = self.destination.weights_name()
         layout = lay_out(skeleton, store, self.location)
@@ -40,17 +38,15 @@ class Draft:
 
     def start_flushing(self, executor: Executor) -> None:
         """Let the disk catch up during the checks, so that saving need not wait."""
-        self._flushed = executor.map(
-            flush, [self.path, self.path.with_name(self.location)][: 1 + self.has_weights]
-        )
+        weights = [self.path.with_name(self.location)] if self.has_weights else []
+        self._flushed = executor.map(flush, [self.path, *weights])
 
     def commit(self) -> str | None:
         """Put it in place. Returns the name of its weights file, if it has one."""
         list(self._flushed)
         if self.text_form:
-            self.size = self.path.write_bytes(
-                as_text(with_weights(self.skeleton, self.store), self.text_form)
-            )
+            whole = with_weights(self.skeleton, self.store)
+            self.size = self.path.write_bytes(as_text(whole, self.text_form))
         if self.has_weights:
             weights = self.path.with_name(self.location)
             return self.destination.replace_both(self.path, weights, self.location, self._naming)

@@ -50,10 +50,8 @@ def _fields(data: Buffer, position: int, end: int) -> Iterator[tuple[int, int, i
 
 def raw_data_in(data: Buffer, start: int, end: int) -> Field | None:
     """Where the tensor in this range has its raw data."""
-    found = (
-        Field(*field) for field in _fields(data, start, end) if field[0] == TensorProto.RAW_DATA_FIELD_NUMBER
-    )
-    return next(found, None)
+    number = TensorProto.RAW_DATA_FIELD_NUMBER
+    return next((Field(*field) for field in _fields(data, start, end) if field[0] == number), None)
 
 
 def has_graph(data: Buffer) -> bool:
@@ -89,15 +87,11 @@ def exchange_tensors(
         if depth > _MAX_DEPTH:
             raise DecodeError("MaxDepth")
         pieces: list[Piece | bytes] = []
-        is_weight = kind.name == "GraphProto" or (
-            kind.name == "AttributeProto" and data[copied : copied + 7] == _VALUE
-        )
+        is_value = kind.name == "AttributeProto" and data[copied : copied + 7] == _VALUE
+        is_weight = is_value or kind.name == "GraphProto"
         for number, head, start, end in _fields(data, copied, limit):
-            if (
-                may_hold_one(start, end)
-                and (field := kind.fields_by_number.get(number))
-                and field.message_type
-            ):
+            field = may_hold_one(start, end) and kind.fields_by_number.get(number)
+            if field and field.message_type:
                 inner: Sequence[Piece | bytes]
                 if field.message_type is TensorProto.DESCRIPTOR:
                     inner = exchange(Field(number, head, start, end), is_weight)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, cast
 
 import numpy as np
-from onnx import TensorProto, TypeProto
+from onnx import TensorProto, TypeProto, helper
 
 from .data import DTYPES, Array, Data, numpy_dtype
 from .sizes import UNKNOWN, Expr, Size, at_least, is_natural, least, symbol
@@ -53,21 +53,16 @@ class AbstractValue:
     @property
     def fixed_part(self) -> AbstractValue:
         """The type, the rank and the static sizes."""
-        return AbstractValue(
-            self.dtype, self.shape and tuple(n if isinstance(n, int) else UNKNOWN for n in self.shape)
-        )
+        shape = self.shape and tuple(n if isinstance(n, int) else UNKNOWN for n in self.shape)
+        return AbstractValue(self.dtype, shape)
 
     @property
     def is_plain(self) -> bool:
         """Whether this is just a type and a whole shape, of a tensor whose elements are not followed."""
-        if (
-            self.shape is None
-            or self.data
-            or self.elements is not None
-            or has_elements(self.dtype, self.shape)
-        ):
+        shape = self.shape
+        if shape is None or self.data or self.elements is not None or has_elements(self.dtype, shape):
             return False
-        for size in self.shape:
+        for size in shape:
             if size.__class__ is not int and (size is UNKNOWN or not is_natural(size)):
                 return False
         return True
@@ -101,9 +96,7 @@ class AbstractValue:
         elements = other.elements if self.elements is None else self.elements
         if elements is None and has_elements(dtype, shape):
             fresh = np.frompyfunc(lambda _: symbol(natural=dtype == TensorProto.BOOL), 1, 1)
-            elements = np.asarray(
-                fresh(np.empty(AbstractValue(dtype, shape).static_shape or ())), dtype=object
-            )
+            elements = np.asarray(fresh(np.empty(cast("tuple[int, ...]", shape))), dtype=object)
         return AbstractValue(dtype, shape, None, elements, self.container or other.container)
 
     def common(self, other: AbstractValue) -> AbstractValue:
@@ -121,19 +114,11 @@ class AbstractValue:
 
     def same_as(self, other: AbstractValue) -> bool:
         """Whether the two say the same of one value."""
-        if self is other:
-            return True
-        mine, theirs = (
-            (
-                f.dtype,
-                f.shape,
-                f.container,
-                f.data is None,
-                None if f.elements is None else [*f.elements.flat],
-            )
-            for f in (self, other)
-        )
-        return mine == theirs
+        return self is other or self._statement() == other._statement()
+
+    def _statement(self) -> object:
+        elements = None if self.elements is None else [*self.elements.flat]
+        return self.dtype, self.shape, self.container, self.data is None, elements
 
     def contradicts(self, other: AbstractValue) -> bool:
         """Whether the two cannot both be true of one value."""
@@ -143,6 +128,13 @@ class AbstractValue:
             return False
         pairs = zip(self.shape, other.shape, strict=False)
         return len(self.shape) != len(other.shape) or any(_differ(a, b) or _differ(b, a) for a, b in pairs)
+
+    def type_proto(self, name_of: Callable[[Expr], str | None] = lambda _: None) -> TypeProto:
+        """`name_of` names the run-time sizes."""
+        if self.container is not None or not self.dtype:
+            return self.container or TypeProto()
+        shape = [n if isinstance(n, int) else name_of(n) for n in self.shape or ()]
+        return helper.make_tensor_type_proto(self.dtype, None if self.shape is None else shape)
 
     def __str__(self) -> str:
         if self.container is not None:

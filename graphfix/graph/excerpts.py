@@ -72,9 +72,7 @@ def _kind(node: Node) -> Hashable:
 
 
 def _spec(value: Value) -> Spec:
-    sizes = value.aval.shape
-    shape = None if sizes is None else [size if isinstance(size, int) else None for size in sizes]
-    return Spec(onnx.helper.make_tensor_value_info("", value.aval.dtype, shape))
+    return Spec(onnx.helper.make_value_info("", value.aval.type_proto()))
 
 
 def _declared(value: Value, graph: Graph) -> Spec:

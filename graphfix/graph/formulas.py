@@ -15,14 +15,8 @@ _MAX_DEPTH = 16
 _MAX_LENGTH = 200
 
 _INTEGERS = (TensorProto.INT64, TensorProto.INT32)
-_ARITHMETIC = {
-    "Add": ast.Add,
-    "Sub": ast.Sub,
-    "Mul": ast.Mult,
-    "Div": ast.Div,
-    "Mod": ast.Mod,
-    "Pow": ast.Pow,
-}
+_ARITHMETIC = {"Add": ast.Add, "Sub": ast.Sub, "Mul": ast.Mult}
+_ARITHMETIC |= {"Div": ast.Div, "Mod": ast.Mod, "Pow": ast.Pow}
 _LOGIC = {"And": ast.And, "Or": ast.Or}
 _COMPARISONS = {"Equal": ast.Eq, "Less": ast.Lt, "Greater": ast.Gt}
 _COMPARISONS |= {"LessOrEqual": ast.LtE, "GreaterOrEqual": ast.GtE}
@@ -66,14 +60,11 @@ class _Writer:
             forms, elements = [], value.aval.elements
             with suppress(_NoFormula):
                 forms.append(self.computation(value, depth))
-            with suppress(_NoFormula):
-                forms += (
-                    [self.size(elements.item(), depth)] if elements is not None and elements.size == 1 else []
-                )
-            if (
-                not forms
-                or len(ast.unparse(form := min(forms, key=lambda f: len(ast.unparse(f))))) > _MAX_LENGTH
-            ):
+            if elements is not None and elements.size == 1:
+                with suppress(_NoFormula):
+                    forms.append(self.size(elements.item(), depth))
+            form = min(forms, key=lambda form: len(ast.unparse(form)), default=None)
+            if form is None or len(ast.unparse(form)) > _MAX_LENGTH:
                 raise _NoFormula
             self.written[value] = form
         return self.written[value]
@@ -112,18 +103,16 @@ class _Writer:
             return ast.Compare(a, [_COMPARISONS[op]()], [b])
         if op in _ARITHMETIC:
             a, b = operands()
-            return ast.BinOp(
-                a, ast.FloorDiv() if op == "Div" and result.dtype in _INTEGERS else _ARITHMETIC[op](), b
-            )
+            is_whole = op == "Div" and result.dtype in _INTEGERS
+            return ast.BinOp(a, ast.FloorDiv() if is_whole else _ARITHMETIC[op](), b)
         raise _NoFormula
 
     def size(self, size: Size, depth: int) -> ast.expr:
         if isinstance(size, int):
             return ast.Constant(size)
         total: ast.expr | None = None
-        for monomial, times in sorted(
-            size.terms.items(), key=lambda term: (term[1] < 0, not term[0], term[0])
-        ):
+        terms = sorted(size.terms.items(), key=lambda term: (term[1] < 0, not term[0], term[0]))
+        for monomial, times in terms:
             factors = [self.symbol(symbol, depth) for symbol in monomial]
             shown = times if total is None else abs(times)
             factors += [ast.Constant(shown)] if shown != 1 or not factors else []

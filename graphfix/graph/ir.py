@@ -155,9 +155,8 @@ class Graph:
         pending = [self]
         while pending:
             yield (graph := pending.pop())
-            pending += [
-                inner for node in graph.nodes[::-1] if node.call.graphs for inner in node.call.graphs.values()
-            ]
+            holders = [node.call.graphs for node in graph.nodes[::-1] if node.call.graphs]
+            pending += [inner for graphs in holders for inner in graphs.values()]
 
     def dismantle(self) -> None:
         """Cut the links from values to nodes, so that memory is freed without waiting for the collector."""

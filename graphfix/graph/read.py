@@ -81,13 +81,16 @@ def declared_aval(declared: onnx.TypeProto) -> AbstractValue:
     """Each dynamic axis gets a symbol of its own: no runtime checks that axes of one name are equal."""
 
     def size(dim: onnx.TensorShapeProto.Dimension) -> Size:
-        fixed = dim.HasField("dim_value") and dim.dim_value >= 0
-        return dim.dim_value if fixed else symbol(label=dim.dim_param, follows_input=True)
+        return dim.dim_value if is_fixed(dim) else symbol(label=dim.dim_param, follows_input=True)
 
     aval = _type_and_rank(declared.SerializeToString())
     if aval.shape is not None:
         aval = AbstractValue(aval.dtype, tuple(map(size, declared.tensor_type.shape.dim)))
     return aval.refined()
+
+
+def is_fixed(dim: onnx.TensorShapeProto.Dimension) -> bool:
+    return dim.HasField("dim_value") and dim.dim_value >= 0
 
 
 @lru_cache(maxsize=1024)

@@ -126,10 +126,9 @@ def derived(
     anchor = max(factor for size in operands if isinstance(size, Expr) for factor in size.symbols())
     key = (function, *operands)
     if (key, natural) not in anchor.derived:  # `natural` may hold on this path only.
-        size = anchor.derived[key, natural] = symbol(
-            natural=natural, label=label, follows_input=follows_input
-        )
+        size = symbol(natural=natural, label=label, follows_input=follows_input)
         next(size.symbols()).definition = key
+        anchor.derived[key, natural] = size
     return anchor.derived[key, natural]
 
 
@@ -215,9 +214,8 @@ def broadcast_of(a: Expr, b: Expr) -> Size:
         (size,) = members
         size = Expr(size.terms, 0)
     else:
-        size = derived(
-            "broadcast", *sorted(members, key=hash), natural=True, label=a.label * (a.label == b.label)
-        )
+        label = a.label if a.label == b.label else ""
+        size = derived("broadcast", *sorted(members, key=hash), natural=True, label=label)
         next(size.symbols()).members = members
     return at_least(size, min(a.least, b.least))
 

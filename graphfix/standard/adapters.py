@@ -34,18 +34,15 @@ def one_output(call: Call) -> Call | None:
 
 def explicit_axis(call: Call) -> Call:
     """The default differs."""
-    return call if isinstance(axis := argument(call, "axis"), Value) else _along(call, axis)
+    axis = argument(call, "axis")
+    return call if isinstance(axis, Value) else with_attributes(call, axis=-2 if axis is None else axis)
 
 
 def along_last_axis(call: Call) -> Call | None:
     """Before opset 13 these work on all the axes from `axis` on, together."""
     axis, shape = argument(call, "axis"), call.inputs[0].aval.shape
     last = axis == -1 or (shape and all(size == 1 for size in shape[axis:][1:]))
-    return _along(call, axis) if last else None
-
-
-def _along(call: Call, axis: int | None) -> Call:
-    return with_attributes(call, axis=-2 if axis is None else axis)
+    return with_attributes(call, axis=axis) if last else None
 
 
 def count_as_vector(call: Call) -> Call:
@@ -278,6 +275,5 @@ def scaling_every_axis(call: Call) -> Call | None:
     whole[axes] = given.tolist()
     if not all(isinstance(item, int | float) for item in whole):
         return None
-    return with_inputs(
-        without_attributes(call, "axes"), roi=None, **{name: constant(whole, operand.aval.dtype)}
-    )
+    call = without_attributes(call, "axes")
+    return with_inputs(call, roi=None, **{name: constant(whole, operand.aval.dtype)})

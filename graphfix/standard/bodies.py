@@ -1,8 +1,9 @@
 """The function bodies by which ONNX defines some operators in terms of others."""
 
+from typing import Any
+
 import onnx
 
-from ..graph.abstract import AbstractValue
 from ..graph.ir import Call, Graph
 from ..graph.read import read_function
 from .schemas import ONNX_ERRORS, Schema, as_proto, schema_of
@@ -26,20 +27,13 @@ def function_body(call: Call, label: str) -> Graph | None:
 
 def _serialised(call: Call, signature: Schema) -> bytes:
     """Empty if there is none, as a body may need a type or a rank that is not known."""
-    source = signature.source
-    if source.has_function:  # type: ignore[attr-defined]
-        return bytes(source.get_function_with_opset_version(min(source.function_opset_versions)))  # type: ignore[attr-defined]
-    types = [_type(value.aval).SerializeToString() for value in call.inputs]
-    version = min(source.context_dependent_function_opset_versions)  # type: ignore[attr-defined]
+    source: Any = signature.source
+    if source.has_function:
+        return bytes(source.get_function_with_opset_version(min(source.function_opset_versions)))
+    types = [value.aval.type_proto().SerializeToString() for value in call.inputs]
+    version = min(source.context_dependent_function_opset_versions)
     node = as_proto(call).SerializeToString()
     try:
-        return bytes(source.get_context_dependent_function_with_opset_version(version, node, types))  # type: ignore[attr-defined]
+        return bytes(source.get_context_dependent_function_with_opset_version(version, node, types))
     except ONNX_ERRORS:
         return b""
-
-
-def _type(aval: AbstractValue) -> onnx.TypeProto:
-    if aval.container is not None or not aval.dtype:
-        return aval.container or onnx.TypeProto()
-    shape = None if aval.shape is None else [n if isinstance(n, int) else None for n in aval.shape]
-    return onnx.helper.make_tensor_type_proto(aval.dtype, shape)

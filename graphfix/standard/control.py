@@ -51,11 +51,8 @@ def taken_branch(call: Call) -> Graph | None:
 def body_inputs(call: Call) -> tuple[list[AbstractValue], list[AbstractValue]]:
     """The inputs of a Loop's or Scan's body that come before its state, and those that come after."""
     if call.op == "Loop":
-        declared = [value.aval.shape or () for value in call.graphs["body"].inputs]
-        return [
-            AbstractValue(TensorProto.INT64, (1,) * len(declared[0])),
-            AbstractValue(TensorProto.BOOL, (1,) * len(declared[1])),
-        ], []
+        count, going = ((1,) * len(value.aval.shape or ()) for value in call.graphs["body"].inputs[:2])
+        return [AbstractValue(TensorProto.INT64, count), AbstractValue(TensorProto.BOOL, going)], []
     scanned = call.inputs[-call.attribute("num_scan_inputs") :]
     axes = _axes(call, "scan_input_axes", [value.aval for value in scanned])
     return [], [_unstack(value.aval, axis) for value, axis in zip(scanned, axes, strict=True)]
@@ -89,12 +86,8 @@ def _as_declared(aval: AbstractValue, spec: Spec) -> AbstractValue:
     if aval.shape is None:
         return aval
     declared = {axis: dim.dim_value for axis, dim in enumerate(spec.info.type.tensor_type.shape.dim)}
-    sure = [
-        isinstance(n, int) and (spec.stale or declared.get(axis) == n) for axis, n in enumerate(aval.shape)
-    ]
-    return AbstractValue(
-        aval.dtype, tuple(n if ok else UNKNOWN for n, ok in zip(aval.shape, sure, strict=True))
-    )
+    shape = [n if spec.stale or declared.get(axis) == n else UNKNOWN for axis, n in enumerate(aval.shape)]
+    return AbstractValue(aval.dtype, tuple(shape)).fixed_part
 
 
 def _axes(call: Call, name: str, values: Sequence[AbstractValue], added: int = 0) -> list[int]:

@@ -13,7 +13,7 @@ from ..graph.abstract import AbstractValue
 from ..graph.data import Array
 from ..graph.ir import Call, Value
 from ..graph.sizes import Expr, Size, derived, is_natural, maximum, minimum, operands_of, unless_zero
-from .schemas import NotKnown, argument, require
+from .schemas import NotKnown, argument, known, require
 from .shapes import dims, indices, slices
 
 _MAX_OPERANDS = 31  # Of a function of NumPy's.
@@ -39,16 +39,12 @@ def elements_of(call: Call, result: AbstractValue) -> Any:
 
 
 def _elements(value: Value) -> Array:
-    if value.aval.elements is None:
-        raise NotKnown
-    return value.aval.elements
+    return known(value.aval.elements)
 
 
 def _gather(call: Call, result: AbstractValue) -> Any:
-    data = call.inputs[1].aval.data
-    if data is None:
-        raise NotKnown
-    array, places, axis = _elements(call.inputs[0]), data.array(), argument(call, "axis")
+    places = known(call.inputs[1].aval.data).array()
+    array, axis = _elements(call.inputs[0]), argument(call, "axis")
     require(places.dtype.kind == "i", "the indices must be integers")
     length = array.shape[axis]
     require(all(-length <= place < length for place in places.flat), "an index is out of range")

@@ -5,8 +5,8 @@ from functools import cache, lru_cache
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import TensorProto, helper
+from onnxruntime import InferenceSession
 
 from ..graph.abstract import AbstractValue
 from ..graph.data import Array
@@ -53,20 +53,17 @@ def evaluate(
     known = {f"i{index}": value.aval.data for index, value in enumerate(call.inputs) if value.aval.data}
     sizes = [aval.nbytes for aval in results]
     dtypes = {aval.dtype for aval in results} | {data.dtype for data in known.values()}
-    if None in sizes or sum(filter(None, sizes)) > limit or not dtypes <= _NUMPY_TYPES:
+    written, read = sum(filter(None, sizes)), sum(value.aval.nbytes or 0 for value in call.inputs)
+    if None in sizes or written > limit or max(written, read) > MAX_FOLDED:
         return None
-    if max(sum(filter(None, sizes)), sum(value.aval.nbytes or 0 for value in call.inputs)) > MAX_FOLDED:
-        return None
-    if not work.affords(call, results):
+    if not dtypes <= _NUMPY_TYPES or not work.affords(call, results):
         return None
     feeds = {name: data.array() for name, data in known.items()}
     if _would_trap(call, feeds):
         return None
-    signature = schema_of(call)
+    opset = signature.since if (signature := schema_of(call)) else call.opset
     types = tuple((name, data.dtype) for name, data in known.items())
-    session = _session(
-        as_proto(call).SerializeToString(), signature.since if signature else call.opset, types
-    )
+    session = _session(as_proto(call).SerializeToString(), opset, types)
     try:
         values = list(map(np.asarray, run_session(session, feeds).values())) if session else []
     except RunFailed:  # The node stays, to fail at run time.
@@ -81,22 +78,18 @@ def _would_trap(call: Call, feeds: dict[str, Array]) -> bool:
     if call.op not in ("Div", "Mod") or feeds["i1"].dtype.kind not in "iu":
         return False
     a, b = feeds["i0"], feeds["i1"]
-    return bool(
-        (b == 0).any() or (b.dtype.kind == "i" and (b == -1).any() and (a == np.iinfo(a.dtype).min).any())
-    )
+    if (b == 0).any():
+        return True
+    return bool(b.dtype.kind == "i" and (b == -1).any() and (a == np.iinfo(a.dtype).min).any())
 
 
 @lru_cache(maxsize=256)
-def _session(
-    node: bytes, opset: int, types: tuple[tuple[str, int], ...]
-) -> onnxruntime.InferenceSession | None:
+def _session(node: bytes, opset: int, types: tuple[tuple[str, int], ...]) -> InferenceSession | None:
     proto = onnx.NodeProto.FromString(node)
     inputs = [helper.make_tensor_value_info(name, dtype, None) for name, dtype in types]
     outputs = [onnx.ValueInfoProto(name=name) for name in proto.output]
-    opsets = [helper.make_opsetid("", max(opset, 7))]
-    model = helper.make_model(
-        helper.make_graph([proto], "fold", inputs, outputs), opset_imports=opsets, ir_version=8
-    )
+    graph = helper.make_graph([proto], "fold", inputs, outputs)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", max(opset, 7))], ir_version=8)
     try:
         return open_session(model.SerializeToString(), frugal_options())
     except RunFailed:  # No kernel for these types.

@@ -103,7 +103,6 @@ _CHANGED = {
     (29, "ScatterElements ScatterND"): Change(down=to.unless("reduction", "mean")),
 }
 
-CHANGES = {(op, version): Change() for version, ops in _WIDENED.items() for op in ops.split()} | {
-    (op, version): change for (version, ops), change in _CHANGED.items() for op in ops.split()
-}
+CHANGES = {(op, version): Change() for version, ops in _WIDENED.items() for op in ops.split()}
 """By operator and the opset that brought the version."""
+CHANGES |= {(op, version): change for (version, ops), change in _CHANGED.items() for op in ops.split()}

@@ -10,6 +10,7 @@ from onnx import TensorProto, TypeProto, shape_inference
 
 from ..graph.abstract import AbstractValue, has_elements
 from ..graph.ir import Call, Value
+from ..graph.read import is_fixed
 from ..graph.sizes import UNKNOWN, Size, least
 from .control import is_control_flow, malformation, output_avals
 from .editing import with_attributes
@@ -68,9 +69,8 @@ def _question(call: Call) -> Hashable:
     for value in call.inputs:
         aval = value.aval
         if aval.data:
-            key.append(
-                aval.data.fingerprint if _is_argument(call, aval) else (aval.dtype, aval.shape, "weight")
-            )
+            is_read = _is_argument(call, aval)
+            key.append(aval.data.fingerprint if is_read else (aval.dtype, aval.shape, "weight"))
         elif aval.elements is None and aval.container is None:
             key.append((aval.dtype, aval.shape, *map(least, aval.shape or ())) if value.name else None)
         else:
@@ -133,12 +133,8 @@ def _by_formula(call: Call, signature: Schema) -> list[AbstractValue] | None:
         return None
     if any(isinstance(dim, int) and not 0 <= dim < 2**63 for shape in shapes for dim in shape or ()):
         raise Malformed("the result would have a negative size, or one beyond 64 bits")
-    return [
-        AbstractValue(
-            _dtype(call, signature, index), None if (shape := shapes[index]) is None else tuple(shape)
-        )
-        for index in range(call.arity)
-    ]
+    given = [None if shape is None else tuple(shape) for shape in shapes]
+    return [AbstractValue(_dtype(call, signature, index), given[index]) for index in range(call.arity)]
 
 
 def _dtype(call: Call, signature: Schema, index: int) -> int:
@@ -156,7 +152,8 @@ def _by_onnx(call: Call, signature: Schema) -> list[AbstractValue]:
     if call.op == "STFT":  # The inference of onnx 1.21 has the wrong default.
         call = with_attributes(call, onesided=call.attribute("onesided", 1))
     names: dict[Size, str] = {}
-    types = {name: _type_proto(aval, names) for name, aval in operands.items()}
+    # A container's type outlives this call, so the names in it must mean the same in the next one.
+    types = {name: f.type_proto(lambda n: names.setdefault(n, f"s{hash(n)}")) for name, f in operands.items()}
     small = {name: f.data.proto() for name, f in operands.items() if f.data and _is_argument(call, f)}
     node, opsets = as_proto(call), [onnx.helper.make_opsetid("", call.opset)]
     try:
@@ -173,22 +170,9 @@ def _by_onnx(call: Call, signature: Schema) -> list[AbstractValue]:
     return results
 
 
-def _type_proto(aval: AbstractValue, names: dict[Size, str]) -> TypeProto:
-    if aval.container is not None:
-        return aval.container
-    # A container's type outlives this call, so the names in it must mean the same in the next one.
-    shape = [d if isinstance(d, int) else names.setdefault(d, f"s{hash(d)}") for d in aval.shape or ()]
-    return onnx.helper.make_tensor_type_proto(aval.dtype, None if aval.shape is None else shape)
-
-
 def _aval(inferred: TypeProto, symbols: dict[str, Size], dtype: int) -> AbstractValue:
     if inferred.WhichOneof("value") not in ("tensor_type", None):
         return AbstractValue(container=inferred)
-    tensor = inferred.tensor_type
-    shape = tuple(
-        dim.dim_value
-        if dim.HasField("dim_value") and dim.dim_value >= 0
-        else symbols.get(dim.dim_param, UNKNOWN)
-        for dim in tensor.shape.dim
-    )
+    tensor, dims = inferred.tensor_type, inferred.tensor_type.shape.dim
+    shape = tuple(dim.dim_value if is_fixed(dim) else symbols.get(dim.dim_param, UNKNOWN) for dim in dims)
     return AbstractValue(tensor.elem_type or dtype, shape if tensor.HasField("shape") else None)

@@ -62,10 +62,8 @@ class Profile:
 
     def has(self, operator: str) -> bool:
         domain = operator.rpartition("::")[0]
-        listed = operator in (self.operators or ())
-        return operator not in self.without and (
-            listed or (domain in self.domains if domain else self.operators is None)
-        )
+        by_default = domain in self.domains if domain else self.operators is None
+        return operator not in self.without and (by_default or operator in (self.operators or ()))
 
     def why_illegal(self, call: Call, signature: Schema, results: Sequence[AbstractValue]) -> str | None:
         """Why the runtime would refuse a standard call in the model's opset, or None."""

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import onnx
-from onnx import AttributeProto, TensorProto, defs
+from onnx import AttributeProto, TensorProto, checker, defs, shape_inference
 
 from ..graph.abstract import AbstractValue
 from ..graph.ir import DEFAULT_DOMAINS, Call, Value, decode
@@ -20,15 +20,10 @@ _TENSOR_TYPES = {f"tensor({name.lower()})": code for name, code in TensorProto.D
 _CODES = onnx.helper.get_all_tensor_dtypes()
 _TYPE_ATTRIBUTES = {"to", "dtype", "output_datatype", "output_dtype", "stash_type", "softmax_precision"}
 """The attributes that name an element type."""
+_T = TypeVar("_T")
 _Option = defs.OpSchema.FormalParameterOption
 
-ONNX_ERRORS = (
-    onnx.shape_inference.InferenceError,
-    onnx.checker.ValidationError,
-    ValueError,
-    IndexError,
-    RuntimeError,
-)
+ONNX_ERRORS = (shape_inference.InferenceError, checker.ValidationError, ValueError, IndexError, RuntimeError)
 """What ONNX's C++ raises. Ours would be bugs, so catch them around the call into ONNX alone."""
 
 
@@ -43,6 +38,12 @@ class Malformed(Exception):
 def require(condition: object, need: str) -> None:
     if not condition:
         raise Malformed(need)
+
+
+def known(fact: _T | None) -> _T:
+    if fact is None:
+        raise NotKnown
+    return fact
 
 
 @dataclass(frozen=True)
@@ -128,11 +129,8 @@ class Schema:
             if given.type != kind and not given.ref_attr_name:
                 wanted, found = map(AttributeProto.AttributeType.Name, (kind, given.type))
                 return f"takes {name!r} as {wanted}, not as {found}"
-            if (
-                name in _TYPE_ATTRIBUTES
-                and given.HasField("i")
-                and given.i not in (*_CODES, self.defaults.get(name))
-            ):
+            names_type = name in _TYPE_ATTRIBUTES and given.HasField("i")
+            if names_type and given.i not in (*_CODES, self.defaults.get(name)):
                 return f"does not know the element type {given.i} in {name!r}"
         return None
 
@@ -229,12 +227,9 @@ def sizes(call: Call, name: str) -> list[Size] | None:
 def integers(call: Call, name: str) -> list[int] | None:
     """An argument that is a list of constant integers. None if it is left out."""
     found = sizes(call, name)
-    if found is None:
-        return None
-    known = [size for size in found if isinstance(size, int)]
-    if len(known) < len(found):
+    if found and not all(isinstance(size, int) for size in found):
         raise NotKnown
-    return known
+    return cast("list[int] | None", found)
 
 
 def make_attribute(name: str, value: Any, kind: Any) -> AttributeProto:

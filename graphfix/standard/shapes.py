@@ -15,7 +15,7 @@ from ..graph.ir import Call, Value
 from ..graph.sizes import UNKNOWN, Expr, Size, broadcast_of, derived, is_natural, maximum
 from ..graph.weights import LARGE
 from .reshaping import reshaped
-from .schemas import Malformed, NotKnown, argument, integers, require, schema_of, sizes
+from .schemas import Malformed, NotKnown, argument, integers, known, require, schema_of, sizes
 from .windows import POOLS, geometry, window_counts
 
 _Function = Callable[[Call], Sequence[Size] | None]
@@ -82,10 +82,7 @@ def _broadcast_pair(a: Size, b: Size) -> Size:
 
 
 def _run_time_shape(call: Call, index: int) -> list[Size]:
-    elements = call.inputs[index].aval.elements
-    if elements is None:
-        raise NotKnown
-    return list(elements.flat)
+    return list(known(call.inputs[index].aval.elements).flat)
 
 
 def _axis(axis: int, rank: int) -> int:
@@ -100,9 +97,8 @@ def _together(what: str, *lists: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
     return zip(*lists, strict=True)
 
 
-@_shape(
-    "Abs", "Cast", "Clip", "Cos", "Erf", "Exp", "Identity", "Neg", "Not", "Relu", "Sigmoid", "Sin", "Sqrt"
-)
+@_shape("Abs", "Cos", "Erf", "Exp", "Neg", "Not", "Relu", "Sigmoid", "Sin", "Sqrt")
+@_shape("Cast", "Clip", "Identity")
 def _unchanged(call: Call) -> Sequence[Size]:
     return dims(call.inputs[0])
 
@@ -164,14 +160,10 @@ def _rank(call: Call) -> Sequence[Size]:
     return [len(dims(call.inputs[0])[call.attribute("start") : call.attribute("end")])]
 
 
-def _product(factors: Sequence[Size]) -> Size:
-    return math.prod(factors)
-
-
 @_shape("Flatten")
 def _flatten(call: Call) -> Sequence[Size]:
     shape, axis = dims(call.inputs[0]), argument(call, "axis")
-    return [_product(shape[:axis]), _product(shape[axis:])]
+    return [math.prod(shape[:axis]), math.prod(shape[axis:])]
 
 
 @_shape("Transpose")
@@ -234,7 +226,7 @@ def _non_zero(call: Call) -> Sequence[Size]:
         fill = Data(node.call.attribute("value"))
     if not shape or fill is None or math.prod(fill.shape) != 1 or fill.array().item() != 1:
         raise NotKnown
-    return [len(shape), _product(shape)]
+    return [len(shape), math.prod(shape)]
 
 
 @_shape("TopK")
@@ -305,11 +297,8 @@ def _einsum(call: Call) -> Sequence[Size]:
     head, dots, tail = result.partition("...")
     if not {*head, *tail} <= lettered.keys():
         raise Malformed(f"the result {result!r} has a letter that no operand has")
-    return [
-        *(lettered[c] for c in head),
-        *(broadcast(*batches) if dots else ()),
-        *(lettered[c] for c in tail),
-    ]
+    batch = broadcast(*batches) if dots else ()
+    return [*(lettered[c] for c in head), *batch, *(lettered[c] for c in tail)]
 
 
 def attention_shapes(call: Call) -> list[Sequence[Size]]:
@@ -383,11 +372,7 @@ def _resize(call: Call) -> Sequence[Size]:
 
 
 def _numbers(given: Value | list[float]) -> Array:
-    if not isinstance(given, Value):
-        return np.array(given, np.float32)
-    if given.aval.data is None:
-        raise NotKnown
-    return given.aval.data.array()
+    return known(given.aval.data).array() if isinstance(given, Value) else np.array(given, np.float32)
 
 
 def _scaled(length: Size, scale: float) -> Size:

@@ -105,9 +105,8 @@ class Target:
     def limit(self, call: Call, results: Sequence[AbstractValue]) -> str:
         """Why a standard call has no legal form, or is better lowered."""
         if converted := self.converted(call, results):
-            return self._bar(converted, results) or (
-                f"{self.profile.name} runs it slowly" if self.profile else "onnxruntime runs it unreliably"
-            )
+            why = f"{self.profile.name} runs it slowly" if self.profile else "onnxruntime runs it unreliably"
+            return self._bar(converted, results) or why
         if schema(call.op, self.opset) is None:
             return f"opset {self.opset} has no {call.op}"
         return f"the {call.op} of opset {self.opset} cannot express it"
@@ -130,11 +129,8 @@ class Target:
         if (profile := self.profile) is None or operator in (profile.operators or set()) - profile.without:
             return None
         name = operator if "::" in operator else f"com.microsoft::{operator}"
-        return (
-            None
-            if profile.has(name) and operator not in profile.without
-            else f"{profile.name} has no {operator}"
-        )
+        is_taken = profile.has(name) and operator not in profile.without
+        return None if is_taken else f"{profile.name} has no {operator}"
 
     def _bar(self, call: Call, results: Sequence[AbstractValue]) -> str | None:
         if call.op in self.lower:

@@ -81,10 +81,6 @@ def _products(call: Call, count: int) -> float:
     return count / _PRODUCTS_PER_STEP if is_float else count
 
 
-def _variadic(call: Call, operands: Sequence[Shape], result: Shape) -> float:
-    return len(operands) * math.prod(result)
-
-
 def _matmul(call: Call, operands: Sequence[Shape], result: Shape) -> float:
     require(operands[0], "a factor has no axes")
     return _products(call, math.prod(result) * operands[0][0 if call.attribute("transA") else -1])
@@ -118,14 +114,6 @@ def _convolution(call: Call, operands: Sequence[Shape], result: Shape) -> float:
 def _pool(call: Call, operands: Sequence[Shape], result: Shape) -> float:
     window: int = math.prod(call.attribute("kernel_shape", ()))
     return math.prod(result) * window * (32 if call.op == "LpPool" else 2)
-
-
-def _lrn(call: Call, operands: Sequence[Shape], result: Shape) -> float:
-    return 4.0 * math.prod(result) * int(call.attribute("size"))
-
-
-def _roi_pool(call: Call, operands: Sequence[Shape], result: Shape) -> float:
-    return math.prod(result) * math.prod(operands[0][2:])
 
 
 def _roi_align(call: Call, operands: Sequence[Shape], result: Shape) -> float:
@@ -167,7 +155,7 @@ def _by_rows(call: Call, operands: Sequence[Shape], result: Shape) -> float:
 
 
 _FORMULAS: dict[str, Formula] = {
-    **dict.fromkeys(["Max", "Mean", "Min", "Sum"], _variadic),
+    **dict.fromkeys(["Max", "Mean", "Min", "Sum"], lambda _, xs, result: len(xs) * math.prod(result)),
     **dict.fromkeys(["Gemm", "MatMul", "MatMulInteger", "QLinearMatMul"], _matmul),
     **dict.fromkeys(["Conv", "ConvInteger", "ConvTranspose", "DeformConv", "QLinearConv"], _convolution),
     **dict.fromkeys(["AveragePool", "LpPool", "MaxPool"], _pool),
@@ -176,8 +164,8 @@ _FORMULAS: dict[str, Formula] = {
     **dict.fromkeys(["Det", "LogCumSumExp"], _by_rows),
     "Attention": _attention,
     "Einsum": _einsum,
-    "LRN": _lrn,
-    "MaxRoiPool": _roi_pool,
+    "LRN": lambda call, _, result: 4.0 * math.prod(result) * int(call.attribute("size")),
+    "MaxRoiPool": lambda _, operands, result: math.prod(result) * math.prod(operands[0][2:]),
     "Resize": _resize,
     "RoiAlign": _roi_align,
 }

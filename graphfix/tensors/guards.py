@@ -41,11 +41,8 @@ def check(condition: bool | Tensor, message: str) -> None:
     else:  # Runtimes disagree on the minimum of nothing.
         test, domain = (~test).to(np.float32).sum() < 0.5, domain and f"all({domain})"
     if (key := (test._value.aval.symbol or test._value, message)) not in builder.graph.guards:
-        reason = (
-            message
-            if builder.name_prefix in message.split(": ")[:1]
-            else f"{message}, at {builder.name_prefix}"
-        )
+        place = builder.name_prefix
+        reason = message if message.partition(": ")[0] == place else f"{message}, at {place}"
         builder.graph.guards[key] = _guard(test, printable(guard_name(domain or UNSTATED, reason)))
 
 
@@ -65,9 +62,8 @@ def guarded(outputs: Sequence[Value]) -> list[Value]:
 def _guard(test: Tensor, name: str) -> Value:
     builder = current()
     operands = [tensor([[0.0]])._value, where(test, tensor(PASSING), tensor(FAILING))._value]
-    (zero,) = builder.add(
-        Call("Reshape", builder.opset, operands), [AbstractValue(TensorProto.FLOAT, (UNKNOWN,) * 2).refined()]
-    )
+    aval = AbstractValue(TensorProto.FLOAT, (UNKNOWN,) * 2).refined()
+    (zero,) = builder.add(Call("Reshape", builder.opset, operands), [aval])
     assert zero.producer is not None
     zero.producer.name, zero.producer.operator = name, GUARD
     return zero

@@ -59,7 +59,7 @@ class Operator:
         values = [Value("") for _ in range(max(operands, default=-1) + 1)]
         for index, (parameter, operand) in operands.items():
             code = min(parameter.dtypes) if len(parameter.dtypes) == 1 else bound.get(parameter.variable)
-            typed = isinstance(operand, Tensor | np.ndarray) or not code
+            typed = isinstance(operand, Tensor | np.ndarray)
             values[index] = tensor(operand, numpy_dtype(code) if code and not typed else None)._value
         return values
 

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import AttributeProto
 
 from ..builder.builder import current
-from ..graph.abstract import Avals, Shape
+from ..graph.abstract import Avals
 from ..graph.data import numpy_dtype
 from ..graph.ir import Call, Graph, Spec, Value
 from ..graph.sizes import UNKNOWN, Size
@@ -26,7 +26,7 @@ def halves(operands: Iterable[Operand]) -> list[Value]:
     return [half._value for x in operands for half in ((x.real, x.imag) if isinstance(x, Complex) else (x,))]
 
 
-def wholes(values: Iterable[Value], like: Sequence[Operand]) -> list[Operand]:
+def wholes(values: Iterable[Value], like: Sequence[object]) -> list[Operand]:
     """The inverse of `halves`, for values that are complex where `like` is."""
     tensors = map(Tensor, values)
     return [_pair(next(tensors), next(tensors)) if isinstance(x, Complex) else next(tensors) for x in like]
@@ -80,7 +80,7 @@ def build_body(
         assumed = [replace(f, shape=f.shape and (UNKNOWN,) * len(f.shape)) for f in assumed]
     while True:
         with builder.inside(model.blank() if model else Graph("body")) as graph:
-            like = [*_blanks(before), *initial, *_blanks(after)]
+            like = [*before, *initial, *after]
             results = list(step(set_inputs([*before, *assumed, *after], like, model)))
             carried = slice(offset, offset + len(initial))
             results[carried] = [_widen(*pair) for pair in zip(results[carried], initial, strict=True)]
@@ -96,11 +96,10 @@ def build_body(
         assumed = common
 
 
-def set_inputs(aval: Avals, like: Sequence[Operand], model: Graph | None) -> list[Operand]:
+def set_inputs(aval: Avals, like: Sequence[object], model: Graph | None) -> list[Operand]:
     graph = current().graph
-    for known, (old, spec) in zip(
-        aval, _specs(like, (model.inputs, model.input_specs) if model else None), strict=True
-    ):
+    specs = _specs(like, (model.inputs, model.input_specs) if model else None)
+    for known, (old, spec) in zip(aval, specs, strict=True):
         graph.inputs.append(old.clone(known.refined()))
         graph.input_specs.append(spec)
     return wholes(graph.inputs, like)
@@ -130,7 +129,7 @@ def _is_clone(value: Value, old: Value) -> bool:
 
 
 def _specs(
-    operands: Sequence[Operand], old: tuple[Sequence[Value], Sequence[Spec]] | None
+    operands: Sequence[object], old: tuple[Sequence[Value], Sequence[Spec]] | None
 ) -> list[tuple[Value, Spec]]:
     """The value whose name each half is to take, and its declaration."""
     specs = []
@@ -141,10 +140,6 @@ def _specs(
         else:
             specs.append((old[0][index], old[1][index]) if old else (Value(name, generated=True), Spec()))
     return specs
-
-
-def _blanks(aval: Avals) -> list[Tensor]:
-    return [Tensor(Value("", known)) for known in aval]
 
 
 def _pair(real: Tensor, imag: Tensor) -> Complex:
@@ -169,7 +164,7 @@ def _veiled(x: Operand, other: Operand, condition: Tensor) -> Operand:
     """
     if isinstance(x, Complex):
         return x.map(lambda half: Tensor(halves([_veiled(half, other, condition)])[0]))
-    pairs = enumerate(zip(x._value.aval.shape or (), _sizes(other) or (), strict=False))
+    pairs = enumerate(zip(_sizes(x), _sizes(other), strict=False))
     visible = (axis for axis, (a, b) in pairs if a != b and (isinstance(a, int) or (a.label and _label(b))))
     if (axis := next(visible, None)) is None:
         return x
@@ -181,7 +176,6 @@ def _label(size: Size) -> str:
     return "" if isinstance(size, int) else size.label
 
 
-def _sizes(x: Operand) -> Shape | None:
-    form = x._form[0] if isinstance(x, Complex) else x
-    shape, packed = form._value.aval.shape, x.packed_axis if isinstance(x, Complex) else None
-    return shape and tuple(size for axis, size in enumerate(shape) if axis != packed)
+def _sizes(x: Operand) -> list[Size]:
+    held, packed = (x._form[0], x.packed_axis) if isinstance(x, Complex) else (x, None)
+    return [size for axis, size in enumerate(held._value.aval.shape or ()) if axis != packed]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from types import EllipsisType
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
@@ -23,6 +23,21 @@ from ..standard.schemas import RULE_OPSET, make_attribute
 from .promotion import DEFAULT_FLOAT, DType, Strength, is_floating, result_type, scalar_type
 
 _END = 2**63 - 1
+
+
+def _binary(op: str, floating: bool = False) -> Callable[[TensorLike, TensorLike], Tensor]:
+    """The method for one of Python's operators."""
+
+    def method(a: TensorLike, b: TensorLike) -> Tensor:
+        if not all(isinstance(x, Tensor | int | float | np.ndarray | np.generic) for x in (a, b)):
+            return NotImplemented  # type: ignore[no-any-return]
+        return emit(op, *promote(a, b, floating=floating))
+
+    return method
+
+
+def _reflected(method: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, TensorLike], Tensor]:
+    return lambda self, other: method(other, self)
 
 
 class Tensor:
@@ -109,53 +124,35 @@ class Tensor:
 
     # Arithmetic, with PyTorch's broadcasting and type promotion
 
-    def __add__(self, other: TensorLike) -> Tensor:
-        return _binary("Add", self, other)
-
-    def __radd__(self, other: TensorLike) -> Tensor:
-        return _binary("Add", other, self)
-
-    def __sub__(self, other: TensorLike) -> Tensor:
-        return _binary("Sub", self, other)
-
-    def __rsub__(self, other: TensorLike) -> Tensor:
-        return _binary("Sub", other, self)
-
-    def __mul__(self, other: TensorLike) -> Tensor:
-        return _binary("Mul", self, other)
-
-    def __rmul__(self, other: TensorLike) -> Tensor:
-        return _binary("Mul", other, self)
-
-    def __truediv__(self, other: TensorLike) -> Tensor:
-        return _binary("Div", self, other, floating=True)
-
-    def __rtruediv__(self, other: TensorLike) -> Tensor:
-        return _binary("Div", other, self, floating=True)
+    __add__ = _binary("Add")
+    __sub__ = _binary("Sub")
+    __mul__ = _binary("Mul")
+    __truediv__ = _binary("Div", floating=True)
+    __pow__ = _binary("Pow")
+    __matmul__ = _binary("MatMul")
+    __eq__ = _binary("Equal")  # type: ignore[assignment]
+    __lt__ = _binary("Less")
+    __gt__ = _binary("Greater")
+    __le__ = _binary("LessOrEqual")
+    __ge__ = _binary("GreaterOrEqual")
+    __and__ = __rand__ = _binary("And")
+    __or__ = __ror__ = _binary("Or")
+    __xor__ = __rxor__ = _binary("Xor")
 
     def __floordiv__(self, other: TensorLike) -> Tensor:
         return _floor_divide(*promote(self, other))
 
-    def __rfloordiv__(self, other: TensorLike) -> Tensor:
-        return _floor_divide(*promote(other, self))
-
     def __mod__(self, other: TensorLike) -> Tensor:
         return _remainder(*promote(self, other))
 
-    def __rmod__(self, other: TensorLike) -> Tensor:
-        return _remainder(*promote(other, self))
-
-    def __pow__(self, other: TensorLike) -> Tensor:
-        return _binary("Pow", self, other)
-
-    def __rpow__(self, other: TensorLike) -> Tensor:
-        return _binary("Pow", other, self)
-
-    def __matmul__(self, other: TensorLike) -> Tensor:
-        return _binary("MatMul", self, other)
-
-    def __rmatmul__(self, other: TensorLike) -> Tensor:
-        return _binary("MatMul", other, self)
+    __radd__ = _reflected(__add__)
+    __rsub__ = _reflected(__sub__)
+    __rmul__ = _reflected(__mul__)
+    __rtruediv__ = _reflected(__truediv__)
+    __rpow__ = _reflected(__pow__)
+    __rmatmul__ = _reflected(__matmul__)
+    __rfloordiv__ = _reflected(__floordiv__)
+    __rmod__ = _reflected(__mod__)
 
     def __neg__(self) -> Tensor:
         return emit("Neg", self)
@@ -163,34 +160,8 @@ class Tensor:
     def __abs__(self) -> Tensor:
         return emit("Abs", self)
 
-    def __eq__(self, other: TensorLike) -> Tensor:  # type: ignore[override]
-        return _binary("Equal", self, other)
-
     def __ne__(self, other: TensorLike) -> Tensor:  # type: ignore[override]
         return ~(self == other)
-
-    def __lt__(self, other: TensorLike) -> Tensor:
-        return _binary("Less", self, other)
-
-    def __gt__(self, other: TensorLike) -> Tensor:
-        return _binary("Greater", self, other)
-
-    def __le__(self, other: TensorLike) -> Tensor:
-        return _binary("LessOrEqual", self, other)
-
-    def __ge__(self, other: TensorLike) -> Tensor:
-        return _binary("GreaterOrEqual", self, other)
-
-    def __and__(self, other: TensorLike) -> Tensor:
-        return _binary("And", self, other)
-
-    def __or__(self, other: TensorLike) -> Tensor:
-        return _binary("Or", self, other)
-
-    def __xor__(self, other: TensorLike) -> Tensor:
-        return _binary("Xor", self, other)
-
-    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
 
     def __invert__(self) -> Tensor:
         return emit("Not", self)
@@ -341,10 +312,8 @@ class Tensor:
         for axis, part in slices.items():
             step = 1 if part.step is None else part.step
             first, last = (0, _END) if step > 0 else (-1, -_END)
-            start, stop = (
-                first if part.start is None else part.start,
-                last if part.stop is None else part.stop,
-            )
+            start = first if part.start is None else part.start
+            stop = last if part.stop is None else part.stop
             if size_of(start) != 0 or size_of(stop) not in (_END, self._sizes[axis]) or size_of(step) != 1:
                 rows.append((start, stop, axis, step))
         return emit("Slice", self, *map(vector, zip(*rows, strict=True))) if rows else self
@@ -462,12 +431,6 @@ def _typed(operand: TensorLike) -> tuple[DType, Strength]:
     if isinstance(operand, np.ndarray):
         return operand.dtype, Strength.TENSOR if operand.ndim else Strength.ZERO_DIM
     return scalar_type(operand), Strength.PYTHON_SCALAR
-
-
-def _binary(op: str, a: TensorLike, b: TensorLike, floating: bool = False) -> Tensor:
-    if not all(isinstance(x, Tensor | int | float | np.ndarray | np.generic) for x in (a, b)):
-        return NotImplemented  # type: ignore[no-any-return]
-    return emit(op, *promote(a, b, floating=floating))
 
 
 def _remainder(a: Tensor, b: Tensor) -> Tensor:
