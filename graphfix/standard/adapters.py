@@ -1,6 +1,6 @@
 """Saying a call in the terms of the next or the previous version of its operator. None means it cannot be."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -93,9 +93,15 @@ def padding_every_axis(call: Call) -> Call | None:
     pads, axes = (contents(argument(call, name)) for name in ("pads", "axes"))
     if pads is None or axes is None or (shape := call.inputs[0].aval.shape) is None:
         return None
+    if pads.size != 2 * axes.size or not _are_axes(axes.flat, len(shape)):
+        return None
     widths = np.zeros((2, len(shape)), np.int64)
     widths[:, axes] = pads.reshape(2, -1)
     return with_inputs(call, pads=constant(widths.ravel(), TensorProto.INT64), axes=None)
+
+
+def _are_axes(axes: Iterable[int], rank: int) -> bool:
+    return all(-rank <= axis < rank for axis in axes)
 
 
 def undilated(call: Call) -> Call | None:
@@ -266,10 +272,12 @@ def scaling_every_axis(call: Call) -> Call | None:
         call = without_attributes(call, "keep_aspect_ratio_policy")
     if "axes" not in call.attrs:
         return call
-    shape, axes = call.inputs[0].aval.shape, integers(call, "axes")
+    shape, axes = call.inputs[0].aval.shape, integers(call, "axes") or []
     name = "scales" if argument(call, "sizes") is None else "sizes"
     given = contents(operand := argument(call, name))
     if given is None or shape is None or argument(call, _COORDINATES) == "tf_crop_and_resize":
+        return None
+    if given.shape != (len(axes),) or not _are_axes(axes, len(shape)):
         return None
     whole = np.array(shape if name == "sizes" else [1] * len(shape), object)
     whole[axes] = given.tolist()

@@ -88,6 +88,25 @@ def test_a_malformed_call_in_a_rule_is_a_refusal():
         graphfix.fix(model, rules=rule("Twiddle")(lambda x: op.Unsqueeze(x, [5])))
 
 
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ("Resize<axes = [2]>(x, , scales)", "`scales` or `sizes`"),
+        ("Resize<axes = [1, 2, 3]>(x, , scales)", "`scales` or `sizes`"),
+        ("Resize<axes = [2, 3]>(x, , , one)", "`scales` or `sizes`"),
+        ("Resize<axes = [2, 7]>(x, , scales)", "no axis 7"),
+        ("Resize<axes = [-9, 2]>(x, , , two)", "no axis -9"),
+        ("Pad(x, two, , one)", "no axis 8"),
+        ("Pad(x, two, , two)", "two widths"),
+    ],
+)
+def test_axes_that_do_not_fit_are_refused_on_the_way_down(node, message):
+    constants = "float[2] scales = {2, 2}, int64[1] one = {8}, int64[2] two = {1, 2}"
+    model = parse(f"g (float[1,1,4,4] x) => (float[a,b,c,d] y) <{constants}> {{ y = {node} }}", opset=18)
+    with pytest.raises(graphfix.UnresolvedError, match=message):
+        graphfix.fix(model, opset=11)
+
+
 def test_a_loop_with_a_complex_condition():
     model = parse("""g (float[2] x, int64 n) => (float[2] y) {
         z = org.pytorch.aten.view_as_complex(x)
