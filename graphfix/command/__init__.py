@@ -26,17 +26,14 @@ from .strays import StrictCommand
 _PATH = click.Path(path_type=Path, readable=False)
 
 
-def _parse_shapes(
-    _context: click.Context, _option: click.Parameter, texts: tuple[str, ...]
-) -> dict[str, Any]:
+def _parse_shapes(_context: object, _option: object, texts: tuple[str, ...]) -> dict[str, Any]:
     shapes = {}
     for text in texts:
         name, _, listed = text.rpartition(":")
         sizes = [size.strip() for size in listed.split(",")]
         if not name or not all(size.isdecimal() or size in ("?", "-1") for size in sizes):
-            raise click.BadParameter(
-                f"{text!r} is not like img:1,3,512,512 (or img:?,3,512,512 to leave an axis)"
-            )
+            example = "img:1,3,512,512 (or img:?,3,512,512 to leave an axis)"
+            raise click.BadParameter(f"{text!r} is not like {example}")
         if name in shapes:
             raise click.BadParameter(f"{name} is pinned twice")
         shapes[name] = [int(size) if size.isdecimal() else None for size in sizes]

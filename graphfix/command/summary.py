@@ -53,11 +53,9 @@ def rule_list(sources: Sequence[str]) -> str:
 
 
 def _moves(report: Report) -> list[str]:
-    pairs = {
-        "opset": (report.opset_before, report.opset),
-        "IR version": (report.ir_version_before, report.ir_version),
-    }
-    moves = [f"{what} {before} -> {after}" for what, (before, after) in pairs.items() if before != after]
+    versions = [("opset", report.opset_before, report.opset)]
+    versions += [("IR version", report.ir_version_before, report.ir_version)]
+    moves = [f"{what} {before} -> {after}" for what, before, after in versions if before != after]
     return [printable(f"For {report.target or 'the move'}: {', '.join(moves)}")] if moves else []
 
 
@@ -69,10 +67,8 @@ def _operators(verb: str, counts: dict[str, int], reasons: dict[str, str]) -> li
 def _extensions(counts: dict[str, int]) -> list[str]:
     optional = {operator: n for operator, n in counts.items() if operator.startswith("ai.onnx.")}
     vendors = {operator: n for operator, n in counts.items() if operator not in optional}
-    return [
-        *_operators("Left as onnxruntime's own operators, which other runtimes may lack:", vendors, {}),
-        *_operators("Left in ONNX's optional domains, which some runtimes lack:", optional, {}),
-    ]
+    lines = _operators("Left as onnxruntime's own operators, which other runtimes may lack:", vendors, {})
+    return lines + _operators("Left in ONNX's optional domains, which some runtimes lack:", optional, {})
 
 
 def _listed(title: str, items: Sequence[str], whole: bool) -> list[tuple[str, str]]:

@@ -103,10 +103,8 @@ class AbstractValue:
         """What holds of a value that is sometimes this one and sometimes the other."""
         shape = None
         if self.shape is not None and other.shape is not None and len(self.shape) == len(other.shape):
-            shape = tuple(
-                min(a, b, key=least) if a == b else UNKNOWN
-                for a, b in zip(self.shape, other.shape, strict=True)
-            )
+            pairs = zip(self.shape, other.shape, strict=True)
+            shape = tuple(min(a, b, key=least) if a == b else UNKNOWN for a, b in pairs)
         container = self.container or other.container
         if container is not None and self.container != other.container:
             container = without_shapes(container)

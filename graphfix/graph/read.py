@@ -35,13 +35,9 @@ def read_graph(proto: onnx.GraphProto, opset: int, store: Store) -> Graph:
 def read_function(function: onnx.FunctionProto, call: Call, label: str, store: Store | None = None) -> Graph:
     """The function's body for this call, with its attributes filled in and its nodes named under `label`."""
     attributes = {attribute.name: attribute for attribute in function.attribute_proto} | dict(call.attrs)
-    body = onnx.GraphProto(
-        name=function.name,
-        node=function.node,
-        input=[onnx.ValueInfoProto(name=name) for name in function.input],
-        output=[onnx.ValueInfoProto(name=name) for name in function.output],
-        value_info=function.value_info,
-    )
+    body = onnx.GraphProto(name=function.name, node=function.node, value_info=function.value_info)
+    body.input.extend(onnx.ValueInfoProto(name=name) for name in function.input)
+    body.output.extend(onnx.ValueInfoProto(name=name) for name in function.output)
     for node in nested_nodes(body.node):
         node.name = f"{label}/{(node.name or node.op_type).lstrip('/')}"
         for attribute in [attribute for attribute in node.attribute if attribute.ref_attr_name]:

@@ -97,11 +97,8 @@ class _Writer:
             self.visible.popitem()
 
     def announcement(self, value: Value) -> onnx.ValueInfoProto:
-        name = self.names[value]
-        shape = [
-            size if isinstance(size, int) else size.label or f"{name}_dim_{axis}"
-            for axis, size in enumerate(value.aval.shape or ())
-        ]
+        name, sizes = self.names[value], enumerate(value.aval.shape or ())
+        shape = [n if isinstance(n, int) else n.label or f"{name}_dim_{axis}" for axis, n in sizes]
         return onnx.helper.make_tensor_value_info(name, value.aval.dtype, shape)
 
     def name(self, value: Value) -> str:

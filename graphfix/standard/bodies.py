@@ -11,8 +11,7 @@ from .schemas import ONNX_ERRORS, Schema, as_proto, schema_of
 
 def function_body(call: Call, label: str) -> Graph | None:
     """The body for these operands and attributes, with its nodes named under `label`."""
-    signature = schema_of(call)
-    if signature is None or not signature.has_body:
+    if (signature := schema_of(call)) is None or not signature.has_body:
         return None
     function = onnx.FunctionProto.FromString(_serialised(call, signature))
     if not function.node:

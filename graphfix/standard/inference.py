@@ -161,10 +161,8 @@ def _by_onnx(call: Call, signature: Schema) -> list[AbstractValue]:
     except ONNX_ERRORS as error:
         raise Malformed(str(error)) from error
     symbols = {name: size for size, name in names.items()}
-    results = [
-        _aval(inferred.get(f"o{index}", TypeProto()), symbols, _dtype(call, signature, index))
-        for index in range(call.arity)
-    ]
+    outputs = enumerate(inferred.get(name, TypeProto()) for name in node.output)
+    results = [_aval(output, symbols, _dtype(call, signature, index)) for index, output in outputs]
     if names and call.opset > _AUDITED_OPSET and schema(call.op, _AUDITED_OPSET) is None:
         return [replace(aval, shape=aval.shape and (UNKNOWN,) * len(aval.shape)) for aval in results]
     return results

@@ -246,9 +246,6 @@ def make_attribute(name: str, value: Any, kind: Any) -> AttributeProto:
 
 def as_proto(call: Call) -> onnx.NodeProto:
     """The call as a lone node, with inputs i0, i1, ... and outputs o0, o1, ..."""
-    return onnx.NodeProto(
-        op_type=call.op,
-        input=["" if value.absent else f"i{index}" for index, value in enumerate(call.inputs)],
-        output=[f"o{index}" for index in range(call.arity)],
-        attribute=call.attrs.values(),
-    )
+    inputs = ["" if value.absent else f"i{index}" for index, value in enumerate(call.inputs)]
+    outputs = [f"o{index}" for index in range(call.arity)]
+    return onnx.NodeProto(op_type=call.op, input=inputs, output=outputs, attribute=call.attrs.values())

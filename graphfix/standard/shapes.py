@@ -338,13 +338,13 @@ def _pool(call: Call) -> Sequence[Size]:
 @_shape("ConvTranspose")
 def _conv_transpose(call: Call) -> Sequence[Size]:
     (batch, _, *lengths), (_, channels, *kernel) = dims(call.inputs[0], 2), dims(call.inputs[1], 2)
-    rank = len(kernel)
+    rank, head = len(kernel), [batch, channels * argument(call, "group")]
     if "output_shape" in call.attrs or argument(call, "auto_pad") != "NOTSET":
-        return [batch, channels * argument(call, "group"), *[UNKNOWN] * rank]
+        return [*head, *[UNKNOWN] * rank]
     strides, dilations, pads = geometry(call, lengths, kernel)
     extra = call.attribute("output_padding", [0] * rank)
     require(len(extra) == rank, "`output_padding` must have a number for each axis of the kernel")
-    return [batch, channels * argument(call, "group")] + [
+    return head + [
         (lengths[i] - 1) * strides[i] + dilations[i] * (kernel[i] - 1) + 1 + extra[i] - sum(pads[i::rank])
         for i in range(rank)
     ]
