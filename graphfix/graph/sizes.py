@@ -215,7 +215,8 @@ def broadcast_of(a: Expr, b: Expr) -> Size:
         size = Expr(size.terms, 0)
     else:
         label = a.label if a.label == b.label else ""
-        size = derived("broadcast", *sorted(members, key=hash), natural=True, label=label)
+        ordered = sorted(members, key=lambda member: sorted(member.terms.items()))  # The same in every run.
+        size = derived("broadcast", *ordered, natural=True, label=label)
         next(size.symbols()).members = members
     return at_least(size, min(a.least, b.least))
 

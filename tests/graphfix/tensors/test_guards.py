@@ -186,6 +186,15 @@ def test_the_domain_is_stated_in_the_users_names(condition, text, opset):
     assert graphfix.analyze(source, rules=f).domain == [f"holds for {text} (why, at z)"]
 
 
+def test_a_broadcast_size_is_stated_alike_in_every_run():
+    source = parse("""g (float[a] x, float[b] y, float[c] z) => (float[n] w) {
+        s = Sum(z, x, y)
+        w = acme.Blocks(s) }""")
+    for _ in range(5):
+        (domain,) = graphfix.analyze(source, rules=blocks).domain
+        assert domain.startswith("holds for broadcast(a, b, c) % 8 == 0")
+
+
 def test_the_summary_and_the_report_state_the_domain(tmp_path):
     onnx.save(model(), source := tmp_path / "in.onnx")
     (rules := tmp_path / "rules.py").write_text(
