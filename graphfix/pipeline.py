@@ -37,7 +37,6 @@ def run(frontend: Frontend, verify: Pass, settings: Settings, diagnostics: Diagn
         if not diagnostics.has(Simplified):
             raise
         # Simplifying can show the checker a fault in a branch that is never taken. Then it is left out.
-        diagnostics[start:] = [
-            Warned(f"the model is not simplified, as it would then fail a check: {error.cause}")
-        ]
+        warning = Warned(f"the model is not simplified, as it would then fail a check: {error.cause}")
+        diagnostics[start:] = [warning]
     return run(frontend, verify, replace(settings, simplifies=False), diagnostics)

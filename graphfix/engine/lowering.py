@@ -81,13 +81,11 @@ class Lowering:
         """Why the call is needed, or, for one of the model's own, why nothing can take its place."""
         operands = ", ".join(str(value.aval) for value in call.inputs if not value.absent)
         why, opset = self.target.limit(call, results), self.target.opset
-        if call.graphs and self.target.converted(call, results):
-            return (
-                f"it needs {call.op} for what is known only at run time, but {why}; "
-                "pin the model's sizes with --input-shape"
-            )
         if self.target.converted(call, results):
-            return f"it needs {call.op}({operands}), but {why}"
+            if not call.graphs:
+                return f"it needs {call.op}({operands}), but {why}"
+            step = "pin the model's sizes with --input-shape"
+            return f"it needs {call.op} for what is known only at run time, but {why}; {step}"
         if least := least_opset(call, opset):
             step = f"use --opset {least}" if self.target.moves else f"export the model at opset {least}"
             return f"it needs {call.op}({operands}), which opset {opset} cannot express; {step} or later"

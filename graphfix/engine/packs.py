@@ -97,14 +97,14 @@ def _split(name: str, rule: Rule) -> tuple[str, str]:
     """The operator and the overload, which only ATen's have. PyTorch prints one as `aten.sum.default`."""
     if not (found := re.fullmatch(r"aten(?:::|\.)(\w+)\.(\w+)", name)):
         return name, ""
-    operator, overload, culprit = f"aten::{found[1]}", found[2], f"the rule `{rule.name}` in {rule.filename}"
+    operator, overload = f"aten::{found[1]}", found[2]
     if (schema := overloads(operator).get(overload)) is None:
         known = ", ".join(map(str, (overloads(operator) or overloads(operator.removesuffix("_"))).values()))
         step = f"Write one of {known}" if known else "Check the operator's name, or leave out the overload"
-        raise RuleError(f"{culprit} names {name}, which graphfix does not know. {step}.")
+        raise RuleError(f"{rule} names {name}, which graphfix does not know. {step}.")
     if not (rule.is_built_in or rule.edits_graph) and (misfit := rule.signature.misfit(schema)):
         names = ", ".join(formal.name.lower() for formal in schema.formals)
-        raise RuleError(f"{culprit} does not fit {schema}({names}): {misfit}.")
+        raise RuleError(f"{rule} does not fit {schema}({names}): {misfit}.")
     return operator, overload
 
 

@@ -74,9 +74,9 @@ def constant(part: Part) -> Part:
 
 def filled(number: float) -> Part:
     def matches(found: Any, match: Match) -> Iterable[Match]:
-        fill = (
-            fill_of(found) if isinstance(found, Value) else None if found is None else Data(np.asarray(found))
-        )
+        if found is None:
+            return []
+        fill = fill_of(found) if isinstance(found, Value) else Data(np.asarray(found))
         return [match] if fill and fill.is_all(number) else []
 
     return Part(matches, frozenset([CONSTANT, "Expand", "ConstantOfShape"]))

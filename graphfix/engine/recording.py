@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from ..builder.builder import Builder, current
@@ -90,7 +90,7 @@ class _Operation:
         is_variadic = (new := schema_of(wanted)) and any(parameter.variadic for parameter in new.inputs)
         self.listed = wanted.inputs if is_variadic else None
         self.commutes = is_commutative(wanted.op)
-        self.plans: dict[int, _Plan | None] = {}
+        self.plan = cache(self._plan)
 
     def fits(self, node: Node, kinds: frozenset[str]) -> bool:
         call = node.call
@@ -122,11 +122,6 @@ class _Operation:
         attributes = [(part, given.pop(name, default)) for name, default, part in plan.attributes]
         matches = all_of(attributes, matches)
         return [m.binding(given) for m in matches] if OTHER_ATTRIBUTES in self.wanted.attrs else matches
-
-    def plan(self, opset: int) -> _Plan | None:
-        if opset not in self.plans:
-            self.plans[opset] = self._plan(opset)
-        return self.plans[opset]
 
     def _plan(self, opset: int) -> _Plan | None:
         wanted, new, old = self.wanted, schema_of(self.wanted), schema(self.wanted.op, opset)

@@ -47,13 +47,15 @@ def is_surgeon_graph(kind: object) -> bool:
 
 class Rule:
     def __init__(self, function: Callable[..., Any], pack: str) -> None:
-        self.function = function
-        self.pack = pack
+        self.function, self.pack, self.is_built_in = function, pack, pack == BUILT_IN
         self.name: str = getattr(function, "__name__", repr(function))
         self.filename: str = getattr(getattr(inspect.unwrap(function), "__code__", None), "co_filename", pack)
         self.edits_graph = not self.is_built_in and self._takes_graph()
         if not (self.is_built_in or self.edits_graph):
             _ = self.signature  # Its faults are told at once. Reading all of ours would slow every start.
+
+    def __str__(self) -> str:
+        return f"the rule `{self.name}` in {self.filename}"
 
     def _takes_graph(self) -> bool:
         with blamed_on(f"the signature of the rule `{self.name}` in {self.pack}", self.filename):
@@ -92,10 +94,6 @@ class Rule:
             culprit = f"the rule `{self.name}` in {self.filename}"
             raise RuleError(f"{culprit} is at fault: {error.fault}") from error
 
-    @property
-    def is_built_in(self) -> bool:
-        return self.pack == BUILT_IN
-
     def explain(self, refusal: Refusal) -> str:
         """The reason, and for a user's rule where it arose: the fault may well be the rule's."""
         if self.is_built_in:
@@ -110,9 +108,7 @@ class Rule:
             return list(map(self._result, x))
         if isinstance(x, int | float | np.ndarray | np.generic):
             return tensor(x)
-        raise RuleError(
-            f"the rule `{self.name}` in {self.filename} returned {type(x).__name__}, not a tensor"
-        )
+        raise RuleError(f"{self} returned {type(x).__name__}, not a tensor")
 
 
 @dataclass

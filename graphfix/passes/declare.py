@@ -31,10 +31,8 @@ def declare(context: Context) -> None:
         inner.announced = [v for v in wanted if v not in ends and (v.generated or v.name not in infos)]
         if inner is not graph:
             inner.input_specs = list(map(_inner_spec, inner.inputs, inner.input_specs))
-            inner.output_specs = [
-                _inner_spec(value, spec, shaped=opset >= IF_SHAPES_MAY_DIFFER_SINCE)
-                for value, spec in zip(inner.outputs, inner.output_specs, strict=True)
-            ]
+            output_spec = partial(_inner_spec, shaped=opset >= IF_SHAPES_MAY_DIFFER_SINCE)
+            inner.output_specs = list(map(output_spec, inner.outputs, inner.output_specs))
     # Behind a node that we cannot infer, the declared sizes are all we have, and hold if nothing varies.
     is_static = all(value.aval.static_shape is not None for value in graph.inputs)
     as_declared = found.has(Kept) and not pinned and is_static

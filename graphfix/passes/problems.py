@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
@@ -52,8 +52,7 @@ _WORDING: dict[ProblemKind, tuple[str, str, str]] = {
 }
 
 
-@dataclass(frozen=True)
-class Unresolved:
+class Unresolved(NamedTuple):
     node: Node
     kind: ProblemKind
     reason: str

@@ -106,7 +106,7 @@ class Legaliser(Walk[Event]):
         for index, (old, new) in enumerate(zip(node.results, results, strict=True)):
             if new is None and node.call.inputs and (old.consumers or old in self.graph_outputs):
                 if all(x is None for x in results):
-                    raise RuleError(f"the rule `{rule.name}` in {rule.filename} returned nothing")
+                    raise RuleError(f"{rule} returned nothing")
                 raise Refusal(f"the model uses its output {index}, which the rule does not give")
             if isinstance(new, Tensor):
                 if (value := value_of(new)).generated and value.producer and not old.absent:

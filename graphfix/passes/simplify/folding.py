@@ -49,10 +49,8 @@ class Folding:
 
     def has_room_now(self) -> bool:
         """Whether a node that was refused would fit, after `measure`."""
-        live = self.uses.live
-        return any(
-            node in live and self._fits(size, self._freed_by(node)) for node, size in self.refused.items()
-        )
+        waiting = (node for node in self.refused if node in self.uses.live)
+        return any(self._fits(self.refused[node], self._freed_by(node)) for node in waiting)
 
     def _fits(self, size: int, freed: int) -> bool:
         own = self.room.get(_class_of(size) or 0, 0)
@@ -66,6 +64,6 @@ class Folding:
 
 def _class_of(size: int) -> int | None:
     """The most bytes that a constant of its class has, or None for a weight."""
-    return (
-        SMALL_CONSTANT if size <= SMALL_CONSTANT else _MEDIUM_CONSTANT if size <= _MEDIUM_CONSTANT else None
-    )
+    if size > _MEDIUM_CONSTANT:
+        return None
+    return SMALL_CONSTANT if size <= SMALL_CONSTANT else _MEDIUM_CONSTANT

@@ -64,9 +64,8 @@ class Checks:
         self.path.write_bytes(
             (checked_copy.fully_declared(model) if as_a_runtime else model).SerializeToString()
         )
-        if whole:
-            parts: Iterable[onnx.ModelProto] = [model] if as_a_runtime else []
-        else:
+        parts: Iterable[onnx.ModelProto] = [model] if as_a_runtime else []
+        if not whole:
             parts = map(prepared, excerpts(self.skeleton, self.graph, nodes))
         del model  # The checker reads a copy of its own.
         try:

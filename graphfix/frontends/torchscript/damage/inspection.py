@@ -85,6 +85,6 @@ def _repaired(walk: Legaliser, suspect: Suspect, repair: Repair) -> Sequence[Arg
 
 
 def _has_placeholders(file: Graph, functions: Functions) -> bool:
-    return any(is_foreign(node) and function_key(node) not in functions for node in file.all_nodes()) or any(
-        is_placeholder(node) for function in functions.values() for node in nested_nodes(function.node)
-    )
+    inner = (node for function in functions.values() for node in nested_nodes(function.node))
+    foreign = (node for node in file.all_nodes() if is_foreign(node))
+    return any(function_key(node) not in functions for node in foreign) or any(map(is_placeholder, inner))

@@ -1,7 +1,6 @@
 """A scatter that adds, written as `x + scatter(zeros, ...)`, which keeps only one update to each place."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,7 +15,6 @@ from .suspect import Repair, Suspect, constant, producer, well_formed
 _SCATTERS = ("ScatterND", "ScatterElements", "Scatter")
 
 
-@dataclass(frozen=True)
 class IndexPut(Suspect):
     """With `accumulate`. Without it, the zeros are an operand, and so come before the call's other nodes."""
 
@@ -31,7 +29,6 @@ class IndexPut(Suspect):
         return Repair("index_put", [zeros, [points[..., n] for n in range(depth)], updates, tensor(True)])
 
 
-@dataclass(frozen=True)
 class ScatterAdd(Suspect):
     """Also `index_add`. `x + zeros_like(x).scatter(...)` gives the very same nodes, so there is no repair."""
 

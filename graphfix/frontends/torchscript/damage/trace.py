@@ -6,7 +6,7 @@ size. Each is an equation that the traced inputs solve.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -34,11 +34,9 @@ class Trace:
         self.is_contradicted = any(axis and isinstance(a, int) and a != b for axis, a, b in declared)
         """Whether an output, apart from its batch, cannot have its declared size."""
         pairs = [*((a, b) for _, a, b in declared), *_contracted(graph)]
-        self.equations = list(
-            dict.fromkeys((a, b) for a, b in pairs if isinstance(a, Expr) and isinstance(b, int))
-        )
+        self.equations = {(a, b) for a, b in pairs if isinstance(a, Expr) and isinstance(b, int)}
         self._unknowns: dict[Symbol, frozenset[Symbol]] = {}
-        self._solutions: dict[Symbol, Array] = {}
+        self._solutions = cache(self._solve)
 
     def value(self, size: Size) -> int | None:
         """What the size was in the trace, if the file admits only one answer."""
@@ -47,7 +45,7 @@ class Trace:
         if len(unknowns := self._unknowns_of(size)) != 1:
             return None
         (unknown,) = unknowns
-        values = np.unique(_evaluate(size, {unknown: self._solve(unknown)}))
+        values = np.unique(_evaluate(size, {unknown: self._solutions(unknown)}))
         return int(values[0]) if len(values) == 1 else None
 
     def shows_one(self, size: Size) -> bool:
@@ -57,17 +55,13 @@ class Trace:
     def _solve(self, unknown: Symbol) -> Array:
         """By trying every length: the formulas are nested roundings, which have no inverse."""
         equations = [pair for pair in self.equations if self._unknowns_of(pair[0]) == {unknown}]
-
-        def solutions(lengths: Array) -> Array:
+        found = np.arange(0)
+        for start in range(1, _LONGEST, _CHUNK) if equations else ():
+            lengths = np.arange(start, start + _CHUNK)
             for left, right in equations:
                 lengths = lengths[_evaluate(left, {unknown: lengths}) == right]
-            return lengths
-
-        if unknown not in self._solutions:
-            starts = range(1, _LONGEST, _CHUNK) if equations else ()
-            found = np.concatenate([np.arange(0), *(solutions(np.arange(n, n + _CHUNK)) for n in starts)])
-            self._solutions[unknown] = found[:0] if _LONGEST in found else found
-        return self._solutions[unknown]
+            found = np.concatenate([found, lengths])
+        return found[:0] if _LONGEST in found else found
 
     def _unknowns_of(self, *sizes: Size) -> frozenset[Symbol]:
         """A symbol is an unknown itself, unless it is a known function of just one other."""
