@@ -17,17 +17,15 @@ from ..aten import overloads
 from ..diagnostics import Diagnostics
 from ..engine.binding import Argument, Arguments
 from ..engine.rules import RuleSet
-from ..errors import ModelError
 from ..files.drafts import draft_folder
 from ..files.external import Origin
-from ..files.messages import fields, messages
+from ..files.messages import check_text
 from ..files.results import Draft
 from ..graph.ir import Graph, Node
 from ..graph.read import Functions
 from ..graph.weights import Store
 from ..standard.target import Target, TargetOptions
 from ..standard.work import WorkBudget
-from ..text import shorten
 from .vouching import Vouched
 
 if TYPE_CHECKING:
@@ -119,8 +117,8 @@ class Context:
             store = Store(cleanup.enter_context(draft_folder(settings.output)))
             try:
                 yield Context(frontend, settings, diagnostics, store, cleanup)
-            except (TypeError, ValueError, AttributeError):
-                _check_text(frontend.load(store)[0])
+            except (TypeError, ValueError, AttributeError):  # Bad text causes these, but is slow to find.
+                check_text(frontend.load(store)[0])
                 raise
 
     def fork(self, frontend: Frontend | None = None, **changes: Any) -> Context:
@@ -140,14 +138,3 @@ class Context:
     def folds(self) -> bool:
         """Not in a model for training, which changes its initializers."""
         return self.settings.fold and self.settings.simplifies and not self.model.training_info
-
-
-def _check_text(model: onnx.ModelProto) -> None:
-    """Protobuf gives bytes for text that is not UTF-8. Looking is slow, so it waits for a failure."""
-    for message in messages(model):
-        for slot, items in fields(message):
-            if slot.type == slot.TYPE_STRING and (bad := [x for x in items if isinstance(x, bytes)]):
-                raise ModelError(
-                    f"the {slot.name} {shorten(repr(bad[0])[1:], 80)} is not UTF-8, as ONNX demands, "
-                    "so the model is damaged. Export or download it again."
-                )
