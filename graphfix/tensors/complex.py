@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
+from ml_dtypes import finfo
 from numpy.typing import DTypeLike
 
 from ..builder.builder import current
@@ -110,7 +111,7 @@ class Complex:
 
     def __abs__(self) -> Tensor:
         # Scaled to about 1, since the squares can overflow or vanish where the result does not.
-        limits = np.finfo(self.real_dtype)
+        limits = finfo(self.real_dtype)  # type: ignore[no-untyped-call]
         scale = minimum(maximum(abs(self.real) + abs(self.imag), float(limits.tiny)), float(limits.max))
         a, b = self.real / scale, self.imag / scale
         return op.Sqrt(a * a + b * b) * scale

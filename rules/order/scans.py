@@ -6,6 +6,7 @@ from functools import partial
 from typing import TypeAlias
 
 import numpy as np
+from ml_dtypes import finfo
 
 from graphfix.language import (
     Complex,
@@ -140,7 +141,8 @@ def _check_products(products: AnyTensor, x: AnyTensor, axis: int) -> None:
         return
     stepped = slice_(products, axis, None, -1, 1) * slice_(x, axis, 1, None, 1)
     gap, size = abs(slice_(products, axis, 1, None, 1) - stepped), abs(stepped)
-    close = gap < maximum(size, math.sqrt(np.finfo(size.dtype).tiny)) / 64
+    least = math.sqrt(finfo(size.dtype).tiny)  # type: ignore[no-untyped-call]
+    close = gap < maximum(size, least) / 64
     check(close | ~(size < np.inf), "the product of every stretch along the axis must fit the type")
 
 

@@ -1,9 +1,14 @@
 """One model for each kind of fault that the fuzzer has found. Each gets a message that names the cause."""
 
+import warnings
+
+import ml_dtypes
+import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import graphfix
-from graphfix.language import Tensor, rule
+from graphfix.language import Complex, Tensor, rule
 
 from ..support import parse
 
@@ -122,3 +127,15 @@ def test_the_same_exception_in_a_users_rule_points_to_its_line():
 
     with pytest.raises(graphfix.RuleError, match=r"IndexError at .*test_findings.py:\d+"):
         graphfix.fix(model("y = acme.Third(x)"), rules=[third])
+
+
+def test_the_magnitude_of_halves_that_numpy_has_no_limits_for():
+    @rule("acme::Magnitude")
+    def magnitude(x: Tensor) -> Tensor:
+        return abs(Complex(x, x)).to(np.float32)
+
+    model = parse("g (bfloat16[2] x) => (float[2] y) { y = acme.Magnitude(x) }", 21, 10)
+    with warnings.catch_warnings(action="ignore"):  # onnxruntime has no kernels for the type.
+        fixed = graphfix.fix(model, rules=magnitude)
+    (y,) = ReferenceEvaluator(fixed).run(None, {"x": np.array([3, 1e30], ml_dtypes.bfloat16)})
+    np.testing.assert_allclose(y, np.array([3, 1e30]) * 2**0.5, rtol=2**-6)
