@@ -104,6 +104,8 @@ class Context:
     """No option and no placeholder calls for a change, so even a malformed node that runs stays as it is."""
 
     # The passes from `write_draft` on set these.
+    serialised: bytes = field(init=False)
+    """The written skeleton."""
     is_runnable: bool = field(init=False, default=False)
     """onnxruntime has opened the result."""
     draft: Draft | None = field(init=False, default=None)

@@ -13,8 +13,8 @@ from .context import Context
 
 
 def write_draft(context: Context) -> None:
-    skeleton, output = context.model.SerializeToString(), context.settings.output
-    if output is not None:
+    context.serialised = skeleton = context.model.SerializeToString()
+    if (output := context.settings.output) is not None:
         context.draft = Draft(skeleton, context.store, Path(output), context.origin)
         context.draft.start_flushing(context.cleanup.enter_context(ThreadPoolExecutor(1)))
     size = (context.draft or lay_out(skeleton, context.store, "model.onnx.data")).size
@@ -27,7 +27,7 @@ def save(context: Context) -> None:
         raise GraphFixError("\n".join([heading, *warnings]))
     written, model = context.draft, onnx.ModelProto()
     if context.settings.returns_model and not (written and written.has_weights):
-        model = with_weights(context.model.SerializeToString(), context.store)  # The output may be the input.
+        model = with_weights(context.serialised, context.store)  # The output may be the input.
     context.result = lambda: model
     if written is None:
         return

@@ -25,24 +25,24 @@ def matmul(a: Tensor, other: Tensor) -> Tensor:
 
 
 @rule("aten::mm.default")
-@multilinear("a", "mat2")
-def mm(a: Tensor, mat2: Tensor) -> Tensor:
-    """A MatMul for each pair of halves."""
-    return a @ mat2
+def mm(a: AnyTensor, mat2: AnyTensor) -> AnyTensor:
+    """`matmul`."""
+    product: AnyTensor = matmul(a, mat2)
+    return product
 
 
 @rule("aten::mv.default")
-@multilinear("a", "vec")
-def mv(a: Tensor, vec: Tensor) -> Tensor:
-    """A MatMul for each pair of halves."""
-    return a @ vec
+def mv(a: AnyTensor, vec: AnyTensor) -> AnyTensor:
+    """`matmul`."""
+    product: AnyTensor = matmul(a, vec)
+    return product
 
 
 @rule("aten::dot.default")
-@multilinear("a", "tensor_")
-def dot(a: Tensor, tensor_: Tensor) -> Tensor:
-    """A MatMul for each pair of halves."""
-    return a @ tensor_
+def dot(a: AnyTensor, tensor_: AnyTensor) -> AnyTensor:
+    """`matmul`."""
+    product: AnyTensor = matmul(a, tensor_)
+    return product
 
 
 @rule("aten::bmm.default")

@@ -42,7 +42,7 @@ class InvalidResult(GraphFixError):
 class Checks:
     def __init__(self, context: Context, extensions: Collection[str]) -> None:
         self.graph, self.store, self.target = context.graph, context.store, context.target
-        self.skeleton, self.path = context.model.SerializeToString(), context.store.folder / "skeleton"
+        self.skeleton, self.path = context.serialised, context.store.folder / "skeleton"
         self.context, self.found, self.extensions = context, context.diagnostics, extensions
 
     def checker(self, with_contents: bool, as_a_runtime: bool = False) -> None:
