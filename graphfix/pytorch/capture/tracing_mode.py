@@ -33,6 +33,7 @@ _SYNONYMS |= {"__deepcopy__": lambda x, _: x.clone(), "nbytes": lambda x: x.nume
 _LAYOUT_QUERIES = ("stride", "storage_offset", "untyped_storage")
 _SUMS = ("add", "radd", "iadd")
 """The exporter drops an integer 0 from these, although it turns -0.0 into 0.0."""
+UNINITIALISED = {"empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"}
 _PIECES = "a loop count or number of pieces"
 _SPLITS = ("chunk", "tensor_split", "hsplit", "vsplit", "dsplit")
 
@@ -86,6 +87,8 @@ class TracingMode(TorchFunctionMode):
         if name in ("unbind", "split"):
             self._note_count(name, *args, **kwargs)
         result = self._call(func, name, args, kwargs)
+        if name in UNINITIALISED:  # The exporter would store the stale memory of one that has constant sizes.
+            result.zero_()
         self.origins.admit(result, traced=True)
         if name == "_pad_packed_sequence":
             return _padded_as_asked(*result, *args[1:])

@@ -11,12 +11,12 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ...verification.gaps import tolerance_of
+from ..capture.tracing_mode import UNINITIALISED
 from .randomness import drawn
 
 Answers: TypeAlias = Sequence[Sequence[Tensor]]
 """The results of each node of the ONNX model that has made such a choice."""
 
-UNINITIALISED = {"empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"}
 _SELECTIONS = {"sort", "topk", "kthvalue", "mode", "median", "nanmedian"}
 _FACTORISATIONS = {"_linalg_svd", "_linalg_eigh", "linalg_qr"}
 CHOOSERS = {f"aten::{name}" for name in (*_SELECTIONS, "linalg_svd", "svd", "linalg_eigh", "linalg_qr", "qr")}

@@ -21,9 +21,10 @@ from .. import trees
 from ..arguments import Example
 from ..arrays import to_array, to_tensor
 from ..capture.assembly import Capture
+from ..capture.tracing_mode import UNINITIALISED
 from .blame import first_parting
 from .cases import Cases, Outcome, sizes_of
-from .choices import CHOOSERS, UNINITIALISED, Choices
+from .choices import CHOOSERS, Choices
 from .rounding import rerunning
 
 Results = dict[trees.Path, Any]

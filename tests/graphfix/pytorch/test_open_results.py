@@ -11,6 +11,8 @@ from graphfix import GraphFixError, MismatchError
 from graphfix.language import Tensor, op, rule, where
 from graphfix_rules.linalg import spectra
 
+from ...support import run
+
 x = torch.randn(6, 30, generator=torch.Generator().manual_seed(0))
 ROWS = {"x": [0]}
 
@@ -120,3 +122,18 @@ def test_draws_from_outside_pytorch_are_frozen_and_refused():
     generator = np.random.default_rng(0)
     with pytest.raises(GraphFixError, match="NumPy"):
         graphfix.export(lambda x: x + generator.normal(), x)
+
+
+@pytest.mark.parametrize(
+    "allocate", [lambda x: torch.empty(6, 30), lambda x: torch.empty_like(torch.ones(6, 30))]
+)
+def test_stale_memory_does_not_get_into_the_model(allocate):
+    def model(x):
+        stale = [torch.full((6, 30), 7e20) for _ in range(50)]
+        del stale
+        buffer = allocate(x)
+        buffer[:, :15] = x[:, :15]
+        return buffer
+
+    for _ in range(5):
+        assert not run(graphfix.export(model, x, verify=False), x)[0][:, 15:].any()
