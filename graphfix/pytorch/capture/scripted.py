@@ -14,6 +14,7 @@ from ..arguments import signature_of
 from ..trees import leaves
 from . import jit
 from .jit import C, Graph, JitValue
+from .tracing_mode import UNINITIALISED
 from .writes import mark_copies
 
 _NOTE = """
@@ -49,6 +50,7 @@ def _inline(callee: Any, args: tuple[Any, ...]) -> Any:
     trace = C._get_tracing_state().graph()
     with jit.untraced():
         graph = _inlined(callee)
+        _zero_allocations(graph)
         result = _run_for_types(graph, args)
         mark_copies(graph)
         jit.forget_sizes(graph)
@@ -79,6 +81,13 @@ def _inlined(callee: Any) -> Graph:
     C._jit_pass_dce(graph)
     graph.eraseInput(0)
     return graph
+
+
+def _zero_allocations(graph: Graph) -> None:
+    """As the tracing mode does for Python's calls."""
+    for node in [node for name in UNINITIALISED for node in graph.findAllNodes(f"aten::{name}")]:
+        zeroing = graph.create("aten::zero_", [node.output()])
+        zeroing.insertAfter(node)
 
 
 def _avoid_fast_paths(graph: Graph) -> None:

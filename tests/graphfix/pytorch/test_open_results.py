@@ -11,7 +11,7 @@ from graphfix import GraphFixError, MismatchError
 from graphfix.language import Tensor, op, rule, where
 from graphfix_rules.linalg import spectra
 
-from ...support import run
+from ...support import run, script
 
 x = torch.randn(6, 30, generator=torch.Generator().manual_seed(0))
 ROWS = {"x": [0]}
@@ -137,3 +137,15 @@ def test_stale_memory_does_not_get_into_the_model(allocate):
 
     for _ in range(5):
         assert not run(graphfix.export(model, x, verify=False), x)[0][:, 15:].any()
+
+
+def test_nor_does_that_of_a_script():
+    def model(x):
+        buffer = torch.empty(6, 30)
+        buffer[:, :15] = x[:, :15]
+        return buffer
+
+    for _ in range(5):
+        stale = [torch.full((6, 30), 7e20) for _ in range(50)]
+        del stale
+        assert not run(graphfix.export(script(model), x, verify=False), x)[0][:, 15:].any()
