@@ -3,13 +3,16 @@
 import io
 import warnings
 from collections import Counter
+from copy import deepcopy
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
 import torch
+from torch.onnx._internal.torchscript_exporter.registration import registry
 
 import graphfix
 from graphfix.graph.read import nested_nodes
@@ -17,6 +20,7 @@ from graphfix.graph.read import nested_nodes
 SAMPLES = Path(__file__).parents[1] / "samples"
 FALLTHROUGH = torch.onnx.OperatorExportTypes.ONNX_FALLTHROUGH
 ATEN_FALLBACK = torch.onnx.OperatorExportTypes.ONNX_ATEN_FALLBACK
+SYMBOLICS = registry._registry
 OPSETS = [10, 13, 20]
 
 
@@ -38,23 +42,16 @@ def export(function, *inputs, opset=17, dynamic=True, dialect=FALLTHROUGH, force
     }
     module = function if isinstance(function, torch.nn.Module) else Wrapper(function)
     file = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        for name in force:
-            torch.onnx.register_custom_op_symbolic(f"aten::{name}", lambda g, *args: None, opset)
-        try:
-            options = {"input_names": names, "dynamic_axes": axes if dynamic else None, **options}
-            torch.onnx.export(
-                module,
-                inputs,
-                file,
-                dynamo=False,
-                opset_version=opset,
-                operator_export_type=dialect,
-                **options,
-            )
-        finally:
-            for name in force:
-                torch.onnx.unregister_custom_op_symbolic(f"aten::{name}", opset)
+    # Unregistering would leave an empty entry behind, on which a later export of that operator fails.
+    forced = {f"aten::{name}": deepcopy(SYMBOLICS.get(f"aten::{name}")) for name in force}
+    with warnings.catch_warnings(action="ignore"), torch.no_grad(), mock.patch.dict(SYMBOLICS):
+        SYMBOLICS.update({name: group for name, group in forced.items() if group})
+        for name in forced:
+            torch.onnx.register_custom_op_symbolic(name, lambda g, *args: None, opset)
+        options = {"input_names": names, "dynamic_axes": axes if dynamic else None, **options}
+        torch.onnx.export(
+            module, inputs, file, dynamo=False, opset_version=opset, operator_export_type=dialect, **options
+        )
     return onnx.load_from_string(file.getvalue())
 
 
