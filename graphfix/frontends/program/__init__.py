@@ -1,0 +1,1 @@
+"""A captured PyTorch program, from whichever capture, and its translation into placeholders."""
