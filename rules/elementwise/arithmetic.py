@@ -21,7 +21,7 @@ def add(x: Operand, other: Operand, alpha: Operand = 1) -> AnyTensor:
     return _sum(x, _times(other, alpha), 1)
 
 
-@rule("aten::sub.Tensor", "aten::sub.Scalar", "Sub")
+@rule("aten::sub.Tensor", "aten::sub.Scalar", "aten::subtract.Tensor", "aten::subtract.Scalar", "Sub")
 def sub(x: Operand, other: Operand, alpha: Operand = 1) -> AnyTensor:
     """With complex, mismatched or narrow operands."""
     return _sum(x, _times(other, alpha), -1)
@@ -33,7 +33,7 @@ def rsub(x: Operand, other: Operand, alpha: Operand = 1) -> AnyTensor:
     return sub(other, x, alpha)
 
 
-@rule("aten::mul.Tensor", "aten::mul.Scalar", "Mul")
+@rule("aten::mul.Tensor", "aten::mul.Scalar", "aten::multiply.Tensor", "aten::multiply.Scalar", "Mul")
 def mul(x: Operand, other: Operand) -> AnyTensor:
     """With complex, mismatched or narrow operands."""
     for z, factor in (x, other), (other, x):
@@ -67,6 +67,7 @@ def lerp(start: AnyTensor, end: AnyTensor, weight: Operand) -> AnyTensor:
 
 
 @rule("aten::div.Tensor", "aten::div.Tensor_mode", "aten::div.Scalar", "aten::div.Scalar_mode")
+@rule("aten::divide.Tensor", "aten::divide.Tensor_mode", "aten::divide.Scalar", "aten::divide.Scalar_mode")
 @rule("aten::true_divide.Tensor", "aten::true_divide.Scalar")
 def div(x: Operand, other: Operand, rounding_mode: Literal["floor", "trunc"] | None = None) -> AnyTensor:
     """With complex or mismatched operands, or rounded."""
@@ -89,13 +90,13 @@ def reciprocal(z: AnyTensor) -> AnyTensor:
     return 1 / z
 
 
-@rule("aten::neg.default", "Neg")
+@rule("aten::neg.default", "aten::negative.default", "aten::_neg_view.default", "Neg")
 def neg(z: AnyTensor) -> AnyTensor:
     """Of a complex or unsigned value too."""
     return sub(0, z) if isinstance(z, Tensor) and z.dtype.kind == "u" else -z
 
 
-@rule("aten::abs.default", "Abs")
+@rule("aten::abs.default", "aten::absolute.default", "Abs")
 def abs_(z: AnyTensor) -> Tensor:
     """Of a complex value too, without overflow."""
     return abs(z)
@@ -103,12 +104,15 @@ def abs_(z: AnyTensor) -> Tensor:
 
 @rule("aten::eq.Tensor", "aten::eq.Scalar")
 def eq(x: Operand, other: Operand) -> Tensor:
-    """Both halves are equal."""
+    """One Equal, or one for each half."""
+    if not isinstance(x, Complex) and not isinstance(other, Complex):
+        a, b = promote(x, other)
+        return a == b if a.is_floating or a.dtype == bool else widened(a) == widened(b)
     (p, q), (r, s) = ((z.real, z.imag) if isinstance(z, Complex) else (z, 0) for z in (x, other))
     return tensor(p == r) & tensor(q == s)
 
 
-@rule("aten::ne.Tensor", "aten::ne.Scalar")
+@rule("aten::ne.Tensor", "aten::ne.Scalar", "aten::not_equal.Tensor", "aten::not_equal.Scalar")
 def ne(x: Operand, other: Operand) -> Tensor:
     """Either half differs."""
     return ~eq(x, other)

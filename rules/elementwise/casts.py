@@ -8,14 +8,16 @@ from onnx import TensorProto, helper
 from graphfix.language import Complex, Dim, Refusal, Tensor, op, rule, tensor
 
 from ..common.dtypes import aten_type
-from ..tensors.shapes import expand
+from ..tensors.shapes import expand, reshape
 from .arithmetic import ne
 from .complex import AnyTensor
 
 
 @rule("Identity", "aten::alias.default", "aten::alias_copy.default", "aten::positive.default")
 @rule("aten::clone.default", "aten::contiguous.default", "aten::detach.default", "aten::detach_copy.default")
-@rule("aten::resolve_conj.default", "aten::resolve_neg.default")
+@rule("aten::resolve_conj.default", "aten::resolve_neg.default", "aten::_lazy_clone.default")
+@rule("aten::lift.default", "aten::lift_fresh.default", "aten::lift_fresh_copy.default", "aten::data.default")
+@rule("aten::cpu.default", "aten::cuda.default", "aten::pin_memory.default")
 def identity(x: AnyTensor) -> AnyTensor:
     """The value itself, since ONNX has no views and no memory formats."""
     return x
@@ -39,7 +41,7 @@ def cast_like(x: Tensor, other: Tensor, *, saturate: bool = True, round_mode: st
     return cast(x, to=helper.np_dtype_to_tensor_dtype(other.dtype), saturate=saturate, round_mode=round_mode)
 
 
-@rule("aten::to.dtype", "aten::to.dtype_layout", "aten::to.device")
+@rule("aten::to.dtype", "aten::to.dtype_layout", "aten::to.device", "aten::_to_copy.default")
 @rule("aten::to.prim_dtype", "aten::to.prim_Device", "aten::to.prim_other")
 def to(x: AnyTensor, dtype: int | None = None, copy: bool = False) -> AnyTensor:
     """To a type, if one is given."""
@@ -50,6 +52,15 @@ def to(x: AnyTensor, dtype: int | None = None, copy: bool = False) -> AnyTensor:
 def type_as(x: AnyTensor, other: AnyTensor, copy: bool = False) -> AnyTensor:
     """To the type of another tensor."""
     return Complex.of(x.to(other.real_dtype)) if isinstance(other, Complex) else _to_real(x, other.dtype)
+
+
+@rule("aten::item.default", "aten::_local_scalar_dense.default")
+def item(x: AnyTensor) -> AnyTensor:
+    """The only element, in the type of Python's number."""
+    number: AnyTensor = reshape(x, [])
+    if isinstance(number, Complex) or number.is_floating:
+        return number.to(np.float64)
+    return number if number.dtype == bool else number.to(np.int64)
 
 
 @rule("aten::new_full.default")
@@ -77,7 +88,7 @@ def full_like(x: AnyTensor, fill_value: AnyTensor, dtype: int | None = None) -> 
     return new_full(x, x.shape, fill_value, dtype)
 
 
-@rule("aten::zeros_like.default", "aten::empty_like.default")
+@rule("aten::zeros_like.default", "aten::zero.default", "aten::empty_like.default")
 def zeros_like(x: AnyTensor, dtype: int | None = None) -> AnyTensor:
     """`new_zeros` in the same shape."""
     return new_zeros(x, x.shape, dtype)

@@ -12,6 +12,18 @@ from .complex import AnyTensor, ieee_float
 from .elementary import exp2
 
 
+@rule("aten::floor.default")
+def floor(x: Tensor) -> Tensor:
+    """One Floor."""
+    return op.Floor(x) if x.is_floating else x
+
+
+@rule("aten::ceil.default")
+def ceil(x: Tensor) -> Tensor:
+    """One Ceil."""
+    return op.Ceil(x) if x.is_floating else x
+
+
 @rule("aten::trunc.default", "aten::fix.default")
 def trunc(x: Tensor) -> Tensor:
     """The floor of the magnitude, with the sign."""

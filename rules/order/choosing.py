@@ -7,14 +7,14 @@ from typing import Annotated
 
 import numpy as np
 
-from graphfix.language import Dim, Refusal, Tensor, arange, cat, full, op, rule, stack, tensor
+from graphfix.language import Dim, Refusal, Tensor, arange, cat, full, loop, op, rule, stack, tensor
 
 from ..common.constraints import NaturalDim, not_empty, rank
 from ..common.floats import widened
 from ..common.positions import unraveled
-from ..elementwise.arithmetic import ne
 from ..elementwise.casts import as_type
 from ..elementwise.complex import AnyTensor
+from ..elementwise.relations import is_nonzero
 from ..tensors.indexing import slice_
 from ..tensors.shapes import with_rank
 from .sorting import in_order
@@ -28,6 +28,12 @@ def argwhere(x: AnyTensor) -> Tensor:
     """One NonZero, transposed."""
     points = op.NonZero(with_rank(is_nonzero(x), 1)).transpose(0, 1)
     return points if x.ndim else points[:, :0]
+
+
+@rule("aten::nonzero_numpy.default", "aten::where.default")
+def nonzero_by_axis(x: AnyTensor) -> list[Tensor]:
+    """The rows of one NonZero."""
+    return list(op.NonZero(with_rank(is_nonzero(x), 1)))
 
 
 @rule("aten::nonzero_static.default")
@@ -100,8 +106,21 @@ def unique(
     return _as_asked((values, places, lengths), return_inverse, return_counts)
 
 
-def is_nonzero(x: AnyTensor) -> Tensor:
-    return x.to(bool) if isinstance(x, Tensor) else ne(x, 0)
+@rule("aten::unique_dim.default")
+def unique_dim(
+    x: Tensor, dim: int, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
+) -> _Unique:
+    """`unique_consecutive` of the slices, after a stable sort by each of their elements from the last."""
+    x = with_rank(x, 1)
+    rows = x.moveaxis(dim, 0).unsqueeze(1).flatten(1)
+    length, width = rows.shape
+
+    def refine(step: Dim, order: Tensor) -> Tensor:
+        return order.take(in_order(rows[:, width - 1 - step].take(order, 0), 0)[1], 0)
+
+    order = loop(width, refine, arange(length), unroll=4)
+    values, places, lengths = _runs(x.take(order, dim), dim)
+    return values, op.ScatterElements(order, order, places), lengths
 
 
 def _runs(x: Tensor, dim: int) -> _Unique:

@@ -1,26 +1,53 @@
 """Whether any or all elements are true."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import and_
 
 import numpy as np
 
-from graphfix.language import Tensor, rule
+from graphfix.language import Tensor, cond, rule, tensor
 
 from ..elementwise.arithmetic import eq
+from ..elementwise.comparisons import isclose
 from ..elementwise.complex import AnyTensor
+from ..elementwise.relations import is_nonzero
 from .reductions import count_nonzero
 
 
-@rule("aten::any.default", "aten::any.dim", "aten::any.dims")
+@rule("aten::any.default", "aten::any.dim", "aten::any.dims", "aten::_is_any_true.default")
 def any_(x: AnyTensor, dim: Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
     """Whether the count of the elements that are not 0 is positive."""
     return _like(_count(x, dim, keepdim) > 0, x)
 
 
-@rule("aten::all.default", "aten::all.dim", "aten::all.dims")
+@rule("aten::all.default", "aten::all.dim", "aten::all.dims", "aten::_is_all_true.default")
 def all_(x: AnyTensor, dim: Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
     """Whether the count of the elements that are 0 is 0."""
     return _like(_count(eq(x, 0), dim, keepdim) < 1, x)
+
+
+@rule("aten::equal.default")
+def equal(x: AnyTensor, other: AnyTensor) -> Tensor:
+    """Whether the sizes and all elements are the same."""
+    if x.ndim != other.ndim:
+        return tensor(False)
+    same = reduce(and_, (m == n for m, n in zip(x.shape, other.shape, strict=True)), tensor(True))
+    return cond(same, lambda: all_(eq(x, other)), lambda: tensor(False))
+
+
+@rule("aten::allclose.default")
+def allclose(
+    x: AnyTensor, other: AnyTensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """`all` of `isclose`."""
+    return all_(isclose(x, other, rtol, atol, equal_nan))
+
+
+@rule("aten::is_nonzero.default")
+def is_true(x: AnyTensor) -> Tensor:
+    """Whether the only element is not 0."""
+    return is_nonzero(x).reshape()
 
 
 def _count(x: AnyTensor, dim: Sequence[int] | None, keepdim: bool) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Complex, Tensor, check, op, rule, where
+from graphfix.language import Complex, Tensor, check, maximum, op, promote, rule, where
 
 from ..common.constraints import min_rank
 from ..elementwise.casts import as_type
@@ -14,6 +14,7 @@ from ..elementwise.complex import AnyTensor, ieee_float
 from ..linalg.inverses import inv
 from ..linalg.spectra import svdvals
 from ..tensors.layout import movedim
+from ..tensors.shapes import broadcast_tensors
 
 _Name: TypeAlias = Literal["fro", "nuc"]
 _Matrices: TypeAlias = Annotated[AnyTensor, min_rank(2), ieee_float]
@@ -151,6 +152,14 @@ def named_condition_number(a: _Matrices, p: _Name) -> Tensor:
 def dist(x: AnyTensor, other: AnyTensor, p: float = 2) -> Tensor:
     """The vector norm of the difference."""
     return vector_norm(x - other, p)
+
+
+@rule("aten::cosine_similarity.default")
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The dot product of the vectors, each over its length or at least `eps`."""
+    x1, x2 = promote(x1, x2, floating=True)
+    a, b = (x / maximum(vector_norm(x, 2, [dim], True), eps) for x in broadcast_tensors([x1, x2]))
+    return (a * b).sum(dim) if a.ndim else a * b
 
 
 @rule("aten::renorm.default")

@@ -5,12 +5,25 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Complex, Dim, Tensor, check, linear, maximum, op, rule, surely, tensor, where
+from graphfix.language import (
+    Complex,
+    Dim,
+    Tensor,
+    check,
+    linear,
+    maximum,
+    op,
+    promote,
+    rule,
+    surely,
+    tensor,
+    where,
+)
 
-from ..common.floats import Real, widened
+from ..common.floats import Real, is_finite, widened
 from ..elementwise.casts import as_type
 from ..elementwise.complex import AnyTensor
-from ..order.choosing import is_nonzero
+from ..elementwise.relations import is_nonzero
 from ..order.scans import accumulated, cumprod
 from ..tensors.indexing import diagonal, select
 from ..tensors.shapes import flatten, unsqueeze, volume
@@ -29,13 +42,25 @@ def sum_(x: AnyTensor, dim: _Axes = None, keepdim: bool = False, dtype: int | No
 
 @rule("aten::mean.default", "aten::mean.dim")
 def mean(x: AnyTensor, dim: _Axes = None, keepdim: bool = False, dtype: int | None = None) -> AnyTensor:
-    """The sum over the count, which gives NaN for no elements where ReduceMean need not."""
+    """One ReduceMean. Of a complex value or of nothing, the sum over the count."""
+    x = as_type(x, dtype)
+    is_plain = isinstance(x, Tensor) and not surely(_count(x, dim) == 0)
+    average: AnyTensor = _reduced(Tensor.mean if is_plain else _mean_or_nan, x, dim, keepdim)
+    return average
+
+
+@rule("aten::logsumexp.default", "aten::special_logsumexp.default")
+def logsumexp(x: Tensor, dim: _Axes, keepdim: bool = False) -> Tensor:
+    """The powers are taken relative to the largest, if that is finite."""
 
     def method(y: Tensor, *axes: int, keepdim: bool) -> Tensor:
-        return y.sum(*axes, keepdim=keepdim) / _count(y, axes)
+        largest = y.amax(*axes, keepdim=True)
+        shift = where(is_finite(largest), largest, 0)
+        total = op.Log(op.Exp(y - shift).sum(*axes, keepdim=True)) + shift
+        return total if keepdim else total.squeeze(*axes or range(y.ndim))
 
-    average: AnyTensor = _reduced(method, as_type(x, dtype), dim, keepdim)
-    return average
+    result: Tensor = _reduced(method, *promote(x, floating=True), dim, keepdim)
+    return result
 
 
 @rule("aten::nansum.default")
@@ -97,22 +122,26 @@ def prod(x: AnyTensor, dim: int | None = None, keepdim: bool = False, dtype: int
 
 @rule("aten::amax.default")
 def amax(x: Tensor, dim: _Axes = None, keepdim: bool = False) -> Tensor:
-    """One ReduceMax, and NaN where there is any."""
+    """One ReduceMax."""
     check_not_empty(x, dim)
-    return extreme(Tensor.amax, x, *dim or (), keepdim=keepdim)
+    largest: Tensor = _reduced(Tensor.amax, x, dim, keepdim)
+    return largest
 
 
 @rule("aten::amin.default")
 def amin(x: Tensor, dim: _Axes = None, keepdim: bool = False) -> Tensor:
-    """One ReduceMin, and NaN where there is any."""
+    """One ReduceMin."""
     check_not_empty(x, dim)
-    return extreme(Tensor.amin, x, *dim or (), keepdim=keepdim)
+    least: Tensor = _reduced(Tensor.amin, x, dim, keepdim)
+    return least
 
 
 @rule("aten::aminmax.default", "aten::_aminmax.default", "aten::_aminmax.dim")
 def aminmax(x: Tensor, dim: _Axes = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
-    """`amin` and `amax`."""
-    return amin(x, dim, keepdim), amax(x, dim, keepdim)
+    """A ReduceMin and a ReduceMax, and NaN where there is any."""
+    check_not_empty(x, dim)
+    least, largest = (extreme(m, x, *dim or (), keepdim=keepdim) for m in (Tensor.amin, Tensor.amax))
+    return least, largest
 
 
 @rule("aten::var_mean.correction")
@@ -220,6 +249,11 @@ def _reduced(method: Callable[..., Any], x: Tensor, dim: _Axes, keepdim: bool) -
     """`method(x, *axes, keepdim=keepdim)`, in a type that has the operator and does not overflow early."""
     result: Tensor = method(widened(x), *dim or (), keepdim=keepdim).to(x.dtype) if x.ndim else x
     return result
+
+
+def _mean_or_nan(x: Tensor, *axes: int, keepdim: bool) -> Tensor:
+    """ONNX leaves the mean of no elements open."""
+    return x.sum(*axes, keepdim=keepdim) / _count(x, axes)
 
 
 def _count(x: AnyTensor, dim: _Axes) -> Dim:

@@ -7,10 +7,11 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from graphfix.language import Complex, arange, rule, tensor
+from graphfix.language import Complex, Dim, Tensor, arange, rule, surely, tensor
 
+from ..common.checks import check_indices
 from ..common.constraints import NaturalDim, min_rank
-from ..elementwise.casts import as_type, full_like, type_as
+from ..elementwise.casts import as_type, full_like, new_zeros, type_as
 from ..elementwise.complex import AnyTensor, Operand
 from .indexing import masked_fill
 from .shapes import expand, expand_as, reshape_as, squeeze
@@ -27,10 +28,29 @@ def full_(size: Sequence[NaturalDim], fill_value: Operand, dtype: int | None = N
     return filled
 
 
-@rule("aten::zeros.default", "aten::empty.memory_format")
+@rule("aten::zeros.default", "aten::empty.memory_format", "aten::_efficientzerotensor.default")
 def zeros(size: Sequence[NaturalDim], dtype: int | None = None) -> AnyTensor:
     """`full` with 0."""
     return full_(size, 0.0, dtype)
+
+
+@rule("aten::empty_strided.default", "aten::empty_permuted.default")
+def empty_in_layout(
+    size: Sequence[NaturalDim],
+    stride: Sequence[Dim] = (),
+    physical_layout: Sequence[int] = (),
+    dtype: int | None = None,
+) -> AnyTensor:
+    """Zeros, since ONNX has no memory formats."""
+    return zeros(size, dtype)
+
+
+@rule("aten::new_empty_strided.default")
+def new_empty_strided(
+    x: AnyTensor, size: Sequence[NaturalDim], stride: Sequence[Dim], dtype: int | None = None
+) -> AnyTensor:
+    """Zeros, since ONNX has no memory formats."""
+    return new_zeros(x, size, dtype)
 
 
 @rule("aten::ones.default")
@@ -49,6 +69,14 @@ def scalar_tensor(number: Operand, dtype: int | None = None) -> AnyTensor:
 def eye(n: NaturalDim, m: NaturalDim | None = None, dtype: int | None = None) -> AnyTensor:
     """Where the row's number equals the column's."""
     return as_type((arange(n)[:, None] == arange(n if m is None else m)).to(np.float32), dtype)
+
+
+@rule("aten::one_hot.default")
+def one_hot(x: Tensor, num_classes: Dim = -1) -> Tensor:
+    """Where the class equals the position on a new axis."""
+    count = x.amax() + 1 if surely(num_classes == -1) else num_classes
+    check_indices(x, count, "class")
+    return (x[..., None] == arange(count)).to(np.int64)
 
 
 @rule("aten::copy.default")

@@ -12,9 +12,10 @@ from ..common.checks import check_broadcasts, distinct_axes
 from ..elementwise.complex import AnyTensor
 
 
-@rule("aten::size.default", "aten::size.int")
+@rule("aten::size.default", "aten::size.int", "aten::sym_size.default", "aten::sym_size.int")
+@rule("aten::_shape_as_tensor.default")
 def size(x: AnyTensor, dim: int | None = None) -> Dim:
-    """The shape of a complex value, or one size."""
+    """The shape, or one size."""
     return tensor(x.shape, np.int64) if dim is None else x.shape[x.axis(dim)]
 
 
@@ -24,7 +25,7 @@ def shape(x: AnyTensor, *, start: int = 0, end: int | None = None) -> Tensor:
     return tensor(x.shape[start:end], np.int64) if isinstance(x, Complex) else op.Shape(x)[start:end]
 
 
-@rule("aten::numel.default", "Size")
+@rule("aten::numel.default", "aten::sym_numel.default", "Size")
 def numel(x: AnyTensor) -> Dim:
     """The product of the sizes."""
     return volume(x.shape)
@@ -36,16 +37,17 @@ def ndim(x: AnyTensor) -> int:
     return x.ndim
 
 
-@rule("aten::reshape.default")
+@rule("aten::reshape.default", "aten::_reshape_from_tensor.default")
 @linear("x")
 def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     """One Reshape."""
     return x.reshape(*shape)
 
 
-@rule("aten::view.default", "aten::view_copy.default")
+@rule("aten::view.default", "aten::view_copy.default", "aten::_unsafe_view.default")
+@rule("aten::_reshape_alias.default", "aten::_reshape_copy.default")
 @linear("x")
-def view(x: Tensor, size: Sequence[Dim]) -> Tensor:
+def view(x: Tensor, size: Sequence[Dim], stride: Sequence[Dim] = ()) -> Tensor:
     """One Reshape.
 
     Limits: a view as another type is refused.

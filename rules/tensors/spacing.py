@@ -1,11 +1,44 @@
-"""Evenly spaced numbers. From opset 10."""
+"""Evenly spaced numbers."""
 
 import numpy as np
 
-from graphfix.language import Refusal, Tensor, arange, maximum, rule, tensor, where
+from graphfix.language import Refusal, Tensor, arange, check, maximum, op, rule, surely, tensor, where
 
 from ..common.constraints import NaturalDim
 from ..common.dtypes import aten_type
+from ..common.floats import Real
+from ..elementwise.casts import as_type
+from ..elementwise.complex import AnyTensor
+
+
+@rule("aten::arange.default", "aten::arange.start", "aten::arange.start_step")
+def arange_(end: Real, start: Real = 0, step: Real = 1, dtype: int | None = None) -> AnyTensor:
+    """One Range of integers. Floats are its multiples, since a Range of them adds up rounding errors."""
+    wanted = np.dtype(np.float32) if dtype is None else aten_type(dtype)
+    is_whole = wanted == np.int64 or not any(tensor(x).is_floating for x in (start, end, step))
+    first, last, gap = (tensor(x, np.int64 if is_whole else np.float64).reshape() for x in (start, end, step))
+    check(not surely(gap == 0), "`step` must not be 0")
+    if is_whole:
+        return as_type(op.Range(first, last, gap), dtype)
+    places = arange((-op.Floor((first - last) / gap)).to(np.int64))
+    if wanted.kind in "iu":
+        return (first.to(np.int64) + gap.to(np.int64) * places).to(wanted)
+    return (first + gap * places.to(np.float64)).to(wanted)
+
+
+@rule("aten::range.default", "aten::range.step")
+def range_(start: Real, end: Real, step: Real = 1, dtype: int | None = None) -> AnyTensor:
+    """As `arange`, but with the end."""
+    check(not surely(step == 0), "`step` must not be 0")
+    first, last, gap = (tensor(x, np.float64).reshape() for x in (start, end, step))
+    numbers = first + gap * arange(((last - first) / gap + 1).to(np.int64)).to(np.float64)
+    return numbers.to(np.float32) if dtype is None else as_type(numbers, dtype)
+
+
+@rule("aten::_dim_arange.default")
+def dim_arange(like: AnyTensor, dim: int) -> Tensor:
+    """The positions on an axis."""
+    return arange(like.shape[like.axis(dim)])
 
 
 @rule(
