@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Annotated
 
-from graphfix.language import Refusal, Tensor, check, multilinear, promote, rule, surely, tensor
+from graphfix.language import Refusal, Tensor, check, multilinear, op, promote, rule, surely, tensor
 
 from ..common.checks import check_broadcasts, check_shape
 from ..common.constraints import not_empty, rank
@@ -144,7 +144,10 @@ def bilinear(
 
 @rule("aten::linear.default")
 def linear_(x: AnyTensor, weight: AnyTensor, bias: AnyTensor | None = None) -> AnyTensor:
-    """The product with the transposed weight, plus the bias."""
+    """A Gemm of matrices. Else the product with the transposed weight, plus the bias."""
+    is_real = isinstance(x, Tensor) and isinstance(weight, Tensor) and isinstance(bias, Tensor)
+    if is_real and _suits_gemm(x, weight) and bias.ndim == 1 and surely(bias.shape[0] == weight.shape[0]):
+        return op.Gemm(x, weight, bias, transB=1)
     product: AnyTensor = matmul(x, reverse_axes(weight))
     return product if bias is None else add(product, bias)
 
@@ -218,6 +221,12 @@ def tensordot(a: Tensor, other: Tensor, dims_self: Sequence[int], dims_other: Se
     return contract(
         [a, other], [left, right], [label for label in left + right if label not in shared.values()]
     )
+
+
+def _suits_gemm(a: Tensor, b: Tensor) -> bool:
+    """Runtimes have no Gemm of integers, and that of onnxruntime mishandles an empty inner axis."""
+    is_filled = a.ndim == b.ndim == 2 and surely(b.shape[1] > 0)
+    return is_filled and a.dtype == b.dtype and a.dtype.kind == "f"
 
 
 def _blend(x: AnyTensor, product: AnyTensor, beta: Operand, alpha: Operand) -> AnyTensor:

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from graphfix.language import Refusal, Tensor, arange, full, op, rule, surely
+from graphfix.language import Refusal, Tensor, arange, op, rule, surely
 
 from ..common.constraints import Natural
 from ..common.dtypes import onnx_type, working_type
+from ..layers.dropout import native_dropout
 from ..tensors.shapes import volume
 
 
@@ -37,15 +38,15 @@ def standard_batch_norm(
 
 @rule("Dropout")
 def standard_dropout(
-    x: Tensor, ratio: Tensor | None = None, training_mode: bool = False, *, seed: int = 0
+    x: Tensor, ratio: Tensor | None = None, training_mode: bool = False, *, seed: int | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The input itself, and a mask that keeps everything.
+    """The input itself, or in training a product with a uniform draw's mask.
 
-    Limits: it refuses to drop anything.
+    Limits: in training, a `seed` is refused.
     """
-    if training_mode and (ratio is None or float(ratio)):
-        raise Refusal("dropout is random; export the model in eval mode")
-    return x, full(x.shape, True)
+    if training_mode and seed is not None and (ratio is None or float(ratio)):
+        raise Refusal("dropout is random, and other operators would not draw the same from its seed")
+    return native_dropout(x, 0.5 if ratio is None or not training_mode else float(ratio), training_mode)
 
 
 @rule("DequantizeLinear")
