@@ -1,0 +1,38 @@
+"""Writing calls."""
+
+from dataclasses import dataclass, field
+
+from .ir import Call, Operand, Variable
+
+
+@dataclass
+class Emitter:
+    """Its results are of unknown types and sizes, which legalising infers."""
+
+    scope: str = ""
+    calls: list[Call] = field(default_factory=list)
+
+    def aten(self, name: str, x: Operand, /, **arguments: Operand) -> Variable:
+        """`name` is as `sum.dim_IntList`, and `x` is the argument `self`."""
+        return self.call(f"aten::{name}", {"self": x, **arguments}, Variable())
+
+    def size(self, x: Operand, axis: int) -> Variable:
+        return self.call("aten::sym_size.int", {"self": x, "dim": axis}, _number())
+
+    def python(self, name: str, *numbers: Operand) -> Variable:
+        return self.call(f"python::{name}", {str(i): x for i, x in enumerate(numbers)}, _number())
+
+    def require(self, condition: Operand, reason: str) -> None:
+        arguments = {"condition": condition}
+        self.calls.append(
+            Call("graphfix::Assert", arguments, scope=self.scope, attributes={"reason": reason})
+        )
+
+    def call(self, name: str, arguments: dict[str, Operand], result: Variable) -> Variable:
+        operator, _, overload = name.partition(".")
+        self.calls.append(Call(operator, arguments, [result], overload or "default", self.scope))
+        return result
+
+
+def _number() -> Variable:
+    return Variable(sizes=(), is_number=True)

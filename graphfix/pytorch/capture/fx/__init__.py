@@ -1,0 +1,1 @@
+"""Graphs from torch.export and `make_fx`."""
