@@ -23,6 +23,10 @@ PYTHON_SCALARS: dict[int, type] = {TensorProto.BOOL: bool, TensorProto.INT64: in
 """The types of the 0-d constants that stand for Python's numbers."""
 
 
+class ZeroDim(Tensor):
+    """A 0-d constant that is known to have been a tensor."""
+
+
 class _Mismatch(Exception):
     """A value is not of the kind that an annotation asks for."""
 
@@ -96,7 +100,8 @@ def _union(members: Sequence[Any], name: str) -> _Converter:
     def convert(value: Any) -> Any:
         if Tensor in options and isinstance(value, Tensor):
             aval = aval_of(value)
-            if aval.data and aval.shape == () and (kind := PYTHON_SCALARS.get(aval.dtype)) in options:
+            is_number = aval.data and aval.shape == () and not isinstance(value, ZeroDim)
+            if is_number and (kind := PYTHON_SCALARS.get(aval.dtype)) in options:
                 return options[kind](value)
             if aval.container is None and aval.dtype != TensorProto.STRING:
                 return options[Tensor](value)

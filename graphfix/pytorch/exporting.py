@@ -11,21 +11,16 @@ import numpy as np
 
 from .. import pipeline
 from ..diagnostics import Diagnostics, Guarded, NotChecked, Warned
-from ..errors import GraphFixError, MismatchError, UnresolvedError
-from ..frontends.torchscript import Captured
+from ..errors import GraphFixError
+from ..frontends.program import Captured
 from ..passes.context import Context, Fetch, InputShapes, Pass, Settings
 from ..report import Problem
 from ..standard.schemas import NEWEST_OPSET
-from ..standard.target import Target
 from .arguments import Example, bind
-from .capture import frozen, hooks
+from .capture import frozen
 from .capture.assembly import Capture, assemble
-from .capture.guards import with_guard_rules
+from .capture.jit.tracing import JitTracer
 from .capture.paths import explore
-from .capture.policy import Policy
-from .capture.stand_ins import first_trace, is_item
-from .capture.tracing import Tracer
-from .capture.translation import OpaqueFunctions
 from .interface import DynamicAxes, TensorSpecs, tensor_specs
 from .runner import ModelRunner, unwrapped
 from .verification.examples import resized, variations
@@ -33,8 +28,6 @@ from .verification.outputs import verify
 
 _STATE = "state"
 _OLDEST_OPSET = 10
-_LAST_NEW_FORMS = 20
-"""What the exporter writes for this opset means the same in later ones."""
 
 _log = logging.getLogger("graphfix")
 
@@ -54,21 +47,20 @@ class Request:
 
 
 def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch:
-    policy = Policy(
-        Target(request.opset, settings.target.keep), settings.rules, _exporters_opset(request.opset)
-    )
+    if not isinstance(request.opset, int) or not _OLDEST_OPSET <= request.opset <= NEWEST_OPSET:
+        raise GraphFixError(f"`opset` must be from {_OLDEST_OPSET} to {NEWEST_OPSET}, not {request.opset!r}")
     example, notes = bind(model := unwrapped(request.model), request.args, request.kwargs), list[str]()
     inputs = tensor_specs("input", example.inputs, request.input_names, request.dynamic_axes, notes)
     diagnostics += map(Warned, notes)
     inputs = _pinned(inputs, settings.input_shapes)
     example = example.with_inputs([spec.example for spec in inputs.values()])
     further = [_further(model, args, example) for args in request.examples]
-    vouched, rules = settings.vouch, with_guard_rules(settings.rules)
-    settings = replace(settings, rules=rules, input_shapes={}, vouch=vouched - {_STATE})
+    vouched = settings.vouch
+    settings = replace(settings, input_shapes={}, vouch=vouched - {_STATE})
 
     with ModelRunner(model) as runner:
         _log.info("running the model")
-        expected, tracer = runner.expect(example, "the example"), Tracer(runner, policy.opset)
+        expected, tracer = runner.expect(example, "the example"), JitTracer(runner, settings, request.opset)
         if _STATE not in vouched and runner.keeps_state(example):
             raise GraphFixError(
                 "the model keeps state from one call to the next, but an ONNX model cannot; nothing was "
@@ -78,23 +70,20 @@ def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch
         start = len(diagnostics)
         while True:  # Each new start has learnt something of the model, which happens only a few times.
             _log.info("tracing")
-            first, notes = first_trace(tracer, example, expected), []
+            first, notes = tracer.first(example, expected), []
+            if not first.outputs:
+                raise GraphFixError("the model returns no tensor. Return tensors, or containers of them.")
             paths = explore(tracer, first, lambda: chain(further, variations(example)))
             names = request.output_names, request.dynamic_axes, notes, _names(inputs)
-            capture = Capture(tracer, paths, inputs, tensor_specs("output", first.outputs, *names), policy)
+            capture = Capture(tracer, paths, inputs, tensor_specs("output", first.outputs, *names))
             diagnostics[start:] = map(Warned, notes + _interface_warnings(request, capture))
             check = partial(verify, capture, expected, further, request.tolerance)
             try:
                 exported, assumed = assemble(capture)
                 review = partial(_review, assumed, check if request.verify else _unverified)
                 return pipeline.run(Captured(exported), review, settings, diagnostics)
-            except OpaqueFunctions as unknown:
-                tracer.opened |= unknown.functions
-            except UnresolvedError:
-                if not _freeze_more(capture, diagnostics.of(Problem)):
-                    raise
-            except MismatchError:  # What follows a `squeeze` may go by the example's rank.
-                if not _hold_ranks(capture):
+            except GraphFixError as error:
+                if not tracer.learn(error, diagnostics.of(Problem), paths.traces):
                     raise
 
 
@@ -106,26 +95,6 @@ def _review(assumed: Sequence[frozen.Assumption], check: Pass, context: Context)
 
 def _unverified(context: Context) -> None:
     context.diagnostics.append(NotChecked("the numbers, as `verify` is off"))
-
-
-def _freeze_more(capture: Capture, problems: Sequence[Problem]) -> bool:
-    """Most rules need one rank, which a dynamic `squeeze` lacks, and some a number rather than a tensor."""
-    tracer, stand_ins = capture.tracer, capture.paths.traces[0].stand_ins
-    if any(problem.kind == "refused" for problem in problems) and _hold_ranks(capture):
-        return True
-    if tracer.freezes is is_item or not any(is_item(s) and not tracer.freezes(s) for s in stand_ins):
-        return False
-    tracer.freezes = is_item
-    return True
-
-
-def _hold_ranks(capture: Capture) -> bool:
-    """Have each `squeeze` give the example's rank, under a guard. Returns whether that is news."""
-    tracer, traces = capture.tracer, capture.paths.traces
-    if tracer.holds_ranks or not any(trace.graph.findNode("aten::squeeze") for trace in traces):
-        return False
-    tracer.holds_ranks = True
-    return True
 
 
 def _names(side: TensorSpecs) -> list[str]:
@@ -152,16 +121,6 @@ def _interface_warnings(request: Request, capture: Capture) -> list[str]:
             f"the NumPy array in {arrays[0][0]!r} becomes a constant. Pass a tensor to get an input."
         )
     return warnings
-
-
-def _exporters_opset(opset: int) -> int:
-    newest = hooks.newest_opset()
-    highest = NEWEST_OPSET if newest >= _LAST_NEW_FORMS else newest
-    if not isinstance(opset, int) or not _OLDEST_OPSET <= opset <= highest:
-        raise GraphFixError(
-            f"`opset` must be from {_OLDEST_OPSET} to {highest} with this PyTorch and onnx, not {opset!r}"
-        )
-    return min(opset, _LAST_NEW_FORMS)
 
 
 def _pinned(inputs: TensorSpecs, shapes: InputShapes) -> TensorSpecs:

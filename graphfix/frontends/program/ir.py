@@ -2,22 +2,30 @@
 
 A call is of an ATen or a custom operator, which may write in place, or of one of these:
 
-| operator | arguments | results |
-| --- | --- | --- |
-| `python::add`, `python::floor`, ... | numbers; the names are those of `operator`, `math` and the built-ins | a number |
-| `prim::If` | `condition`, `then`, `otherwise`: blocks without inputs | their outputs |
-| `prim::Loop` | `count`, `condition`, `state`, `body`: (index, *state) -> (condition, *state) | the last state |
-| `graphfix::Assert` | `condition`, and the attribute `reason` | none: it becomes a guard |
-| `onnx::Relu`, ... | those of a standard node, as a symbolic wrote it | its outputs |
+- `python::add`, `python::floor`, ...: on numbers, under the names in `operator`, `math` and the built-ins.
+- `prim::If(condition, then, otherwise)`: its blocks have no inputs.
+- `prim::Loop(count, condition, state, body)`: the body is (index, *state) -> (condition, *state).
+- `graphfix::Assert(condition)`: a guard, with the attribute `reason`.
+- `graphfix::Frozen(witness, value)`: a guard that they are equal, with `reason` and `rounding`.
+- `onnx::Relu`, ...: a standard node, as a symbolic wrote it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
+from onnx import TensorProto
+
 from ...graph.data import Array
+
+ASSERT, FROZEN = GUARDS = "graphfix::Assert", "graphfix::Frozen"
+_ATEN_TYPES = "UINT8 INT8 INT16 INT32 INT64 FLOAT16 FLOAT DOUBLE - COMPLEX64 COMPLEX128 BOOL - - - BFLOAT16"
+ATEN_CODES: dict[int, int] = {
+    getattr(TensorProto, name): code for code, name in enumerate(_ATEN_TYPES.split()) if name != "-"
+}
+"""ATen's code for each of ONNX's types."""
 
 
 @dataclass(eq=False)
@@ -50,6 +58,14 @@ class Block:
             for inner in call.blocks:
                 yield from inner.all_calls()
 
+    def defines(self) -> Iterator[Variable]:
+        """Those of its inner blocks too."""
+        yield from self.inputs
+        for call in self.calls:
+            yield from variables(call.results)
+            for inner in call.blocks:
+                yield from inner.defines()
+
 
 Operand: TypeAlias = "Variable | Block | bool | int | float | complex | str | Sequence[Operand] | None"
 """A dtype is ATen's code for it. A device, a layout and a memory format are None."""
@@ -81,3 +97,12 @@ def variables(operand: Operand) -> Iterator[Variable]:
     elif isinstance(operand, list | tuple):
         for item in operand:
             yield from variables(item)
+
+
+def substituted(operand: Any, change: Callable[[Variable], Operand]) -> Any:
+    """With each variable changed, in lists and in a dict of arguments too."""
+    if isinstance(operand, Variable):
+        return change(operand)
+    if isinstance(operand, dict):
+        return {name: substituted(x, change) for name, x in operand.items()}
+    return [substituted(x, change) for x in operand] if isinstance(operand, list | tuple) else operand

@@ -11,7 +11,7 @@ from ...graph.ir import Graph, Node
 from ...graph.weights import Store
 from ...passes.context import Context
 from ...passes.legalise.driver import Fixup
-from ...passes.read import distrust, distrust_specs
+from ...passes.read import distrust
 from ..onnx import OnnxModel
 from . import damage
 from .damage.inspection import Inspection
@@ -54,14 +54,3 @@ class TorchScriptExport(OnnxModel):
 
     def finish(self, context: Context) -> None:
         damage.mark(context, self.may_be_damaged)
-
-
-class Captured(TorchScriptExport):
-    """What `graphfix.export` has captured. It is not damaged, but declares the sizes of the trace."""
-
-    def normalise(self, graph: Graph, context: Context) -> None:
-        super().normalise(graph, context)
-        distrust_specs(graph)
-
-    def fixups(self, context: Context) -> list[Fixup]:
-        return [fix_up]

@@ -1,25 +1,22 @@
-"""The whole capture: trace each path, translate it, and join all in one model with its weights."""
+"""The whole capture: translate the trace of each path, and join all in one model with its weights."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx
-import torch
-from onnx import helper, numpy_helper
+from onnx import GraphProto, numpy_helper
 
-from ... import __version__
-from ...graph.read import nested_nodes
+from ...frontends.program.ir import FROZEN, Call
+from ...frontends.program.translation import model_of, translate
 from ..arguments import Example
 from ..arrays import to_array
-from ..interface import TensorSpecs
+from ..interface import TensorSpec, TensorSpecs
 from ..runner import ModelRunner
-from .frozen import RAISES, Assumption, Audit
-from .guards import demand
+from .frozen import Assumption, Audit
 from .joining import Pool, Route
+from .operands import constant
 from .paths import Paths
-from .policy import Policy
-from .tracing import Trace, Tracer
-from .translation import translate
+from .trace import Trace, Tracer
 
 
 @dataclass(frozen=True)
@@ -28,7 +25,6 @@ class Capture:
     paths: Paths
     inputs: TensorSpecs
     outputs: TensorSpecs
-    policy: Policy
 
     @property
     def runner(self) -> ModelRunner:
@@ -41,47 +37,40 @@ class Capture:
 
 def assemble(capture: Capture) -> tuple[onnx.ModelProto, list[Assumption]]:
     """The model with placeholders, and what its guards demand."""
-    inputs, outputs, weights = capture.inputs, capture.outputs, capture.runner.weights
-    pool, stored = Pool(spec.name for spec in (*inputs.values(), *outputs.values())), dict[str, str]()
-    audit, parts = Audit(capture.tracer, capture.paths, capture.policy), []
+    inputs, outputs, audit = capture.inputs, capture.outputs, Audit(capture.tracer, capture.paths)
     for trace in capture.paths.traces:
-        part = translate(trace.graph, list(inputs.values()), weights, capture.policy)
-        audit.examine(trace, part.model, len(inputs))
-        parts += [(trace, part)] if audit.is_possible(trace) else []
-    routes, assumed, traces = [], list[Assumption](), [trace for trace, _ in parts]
-    for trace, part in parts:
-        stored |= {name: pool.names.unique(name) for name in part.weights if name not in stored}
-        given = [*(spec.name for spec in inputs.values()), *map(stored.__getitem__, part.weights)]
+        audit.examine(trace, lambda trace=trace: _translated(trace, inputs), len(inputs))  # type: ignore[misc]
+    traces = list(filter(audit.is_possible, capture.paths.traces))
+    pool = Pool(spec.name for spec in (*inputs.values(), *outputs.values()))
+    weights = {name: x for trace in traces for name, x in trace.program.weights.items()}
+    stored, routes, assumed = {name: pool.names.unique(name) for name in weights}, [], list[Assumption]()
+    for trace in traces:
         assumed += (assumptions := list(audit.assumptions(trace, traces)))
-        routes.append(
-            _route(pool, trace, pool.add(part.model.graph, given), outputs, assumptions, part.asserts)
-        )
+        given = [*(spec.name for spec in inputs.values()), *map(stored.__getitem__, trace.program.weights)]
+        values = pool.add(_translated(trace, inputs, assumptions), given)
+        results = dict(zip([*trace.outputs, *trace.readings], values, strict=True))
+        decisions = [(results[r], bool(r.outcome)) for r in trace.readings if r.is_fork]
+        routes.append(Route(decisions, [results[path] for path in outputs]))
     graph = pool.join(routes, [spec.declaration() for spec in outputs.values()])
-    opsets = [helper.make_opsetid("", capture.policy.target.opset)]
-    model = helper.make_model_gen_version(
-        graph, opset_imports=opsets, producer_name="graphfix", producer_version=__version__
-    )
-    model.graph.input.extend(spec.declaration() for spec in inputs.values())
-    for name, unique in stored.items():
-        model.graph.initializer.append(numpy_helper.from_array(to_array(weights[name]), unique))
-    domains = {node.domain for node in nested_nodes(model.graph.node)} - {""}
-    model.opset_import.extend(helper.make_opsetid(domain, 1) for domain in sorted(domains))
+    graph.input.extend(spec.declaration() for spec in inputs.values())
+    model = model_of(graph, capture.tracer.opset)
+    for name, x in weights.items():
+        model.graph.initializer.append(numpy_helper.from_array(to_array(x), stored[name]))
     return model, assumed
 
 
-def _route(
-    pool: Pool,
-    trace: Trace,
-    values: Sequence[str],
-    outputs: TensorSpecs,
-    assumptions: Sequence[Assumption],
-    asserts: Sequence[str],
-) -> Route:
-    """`values` are the trace's outputs, then its witnesses, then the conditions of its scripts' asserts."""
-    rest = iter(values)
-    results = dict(zip(trace.outputs, rest, strict=False))
-    witnesses = dict(zip(trace.readings, rest, strict=False))
-    demands = [demand(witnesses[a.reading], a.value, a.reason, a.rounding) for a in assumptions]
-    demands += (demand(x, torch.tensor(True), f"{at}: {RAISES}") for x, at in zip(rest, asserts, strict=True))
-    decisions = [(witnesses[r], bool(r.outcome)) for r in trace.readings if r.is_fork]
-    return Route(decisions, [results[path] for path in outputs], list(map(pool.add_node, demands)))
+def _translated(trace: Trace, inputs: TensorSpecs, assumptions: Sequence[Assumption] = ()) -> GraphProto:
+    """With a guard for each assumption, and with the weights as further inputs."""
+    block, weights = trace.program
+    witnesses, demands = dict(zip(trace.readings, block.outputs[len(trace.outputs) :], strict=True)), []
+    for assumption in assumptions:
+        arguments = {"witness": witnesses[assumption.reading], "value": constant(assumption.value)}
+        attributes = {"reason": assumption.reason, "rounding": float(assumption.rounding)}
+        demands.append(Call(FROZEN, arguments, attributes=attributes))
+    names = [f"given_{index}" for index in range(len(block.inputs))]
+    graph = translate(replace(block, calls=[*block.calls, *demands]), names)
+    for declared, spec in zip(graph.input, inputs.values(), strict=False):
+        declared.type.CopyFrom(spec.declaration().type)
+    for declared, x in zip(graph.input[len(inputs) :], weights.values(), strict=True):
+        declared.type.CopyFrom(TensorSpec("", x, {}).declaration().type)
+    return graph

@@ -1,6 +1,6 @@
 """What each trace has assumed. All that may be otherwise in another run becomes a guard."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
@@ -9,7 +9,8 @@ import torch
 
 from ...diagnostics import Diagnostics
 from ...errors import GraphFixError
-from ...frontends.torchscript import Captured
+from ...frontends.program import Captured
+from ...frontends.program.translation import model_of
 from ...graph.sizes import Size
 from ...passes.context import Context, Settings
 from ...passes.legalise import legalise
@@ -18,12 +19,9 @@ from ...standard.evaluation import RANDOM
 from ...standard.guards import UNSTATED
 from ...standard.target import TargetOptions
 from ...text import shorten
-from .origins import Origin, Source
 from .paths import Paths, Side, other_side
-from .policy import Policy
-from .readings import PRINTED, Reading
 from .statements import bare_call
-from .tracing import Trace, Tracer
+from .trace import PRINTED, Origin, Reading, Source, Trace, Tracer
 
 RAISES = "the model raises otherwise"
 
@@ -67,15 +65,17 @@ class Assumption:
 
 
 class Audit:
-    def __init__(self, tracer: Tracer, paths: Paths, policy: Policy) -> None:
-        self.tracer, self.paths, self.policy = tracer, paths, policy
+    def __init__(self, tracer: Tracer, paths: Paths) -> None:
+        self.tracer, self.paths = tracer, paths
         self._varies: dict[Origin, bool] = {}
         self._sides: dict[object, Side] = {}
 
-    def examine(self, trace: Trace, model: onnx.ModelProto, inputs: int) -> None:
-        """Learn which readings are constant. `model` is the trace's, with weights after so many inputs."""
+    def examine(self, trace: Trace, graph: Callable[[], onnx.GraphProto], inputs: int) -> None:
+        """Learn which readings are constant. `graph` gives the trace's, with weights after so many inputs."""
         if any(r.origin.source < Source.VALUES and r.origin not in self._varies for r in trace.readings):
-            varies = _varying(model, inputs, self.policy)[len(trace.outputs) :]
+            varies = _varying(model_of(graph(), self.tracer.opset), inputs, self.tracer.settings)[
+                len(trace.outputs) :
+            ]
             self._varies.update((r.origin, v) for r, v in zip(trace.readings, varies, strict=False))
 
     def is_possible(self, trace: Trace) -> bool:
@@ -151,7 +151,7 @@ def _parts_at(trace: Trace, fork: Reading, others: Sequence[Trace]) -> bool:
     return any(list(other.decisions.values())[: depth + 1] == turned for other in others)
 
 
-def _varying(model: onnx.ModelProto, inputs: int, policy: Policy) -> list[bool]:
+def _varying(model: onnx.ModelProto, inputs: int, given: Settings) -> list[bool]:
     """For each output, whether it may change with the first so many inputs. The rest are weights."""
 
     def tie_axes(context: Context) -> None:
@@ -162,9 +162,7 @@ def _varying(model: onnx.ModelProto, inputs: int, policy: Policy) -> list[bool]:
             )
             value.aval = replace(value.aval, shape=tuple(sizes))
 
-    settings = Settings(
-        rules=policy.rules, target=TargetOptions(keep=policy.target.keep), keep_unresolved=True
-    )
+    settings = Settings(rules=given.rules, target=TargetOptions(keep=given.target.keep), keep_unresolved=True)
     with Context.open(Captured(model), settings, Diagnostics()) as context:
         graph = context.run(read, tie_axes, legalise).graph
     changing = set(graph.inputs[:inputs])

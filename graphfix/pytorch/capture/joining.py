@@ -10,8 +10,6 @@ from onnx import GraphProto, NodeProto, helper
 
 from ...graph.read import bodies_of, nested_nodes
 from ...graph.write import Names
-from ...standard.evaluation import RANDOM
-from .guards import after
 
 
 @dataclass(frozen=True)
@@ -20,8 +18,6 @@ class Route:
 
     decisions: Sequence[tuple[str, bool]]
     outputs: Sequence[str]
-    demands: Sequence[str]
-    """Its guards. One that all the routes below an If have stands before it."""
 
 
 class Pool:
@@ -40,9 +36,11 @@ class Pool:
         repeats: Counter[Hashable] = Counter()
         for node in graph.node:
             old, operands = list(node.output), [names.get(name, name) for name in _reads(node)]
-            call = NodeProto(op_type=node.op_type, domain=node.domain, attribute=node.attribute)
+            call = NodeProto(
+                op_type=node.op_type, domain=node.domain, overload=node.overload, attribute=node.attribute
+            )
             meaning = call.SerializeToString(), len(old), *operands
-            repeats[meaning] += node.op_type in RANDOM
+            repeats[meaning] += 1  # Within one path, equal calls may be random.
             if (key := (meaning, repeats[meaning])) not in self._by_meaning:
                 names |= {name: self.names.unique(name) for name in _defined(node) if name}
                 _rename(node, names)
@@ -55,11 +53,6 @@ class Pool:
             self.value_info.setdefault(info.name, info)
         return [names[declared.name] for declared in graph.output]
 
-    def add_node(self, node: NodeProto) -> str:
-        """Take in a node on values of the pool, and return its output."""
-        inputs, outputs = ([onnx.ValueInfoProto(name=n) for n in side] for side in (node.input, node.output))
-        return self.add(GraphProto(node=[node], input=inputs, output=outputs), node.input[:])[0]
-
     def join(self, routes: Sequence[Route], outputs: Sequence[onnx.ValueInfoProto]) -> GraphProto:
         return self._graph(routes, 0, set(), outputs)
 
@@ -68,20 +61,16 @@ class Pool:
     ) -> GraphProto:
         while len(routes) > 1 and len({route.decisions[depth][1] for route in routes}) == 1:
             depth += 1  # The other side only raises, or is missing.
-        needs = [self._needed([*r.outputs, *r.demands, *self._conditions(r, routes)]) for r in routes]
+        needs = [self._needed([*r.outputs, *self._conditions(r, routes)]) for r in routes]
         here = set.intersection(*needs) - outer
         nodes = [self.nodes[index] for index in sorted(here)]
         known = (self.value_info[name] for node in nodes for name in node.output if name in self.value_info)
         graph = GraphProto(name="side" if outer else "main", node=nodes, output=outputs, value_info=known)
         names = [output.name for output in outputs]
         if len(routes) == 1:
-            sources, demands = list(routes[0].outputs), routes[0].demands
-            if demands:
-                graph.node.append(after(sources[0], demands, checked := self.names.unique("checked")))
-                sources[0] = checked
-            for source, output in zip(sources, outputs, strict=True):
-                # Some of the exporter's translations widen a type. Where none did, simplifying drops this.
-                graph.node.append(helper.make_node("Cast", [source], [output.name], to=_element_type(output)))
+            graph.node.extend(
+                helper.make_node("Identity", [a], [b]) for a, b in zip(routes[0].outputs, names, strict=True)
+            )
             return graph
         sides: dict[str, Any] = {}
         for attribute, outcome in (("then_branch", True), ("else_branch", False)):

@@ -10,9 +10,7 @@ from itertools import dropwhile, islice
 from ...standard.control import IF_SHAPES_MAY_DIFFER_SINCE
 from ...text import gist
 from ..arguments import Example
-from .origins import Origin
-from .readings import PRINTED, Reading
-from .tracing import Trace, Tracer
+from .trace import PRINTED, Origin, Reading, Trace, Tracer
 
 MAX_PATHS = 32
 _MAX_TRACES = 8 * MAX_PATHS

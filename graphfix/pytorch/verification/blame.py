@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from ...errors import GraphFixError
-from ...frontends.torchscript import Captured
+from ...frontends.program import Captured
 from ...graph.data import Array
 from ...passes.context import Context
 from ...passes.unchecked import convert_unchecked
@@ -22,7 +22,7 @@ from ...verification.taps import tapped
 from ..arguments import Example
 from ..arrays import as_real, to_array
 from ..capture.assembly import Capture, assemble
-from ..capture.jit import untraced
+from ..capture.jit.graphs import untraced
 from ..capture.paths import Paths
 from ..interface import TensorSpec
 from ..trees import tensors

@@ -10,7 +10,6 @@ from ...text import count, dimensions
 from ..arguments import Example
 from ..arrays import has_floats
 from ..capture.assembly import Capture
-from ..capture.stand_ins import is_item
 from .conditions import turning_points
 from .examples import at_sizes, negative_indices, other_flags, random_floats, shuffled, variations
 from .resizing import Axis, Layout, Lengths, Relations
@@ -61,7 +60,7 @@ class Cases:
             self.attempt("negative integers", example, False)
         self._other_paths()
         # What `item()` gives can steer Python in ways that no trace shows, as by `isinstance`.
-        if any(map(is_item, self.capture.paths.traces[0].stand_ins)):
+        if self.capture.paths.traces[0].has_items:
             for example in islice(other_flags(self.first), _MAX_OF_A_KIND):
                 self.attempt("other small integers", example, False)
 

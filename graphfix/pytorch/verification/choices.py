@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ...verification.gaps import tolerance_of
-from ..capture.tracing_mode import UNINITIALISED
+from ..capture.trace import UNINITIALISED
 from .randomness import drawn
 
 Answers: TypeAlias = Sequence[Sequence[Tensor]]

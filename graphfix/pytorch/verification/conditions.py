@@ -7,10 +7,9 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-import torch
 
-from ..capture.jit import JitValue, inputs_of, is_tensor
-from ..capture.tracing import Trace
+from ...frontends.program.ir import ASSERT, Operand, Variable, variables
+from ..capture.trace import Trace
 
 _REACH = 1100
 """Lengths are tried up to this, or to four times the example's."""
@@ -18,8 +17,14 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge", "mul", "neg", "abs")
 }
 _OPERATORS |= {"floordiv": operator.floordiv, "floor_divide": operator.floordiv, "remainder": operator.mod}
-_OPERATORS |= {"__and__": np.logical_and, "__or__": np.logical_or, "__not__": np.logical_not}
-_OPERATORS |= {"ceil": np.ceil, "floor": np.floor, "Int": np.trunc, "min": np.minimum, "max": np.maximum}
+_OPERATORS |= {
+    "__and__": np.logical_and,
+    "__or__": np.logical_or,
+    "not_": np.logical_not,
+    "mod": operator.mod,
+}
+_OPERATORS |= {"and_": np.logical_and, "or_": np.logical_or, "truediv": operator.truediv}
+_OPERATORS |= {"ceil": np.ceil, "floor": np.floor, "int": np.trunc, "min": np.minimum, "max": np.maximum}
 _OPERATORS |= {
     "add": lambda a, b, alpha=1: a + alpha * b,
     "sub": lambda a, b, alpha=1: a - alpha * b,
@@ -28,7 +33,7 @@ _OPERATORS |= {
 }
 _NO_TURN = (LookupError, TypeError, ValueError, ArithmeticError, RuntimeError)
 """The condition is no plain arithmetic on sizes, or has one side only."""
-_COPIES = {"NumToTensor", "ScalarImplicit", "Bool", "Float", "clone", "to", "reshape", "detach", "contiguous"}
+_COPIES = {"pos", "bool", "float", "clone", "to", "reshape", "detach", "contiguous"}
 
 
 def turning_points(trace: Trace, length: int) -> Iterator[tuple[int, int]]:
@@ -36,25 +41,26 @@ def turning_points(trace: Trace, length: int) -> Iterator[tuple[int, int]]:
 
     These are guesses: a size inside the model is taken to follow that axis if it divides its length.
     """
-    results = inputs_of(next(trace.graph.outputs()).node())  # Of the tuple that it returns.
-    witnesses = zip(trace.readings, results[len(trace.outputs) :], strict=False)
+    block = trace.program.block
+    witnesses = zip(trace.readings, block.outputs[len(trace.outputs) :], strict=False)
     conditions = [x for reading, x in witnesses if reading.outcome is not None and not reading.is_fork]
-    conditions += [node.input() for node in trace.graph.findAllNodes("prim::If")]
+    conditions += [c.arguments["condition"] for c in block.all_calls() if c.operator in ("prim::If", ASSERT)]
+    producers = {x: call for call in block.all_calls() for x in variables(call.results)}
     lengths = np.arange(1, max(_REACH, 4 * length))
 
     @cache
-    def evaluate(value: JitValue) -> Any:
+    def evaluate(x: Operand) -> Any:
         """At each of those lengths. Raises if it is no plain arithmetic on sizes."""
-        name, inputs = value.node().kind().rpartition("::")[2], inputs_of(value.node())
-        if name == "Constant":
-            constant = value.toIValue()
-            return constant.item() if isinstance(constant, torch.Tensor) else constant
-        if name in ("size", "len"):
-            shape: Any = inputs[0].type().sizes() if is_tensor(inputs[0]) else None
-            size = shape[inputs[1].toIValue() if inputs[1:] else 0]
+        if not isinstance(x, Variable):
+            return x
+        if x.data is not None:
+            return x.data.item()
+        name, operands = producers[x].operator.rpartition("::")[2], list[Any](producers[x].arguments.values())
+        if name in ("size", "sym_size", "len"):
+            size = operands[0].sizes[operands[1] if operands[1:] else 0]
             follows = size == length or (size > 1 and length % size == 0)
             return lengths * size // length if follows else size
-        return evaluate(inputs[0]) if name in _COPIES else _OPERATORS[name](*map(evaluate, inputs))
+        return evaluate(operands[0]) if name in _COPIES else _OPERATORS[name](*map(evaluate, operands))
 
     for condition in conditions if length else ():
         with suppress(*_NO_TURN), np.errstate(all="ignore"):

@@ -21,7 +21,7 @@ from .. import trees
 from ..arguments import Example
 from ..arrays import to_array, to_tensor
 from ..capture.assembly import Capture
-from ..capture.tracing_mode import UNINITIALISED
+from ..capture.trace import UNINITIALISED
 from .blame import first_parting
 from .cases import Cases, Outcome, sizes_of
 from .choices import CHOOSERS, Choices
@@ -79,8 +79,8 @@ class _Outputs:
     def __init__(self, capture: Capture, context: Context, tolerance: float | None, gives_nan: bool) -> None:
         self.capture, self.context, self.tolerance, self.gives_nan = capture, context, tolerance, gives_nan
         self.runner, self.tally = result_runner(context), Tally()
-        graphs = [trace.graph for trace in capture.paths.traces]
-        self.allocates = any(graph.findNode(f"aten::{name}") for graph in graphs for name in UNINITIALISED)
+        allocations = [f"aten::{name}" for name in UNINITIALISED]
+        self.allocates = any(trace.calls(*allocations) for trace in capture.paths.traces)
 
     def given(self, label: str, example: Example, expected: Results) -> None:
         try:

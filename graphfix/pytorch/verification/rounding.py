@@ -11,7 +11,7 @@ import torch
 from ...graph.data import Array
 from ...verification.gaps import Key, Trial
 from ..arrays import as_real
-from ..capture.tracing_mode import UNINITIALISED
+from ..capture.trace import UNINITIALISED
 from .choices import Answers, Choices
 
 _SUMS = re.compile(r"mm$|mv$|dot$|conv|fft|sum$|mean$|norm|attention|rnn|lstm|avg_pool|tanh|linalg")

@@ -13,7 +13,6 @@ from torch.nn.utils import rnn
 
 import graphfix
 from graphfix.engine.packs import load_rules
-from graphfix.pytorch.capture import policy
 
 from ... import networks
 from ...support import assert_matches, export, operators, run, script
@@ -137,12 +136,12 @@ def test_too_few_chunks_fail():
         run(fixed, rand(4))
 
 
-def test_it_names_what_export_distrusts_and_only_what_has_a_rule():
+def test_it_names_only_what_has_a_rule():
     _, names = follow(torch.neg, rand(1), opset=10)
     # The exporter spells `__rshift__` with fewer underscores.
     ruled = {name.rstrip("_") for name in load_rules().rules}
-    distrusted = {f"aten::{name.rstrip('_')}" for name in policy._SIZED | policy._INEXACT | policy._PARTIAL}
-    assert distrusted <= {name.rstrip("_") for name in names} <= ruled
+    assert names
+    assert {name.rstrip("_") for name in names} <= ruled
 
 
 @pytest.mark.parametrize("opset", [10, 17])

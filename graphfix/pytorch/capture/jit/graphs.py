@@ -53,20 +53,8 @@ def dtype_of(value: JitValue) -> torch.dtype | None:
     return value.type().dtype() if known else None
 
 
-def is_complex(value: JitValue) -> bool:
-    return (dtype := dtype_of(value)) is not None and dtype.is_complex
-
-
 def tensor_type(dtype: torch.dtype | None, sizes: list[int | None]) -> Any:
     return C.TensorType.get().with_dtype(dtype).with_device(torch.device("cpu")).with_sizes(sizes)
-
-
-def forget_sizes(graph: Graph) -> None:
-    """Keep only types and ranks, or the exporter takes the example's sizes for true at every size."""
-    fixed = {*graph.inputs(), *(node.output() for node in graph.findAllNodes("prim::Constant"))}
-    for value in all_values(graph):
-        if value not in fixed and (dtype := dtype_of(value)) and value.type().dim() is not None:
-            value.setType(tensor_type(dtype, [None] * value.type().dim()))
 
 
 def call(graph: Graph, operator: str, *arguments: Any, like: JitValue | None = None) -> JitValue:
@@ -119,7 +107,7 @@ def plainly(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def schema_of(node: Node) -> Any:
-    return _parsed(node.schema()) if node.kind().startswith("aten::") else None
+    return _parsed(node.schema())
 
 
 @cache

@@ -8,7 +8,6 @@ import sys
 import traceback
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
@@ -20,17 +19,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arguments import Example
-from .jit import C, plainly
-from .origins import Origin, Origins, Source
-from .statements import PRINTERS, bare_call
+from ...arguments import Example
+from ..statements import PRINTERS, bare_call
+from ..trace import PRINTED, Reading, Source
+from .graphs import C, plainly
+from .origins import Origins
 
 Method: TypeAlias = Callable[..., Any]
 _Key: TypeAlias = tuple[int, str]
 """A value's origin, and the way of reading it if that may turn out not to matter."""
 
 _TORCH = f"{Path(torch.__file__).parent}{os.sep}"
-_GRAPHFIX = f"{Path(__file__).parents[2]}{os.sep}"
+_GRAPHFIX = f"{Path(__file__).parents[3]}{os.sep}"
 _LIBRARIES = [_TORCH, _GRAPHFIX, f"{Path(np.__file__).parent}{os.sep}"]
 _GO_BETWEENS = [_TORCH + name for name in ("__init__", "_tensor", "overrides", "_functorch")]
 _LAYERS = [_TORCH + name for name in ("functional", "nn")]
@@ -55,35 +55,10 @@ Freezes: TypeAlias = Callable[[StandIn], bool]
 """Whether this call must give real numbers."""
 
 ITEM = "item()"
-PRINTED = "the text of a number"
-"""A reading that most often changes nothing."""
-
-
-@dataclass(frozen=True, eq=False)
-class Reading:
-    """Python took the contents of a tensor that may be different in another run."""
-
-    what: str
-    place: str
-    """The user's file and line."""
-    stack: tuple[Hashable, ...]
-    """The instructions that led to it, the innermost first."""
-    origin: Origin
-    witness: Tensor
-    """The tensor as it was then."""
-    outcome: bool | None = None
-    """For a branch, the side that the trace took."""
-
-    @property
-    def is_fork(self) -> bool:
-        return self.outcome is not None and self.origin.source >= Source.COUNTS
 
 
 class Reader:
-    """Replaces the methods by which Python reads a tensor.
-
-    `forced` decides branches, by their keys. `garbles` misspells numbers, to show whether their text matters.
-    """
+    """Replaces the methods by which Python reads a tensor."""
 
     def __init__(self, origins: Origins, forced: Mapping[int, bool], freezes: Freezes, garbles: bool) -> None:
         self.origins, self.forced, self.freezes, self.garbles = origins, forced, freezes, garbles
@@ -129,13 +104,6 @@ class Reader:
         """Once the model has returned. A size that it has stored as a key only serves a cache."""
         stored = {self.origins.of(x).key for x in _stored_as_keys(list(self._hashed.values()))}
         return [r for r in self.readings.values() if r.what != _SIZE_AS_KEY or r.origin.key not in stored]
-
-    def retract(self, arguments: Sequence[Tensor]) -> None:
-        """Older PyTorch tries each integer argument as an index, just before the call that it does trace."""
-        for key, reading in reversed(list(self.readings.items())[-len(arguments) :]):
-            is_recent = reading.what == _INDEX and reading.stack == _stack(_frames())
-            if is_recent and any(self.origins.of(x) == reading.origin for x in arguments):
-                del self.readings[key]
 
     @contextmanager
     def opaque(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""What TorchScript's own constructs leave in an export."""
+"""Lists, and what else TorchScript's own constructs leave in an export."""
 
 from graphfix.language import Complex, Refusal, Tensor, rule, tensor
 
@@ -47,3 +47,9 @@ def list_insert(
 def list_length(items: list[Tensor | Complex]) -> int:
     """A constant."""
     return len(items)
+
+
+@rule("graphfix::Vector")
+def vector(*numbers: Tensor) -> Tensor:
+    """A list of numbers, of which some are known only at run time."""
+    return tensor(list(numbers))

@@ -4,7 +4,17 @@ from collections.abc import Sequence
 
 import torch
 
-from .jit import Graph, JitValue, Node, dtype_of, inputs_of, inserting_before, is_tensor, plainly, schema_of
+from .graphs import (
+    Graph,
+    JitValue,
+    Node,
+    dtype_of,
+    inputs_of,
+    inserting_before,
+    is_tensor,
+    plainly,
+    schema_of,
+)
 
 _CONVERTERS = {"aten::Int", "aten::ScalarImplicit", "prim::ListConstruct"}
 

@@ -9,13 +9,11 @@ from unittest import mock
 
 import torch
 
-from ...errors import GraphFixError
-from ..arguments import signature_of
-from ..trees import leaves
-from . import jit
-from .jit import C, Graph, JitValue
-from .tracing_mode import UNINITIALISED
-from .writes import mark_copies
+from ....errors import GraphFixError
+from ...arguments import signature_of
+from ...trees import leaves
+from . import graphs
+from .graphs import C, Graph, JitValue
 
 _NOTE = """
 def note(log: List[List[int]], index: int, x: Tensor):
@@ -48,12 +46,9 @@ def inlining_scripts(admit: Callable[[object], None]) -> Iterator[None]:
 
 def _inline(callee: Any, args: tuple[Any, ...]) -> Any:
     trace = C._get_tracing_state().graph()
-    with jit.untraced():
+    with graphs.untraced():
         graph = _inlined(callee)
-        _zero_allocations(graph)
         result = _run_for_types(graph, args)
-        mark_copies(graph)
-        jit.forget_sizes(graph)
     inputs = [_value_of(trace, x, formal.type()) for x, formal in zip(args, graph.inputs(), strict=True)]
     (output,) = trace.insertGraph(graph, inputs)
     return _follow(trace, result, output)
@@ -76,18 +71,11 @@ def _inlined(callee: Any) -> Graph:
             owners[node.output()] = attribute = owner.getattr(node.s("name"))
             if not isinstance(attribute, C.ScriptModule):
                 constant = attribute.detach() if isinstance(attribute, torch.Tensor) else attribute
-                jit.replace_by_constant(graph, node, constant)
+                graphs.replace_by_constant(graph, node, constant)
     _avoid_fast_paths(graph)
     C._jit_pass_dce(graph)
     graph.eraseInput(0)
     return graph
-
-
-def _zero_allocations(graph: Graph) -> None:
-    """As the tracing mode does for Python's calls."""
-    for node in [node for name in UNINITIALISED for node in graph.findAllNodes(f"aten::{name}")]:
-        zeroing = graph.create("aten::zero_", [node.output()])
-        zeroing.insertAfter(node)
 
 
 def _avoid_fast_paths(graph: Graph) -> None:
@@ -97,7 +85,9 @@ def _avoid_fast_paths(graph: Graph) -> None:
         choice = block.owningNode()
         if choice is not None and choice.kind() == "prim::If" and choice.input().toIValue() is None:
             with graph.insert_point_guard(next(graph.nodes())):
-                choice.input().replaceAllUsesWith(graph.insertConstant(jit.blocks_of(choice)[0] is not block))
+                choice.input().replaceAllUsesWith(
+                    graph.insertConstant(graphs.blocks_of(choice)[0] is not block)
+                )
     C._jit_pass_constant_propagation_immutable_types(graph)
 
 
@@ -105,8 +95,8 @@ def _run_for_types(graph: Graph, args: tuple[Any, ...]) -> Any:
     """The graph's result. A script has no types or ranks, so each tensor gets those of this run."""
     probed = graph.copy()
     log = probed.addInput().setType(C.ListType(C.ListType.ofInts()))
-    for index, value in enumerate([value for value in jit.all_values(probed) if value is not log]):
-        if jit.is_tensor(value) and value.node().kind() not in ("prim::Constant", "prim::Uninitialized"):
+    for index, value in enumerate([value for value in graphs.all_values(probed) if value is not log]):
+        if graphs.is_tensor(value) and value.node().kind() not in ("prim::Constant", "prim::Uninitialized"):
             with probed.insert_point_guard(mark := probed.create("prim::Constant").insertAfter(value.node())):
                 probed.insertGraph(_note_graph(), [log, probed.insertConstant(index), value])
             mark.destroy()
@@ -117,7 +107,7 @@ def _run_for_types(graph: Graph, args: tuple[Any, ...]) -> Any:
     seen = defaultdict(list)
     for index, code, *layout in rows:
         seen[index].append((code, layout[: len(layout) // 2], layout[len(layout) // 2 :]))
-    for index, value in enumerate(list(jit.all_values(graph))):
+    for index, value in enumerate(list(graphs.all_values(graph))):
         if len({(code, len(sizes)) for code, sizes, _ in seen[index]}) == 1 and seen[index][0][0] in _BY_CODE:
             code, sizes, strides = seen[index][0]
             value.inferTypeFrom(torch.empty_strided(sizes, strides, dtype=_BY_CODE[code], device="meta"))
@@ -135,14 +125,14 @@ def _value_of(trace: Graph, x: Any, formal: Any) -> JitValue:
     if isinstance(x, torch.Tensor):
         value = C._get_value_trace(x)
         number = {"IntType": "Int", "FloatType": "Float", "BoolType": "Bool"}.get(formal.kind())
-        return jit.call(trace, number, value) if number else value
+        return graphs.call(trace, number, value) if number else value
     if not isinstance(x, Mapping | list | tuple):
         return trace.insertConstant(float(x) if formal.kind() == "FloatType" else x)
     items = [item for pair in x.items() for item in pair] if isinstance(x, Mapping) else x
     kind = formal.kind().removesuffix("Type")
     types = formal.containedTypes() * (1 if kind == "Tuple" else len(x))
     inputs = [_value_of(trace, item, inner) for item, inner in zip(items, types, strict=True)]
-    return jit.insert(trace, f"prim::{kind}Construct", inputs, formal)
+    return graphs.insert(trace, f"prim::{kind}Construct", inputs, formal)
 
 
 def _follow(trace: Graph, result: Any, value: JitValue) -> Any:
@@ -150,22 +140,24 @@ def _follow(trace: Graph, result: Any, value: JitValue) -> Any:
     if not any(isinstance(leaf, torch.Tensor | int | float) for _, leaf in leaves(result)):
         return result
     if value.type().kind() == "OptionalType":
-        value = jit.insert(trace, "prim::unchecked_cast", [value], value.type().getElementType())
+        value = graphs.insert(trace, "prim::unchecked_cast", [value], value.type().getElementType())
     if isinstance(result, int | float):  # As a tensor's `item()`, it stays dynamic or is warned of.
-        number = jit.plainly(torch.tensor, result, dtype=torch.float64 if isinstance(result, float) else None)
-        traced = jit.insert(trace, "prim::NumToTensor", [value], jit.tensor_type(number.dtype, []))
+        number = graphs.plainly(
+            torch.tensor, result, dtype=torch.float64 if isinstance(result, float) else None
+        )
+        traced = graphs.insert(trace, "prim::NumToTensor", [value], graphs.tensor_type(number.dtype, []))
         return _follow(trace, number, traced).item()
     if isinstance(result, torch.Tensor):
-        with jit.untraced():
+        with graphs.untraced():
             result = result.detach()  # It may be an argument, which keeps its own value.
         C._set_value_trace(result, value)
         return result
     if isinstance(result, Mapping):
-        values = {key: jit.call(trace, "__getitem__", value, key) for key in result}
+        values = {key: graphs.call(trace, "__getitem__", value, key) for key in result}
         return {key: _follow(trace, x, values[key]) for key, x in result.items()}
     kind = value.type().kind().removesuffix("Type")
     unpack = trace.insertNode(trace.create(f"prim::{kind}Unpack", [value], len(result)))
     types = value.type().containedTypes() * (len(result) if isinstance(result, list) else 1)
-    parts = [item.setType(inner) for item, inner in zip(jit.outputs_of(unpack), types, strict=True)]
+    parts = [item.setType(inner) for item, inner in zip(graphs.outputs_of(unpack), types, strict=True)]
     items = [_follow(trace, x, item) for x, item in zip(result, parts, strict=True)]
     return getattr(result, "_make", type(result))(items)

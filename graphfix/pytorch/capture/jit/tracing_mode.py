@@ -12,10 +12,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ..trees import leaves, map_tensors, tensors
-from .jit import C, inputs_of, nodes_between, plainly
+from ...trees import leaves, map_tensors, tensors
+from ..trace import UNINITIALISED, Source
+from .graphs import C, nodes_between, plainly
 from .mending import consumed, mend_bool_scalars, unfreeze_assignment
-from .origins import Source
 from .readings import Reader
 
 _BUILT_IN_POOLS = ("avg_pool1d", "avg_pool2d", "avg_pool3d")
@@ -31,9 +31,6 @@ _PREDICATES: dict[str, Any] = {
 _SYNONYMS: dict[str, Any] = {"_is_all_true": Tensor.all, "_is_any_true": Tensor.any}
 _SYNONYMS |= {"__deepcopy__": lambda x, _: x.clone(), "nbytes": lambda x: x.numel() * x.element_size()}
 _LAYOUT_QUERIES = ("stride", "storage_offset", "untyped_storage")
-_SUMS = ("add", "radd", "iadd")
-"""The exporter drops an integer 0 from these, although it turns -0.0 into 0.0."""
-UNINITIALISED = {"empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"}
 _PIECES = "a loop count or number of pieces"
 _SPLITS = ("chunk", "tensor_split", "hsplit", "vsplit", "dsplit")
 
@@ -87,11 +84,9 @@ class TracingMode(TorchFunctionMode):
         if name in ("unbind", "split"):
             self._note_count(name, *args, **kwargs)
         result = self._call(func, name, args, kwargs)
-        if name in UNINITIALISED:  # The exporter would store the stale memory of one that has constant sizes.
+        if name in UNINITIALISED:  # The rules give zeros, and the trace may go on to read them.
             result.zero_()
         self.origins.admit(result, traced=True)
-        if name == "_pad_packed_sequence":
-            return _padded_as_asked(*result, *args[1:])
         if name in _SIZE_QUERIES and not self.reader.may_stand_in("a size"):
             return map_tensors(self._frozen_size, result)
         return result
@@ -100,10 +95,7 @@ class TracingMode(TorchFunctionMode):
         """The call itself, with its nodes mended, and a note of each integer argument that they ignore."""
         args, kwargs = _with_lists_spelt_out(name, args, kwargs)
         operands = tensors([args, kwargs]).values()
-        if name.strip("_") in _SUMS and any(x.is_floating_point() for x in operands):
-            args = [0.0 if type(x) is int and x == 0 else x for x in args]
-        if integers := list(filter(_is_integer, operands)):
-            self.reader.retract(integers)
+        integers = list(filter(_is_integer, operands))
         values = list(map(C._get_value_trace, integers))
         graph = C._get_tracing_state().graph()
         mark = graph.insertPoint().prev()
@@ -167,19 +159,6 @@ def _assign(target: Tensor, index: Any, source: Any, setitem: Any = Tensor.__set
     mark = graph.insertPoint().prev()
     setitem(target, index, source)
     unfreeze_assignment(C._get_value_trace(source), nodes_between(mark, graph.insertPoint()))
-
-
-def _padded_as_asked(
-    padded: Tensor, lengths: Tensor, batch_sizes: Tensor, batch_first: bool, fill: float, total: Any
-) -> tuple[Tensor, Tensor]:
-    """The exporter gives as many steps as there were before packing, and zeros after each sequence."""
-    counted = C._get_value_trace(total).node().inputsAt(0).node() if _is_integer(total) else None
-    is_default = counted is not None and inputs_of(counted)[:1] == [C._get_value_trace(batch_sizes)]
-    count: Any = lengths.max() if is_default else total
-    steps = torch.arange(count)
-    taken = padded.index_select(int(batch_first), torch.minimum(steps, lengths.max() - 1))
-    beyond = steps >= lengths[:, None] if batch_first else steps[:, None] >= lengths
-    return taken.masked_fill(beyond[(..., *[None] * (padded.ndim - 2))], fill), lengths
 
 
 def _is_integer(x: Any) -> bool:

@@ -1,37 +1,20 @@
 """What each value of a growing trace depends on, and which values are computed alike."""
 
 import hashlib
-from enum import IntEnum
-from typing import NamedTuple
 
 import torch
 
-from ..arrays import to_array
-from ..trees import tensors
-from . import jit
-from .jit import Block, C, Graph, JitValue, Node
+from ...arrays import to_array
+from ...trees import tensors
+from ..trace import Origin, Source
+from . import graphs
+from .graphs import Block, C, Graph, JitValue, Node
 
 _SIZE_QUERIES = {"aten::size", "aten::numel", "aten::dim"}
 _SELECTIONS = {
     f"aten::{name}" for name in ("nonzero", "nonzero_numpy", "argwhere", "masked_select", "_unique2")
 }
 _SELECTIONS |= {"aten::unique_dim", "aten::unique_consecutive", "torchvision::nms"}
-
-
-class Source(IntEnum):
-    NOTHING = 0
-    """Weights and constants alone."""
-    SIZES = 1
-    COUNTS = 2
-    """A size that depends on values, as after a mask."""
-    VALUES = 3
-    """The inputs' elements, or chance."""
-
-
-class Origin(NamedTuple):
-    source: Source
-    key: int
-    """Equal for values that are computed alike, in any trace of the model."""
 
 
 class Origins:
@@ -55,10 +38,10 @@ class Origins:
     def admit(self, tree: object, traced: bool = False) -> None:
         """The tracer refuses a constant that requires a gradient, so it is told of one that does not."""
         for x in tensors(tree).values():
-            if id(x) not in self._admitted and jit.plainly(getattr, x, "requires_grad"):
+            if id(x) not in self._admitted and graphs.plainly(getattr, x, "requires_grad"):
                 self._admitted[id(x)] = x
                 if not traced:
-                    C._set_value_trace(x, C._get_value_trace(jit.plainly(x.detach)))
+                    C._set_value_trace(x, C._get_value_trace(graphs.plainly(x.detach)))
 
     def _catch_up(self, block: Block) -> None:
         """While tracing, each module's nodes are in a block of their own, and the last may have grown."""
@@ -67,7 +50,7 @@ class Origins:
             nodes.append(nodes[-1].prev())
         for node in reversed(nodes):
             if node.kind() == "prim::TracedModuleForward":
-                self._catch_up(jit.blocks_of(node)[0])
+                self._catch_up(graphs.blocks_of(node)[0])
             elif node is not nodes[-1]:
                 self._visit(node)
         self._seen.update(nodes)
@@ -79,20 +62,20 @@ class Origins:
         return own if write is None else self._origin(max(own.source, write.source), own, write)
 
     def _visit(self, node: Node) -> None:
-        inputs, outputs = jit.inputs_of(node), jit.outputs_of(node)
+        inputs, outputs = graphs.inputs_of(node), graphs.outputs_of(node)
         operands = tuple(map(self._latest, inputs))
         source = max((operand.source for operand in operands), default=Source.NOTHING)
         detail = _details(node)
         if node.kind() in _SIZE_QUERIES:
             source = min(source, Source.COUNTS if node.inputsAt(0) in self._selections else Source.SIZES)
-        elif node.isNondeterministic() or node.kind() == "prim::PythonOp" or jit.blocks_of(node):
+        elif node.isNondeterministic() or node.kind() == "prim::PythonOp" or graphs.blocks_of(node):
             source, detail, self._chances = Source.VALUES, self._chances, self._chances + 1
         if source == Source.VALUES and (_selects(node) or not self._selections.isdisjoint(inputs)):
-            self._selections.update(x for x in outputs if not jit.is_tensor(x) or x.type().dim())
-        target = jit.written_input(node)
+            self._selections.update(x for x in outputs if not graphs.is_tensor(x) or x.type().dim())
+        target = graphs.written_input(node)
         for value in outputs:
             self._known[value] = self._origin(source, node.kind(), str(detail), operands, value.offset())
-            if (parent := jit.viewed_input(value) if target is None else target) is not None:
+            if (parent := graphs.viewed_input(value) if target is None else target) is not None:
                 self._roots[value] = self._roots.get(parent, parent)
         if target is not None:
             self._writes[self._roots.get(target, target)] = self._known[node.outputsAt(0)]
@@ -103,7 +86,9 @@ class Origins:
 
 def _selects(node: Node) -> bool:
     if node.kind() == "aten::index":
-        return any(jit.dtype_of(index) == torch.bool for index in jit.inputs_of(node.inputsAt(1).node()))
+        return any(
+            graphs.dtype_of(index) == torch.bool for index in graphs.inputs_of(node.inputsAt(1).node())
+        )
     return node.kind() in _SELECTIONS or (node.kind() == "aten::where" and node.inputsSize() == 1)
 
 
@@ -112,5 +97,5 @@ def _details(node: Node) -> object:
         return [node.i(name) for name in node.attributeNames() if node.kindOf(name) == "i"]
     if not isinstance(x := node.output().toIValue(), torch.Tensor):
         return x
-    with jit.untraced():
+    with graphs.untraced():
         return x.dtype, x.shape, hashlib.sha1(to_array(x).tobytes(), usedforsecurity=False).digest()

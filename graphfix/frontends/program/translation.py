@@ -1,0 +1,202 @@
+"""A block as an ONNX graph in which each call is a placeholder."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
+
+from ... import __version__
+from ...aten import overloads
+from ...graph.read import nested_nodes
+from ...graph.write import Names
+from ...standard.target import COMPLEX_TYPES
+from .ir import ASSERT, GUARDS, Block, Call, Operand, Variable, variables
+from .writes import without_writes
+
+_REAL = {TensorProto.COMPLEX64: TensorProto.FLOAT, TensorProto.COMPLEX128: TensorProto.DOUBLE}
+_DOMAINS = {"aten": "org.pytorch.aten", "onnx": ""}
+_SPLITS = ("split", "chunk", "unbind")
+"""Their rules are told how many pieces the capture had."""
+
+
+def translate(block: Block, inputs: Sequence[str], outputs: Sequence[str] = ()) -> GraphProto:
+    """With inputs and first outputs of these names, declared by type and rank. A complex one is a pair."""
+    return _Translation([*inputs, *outputs]).main(without_writes(block), inputs, outputs)
+
+
+def model_of(graph: GraphProto, opset: int) -> onnx.ModelProto:
+    model = helper.make_model_gen_version(
+        graph,
+        opset_imports=[helper.make_opsetid("", opset)],
+        producer_name="graphfix",
+        producer_version=__version__,
+    )
+    domains = {node.domain for node in nested_nodes(graph.node)} - {""}
+    model.opset_import.extend(helper.make_opsetid(domain, 1) for domain in sorted(domains))
+    return model
+
+
+class _Translation:
+    def __init__(self, reserved: Sequence[str]) -> None:
+        self.value_names, self.node_names = Names(reserved), Names(())
+        self.names: dict[Hashable, str] = {}
+        """Of variables, and of constants by their contents."""
+        self.constants: list[NodeProto] = []
+        self.graph, self.scope = GraphProto(), ""
+
+    def main(self, block: Block, inputs: Sequence[str], outputs: Sequence[str]) -> GraphProto:
+        pairs = {x: _pairs(x) for x in (*block.inputs, *variables(block.outputs)) if x.dtype in _REAL}
+        given = [pairs[x].like() if x in pairs else x for x in block.inputs]
+        self.names.update(zip(given, inputs, strict=True))
+        entry = (
+            Call("aten::view_as_complex", {"self": a}, [z]) for a, z in zip(given, block.inputs, strict=True)
+        )
+        leaving = dict.fromkeys(z for z in variables(block.outputs) if z in pairs)
+        calls = [*(call for call in entry if call.results[0] in pairs), *block.calls]
+        calls += (Call("aten::view_as_real", {"self": z}, [pairs[z]]) for z in leaving)
+        results = [pairs.get(x, x) if isinstance(x, Variable) else x for x in block.outputs]
+        graph = self._graph(Block(given, calls, results), "main", outputs)
+        nodes = [*self.constants, *graph.node]
+        return helper.make_graph(nodes, "main", graph.input, graph.output, value_info=graph.value_info)
+
+    def _graph(self, block: Block, name: str, outputs: Sequence[str] = ()) -> GraphProto:
+        outer, self.graph = self.graph, GraphProto(name=name)
+        for x in block.inputs:
+            self.graph.input.append(_declaration(self.names.get(x) or self._define(x, name), x))
+        demands = []
+        for call in _needed(block):
+            self.scope = call.scope
+            {"prim::If": self._if, "prim::Loop": self._loop}.get(call.operator, self._call)(call)
+            demands += self.graph.node[-1].output[:1] if _has_guards(call) else ()
+        for index, x in enumerate(block.outputs):
+            output = outputs[index] if index < len(outputs) else self.value_names.unique(f"{name}_output")
+            op, domain, rest = (
+                ("After", "graphfix", demands) if demands and not index else ("Identity", "", [])
+            )
+            self.graph.node.append(helper.make_node(op, [self._name(x), *rest], [output], domain=domain))
+            self.graph.output.append(_declaration(output, x if isinstance(x, Variable) else Variable()))
+        graph, self.graph = self.graph, outer
+        return graph
+
+    def _call(self, call: Call) -> None:
+        overload, given = overloads(call.operator).get(call.overload), dict(call.arguments)
+        operands = (
+            [given.pop(f.name, None if f.is_required else f.default) for f in overload.formals]
+            if overload
+            else []
+        )
+        complex_type = next(
+            (x.dtype for x in variables(call.results) if x.dtype in _REAL), TensorProto.COMPLEX128
+        )
+        inputs = [self._name(x, complex_type) for x in (*operands, *given.values())]
+        results = [x if isinstance(x, Variable) else Variable() for x in call.results] or [Variable()]
+        operator, attributes, lists = call.operator, call.attributes, call.results
+        if overload and any(word in operator for word in _SPLITS) and isinstance(call.results[0], list):
+            results, attributes, lists = call.results[0], {"_outputs": len(call.results[0])}, []
+        if operator.startswith("python::"):
+            operator, attributes = "graphfix::Python", {"function": operator.removeprefix("python::")}
+        node = self._node(operator, inputs, results, attributes)
+        if (
+            call.operator in GUARDS
+        ):  # Its reason starts with the user's line, which says more than a name would.
+            node.name = attributes["reason"].partition(": ")[0]
+        if overload:
+            node.overload = overload.name
+        for whole, items in zip(node.output, lists, strict=False):
+            if isinstance(items, list) and items:
+                self._node("prim::ListUnpack", [whole], items)
+
+    def _if(self, call: Call) -> None:
+        """One that only asserts gets a result to carry its guards, which is asserted in turn."""
+        extra = [] if call.results else [Variable(TensorProto.BOOL, ())]
+        sides = {
+            name: self._graph(Block([], block.calls, [*block.outputs, *(True for _ in extra)]), name)
+            for name, block in zip(("then_branch", "else_branch"), call.blocks, strict=True)
+        }
+        self.scope = call.scope
+        condition = self._name(call.arguments["condition"])
+        self._node("onnx::If", [condition], [*variables(call.results), *extra], sides)
+        for holds in extra:
+            self._call(Call(ASSERT, {"condition": holds}, attributes={"reason": "an assert in a branch"}))
+
+    def _loop(self, call: Call) -> None:
+        (body,), given = call.blocks, call.arguments
+        state: Any = given["state"]
+        inputs = [body.inputs[0], Variable(TensorProto.BOOL, ()), *body.inputs[1:]]
+        graph = self._graph(Block(inputs, body.calls, body.outputs), "body")
+        self.scope, operands = call.scope, [given["count"], given["condition"], *state]
+        self._node(
+            "onnx::Loop", list(map(self._name, operands)), list(variables(call.results)), {"body": graph}
+        )
+
+    def _node(
+        self, operator: str, inputs: Sequence[str], results: Sequence[Variable], attributes: Any = None
+    ) -> NodeProto:
+        namespace, _, op = operator.rpartition("::")
+        name = self.node_names.unique(f"{self.scope}/{op}")
+        outputs = [self._define(x, f"{name}_output_{index}") for index, x in enumerate(results)]
+        node = self.graph.node.add(op_type=op, domain=_DOMAINS.get(namespace, namespace), name=name)
+        node.input.extend(inputs)
+        node.output.extend(outputs)
+        node.attribute.extend(
+            x if isinstance(x, onnx.AttributeProto) else helper.make_attribute(key, x)
+            for key, x in (attributes or {}).items()
+        )
+        typed = (pair for pair in zip(outputs, results, strict=True) if pair[1].dtype)
+        self.graph.value_info.extend(_declaration(*pair) for pair in typed)
+        return node
+
+    def _define(self, x: Variable, wish: str) -> str:
+        self.names[x] = name = self.value_names.unique(wish)
+        return name
+
+    def _name(self, x: Operand, complex_type: int = TensorProto.COMPLEX128) -> str:
+        """Python's numbers are int64, float64 and bool, and a list of them is a vector."""
+        if x is None:
+            return ""
+        if isinstance(x, Variable):
+            return self.names[x] if x.data is None else self._constant(x, x.data)
+        if isinstance(x, list | tuple) and not all(isinstance(item, int | float) for item in x):
+            numbers = all(isinstance(i, int | float) or (isinstance(i, Variable) and i.is_number) for i in x)
+            operator = "graphfix::Vector" if numbers else "prim::ListConstruct"
+            return self._node(operator, list(map(self._name, x)), [Variable()]).output[0]
+        dtype = helper.tensor_dtype_to_np_dtype(complex_type) if isinstance(x, complex) else None
+        array = np.array(x, object if isinstance(x, str) else np.int64 if x in ([], ()) else dtype)
+        return self._constant((array.dtype, repr(x)), array)
+
+    def _constant(self, key: Hashable, array: Any) -> str:
+        if key not in self.names:
+            self.names[key] = name = self.value_names.unique("constant")
+            self.constants.append(
+                helper.make_node("Constant", [], [name], value=numpy_helper.from_array(array))
+            )
+        return self.names[key]
+
+
+def _needed(block: Block) -> list[Call]:
+    """The calls that an output or an assert depends on."""
+    live, needed = set(variables(block.outputs)), []
+    for call in reversed(block.calls):
+        if not live.isdisjoint(variables(call.results)) or _has_guards(call):
+            inner = list(Block([], [call], []).all_calls())
+            needed.append(call)
+            live.update(x for c in inner for x in variables([*c.arguments.values()]))
+            live.update(x for c in inner for body in c.blocks for x in variables(body.outputs))
+    return needed[::-1]
+
+
+def _has_guards(call: Call) -> bool:
+    return any(inner.operator in GUARDS for inner in Block([], [call], []).all_calls())
+
+
+def _pairs(z: Variable) -> Variable:
+    return Variable(_REAL[z.dtype], None if z.sizes is None else (*z.sizes, 2))
+
+
+def _declaration(name: str, x: Variable) -> onnx.ValueInfoProto:
+    """The sizes are only the example's."""
+    if not x.dtype or x.dtype in COMPLEX_TYPES:
+        return onnx.ValueInfoProto(name=name)
+    return helper.make_tensor_value_info(name, x.dtype, None if x.sizes is None else [None] * len(x.sizes))

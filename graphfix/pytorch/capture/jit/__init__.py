@@ -1,0 +1,1 @@
+"""Capturing by PyTorch's JIT tracer, which also takes in TorchScript."""

@@ -1,0 +1,154 @@
+"""The JIT tracer, which runs the model on real tensors and writes a TorchScript graph."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from ....errors import GraphFixError, MismatchError, UnresolvedError
+from ....frontends.program.ir import Call, Operand, Variable
+from ....report import Problem
+from ....standard.schemas import schema
+from ....standard.target import Target, in_runtime_domain
+from ....text import gist
+from ...arguments import Example
+from ...arrays import as_real
+from ...trees import Path, tensors
+from ..operands import Weights
+from ..symbolics import as_values, registered, run_symbolic
+from ..trace import Trace, Tracer
+from . import patches
+from .graphs import C, Node
+from .importer import import_graph
+from .origins import Origins
+from .readings import Freezes, Reader, StandIn
+from .scripted import inlining_scripts
+from .stand_ins import agrees, choices, is_item
+from .tracing_mode import TracingMode
+
+
+class _UnknownNodes(GraphFixError):
+    """The symbolic of an autograd Function fails, or writes a node that nothing would resolve."""
+
+
+@dataclass
+class JitTracer(Tracer):
+    freezes: Freezes = lambda _: False
+    holds_ranks: bool = False
+    """Whether `squeeze` is to give the example's rank at every size."""
+    opened: set[type] = field(default_factory=set)
+    """The autograd Functions to trace through, though they have a symbolic."""
+    keys: dict[object, int] = field(default_factory=dict)
+    """The key of each `Origin`, in all traces."""
+
+    stand_ins: list[StandIn] = field(default_factory=list)
+    """Those of the latest trace."""
+
+    def first(self, example: Example, expected: Mapping[Path, Any]) -> Trace:
+        """With as little frozen as it takes to get eager's result."""
+        attempts = [(trace := self.trace(example), self.freezes)]
+        for choice in [] if agrees(trace, expected) else choices(self.stand_ins):
+            self.freezes = choice
+            attempts.append((self.trace(example), self.freezes))
+            if agrees(attempts[-1][0], expected):
+                break
+        trace, self.freezes = min(
+            attempts, key=lambda a: (not agrees(a[0], expected), a[0].error is not None)
+        )
+        if trace.error is not None:
+            raise GraphFixError(
+                f"the model runs, but fails while PyTorch traces it: {gist(trace.error)}\n"
+                "The traceback shows the line. Write that part in plain tensor operations, or script it."
+            ) from trace.error
+        return trace
+
+    def learn(self, error: GraphFixError, problems: Sequence[Problem], traces: Sequence[Trace]) -> bool:
+        """Most rules need one rank, which a dynamic `squeeze` lacks, and some need a real number."""
+        if isinstance(error, _UnknownNodes):
+            return True
+        may_be_rank = isinstance(error, MismatchError) or any(p.kind == "refused" for p in problems)
+        if may_be_rank and not self.holds_ranks and any(trace.calls("aten::squeeze") for trace in traces):
+            self.holds_ranks = True
+            return True
+        follows_items = any(is_item(stand_in) and not self.freezes(stand_in) for stand_in in self.stand_ins)
+        if isinstance(error, UnresolvedError) and follows_items:
+            self.freezes = is_item
+            return True
+        return False
+
+    def trace(
+        self, example: Example, forced: Mapping[int, bool] | None = None, garbles: bool = False
+    ) -> Trace:
+        trace, examples = Trace(example, forced or {}), list(example.inputs.values())
+
+        def run(*inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+            origins = Origins(C._get_tracing_state().graph(), self.keys)
+            reader = Reader(origins, trace.forced, self.freezes, garbles)
+            given = [
+                torch.view_as_complex(x) if like.is_complex() else x
+                for x, like in zip(inputs, examples, strict=True)
+            ]
+            origins.admit(self.runner.weights)
+            try:
+                with (
+                    reader.active(),
+                    TracingMode(reader, self.holds_ranks).active(),
+                    patches.unrolling_vmap(),
+                    inlining_scripts(origins.admit),
+                    patches.opening_functions(self._opens, reader.opaque),
+                ):
+                    found = tensors(example.with_inputs(given).passed_to(self.runner.model))
+                    arguments = zip(example.inputs, given, strict=True)
+                    untouched = {id(x): path for path, x in arguments if not x._version}
+                    trace.passed = {path: untouched[id(x)] for path, x in found.items() if id(x) in untouched}
+                    trace.outputs = {path: x.clone() for path, x in found.items()}
+            finally:
+                trace.readings, self.stand_ins = reader.findings(), reader.stand_ins
+                trace.has_items = any(map(is_item, reader.stand_ins))
+            results = [*trace.outputs.values(), *(reading.witness for reading in trace.readings)]
+            trace.keys = [origins.of(x).key for x in trace.outputs.values()]
+            return tuple(map(as_real, results))
+
+        inputs = [as_real(x.detach()).clone() for x in examples]
+        with self.runner.running(), patches.exporting(), patches.naming(self.runner.modules):
+            try:
+                graph, _ = C._create_graph_by_tracing(run, inputs, lambda _: "", False, False)
+                patches.inline_functions(graph, self._opens)
+                trace.imports = lambda: import_graph(graph, Weights(self.runner.weights), self._symbolic)
+            except GraphFixError:
+                raise
+            except Exception as error:
+                trace.error = error
+        return trace
+
+    def _opens(self, function: type) -> bool:
+        return function in self.opened or not hasattr(function, "symbolic")
+
+    def _symbolic(
+        self, node: Node, operands: list[Any], results: list[Variable], scope: str
+    ) -> tuple[list[Call], list[Operand]] | None:
+        if node.kind() != "prim::PythonOp":
+            symbolic = registered(node.kind(), self.opset)
+            if symbolic is None or (
+                symbolic.__module__.startswith("torchvision") and self._resolves(node.kind())
+            ):
+                return None
+            return run_symbolic(symbolic, as_values(operands), results, self.opset, scope)
+        function, tensors, others = node.pyobj().__self__, iter(operands), iter(node.scalar_args())
+        arguments = [next(tensors if code == "d" else others) for code in node.cconv()]
+        with suppress(Exception):  # A symbolic may raise anything at an argument that it did not expect.
+            found = run_symbolic(function.symbolic, arguments, results, self.opset, scope)
+            if found and all(self._resolves(call.operator) for call in found[0]):
+                return found
+        self.opened.add(function)
+        raise _UnknownNodes(function.__name__)
+
+    def _resolves(self, kind: str) -> bool:
+        """Whether a node would be legal or have a rule."""
+        operator, target = kind.removeprefix("onnx::"), Target(self.opset, self.settings.target.keep)
+        domain, _, name = operator.rpartition("::")
+        is_standard = not domain and schema(name, self.opset) is not None
+        has_rule = operator in self.settings.rules.rules
+        return is_standard or has_rule or in_runtime_domain(domain) or target.keeps(operator)

@@ -1,0 +1,1 @@
+"""What a captured program holds besides ATen's operators on tensors."""
