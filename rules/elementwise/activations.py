@@ -158,7 +158,7 @@ def glu(x: Tensor, dim: int = -1) -> Tensor:
     length = x.shape[x.axis(dim)]
     check(length % 2 == 0, "the axis `dim` must have an even length")
     values, gates = op.Split(runnable(x), axis=x.axis(dim), num_outputs=2, outputs=2)
-    return (values * _sigmoid(gates)).to(x.dtype)
+    return (values * _logistic(gates)).to(x.dtype)
 
 
 @rule("aten::hardshrink.default")
@@ -223,7 +223,7 @@ def standard_hard_swish(x: Tensor) -> Tensor:
 def swish(x: Tensor, *, alpha: float = 1) -> Tensor:
     """The input times the logistic function."""
     wide = runnable(x)
-    return (wide * _sigmoid(wide if alpha == 1 else wide * alpha)).to(x.dtype)
+    return (wide * _logistic(wide if alpha == 1 else wide * alpha)).to(x.dtype)
 
 
 @floating
@@ -232,5 +232,5 @@ def _elu(x: Tensor, alpha: float, scale: float, input_scale: float) -> Tensor:
     return y if scale == 1 else y * scale
 
 
-def _sigmoid(x: Tensor) -> Tensor:
+def _logistic(x: Tensor) -> Tensor:
     return op.Sigmoid(x) if has_kernel(x) else 1 / (1 + op.Exp(-x))

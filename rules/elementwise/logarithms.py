@@ -7,6 +7,7 @@ import numpy as np
 from graphfix.language import Complex, Tensor, maximum, minimum, op, rule, where
 
 from ..common.floats import floating, log_one_plus
+from ..layers.kernels import has_kernel
 from .complex import AnyTensor
 from .elementary import exp
 
@@ -49,7 +50,13 @@ def entr(x: Tensor) -> Tensor:
     return where(x < 0, -np.inf, xlogy(-x, x))
 
 
-@rule("aten::sigmoid.default", "aten::special_expit.default", "Sigmoid")
+@rule("aten::sigmoid.default", "aten::special_expit.default")
+def logistic(z: AnyTensor) -> AnyTensor:
+    """One Sigmoid, or of other types its formula."""
+    return op.Sigmoid(z) if isinstance(z, Tensor) and has_kernel(z) else sigmoid(z)
+
+
+@rule("Sigmoid")
 @floating
 def sigmoid(z: AnyTensor) -> AnyTensor:
     """1 / (1 + exp(-x)), which keeps the small results that onnxruntime's Sigmoid rounds away."""

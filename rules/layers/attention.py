@@ -4,11 +4,12 @@ from typing import Annotated, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Dim, Refusal, Tensor, arange, check, op, rule, surely, tensor, where
+from graphfix.language import Dim, Tensor, arange, check, op, rule, surely, tensor, where
 
 from ..common.checks import check_broadcasts, check_if_known
 from ..common.constraints import min_rank
 from ..common.dtypes import working_type
+from .dropout import dropout
 
 _Tokens: TypeAlias = Annotated[Tensor, min_rank(2)]
 
@@ -26,7 +27,7 @@ def scaled_dot_product_attention(
 ) -> Tensor:
     """softmax(query * key.T * scale + mask) * value, and zero where a query may see no key.
 
-    Limits: dropout is refused. All the scores are in memory at once.
+    Limits: all the scores are in memory at once.
     """
     return math_attention(query, key, value, attn_mask, dropout_p, is_causal, None, scale, enable_gqa)[0]
 
@@ -44,8 +45,6 @@ def math_attention(
     enable_gqa: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """As `scaled_dot_product_attention`, with the weights."""
-    if dropout_p:
-        raise Refusal("dropout is random; export the model in eval mode, with `dropout_p=0`")
     if enable_gqa:
         check(min(query.ndim, key.ndim, value.ndim) >= 3, "`query`, `key` and `value` need an axis of heads")
         key, value = (shared_heads(x, query.shape[-3]) for x in (key, value))
@@ -58,6 +57,7 @@ def math_attention(
         causal = as_bias(arange(key.shape[-2]) <= arange(query.shape[-2])[:, None], scores)
         bias = causal if bias is None else bias + causal
     weights = op.Softmax(scores if bias is None else scores + bias, axis=-1)
+    weights = dropout(weights, dropout_p, True)
     results = [weights @ value.to(scores.dtype), weights]
     if bias is not None and attn_mask is not None:
         results = zero_where_blind(bias, *results)

@@ -104,7 +104,11 @@ def _convolved(x: Tensor, weight: Tensor, bias: Tensor | None, g: _Geometry) -> 
     weight, bias = weight.to(x.dtype), None if bias is None else bias.to(x.dtype)
     if g.output_padding is None and not _known(*g.before, *g.after):
         x, g = _padded(x, g.before, g.after), replace(g, before=[0] * len(g.before), after=[0] * len(g.after))
-    if has_kernel(x) and _known(*g.stride, *g.before, *g.dilation, g.groups, *g.output_padding or ()):
+    is_standard = has_kernel(x) and _known(
+        *g.stride, *g.before, *g.dilation, g.groups, *g.output_padding or ()
+    )
+    # onnxruntime takes no `output_padding` of a whole stride, which a dilation allows.
+    if is_standard and all(n < step for n, step in zip(g.output_padding or (), g.stride, strict=False)):
         shared = {
             "strides": g.stride,
             "pads": [*g.before, *g.after],
@@ -118,7 +122,10 @@ def _convolved(x: Tensor, weight: Tensor, bias: Tensor | None, g: _Geometry) -> 
         extra = g.output_padding if any(g.output_padding) else None
         return op.ConvTranspose(x, weight, bias, output_padding=extra, **shared)
     x, weight = widened(x), widened(weight)
-    y = _by_patches(x, weight, g) if g.output_padding is None else _by_patches(*_untransposed(x, weight, g))
+    if g.output_padding is not None:
+        x, weight, g = _untransposed(x, weight, g)
+        return _convolved(x, weight, bias, g)
+    y = _by_patches(x, weight, g)
     return y if bias is None else y + widened(bias).unsqueeze(*range(1, x.ndim - 1))
 
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from graphfix.language import Dim, Tensor, check, full, op, rule, tensor
 
-from ..elementwise.complex import AnyTensor
 from .kernels import runnable
 
 _Chance: TypeAlias = Annotated[float, lambda p, name: check(0 <= p <= 1, f"`{name}` must be from 0 to 1")]
@@ -16,12 +15,11 @@ _SATURATION = 1.7580993408473766  # Where SELU levels off, negated.
 
 
 @rule("aten::dropout.default")
-def dropout(x: AnyTensor, p: _Chance, train: bool) -> AnyTensor:
+def dropout(x: Tensor, p: _Chance, train: bool) -> Tensor:
     """The input itself, or in training Dropout."""
     if not (train and p):
         return x
-    check(isinstance(x, Tensor) and x.is_floating, "in training, it takes real floats")
-    assert isinstance(x, Tensor)
+    check(x.is_floating, "in training, it takes floats")
     return x * 0 if p == 1 else op.Dropout(runnable(x), tensor(p), tensor(True)).to(x.dtype)
 
 

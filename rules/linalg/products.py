@@ -4,13 +4,17 @@ import math
 from collections.abc import Sequence
 from typing import Annotated
 
+import numpy as np
+
 from graphfix.language import Refusal, Tensor, check, multilinear, op, promote, rule, surely, tensor
 
 from ..common.checks import check_broadcasts, check_shape
 from ..common.constraints import not_empty, rank
+from ..common.floats import widened
 from ..common.positions import unraveled
 from ..elementwise.arithmetic import add, mul
 from ..elementwise.complex import AnyTensor, Operand, conj
+from ..layers.kernels import runnable
 from ..reducing.reductions import sum_
 from ..tensors.layout import reverse_axes, transpose
 from ..tensors.shapes import with_rank
@@ -21,7 +25,9 @@ from .einsum import contract
 @multilinear("a", "other")
 def matmul(a: Tensor, other: Tensor) -> Tensor:
     """A MatMul for each pair of halves."""
-    return a @ other
+    a, other = promote(a, other)
+    wide = runnable if a.is_floating else widened
+    return (wide(a) @ wide(other)).to(a.dtype)
 
 
 @rule("aten::mm.default")
@@ -145,16 +151,25 @@ def bilinear(
 @rule("aten::linear.default")
 def linear_(x: AnyTensor, weight: AnyTensor, bias: AnyTensor | None = None) -> AnyTensor:
     """A Gemm of matrices. Else the product with the transposed weight, plus the bias."""
-    is_real = isinstance(x, Tensor) and isinstance(weight, Tensor) and isinstance(bias, Tensor)
-    if is_real and _suits_gemm(x, weight) and bias.ndim == 1 and surely(bias.shape[0] == weight.shape[0]):
-        return op.Gemm(x, weight, bias, transB=1)
+    if (whole := _gemm(x, weight, bias, transB=1)) is not None:
+        return whole
     product: AnyTensor = matmul(x, reverse_axes(weight))
     return product if bias is None else add(product, bias)
 
 
 @rule("aten::addmm.default")
 def addmm(x: AnyTensor, mat1: AnyTensor, mat2: AnyTensor, beta: Operand = 1, alpha: Operand = 1) -> AnyTensor:
-    """beta * x + alpha * mat1 @ mat2. With a beta of 0, not even a NaN in x counts."""
+    """beta * x + alpha * mat1 @ mat2, as a Gemm. With a beta of 0, not even a NaN in x counts."""
+    factors = {"alpha": alpha, "beta": beta}
+    exact = {
+        name: k
+        for name, k in factors.items()
+        if isinstance(k, int | float) and k and float(np.float32(k)) == k
+    }
+    if len(exact) == 2:
+        whole = _gemm(mat1, mat2, x, **{name: float(k) for name, k in exact.items() if k != 1})
+        if whole is not None:
+            return whole
     return _blend(x, bmm(mat1, mat2), beta, alpha)
 
 
@@ -207,7 +222,7 @@ def gemm(
 ) -> AnyTensor:
     """With complex operands."""
     a, b = transpose(a) if transA else a, transpose(b) if transB else b
-    return mul(matmul(a, b), alpha) if c is None else addmm(c, a, b, beta, alpha)
+    return mul(matmul(a, b), alpha) if c is None else _blend(c, bmm(a, b), beta, alpha)
 
 
 @rule("aten::tensordot.default")
@@ -223,10 +238,13 @@ def tensordot(a: Tensor, other: Tensor, dims_self: Sequence[int], dims_other: Se
     )
 
 
-def _suits_gemm(a: Tensor, b: Tensor) -> bool:
-    """Runtimes have no Gemm of integers, and that of onnxruntime mishandles an empty inner axis."""
-    is_filled = a.ndim == b.ndim == 2 and surely(b.shape[1] > 0)
-    return is_filled and a.dtype == b.dtype and a.dtype.kind == "f"
+def _gemm(a: AnyTensor, b: AnyTensor, c: AnyTensor | None, **attributes: float) -> Tensor | None:
+    """None unless they are matrices of one type in which runtimes have Gemm."""
+    if not (isinstance(a, Tensor) and isinstance(b, Tensor) and isinstance(c, Tensor)):
+        return None
+    if (a.ndim, b.ndim) != (2, 2) or not a.is_floating or not a.dtype == b.dtype == c.dtype:
+        return None
+    return op.Gemm(*map(runnable, (a, b, c)), **attributes).to(a.dtype)
 
 
 def _blend(x: AnyTensor, product: AnyTensor, beta: Operand, alpha: Operand) -> AnyTensor:

@@ -1,5 +1,7 @@
 """Nodes that give back their operand."""
 
+from typing import Any, cast
+
 import numpy as np
 
 from graphfix.language import Tensor, constant, either, filled, named, op, pattern, sizes
@@ -63,6 +65,12 @@ def drop_lone_operand(x: Tensor) -> Tensor:
 def drop_inference_dropout(x: Tensor, training: bool = False) -> Tensor | None:
     """Dropout outside training, if nothing reads its mask."""
     return None if training else x
+
+
+@pattern(lambda x, **rest: op.MaxPool(x, **rest, outputs=2)[0])
+def drop_unread_indices(x: Tensor, **rest: Any) -> Tensor:
+    """A MaxPool is far quicker without its indices."""
+    return cast(Tensor, op.MaxPool(x, **rest))
 
 
 @pattern(lambda x: either(op.Not(op.Not(x)), op.Neg(op.Neg(x))))

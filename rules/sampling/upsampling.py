@@ -1,16 +1,33 @@
 """PyTorch's `interpolate`: the standard Resize where that samples the same points, else gathers."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial, reduce
 from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Dim, Refusal, Tensor, arange, check, maximum, op, rule, surely, tensor, where
+from graphfix.language import (
+    Dim,
+    Refusal,
+    Tensor,
+    arange,
+    check,
+    cond,
+    maximum,
+    op,
+    rule,
+    surely,
+    tensor,
+    where,
+)
 
+from ..common.checks import check_if_known
 from ..common.constraints import NaturalDim, rank
 from ..common.dtypes import working_type
+from ..layers.kernels import has_kernel, runnable
 from ..layers.pooling import adaptive_avg_pool
 from .kernels import CUBIC, LANCZOS, LINEAR, Kernel, cubic
 from .resizing import filtered, nearest, scaled
@@ -37,6 +54,8 @@ class _Axis:
     scale: float | None
     """As given. The samples are then 1 / scale apart, however the count was rounded."""
     dtype: np.dtype[Any]
+    is_scaled: bool
+    """Whether the count comes from the scale."""
 
     @property
     def places(self) -> Tensor:
@@ -47,14 +66,36 @@ class _Axis:
         """count / length, if that is known and the scale agrees."""
         if isinstance(self.length, int) and isinstance(self.count, int):
             return self.count / self.length if self.scale in (None, self.count / self.length) else None
-        whole = self.scale and self.scale.is_integer() and surely(self.count == self.length * int(self.scale))
-        return self.scale if whole else None
+        wholes = (1, 2, 3, 4, 8) if self.scale is None else [int(self.scale)] * self.scale.is_integer()
+        return next((float(k) for k in wholes if surely(self.count == self.length * k)), None)
+
+    @property
+    def standard_scale(self) -> float | None:
+        """The scale, if Resize gets the same count and the same step from it at every length."""
+        scale = self.factor or (self.scale if self.is_scaled else None)
+        if not scale or not (scale * 64).is_integer():  # Its products with lengths are exact in float32.
+            return None
+        # PyTorch ignores a scale that leaves a length as it is, or doubles it.
+        return scale if self.factor or scale < 1 or scale % 1 in (0, 0.5) else None
 
     def step(self, aligned: bool = False) -> Tensor:
         length, count = tensor(self.length, self.dtype), tensor(self.count, self.dtype)
         if aligned:
             return where(count > 1, (length - 1) / maximum(count - 1, 1), 0)
         return length / count if self.scale is None else tensor(1 / self.scale, self.dtype)
+
+    def repeats_evenly(self, exact: bool) -> bool:
+        """Whether `nearest` takes pixel floor(i / scale) at every length."""
+        if (scale := self.standard_scale) is None or (exact and not scale.is_integer()):
+            return False
+        # PyTorch multiplies by the rounded reciprocal, which for a few scales falls short.
+        return float(np.float32(1 / scale)) >= 1 / scale
+
+    def misses(self, pixels: Tensor) -> Tensor:
+        """How often Resize may take another pixel. On a pixel's edge, that depends on how it rounds."""
+        scale = tensor(self.count, np.float32) / tensor(self.length, np.float32)
+        rounded, precise = op.Floor(self.places / scale), arange(self.count) * self.length // self.count
+        return (abs(rounded - pixels) + abs(precise - pixels)).sum()
 
     def nearest(self, exact: bool) -> Tensor:
         return ((self.places + 0.5 if exact else self.places) * self.step()).to(np.float32)
@@ -83,27 +124,34 @@ def _nearest(stem: str, exact: bool) -> Callable[..., Tensor]:
         scales_h: Scale = 0,
         scales_w: Scale = 0,
     ) -> Tensor:
-        """Resize for whole factors, else a Gather along each axis.
+        """Resize where it takes the same pixels, else a Gather along each axis.
 
         Limits: the exporter rounds a `scale_factor` to float32, so it is read as the simplest fraction
         that rounds the same. Exactly between two pixels, PyTorch's own kernels can differ.
         """
         scale_factors = scale_factors or [scales_d, scales_h, scales or scales_w][2 - x.ndim :]
         axes = _axes(x, output_size, scale_factors)
-        # PyTorch multiplies by the rounded reciprocal, which for a few factors falls short.
-        factors = [
-            k for a in axes if (k := a.factor) and k.is_integer() and float(np.float32(1 / k)) >= 1 / k
-        ]
-        if len(factors) == len(axes) and x.dtype in (np.float32, np.float16, np.uint8):
-            options = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-            return op.Resize(x, np.zeros(0, np.float32), [1, 1, *factors], **options)
-        for axis in reversed(axes):
-            positions = axis.nearest(exact)
-            if len(axes) == 2:
-                small = axes[0].count + axes[1].count <= _SMALL_IMAGE
-                positions = where(small, axis.nearest_in_small_image(exact), positions)
-            x = nearest(x, axis.index, op.Floor(positions))
-        return x
+        wide = runnable(x)
+        is_resizable = has_kernel(wide) or x.dtype == np.uint8
+        resize = partial(_resized, wide, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+        if is_resizable and all(axis.repeats_evenly(exact) for axis in axes):
+            return resize(axes, by_scales=True).to(x.dtype)
+        pixels = [op.Floor(axis.nearest(exact)) for axis in axes]
+        if len(axes) == 2 and any(axis.scale or axis.dtype != np.float32 for axis in axes):
+            small = axes[0].count + axes[1].count <= _SMALL_IMAGE
+            others = (op.Floor(axis.nearest_in_small_image(exact)) for axis in axes)
+            pixels = [where(small, other, own) for other, own in zip(others, pixels, strict=True)]
+
+        def gathered() -> Tensor:
+            y = wide
+            for axis, taken in reversed(list(zip(axes, pixels, strict=True))):
+                y = nearest(y, axis.index, taken)
+            return y
+
+        if exact or not is_resizable:
+            return gathered().to(x.dtype)
+        misses = reduce(operator.add, map(_Axis.misses, axes, pixels))
+        return cond(misses < 1, lambda: resize(axes), gathered, shortcut=True).to(x.dtype)
 
     return upsample_nearest
 
@@ -130,12 +178,14 @@ def _smooth(kernel: Kernel, *names: str, antialias: bool = False) -> Callable[..
             raise Refusal("it takes floats, or uint8 with `antialias`; cast to float first")
         scale_factors = scale_factors or [scales_d, scales_h, scales or scales_w][2 - x.ndim :]
         axes = _axes(x, output_size, scale_factors, np.dtype(np.float64) if is_bytes else None)
+        by_scales = all(axis.standard_scale and (axis.factor or not align_corners) for axis in axes)
         by_counts = align_corners or all(axis.scale is None or axis.factor for axis in axes)
-        if by_counts and not antialias and x.dtype != np.float64:
-            empty, sizes = np.zeros(0, np.float32), [*x.shape[:2], *(axis.count for axis in axes)]
+        if (by_scales or by_counts) and not antialias and x.dtype != np.float64:
             mode = "linear" if kernel is LINEAR else "cubic"
             points = "align_corners" if align_corners else "half_pixel"
-            return op.Resize(x, empty, empty, sizes, mode=mode, coordinate_transformation_mode=points)
+            return _resized(
+                runnable(x), axes, by_scales, mode=mode, coordinate_transformation_mode=points
+            ).to(x.dtype)
         y = x if is_bytes else x.to(working_type(x.dtype))
         for axis in axes[::-1] if is_bytes else axes:  # Rounding after each pass makes the order count.
             step = axis.step(align_corners)
@@ -197,13 +247,21 @@ def _axes(x: Tensor, sizes: Sizes, scales: Scales, dtype: np.dtype[Any] | None =
         raise Refusal(f"it needs a size or a scale for each of the last {spatial} axes of {x}")
     check(0 not in (n for n in x.shape[2:] if isinstance(n, int)), "the images in `x` must not be empty")
     axes = [
-        _Axis(index, length, scaled(length, scale) if n is None else n, scale or None, dtype)
+        _Axis(index, length, scaled(length, scale) if n is None else n, scale or None, dtype, n is None)
         for index, (length, n, scale) in enumerate(zip(x.shape[2:], counts, factors, strict=True), 2)
     ]
     for axis in axes:
-        if axis.scale and axis.scale < 1:
-            check(axis.count > 0, "a scaled image must keep at least one pixel")
+        if axis.scale and axis.scale < 1:  # Resize would give an empty image.
+            (check_if_known if axis.standard_scale else check)(
+                axis.count > 0, "a scaled image must keep at least one pixel"
+            )
     return axes
+
+
+def _resized(x: Tensor, axes: list[_Axis], by_scales: bool = False, **options: str) -> Tensor:
+    if by_scales:
+        return op.Resize(x, scales=[1, 1, *(axis.standard_scale for axis in axes)], **options)
+    return op.Resize(x, sizes=[*x.shape[:2], *(axis.count for axis in axes)], **options)
 
 
 def _as_written(scale: float) -> float:

@@ -1,15 +1,17 @@
 """Moving elements about."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, cat, check, linear, maximum, op, rule, surely, tensor
+from graphfix.language import Dim, Refusal, Tensor, cat, check, linear, maximum, op, rule, surely, tensor
 
 from ..common.checks import distinct_axes
 from ..common.constraints import NaturalDim, Positive, length, min_rank
 from ..elementwise.complex import AnyTensor, conj
+from ..layers.kernels import has_kernel
 from .shapes import with_rank
 
 
@@ -136,7 +138,10 @@ def repeat(x: AnyTensor, repeats: Sequence[NaturalDim]) -> AnyTensor:
 @rule("aten::pixel_shuffle.default")
 @linear("x")
 def pixel_shuffle(x: Annotated[Tensor, min_rank(3)], upscale_factor: Positive) -> Tensor:
-    """Channels into blocks of pixels, by one Transpose."""
+    """Channels into blocks of pixels, by DepthToSpace or else by one Transpose."""
+    if x.ndim == 4 and has_kernel(x):
+        with suppress(Refusal):  # Opset 10 has only the other order.
+            return op.DepthToSpace(x, blocksize=upscale_factor, mode="CRD")
     (*lead, channels, height, width), factor = x.shape, upscale_factor
     check(channels % factor**2 == 0, "the channels must make whole blocks of pixels")
     blocks = x.reshape(-1, factor, factor, height, width).permute(0, 3, 1, 4, 2)

@@ -1,6 +1,7 @@
 """Padding. Widths come in pairs from the last axis backwards, and a negative one crops."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Literal
 
 from graphfix.language import (
@@ -18,9 +19,13 @@ from graphfix.language import (
     tensor,
 )
 
+from ..common.checks import check_if_known
 from ..elementwise.complex import AnyTensor
 
 PadMode = Literal["constant", "reflect", "replicate", "circular"]
+
+_PADDED_TYPES = "float16", "float32", "float64", "int32", "int64", "int8", "uint8"
+_MIRRORED = "an axis must be longer than the padding that mirrors it"
 
 
 @rule("aten::pad.default")
@@ -50,9 +55,13 @@ def constant_pad(x: Tensor, pad: Sequence[Dim], value: Tensor | None = None) -> 
 @rule("aten::reflection_pad1d.default", "aten::reflection_pad2d.default", "aten::reflection_pad3d.default")
 @linear("x")
 def reflection_pad(x: Tensor, padding: Sequence[Dim]) -> Tensor:
-    """A Gather for each axis, at positions mirrored in its ends."""
+    """One Pad. Where it also crops, a Gather for each axis, at positions mirrored in its ends."""
+    for _, length, before, after in _sides(x, padding):
+        check_if_known(maximum(before, after) < length, _MIRRORED)
+    if (padded := _standard(x, padding, "reflect")) is not None:
+        return padded
     for axis, length, before, after in _sides(x, padding):
-        check(maximum(before, after) < length, "an axis must be longer than the padding that mirrors it")
+        check(maximum(before, after) < length, _MIRRORED)
         positions = arange(before + length + after) - before
         x = x.take(length - 1 - abs(length - 1 - abs(positions)), axis)
     return x
@@ -61,7 +70,9 @@ def reflection_pad(x: Tensor, padding: Sequence[Dim]) -> Tensor:
 @rule("aten::replication_pad1d.default", "aten::replication_pad2d.default", "aten::replication_pad3d.default")
 @linear("x")
 def replication_pad(x: Tensor, padding: Sequence[Dim]) -> Tensor:
-    """A Gather for each axis, at positions clamped to its ends."""
+    """One Pad. Where it also crops, a Gather for each axis, at positions clamped to its ends."""
+    if (padded := _standard(x, padding, "edge")) is not None:
+        return padded
     for axis, length, before, after in _sides(x, padding):
         positions = arange(before + length + after) - before
         x = x.take(minimum(maximum(positions, 0), length - 1), axis)
@@ -71,10 +82,11 @@ def replication_pad(x: Tensor, padding: Sequence[Dim]) -> Tensor:
 @rule("aten::_pad_circular.default")
 @linear("x")
 def pad_circular(x: Tensor, pad: Sequence[Dim]) -> Tensor:
-    """A Gather for each axis, at positions that wrap round what is left after cropping."""
+    """One Pad from opset 19. Else a Gather for each axis, at places that wrap round what is not cropped."""
     for _, length, before, after in _sides(x, pad):
         check(maximum(before, after) <= length, "the padding must not wrap round an axis more than once")
-    return circular_pad(x, pad)
+    padded = _standard(x, pad, "wrap")
+    return circular_pad(x, pad) if padded is None else padded
 
 
 def circular_pad(x: Tensor, widths: Sequence[Dim]) -> Tensor:
@@ -84,6 +96,17 @@ def circular_pad(x: Tensor, widths: Sequence[Dim]) -> Tensor:
         kept = length + minimum(before, 0) + minimum(after, 0)
         x = x.take(positions % maximum(kept, 1) + maximum(-before, 0), axis)
     return x
+
+
+def _standard(x: Tensor, widths: Sequence[Dim], mode: str) -> Tensor | None:
+    """None if it may crop, which Pad does first and PyTorch last, or if the opset's Pad cannot do it."""
+    pads: list[Dim] = [0] * (2 * x.ndim)
+    for axis, _, before, after in _sides(x, widths):
+        pads[axis :: x.ndim] = before, after
+    if all(surely(width >= 0) for width in pads) and x.dtype.name in _PADDED_TYPES:
+        with suppress(Refusal):
+            return op.Pad(x, pads, mode=mode)
+    return None
 
 
 def _sides(x: Tensor, widths: Sequence[Dim]) -> list[tuple[int, Dim, Dim, Dim]]:

@@ -7,9 +7,7 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import graphfix
-
-from ...support import OPSETS, assert_matches, check, export, fix, operators, script
+from ...support import OPSETS, assert_matches, check, export, fix, operators, run, script
 
 SDPA = ["scaled_dot_product_attention"]
 aten = torch.ops.aten
@@ -58,10 +56,12 @@ def test_attention_in_other_types(dtype, tolerance):
     )
 
 
-def test_dropout_is_refused():
-    model = export(lambda *xs: F.scaled_dot_product_attention(*xs, dropout_p=0.1), *operands(2, 2), opset=11)
-    with pytest.raises(graphfix.UnresolvedError, match="dropout is random"):
-        fix(model)
+def test_dropout_of_the_weights():
+    query, key, _ = operands(50, 40)
+    inputs = query * 0, key, torch.eye(40).expand(2, 4, 40, 40)
+    model = fix(export(lambda *xs: F.scaled_dot_product_attention(*xs, dropout_p=0.2), *inputs, opset=11))
+    (weights,) = run(model, *inputs)
+    assert np.allclose(weights[weights != 0], 1 / 40 / 0.8) and 0.18 < (weights == 0).mean() < 0.22
 
 
 class Masked(torch.nn.Module):
