@@ -14,7 +14,8 @@ from .schemas import NEWEST_OPSET, Parameter, Schema, make_attribute, schema
 ATTRIBUTE_NAMES = {"constant_value": "value"}
 _INPUT_NAMES = {attribute: name for name, attribute in ATTRIBUTE_NAMES.items()}
 _FORMER_NAMES = {"ScatterElements": "Scatter"}
-_NEGATIVE_AXES_SINCE = 11
+NEGATIVE_SINCE = 11
+"""The opset from which axes and indices may count from the back."""
 _LISTS = (AttributeProto.INTS, AttributeProto.FLOATS)
 
 
@@ -53,7 +54,7 @@ def changes_meaning(op: str, a: int, b: int) -> bool:
 def with_positive_axes(call: Call) -> Call:
     """Opset 10 has no negative axes. PyTorch writes them anyway, and ONNX then infers wrong shapes."""
     name = "axes" if "axes" in call.attrs else "axis"
-    if call.opset >= _NEGATIVE_AXES_SINCE or name not in call.attrs or not call.inputs:
+    if call.opset >= NEGATIVE_SINCE or name not in call.attrs or not call.inputs:
         return call
     attribute, shape = call.attrs[name], call.inputs[0].aval.shape
     axes = list(attribute.ints) if attribute.type == AttributeProto.INTS else [attribute.i]

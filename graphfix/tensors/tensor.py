@@ -20,6 +20,7 @@ from ..graph.ir import Call, Value
 from ..graph.sizes import Size, is_natural
 from ..standard.reshaping import is_literal
 from ..standard.schemas import RULE_OPSET, make_attribute
+from ..standard.versions import NEGATIVE_SINCE
 from .promotion import DEFAULT_FLOAT, DType, Strength, is_floating, result_type, scalar_type
 
 _END = 2**63 - 1
@@ -252,9 +253,14 @@ class Tensor:
 
     # Selection
 
-    def take(self, indices: TensorLike, axis: int) -> Tensor:
-        """Gather along one axis, which the axes of `indices` replace. They count from the front."""
-        return emit("Gather", self, tensor(indices), axis=self.axis(axis))
+    def take(self, indices: TensorLike, axis: int, *, signed: bool = False) -> Tensor:
+        """Gather along one axis, which the axes of `indices` replace. None is negative, unless `signed`."""
+        places, axis = tensor(indices), self.axis(axis)
+        if signed and current().opset < NEGATIVE_SINCE:
+            length = self._length(axis)
+            # What is out of range stays so.
+            places = emit("Where", (places < 0) & (places >= -length), places + length, places)
+        return emit("Gather", self, places, axis=axis)
 
     def narrow(self, axis: int, start: Dim, length: Dim) -> Tensor:
         if isinstance(start, int) and start < 0:

@@ -7,9 +7,11 @@ import operator
 from collections.abc import Callable
 from typing import Any, Literal
 
+import numpy as np
+
 from graphfix.language import Complex, Refusal, Tensor, check, maximum, minimum, op, promote, rule, tensor
 
-from ..common.floats import widened
+from ..common.floats import Real, widened
 from .complex import AnyTensor, Operand
 from .division import floor_divide, truncated_divide
 from .mixed import complex_sum, divided, scaled
@@ -17,13 +19,13 @@ from .mixed import complex_sum, divided, scaled
 
 @rule("aten::add.Tensor", "aten::add.Scalar", "Add")
 def add(x: Operand, other: Operand, alpha: Operand = 1) -> AnyTensor:
-    """With complex, mismatched or narrow operands."""
+    """One Add, in the operands' common type."""
     return _sum(x, _times(other, alpha), 1)
 
 
 @rule("aten::sub.Tensor", "aten::sub.Scalar", "aten::subtract.Tensor", "aten::subtract.Scalar", "Sub")
 def sub(x: Operand, other: Operand, alpha: Operand = 1) -> AnyTensor:
-    """With complex, mismatched or narrow operands."""
+    """One Sub, in the operands' common type."""
     return _sum(x, _times(other, alpha), -1)
 
 
@@ -35,7 +37,7 @@ def rsub(x: Operand, other: Operand, alpha: Operand = 1) -> AnyTensor:
 
 @rule("aten::mul.Tensor", "aten::mul.Scalar", "aten::multiply.Tensor", "aten::multiply.Scalar", "Mul")
 def mul(x: Operand, other: Operand) -> AnyTensor:
-    """With complex, mismatched or narrow operands."""
+    """One Mul, in the operands' common type."""
     for z, factor in (x, other), (other, x):
         if isinstance(z, Complex) and not isinstance(factor, Complex):
             return scaled(z, factor)
@@ -45,13 +47,13 @@ def mul(x: Operand, other: Operand) -> AnyTensor:
 @rule("aten::square.default")
 def square(x: AnyTensor) -> AnyTensor:
     """The value times itself."""
-    return mul(x, x)
+    return mul(x, x.to(np.int64) if isinstance(x, Tensor) and x.dtype == bool else x)
 
 
 @rule("aten::addcmul.default")
 def addcmul(x: AnyTensor, tensor1: AnyTensor, tensor2: AnyTensor, value: Operand = 1) -> AnyTensor:
     """A product, scaled and added."""
-    return add(x, tensor1 * tensor2, value)
+    return add(x, mul(tensor1, tensor2), value)
 
 
 @rule("aten::addcdiv.default")
@@ -70,7 +72,7 @@ def lerp(start: AnyTensor, end: AnyTensor, weight: Operand) -> AnyTensor:
 @rule("aten::divide.Tensor", "aten::divide.Tensor_mode", "aten::divide.Scalar", "aten::divide.Scalar_mode")
 @rule("aten::true_divide.Tensor", "aten::true_divide.Scalar")
 def div(x: Operand, other: Operand, rounding_mode: Literal["floor", "trunc"] | None = None) -> AnyTensor:
-    """With complex or mismatched operands, or rounded."""
+    """One Div of floats, or a rounded quotient."""
     if rounding_mode is None:
         return _quotient(x, other)
     if isinstance(x, Complex) or isinstance(other, Complex):
@@ -99,7 +101,7 @@ def neg(z: AnyTensor) -> AnyTensor:
 @rule("aten::abs.default", "aten::absolute.default", "Abs")
 def abs_(z: AnyTensor) -> Tensor:
     """Of a complex value too, without overflow."""
-    return abs(z)
+    return z if isinstance(z, Tensor) and z.dtype == bool else abs(z)
 
 
 @rule("aten::eq.Tensor", "aten::eq.Scalar")
@@ -130,13 +132,25 @@ def greater(a: Tensor, b: Tensor) -> Tensor:
     return a > b
 
 
-@rule("aten::clamp.Tensor", "aten::clamp.default", "aten::clip.Tensor", "aten::clip.default", "Clip")
-def clamp(
-    x: Tensor, min_: Tensor | int | float | None = None, max_: Tensor | int | float | None = None
-) -> Tensor:
+@rule("aten::clamp.Tensor", "aten::clamp.default", "aten::clip.Tensor", "aten::clip.default")
+def clamp(x: Tensor, min_: Real | None = None, max_: Real | None = None) -> Tensor:
+    """One Clip between two numbers. With one bound alone, Clip would make an infinity finite."""
+    if (
+        isinstance(min_, int | float)
+        and isinstance(max_, int | float)
+        and x.dtype in (np.float16, np.float32)
+    ):
+        return op.Clip(x, min_, max_) if min_ <= max_ else bounded(x, min_, max_)
+    return bounded(x, min_, max_)
+
+
+@rule("Clip")
+def bounded(x: Tensor, min_: Real | None = None, max_: Real | None = None) -> Tensor:
     """A maximum and a minimum."""
-    x = x if min_ is None else maximum(x, min_)
-    return x if max_ is None else minimum(x, max_)
+    dtype = promote(*(y for y in (x, min_, max_) if y is not None))[0].dtype
+    x = x.to(dtype) if "float" in dtype.name else widened(x.to(dtype))
+    x = x if min_ is None else maximum(x, tensor(min_, dtype))
+    return (x if max_ is None else minimum(x, tensor(max_, dtype))).to(dtype)
 
 
 @rule("aten::isnan.default", "IsNaN")
@@ -166,7 +180,9 @@ def _quotient(a: Operand, b: Operand) -> AnyTensor:
 
 
 def _times(x: Operand, alpha: Operand) -> Operand:
-    return x if isinstance(alpha, int | float) and alpha == 1 else x * alpha
+    if isinstance(alpha, int | float) and alpha == 1:
+        return x
+    return x * alpha if isinstance(x, int | float) else mul(x, alpha)
 
 
 def _value(x: Operand) -> AnyTensor:

@@ -14,11 +14,13 @@ from graphfix.language import (
     Tensor,
     arange,
     full,
+    loop,
     maximum,
     minimum,
     op,
     promote,
     rule,
+    surely,
     tensor,
     where,
 )
@@ -164,12 +166,12 @@ _SIMPLE_POWERS: dict[float, Callable[[Complex], AnyTensor]] = {
 
 @rule("aten::pow.Tensor_Tensor", "aten::pow.Tensor_Scalar", "aten::pow.Scalar", "Pow")
 def pow_(base: Operand, exponent: Operand) -> AnyTensor:
-    """exp(exponent * log(base)), but for the exponents that PyTorch treats apart."""
+    """One Pow of floats, products of integers, and exp(exponent * log(base)) of complex values."""
     if isinstance(base, Complex) and isinstance(exponent, int | float) and exponent in _SIMPLE_POWERS:
         return _SIMPLE_POWERS[exponent](base)
     a, b = promote(*(x.real if isinstance(x, Complex) else x for x in (base, exponent)))
     if not isinstance(base, Complex) and not isinstance(exponent, Complex):
-        return a**b
+        return a**b if a.is_floating else whole_power(a, b)
     z = base.to(a.dtype) if isinstance(base, Complex) else Complex.of(a)
     power = Complex.of(log(z) * (exponent.to(b.dtype) if isinstance(exponent, Complex) else b))
     # A power of 0 can have an infinite angle, which does not matter where the magnitude vanishes.
@@ -199,6 +201,23 @@ def logspace(start: Real, end: Real, steps: Dim, base: float = 10, dtype: int | 
     index, gaps = arange(steps).to(working), tensor(maximum(steps - 1, 1), working)
     step = (last - first) / gaps
     return (base ** where(2 * index < gaps, first + step * index, last - step * (gaps - index))).to(wanted)
+
+
+def whole_power(base: Tensor, exponent: Tensor) -> Tensor:
+    """By squaring, since Pow goes through floats. A negative power is 0, but for those of 1 and -1."""
+    x, count = widened(base), exponent.to(np.int64)
+    if not count.ndim and surely(count >= 0):
+        result = x if int(count) else full(x.shape, 1, x.dtype)
+        for bit in f"{int(count):b}"[1:]:
+            result = result * result * x if bit == "1" else result * result
+        return result.to(base.dtype)
+
+    def step(_: Dim, state: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        result, square, rest = state
+        return where(rest % 2 == 1, result * square, result), square * square, op.Div(rest, 2)
+
+    start = where((count < 0) & (abs(x) != 1), tensor(0, x.dtype), 1), x, where(count < 0, count % 2, count)
+    return loop(63, step, start, until=lambda state: (state[2] != 0).sum() == 0, unroll=63)[0].to(base.dtype)
 
 
 def grown(real: Tensor, imag: Tensor, exponent: Tensor) -> Complex:

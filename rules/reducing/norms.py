@@ -35,9 +35,11 @@ def vector_norm(
         x.ndim and (x.real_dtype if isinstance(x, Complex) else x.dtype) == np.float16
     ):  # Its squares overflow.
         return vector_norm(x.to(np.float32), ord_, dim, keepdim).to(np.float16)
-    if ord_ == 2:
-        squares = x.real * x.real + x.imag * x.imag if isinstance(x, Complex) else x * x
-        return op.Sqrt(squares.sum(*axes, keepdim=keepdim))
+    if ord_ in (1, 2) and isinstance(x, Tensor) and x.ndim:
+        reduce = op.ReduceL1 if ord_ == 1 else op.ReduceL2
+        return reduce(x, sorted(map(x.axis, axes)) or None, keepdims=int(keepdim))
+    if ord_ == 2 and isinstance(x, Complex):
+        return op.Sqrt((x.real * x.real + x.imag * x.imag).sum(*axes, keepdim=keepdim))
     lengths = abs(x)
     if ord_ == 0:
         return (lengths != 0).to(lengths.dtype).sum(*axes, keepdim=keepdim)

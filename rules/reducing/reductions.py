@@ -8,6 +8,7 @@ import numpy as np
 from graphfix.language import (
     Complex,
     Dim,
+    Size,
     Tensor,
     check,
     linear,
@@ -15,6 +16,7 @@ from graphfix.language import (
     op,
     promote,
     rule,
+    sizes,
     surely,
     tensor,
     where,
@@ -42,9 +44,11 @@ def sum_(x: AnyTensor, dim: _Axes = None, keepdim: bool = False, dtype: int | No
 
 @rule("aten::mean.default", "aten::mean.dim")
 def mean(x: AnyTensor, dim: _Axes = None, keepdim: bool = False, dtype: int | None = None) -> AnyTensor:
-    """One ReduceMean. Of a complex value or of nothing, the sum over the count."""
+    """One ReduceMean. Of a complex value, or where the values may leave nothing, the sum over the count."""
     x = as_type(x, dtype)
-    is_plain = isinstance(x, Tensor) and not surely(_count(x, dim) == 0)
+    is_plain = isinstance(x, Tensor) and all(
+        _is_settled(sizes(x)[x.axis(axis)]) for axis in (dim if dim and x.ndim else range(x.ndim))
+    )
     average: AnyTensor = _reduced(Tensor.mean if is_plain else _mean_or_nan, x, dim, keepdim)
     return average
 
@@ -249,6 +253,11 @@ def _reduced(method: Callable[..., Any], x: Tensor, dim: _Axes, keepdim: bool) -
     """`method(x, *axes, keepdim=keepdim)`, in a type that has the operator and does not overflow early."""
     result: Tensor = method(widened(x), *dim or (), keepdim=keepdim).to(x.dtype) if x.ndim else x
     return result
+
+
+def _is_settled(size: Size) -> bool:
+    """Whether it is positive, or at least does not depend on the values."""
+    return size > 0 if isinstance(size, int) else size.follows_input or size.least > 0
 
 
 def _mean_or_nan(x: Tensor, *axes: int, keepdim: bool) -> Tensor:

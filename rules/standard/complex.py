@@ -4,11 +4,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Any
 
-from graphfix.language import Dim, Refusal, Size, Tensor, integers, linear, op, rule, sizes, where
+from graphfix.language import Dim, Refusal, Size, Tensor, arange, integers, linear, op, rule, sizes, where
 
 from ..common.constraints import min_rank
 from ..common.floats import widened
-from ..tensors.indexing import tril, triu
 
 _LINEAR = ["Expand", "Flatten", "Gather", "Slice", "Squeeze", "Tile", "Transpose", "Unsqueeze"]
 
@@ -46,8 +45,8 @@ def _may_be_zero(size: Size) -> bool:
 @linear("x")
 def trilu(x: Annotated[Tensor, min_rank(2)], k: Dim = 0, *, upper: bool = True) -> Tensor:
     """A Where that clears the other diagonals."""
-    kept: Tensor = (triu if upper else tril)(widened(x), k)
-    return kept.to(x.dtype)
+    diagonals = arange(x.shape[-1]) - arange(x.shape[-2])[:, None]
+    return where(diagonals < k if upper else diagonals > k, 0, widened(x)).to(x.dtype)
 
 
 def _lifted(name: str) -> Callable[..., Any]:

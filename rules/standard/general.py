@@ -1,6 +1,5 @@
 """Standard operators that an older opset lacks, or lacks for some types, out of ones that it has."""
 
-import operator
 from functools import reduce
 
 import numpy as np
@@ -23,6 +22,7 @@ from graphfix.language import (
 )
 
 from ..common.floats import widened
+from ..elementwise.elementary import whole_power
 from ..tensors.padding import circular_pad
 
 
@@ -89,12 +89,12 @@ def standard_clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | fl
 def standard_pow(base: Tensor, exponent: Tensor) -> Tensor:
     """In one float type, or for int64 by products. The result has the type of the base.
 
-    Limits: below opset 12, an int64 base needs a small constant exponent.
+    Limits: below opset 12, an int64 base needs a whole exponent.
     """
     if base.dtype.itemsize == 8 and not base.is_floating:  # float64 would round it.
-        if exponent.ndim or not (power := float(exponent)).is_integer() or not 0 <= power < 64:
-            raise Refusal("an int64 base needs a small, whole exponent")
-        return reduce(operator.mul, [base] * int(power) or [full(base.shape, 1, base.dtype)])
+        if exponent.is_floating and not surely(op.Floor(exponent) == exponent):
+            raise Refusal("an int64 base needs a whole exponent")
+        return whole_power(base, exponent)
     double = not base.is_floating or np.float64 in (base.dtype, exponent.dtype)
     dtype = np.float64 if double else np.float32
     return (base.to(dtype) ** exponent.to(dtype)).to(base.dtype)

@@ -9,7 +9,6 @@ from graphfix.language import (
     Dim,
     Refusal,
     Tensor,
-    arange,
     check,
     linear,
     op,
@@ -22,15 +21,18 @@ from graphfix.language import (
 
 from ..common.checks import check_shape
 from ..common.constraints import Positive
+from ..common.floats import widened
 from ..common.positions import diagonal_positions, from_front
-from .shapes import volume, with_rank
+from .shapes import with_rank
 
 
 @rule("aten::select.int", "aten::select_copy.int")
 @linear("x")
 def select(x: Tensor, dim: int, index: Dim) -> Tensor:
     """One Gather."""
-    return x.take(position(x, dim, index), dim)
+    _check_position(x, dim, index)
+    is_known = surely(index >= 0) or surely(index >= -x.shape[x.axis(dim)])
+    return x.take(position(x, dim, index), dim) if is_known else x.take(index, dim, signed=True)
 
 
 @rule("aten::slice.Tensor", "aten::slice_copy.Tensor")
@@ -57,7 +59,7 @@ def index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     chosen = chosen_positions(x, indices)
     if len(chosen) == 1:
         ((axis, positions),) = chosen.items()
-        return x.take(from_front(positions, x.shape[axis]), axis)
+        return x.take(positions, axis, signed=not surely(positions >= 0))
     points, order, layout = address(x, chosen)
     return op.GatherND(x.permute(*order), points).permute(*layout)
 
@@ -73,7 +75,7 @@ def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
 @linear("x")
 def take(x: Tensor, index: Tensor) -> Tensor:
     """A Gather from all elements in a row."""
-    return x.reshape(-1).take(from_front(index, volume(x.shape)), 0)
+    return x.reshape(-1).take(index, 0, signed=True)
 
 
 @rule("aten::gather.default")
@@ -90,7 +92,7 @@ def gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Ten
 def take_along_dim(x: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     """One GatherElements, with the other axes broadcast."""
     if dim is None:
-        return x.reshape(-1).take(from_front(indices.reshape(-1), volume(x.shape)), 0)
+        return x.reshape(-1).take(indices.reshape(-1), 0, signed=True)
     axis = x.axis(dim)
     check(indices.ndim == x.ndim, "`indices` must have the rank of `x`")
     x, indices = (a.expand(*b.shape[:axis], 1, *b.shape[axis + 1 :]) for a, b in ((x, indices), (indices, x)))
@@ -110,7 +112,7 @@ def masked_select(x: Tensor, mask: Tensor) -> Tensor:
 def where_(
     condition: Tensor, self_: Tensor | bool | int | float, other: Tensor | bool | int | float
 ) -> Tensor:
-    """With complex or mismatched operands."""
+    """One Where."""
     return where(condition.to(bool), self_, other)
 
 
@@ -124,15 +126,15 @@ def masked_fill(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
 @rule("aten::tril.default")
 @linear("x")
 def tril(x: Tensor, diagonal: Dim = 0) -> Tensor:
-    """A Where that clears the higher diagonals."""
-    return where(_diagonal_numbers(x) > diagonal, tensor(0, x.dtype), x)
+    """One Trilu."""
+    return _triangle(x, diagonal, upper=False)
 
 
 @rule("aten::triu.default")
 @linear("x")
 def triu(x: Tensor, diagonal: Dim = 0) -> Tensor:
-    """A Where that clears the lower diagonals."""
-    return where(_diagonal_numbers(x) < diagonal, tensor(0, x.dtype), x)
+    """One Trilu."""
+    return _triangle(x, diagonal, upper=True)
 
 
 @rule("aten::diagonal.default", "aten::diagonal_copy.default")
@@ -149,8 +151,7 @@ def diagonal(x: Tensor, offset: Dim = 0, dim1: int = 0, dim2: int = 1) -> Tensor
 def position(x: Tensor, dim: int, index: Dim) -> Dim:
     """`from_front` of one index, as a formula of the length where it can be."""
     length = x.shape[x.axis(dim)]
-    if surely(index >= length) or surely(index < -length):
-        raise Refusal(f"the index is out of range for axis {dim} of {x}")
+    _check_position(x, dim, index)
     if surely(index >= 0):
         return index
     return (
@@ -200,6 +201,13 @@ def _positions(index: Tensor) -> list[Tensor]:
     return list(op.NonZero(index.to(bool)))
 
 
-def _diagonal_numbers(x: Tensor) -> Tensor:
+def _check_position(x: Tensor, dim: int, index: Dim) -> None:
+    length = x.shape[x.axis(dim)]
+    if surely(index >= length) or surely(index < -length):
+        raise Refusal(f"the index is out of range for axis {dim} of {x}")
+
+
+def _triangle(x: Tensor, diagonal: Dim, upper: bool) -> Tensor:
     check(x.ndim >= 2, "`x` must be a matrix, or a batch of them")
-    return arange(x.shape[-1]) - arange(x.shape[-2])[:, None]
+    wide = x if x.is_floating or x.dtype == bool else widened(x)
+    return op.Trilu(wide, tensor(diagonal, np.int64), upper=int(upper)).to(x.dtype)

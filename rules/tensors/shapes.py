@@ -48,10 +48,7 @@ def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
 @rule("aten::_reshape_alias.default", "aten::_reshape_copy.default")
 @linear("x")
 def view(x: Tensor, size: Sequence[Dim], stride: Sequence[Dim] = ()) -> Tensor:
-    """One Reshape.
-
-    Limits: a view as another type is refused.
-    """
+    """One Reshape."""
     return x.reshape(*size)
 
 

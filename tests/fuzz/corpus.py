@@ -9,8 +9,8 @@ from pathlib import Path
 import onnx
 import torch
 
-from ..opinfo import trial
-from ..opinfo.table import OPERATORS
+from ..opinfo import database
+from ..opinfo.table import PLACEHOLDERS
 from ..rules.cases import complex as complex_uses
 from ..rules.cases import detection, operators, scripted, standard
 from ..rules.sampling.detection import custom
@@ -87,11 +87,11 @@ def _detection(random):
 
 
 def _opinfo(random):
-    name = random.choice(OPERATORS)
+    name = random.choice(PLACEHOLDERS)
     samples = _samples(name)
     if not samples:
         return name, None, {}
-    function, inputs = trial.as_function(name, random.choice(samples))
+    function, inputs = database.as_function(name, random.choice(samples))
     return _exported(random, name, function, *(x.clone() for x in inputs))
 
 
@@ -101,7 +101,7 @@ def _standard(random):
     return case.name, standard.with_constant_sizes(case, operator)[0], {"lower": [operator]}
 
 
-_samples = cache(trial.samples)
+_samples = cache(database.samples)
 
 
 def _exported(random, name, function, *inputs, **options):

@@ -1,51 +1,71 @@
-"""Tries OpInfo's samples and counts the outcomes: python -m tests.opinfo [OPERATOR or PATTERN ...]"""
+"""Tries OpInfo's dense, deterministic operators, or those that the patterns name, and counts the outcomes.
+
+Each sample is exported once, with the opsets and sizes taking turns. It exits with 1 if any is wrong.
+"""
 
 import fnmatch
+import gc
 import itertools
-import random
-from collections import Counter
+import logging
+import sys
+from pathlib import Path
 
 import click
 import torch
 
-from .table import OPERATORS
-from .trial import samples, try_sample
+from .database import DTYPES, comparable_samples, operators
+from .ledger import Ledger, Trial
+from .trial import OPSETS, ROUTES, Outcome, drawn_setting, try_sample
+
+_SIZES = {"static": [False], "dynamic": [True], "both": [False, True]}
+_ROUTE = """graphfix.export, without or with its own verification; a plain export with placeholders and
+graphfix.fix; or our peer, PyTorch's dynamo exporter."""
 
 
-@click.command(help=__doc__)
+@click.command(help=__doc__, context_settings={"show_default": True})
 @click.argument("patterns", nargs=-1)
-@click.option("--opset", "opsets", multiple=True, type=int, default=[11, 17], show_default=True)
-@click.option("--sizes", type=click.Choice(["static", "dynamic", "both"]), default="both", show_default=True)
-@click.option("--dtype", default="float32", show_default=True)
-@click.option("--limit", type=int, help="Try only this many samples of each operator, drawn with a seed.")
-@click.option("--front-door", is_flag=True, help="Use graphfix.export in place of a plain export.")
-def main(patterns, opsets, sizes, dtype, limit, front_door):
+@click.option("--route", type=click.Choice(list(ROUTES)), default="export", help=_ROUTE)
+@click.option("--dtype", "dtypes", multiple=True, default=DTYPES)
+@click.option("--opset", "opsets", multiple=True, type=int, default=OPSETS)
+@click.option("--sizes", type=click.Choice(list(_SIZES)), default="both")
+@click.option("--every-setting", is_flag=True, help="Export each sample at each opset and kind of sizes.")
+@click.option("--limit", type=int, help="Try only this many seeded samples of each operator and type.")
+@click.option("--shard", type=(int, int), default=(1, 1), metavar="K N", help="Try only the Kth of N parts.")
+@click.option("--results", type=Path, help="A file that keeps the outcomes. What it has is not tried again.")
+@click.option("--failures", is_flag=True, help="Try only the failures in --results, once more.")
+def main(patterns, route, dtypes, opsets, sizes, every_setting, limit, shard, results, failures):
+    names = [name for name in operators() if any(fnmatch.fnmatchcase(name, p) for p in patterns or ["*"])]
+    settings, ledger = list(itertools.product(opsets, _SIZES[sizes])), Ledger(results)
+    failed = [trial for trial, outcome in ledger.outcomes.items() if outcome.kind != "right"]
     torch.set_num_threads(1)
-    names = [
-        name for pattern in patterns or ["*"] for name in fnmatch.filter(OPERATORS, pattern) or [pattern]
-    ]
-    settings = list(itertools.product(opsets, [False, True] if sizes == "both" else [sizes == "dynamic"]))
-    whole = Counter()
-    for name in names:
-        cases = list(enumerate(samples(name, getattr(torch, dtype))))
-        cases = random.Random(0).sample(cases, limit) if limit and limit < len(cases) else cases
-        counts, first = Counter(), {}
-        for opset, dynamic in settings:
-            outcomes = {
-                index: try_sample(name, sample, opset, dynamic, front_door) for index, sample in cases
-            }
-            whole[opset, dynamic] += all(outcome.kind == "right" for outcome in outcomes.values())
-            for index, outcome in outcomes.items():
-                counts[outcome.kind] += 1
-                first.setdefault(outcome.kind, (index, opset, dynamic, outcome.detail))
-        print(f"{name}: {', '.join(f'{count} {kind}' for kind, count in counts.items())}", flush=True)
-        for kind, (index, opset, dynamic, detail) in first.items():
-            if kind != "right":
-                print(
-                    f"  first {kind}: sample {index}, {opset=}, {dynamic=}: {' '.join(detail.split())[:400]}"
-                )
-    for (opset, dynamic), count in whole.items():
-        print(f"{opset=}, {dynamic=}: {count} of {len(names)} operators are right on every sample")
+    logging.disable(logging.ERROR)
+    gc.freeze()  # Each full collection would walk all of PyTorch and its samples.
+
+    def trials(name, dtype):
+        again = [trial for trial in failed if trial[:3] == (route, name, dtype)]
+        if failures and not again:
+            return
+        for index, sample in itertools.islice(comparable_samples(name, getattr(torch, dtype)), limit):
+            if failures:
+                yield from ((trial, sample) for trial in again if trial.index == index)
+                continue
+            for setting in settings if every_setting else [drawn_setting(name, index, settings)]:
+                if (trial := Trial(route, name, dtype, index, *setting)) not in ledger.outcomes:
+                    yield trial, sample
+
+    part = list(itertools.product(names[shard[0] - 1 :: shard[1]], dtypes))
+    with click.progressbar(part, file=sys.stderr) as progress:
+        for trial, sample in (found for pair in progress for found in trials(*pair)):
+            ledger.record(
+                trial, Outcome("broken", "the process ended")
+            )  # So the next run steps over a crash.
+            ledger.record(trial, try_sample(trial.name, sample, trial.opset, trial.dynamic, route))
+
+    def is_wanted(trial):
+        return trial.route == route and trial.name in names and trial.dtype in dtypes
+
+    print(*ledger.summary(is_wanted), sep="\n")
+    sys.exit(any(is_wanted(trial) and outcome.kind == "wrong" for trial, outcome in ledger.outcomes.items()))
 
 
 main()

@@ -1,6 +1,6 @@
 """The deterministic, dense operators in PyTorch's OpInfo that its exporter leaves as placeholders."""
 
-OPERATORS = """
+PLACEHOLDERS = """
 H _upsample_bilinear2d_aa acosh addbmm addcdiv addmv addr alias_copy angle argwhere asinh atanh block_diag
 cholesky cholesky_inverse cholesky_solve column_stack combinations complex copysign corrcoef cosh
 count_nonzero cov cummax cummin cumprod cumulative_trapezoid deg2rad diag diag_embed diagflat
@@ -48,7 +48,7 @@ view_as_complex view_copy vsplit xlogy
 """.split()  # noqa: SIM905
 
 NEED_THE_FRONT_DOOR = {
-    name for name in OPERATORS if "adaptive" in name or "max_unpool" in name or "area" in name
+    name for name in PLACEHOLDERS if "adaptive" in name or "max_unpool" in name or "area" in name
 }
 """A plain export fails on some of their samples, or writes a wrong standard node, so no rule can help."""
 

@@ -1,106 +1,104 @@
-"""One OpInfo sample: exported from PyTorch, fixed, run in onnxruntime and judged against eager."""
+"""One OpInfo sample: exported from PyTorch, run in onnxruntime and judged against eager."""
 
 import random
 import warnings
-from dataclasses import dataclass
-from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
 import graphfix
+from graphfix.pytorch.arrays import to_array
 
 from .. import support
 from . import factorisations, ties
+from .database import as_function
 
 JUDGES = factorisations.JUDGES | ties.JUDGES
 """For operators whose result PyTorch leaves open: `judge(args, kwargs, actual, expected, close)`."""
 
+OPSETS = [10, 11, 13, 17, 20]
 
-@dataclass(frozen=True)
-class Outcome:
+
+class Outcome(NamedTuple):
     kind: str
-    """right, refused, unexportable (PyTorch's exporter raised), wrong or broken."""
+    """right; refused, with no model written; broken, as the model or graphfix failed; or wrong."""
     detail: str = ""
 
 
-@cache
-def _database():
-    with warnings.catch_warnings(action="ignore"):
-        from torch.testing._internal.common_methods_invocations import op_db
-    return {f"{info.name}.{info.variant_test_name}".rstrip("."): info for info in op_db}
+def _by_export(function, inputs, names, opset, dynamic, verify=False):
+    axes = {name: list(range(x.ndim)) for name, x in zip(names, inputs, strict=True)} if dynamic else None
+    return graphfix.export(function, inputs, opset=opset, verify=verify, input_names=names, dynamic_axes=axes)
 
 
-def samples(name, dtype=torch.float32):
-    """The arguments and keywords of each sample, the same in every run."""
-    info = _database()[name]
-    if dtype not in info.supported_dtypes("cpu"):
-        return []
-    torch.manual_seed(0)
-    random.seed(0)
-    np.random.seed(0)
-    with warnings.catch_warnings(action="ignore"):
-        return [((sample.input, *sample.args), sample.kwargs) for sample in info.sample_inputs("cpu", dtype)]
+def _by_plain_export(function, inputs, names, opset, dynamic):
+    return graphfix.fix(support.export(function, *inputs, opset=opset, dynamic=dynamic))
 
 
-def as_function(name, sample):
-    """A function of the sample's tensors with real results, and those tensors."""
-    leaves, structure = tree_flatten(sample)
-    inputs = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
-
-    def function(*tensors):
-        given = iter(tensors)
-        args, kwargs = tree_unflatten(
-            [next(given) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves], structure
-        )
-        results = tree_flatten(_database()[name].op(*args, **kwargs))[0]
-        return tuple(torch.view_as_real(x.resolve_conj()) if x.is_complex() else x for x in results)
-
-    return function, inputs
+def _by_dynamo(function, inputs, names, opset, dynamic):
+    shapes = tuple(dict.fromkeys(range(x.ndim), torch.export.Dim.AUTO) for x in inputs)
+    options = {"input_names": names, "dynamic_shapes": [shapes] if dynamic and inputs else None}
+    module = support.Wrapper(function).eval()
+    # It writes no opset below 18.
+    return torch.onnx.export(
+        module, inputs, opset_version=max(opset, 18), verbose=False, **options
+    ).model_proto
 
 
-def try_sample(name, sample, opset, dynamic, front_door=False):
-    """By `graphfix.export`, or else by a plain export with placeholders and `graphfix.fix`."""
+ROUTES = {
+    "export": _by_export,
+    "verified": lambda *given: _by_export(*given, verify=True),
+    "plain": _by_plain_export,
+    "dynamo": _by_dynamo,
+}
+
+
+def drawn_setting(name, index, settings):
+    """One of the settings. They take turns over an operator's samples."""
+    return random.Random(name).sample(settings, len(settings))[index % len(settings)]
+
+
+def try_sample(name, sample, opset, dynamic, route="export"):
     function, inputs = as_function(name, sample)
+    names = [f"x{index}" for index in range(len(inputs))]
     with warnings.catch_warnings(action="ignore"):
-        expected = [x.detach().resolve_neg().numpy() for x in function(*(x.clone() for x in inputs))]
-        names = [f"x{index}" for index in range(len(inputs))]
+        expected = function(*(x.clone() for x in inputs))
         try:
-            if front_door:
-                axes = {name: list(range(x.ndim)) for name, x in zip(names, inputs, strict=True)}
-                options = {"input_names": names, "dynamic_axes": axes if dynamic else None}
-                model = graphfix.export(function, tuple(inputs), opset=opset, verify=False, **options)
-            else:
-                try:
-                    exported = support.export(function, *inputs, opset=opset, dynamic=dynamic)
-                except Exception as error:
-                    return Outcome("unexportable", f"{type(error).__name__}: {error}")
-                model = graphfix.fix(exported)
+            model = ROUTES[route](function, tuple(x.clone() for x in inputs), names, opset, dynamic)
         except graphfix.UnresolvedError as error:
-            return Outcome(
-                "refused", "; ".join(f"{p.operator} {p.kind}: {p.reason}" for p in error.report.problems)
-            )
-        except graphfix.GraphFixError as error:
-            return Outcome("broken", str(error))
-    feed = dict(zip(names, inputs, strict=True))
+            problems = error.report.problems
+            return Outcome("refused", "; ".join(f"{p.operator} {p.kind}: {p.reason}" for p in problems))
+        except Exception as error:
+            is_refusal = type(error) is graphfix.GraphFixError or route in ("plain", "dynamo")
+            return Outcome("refused" if is_refusal else "broken", f"{type(error).__name__}: {error}")
+    feed = dict(zip(names, map(to_array, inputs), strict=True))
     try:
-        actual = support.run(model, *(feed[value.name].detach().resolve_neg() for value in model.graph.input))
+        actual = support.run(model, *(feed[value.name] for value in model.graph.input))
     except Exception as error:
         return Outcome("broken", f"{type(error).__name__}: {error}")
     try:
-        _judge(name, sample, actual, expected)
+        judge(name, sample, actual, expected)
     except AssertionError as error:
         return Outcome("wrong", str(error))
     return Outcome("right")
 
 
-def _judge(name, sample, actual, expected):
+def judge(name, sample, actual, results):
+    """Floats may differ by rounding. All else must be equal."""
     slack = 10 if name.startswith("linalg.") else 1
 
     def close(a, b):
-        np.testing.assert_allclose(a, b, rtol=1e-3 * slack, atol=1e-4 * slack, equal_nan=True)
+        if a.dtype.kind in "biu":
+            np.testing.assert_array_equal(a, b)
+        else:
+            np.testing.assert_allclose(a, b, rtol=1e-3 * slack, atol=1e-4 * slack, equal_nan=True)
 
+    assert len(actual) == len(results), f"{len(actual)} results in place of {len(results)}"
+    # A Python float has no width of its own.
+    expected = [
+        np.asarray(b, a.dtype) if isinstance(b, float) and a.dtype.kind == "f" else to_array(b)
+        for a, b in zip(actual, results, strict=True)
+    ]
     forms = [[(x.shape, x.dtype) for x in side] for side in (actual, expected)]
     assert forms[0] == forms[1], f"{forms[0]} in place of {forms[1]}"
     if name in JUDGES:

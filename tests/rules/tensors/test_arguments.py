@@ -87,13 +87,11 @@ def test_a_scalar_tensor_is_float32_by_default():
 
 
 @pytest.mark.parametrize("options", [{}, {"dialect": ATEN_FALLBACK}], ids=["fallthrough", "ATen"])
-def test_a_view_as_another_type_is_refused(options):
+def test_a_view_as_another_type_is_told_from_one_in_another_shape(options):
     """The code of int32 is 3, which is also a shape that fits."""
-    model = export(lambda x: torch.view_copy(x, torch.int32), torch.randn(3), **options)
-    with pytest.raises(graphfix.UnresolvedError, match=r"view_copy\.dtype"):
-        graphfix.fix(model)
-    with pytest.raises(graphfix.UnresolvedError, match=r"view\.dtype"):
-        graphfix.fix(placeholder("view", ["v", 3]))
+    check(lambda x: torch.view_copy(x, torch.int32), torch.randn(3), tolerance=0, **options)
+    (y,) = run(fix(placeholder("view", ["v", 3])), torch.ones(()), torch.ones(8), torch.ones(4, 6))
+    assert y.tolist() == torch.ones(8).view(torch.int32).tolist()
 
 
 @pytest.mark.parametrize(("operator", "operands", "named"), MISUSES, ids=[row[0] for row in MISUSES])
