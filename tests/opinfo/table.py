@@ -1,4 +1,9 @@
-"""The deterministic, dense operators in PyTorch's OpInfo that its exporter leaves as placeholders."""
+"""What is known of OpInfo's operators."""
+
+REFUSED = {
+    "chalf": "ONNX has no type for torch.complex32",
+}
+"""Those of which `export` refuses some samples, with words of the reason that it gives."""
 
 PLACEHOLDERS = """
 H _upsample_bilinear2d_aa acosh addbmm addcdiv addmv addr alias_copy angle argwhere asinh atanh block_diag
@@ -46,11 +51,4 @@ split_with_sizes_copy squeeze_copy stft sum_to_size svd t_copy take_along_dim tr
 trapezoid trapz triangular_solve trunc unbind_copy unfold_copy unique_consecutive unsqueeze_copy vdot
 view_as_complex view_copy vsplit xlogy
 """.split()  # noqa: SIM905
-
-NEED_THE_FRONT_DOOR = {
-    name for name in PLACEHOLDERS if "adaptive" in name or "max_unpool" in name or "area" in name
-}
-"""A plain export fails on some of their samples, or writes a wrong standard node, so no rule can help."""
-
-UNTRACEABLE = {"gradient": "Tracing a list of arbitrary type"}
-"""PyTorch's tracer rejects some of their samples, with this message."""
+"""Those that a plain export leaves as placeholders."""

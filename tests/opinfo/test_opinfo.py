@@ -1,25 +1,36 @@
-"""Each operator of the table on a seeded few of its samples, and with --exhaustive on all of them."""
+"""One seeded sample of each operator, in one of its types. With --exhaustive, every sample in every type."""
 
 import itertools
 import random
 
 import pytest
+import torch
 
-from .table import NEED_THE_FRONT_DOOR, OPERATORS, UNTRACEABLE
-from .trial import samples, try_sample
+from .database import DTYPES, comparable_samples, operators
+from .table import REFUSED
+from .trial import OPSETS, drawn_setting, try_sample
 
-SETTINGS = list(itertools.product([11, 17], [False, True]))
+SETTINGS = list(itertools.product(OPSETS, [False, True]))
+PARTS = 16
+"""The operators are not parameters, since collecting them would make every test run load OpInfo."""
 
 
-@pytest.mark.parametrize("name", OPERATORS)
-def test_operator(name, request):
-    trials = list(itertools.product(enumerate(samples(name)), SETTINGS))
-    assert trials
-    if not request.config.getoption("--exhaustive"):
-        trials = random.Random(name).sample(trials, 2)
-    for (index, sample), (opset, dynamic) in trials:
-        outcome = try_sample(name, sample, opset, dynamic, front_door=name in NEED_THE_FRONT_DOOR)
-        rejected = (
-            outcome.kind == "unexportable" and name in UNTRACEABLE and UNTRACEABLE[name] in outcome.detail
-        )
-        assert outcome.kind == "right" or rejected, f"sample {index}, {opset=}, {dynamic=}: {outcome.detail}"
+def faults(name, count):
+    dtypes = random.Random(name).sample(DTYPES, len(DTYPES))
+    cases = ((dtype, *case) for dtype in dtypes for case in comparable_samples(name, getattr(torch, dtype)))
+    for dtype, index, sample in itertools.islice(cases, count):
+        opset, dynamic = drawn_setting(name, index, SETTINGS)
+        kind, detail = try_sample(name, sample, opset, dynamic)
+        if kind != "right" and not (kind == "refused" and name in REFUSED and REFUSED[name] in detail):
+            yield f"{name}, {dtype} sample {index}, {opset=}, {dynamic=} is {kind}: {detail[:300]}"
+
+
+@pytest.mark.parametrize("part", range(PARTS))
+def test_each_operator_is_right_or_refused_for_a_known_reason(part, request):
+    count = None if request.config.getoption("--exhaustive") else 1
+    assert [fault for name in list(operators())[part::PARTS] for fault in faults(name, count)] == []
+
+
+def test_few_operators_are_refused():
+    assert REFUSED.keys() <= operators().keys()
+    assert len(REFUSED) <= 0.03 * 570
