@@ -241,7 +241,7 @@ def _reporting(run: Callable[[Diagnostics], Fetch], stacklevel: int) -> Result:
     for message in report.warnings:
         warnings.warn(printable(message), GraphFixWarning, stacklevel=stacklevel)
     logged = {"domain": report.domain, "checked": report.checked, "not checked": report.not_checked}
-    for verb, items in logged.items():
+    for verb, items in ({"decomposed": list(report.decomposed)} | logged).items():
         for item in items:
             _log.debug("%s: %s", verb, printable(item))
     return Result(fetch, report)

@@ -28,6 +28,10 @@ class NotChecked(str):
     """What no check has covered."""
 
 
+class Decomposed(str):
+    """An operator without a rule, which was replaced by those that PyTorch makes it of."""
+
+
 class Rewritten(NamedTuple):
     operator: str
     reason: str = ""
@@ -73,7 +77,7 @@ class Statistics(TypedDict, total=False):
     extensions: dict[str, int]
 
 
-Remark = Warned | Hint | Guarded | Checked | NotChecked
+Remark = Warned | Hint | Guarded | Checked | NotChecked | Decomposed
 Diagnostic: TypeAlias = Remark | Rewritten | Kept | Adjusted | Tolerated | Simplified | Problem | Statistics
 
 
@@ -91,6 +95,7 @@ class Diagnostics(list[Diagnostic]):
             error=None if error is None else str(error),
             rewritten=dict(Counter(item.operator for item in rewritten).most_common()),
             reasons={item.operator: item.reason for item in rewritten[::-1] if item.reason},
+            decomposed=dict(Counter(map(str, self.of(Decomposed))).most_common()),
             kept=dict(Counter(item.operator for item in self.of(Kept)).most_common()),
             simplified=dict(sum((item.counts for item in self.of(Simplified)), Counter()).most_common()),
             problems=self.of(Problem),

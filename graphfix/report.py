@@ -33,6 +33,8 @@ class Report:
     rewritten: dict[str, int] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)
     """For each valid operator that was rewritten, why the target does not take its first node."""
+    decomposed: dict[str, int] = field(default_factory=dict)
+    """The operators without a rule that `export` replaced by those that PyTorch makes them of."""
     kept: dict[str, int] = field(default_factory=dict)
     extensions: dict[str, int] = field(default_factory=dict)
     """The result's nodes that are onnxruntime's own, or of an optional domain such as `ai.onnx.ml`."""

@@ -21,6 +21,7 @@ from .capture import frozen
 from .capture.assembly import Capture, assemble
 from .capture.jit.tracing import JitTracer
 from .capture.paths import explore
+from .capture.trace import Restriction
 from .interface import DynamicAxes, TensorSpecs, tensor_specs
 from .runner import ModelRunner, unwrapped
 from .verification.examples import resized, variations
@@ -79,7 +80,7 @@ def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch
             diagnostics[start:] = map(Warned, notes + _interface_warnings(request, capture))
             check = partial(verify, capture, expected, further, request.tolerance)
             try:
-                exported, assumed = assemble(capture)
+                exported, assumed = assemble(capture, diagnostics)
                 review = partial(_review, assumed, check if request.verify else _unverified)
                 return pipeline.run(Captured(exported), review, settings, diagnostics)
             except GraphFixError as error:
@@ -87,7 +88,7 @@ def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch
                     raise
 
 
-def _review(assumed: Sequence[frozen.Assumption], check: Pass, context: Context) -> None:
+def _review(assumed: Sequence[Restriction], check: Pass, context: Context) -> None:
     """Only now is it known which guards remain."""
     context.diagnostics += map(Warned, frozen.warnings(assumed, context.diagnostics.of(Guarded)))
     check(context)

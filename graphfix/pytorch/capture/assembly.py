@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import onnx
 from onnx import GraphProto, numpy_helper
 
+from ...diagnostics import Diagnostics
 from ...frontends.program.ir import FROZEN, Call
 from ...frontends.program.translation import model_of, translate
 from ..arguments import Example
@@ -13,10 +14,11 @@ from ..arrays import to_array
 from ..interface import TensorSpec, TensorSpecs
 from ..runner import ModelRunner
 from .frozen import Assumption, Audit
+from .fx.decomposition import decomposed
 from .joining import Pool, Route
 from .operands import constant
 from .paths import Paths
-from .trace import Trace, Tracer
+from .trace import Restriction, Trace, Tracer
 
 
 @dataclass(frozen=True)
@@ -35,17 +37,20 @@ class Capture:
         return self.paths.traces[0].example
 
 
-def assemble(capture: Capture) -> tuple[onnx.ModelProto, list[Assumption]]:
+def assemble(capture: Capture, diagnostics: Diagnostics) -> tuple[onnx.ModelProto, list[Restriction]]:
     """The model with placeholders, and what its guards demand."""
     inputs, outputs, audit = capture.inputs, capture.outputs, Audit(capture.tracer, capture.paths)
     for trace in capture.paths.traces:
+        block = decomposed(trace.program.block, capture.tracer.settings, diagnostics, trace.restrictions)
+        trace.program = trace.program._replace(block=block)
         audit.examine(trace, lambda trace=trace: _translated(trace, inputs), len(inputs))  # type: ignore[misc]
     traces = list(filter(audit.is_possible, capture.paths.traces))
     pool = Pool(spec.name for spec in (*inputs.values(), *outputs.values()))
     weights = {name: x for trace in traces for name, x in trace.program.weights.items()}
-    stored, routes, assumed = {name: pool.names.unique(name) for name in weights}, [], list[Assumption]()
+    stored, routes, assumed = {name: pool.names.unique(name) for name in weights}, [], list[Restriction]()
     for trace in traces:
-        assumed += (assumptions := list(audit.assumptions(trace, traces)))
+        assumptions = list(audit.assumptions(trace, traces))
+        assumed += [*(assumption.restriction for assumption in assumptions), *trace.restrictions]
         given = [*(spec.name for spec in inputs.values()), *map(stored.__getitem__, trace.program.weights)]
         values = pool.add(_translated(trace, inputs, assumptions), given)
         results = dict(zip([*trace.outputs, *trace.readings], values, strict=True))
@@ -65,7 +70,7 @@ def _translated(trace: Trace, inputs: TensorSpecs, assumptions: Sequence[Assumpt
     witnesses, demands = dict(zip(trace.readings, block.outputs[len(trace.outputs) :], strict=True)), []
     for assumption in assumptions:
         arguments = {"witness": witnesses[assumption.reading], "value": constant(assumption.value)}
-        attributes = {"reason": assumption.reason, "rounding": float(assumption.rounding)}
+        attributes = {"reason": assumption.restriction.reason, "rounding": float(assumption.rounding)}
         demands.append(Call(FROZEN, arguments, attributes=attributes))
     names = [f"given_{index}" for index in range(len(block.inputs))]
     graph = translate(replace(block, calls=[*block.calls, *demands]), names)

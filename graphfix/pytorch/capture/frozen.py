@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import PurePath
 
 import onnx
 import torch
@@ -21,7 +20,7 @@ from ...standard.target import TargetOptions
 from ...text import shorten
 from .paths import Paths, Side, other_side
 from .statements import bare_call
-from .trace import PRINTED, Origin, Reading, Source, Trace, Tracer
+from .trace import PRINTED, Origin, Reading, Restriction, Source, Trace, Tracer
 
 RAISES = "the model raises otherwise"
 
@@ -46,12 +45,10 @@ class Assumption:
     reading: Reading
     cause: str
     cure: str | None = None
-    """None where no input is lost: the model raises on the others too, or they are not to be expected."""
 
     @property
-    def reason(self) -> str:
-        """For the guard's name. It goes into the file, so it does not tell the user's folders."""
-        return f"{PurePath(self.reading.place).name}: {self.cause}"
+    def restriction(self) -> Restriction:
+        return Restriction(self.reading.place, self.cause, self.cure)
 
     @property
     def value(self) -> torch.Tensor:
@@ -129,18 +126,18 @@ class Audit:
         return [r for group in groups if other_side(self.tracer, trace, group) is Side.SAME for r in group]
 
 
-def warnings(assumptions: Sequence[Assumption], domain: Sequence[str]) -> list[str]:
+def warnings(restrictions: Sequence[Restriction], domain: Sequence[str]) -> list[str]:
     """One for each line of the user's whose guard turns away inputs that the model takes."""
     messages: dict[str, str] = {}
-    for assumption in (a for a in assumptions if a.cure and a.reading.place not in messages):
-        ending = f" ({assumption.reason})"
+    for restriction in (r for r in restrictions if r.cure and r.place not in messages):
+        ending = f" ({restriction.reason})"
         found = (text.partition(ending)[0] for text in domain if ending in text)
         if conditions := list(dict.fromkeys(text.removeprefix("holds for ") for text in found)):
             stated = shorten(
                 " and ".join(conditions).replace(UNSTATED, "inputs that read as the example does"), 300
             )
             effect = f"so the model only holds for {stated}, and fails on others"
-            messages[assumption.reading.place] = f"{assumption.cause}, {effect}. {assumption.cure}"
+            messages[restriction.place] = f"{restriction.cause}, {effect}. {restriction.cure}"
     return [f"{place}: {message}" for place, message in messages.items()]
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import torch
@@ -60,6 +61,20 @@ class Reading:
         return self.outcome is not None and self.origin.source >= Source.COUNTS
 
 
+class Restriction(NamedTuple):
+    """Why there is a guard."""
+
+    place: str
+    cause: str
+    cure: str | None = None
+    """None where no input is lost: the model raises on the others too, or they are not to be expected."""
+
+    @property
+    def reason(self) -> str:
+        """For the guard's name. It goes into the file, so it does not tell the user's folders."""
+        return f"{PurePath(self.place).name}: {self.cause}"
+
+
 class Program(NamedTuple):
     block: Block
     """It takes the example's tensors and then the weights, and gives the outputs and then the witnesses."""
@@ -78,6 +93,8 @@ class Trace:
     keys: list[int] = field(default_factory=list)
     """How each output is computed."""
     readings: list[Reading] = field(default_factory=list)
+    restrictions: list[Restriction] = field(default_factory=list)
+    """Those that the program asserts itself."""
     has_items: bool = False
     """Whether the model calls `item()`."""
     error: Exception | None = None

@@ -78,7 +78,7 @@ class Origins:
             if (parent := graphs.viewed_input(value) if target is None else target) is not None:
                 self._roots[value] = self._roots.get(parent, parent)
         if target is not None:
-            self._writes[self._roots.get(target, target)] = self._known[node.outputsAt(0)]
+            self._writes[self._roots.get(target, target)] = self._origin(source, node.kind(), operands)
 
     def _origin(self, source: Source, *description: object) -> Origin:
         return Origin(source, self._keys.setdefault(description, len(self._keys)))

@@ -3,23 +3,18 @@
 import dis
 import gc
 import operator
-import os
 import sys
-import traceback
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import takewhile
-from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple, TypeAlias
 from unittest import mock
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from ...arguments import Example
+from ..places import GRAPHFIX, LIBRARIES, TORCH, is_in, model_frames, user_place
 from ..statements import PRINTERS, bare_call
 from ..trace import PRINTED, Reading, Source
 from .graphs import C, plainly
@@ -29,11 +24,8 @@ Method: TypeAlias = Callable[..., Any]
 _Key: TypeAlias = tuple[int, str]
 """A value's origin, and the way of reading it if that may turn out not to matter."""
 
-_TORCH = f"{Path(torch.__file__).parent}{os.sep}"
-_GRAPHFIX = f"{Path(__file__).parents[3]}{os.sep}"
-_LIBRARIES = [_TORCH, _GRAPHFIX, f"{Path(np.__file__).parent}{os.sep}"]
-_GO_BETWEENS = [_TORCH + name for name in ("__init__", "_tensor", "overrides", "_functorch")]
-_LAYERS = [_TORCH + name for name in ("functional", "nn")]
+_GO_BETWEENS = [TORCH + name for name in ("__init__", "_tensor", "overrides", "_functorch")]
+_LAYERS = [TORCH + name for name in ("functional", "nn")]
 _MAX_FORCED_TESTS = 100_000
 _GARBLE = 1_000_003
 
@@ -89,15 +81,15 @@ class Reader:
 
     def note(self, what: str, x: Tensor, outcome: bool | None = None) -> bool | None:
         """Returns the side to take, which for one condition is always the same."""
-        origin, frames = self.origins.of(x), _frames()
+        origin, frames = self.origins.of(x), model_frames()
         is_test_of_size = (outcome is not None or what == _INDEX) and origin.source < Source.VALUES
         if origin.source == Source.NOTHING or self._opaque or (is_test_of_size and _is_pytorchs_own(frames)):
             return outcome
-        way = _place() if what == PRINTED else what if outcome is not None or what == _SIZE_AS_KEY else ""
+        way = user_place() if what == PRINTED else what if outcome is not None or what == _SIZE_AS_KEY else ""
         if (key := (origin.key, way)) not in self.readings:
             outcome = outcome if outcome is None else self.forced.get(origin.key, outcome)
             witness = (x if outcome is None else x.reshape(()).bool()).clone()
-            self.readings[key] = Reading(what, _place(), _stack(frames), origin, witness, outcome)
+            self.readings[key] = Reading(what, user_place(), _stack(frames), origin, witness, outcome)
         return self.readings[key].outcome
 
     def findings(self) -> list[Reading]:
@@ -117,7 +109,7 @@ class Reader:
             self._numbers[id(result)] = result
 
     def may_stand_in(self, what: str) -> bool:
-        self.stand_ins.append(StandIn(what, _place()))
+        self.stand_ins.append(StandIn(what, user_place()))
         return not self.freezes(self.stand_ins[-1])
 
     def _branch(self, original: Method, x: Tensor) -> bool:
@@ -130,8 +122,8 @@ class Reader:
         result = plainly(original, x, *args, **kwargs)
         if what == _INDEX and _is_formatting(sys._getframe(2)):
             return int(self._text(original, x, ""))
-        is_argument = what == _INDEX and _is_in(sys._getframe(2), _GRAPHFIX)  # That is the tracer's affair.
-        if not is_argument and bare_call(_place()) not in PRINTERS:
+        is_argument = what == _INDEX and is_in(sys._getframe(2), GRAPHFIX)  # That is the tracer's affair.
+        if not is_argument and bare_call(user_place()) not in PRINTERS:
             truncates = what == "int()" and x.is_floating_point() and not self._is_size(x)
             self.note(what, x.long() if truncates else x)
         return result
@@ -167,7 +159,7 @@ class Reader:
         if id(x) in self._numbers:
             self.note("a key", x)
             return hash(plainly(x.item))
-        if self._is_size(x) and not _is_in(sys._getframe(2), *_LIBRARIES):
+        if self._is_size(x) and not is_in(sys._getframe(2), *LIBRARIES):
             self._hashed[id(x)] = x
             self.note(_SIZE_AS_KEY, x)
         return int(original(x))
@@ -199,32 +191,14 @@ def _stored_as_keys(sizes: list[Tensor]) -> list[Tensor]:
     return [x for x in sizes if id(x) in keys]
 
 
-def _frames() -> list[FrameType]:
-    """From here out to the call of the model."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    return list(takewhile(lambda frame: frame.f_code is not Example.passed_to.__code__, frames))
-
-
 def _stack(frames: Sequence[FrameType]) -> tuple[Hashable, ...]:
-    return tuple((frame.f_code, frame.f_lasti) for frame in frames if not _is_in(frame, _GRAPHFIX))
-
-
-def _is_in(frame: FrameType, *folders: str) -> bool:
-    return frame.f_code.co_filename.startswith(folders)
+    return tuple((frame.f_code, frame.f_lasti) for frame in frames if not is_in(frame, GRAPHFIX))
 
 
 def _is_pytorchs_own(frames: Sequence[FrameType]) -> bool:
     """PyTorch's layers branch on sizes only to check them, and old ones try each as an index."""
-    callers = (frame for frame in frames if not _is_in(frame, _GRAPHFIX, *_GO_BETWEENS))
-    return _is_in(next(callers, frames[0]), *_LAYERS)
-
-
-def _place() -> str:
-    """The user's line. What a logger does belongs to the line that called it."""
-    outermost_first = _frames()[::-1]
-    frames = takewhile(lambda frame: frame.f_globals.get("__name__") != "logging", outermost_first)
-    places = [f"{f.f_code.co_filename}:{f.f_lineno}" for f in frames if not _is_in(f, *_LIBRARIES)]
-    return places[-1] if places else "the model"
+    callers = (frame for frame in frames if not is_in(frame, GRAPHFIX, *_GO_BETWEENS))
+    return is_in(next(callers, frames[0]), *_LAYERS)
 
 
 def _is_formatting(frame: FrameType) -> bool:
