@@ -37,13 +37,8 @@ def canonical(operator: str) -> str:
 
 def load_rules(sources: Iterable[RuleSource] = ()) -> RuleSet:
     """graphfix's own pack, then other installed packs, then `sources`. Later ones win."""
-    rules, seen = RuleSet(), set[Callable[..., Any]]()
-    entries = importlib.metadata.entry_points(group=ENTRY_POINTS)
-    for entry in sorted(entries, key=lambda entry: (entry.name != BUILT_IN, entry.name)):
-        with blamed_on(f"the installed rule pack {entry.name!r} ({entry.value})", ""):
-            functions = list(_marked(entry.load()))
-        _add(rules, entry.name, [function for function in functions if function not in seen])
-        seen.update(functions)
+    installed, known = _installed(*importlib.metadata.entry_points(group=ENTRY_POINTS))
+    rules, seen = RuleSet(dict(installed.rules), list(installed.patterns)), set(known)
     for source in sources:
         holder: object
         if isinstance(source, str | os.PathLike):
@@ -62,17 +57,23 @@ def load_rules(sources: Iterable[RuleSource] = ()) -> RuleSet:
     return rules
 
 
-@functools.lru_cache(maxsize=4096)
-def _rule(function: Callable[..., Any], pack: str) -> Rule:
-    """Reading the signatures of a whole pack takes longer than fixing a small model."""
-    return Rule(function, pack)
+@functools.lru_cache(maxsize=1)
+def _installed(*entries: importlib.metadata.EntryPoint) -> tuple[RuleSet, set[Callable[..., Any]]]:
+    """Their rules and functions. Gathering those takes longer than fixing a small model."""
+    rules, seen = RuleSet(), set[Callable[..., Any]]()
+    for entry in sorted(entries, key=lambda entry: (entry.name != BUILT_IN, entry.name)):
+        with blamed_on(f"the installed rule pack {entry.name!r} ({entry.value})", ""):
+            functions = list(_marked(entry.load()))
+        _add(rules, entry.name, [function for function in functions if function not in seen])
+        seen.update(functions)
+    return rules, seen
 
 
 def _add(rules: RuleSet, pack: str, functions: Iterable[Callable[..., Any]]) -> None:
     added: defaultdict[str, dict[str, Rule]] = defaultdict(dict)
     patterns = []
     for function in dict.fromkeys(functions):
-        rule = _rule(function, pack)
+        rule = Rule(function, pack)
         for name in map(canonical, getattr(function, OPERATORS, ())):
             operator, overload = _split(name, rule)
             if other := added[operator].get(overload):
