@@ -10,6 +10,7 @@ import torch
 from torch import nn
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
+from ...diagnostics import Diagnostics
 from ...errors import GraphFixError
 from ...frontends.program import Captured
 from ...graph.data import Array
@@ -22,6 +23,7 @@ from ...verification.taps import tapped
 from ..arguments import Example
 from ..arrays import as_real, to_array
 from ..capture.assembly import Capture, assemble
+from ..capture.fx.importer import hint
 from ..capture.jit.graphs import untraced
 from ..capture.paths import Paths
 from ..interface import TensorSpec
@@ -48,7 +50,7 @@ class _Probed:
             for path, x in tensors(tree).items():
                 key = self.modules.get(module), calls[module], side, path
                 with untraced():
-                    step = self.steps.setdefault(key, x.numel() // _SAMPLE | 1)
+                    step = self.steps.setdefault(key, (hint(x.numel()) or 0) // _SAMPLE | 1)
                 samples[key], self.places[key] = as_real(x).flatten()[::step].clone(), place
 
         def enter(module: nn.Module, inputs: Any) -> None:
@@ -92,7 +94,7 @@ def _module(
     if trace.error is not None:
         return
     outputs = {path: TensorSpec(f"probe/{n}", x, {}) for n, (path, x) in enumerate(trace.outputs.items())}
-    model, _ = assemble(replace(capture, tracer=tracer, paths=Paths([trace]), outputs=outputs))
+    model, _ = assemble(replace(capture, tracer=tracer, paths=Paths([trace]), outputs=outputs), Diagnostics())
     actual = result_runner(convert_unchecked(context.fork(Captured(model))))(feed)
     for path, expected in runner.eager(example, 0, Choices()).items():
         if path in outputs and gap(actual[outputs[path].name], to_array(expected), tolerance):
