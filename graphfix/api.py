@@ -32,6 +32,7 @@ from .verify import unverified, verify
 
 if TYPE_CHECKING:
     import onnx_graphsurgeon as gs
+    from torch.export import ExportedProgram
 
 Source: TypeAlias = "ModelSource | gs.Graph"
 
@@ -121,7 +122,7 @@ def analyze(model: Source, **options: Unpack[Options]) -> Report:
 
 
 def export(
-    model: Callable[..., Any],
+    model: "Callable[..., Any] | ExportedProgram",
     args: Any = (),
     path: str | os.PathLike[str] | None = None,
     *,
@@ -137,11 +138,14 @@ def export(
 ) -> onnx.ModelProto:
     """A PyTorch module, function or TorchScript module as a standard ONNX model, saved if given a `path`.
 
+    An `ExportedProgram`, or its `module()`, needs no `args`: the path may come in their place.
     The default `opset` is 17, or the nearest that the `target` takes.
     `args` is a tuple that may end in a dict of keywords, or a lone argument. The result is compared with
     PyTorch on it, on `examples`, on random floats, at another size and on each side of each branch.
     Raises `GraphFixError`, and then leaves `path` as it was. `model` is never changed.
     """
+    if path is None and isinstance(args, str | os.PathLike) and _is_program(model):
+        args, path = (), args
     _check_call(export, CommonOptions, options, path, tolerance)
     if not callable(model):
         raise TypeError(f"`model` must be a module or a function, not {type(model).__name__}")
@@ -155,7 +159,7 @@ def export(
             check_output(path)
         if not pytorch_is_installed():
             raise GraphFixError(f"graphfix.export needs PyTorch, which is not installed. {HOW_TO_INSTALL}")
-        from .pytorch import exporting
+        from .pytorch import exporting, programs
 
         settings = _settings(options, opset, path)
         request = exporting.Request(
@@ -170,7 +174,7 @@ def export(
             examples=list(examples),
             tolerance=tolerance,
         )
-        return exporting.run(request, settings, diagnostics)
+        return (programs if _is_program(model) else exporting).run(request, settings, diagnostics)
 
     return _reporting(run, stacklevel=3).model
 
@@ -208,6 +212,11 @@ def _frontend(source: Any) -> Frontend:
 
         source = to_model(source)
     return TorchScriptExport(source)
+
+
+def _is_program(model: object) -> bool:
+    """Whether it is an `ExportedProgram` or its `module()`, told without importing PyTorch."""
+    return hasattr(model, "range_constraints") and hasattr(model, "graph")
 
 
 def _check_call(

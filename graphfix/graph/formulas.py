@@ -1,6 +1,7 @@
 """A scalar of the graph as a Python expression in the user's names: `height % 8 == 0`."""
 
 import ast
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import reduce
@@ -46,7 +47,7 @@ class _Writer:
     def __init__(self, inputs: Sequence[Value], labelled: bool) -> None:
         self.inputs = set(inputs)
         self.axes = {
-            next(size.symbols()): (labelled and size.label) or f"{value.name}.shape[{axis}]"
+            next(size.symbols()): (labelled and _plain(size.label)) or f"{value.name}.shape[{axis}]"
             for value in inputs
             for axis, size in enumerate(value.aval.shape or ())
             if isinstance(size, Expr)
@@ -133,6 +134,11 @@ class _Writer:
         if function == "//":
             return ast.BinOp(operands[0], ast.FloorDiv(), operands[1])
         return ast.BoolOp(ast.Or(), operands) if function == "or" else _call(function, *operands)
+
+
+def _plain(label: str | None) -> str | None:
+    """An axis that is called `past + new` would make its own condition read as a truism."""
+    return None if re.search(r"[+*/]| - ", label or "") else label
 
 
 def _call(name: str, *operands: ast.expr) -> ast.expr:

@@ -22,7 +22,7 @@ from .capture.assembly import Capture, assemble
 from .capture.jit.tracing import JitTracer
 from .capture.paths import explore
 from .capture.trace import Restriction
-from .interface import DynamicAxes, TensorSpecs, tensor_specs
+from .interface import DynamicAxes, TensorSpecs, pins, tensor_specs
 from .runner import ModelRunner, unwrapped
 from .verification.examples import resized, variations
 from .verification.outputs import verify
@@ -46,10 +46,12 @@ class Request:
     examples: Sequence[Any]
     tolerance: float | None
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.opset, int) or not _OLDEST_OPSET <= self.opset <= NEWEST_OPSET:
+            raise GraphFixError(f"`opset` must be from {_OLDEST_OPSET} to {NEWEST_OPSET}, not {self.opset!r}")
+
 
 def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch:
-    if not isinstance(request.opset, int) or not _OLDEST_OPSET <= request.opset <= NEWEST_OPSET:
-        raise GraphFixError(f"`opset` must be from {_OLDEST_OPSET} to {NEWEST_OPSET}, not {request.opset!r}")
     example, notes = bind(model := unwrapped(request.model), request.args, request.kwargs), list[str]()
     inputs = tensor_specs("input", example.inputs, request.input_names, request.dynamic_axes, notes)
     diagnostics += map(Warned, notes)
@@ -77,24 +79,24 @@ def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch
             paths = explore(tracer, first, lambda: chain(further, variations(example)))
             names = request.output_names, request.dynamic_axes, notes, _names(inputs)
             capture = Capture(tracer, paths, inputs, tensor_specs("output", first.outputs, *names))
-            diagnostics[start:] = map(Warned, notes + _interface_warnings(request, capture))
+            diagnostics[start:] = map(Warned, notes + interface_warnings(request, capture))
             check = partial(verify, capture, expected, further, request.tolerance)
             try:
                 exported, assumed = assemble(capture, diagnostics)
-                review = partial(_review, assumed, check if request.verify else _unverified)
-                return pipeline.run(Captured(exported), review, settings, diagnostics)
+                last = partial(review, assumed, check if request.verify else unverified)
+                return pipeline.run(Captured(exported), last, settings, diagnostics)
             except GraphFixError as error:
                 if not tracer.learn(error, diagnostics.of(Problem), paths.traces):
                     raise
 
 
-def _review(assumed: Sequence[Restriction], check: Pass, context: Context) -> None:
+def review(assumed: Sequence[Restriction], check: Pass, context: Context) -> None:
     """Only now is it known which guards remain."""
     context.diagnostics += map(Warned, frozen.warnings(assumed, context.diagnostics.of(Guarded)))
     check(context)
 
 
-def _unverified(context: Context) -> None:
+def unverified(context: Context) -> None:
     context.diagnostics.append(NotChecked("the numbers, as `verify` is off"))
 
 
@@ -102,7 +104,7 @@ def _names(side: TensorSpecs) -> list[str]:
     return [spec.name for spec in side.values()]
 
 
-def _interface_warnings(request: Request, capture: Capture) -> list[str]:
+def interface_warnings(request: Request, capture: Capture) -> list[str]:
     names = _names(capture.inputs) + _names(capture.outputs)
     warnings = [
         f"`dynamic_axes` names {key!r}, which is no input or output, so it makes nothing dynamic. "
@@ -126,18 +128,10 @@ def _interface_warnings(request: Request, capture: Capture) -> list[str]:
 
 def _pinned(inputs: TensorSpecs, shapes: InputShapes) -> TensorSpecs:
     """A pinned axis is traced at its size, and is static."""
-    paths, inputs = {spec.name: path for path, spec in inputs.items()}, dict(inputs)
-    for name, shape in shapes.items():
-        if name not in paths:
-            raise GraphFixError(
-                f"cannot pin the shape of {name!r}: the model's inputs are {', '.join(paths)}"
-            )
-        spec = inputs[paths[name]]
-        sizes = {axis: size for axis, size in enumerate(shape) if size not in (None, -1)}
-        if len(shape) != spec.example.ndim:
-            raise GraphFixError(f"cannot pin {name!r} to {list(shape)}: it has {spec.example.ndim} axes")
+    inputs = dict(inputs)
+    for (path, spec), sizes in zip(inputs.items(), pins(inputs, shapes), strict=True):
         axes = {axis: label for axis, label in spec.axes.items() if axis not in sizes}
-        inputs[paths[name]] = replace(spec, example=resized(spec.example, sizes), axes=axes)
+        inputs[path] = replace(spec, example=resized(spec.example, sizes), axes=axes)
     return inputs
 
 

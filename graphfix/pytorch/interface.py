@@ -9,6 +9,7 @@ import onnx
 import torch
 
 from ..errors import GraphFixError
+from ..passes.context import InputShapes
 from .arrays import as_real, element_type
 from .trees import Path
 
@@ -67,6 +68,22 @@ def tensor_specs(
         path: TensorSpec(name, x, _axes(name, x, dynamic_axes.get(name, {})))
         for name, (path, x) in zip(given, examples.items(), strict=True)
     }
+
+
+def pins(inputs: TensorSpecs, shapes: InputShapes) -> list[dict[int, int]]:
+    """For each input, the sizes that the user fixes, by axis."""
+    ranks = {spec.name: spec.example.ndim for spec in inputs.values()}
+    for name, shape in shapes.items():
+        if name not in ranks:
+            raise GraphFixError(
+                f"cannot pin the shape of {name!r}: the model's inputs are {', '.join(ranks)}"
+            )
+        if len(shape) != ranks[name]:
+            raise GraphFixError(f"cannot pin {name!r} to {list(shape)}: it has {ranks[name]} axes")
+    return [
+        {axis: size for axis, size in enumerate(shapes.get(name, ())) if size is not None and size != -1}
+        for name in ranks
+    ]
 
 
 def _default_names(paths: Sequence[Path], kind: str) -> list[str]:

@@ -116,7 +116,7 @@ class ModelRunner:
         }
         self.modules |= modules
         flags = {module: module.training for module in modules if hasattr(module, "training")}
-        if any(flags.values()):
+        if any(flags.values()) and "train" not in vars(root):  # A program's module has only one mode.
             self._exit.callback(_set_training, root, flags)
             root.eval()
         for module, name in modules.items():

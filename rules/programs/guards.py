@@ -30,6 +30,9 @@ def frozen(x: Tensor, value: Tensor, *, reason: str, rounding: float) -> bool:
 
 
 @rule("graphfix::After")
-def after(x: object, *_guards: object) -> object:
+def after(x: object, *guards: object) -> object:
     """The value itself. It reads these guards, which would otherwise be dropped as unused."""
+    for guard in guards:
+        if isinstance(guard, Tensor):
+            _ = guard.dtype  # One that was refused has no type. This node then stays, and so keeps it.
     return x

@@ -54,9 +54,10 @@ _OF_ANY: dict[str, Callable[..., Any]] = {
 
 
 @rule("graphfix::Python")
-def python(*operands: Tensor, function: str) -> Tensor:
+def python(*operands: Tensor | None, function: str) -> Tensor:
     """That function of `operator`, `math` or the built-ins. A tensor of one element counts as a number."""
-    numbers = [x.reshape() for x in operands]
+    numbers = [x.reshape() for x in operands if x is not None]
+    check(function != "round" or len(numbers) == 1, "a run-time number can only be rounded to an integer")
     if function in _OF_FLOATS:
         return tensor(_OF_FLOATS[function](*(x.to(np.float64) for x in numbers)))
     if function in _OF_NUMBERS:

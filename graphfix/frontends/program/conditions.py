@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from .emitter import Emitter
-from .expressions import evaluate, parse, symbols, unreadable
+from .expressions import evaluate, parse, symbols, unreadable, written
 from .ir import Call, Operand, Variable
 
 Path: TypeAlias = tuple[str | int, ...]
 Bounds: TypeAlias = tuple[float, float]
 """Both are included, and may be infinite."""
 
-_SCOPE = "/constraints"
+_SCOPE, _REASON = "/inputs", "a constraint of the exported program"
 _ASSUMED = 2
 """torch.export traces as if each size were at least this, but lets a program run on 0 and 1."""
 _LAYOUT = ("stride", "storage_offset")
@@ -27,8 +27,8 @@ class Argument:
     path: Path
     """The parameter's name, and then the keys, positions and fields."""
     variable: Variable
-    sizes: Sequence[int | str] = ()
-    """A dynamic one is sympy's text. A symbolic integer has itself as its one size."""
+    sizes: Sequence[int | str] | None = None
+    """A dynamic one is sympy's text. A symbolic integer is its own one size, and a constant has None."""
 
 
 def assertions(
@@ -54,6 +54,45 @@ def assertions(
     return domain.out.calls
 
 
+def named_sizes(arguments: Sequence[Argument], names: Mapping[str, str]) -> dict[str, str]:
+    """The names of the user's `Dim`s by the text of their sizes. They come by that of an axis in a guard."""
+    found = {}
+    for text, name in names.items():
+        tree, axis = _axis(parse(text))
+        if (x := _argument(arguments, tree)) and x.sizes and isinstance(size := x.sizes[axis or 0], str):
+            found[size] = name
+    return found
+
+
+def axis_names(
+    arguments: Sequence[Argument], inputs: Sequence[str], known: Mapping[str, str]
+) -> list[dict[int, str]]:
+    """For the dynamic axes of each of these arguments, which are the inputs of those names.
+
+    A symbol that is not `known` is called after its first axis. A derived size is written out: `past + new`.
+    """
+    axes = [
+        {
+            axis: size
+            for axis, size in enumerate(x.sizes or ())
+            if isinstance(size, str) and not x.variable.is_number
+        }
+        for x in arguments
+    ]
+    firsts: dict[str, str] = {}
+    for name, sizes in zip(inputs, axes, strict=False):
+        for axis, size in sizes.items():
+            firsts.setdefault(ast.unparse(parse(size)), known.get(size, f"{name}_dim_{axis}"))
+
+    def label(size: str) -> str:
+        tree = parse(size)
+        if size in known or not symbols(tree) <= firsts.keys():
+            return firsts[ast.unparse(tree)]
+        return written(tree, firsts)
+
+    return [{axis: label(size) for axis, size in sizes.items()} for sizes in axes]
+
+
 class _Domain:
     def __init__(self, arguments: Sequence[Argument]) -> None:
         self.arguments, self.out = arguments, Emitter(_SCOPE)
@@ -66,7 +105,7 @@ class _Domain:
         pending = [
             (parse(size), x.variable if x.variable.is_number else self.out.size(x.variable, axis))
             for x in self.arguments
-            for axis, size in enumerate(x.sizes)
+            for axis, size in enumerate(x.sizes or ())
             if isinstance(size, str)
         ]
         while pending:
@@ -75,7 +114,7 @@ class _Domain:
             self.axes.setdefault(ast.unparse(tree), actual)
             match sorted(symbols(tree) - self.symbols.keys()):
                 case []:
-                    self.demand("eq", actual, self.value(tree), "the program ties these sizes together")
+                    self.demand("eq", actual, self.value(tree))
                 case [symbol] if isinstance(tree, ast.Name):
                     self.symbols[symbol] = actual
                 case [symbol]:
@@ -94,8 +133,8 @@ class _Domain:
         self.symbols[symbol] = 1
         slope = python("sub", self.value(tree), offset)
         self.symbols[symbol] = python("floordiv", python("sub", actual, offset), slope)
-        self.demand("eq", actual, self.value(tree), "the program derives this size from another")
-        self.demand("ge", actual, offset, "the program derives this size from another")
+        self.demand("eq", actual, self.value(tree))
+        self.demand("ge", actual, offset)
 
     def bound(self, tree: ast.expr, low: float, high: float, is_stated: bool) -> None:
         if not symbols(tree) <= self.symbols.keys():
@@ -103,48 +142,61 @@ class _Domain:
         size = self.axes.get(ast.unparse(tree)) or self.value(tree)
         is_number = isinstance(size, Variable) and any(x.variable is size for x in self.arguments)
         if math.isfinite(low) and (low != _ASSUMED or is_stated) and (low > 0 or is_number):
-            self.demand("ge", size, int(low), "a range constraint of the program")
+            self.demand("ge", size, int(low))
         if high < 2**63 - 2:
-            self.demand("le", size, int(high), "a range constraint of the program")
+            self.demand("le", size, int(high))
 
     def guard(self, tree: ast.expr) -> None:
-        # Strides decide only between a view and a copy, and an ONNX tensor has none.
-        if not any(isinstance(node, ast.Attribute) and node.attr in _LAYOUT for node in ast.walk(tree)):
-            self.out.require(self.value(tree), "a guard of the program")
+        """Strides only decide between a view and a copy, and a constant argument is no input."""
+        if any(isinstance(node, ast.Attribute) and node.attr in _LAYOUT for node in ast.walk(tree)):
+            return
+        match tree:
+            case ast.Compare(source, [ast.Eq()]) | ast.Call(ast.Attribute(_, "isnan"), [source]):
+                if (x := _argument(self.arguments, source)) and x.sizes is None:
+                    return
+        self.out.require(self.value(tree), _REASON)
 
-    def demand(self, comparison: str, a: Operand, b: Operand, reason: str) -> None:
-        self.out.require(self.out.python(comparison, a, b), reason)
+    def demand(self, comparison: str, a: Operand, b: Operand) -> None:
+        self.out.require(self.out.python(comparison, a, b), _REASON)
 
     def value(self, tree: ast.expr) -> Operand:
         return evaluate(tree, self.lookup, self.out)
 
     def lookup(self, tree: ast.expr) -> Operand:
-        match tree:
-            case ast.Name(name) if name in self.symbols:
-                return self.symbols[name]
-            case ast.Subscript(ast.Call(ast.Attribute(x, "size"), []), ast.Constant(int(axis))):
-                return self.out.size(self.argument(x), axis)
-        return self.argument(tree)
-
-    def argument(self, tree: ast.expr) -> Variable:
-        """A guard goes by position, or by the original's parameters, which may be `*args` and `**kwargs`."""
-        match path := _path(tree):
-            case ("flat_args", int(index)) if 0 <= index < len(self.arguments):
-                return self.arguments[index].variable
-            case (first, second, *rest):
-                spellings = [path, (f"{first}_{second}", *rest), (second, *rest)]
-            case _:
-                spellings = [path]
-        by_path = {x.path: x.variable for x in self.arguments}
-        if found := [by_path[spelling] for spelling in spellings if spelling in by_path]:
-            return found[0]
-        raise unreadable(ast.unparse(tree))
+        if isinstance(tree, ast.Name) and tree.id in self.symbols:
+            return self.symbols[tree.id]
+        source, axis = _axis(tree)
+        if (x := _argument(self.arguments, source)) is None:
+            raise unreadable(ast.unparse(tree))
+        return x.variable if axis is None else self.out.size(x.variable, axis)
 
 
-def _path(tree: ast.expr) -> Path:
+def _axis(tree: ast.expr) -> tuple[ast.expr, int | None]:
+    match tree:
+        case ast.Subscript(ast.Call(ast.Attribute(x, "size"), []), ast.Constant(int(axis))):
+            return x, axis
+    return tree, None
+
+
+def _argument(arguments: Sequence[Argument], tree: ast.AST) -> Argument | None:
+    """A guard goes by position, or by the original's parameters, which may be `*args` and `**kwargs`."""
+    match path := _path(tree):
+        case ("flat_args", int(index)) if 0 <= index < len(arguments):
+            return arguments[index]
+        case (first, second, *rest):
+            spellings = [path, (f"{first}_{second}", *rest), (second, *rest)]
+        case _:
+            spellings = [path]
+    return next((x for spelling in spellings for x in arguments if x.path == spelling), None)
+
+
+def _path(tree: ast.AST) -> Path:
+    """Empty if it is none."""
     match tree:
         case ast.Subscript(ast.Name("L"), ast.Constant(str(name))) | ast.Name(name):
             return (name,)
-        case ast.Subscript(x, ast.Constant(str() | int() as key)) | ast.Attribute(x, key):
-            return (*_path(x), key)
-    raise unreadable(ast.unparse(tree))
+        case ast.Subscript(x, ast.Constant(str() | int() as key)) | ast.Attribute(x, key) if start := _path(
+            x
+        ):
+            return (*start, key)
+    return ()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from .ir import Call, Operand, Variable
+from .ir import ASSERT, Call, Operand, Variable
 
 
 @dataclass
@@ -24,9 +24,7 @@ class Emitter:
 
     def require(self, condition: Operand, reason: str) -> None:
         arguments = {"condition": condition}
-        self.calls.append(
-            Call("graphfix::Assert", arguments, scope=self.scope, attributes={"reason": reason})
-        )
+        self.calls.append(Call(ASSERT, arguments, scope=self.scope, attributes={"reason": reason}))
 
     def call(self, name: str, arguments: dict[str, Operand], result: Variable) -> Variable:
         operator, _, overload = name.partition(".")

@@ -5,7 +5,7 @@ It is Python, as in a program's guards, or sympy's `str` or `srepr`.
 
 import ast
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import TypeAlias
 
@@ -22,6 +22,7 @@ _OPERATORS |= {ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.Pow: "pow", ast.USu
 _OPERATORS |= {ast.LShift: "lshift", ast.RShift: "rshift", ast.BitAnd: "and_", ast.BitOr: "or_"}
 _OPERATORS |= {ast.BitXor: "xor", ast.And: "and_", ast.Or: "or_", ast.Not: "not_", ast.Invert: "not_"}
 _OPERATORS |= {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
+_INFIX = {name: kind for kind, name in _OPERATORS.items() if issubclass(kind, ast.operator)}
 _REAL = "sqrt log2 sin cos tan asin acos atan sinh cosh tanh"
 _SPELLINGS = {
     "add": "Add",
@@ -96,6 +97,27 @@ def evaluate(tree: ast.expr, lookup: Lookup, out: Emitter) -> Operand:
         case ast.Call(function, operands, []) if name := _FUNCTIONS.get(ast.unparse(function)):
             return apply(name, *operands)
     return lookup(tree)
+
+
+def written(tree: ast.expr, names: Mapping[str, str]) -> str:
+    """A size as Python, with these names for its symbols."""
+
+    def rewrite(node: ast.expr) -> ast.expr:
+        match node:
+            case ast.Name(symbol):
+                return ast.Name(names[symbol])
+            case ast.BinOp(a, op, b):
+                return ast.BinOp(rewrite(a), op, rewrite(b))
+            case ast.UnaryOp(op, x):
+                return ast.UnaryOp(op, rewrite(x))
+            case ast.Call(function, [_, *_] as operands):
+                name, parts = _FUNCTIONS.get(ast.unparse(function)), list(map(rewrite, operands))
+                if name in _INFIX:
+                    return reduce(lambda a, b: ast.BinOp(a, _INFIX[name](), b), parts)
+                return ast.Call(ast.Name(name) if name else function, parts, [])
+        return node
+
+    return ast.unparse(rewrite(tree))
 
 
 def unreadable(text: str) -> ModelError:

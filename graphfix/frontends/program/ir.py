@@ -4,7 +4,8 @@ A call is of an ATen or a custom operator, which may write in place, or of one o
 
 - `python::add`, `python::floor`, ...: on numbers, under the names in `operator`, `math` and the built-ins.
 - `prim::If(condition, then, otherwise)`: its blocks have no inputs.
-- `prim::Loop(count, condition, state, body)`: the body is (index, *state) -> (condition, *state).
+- `prim::Loop(count, condition, state, body)`: the body is (index, *state) -> (condition, *state, *rows).
+  Its results are the last state, and then each of the rows stacked.
 - `graphfix::Assert(condition)`: a guard, with the attribute `reason`.
 - `graphfix::Frozen(witness, value)`: a guard that they are equal, with `reason` and `rounding`.
 - `onnx::Relu`, ...: a standard node, as a symbolic wrote it.

@@ -66,7 +66,7 @@ class _Translation:
         for x in block.inputs:
             self.graph.input.append(_declaration(self.names.get(x) or self._define(x, name), x))
         demands = []
-        for call in _needed(block):
+        for call in needed(block):
             self.scope = call.scope
             {"prim::If": self._if, "prim::Loop": self._loop}.get(call.operator, self._call)(call)
             demands += self.graph.node[-1].output[:1] if _has_guards(call) else ()
@@ -175,16 +175,16 @@ class _Translation:
         return self.names[key]
 
 
-def _needed(block: Block) -> list[Call]:
+def needed(block: Block) -> list[Call]:
     """The calls that an output or an assert depends on."""
-    live, needed = set(variables(block.outputs)), []
+    live, calls = set(variables(block.outputs)), []
     for call in reversed(block.calls):
         if not live.isdisjoint(variables(call.results)) or _has_guards(call):
             inner = list(Block([], [call], []).all_calls())
-            needed.append(call)
+            calls.append(call)
             live.update(x for c in inner for x in variables([*c.arguments.values()]))
             live.update(x for c in inner for body in c.blocks for x in variables(body.outputs))
-    return needed[::-1]
+    return calls[::-1]
 
 
 def _has_guards(call: Call) -> bool:

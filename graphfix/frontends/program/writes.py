@@ -96,7 +96,7 @@ class _Memory:
         (body,), before, given = call.blocks, self.contents, call.arguments
         header: dict[str, Operand] = {name: self._read(given[name]) for name in ("count", "condition")}
         state: Sequence[Any] = given["state"]  # type: ignore[assignment]
-        initial, places = self._read(state), list(zip(body.inputs[1:], state, body.outputs[1:], strict=True))
+        initial, places = self._read(state), list(zip(body.inputs[1:], state, body.outputs[1:], strict=False))
         self.contents = _copy(before)
         self.rewrite(body)  # To learn which of the state is only ever written in place.
         local = set(body.defines()) - set(body.inputs)
@@ -109,12 +109,14 @@ class _Memory:
         roots = _written(before, self.contents, [body])
         carried, new = [root.like() for root in roots], [root.like() for root in roots]
         self.contents = _copy(before) | {root: {root: x} for root, x in zip(roots, carried, strict=True)}
-        block = self.rewrite(replace(body, inputs=[*body.inputs, *carried], outputs=[*body.outputs, *roots]))
+        outputs = [*body.outputs[: 1 + len(state)], *roots, *body.outputs[1 + len(state) :]]
+        block = self.rewrite(replace(body, inputs=[*body.inputs, *carried], outputs=outputs))
         self.contents = before
         arguments = header | {"state": [*initial, *map(self._read, roots)], "body": block}
-        self.calls.append(replace(call, arguments=arguments, results=[*call.results, *new]))
+        results = [*call.results[: len(state)], *new, *call.results[len(state) :]]
+        self.calls.append(replace(call, arguments=arguments, results=results))
         self.contents |= {root: {root: x} for root, x in zip(roots, new, strict=True)}
-        for result, (argument, first, following) in zip(call.results, places, strict=True):
+        for result, (argument, first, following) in zip(call.results, places, strict=False):
             self._may_be(result, [first] if argument in self.same else [first, following])
 
     def _may_be(self, result: Operand, options: Sequence[Operand]) -> None:

@@ -131,6 +131,10 @@ class Tracer(ABC):
         `forced` decides branches, by their keys. `garbles` misspells numbers, to show if their text matters.
         """
 
+    def other_sizes(self) -> Sequence[Sequence[Mapping[int, int]]]:
+        """Lengths for each input's dynamic axes that are known to keep the relations between them."""
+        return ()
+
     def learn(self, error: GraphFixError, problems: Sequence[Problem], traces: Sequence[Trace]) -> bool:
         """Whether this failure has shown it another way to trace, which it takes from now on."""
         return False

@@ -91,6 +91,11 @@ class Cases:
                 changed.update(
                     label for axis, label in x.axes.items() if shape[axis] != x.example.shape[axis]
                 )
+        for sizes in self.capture.tracer.other_sizes():
+            lengths = {a: sizes[index][at] for a, ((index, at), *_) in self.layout.places.items()}
+            labels = {axis.label for axis in axes if lengths[axis] != axis.length}
+            if labels - changed and self._at("another size", lengths) is Outcome.COMPARED:
+                changed |= labels
         for varied in [axes, *([axis] for axis in axes)]:
             if all(axis.label in changed for axis in varied):
                 continue

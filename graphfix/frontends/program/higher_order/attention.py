@@ -54,7 +54,10 @@ def _flex_attention(
     weights = out.aten("type_as", out.aten("_safe_softmax", scores, dim=-1), other=query)
     attended = out.aten("matmul", weights, other=_for_each_head(out, value, query))
     statistics = (out.aten(name, scores, dim=[-1]) for name in ("logsumexp", "amax"))
-    return [attended, *(out.aten("div.Tensor", x, other=math.log(2)) for x in statistics)]
+    results = [attended, *(out.aten("div.Tensor", x, other=math.log(2)) for x in statistics)]
+    for new, old in zip(results, variables(call.results), strict=False):
+        new.dtype, new.sizes, new.strides = old.dtype, old.sizes, old.strides
+    return results
 
 
 def _for_each_head(out: Rewriter, x: Variable, query: Variable) -> Variable:

@@ -38,7 +38,11 @@ def _scan(
 
 
 def _map(out: Rewriter, call: Call, body: Block, xs: Operands, others: Operands) -> Operands:
-    return _scan(out, call, body, [], xs, others)
+    def step(index: Variable, idle: Variable) -> Operands:
+        return [True, idle, *out.inline(body, [*_rows(out, xs, index), *others])]
+
+    # At opset 10 a Loop must have a state.
+    return _loop(out, _length(out, xs), True, [0], step, [_integer(), *fresh(call)])[1:]
 
 
 def _associative_scan(out: Rewriter, call: Call, body: Block, xs: Operands, others: Operands) -> Operands:
@@ -75,11 +79,14 @@ def _loop(
     results: list[Variable],
 ) -> Operands:
     """The results past the state are stacked."""
-    index = Variable(TensorProto.INT64, (), is_number=True)
-    body = out.block([index, *(x.like() for x in results[: len(state)])], step)
+    body = out.block([_integer(), *(x.like() for x in results[: len(state)])], step)
     arguments = {"count": 2**63 - 1 if count is None else count, "condition": condition, "state": list(state)}
     out.calls.append(Call("prim::Loop", {**arguments, "body": body}, results, scope=out.scope))
     return results
+
+
+def _integer() -> Variable:
+    return Variable(TensorProto.INT64, (), is_number=True)
 
 
 def _length(out: Rewriter, xs: Operands) -> Variable:
@@ -94,7 +101,7 @@ def _rows(out: Rewriter, xs: Operands, index: Operand) -> Operands:
 
 def _truth(out: Rewriter, x: Operand) -> Operand:
     if isinstance(x, Variable) and not x.is_number:
-        return out.call("aten::Bool.Tensor", {"a": x}, Variable(TensorProto.BOOL, (), is_number=True))
+        return out.python("bool", x)
     return x
 
 

@@ -14,7 +14,15 @@ from ..ir import Block, Call, Operand, Variable, variables
 Handler: TypeAlias = Callable[..., Sequence[Operand]]
 """It takes the rewriter, the call and the call's arguments, and returns the results."""
 
-LOWER_FIRST = "Call `run_decompositions({})` on the program first."
+
+class HiddenCalls(GraphFixError):
+    """Under `vmap` or autocast, the calls in a graph are not those that run, until it is traced again."""
+
+    def __init__(self, what: str, scope: str) -> None:
+        super().__init__(
+            f"cannot convert {what} at {scope or '/'}: the graph does not show what it computes. "
+            "Call `run_decompositions({})` on the program first."
+        )
 
 
 @dataclass

@@ -5,7 +5,7 @@ from typing import Any
 
 from .... import aten
 from ..ir import Block, Call, Operand, Variable
-from .rewriter import LOWER_FIRST, Handler, Rewriter
+from .rewriter import Handler, HiddenCalls, Rewriter
 
 Operands = Sequence[Operand]
 
@@ -25,7 +25,7 @@ def _autocast(
     *xs: Operand,
 ) -> Operands:
     if enabled:
-        raise out.refusal(call, "the graph does not show which types autocast chooses", LOWER_FIRST)
+        raise HiddenCalls(call.operator, out.scope)
     return out.inline(body, xs)
 
 
@@ -121,10 +121,6 @@ def _symbolic(out: Rewriter, call: Call, *, inputs: Operands, op_type: str, **en
     return [results] if isinstance(result, list) else results
 
 
-def _vmap(out: Rewriter, call: Call, /, *_args: Operand) -> Operands:
-    raise out.refusal(call, "it is a part of torch.vmap", LOWER_FIRST)
-
-
 HANDLERS: dict[str, Handler] = {
     "higher_order::wrap_with_set_grad_enabled": _grad_mode,
     "higher_order::wrap_with_autocast": _autocast,
@@ -135,5 +131,4 @@ HANDLERS: dict[str, Handler] = {
     "higher_order::auto_functionalized_v2": _functionalized,
     "onnx_symbolic::_symbolic": _symbolic,
     "onnx_symbolic::_symbolic_multi_out": _symbolic,
-    "torch._functorch.predispatch::_vmap_increment_nesting": _vmap,
 }

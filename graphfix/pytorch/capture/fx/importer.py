@@ -96,7 +96,9 @@ def _call(node: fx.Node, args: list[Operand], kwargs: dict[str, Operand]) -> Cal
 
 def _results(node: fx.Node, call: Call) -> Any:
     """Gives the call its results, and returns what the node stands for."""
-    example = node.meta.get("val")
+    # A program's `module()` writes its mutations back by calls that have no example.
+    described: Any = node.args[0] if node.target is torch.ops.aten.copy_.default else node
+    example = described.meta.get("val")
     returns = len(node.target._schema.returns) if isinstance(node.target, OpOverload) else None
     if returns == 0:
         return None
