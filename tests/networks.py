@@ -95,7 +95,9 @@ def bert(**config):
 def gpt2(**config):
     import transformers
 
-    return _Outputs(transformers.GPT2LMHeadModel(transformers.GPT2Config(use_cache=False, **config)), "logits")
+    return _Outputs(
+        transformers.GPT2LMHeadModel(transformers.GPT2Config(use_cache=False, **config)), "logits"
+    )
 
 
 def whisper(**config):
@@ -160,5 +162,7 @@ class _Outputs(torch.nn.Module):
         self.eval()
 
     def forward(self, *inputs):
-        outputs = self.network(*inputs[len(self.keywords) :], **dict(zip(self.keywords, inputs, strict=False)))
+        outputs = self.network(
+            *inputs[len(self.keywords) :], **dict(zip(self.keywords, inputs, strict=False))
+        )
         return tuple(outputs[name] for name in self.names)

@@ -13,7 +13,7 @@ from ..graph.data import Array
 from ..graph.ir import Call, Graph, Node, Value
 from ..graph.sizes import Size
 from ..graph.weights import Store
-from ..standard.evaluation import evaluate, is_pure
+from ..standard.evaluation import SMALL_CONSTANT, evaluate, is_pure
 from ..standard.inference import infer
 from ..standard.schemas import Malformed
 from ..standard.target import Target
@@ -24,6 +24,7 @@ FOLD_LIMIT = 2**19
 """A rule's constant of more bytes than this is left for the runtime to compute."""
 UNNAMED = "constant"
 """What a constant is called that has no name of its own."""
+_REARRANGING = {"Cast", "Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 
 Result = TypeVar("Result")
 Lower = Callable[[Call, Avals], Sequence[Value]]
@@ -86,9 +87,9 @@ class Builder:
             operands = ", ".join(str(value.aval) for value in call.inputs if not value.absent)
             raise Refusal(f"{call.op}({operands}) is not valid: {error}") from error
         is_known = all(aval.data for aval in results)
-        constants = results if is_known else evaluate(call, results, FOLD_LIMIT, self.work)
-        values = list(map(self.constant, constants)) if constants else self._same_size(call, results)
-        values = values or self.legalise(call, results)
+        constants = results if is_known else evaluate(call, results, _fold_limit(call), self.work)
+        values = [self.constant(aval, weight_name(call)) for aval in constants or ()]
+        values = values or self._same_size(call, results) or self.legalise(call, results)
         self.remember(call, values, key)
         return values
 
@@ -176,6 +177,17 @@ class Builder:
             self._known.setdefault(key or _call_key(call), values)
             if size := values[0].aval.symbol:
                 self._known.setdefault((values[0].aval.dtype, size), values[0])
+
+
+def weight_name(call: Call) -> str:
+    """The name of the weight that the call only rearranges, if it does. Its folded result takes that."""
+    return call.inputs[0].name if call.op in _REARRANGING and call.inputs[0].producer is None else ""
+
+
+def _fold_limit(call: Call) -> int:
+    """A larger copy of a model's weight is left to the simplifier, which knows whether the weight stays."""
+    copies = call.op in ("Gather", "Transpose") and call.inputs[0].stored is not None
+    return SMALL_CONSTANT if copies else FOLD_LIMIT
 
 
 def _call_key(call: Call) -> Hashable:

@@ -28,12 +28,14 @@ class Replacement(NamedTuple):
         donors = [node for node in (root, *inner) if is_gone(node)]
         for node in reversed(self.nodes):
             is_result = node is self.new.producer
-            alike = (old for old in donors if old.operator == node.operator)
-            if donor := next(alike, root if is_result and root in donors else None):
+            alike = [old for old in donors if old.operator == node.operator]
+            alike += [root] * (is_result and root in donors) or [x for x in donors if _share_weight(x, node)]
+            if donor := next(iter(alike), None):
                 node.name, node.source = donor.name, donor.source
                 donors.remove(donor)
                 if donor.operator == node.operator:
                     _name_weights(node, donor)
+                    _name_weights(node, root, alike=True)  # As a new bias, after a BatchNormalization's.
             if is_result:
                 self.new.name, self.new.generated = self.old.name, self.old.generated
 
@@ -100,9 +102,18 @@ class Patterns:
         return Replacement(rule, match.nodes, old, new, nodes)
 
 
-def _name_weights(node: Node, donor: Node) -> None:
-    """A new constant is named after the one whose place it takes."""
+def _share_weight(old: Node, new: Node) -> bool:
+    return any(
+        value.aval.data and len(value.aval.shape or ()) > 1 and value in old.call.inputs
+        for value in new.call.inputs
+    )
+
+
+def _name_weights(node: Node, donor: Node, alike: bool = False) -> None:
+    """A new constant is named after the one whose place it takes; with `alike`, only of the same shape."""
     for new, old in zip(node.call.inputs, donor.call.inputs, strict=False):
+        if alike and (new.aval.dtype, new.aval.shape) != (old.aval.dtype, old.aval.shape):
+            continue
         if new.aval.data and old.aval.data and new.generated and new.name == UNNAMED:
             new.name = old.name
 

@@ -110,7 +110,8 @@ def _modulo(a: Size, b: Size) -> Size:
 def _less(a: Size, b: Size) -> Size:
     if is_natural(b - (a + 1)):
         return 1
-    return 0 if is_natural(a - b) else derived("<", a, b, natural=True)
+    is_above = any(is_natural(a - bound) for bound in (b, *operands_of(b, "min")))
+    return 0 if is_above else derived("<", a, b, natural=True)
 
 
 def _equal(a: Size, b: Size) -> Size:

@@ -12,7 +12,7 @@ from onnx import TensorProto
 from ..graph.abstract import Shape
 from ..graph.data import Array, Data
 from ..graph.ir import Call, Value
-from ..graph.sizes import UNKNOWN, Expr, Size, broadcast_of, derived, is_natural, maximum
+from ..graph.sizes import UNKNOWN, Expr, Size, broadcast_of, derived, is_natural, maximum, minimum
 from ..graph.weights import LARGE
 from .reshaping import reshaped
 from .schemas import Malformed, NotKnown, argument, integers, known, require, schema_of, sizes
@@ -255,6 +255,8 @@ def _sliced(length: Size, start: Size, end: Size, step: int) -> Size:
         end = length
     if step > 0 and is_natural(start, end - start, length - end):
         return (end - start + (step - 1)) // step
+    if (start, step) == (0, 1) and is_natural(end):
+        return minimum(length, end)
     return derived("slice", length, start, end, step, natural=True)
 
 

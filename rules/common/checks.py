@@ -22,7 +22,7 @@ def check_shape(shape: Sequence[Dim], wanted: Sequence[Dim], message: str) -> No
 def check_broadcasts(shape: Sequence[Dim], target: Sequence[Dim], message: str) -> None:
     """ONNX broadcasts both ways, so it stretches a 1 in the target. At any other mismatch it fails itself."""
     for size, wanted in zip(reversed(shape), reversed(target), strict=False):
-        if not surely(size == wanted):
+        if not (surely(size == wanted) or (isinstance(size, Tensor) and surely(size <= wanted))):
             check(tensor(wanted != 1) | (size == 1), message)
 
 

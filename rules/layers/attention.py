@@ -10,6 +10,7 @@ from ..common.checks import check_broadcasts, check_if_known
 from ..common.constraints import min_rank
 from ..common.dtypes import working_type
 from .dropout import dropout
+from .softmax import all_hidden
 
 _Tokens: TypeAlias = Annotated[Tensor, min_rank(2)]
 
@@ -52,7 +53,10 @@ def math_attention(
     bias = None
     if attn_mask is not None:
         bias = as_bias(attn_mask, scores) if attn_mask.dtype == bool else attn_mask.to(scores.dtype)
-        check_broadcasts(attn_mask.shape, scores.shape, "the mask must not be larger than the scores")
+        # With too many keys, the product with the values fails by itself.
+        check_broadcasts(
+            attn_mask.shape[:-1], scores.shape[:-1], "the mask must not be larger than the scores"
+        )
     if is_causal:
         causal = as_bias(arange(key.shape[-2]) <= arange(query.shape[-2])[:, None], scores)
         bias = causal if bias is None else bias + causal
@@ -60,7 +64,7 @@ def math_attention(
     weights = dropout(weights, dropout_p, True)
     results = [weights @ value.to(scores.dtype), weights]
     if bias is not None and attn_mask is not None:
-        results = zero_where_blind(bias, *results)
+        results = zero_where_blind(bias, *results, only_hides=attn_mask.dtype == bool)
     return results[0].to(query.dtype), results[1].to(query.dtype)
 
 
@@ -131,9 +135,9 @@ def as_bias(visible: Tensor, scores: Tensor) -> Tensor:
     return where(visible, tensor(0, scores.dtype), -np.inf)
 
 
-def zero_where_blind(bias: Tensor, *results: Tensor) -> list[Tensor]:
-    """The softmax of a query that sees no key is NaN."""
-    blind = (bias != -np.inf).to(np.float32).sum(-1, keepdim=True) < 1
+def zero_where_blind(bias: Tensor, *results: Tensor, only_hides: bool = False) -> list[Tensor]:
+    """The softmax of a query that sees no key is NaN. A bias that only hides keys is 0 or -inf."""
+    blind = bias.amax(-1, keepdim=True) < 0 if only_hides else all_hidden(bias, -1)
     return [x if surely(~blind) else where(blind, 0, x) for x in results]
 
 

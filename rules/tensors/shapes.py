@@ -1,12 +1,13 @@
 """Asking for a shape, and changing it while the elements keep their order."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
 from operator import mul
 
 import numpy as np
 
-from graphfix.language import Complex, Dim, Tensor, cond, linear, op, rule, tensor, where
+from graphfix.language import Complex, Dim, Refusal, Tensor, cond, linear, op, rule, sizes, tensor, where
 
 from ..common.checks import check_broadcasts, distinct_axes
 from ..elementwise.complex import AnyTensor
@@ -40,8 +41,14 @@ def ndim(x: AnyTensor) -> int:
 @rule("aten::reshape.default", "aten::_reshape_from_tensor.default")
 @linear("x")
 def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
-    """One Reshape."""
-    return x.reshape(*shape)
+    """One Reshape. A -1 that is known is written out, since Reshape cannot work it out of an empty batch."""
+    y = x.reshape(*shape)
+    with suppress(Refusal):  # The rank of `x` may not be known.
+        own, found = dict(enumerate(sizes(x))), sizes(y)
+        known = [n if isinstance(n, int) else 0 if own.get(axis) == n else -1 for axis, n in enumerate(found)]
+        if any(isinstance(n, int) and n == -1 for n in shape) and -1 not in known and 0 not in found:
+            return op.Reshape(x, known)
+    return y
 
 
 @rule("aten::view.default", "aten::view_copy.default", "aten::_unsafe_view.default")
@@ -49,7 +56,8 @@ def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
 @linear("x")
 def view(x: Tensor, size: Sequence[Dim], stride: Sequence[Dim] = ()) -> Tensor:
     """One Reshape."""
-    return x.reshape(*size)
+    viewed: Tensor = reshape(x, size)
+    return viewed
 
 
 @rule("aten::reshape_as.default", "aten::view_as.default")
@@ -62,7 +70,9 @@ def reshape_as(x: Tensor, other: AnyTensor) -> Tensor:
 @rule("aten::flatten.using_ints", "aten::ravel.default")
 @linear("x")
 def flatten(x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
-    """One Reshape."""
+    """One Flatten or Reshape."""
+    if x.ndim > 2 and (x.axis(start_dim), x.axis(end_dim)) == (1, x.ndim - 1):
+        return op.Flatten(x, axis=1)
     return x.flatten(start_dim, end_dim) if x.ndim else x[None]
 
 

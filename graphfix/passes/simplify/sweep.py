@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from ...builder.builder import Builder
+from ...builder.builder import Builder, weight_name
 from ...engine.lowering import Lowering
 from ...engine.matching import Patterns
 from ...engine.rules import Rule
@@ -159,7 +159,8 @@ class Sweep:
         if not (constants := self.folding.fold(node, results)):
             return None
         self.events["constant"] += 1
-        return list(map(self.builder.constant, constants, (value.name for value in node.results)))
+        names = ((node.source is None and weight_name(node.call)) or value.name for value in node.results)
+        return list(map(self.builder.constant, constants, names))
 
     def merge(self, node: Node, results: Avals) -> Sequence[Value] | None:
         values = self.builder.recall(node.call, results)
