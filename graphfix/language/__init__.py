@@ -8,7 +8,7 @@ from ..tensors.guards import check
 from ..tensors.operators import op
 from ..tensors.tensor import Dim, Tensor, promote, tensor
 from .caching import cached
-from .control import cond, loop
+from .control import cond, loop, scan
 from .definitions import pattern, rule
 from .fusing import Fusible, operands_of
 from .lifting import linear, multilinear
@@ -43,6 +43,7 @@ __all__ = [
     "pattern",
     "promote",
     "rule",
+    "scan",
     "sizes",
     "stack",
     "surely",

@@ -1,4 +1,4 @@
-"""`cond` and `loop`: control flow from Python functions."""
+"""`cond`, `loop` and `scan`: control flow from Python functions."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -20,6 +20,8 @@ from ..trees import leaves, refilled
 
 State = TypeVar("State")
 """A `Tensor`, a `Complex` or a number, or a tuple or named tuple of states."""
+
+_LOOP_HEADER = AbstractValue(TensorProto.INT64, ()), AbstractValue(TensorProto.BOOL, ())
 
 
 def cond(
@@ -81,11 +83,26 @@ def loop(
         following = body(index + done if done else index, refilled(_items, state, inputs[2:]))
         return [going(following), *_flatten(following)]
 
-    header = [AbstractValue(TensorProto.INT64, ()), AbstractValue(TensorProto.BOOL, ())]
-    graph, initial, _ = build_body(step, _flatten(state), None, header, resizes=resizes)
+    graph, initial, _ = build_body(step, _flatten(state), None, _LOOP_HEADER, resizes=resizes)
     inputs = halves([tensor(count - done if done else count, np.int64), going(state), *initial])
     call = Call("Loop", RULE_OPSET, inputs, graph_attributes("body"), len(inputs) - 2, graphs={"body": graph})
     return refilled(_items, state, wholes(_emit(call), initial))
+
+
+def scan(
+    count: Dim, body: Callable[[Dim, State], tuple[State, Tensor]], state: State
+) -> tuple[State, Tensor]:
+    """`state, y = body(i, state)` for i below `count`, in a Loop: the last state, and each `y` stacked."""
+
+    def step(inputs: Sequence[Operand]) -> Sequence[Operand]:
+        following, y = body(Tensor(halves(inputs[:1])[0]), refilled(_items, state, inputs[2:]))
+        return [tensor(True), *_flatten(following), y]
+
+    graph, initial, _ = build_body(step, _flatten(state), None, _LOOP_HEADER)
+    inputs = halves([tensor(count, np.int64), tensor(True), *initial])
+    call = Call("Loop", RULE_OPSET, inputs, graph_attributes("body"), len(inputs) - 1, graphs={"body": graph})
+    *last, stacked = _emit(call)
+    return refilled(_items, state, wholes(last, initial)), Tensor(stacked)
 
 
 def _emit(call: Call) -> Sequence[Value]:
