@@ -26,6 +26,8 @@ _Key: TypeAlias = tuple[int, str]
 
 _GO_BETWEENS = [TORCH + name for name in ("__init__", "_tensor", "overrides", "_functorch")]
 _LAYERS = [TORCH + name for name in ("functional", "nn")]
+_CHECKS_OF_STATE = ("get_expected_hidden_size", "get_expected_cell_size")
+"""A recurrent layer reads the batch size of a packed sequence there, only to check its state."""
 _MAX_FORCED_TESTS = 100_000
 _GARBLE = 1_000_003
 
@@ -84,6 +86,8 @@ class Reader:
         origin, frames = self.origins.of(x), model_frames()
         is_test_of_size = (outcome is not None or what == _INDEX) and origin.source < Source.VALUES
         if origin.source == Source.NOTHING or self._opaque or (is_test_of_size and _is_pytorchs_own(frames)):
+            return outcome
+        if _is_pytorchs_own(frames) and any(frame.f_code.co_name in _CHECKS_OF_STATE for frame in frames):
             return outcome
         way = user_place() if what == PRINTED else what if outcome is not None or what == _SIZE_AS_KEY else ""
         if (key := (origin.key, way)) not in self.readings:
