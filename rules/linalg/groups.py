@@ -1,0 +1,74 @@
+"""Matrix products by groups, as in a mixture of experts.
+
+From opset 10.
+"""
+
+from collections.abc import Callable
+from typing import Annotated, TypeAlias
+
+import numpy as np
+
+from graphfix.language import Dim, Tensor, cat, check, full, loop, op, rule, scan, tensor
+
+from ..common.constraints import rank
+from ..common.dtypes import aten_type
+from ..common.floats import widened
+
+_Operand: TypeAlias = Annotated[Tensor, rank(2, 3)]
+
+
+@rule("aten::_grouped_mm.default")
+def grouped_mm(
+    a: _Operand,
+    mat2: _Operand,
+    offs: Annotated[Tensor, rank(1)] | None = None,
+    bias: None = None,
+    out_dtype: int | None = None,
+) -> Tensor:
+    """A Loop with one MatMul for each group. Between a matrix and a stack, the empty groups cost nothing.
+
+    What lies behind the last group is 0; PyTorch leaves it uninitialised.
+    """
+    dtype = a.dtype if out_dtype is None else aten_type(out_dtype)
+    check((offs is None) == (a.ndim == mat2.ndim == 3), "`offs` is needed just where an operand is a matrix")
+    if offs is None:
+        check(a.shape[0] == mat2.shape[0], "both operands must have a matrix for each group")
+        return _product(a, mat2).to(dtype)
+    edges, rows, columns = cat([tensor([0]), offs.to(np.int64)]), a.shape[-2], mat2.shape[-1]
+    length = a.shape[1] if a.ndim == mat2.ndim else rows if a.ndim == 2 else columns
+    check((edges[1:] >= edges[:-1]) & (edges[1:] <= length), "`offs` must not decrease, or exceed the axis")
+
+    def part(x: Tensor, axis: int, group: Dim) -> Tensor:
+        return op.Slice(x, edges[group][None], edges[group + 1][None], [axis])
+
+    if a.ndim == mat2.ndim:
+        groups, idle = offs.shape[0], tensor(0)  # The Loop of opset 10 must have a state.
+        _, products = scan(groups, lambda i, _: (idle, _product(part(a, 1, i), part(mat2, 0, i))), idle)
+        return products.reshape(groups, rows, columns).to(dtype)
+    stacked = mat2 if a.ndim == 2 else a
+    check(stacked.shape[0] == offs.shape[0], "`offs` must have an end for each matrix of the stack")
+    if a.ndim == 2:
+        joined = _joined(lambda i: _product(part(a, 0, i), mat2.take(i, 0)), edges, 0, [rows, columns], dtype)
+    else:
+        joined = _joined(lambda i: _product(a.take(i, 0), part(mat2, 1, i)), edges, 1, [rows, columns], dtype)
+    return joined
+
+
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    return widened(a) @ widened(b)
+
+
+def _joined(
+    product: Callable[[Dim], Tensor], edges: Tensor, axis: int, shape: list[Dim], dtype: np.dtype[np.generic]
+) -> Tensor:
+    """The products of the groups that are not empty, one after the other along the axis."""
+    used = op.NonZero(edges[1:] > edges[:-1])[0]
+
+    def zeros(length: Dim) -> Tensor:
+        return full([*shape[:axis], length, *shape[axis + 1 :]], 0, dtype)
+
+    def append(index: Dim, done: Tensor) -> Tensor:
+        return cat([done, product(used.take(index, 0)).to(dtype)], axis)
+
+    done = loop(used.shape[0], append, zeros(0), unroll=0)
+    return cat([done, zeros(shape[axis] - edges[-1])], axis).reshape(*shape)
