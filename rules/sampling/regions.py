@@ -1,10 +1,10 @@
-"""RoI align, upright and rotated: a fixed number of bins from each region of a feature map."""
+"""RoI align, upright, rotated and position-sensitive: a fixed number of bins from each region of a map."""
 
 from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, arange, cat, check, full, loop, maximum, op, rule, tensor
+from graphfix.language import Dim, Tensor, arange, cat, check, full, loop, maximum, op, rule, tensor, where
 
 from ..common.checks import check_indices
 from ..common.constraints import Positive, rank
@@ -13,7 +13,8 @@ from .kernels import LINEAR
 from .sampler import Sampler
 
 _Pooling: TypeAlias = Literal["avg", "max"]
-_Regions: TypeAlias = Annotated[Tensor, rank(2)]
+Regions: TypeAlias = Annotated[Tensor, rank(2)]
+Images: TypeAlias = Annotated[Tensor, rank(4)]
 
 _FLOOR = -10000  # mmcv's maximum starts from here.
 
@@ -21,7 +22,7 @@ _FLOOR = -10000  # mmcv's maximum starts from here.
 @rule("torchvision::roi_align", "aten::roi_align")
 def roi_align(
     x: Tensor,
-    rois: _Regions,
+    rois: Regions,
     spatial_scale: float,
     height: Positive,
     width: Positive,
@@ -29,9 +30,12 @@ def roi_align(
     aligned: bool,
 ) -> Tensor:
     """RoiAlign where the opset has it for this alignment, else gathers."""
+    corners = rois[:, 1:]
+    if x.dtype == np.float64:  # An attribute has only the precision of float32.
+        corners, spatial_scale = corners * spatial_scale, 1
     return op.RoiAlign(
         x,
-        rois[:, 1:],
+        corners,
         rois[:, 0].to(np.int64),
         output_height=height,
         output_width=width,
@@ -41,10 +45,28 @@ def roi_align(
     )
 
 
+@rule("torchvision::ps_roi_align")
+def ps_roi_align(
+    x: Images, rois: Regions, spatial_scale: float, height: Positive, width: Positive, sampling_ratio: int
+) -> Tensor:
+    """Gathers, for one sample of every bin at a time. Each bin reads channels of its own."""
+    check_indices(rois[:, 0], x.shape[0], "region's image")
+    boxes = _upright(rois[:, 1:], spatial_scale, aligned=True)
+    images, own = by_bin(x, height * width), arange(height * width)
+    pooled = _pooled(
+        images, rois[:, 0] * (height * width), boxes, (height, width), sampling_ratio, "avg", own
+    )
+    if sampling_ratio > 0:
+        return pooled
+    # Unlike `roi_align`, it divides by a count of samples that may be 0.
+    grids = op.Ceil(boxes[:, 2:4] / np.array([width, height], boxes.dtype))
+    return where((grids[:, 0] * grids[:, 1] == 0).unsqueeze(1, 2, 3), np.nan, pooled)
+
+
 @rule("mmcv::MMCVRoiAlign", "mmdeploy::MMCVRoiAlign")
 def mmcv_roi_align(
     x: Tensor,
-    rois: _Regions,
+    rois: Regions,
     *,
     output_height: Positive,
     output_width: Positive,
@@ -63,7 +85,7 @@ def mmcv_roi_align(
 @rule("mmcv::MMCVRoIAlignRotated", "mmdeploy::MMCVRoIAlignRotated")
 def roi_align_rotated(
     x: Tensor,
-    rois: _Regions,
+    rois: Regions,
     *,
     output_height: Positive,
     output_width: Positive,
@@ -78,13 +100,14 @@ def roi_align_rotated(
     boxes = cat(
         [centres, sizes if aligned else maximum(sizes, 1), -rois[:, 5:] if clockwise else rois[:, 5:]], 1
     )
+    boxes = boxes.reshape(rois.shape[0], 5)
     return _pooled(x, rois[:, 0], boxes, (output_height, output_width), sampling_ratio, "avg")
 
 
 @rule("RoiAlign")
 def standard_roi_align(
     x: Tensor,
-    rois: _Regions,
+    rois: Regions,
     batch_indices: Tensor,
     *,
     output_height: Positive = 1,
@@ -102,17 +125,33 @@ def standard_roi_align(
     return _pooled(x, batch_indices, boxes, (output_height, output_width), sampling_ratio, mode)
 
 
+def by_bin(x: Tensor, bins: int) -> Tensor:
+    """Position-sensitive maps, with the channels of each bin as an image of their own."""
+    check(x.shape[1] % bins == 0, "the channels must be a multiple of the number of bins")
+    return x.unflatten(1, x.shape[1] // bins, bins).transpose(1, 2).flatten(0, 1)
+
+
 def _upright(corners: Tensor, scale: float, aligned: bool) -> Tensor:
     corners = corners.to(working_type(corners.dtype)) * scale - aligned / 2
     sizes = corners[:, 2:] - corners[:, :2]
     sizes = sizes if aligned else maximum(sizes, 1)
-    return cat([corners[:, :2] + sizes / 2, sizes], 1).pad(1, 0, 1)
+    return cat([corners[:, :2], sizes], 1).reshape(corners.shape[0], 4)
 
 
 def _pooled(
-    x: Tensor, images: Tensor, boxes: Tensor, bins: tuple[int, int], ratio: int, mode: _Pooling
+    x: Tensor,
+    images: Tensor,
+    boxes: Tensor,
+    bins: tuple[int, int],
+    ratio: int,
+    mode: _Pooling,
+    shifts: Tensor | None = None,
 ) -> Tensor:
-    """Of boxes [x, y, width, height, angle]. Without a `ratio`, a bin has about one sample a pixel."""
+    """Of upright boxes [left, top, width, height], or turned ones [x, y, width, height, angle].
+
+    Without a `ratio`, a bin has about one sample a pixel. `shifts` says how many images behind its region's
+    each bin reads.
+    """
     check(x.ndim == 4, f"`x` must have rank 4, but has rank {x.ndim}")
     (_, channels, height, width), dtype, count = x.shape, boxes.dtype, boxes.shape[0]
     check_indices(images, x.shape[0], "region's image")
@@ -125,12 +164,17 @@ def _pooled(
 
     def add_sample(total: Tensor, regions: Tensor, index: Dim) -> Tensor:
         """`total` is [1, channels, regions · bins]."""
-        image, x0, y0, w, h, angle, across, down = (regions.narrow(1, i, 1) for i in range(8))
+        fields = (regions.narrow(1, i, 1) for i in range(int(regions.shape[1])))
+        image, x0, y0, w, h, *angle, across, down = fields
         row = op.Floor((index + tensor(0.5, dtype)) / across)
-        u = ((columns + (index - row * across + 0.5) / across) / bins[1] - 0.5) * w
-        v = ((rows + (row + 0.5) / down) / bins[0] - 0.5) * h
-        cos, sin = op.Cos(angle), op.Sin(angle)
-        places = image.expand(1, area), y0 + v * cos - u * sin, x0 + u * cos + v * sin
+        left, top = (-w / 2, -h / 2) if angle else (x0, y0)
+        # In torchvision's order of rounding, since that decides whether a sample on the edge counts.
+        u = left + columns * (w / bins[1]) + (index - row * across + 0.5) * (w / bins[1]) / across
+        v = top + rows * (h / bins[0]) + (row + 0.5) * (h / bins[0]) / down
+        if angle:
+            cos, sin = op.Cos(*angle), op.Sin(*angle)
+            u, v = x0 + u * cos + v * sin, y0 + v * cos - u * sin
+        places = image.expand(1, area) if shifts is None else image + shifts, v, u
         image, ys, xs = (place.flatten()[None, None] for place in places)
         outside = (xs < -1) | (xs > width) | (ys < -1) | (ys > height)
         values = sampler(image, ys, xs, scale=(~outside).to(dtype))
