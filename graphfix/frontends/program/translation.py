@@ -13,6 +13,7 @@ from ...graph.read import nested_nodes
 from ...graph.write import Names
 from ...standard.target import COMPLEX_TYPES
 from .ir import ASSERT, GUARDS, Block, Call, Operand, Variable, variables
+from .strides import without_strides
 from .writes import without_writes
 
 _REAL = {TensorProto.COMPLEX64: TensorProto.FLOAT, TensorProto.COMPLEX128: TensorProto.DOUBLE}
@@ -23,7 +24,7 @@ _SPLITS = ("split", "chunk", "unbind")
 
 def translate(block: Block, inputs: Sequence[str], outputs: Sequence[str] = ()) -> GraphProto:
     """With inputs and first outputs of these names, declared by type and rank. A complex one is a pair."""
-    return _Translation([*inputs, *outputs]).main(without_writes(block), inputs, outputs)
+    return _Translation([*inputs, *outputs]).main(without_writes(without_strides(block)), inputs, outputs)
 
 
 def model_of(graph: GraphProto, opset: int) -> onnx.ModelProto:

@@ -10,7 +10,7 @@ from ..trace import Origin, Source
 from . import graphs
 from .graphs import Block, C, Graph, JitValue, Node
 
-_SIZE_QUERIES = {"aten::size", "aten::numel", "aten::dim"}
+_SIZE_QUERIES = {"aten::size", "aten::numel", "aten::dim", "aten::stride", "aten::storage_offset"}
 _SELECTIONS = {
     f"aten::{name}" for name in ("nonzero", "nonzero_numpy", "argwhere", "masked_select", "_unique2")
 }

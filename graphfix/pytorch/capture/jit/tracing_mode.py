@@ -14,12 +14,13 @@ from torch.overrides import TorchFunctionMode
 
 from ...trees import leaves, map_tensors, tensors
 from ..trace import UNINITIALISED, Source
-from .graphs import C, nodes_between, plainly
+from .graphs import C, call, insert, nodes_between, plainly, tensor_type
 from .mending import consumed, mend_bool_scalars, unfreeze_assignment
 from .readings import Reader
 
 _BUILT_IN_POOLS = ("avg_pool1d", "avg_pool2d", "avg_pool3d")
-_SIZE_QUERIES = ("shape", "size", "numel")
+_LAYOUT_QUERIES = ("stride", "storage_offset")
+_SIZE_QUERIES = ("shape", "size", "numel", *_LAYOUT_QUERIES)
 _DATA_POSITIONS = {"tensor": 0, "as_tensor": 0, "new_tensor": 1}
 _PREDICATES: dict[str, Any] = {
     "equal": lambda a, b: a == b if a.shape == b.shape else torch.tensor(False),
@@ -30,7 +31,6 @@ _PREDICATES: dict[str, Any] = {
 # The tracer does not follow these, or the exporter does not know them.
 _SYNONYMS: dict[str, Any] = {"_is_all_true": Tensor.all, "_is_any_true": Tensor.any}
 _SYNONYMS |= {"__deepcopy__": lambda x, _: x.clone(), "nbytes": lambda x: x.numel() * x.element_size()}
-_LAYOUT_QUERIES = ("stride", "storage_offset", "untyped_storage")
 _PIECES = "a loop count or number of pieces"
 _SPLITS = ("chunk", "tensor_split", "hsplit", "vsplit", "dsplit")
 
@@ -83,7 +83,10 @@ class TracingMode(TorchFunctionMode):
         self._note_unfollowed(name, [*args, *kwargs.values()])
         if name in ("unbind", "split"):
             self._note_count(name, *args, **kwargs)
-        result = self._call(func, name, args, kwargs)
+        if name in _LAYOUT_QUERIES:
+            result = _layout(name, *args, **kwargs)
+        else:
+            result = self._call(func, name, args, kwargs)
         if name in UNINITIALISED:  # The rules give zeros, and the trace may go on to read them.
             result.zero_()
         self.origins.admit(result, traced=True)
@@ -124,7 +127,7 @@ class TracingMode(TorchFunctionMode):
         return int(plainly(size.item))
 
     def _note_unfollowed(self, name: str, arguments: Sequence[Any]) -> None:
-        if name in _LAYOUT_QUERIES:
+        if name == "untyped_storage":
             for size in arguments[0].shape:
                 self.reader.note("the layout in memory", size)
         elif name in _SPLITS and _is_integer(arguments[1]):
@@ -140,6 +143,17 @@ class TracingMode(TorchFunctionMode):
     def _is_traced(self, data: Any) -> bool:
         plain = all(isinstance(leaf, Tensor | int | float | complex) for _, leaf in leaves(data))
         return plain and any(self.origins.of(x).source != Source.NOTHING for x in tensors(data).values())
+
+
+def _layout(query: str, x: Tensor, dim: int | None = None) -> Any:
+    """Its strides or its offset as traced scalars, which is what the tracer makes of sizes."""
+    if query == "stride" and dim is None:
+        return tuple(_layout(query, x, axis) for axis in range(x.ndim))
+    graph, axes = C._get_tracing_state().graph(), [] if dim is None else [dim]
+    number = plainly(torch.tensor, getattr(x, query)(*axes))
+    value = call(graph, query, C._get_value_trace(x), *axes)
+    C._set_value_trace(number, insert(graph, "prim::NumToTensor", [value], tensor_type(torch.int64, [])))
+    return number
 
 
 def _replace_data(setter: Any, x: Tensor, new: Tensor) -> None:
