@@ -11,15 +11,17 @@ from ..builder.builder import Builder
 from ..errors import EXPORT_AGAIN, ModelError, Refusal
 from ..graph.abstract import AbstractValue
 from ..graph.ir import Call, Graph, Node, Value
-from ..language import Complex, Tensor, op
+from ..language import Complex, Tensor, op, tensor
 from ..limits import MAX_LOOP_WALKS
 from ..standard.control import body_inputs, is_control_flow, malformation, taken_branch
 from ..standard.inference import infer
 from ..tensors.regions import Operand, build_body, build_branches, halves, set_inputs, set_outputs, wholes
-from ..tensors.tensor import value_of
+from ..tensors.tensor import aval_of, value_of
 from .binding import Argument
 
 Event = TypeVar("Event")
+
+_MAX_UNROLLED = 256
 
 _log = logging.getLogger("graphfix")
 
@@ -98,6 +100,8 @@ class Walk(ABC, Generic[Event]):
         is_complex = any(isinstance(x, Complex) for x in controls)
         if fault := "has a complex count or condition" if is_complex else malformation(node.call):
             raise ModelError(f"the {node.operator} node {node.label!r} {fault}", EXPORT_AGAIN)
+        if node.operator == "Loop" and (state := self._unrolled(node, operands)) is not None:
+            return state
         inputs = [Tensor(Value("")) if x is None else _crossing(x) for x in operands]
         return self._if(node, inputs) if node.operator == "If" else self._loop(node, inputs)
 
@@ -110,6 +114,18 @@ class Walk(ABC, Generic[Event]):
         sides = [partial(self.results, old, []) for old in olds.values()]
         graphs, like = build_branches(Tensor(condition), sides, [*olds.values()])
         return self._add(node, inputs, dict(zip(olds, graphs, strict=True)), like)
+
+    def _unrolled(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument] | None:
+        """A counted loop that carries a list, since only a sequence could enter its body."""
+        match operands:
+            case [Tensor() as count, None, *state] if any(isinstance(x, list) for x in state):
+                if aval_of(count).data and int(count) <= _MAX_UNROLLED and node.call.arity == len(state):
+                    for index in range(int(count)):
+                        _, *state = self.contents(
+                            node.call.graphs["body"], [tensor(index), tensor(True), *state]
+                        )
+                    return state
+        return None
 
     def _loop(self, node: Node, inputs: Sequence[Operand]) -> Sequence[Argument]:
         old, mark = node.call.graphs["body"], len(self.events)

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from graphfix.language import Tensor, check, op, rule
+from graphfix.language import Complex, Tensor, check, op, rule
+
+from ..common.dtypes import onnx_type
 
 
 @rule("graphfix::Assert")
@@ -27,6 +29,14 @@ def frozen(x: Tensor, value: Tensor, *, reason: str, rounding: float) -> bool:
     else:
         check((x == value) | (op.IsNaN(x) & op.IsNaN(value)), reason)
     return True
+
+
+@rule("graphfix::HasType")
+def has_type(x: Tensor | Complex, *, dtype: int) -> bool:
+    """A constant."""
+    return onnx_type(dtype) == (
+        x.dtype if isinstance(x, Tensor) else np.result_type(x.real_dtype, np.complex64)
+    )
 
 
 @rule("graphfix::After")

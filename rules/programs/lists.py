@@ -1,6 +1,8 @@
 """Lists, and what else TorchScript's own constructs leave in an export."""
 
-from graphfix.language import Complex, Refusal, Tensor, rule, tensor
+from graphfix.language import Complex, Dim, Refusal, Tensor, check, op, rule, sizes, stack, tensor
+
+from ..tensors.joining import concat_from_sequence
 
 
 @rule("aten::__not__", "Not")
@@ -27,12 +29,35 @@ def list_unpack(items: list[Tensor | Complex]) -> tuple[Tensor | Complex, ...]:
     return tuple(items)
 
 
-@rule("SequenceAt", "aten::__getitem__")
-def list_item(items: list[Tensor | Complex], position: int) -> Tensor | Complex:
-    """The item itself."""
-    if not -len(items) <= position < len(items):
-        raise Refusal(f"there is no item {position} in a list of {len(items)}")
-    return items[position]
+@rule("SequenceAt", "aten::__getitem__", "graphfix::Item")
+def list_item(items: list[Tensor | Complex] | object, position: Dim) -> Tensor | Complex:
+    """The item itself, if the position is known."""
+    if isinstance(items, list) and isinstance(position, int):
+        check(-len(items) <= position < len(items), f"there is no item {position} in a list of {len(items)}")
+        item: Tensor | Complex = items[position]
+        return item
+    if isinstance(items, list) and items and all(isinstance(x, Tensor) for x in items):
+        if all(sizes(x) == sizes(items[0]) and x.dtype == items[0].dtype for x in items):
+            return stack(items, 0)[position]
+        items = op.SequenceConstruct(*items)
+    return op.SequenceAt(_sequence(items), position)
+
+
+@rule("graphfix::Append")
+def list_append(
+    items: list[Tensor | Complex] | object, item: Tensor | Complex
+) -> list[Tensor | Complex] | Tensor:
+    """A longer list, or a longer sequence."""
+    return [*items, item] if isinstance(items, list) else op.SequenceInsert(_sequence(items), _sequence(item))
+
+
+@rule("graphfix::Join")
+def list_join(items: list[Tensor | Complex] | object, *, axis: int, stacks: bool) -> Tensor | Complex:
+    """`cat` or `stack` of a list or a sequence."""
+    if isinstance(items, list):
+        check(bool(items), "`items` must not be empty")
+        return concat_from_sequence(items, axis=axis, new_axis=stacks)
+    return op.ConcatFromSequence(_sequence(items), axis=axis, new_axis=int(stacks))
 
 
 @rule("SequenceInsert")
@@ -43,13 +68,19 @@ def list_insert(
     return [*items, item] if position is None else [*items[:position], item, *items[position:]]
 
 
-@rule("SequenceLength")
-def list_length(items: list[Tensor | Complex]) -> int:
-    """A constant."""
-    return len(items)
+@rule("SequenceLength", "graphfix::Length")
+def list_length(items: list[Tensor | Complex] | object) -> Dim:
+    """A constant, for a list."""
+    return len(items) if isinstance(items, list) else op.SequenceLength(_sequence(items))
 
 
 @rule("graphfix::Vector")
 def vector(*numbers: Tensor) -> Tensor:
     """A list of numbers, of which some are known only at run time."""
     return tensor(list(numbers))
+
+
+def _sequence(x: object) -> Tensor:
+    if not isinstance(x, Tensor):
+        raise Refusal("a list whose length or position is known only at run time must hold real tensors")
+    return x

@@ -109,7 +109,9 @@ def tensor_split_by_tensor(
     if (given := tensor_indices_or_sections).ndim:
         return tensor_split(x, None, list(given), dim, _outputs=_outputs)
     check(given > 0, "`tensor_indices_or_sections` must be at least 1")
-    return tensor_split(x, int(given), (), dim, _outputs=_outputs)
+    sections = int(given) if _outputs is None else _outputs
+    check(given == sections, "the number of pieces must be the traced one")
+    return tensor_split(x, sections, (), dim, _outputs=_outputs)
 
 
 @rule("aten::vsplit.array", "aten::vsplit.int")

@@ -18,6 +18,9 @@ from ...tensors.tensor import aval_of, value_of
 from ..onnx import OnnxModel
 from ..torchscript.overloads import resolve
 
+_OUT_OF_SEQUENCES = ("graphfix::Item", "graphfix::Join")
+"""A sequence does not know the rank of its items."""
+
 
 class Captured(OnnxModel):
     """A model that `translation` has written. It declares the type that PyTorch gave each result."""
@@ -45,7 +48,10 @@ class Captured(OnnxModel):
 
 def _as_declared(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> Sequence[Argument] | None:
     """A rule cannot tell a number from a 0-d tensor, nor `half += float` from a sum. The capture has."""
-    if not node.operator.startswith("aten::") or (why := walk.why_illegal(node, operands)) is None:
+    if (
+        not node.operator.startswith(("aten::", "graphfix::"))
+        or (why := walk.why_illegal(node, operands)) is None
+    ):
         return None
     doubles = [
         aval_of(x) for x in operands if isinstance(x, Tensor) and aval_of(x).dtype == TensorProto.DOUBLE
@@ -58,6 +64,8 @@ def _as_declared(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> S
     for index, (old, new) in enumerate(zip(node.results, results, strict=True)):
         if isinstance(new, Tensor) and old.aval.dtype and aval_of(new).dtype not in (0, old.aval.dtype):
             results[index] = new.to(numpy_dtype(old.aval.dtype))
+        if node.operator in _OUT_OF_SEQUENCES and isinstance(new, Tensor) and aval_of(new).shape is None:
+            value_of(new).aval = aval_of(new).refined(old.aval)
     if len(built := walk.builder.graph.nodes[start:]) == 1 and built[0].source is None:
         built[0].name = f"{node.label.rpartition('/')[0]}/{built[0].call.op}"  # As in `/encoder/Conv`.
     return results

@@ -1,6 +1,7 @@
 """A block as an ONNX graph in which each call is a placeholder."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,7 @@ class _Translation:
         for call in needed(block):
             self.scope = call.scope
             {"prim::If": self._if, "prim::Loop": self._loop}.get(call.operator, self._call)(call)
-            demands += self.graph.node[-1].output[:1] if _has_guards(call) else ()
+            demands += self.graph.node[-1].output[:1] if call.operator in GUARDS else ()
         for index, x in enumerate(block.outputs):
             output = outputs[index] if index < len(outputs) else self.value_names.unique(f"{name}_output")
             op, domain, rest = (
@@ -110,17 +111,13 @@ class _Translation:
                 self._node("prim::ListUnpack", [whole], items)
 
     def _if(self, call: Call) -> None:
-        """One that only asserts gets a result to carry its guards, which is asserted in turn."""
-        extra = [] if call.results else [Variable(TensorProto.BOOL, ())]
         sides = {
-            name: self._graph(Block([], block.calls, [*block.outputs, *(True for _ in extra)]), name)
+            name: self._graph(block, name)
             for name, block in zip(("then_branch", "else_branch"), call.blocks, strict=True)
         }
         self.scope = call.scope
         condition = self._name(call.arguments["condition"])
-        self._node("onnx::If", [condition], [*variables(call.results), *extra], sides)
-        for holds in extra:
-            self._call(Call(ASSERT, {"condition": holds}, attributes={"reason": "an assert in a branch"}))
+        self._node("onnx::If", [condition], list(variables(call.results)), sides)
 
     def _loop(self, call: Call) -> None:
         (body,), given = call.blocks, call.arguments
@@ -180,12 +177,32 @@ def needed(block: Block) -> list[Call]:
     """The calls that an output or an assert depends on."""
     live, calls = set(variables(block.outputs)), []
     for call in reversed(block.calls):
-        if not live.isdisjoint(variables(call.results)) or _has_guards(call):
+        is_read = not live.isdisjoint(variables(call.results))
+        if call.blocks and not is_read and _has_guards(call):
+            call, holds = _with_flag(call)
+            reason = {"reason": "an assert in a branch or a loop"}
+            needed.append(Call(ASSERT, {"condition": holds}, attributes=reason))
+        if is_read or _has_guards(call):
             inner = list(Block([], [call], []).all_calls())
             calls.append(call)
             live.update(x for c in inner for x in variables([*c.arguments.values()]))
             live.update(x for c in inner for body in c.blocks for x in variables(body.outputs))
     return calls[::-1]
+
+
+def _with_flag(call: Call) -> tuple[Call, Variable]:
+    """A branch or a loop with a further result that is true. The guards inside need one that is read."""
+    flag, arguments = Variable(TensorProto.BOOL, ()), dict[str, Any](call.arguments)
+    if call.operator == "prim::Loop":
+        body, carried = arguments["body"], flag.like()
+        arguments["state"] = [*arguments["state"], True]
+        arguments["body"] = Block([*body.inputs, carried], body.calls, [*body.outputs, carried])
+    else:
+        arguments |= {
+            side: replace(arguments[side], outputs=[*arguments[side].outputs, True])
+            for side in ("then", "otherwise")
+        }
+    return replace(call, arguments=arguments, results=[*call.results, flag]), flag
 
 
 def _has_guards(call: Call) -> bool:

@@ -196,7 +196,7 @@ class Stateful(nn.Module):
 
 def pytorchs_state():
     owners = [torch.Tensor, torch._C, torch.onnx, torch.jit._trace, torch.ScriptMethod, torch.ScriptFunction]
-    owners += [torch.autograd.function._SingleLevelFunction, graphfix.pytorch.capture.hooks._exporter()]
+    owners += [torch.autograd.function._SingleLevelFunction]
     flags = torch.onnx.is_in_onnx_export(), torch.is_grad_enabled(), torch.get_rng_state().tolist()
     hooks = len(nn.modules.module._global_forward_pre_hooks), len(nn.modules.module._global_forward_hooks)
     return (

@@ -2,177 +2,203 @@
 
 import re
 from collections.abc import Callable, Sequence
-from pathlib import PurePath
+from functools import partial, reduce
 from typing import Any
 
 import torch
 from onnx import TensorProto
 
 from ....aten import overloads
+from ....errors import GraphFixError
 from ....frontends.program.ir import ASSERT, ATEN_CODES, Block, Call, Operand, Variable, variables
 from ...arrays import element_type
 from ..operands import Weights, written
 from ..trace import Program
-from . import graphs
+from . import control, graphs
+from .containers import METHODS, UNDECIDED, UNSET, Maybe, RunTimeList, is_known
 from .graphs import Graph, JitValue, Node
 
 _NUMBERS = {"IntType": TensorProto.INT64, "FloatType": TensorProto.DOUBLE, "BoolType": TensorProto.BOOL}
 _NUMBERS |= {"SymIntType": TensorProto.INT64, "NumberType": 0}
 _PYTHON = {"Int": "int", "IntImplicit": "int", "Float": "float", "FloatImplicit": "float", "Bool": "bool"}
-_PYTHON |= {"ScalarImplicit": "pos", "div": "truediv", "remainder": "mod", "is_nonzero": "bool"}
+_PYTHON |= {"ScalarImplicit": "pos", "is_nonzero": "bool", "div": "truediv", "remainder": "mod"}
 _PYTHON |= {"__and__": "and_", "__or__": "or_", "__xor__": "xor", "__not__": "not_"}
-_UNCHANGED = ("prim::unchecked_cast", "aten::_unwrap_optional", "prim::NumToTensor", "aten::requires_grad_")
-_NEVER = ("aten::is_autocast_enabled", "aten::is_grad_enabled", "prim::is_nested", "prim::requires_grad")
+_PYTHON |= {"__lshift__": "lshift", "__rshift__": "rshift", "__round_to_zero_floordiv": "floordiv"}
+_UNCHANGED = ("unchecked_cast", "_unwrap_optional", "NumToTensor", "requires_grad_", "data")
+_ANSWERS: dict[str, Any] = dict.fromkeys(("is_autocast_enabled", "is_grad_enabled", "requires_grad"), False)
+_ANSWERS |= dict.fromkeys(("is_nested", "is_cuda", "is_sparse", "is_quantized", "is_meta", "is_mps"), False)
+_ANSWERS |= {"is_cpu": True, "device": torch.device("cpu"), "layout": 0, "Uninitialized": UNSET}
+_SEQUENCES_SINCE = 13
+"""The opset from which a sequence can pass through a branch or a loop."""
 
 Symbolic = Callable[[Node, list[Any], list[Variable], str], tuple[list[Call], list[Operand]] | None]
 """What the user's own symbolic makes of a node, its operands, its results and its scope, if anything."""
 
 
-def import_graph(graph: Graph, weights: Weights, symbolic: Symbolic) -> Program:
-    importer = _Importer(weights, symbolic)
-    inputs = list(map(importer.define, graph.inputs()))
-    block = importer.block(graph)
-    (outputs,) = block.outputs
-    return Program(Block([*inputs, *weights.variables.values()], block.calls, list(outputs)), weights.used)
+def import_graph(graph: Graph, weights: Weights, symbolic: Symbolic, opset: int) -> Program:
+    importer = Importer(weights, symbolic, opset)
+    inputs = list(map(_variable, graph.inputs()))
+    importer.values.update(zip(graph.inputs(), inputs, strict=True))
+    (outputs,) = importer.inline(graph)
+    return Program(Block([*inputs, *weights.variables.values()], importer.calls, list(outputs)), weights.used)
 
 
-class _Importer:
-    def __init__(self, weights: Weights, symbolic: Symbolic) -> None:
-        self.weights, self.symbolic = weights, symbolic
+class Importer:
+    def __init__(self, weights: Weights, symbolic: Symbolic, opset: int) -> None:
+        self.weights, self.symbolic, self.opset = weights, symbolic, opset
         self.values: dict[JitValue, Any] = {}
         self.calls: list[Call] = []
+        self.scope = ""
 
     def block(self, block: graphs.Block) -> Block:
-        outer, self.calls = self.calls, []
-        outputs = self.inline(block)
-        calls, self.calls = self.calls, outer
-        return Block([], calls, outputs)
+        outer, scope, self.calls = self.calls, self.scope, []
+        try:
+            return Block([], self.calls, self.inline(block))
+        finally:
+            self.calls, self.scope = outer, scope
 
     def inline(self, block: graphs.Block) -> list[Any]:
         for node in block.nodes():
-            results = self.node(node, [self.values[x] for x in graphs.inputs_of(node)])
-            self.values.update(zip(graphs.outputs_of(node), results, strict=True))
+            if node.kind() == "prim::Constant":
+                self.values[node.output()] = self._constant(node.output().toIValue())
+                continue
+            self.scope, outputs = _scope(node), graphs.outputs_of(node)
+            results = self._node(node, [self.values[x] for x in graphs.inputs_of(node)])
+            self.values.update(zip(outputs, results, strict=False))
         return [self.values[x] for x in block.outputs()]
 
-    def define(self, value: JitValue) -> Variable:
-        self.values[value] = variable = _variable(value)
-        return variable
+    def python(self, function: str, *operands: Operand) -> Variable:
+        return self._emit(f"python::{function}", Variable(0, (), is_number=True), *operands)
 
-    def node(self, node: Node, operands: list[Any]) -> Sequence[Any]:
-        match kind := node.kind(), operands:
-            case "prim::Constant", _:
-                return [self.constant(node.output().toIValue())]
-            case "prim::Uninitialized", _:
-                return [None]
-            case "prim::ListConstruct" | "prim::TupleConstruct", _:
-                return [operands]
-            case "prim::DictConstruct", _:
-                return [dict(zip(operands[::2], operands[1::2], strict=True))]
-            case "prim::ListUnpack" | "prim::TupleUnpack", [list() as items]:
-                return items
-            case "prim::TupleIndex" | "aten::__getitem__", [list() | dict() as items, int() | str() as key]:
-                return [items[key]]
-            case "aten::_set_item", [list() | dict() as items, int() | str() as key, item]:
-                items[key] = item
-                return [items][: node.outputsSize()]
-            case "aten::append", [list() as items, item]:
-                items.append(item)
-                return [items]
-            case "aten::len", [list() | dict() as items]:
-                return [len(items)]
-            case "aten::slice", [list() as items, *bounds] if not any(variables(bounds)):
-                return [items[slice(*bounds)]]
-            case "aten::__is__" | "aten::__isnot__", [a, b]:
-                return [(a is b) == (kind == "aten::__is__")]
-            case "aten::dim", [Variable(sizes=tuple() as sizes)]:
-                return [len(sizes)]
-            case "aten::size", [Variable(sizes=tuple() as sizes) as x]:
-                return [[self.size(x, axis, node) for axis in range(len(sizes))]]
-            case "prim::dtype", [Variable(dtype=dtype)] if dtype:
-                return [ATEN_CODES[dtype]]
-            case "prim::device" | "prim::layout" | "aten::warn" | "prim::Print", _:
-                return [None] * node.outputsSize()
-            case "prim::If", _:
-                return self.branch(node, *operands)
-            case "prim::Loop", _:
-                return self.loop(node, *operands)
-        if kind in _UNCHANGED:
-            return operands[:1]
-        return [False] if kind in _NEVER else self.call(node, operands)
-
-    def constant(self, x: Any) -> Any:
-        if isinstance(x, torch.Tensor):
-            return self.weights.variable(x)
-        if isinstance(x, dict):
-            return {key: self.constant(item) for key, item in x.items()}
-        if isinstance(x, list | tuple):
-            return list(map(self.constant, x))
-        return str(x) if isinstance(x, torch.device) else None if isinstance(x, torch.Generator) else x
-
-    def size(self, x: Variable, axis: int, node: Node) -> Variable:
-        size = Variable(TensorProto.INT64, (), is_number=True)
-        self.calls.append(Call("aten::size", {"self": x, "dim": axis}, [size], "int", _scope(node)))
-        return size
-
-    def call(self, node: Node, operands: list[Any]) -> Sequence[Any]:
-        kind, schema, scope = node.kind(), graphs.schema_of(node), _scope(node)
-        results = list(map(_result, graphs.outputs_of(node)))
-        if own := self.symbolic(node, operands, list(variables(results)), scope):
-            self.calls += own[0]
-            return own[1]
-        namespace, _, name = kind.partition("::")
-        is_builtin, found = namespace in ("aten", "prim"), list(variables(operands))
-        gives_tensors = any("Tensor" in str(x.type()) for x in graphs.outputs_of(node))
-        if is_builtin and schema and not found and not gives_tensors:
-            overload = getattr(
-                getattr(getattr(torch.ops, namespace), name), schema.overload_name or "default"
-            )
-            returned = self.constant(overload(*operands))
-            return returned if len(results) > 1 else [returned]
-        names = [formal.name for formal in schema.arguments] if schema else map(str, range(len(operands)))
-        arguments, overload = (
-            dict(zip(names, operands, strict=True)),
-            schema.overload_name or "default" if schema else "",
-        )
-        on_numbers = not gives_tensors and all(x.is_number for x in found) and overload not in overloads(kind)
-        if is_builtin and ((name in _PYTHON and not gives_tensors) or on_numbers):
-            kind = f"python::{_PYTHON.get(name, name)}"
-        attributes = (
-            {key: node.i(key) for key in node.attributeNames()} if kind == "prim::ConstantChunk" else {}
-        )
-        self.calls.append(
-            Call(kind, arguments, results, overload, scope, written(schema) if schema else (), attributes)
-        )
-        return results
-
-    def branch(self, node: Node, condition: Operand) -> Sequence[Any]:
-        sides = graphs.blocks_of(node)
-        raises = [side.findNode("prim::RaiseException", False) for side in sides]
-        if isinstance(condition, Variable) and any(raises):
-            if place := _users_place(raises[0] or raises[1]):
-                self.demand(condition, not raises[0], f"{place}: the model raises otherwise")
-            condition = not raises[0]
-        if not isinstance(condition, Variable):
-            return self.inline(sides[not condition])
-        results = list(map(_variable, graphs.outputs_of(node)))
-        then, otherwise = map(self.block, sides)
-        arguments = {"condition": condition, "then": then, "otherwise": otherwise}
-        self.calls.append(Call("prim::If", arguments, results, scope=_scope(node)))
-        return results
-
-    def demand(self, condition: Variable, outcome: bool, reason: str) -> None:
-        if not outcome:
-            self.calls.append(Call("python::not_", {"a": condition}, [condition := condition.like()]))
+    def demand(self, condition: Operand, reason: str) -> None:
         self.calls.append(Call(ASSERT, {"condition": condition}, attributes={"reason": reason}))
 
-    def loop(self, node: Node, count: Operand, condition: Operand, *state: Any) -> Sequence[Any]:
-        (block,) = graphs.blocks_of(node)
-        inputs = list(map(self.define, block.inputs()))
-        body, results = self.block(block), list(map(_variable, graphs.outputs_of(node)))
-        body.inputs = inputs
-        arguments = {"count": count, "condition": condition, "state": state, "body": body}
-        self.calls.append(Call("prim::Loop", arguments, results, scope=_scope(node)))
-        return results
+    def empty_list(self, dtype: int) -> Variable:
+        """In an older opset it can only pass through a loop that is unrolled."""
+        if self.opset < _SEQUENCES_SINCE:
+            return self._emit("prim::ListConstruct", Variable())
+        return self._emit("onnx::SequenceEmpty", Variable(), dtype=dtype)
+
+    def _node(self, node: Node, operands: list[Any]) -> Sequence[Any]:
+        namespace, _, name = node.kind().partition("::")
+        if namespace not in ("aten", "prim"):
+            return self._call(node, operands)
+        match name, operands:
+            case "If", _:
+                return control.branch(self, node, self._operand(node, operands[0]))
+            case "Loop", _:
+                return control.loop(self, node, *operands)
+            case "RaiseException", _:
+                raise control.Raised(node)
+            case "warn" | "Print", _:
+                return []
+            case "ListConstruct" | "TupleConstruct", _:
+                return [operands if name == "ListConstruct" else tuple(operands)]
+            case "DictConstruct", _ if not any(variables(operands[::2])):
+                return [dict(zip(operands[::2], operands[1::2], strict=True))]
+            case "ListUnpack" | "TupleUnpack", [list() | tuple() as items]:
+                return items
+            case "__is__" | "__isnot__", [Maybe(is_none=flag), None] | [None, Maybe(is_none=flag)]:
+                return [flag if name == "__is__" else self.python("not_", flag)]
+            case "__is__" | "__isnot__", [a, b] if UNDECIDED not in (a, b):
+                return [(a is b) == (name == "__is__")]
+            case "__contains__", [dict() as items, int() | float() | str() as key]:
+                return [key in items]
+            case "eq" | "ne", [list() as a, list() as b] if any(variables(operands)):
+                same = map(partial(self.python, "eq"), a, b) if len(a) == len(b) else [False]
+                equal = reduce(partial(self.python, "and_"), same)
+                return [self.python("bool" if name == "eq" else "not_", equal)]
+            case "format" | "str", _:
+                return [UNDECIDED if name == "str" or any(variables(operands)) else str.format(*operands)]
+            case "dim", [Variable(sizes=tuple()) as x]:
+                return [self._rank(x)]
+            case "size", [Variable(sizes=tuple()) as x]:
+                return [[self._size(x, axis) for axis in range(self._rank(x))]]
+            case "dtype", [Variable(dtype=dtype) as x] if dtype in ATEN_CODES:
+                same = self._emit("graphfix::HasType", Variable(), x, dtype=dtype)
+                self.demand(same, "a script: a type is taken to be the example's")
+                return [ATEN_CODES[dtype]]
+            case _, [x, *_] if name in _UNCHANGED:
+                return [
+                    x.value if isinstance(x, Maybe) and "Optional" not in node.output().type().kind() else x
+                ]
+            case _, [list() | tuple() | dict(), *rest] if is_known(name, rest):
+                return [METHODS[name](*operands)]
+            case "append", [RunTimeList() as items, item]:
+                items.contents = self._emit("graphfix::Append", Variable(), items.contents, item)
+                return [items]
+            case "len", [RunTimeList(contents=items)]:
+                return [self._emit("graphfix::Length", _variable(node.output()), items)]
+            case "__getitem__", [list() | RunTimeList() as items, position]:
+                return [
+                    self._emit(
+                        "graphfix::Item", _variable(node.output()), self._operand(node, items), position
+                    )
+                ]
+            case "stack" | "cat", [RunTimeList(contents=items), int() as axis]:
+                result, stacks = _variable(node.output()), int(name == "stack")
+                return [self._emit("graphfix::Join", result, items, axis=axis, stacks=stacks)]
+        return [_ANSWERS[name]] if name in _ANSWERS else self._call(node, operands)
+
+    def _call(self, node: Node, operands: list[Any]) -> Sequence[Any]:
+        kind, schema = node.kind(), graphs.schema_of(node)
+        namespace, _, name = kind.partition("::")
+        overload, writes = (schema.overload_name or "default", written(schema)) if schema else ("", ())
+        given, outputs = [self._operand(node, x) for x in operands], graphs.outputs_of(node)
+        results, found = list(map(_result, outputs)), list(variables(given))
+        if own := self.symbolic(node, given, list(variables(results)), self.scope):
+            self.calls += own[0]
+            return own[1]
+        if writes and schema.arguments[0].type.kind() in ("ListType", "DictType") and "foreach" not in name:
+            raise _untranslatable(node)
+        if namespace in ("aten", "prim") and not any("Tensor" in str(x.type()) for x in outputs):
+            if schema and not found:
+                returned = getattr(getattr(getattr(torch.ops, namespace), name), overload)(*operands)
+                return self._constant(returned if len(outputs) > 1 else [returned])
+            on_numbers = all(isinstance(x, int | float) or getattr(x, "is_number", False) for x in given)
+            if name in _PYTHON or (on_numbers and overload not in overloads(kind)):
+                kind = f"python::{_PYTHON.get(name, name)}"
+        names = [formal.name for formal in schema.arguments] if schema else map(str, range(len(given)))
+        attributes = {key: node.i(key) for key in node.attributeNames()} if name == "ConstantChunk" else {}
+        arguments = dict(zip(names, given, strict=False))
+        self.calls.append(Call(kind, arguments, results, overload, self.scope, writes, attributes))
+        is_list = [x.type().kind() == "ListType" for x in outputs]
+        return [
+            RunTimeList(x) if listed and isinstance(x, Variable) else x
+            for x, listed in zip(results, is_list, strict=True)
+        ]
+
+    def _operand(self, node: Node, x: Any) -> Any:
+        if isinstance(x, list | tuple):
+            return [self._operand(node, item) for item in x]
+        if x is UNDECIDED or isinstance(x, Maybe | dict):
+            raise _untranslatable(node)
+        if isinstance(x, RunTimeList | torch.device):
+            return x.contents if isinstance(x, RunTimeList) else str(x)
+        return None if x is UNSET or isinstance(x, torch.Generator) else x
+
+    def _constant(self, x: Any) -> Any:
+        if isinstance(x, dict):
+            return {key: self._constant(item) for key, item in x.items()}
+        if isinstance(x, list | tuple):
+            return (list if isinstance(x, list) else tuple)(map(self._constant, x))
+        return self.weights.variable(x) if isinstance(x, torch.Tensor) else x
+
+    def _rank(self, x: Variable) -> int:
+        """The guard remains only if a branch may give another."""
+        same = self.python("eq", self._emit("aten::dim", Variable(), x), rank := len(x.sizes or ()))
+        self.demand(same, "a script: a rank is taken to be the example's")
+        return rank
+
+    def _size(self, x: Variable, axis: int) -> Variable:
+        size = Variable(TensorProto.INT64, (), is_number=True)
+        self.calls.append(Call("aten::size", {"self": x, "dim": axis}, [size], "int", self.scope))
+        return size
+
+    def _emit(self, operator: str, result: Variable, *operands: Operand, **attributes: int) -> Variable:
+        arguments = {str(index): x for index, x in enumerate(operands)}
+        self.calls.append(Call(operator, arguments, [result], "", self.scope, (), attributes))
+        return result
 
 
 def _result(value: JitValue) -> Variable | list[Variable]:
@@ -190,8 +216,8 @@ def _variable(value: JitValue) -> Variable:
         return Variable(_NUMBERS[kind], (), is_number=True)
     if kind != "TensorType" or (dtype := graphs.dtype_of(value)) is None:
         return Variable()
-    sizes, strides = known.varyingSizes(), known.strides()
-    return Variable(element_type(dtype), *(None if x is None else tuple(x) for x in (sizes, strides)))
+    sizes, strides = (None if x is None else tuple(x) for x in (known.varyingSizes(), known.strides()))
+    return Variable(element_type(dtype), sizes, strides)
 
 
 def _scope(node: Node) -> str:
@@ -202,9 +228,9 @@ def _scope(node: Node) -> str:
     return f"/{path}" if path else ""
 
 
-def _users_place(node: Node) -> str | None:
-    """None within PyTorch's own layers, whose checks are left to the runtime's operators."""
-    found = re.search(r'File "(.*)", line (\d+)', node.sourceRange())
-    if found and "/torch/nn/" in PurePath(found[1]).as_posix():
-        return None
-    return f"{PurePath(found[1]).name}:{found[2]}" if found else "a script"
+def _untranslatable(node: Node) -> GraphFixError:
+    return GraphFixError(
+        f"{control.place_of(node)}: the script's {node.kind()} takes a text, a container or an optional that "
+        "only a run decides, and ONNX has no value for that; nothing was written\n"
+        "Decide it by constants, or export the model's Python form."
+    )

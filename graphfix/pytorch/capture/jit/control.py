@@ -1,0 +1,150 @@
+"""A script's branches and loops. One that constants decide is followed; any other becomes a block."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from copy import copy
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
+
+from onnx import TensorProto
+
+from ....frontends.program.ir import Block, Call, Operand, Variable, substituted
+from . import graphs
+from .containers import Join, RunTimeList, restore
+from .graphs import Node
+
+if TYPE_CHECKING:
+    from .importer import Importer
+
+_MAX_UNROLLED = 64
+
+
+class Raised(Exception):
+    """The path ends in this `raise`."""
+
+    def __init__(self, node: Node) -> None:
+        self.place, self.is_pytorchs = (
+            place_of(node),
+            bool(re.search(r'File ".*torch[/\\]nn[/\\]', node.sourceRange())),
+        )
+
+
+def place_of(node: Node) -> str:
+    found = re.search(r'File "(.*)", line (\d+)', node.sourceRange())
+    return f"{PurePath(found[1]).name}:{found[2]}" if found else "a script"
+
+
+def branch(importer: Importer, node: Node, condition: Operand) -> Sequence[Any]:
+    blocks = graphs.blocks_of(node)
+    if not isinstance(condition, Variable):
+        return importer.inline(blocks[not condition])
+    shared, sides = _changed_in(importer, node), list[Block | Raised]()
+    before = list(map(copy, shared))
+    for block in blocks:
+        try:
+            sides.append(_run(importer, block, shared, before))
+        except Raised as raised:
+            sides.append(raised)
+    match sides:
+        case [Block() as then, Block() as otherwise]:
+            results = (join := Join(importer.empty_list))(then.outputs, otherwise.outputs)
+            news, then.outputs, otherwise.outputs = ([phi[index] for phi in join.phis] for index in range(3))
+            arguments = {"condition": condition, "then": then, "otherwise": otherwise}
+            importer.calls.append(Call("prim::If", arguments, news, scope=importer.scope))
+        case [Block() as taken, Raised() as other] | [Raised() as other, Block() as taken]:
+            if not other.is_pytorchs:  # The checks in its layers are left to the runtime's operators.
+                holds = condition if taken is sides[0] else importer.python("not_", condition)
+                importer.demand(holds, f"{other.place}: the model raises otherwise")
+            importer.calls += taken.calls
+            results = taken.outputs
+        case [Raised() as raised, _]:
+            raise raised
+    return _settle(importer, shared, results)
+
+
+def loop(importer: Importer, node: Node, count: Operand, condition: Operand, *state: Any) -> Sequence[Any]:
+    """The body is followed again with more of the state as variables, until it changes nothing else."""
+    (block,), shared = graphs.blocks_of(node), _changed_in(importer, node)
+    arguments, is_for = list(block.inputs()), next(block.outputs()).toIValue() is True and condition is True
+    if is_for and isinstance(count, int) and (count <= _MAX_UNROLLED or _reads_lists(importer, node)):
+        for index in range(count):
+            importer.values.update(zip(arguments, (index, *state), strict=True))
+            state = tuple(importer.inline(block)[1:])
+        return state
+    position, initial = Variable(TensorProto.INT64, (), is_number=True), dict[Variable, Operand]()
+    current = [*state, *map(copy, shared)]
+    while True:
+        importer.values.update(zip(arguments, (position, *map(_own, current)), strict=False))
+        body = _run(importer, block, shared, current[len(state) :])
+        joined = (join := Join(importer.empty_list, initial))(current, body.outputs[1:])
+        if all(isinstance(old, Variable) and old in initial for _, old, _ in join.phis):
+            break
+        initial.update({new: substituted(old, lambda x: initial.get(x, x)) for new, old, _ in join.phis})
+        current, shared = joined, _become(importer, shared, joined[len(state) :])
+    body.inputs = [position, *(old for _, old, _ in join.phis)]
+    body.outputs = [body.outputs[0], *(following for _, _, following in join.phis)]
+    given = {
+        "count": count,
+        "condition": None if is_for else condition,
+        "state": [initial[x] for x in body.inputs[1:]],
+        "body": body,
+    }
+    importer.calls.append(Call("prim::Loop", given, [new for new, _, _ in join.phis], scope=importer.scope))
+    return _settle(importer, shared, joined)
+
+
+def _run(importer: Importer, block: graphs.Block, shared: Sequence[Any], before: Sequence[Any]) -> Block:
+    """Its outputs are followed by what the shared containers hold afterwards."""
+    for container, contents in zip(shared, before, strict=True):
+        restore(container, contents)
+    body = importer.block(block)
+    body.outputs += map(copy, shared)
+    return body
+
+
+def _settle(importer: Importer, shared: Sequence[Any], results: Sequence[Any]) -> Sequence[Any]:
+    count = len(results) - len(shared)
+    _become(importer, shared, results[count:])
+    return results[:count]
+
+
+def _become(importer: Importer, shared: Sequence[Any], contents: Sequence[Any]) -> list[Any]:
+    """A container stays the same object under all its names, unless it has become another kind."""
+    containers = [
+        old if type(old) is type(new) else _own(new) for old, new in zip(shared, contents, strict=True)
+    ]
+    for old, container, new in zip(shared, containers, contents, strict=True):
+        if container is old:
+            restore(old, new)
+        else:
+            importer.values |= {name: container for name, x in importer.values.items() if x is old}
+    return containers
+
+
+def _own(x: Any) -> Any:
+    return copy(x) if isinstance(x, list | dict | RunTimeList) else x
+
+
+def _changed_in(importer: Importer, node: Node) -> list[Any]:
+    """The containers from outside that a node in its blocks may change."""
+    inner = [child for block in graphs.blocks_of(node) for child in graphs.all_nodes(block)]
+    targets = [
+        child.inputsAt(0) for child in inner if (schema := graphs.schema_of(child)) and schema.is_mutable
+    ]
+    if all(map(graphs.is_tensor, targets)):
+        return []
+    # A target may be any container that the blocks can reach, under another name or within another.
+    local = {x for block in graphs.blocks_of(node) for x in graphs.all_values(block)}
+    pending = [importer.values[x] for child in inner for x in graphs.inputs_of(child) if x not in local]
+    for x in pending:
+        pending += x.values() if isinstance(x, dict) else x if isinstance(x, list | tuple) else ()
+    return list({id(x): x for x in pending if isinstance(x, list | dict | RunTimeList)}.values())
+
+
+def _reads_lists(importer: Importer, node: Node) -> bool:
+    operands = (
+        x for child in graphs.all_nodes(graphs.blocks_of(node)[0]) for x in graphs.inputs_of(child)[:1]
+    )
+    return any(isinstance(importer.values.get(x), list) for x in operands)

@@ -1,0 +1,164 @@
+"""TorchScript's own constructs: control flow, containers, numbers and writes."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+import graphfix
+
+from ...support import operators, script
+from .support import assert_fails, check
+
+TRACED = torch.randn(3, 4), torch.tensor(True)
+OTHERS = [(torch.randn(5, 4), torch.tensor(False)), (torch.randn(1, 4), torch.tensor(True))]
+
+
+def collects(x, flag):
+    state, outputs = torch.zeros_like(x[0]), []
+    for row in range(x.shape[0]):
+        state = torch.tanh(state + x[row])
+        outputs.append(state)
+    return torch.stack(outputs).flip(1), torch.cat(outputs), outputs[-1] * len(outputs)
+
+
+def iterates(x, flag):
+    total = x[0]
+    for row in x.unbind(0):
+        total = total * row
+    for column in x.unbind(1):
+        total = total + column.sum()
+    for index, piece in enumerate([x[0], x[-1] * 2]):
+        total = total - piece * index
+    return total
+
+
+def carries_containers(x, flag):
+    pair, levels, named = (x[0], x[0] * 2), [x[0], x[0] + 1], {"sum": x[0]}
+    for row in x:
+        pair = pair[1], pair[0] + row
+        levels[1] = levels[0] * row + levels[1]
+        named["sum"] = named["sum"] + row
+    return pair[0], pair[1], levels[1], named["sum"]
+
+
+def optional_state(x, flag):
+    state: Tensor | None = None
+    for row in range(x.shape[0]):
+        state = x[row] if state is None else state * 0.5 + x[row]
+    extra = x.sum() if bool(flag) else None
+    assert state is not None
+    return state + extra if extra is not None else state
+
+
+def leaves_early(x, flag):
+    total = torch.zeros(4)
+    for row in range(x.shape[0]):
+        if row == 1:
+            continue
+        if row > 3:
+            break
+        total = total + x[row]
+    if not bool(flag):
+        return -total
+    while bool(total.abs().max() < 50):
+        total = total * 2 + 1
+    return total
+
+
+def numbers(x, flag):
+    rows, scale = x.size(0), 0.1
+    for step in range(1, rows, 2):
+        scale = scale * 1.5 + step % 3
+    size = max(min(rows, 4), 2) // 2 + int(rows * 1.5) - (-rows // 2) + math.ceil(rows / 4) + len(x)
+    return x * scale / math.sqrt(size) + float(x.max()) + (rows > 2 and not bool(flag))
+
+
+def writes(x, flag):
+    y, out = x * 1, torch.zeros_like(x)
+    first = y[0]
+    if bool(flag):
+        y += 1
+    else:
+        y[:, 0] = 5.0
+    for row in range(x.shape[0]):
+        out[row] = y[row] + first
+        first.mul_(2)
+    return y, out, first
+
+
+def lists_by_branch(x, flag):
+    parts, shape = [x], [-1, 2] if bool(flag) else [-1, 4]
+    if bool(flag):
+        parts.append(x * 2)
+    return torch.cat(parts).reshape(shape + [1]) + (x.shape == (3, 4))  # noqa: RUF005
+
+
+def layers(x, flag):
+    image = x[None, None]
+    if not bool(flag):  # The example does not come here, so nothing has a type.
+        image = F.interpolate(F.pad(image, [1, 1], mode="reflect"), scale_factor=2.0, mode="nearest")
+        image = F.layer_norm(image.to(x.dtype), image.shape[3:]).view(image.shape[:2] + (-1, 12))  # noqa: RUF005
+    a, b = F.dropout(image, 0.5, False).chunk(2, -1)
+    return F.softmax(a * b, -1)
+
+
+SCRIPTS = [collects, iterates, carries_containers, optional_state, leaves_early, numbers, writes]
+
+
+@pytest.mark.parametrize("function", [*SCRIPTS, lists_by_branch, layers])
+def test_a_script_is_right_at_other_sizes_and_flags(function):
+    check(script(function), TRACED, *OTHERS, axes=[0], verify=False)
+
+
+@pytest.mark.parametrize("opset", [10, 11])
+@pytest.mark.parametrize("function", SCRIPTS)
+def test_a_static_script_needs_no_sequence(function, opset):
+    check(script(function), TRACED, (-TRACED[0], torch.tensor(False)), opset=opset, verify=False)
+
+
+def test_a_scripted_network_has_no_control_flow_and_no_guard():
+    blocks = (
+        nn.Conv2d(2, 4, 3),
+        nn.BatchNorm2d(4),
+        nn.ReLU(True),
+        nn.MaxPool2d(2),
+        nn.Upsample(scale_factor=2),
+    )
+    network = script(nn.Sequential(*blocks, nn.GroupNorm(2, 4), nn.AdaptiveAvgPool2d(1), nn.Flatten()).eval())
+    model = check(network, torch.randn(1, 2, 8, 8), torch.randn(3, 2, 12, 9), axes=[0, 2, 3])
+    assert {"If", "Loop"}.isdisjoint(operators(model))
+    assert not any("script" in condition for condition in graphfix.analyze(model).domain)
+
+
+def test_a_rank_that_a_branch_changes_is_not_taken_from_the_example():
+    def ranked(x, flag):
+        y = x if bool(flag) else x[0]
+        return y.sum() * y.dim()
+
+    try:
+        model = graphfix.export(script(ranked), TRACED, verify=False)
+    except graphfix.UnresolvedError as error:
+        assert "rank" in str(error)
+    else:
+        assert_fails(model, TRACED[0], torch.tensor(False))
+
+
+def test_what_onnx_has_no_value_for_is_refused_by_its_line():
+    def by_text(x, flag):
+        return F.gelu(x, approximate="tanh" if bool(flag) else "none")
+
+    with pytest.raises(graphfix.GraphFixError, match=r"test_scripts.py:\d+: .*only a run decides"):
+        graphfix.export(script(by_text), TRACED)
+
+
+def test_a_write_to_a_tensor_that_may_have_another_name_is_refused():
+    def aliased(x, flag):
+        y = x if bool(flag) else x * 2
+        y += 1
+        return x + y
+
+    with pytest.raises(graphfix.GraphFixError, match="another name"):
+        graphfix.export(script(aliased), TRACED)
