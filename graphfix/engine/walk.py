@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Generic, TypeVar
 
+from onnx import TensorProto
+
 from ..builder.builder import Builder
 from ..errors import EXPORT_AGAIN, ModelError, Refusal
 from ..graph.abstract import AbstractValue
@@ -82,7 +84,7 @@ class Walk(ABC, Generic[Event]):
         return [self.value_map[value] for value in old.outputs]
 
     def results(self, old: Graph, inputs: Sequence[Argument]) -> list[Operand]:
-        return list(map(_crossing, self.contents(old, inputs)))
+        return list(map(_crossing, self.contents(old, inputs), old.outputs))
 
     def with_subgraphs(self, node: Node, inputs: Sequence[Value]) -> Call:
         """The node's call on new inputs. Nothing is assumed about how it calls any subgraphs it has."""
@@ -102,7 +104,8 @@ class Walk(ABC, Generic[Event]):
             raise ModelError(f"the {node.operator} node {node.label!r} {fault}", EXPORT_AGAIN)
         if node.operator == "Loop" and (state := self._unrolled(node, operands)) is not None:
             return state
-        inputs = [Tensor(Value("")) if x is None else _crossing(x) for x in operands]
+        pairs = zip(operands, node.call.inputs, strict=True)
+        inputs = [Tensor(Value("")) if x is None else _crossing(x, old) for x, old in pairs]
         return self._if(node, inputs) if node.operator == "If" else self._loop(node, inputs)
 
     def _if(self, node: Node, inputs: Sequence[Operand]) -> Sequence[Argument]:
@@ -160,11 +163,13 @@ class Walk(ABC, Generic[Event]):
         return wholes(outputs, like[: len(node.results)])
 
 
-def _crossing(x: Argument) -> Operand:
+def _crossing(x: Argument, old: Value) -> Operand:
     """The form in which a value enters or leaves a graph."""
     if x is None or (isinstance(x, list) and not all(isinstance(item, Tensor) for item in x)):
         raise Refusal("a graph's output is None or a list of complex values, which ONNX cannot express")
-    return op.SequenceConstruct(*x) if isinstance(x, list) else x
+    if not isinstance(x, list):
+        return x
+    return op.SequenceConstruct(*x) if x else op.SequenceEmpty(dtype=old.aval.dtype or TensorProto.FLOAT)
 
 
 def _check_scan(node: Node, crossing: Sequence[Operand]) -> None:

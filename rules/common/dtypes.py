@@ -17,6 +17,12 @@ def aten_type(code: int) -> np.dtype[Any]:
     return np.dtype(_BY_CODE[code])
 
 
+def aten_code(dtype: np.dtype[Any]) -> int:
+    if (code := next((code for code, name in _BY_CODE.items() if name == dtype.name), None)) is None:
+        raise Refusal(f"ATen has no type {dtype}")
+    return code
+
+
 def onnx_type(code: int) -> np.dtype[Any]:
     if code not in helper.get_all_tensor_dtypes():
         raise Refusal(f"ONNX has no element type {code}")

@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from graphfix.language import Complex, Tensor, check, op, rule
-
-from ..common.dtypes import onnx_type
+from graphfix.language import Tensor, check, op, rule
 
 
 @rule("graphfix::Assert")
@@ -31,16 +29,8 @@ def frozen(x: Tensor, value: Tensor, *, reason: str, rounding: float) -> bool:
     return True
 
 
-@rule("graphfix::HasType")
-def has_type(x: Tensor | Complex, *, dtype: int) -> bool:
-    """A constant."""
-    return onnx_type(dtype) == (
-        x.dtype if isinstance(x, Tensor) else np.result_type(x.real_dtype, np.complex64)
-    )
-
-
-@rule("graphfix::After")
-def after(x: object, *guards: object) -> object:
+@rule("graphfix::Output")
+def output(x: object, *guards: object) -> object:
     """The value itself. It reads these guards, which would otherwise be dropped as unused."""
     for guard in guards:
         if isinstance(guard, Tensor):

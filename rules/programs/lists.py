@@ -60,6 +60,21 @@ def list_join(items: list[Tensor | Complex] | object, *, axis: int, stacks: bool
     return op.ConcatFromSequence(_sequence(items), axis=axis, new_axis=int(stacks))
 
 
+@rule("graphfix::Part")
+def list_part(
+    items: list[Tensor | Complex], start: int | None, stop: int | None, step: int
+) -> list[Tensor | Complex]:
+    """A slice of a list."""
+    check(step != 0, "`step` must not be 0")
+    return items[start:stop:step]
+
+
+@rule("graphfix::Chain")
+def list_chain(first: list[Tensor | Complex], second: list[Tensor | Complex]) -> list[Tensor | Complex]:
+    """One list after another."""
+    return first + second
+
+
 @rule("SequenceInsert")
 def list_insert(
     items: list[Tensor | Complex], item: Tensor | Complex, position: int | None = None

@@ -40,6 +40,8 @@ _OF_NUMBERS = _by_name(operator, "add sub mul floordiv mod neg abs eq ne lt le g
     "floor": lambda x: _int(op.Floor(x) if x.is_floating else x),
     "ceil": lambda x: _int(op.Ceil(x) if x.is_floating else x),
     "round": lambda x: _int(op.Round(x) if x.is_floating else x),
+    "range_length": lambda start, stop, step: maximum(-((start - stop) // step), 0),
+    "range_item": lambda index, start, step: start + index * step,
     "lshift": bitwise.left_shift,
     "rshift": bitwise.right_shift,
 }

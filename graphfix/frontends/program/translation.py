@@ -74,10 +74,8 @@ class _Translation:
             demands += self.graph.node[-1].output[:1] if call.operator in GUARDS else ()
         for index, x in enumerate(block.outputs):
             output = outputs[index] if index < len(outputs) else self.value_names.unique(f"{name}_output")
-            op, domain, rest = (
-                ("After", "graphfix", demands) if demands and not index else ("Identity", "", [])
-            )
-            self.graph.node.append(helper.make_node(op, [self._name(x), *rest], [output], domain=domain))
+            operands = [self._name(x), *(() if index else demands)]
+            self.graph.node.append(helper.make_node("Output", operands, [output], domain="graphfix"))
             self.graph.output.append(_declaration(output, x if isinstance(x, Variable) else Variable()))
         graph, self.graph = self.graph, outer
         return graph

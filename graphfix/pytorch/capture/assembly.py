@@ -1,13 +1,15 @@
 """The whole capture: translate the trace of each path, and join all in one model with its weights."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import onnx
 from onnx import GraphProto, numpy_helper
 
 from ...diagnostics import Diagnostics
-from ...frontends.program.ir import FROZEN, Call
+from ...frontends.program.ir import FROZEN, Call, variables
 from ...frontends.program.translation import model_of, translate
 from ..arguments import Example
 from ..arrays import to_array
@@ -67,13 +69,18 @@ def assemble(capture: Capture, diagnostics: Diagnostics) -> tuple[onnx.ModelProt
 def _translated(trace: Trace, inputs: TensorSpecs, assumptions: Sequence[Assumption] = ()) -> GraphProto:
     """With a guard for each assumption, and with the weights as further inputs."""
     block, weights = trace.program
-    witnesses, demands = dict(zip(trace.readings, block.outputs[len(trace.outputs) :], strict=True)), []
+    witnesses = dict(zip(trace.readings, block.outputs[len(trace.outputs) :], strict=True))
+    demands, calls = defaultdict(list), []
     for assumption in assumptions:
-        arguments = {"witness": witnesses[assumption.reading], "value": constant(assumption.value)}
+        arguments = {"witness": (witness := witnesses[assumption.reading]), "value": constant(assumption.value)}
         attributes = {"reason": assumption.restriction.reason, "rounding": float(assumption.rounding)}
-        demands.append(Call(FROZEN, arguments, attributes=attributes))
+        demands[witness].append(Call(FROZEN, arguments, attributes=attributes))
+    # Each stands as early as it can, or a rule's guard of the same condition would take its place.
+    for call in block.calls:
+        calls += [call, *(demand for x in variables(call.results) for demand in demands.pop(x, ()))]
+    calls += chain(*demands.values())
     names = [f"given_{index}" for index in range(len(block.inputs))]
-    graph = translate(replace(block, calls=[*block.calls, *demands]), names)
+    graph = translate(replace(block, calls=calls), names)
     for declared, spec in zip(graph.input, inputs.values(), strict=False):
         declared.type.CopyFrom(spec.declaration().type)
     for declared, x in zip(graph.input[len(inputs) :], weights.values(), strict=True):

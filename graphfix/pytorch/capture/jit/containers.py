@@ -124,7 +124,7 @@ class Join:
             return RunTimeList(a)
         items = (_variable(x) for side in (a, b) if isinstance(side, list) for x in side)
         dtype = next((x.dtype for x in items if x.dtype), TensorProto.FLOAT)
-        self.phis.append((new := Variable(), *(x or self.empty_list(dtype) for x in (a, b))))  # type: ignore[arg-type]
+        self.phis.append((new := Variable(), *(self.empty_list(dtype) if x == [] else x for x in (a, b))))  # type: ignore[arg-type]
         return RunTimeList(new)
 
 

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from onnx import TensorProto
 
+from ....errors import GraphFixError
 from ....frontends.program.ir import Block, Call, Operand, Variable, substituted
 from . import graphs
-from .containers import Join, RunTimeList, restore
+from .containers import UNDECIDED, Join, RunTimeList, restore
 from .graphs import Node
 
 if TYPE_CHECKING:
@@ -36,9 +37,17 @@ def place_of(node: Node) -> str:
     return f"{PurePath(found[1]).name}:{found[2]}" if found else "a script"
 
 
-def branch(importer: Importer, node: Node, condition: Operand) -> Sequence[Any]:
+def undecided(node: Node) -> GraphFixError:
+    return GraphFixError(
+        f"{place_of(node)}: the script's {node.kind()} takes a text, a container or an optional that "
+        "only a run decides, and ONNX has no value for that; nothing was written\n"
+        "Decide it by constants, or export the model's Python form."
+    )
+
+
+def branch(importer: Importer, node: Node, condition: Any) -> Sequence[Any]:
     blocks = graphs.blocks_of(node)
-    if not isinstance(condition, Variable):
+    if isinstance(condition, int):
         return importer.inline(blocks[not condition])
     shared, sides = _changed_in(importer, node), list[Block | Raised]()
     before = list(map(copy, shared))
@@ -52,9 +61,14 @@ def branch(importer: Importer, node: Node, condition: Operand) -> Sequence[Any]:
             results = (join := Join(importer.empty_list))(then.outputs, otherwise.outputs)
             news, then.outputs, otherwise.outputs = ([phi[index] for phi in join.phis] for index in range(3))
             arguments = {"condition": condition, "then": then, "otherwise": otherwise}
-            importer.calls.append(Call("prim::If", arguments, news, scope=importer.scope))
+            if condition is not UNDECIDED:
+                importer.calls.append(Call("prim::If", arguments, news, scope=importer.scope))
+            elif news or any(call.writes for side in (then, otherwise) for call in side.all_calls()):
+                raise undecided(node)
         case [Block() as taken, Raised() as other] | [Raised() as other, Block() as taken]:
             if not other.is_pytorchs:  # The checks in its layers are left to the runtime's operators.
+                if condition is UNDECIDED:
+                    raise undecided(node)
                 holds = condition if taken is sides[0] else importer.python("not_", condition)
                 importer.demand(holds, f"{other.place}: the model raises otherwise")
             importer.calls += taken.calls
@@ -67,6 +81,8 @@ def branch(importer: Importer, node: Node, condition: Operand) -> Sequence[Any]:
 def loop(importer: Importer, node: Node, count: Operand, condition: Operand, *state: Any) -> Sequence[Any]:
     """The body is followed again with more of the state as variables, until it changes nothing else."""
     (block,), shared = graphs.blocks_of(node), _changed_in(importer, node)
+    if UNDECIDED in (count, condition):
+        raise undecided(node)
     arguments, is_for = list(block.inputs()), next(block.outputs()).toIValue() is True and condition is True
     if is_for and isinstance(count, int) and (count <= _MAX_UNROLLED or _reads_lists(importer, node)):
         for index in range(count):

@@ -9,7 +9,6 @@ import torch
 from onnx import TensorProto
 
 from ....aten import overloads
-from ....errors import GraphFixError
 from ....frontends.program.ir import ASSERT, ATEN_CODES, Block, Call, Operand, Variable, variables
 from ...arrays import element_type
 from ..operands import Weights, written
@@ -23,20 +22,23 @@ _NUMBERS |= {"SymIntType": TensorProto.INT64, "NumberType": 0}
 _PYTHON = {"Int": "int", "IntImplicit": "int", "Float": "float", "FloatImplicit": "float", "Bool": "bool"}
 _PYTHON |= {"ScalarImplicit": "pos", "is_nonzero": "bool", "div": "truediv", "remainder": "mod"}
 _PYTHON |= {"__and__": "and_", "__or__": "or_", "__xor__": "xor", "__not__": "not_"}
-_PYTHON |= {"__lshift__": "lshift", "__rshift__": "rshift", "__round_to_zero_floordiv": "floordiv"}
+_PYTHON |= {
+    "__lshift__": "lshift",
+    "__rshift__": "rshift",
+    "__range_length": "range_length",
+    "__derive_index": "range_item",
+}
 _UNCHANGED = ("unchecked_cast", "_unwrap_optional", "NumToTensor", "requires_grad_", "data")
 _ANSWERS: dict[str, Any] = dict.fromkeys(("is_autocast_enabled", "is_grad_enabled", "requires_grad"), False)
 _ANSWERS |= dict.fromkeys(("is_nested", "is_cuda", "is_sparse", "is_quantized", "is_meta", "is_mps"), False)
 _ANSWERS |= {"is_cpu": True, "device": torch.device("cpu"), "layout": 0, "Uninitialized": UNSET}
-_SEQUENCES_SINCE = 13
-"""The opset from which a sequence can pass through a branch or a loop."""
 
 Symbolic = Callable[[Node, list[Any], list[Variable], str], tuple[list[Call], list[Operand]] | None]
 """What the user's own symbolic makes of a node, its operands, its results and its scope, if anything."""
 
 
-def import_graph(graph: Graph, weights: Weights, symbolic: Symbolic, opset: int) -> Program:
-    importer = Importer(weights, symbolic, opset)
+def import_graph(graph: Graph, weights: Weights, symbolic: Symbolic) -> Program:
+    importer = Importer(weights, symbolic)
     inputs = list(map(_variable, graph.inputs()))
     importer.values.update(zip(graph.inputs(), inputs, strict=True))
     (outputs,) = importer.inline(graph)
@@ -44,8 +46,8 @@ def import_graph(graph: Graph, weights: Weights, symbolic: Symbolic, opset: int)
 
 
 class Importer:
-    def __init__(self, weights: Weights, symbolic: Symbolic, opset: int) -> None:
-        self.weights, self.symbolic, self.opset = weights, symbolic, opset
+    def __init__(self, weights: Weights, symbolic: Symbolic) -> None:
+        self.weights, self.symbolic = weights, symbolic
         self.values: dict[JitValue, Any] = {}
         self.calls: list[Call] = []
         self.scope = ""
@@ -74,10 +76,7 @@ class Importer:
         self.calls.append(Call(ASSERT, {"condition": condition}, attributes={"reason": reason}))
 
     def empty_list(self, dtype: int) -> Variable:
-        """In an older opset it can only pass through a loop that is unrolled."""
-        if self.opset < _SEQUENCES_SINCE:
-            return self._emit("prim::ListConstruct", Variable())
-        return self._emit("onnx::SequenceEmpty", Variable(), dtype=dtype)
+        return self._emit("prim::ListConstruct", Variable(dtype))
 
     def _node(self, node: Node, operands: list[Any]) -> Sequence[Any]:
         namespace, _, name = node.kind().partition("::")
@@ -85,7 +84,7 @@ class Importer:
             return self._call(node, operands)
         match name, operands:
             case "If", _:
-                return control.branch(self, node, self._operand(node, operands[0]))
+                return control.branch(self, node, *operands)
             case "Loop", _:
                 return control.loop(self, node, *operands)
             case "RaiseException", _:
@@ -108,14 +107,14 @@ class Importer:
                 same = map(partial(self.python, "eq"), a, b) if len(a) == len(b) else [False]
                 equal = reduce(partial(self.python, "and_"), same)
                 return [self.python("bool" if name == "eq" else "not_", equal)]
-            case "format" | "str", _:
-                return [UNDECIDED if name == "str" or any(variables(operands)) else str.format(*operands)]
+            case "tensor" | "as_tensor", [data, dtype, *_] if "Tensor" not in str(node.inputsAt(0).type()):
+                return [self._tensor(data, dtype, _variable(node.output()))]
             case "dim", [Variable(sizes=tuple()) as x]:
                 return [self._rank(x)]
             case "size", [Variable(sizes=tuple()) as x]:
                 return [[self._size(x, axis) for axis in range(self._rank(x))]]
             case "dtype", [Variable(dtype=dtype) as x] if dtype in ATEN_CODES:
-                same = self._emit("graphfix::HasType", Variable(), x, dtype=dtype)
+                same = self.python("eq", self._emit("prim::dtype", Variable(), x), ATEN_CODES[dtype])
                 self.demand(same, "a script: a type is taken to be the example's")
                 return [ATEN_CODES[dtype]]
             case _, [x, *_] if name in _UNCHANGED:
@@ -135,9 +134,21 @@ class Importer:
                         "graphfix::Item", _variable(node.output()), self._operand(node, items), position
                     )
                 ]
+            case "slice", [RunTimeList(contents=items), *bounds]:
+                return [RunTimeList(self._emit("graphfix::Part", Variable(), items, *bounds))]
+            case "add", [list() | tuple() | RunTimeList(), _]:
+                return [
+                    RunTimeList(self._emit("graphfix::Chain", Variable(), *self._operand(node, operands)))
+                ]
+            case "list" | "copy", [RunTimeList(contents=items)]:
+                return [RunTimeList(items)]
             case "stack" | "cat", [RunTimeList(contents=items), int() as axis]:
                 result, stacks = _variable(node.output()), int(name == "stack")
                 return [self._emit("graphfix::Join", result, items, axis=axis, stacks=stacks)]
+        if node.outputsSize() == 1 and node.output().type().kind() == "StringType":
+            return [_text(name, operands)]
+        if UNDECIDED in operands and [x.type().kind() in _NUMBERS for x in graphs.outputs_of(node)] == [True]:
+            return [UNDECIDED]
         return [_ANSWERS[name]] if name in _ANSWERS else self._call(node, operands)
 
     def _call(self, node: Node, operands: list[Any]) -> Sequence[Any]:
@@ -150,12 +161,14 @@ class Importer:
             self.calls += own[0]
             return own[1]
         if writes and schema.arguments[0].type.kind() in ("ListType", "DictType") and "foreach" not in name:
-            raise _untranslatable(node)
+            raise control.undecided(node)
         if namespace in ("aten", "prim") and not any("Tensor" in str(x.type()) for x in outputs):
             if schema and not found:
                 returned = getattr(getattr(getattr(torch.ops, namespace), name), overload)(*operands)
                 return self._constant(returned if len(outputs) > 1 else [returned])
             on_numbers = all(isinstance(x, int | float) or getattr(x, "is_number", False) for x in given)
+            if name in ("min", "max", "sum") and isinstance(items := operands[0], list):
+                return [reduce(partial(self.python, "add" if name == "sum" else name), items)]
             if name in _PYTHON or (on_numbers and overload not in overloads(kind)):
                 kind = f"python::{_PYTHON.get(name, name)}"
         names = [formal.name for formal in schema.arguments] if schema else map(str, range(len(given)))
@@ -172,7 +185,7 @@ class Importer:
         if isinstance(x, list | tuple):
             return [self._operand(node, item) for item in x]
         if x is UNDECIDED or isinstance(x, Maybe | dict):
-            raise _untranslatable(node)
+            raise control.undecided(node)
         if isinstance(x, RunTimeList | torch.device):
             return x.contents if isinstance(x, RunTimeList) else str(x)
         return None if x is UNSET or isinstance(x, torch.Generator) else x
@@ -190,6 +203,14 @@ class Importer:
         self.demand(same, "a script: a rank is taken to be the example's")
         return rank
 
+    def _tensor(self, data: Any, dtype: Operand, result: Variable) -> Variable:
+        if isinstance(data, list) and data and isinstance(data[0], list):
+            return self._emit(
+                "aten::stack", result, [self._tensor(row, dtype, Variable()) for row in data], 0
+            )
+        data = data.contents if isinstance(data, RunTimeList) else data
+        return self._emit("graphfix::Tensor", result, data, dtype)
+
     def _size(self, x: Variable, axis: int) -> Variable:
         size = Variable(TensorProto.INT64, (), is_number=True)
         self.calls.append(Call("aten::size", {"self": x, "dim": axis}, [size], "int", self.scope))
@@ -199,6 +220,20 @@ class Importer:
         arguments = {str(index): x for index, x in enumerate(operands)}
         self.calls.append(Call(operator, arguments, [result], "", self.scope, (), attributes))
         return result
+
+
+def _text(function: str, operands: list[Any]) -> Any:
+    """Nearly always a message, which nothing reads."""
+    if function == "type":  # Of a device.
+        return "cpu"
+    is_known = all(isinstance(x, str | int) and not isinstance(x, bool) for x in operands)
+    methods: dict[str, Callable[..., str]] = {
+        "format": str.format,
+        "add": str.__add__,
+        "str": str,
+        "lower": str.lower,
+    }
+    return methods[function](*operands) if is_known and function in methods else UNDECIDED
 
 
 def _result(value: JitValue) -> Variable | list[Variable]:
@@ -226,11 +261,3 @@ def _scope(node: Node) -> str:
     modules = [name for name in found if name not in ("SELF", "UNKNOWN_INSTANCE")]
     path = ".".join(modules) or node.scopeName()
     return f"/{path}" if path else ""
-
-
-def _untranslatable(node: Node) -> GraphFixError:
-    return GraphFixError(
-        f"{control.place_of(node)}: the script's {node.kind()} takes a text, a container or an optional that "
-        "only a run decides, and ONNX has no value for that; nothing was written\n"
-        "Decide it by constants, or export the model's Python form."
-    )

@@ -20,6 +20,15 @@ def note(log: List[List[int]], index: int, x: Tensor):
     log.append([index, x.dtype] + x.size() + x.stride())
 """
 _FAST_PATHS = ["_native_multi_head_attention", "_transformer_encoder_layer_fwd", "_nested_tensor_from_mask"]
+# What passes through a branch or a loop may be unset. The importer knows its type from its sources.
+_UNPROBED = (
+    "prim::Constant",
+    "prim::Uninitialized",
+    "prim::If",
+    "prim::Loop",
+    "prim::Param",
+    "prim::unchecked_cast",
+)
 _DTYPES = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.float16, torch.float32]
 _DTYPES += [torch.float64, torch.complex32, torch.complex64, torch.complex128, torch.bool]
 _BY_CODE = {**dict(enumerate(_DTYPES)), 15: torch.bfloat16}
@@ -96,7 +105,7 @@ def _run_for_types(graph: Graph, args: tuple[Any, ...]) -> Any:
     probed = graph.copy()
     log = probed.addInput().setType(C.ListType(C.ListType.ofInts()))
     for index, value in enumerate([value for value in graphs.all_values(probed) if value is not log]):
-        if graphs.is_tensor(value) and value.node().kind() not in ("prim::Constant", "prim::Uninitialized"):
+        if graphs.is_tensor(value) and value.node().kind() not in _UNPROBED:
             with probed.insert_point_guard(mark := probed.create("prim::Constant").insertAfter(value.node())):
                 probed.insertGraph(_note_graph(), [log, probed.insertConstant(index), value])
             mark.destroy()

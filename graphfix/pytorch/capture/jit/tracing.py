@@ -116,9 +116,7 @@ class JitTracer(Tracer):
             try:
                 graph, _ = C._create_graph_by_tracing(run, inputs, lambda _: "", False, False)
                 patches.inline_functions(graph, self._opens)
-                trace.imports = lambda: import_graph(
-                    graph, Weights(self.runner.weights), self._symbolic, self.opset
-                )
+                trace.imports = lambda: import_graph(graph, Weights(self.runner.weights), self._symbolic)
             except GraphFixError:
                 raise
             except Exception as error:
