@@ -25,3 +25,15 @@ def length(x: AnyTensor) -> Dim:
 def from_numbers(data: Tensor, dtype: int | None = None) -> AnyTensor:
     """`torch.tensor` of a number or a list of them."""
     return data.to(np.float32) if dtype is None and data.is_floating else as_type(data, dtype)
+
+
+@rule("aten::is_floating_point.default")
+def is_floating_point(x: AnyTensor) -> bool:
+    """A constant."""
+    return isinstance(x, Tensor) and x.is_floating
+
+
+@rule("aten::is_complex.default")
+def is_complex(x: AnyTensor) -> bool:
+    """A constant."""
+    return isinstance(x, Complex)

@@ -4,10 +4,8 @@ from collections.abc import Sequence
 
 from onnx import TensorProto
 
-from ...aten import overloads
 from ...engine.binding import Argument, Arguments
 from ...engine.coercion import ZeroDim
-from ...engine.packs import canonical
 from ...graph.data import numpy_dtype
 from ...graph.ir import Graph, Node
 from ...language import Tensor
@@ -16,8 +14,10 @@ from ...passes.legalise.driver import Fixup, Legaliser
 from ...passes.read import distrust_specs
 from ...tensors.tensor import aval_of, value_of
 from ..onnx import OnnxModel
-from ..torchscript.overloads import resolve
+from ..torchscript.normalise import normalise
+from ..torchscript.overloads import arguments_of
 
+_DOUBLE = TensorProto.DOUBLE
 _OUT_OF_SEQUENCES = ("graphfix::Item", "graphfix::Join")
 """A sequence does not know the rank of its items."""
 
@@ -27,9 +27,9 @@ class Captured(OnnxModel):
 
     def normalise(self, graph: Graph, context: Context) -> None:
         rules, keeps = context.settings.rules.rules, context.target.keeps
+        normalise(graph)  # A symbolic writes the exporter's dialect.
         for inner in graph.graphs():
             for node in inner.nodes:
-                node.operator = canonical(node.operator)
                 if node.call.graphs or (node.operator in rules and not keeps(node.operator)):
                     for value in node.results:  # Only a node that stays needs its declaration in the file.
                         inner.value_info.pop(value.name, None)
@@ -41,26 +41,16 @@ class Captured(OnnxModel):
 
     def arguments(self, node: Node, operands: Sequence[Argument]) -> Arguments:
         given = super().arguments(node, operands)
-        if given.overload or not overloads(node.operator):
-            return given
-        return given._replace(overload=resolve(node, operands, given.attributes))
+        return given if given.overload else arguments_of(node, operands)
 
 
 def _as_declared(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> Sequence[Argument] | None:
-    """A rule cannot tell a number from a 0-d tensor, nor `half += float` from a sum. The capture has."""
-    if (
-        not node.operator.startswith(("aten::", "graphfix::"))
-        or (why := walk.why_illegal(node, operands)) is None
-    ):
+    """A rule cannot tell `half += float` from a sum, but the capture has the type of each result."""
+    why = walk.why_illegal(node, operands) if node.operator.startswith(("aten::", "graphfix::")) else None
+    if why is None:
         return None
-    doubles = [
-        aval_of(x) for x in operands if isinstance(x, Tensor) and aval_of(x).dtype == TensorProto.DOUBLE
-    ]
-    if node.results[0].aval.dtype == TensorProto.DOUBLE and all(x.data and x.shape == () for x in doubles):
-        operands = [
-            ZeroDim(value_of(x)) if type(x) is Tensor and aval_of(x) in doubles else x for x in operands
-        ]
-    start, results = len(walk.builder.graph.nodes), list(walk.rewrite(node, operands, why))
+    start = len(walk.builder.graph.nodes)
+    results = list(walk.rewrite(node, _as_tensors(node, operands), why))
     for index, (old, new) in enumerate(zip(node.results, results, strict=True)):
         if isinstance(new, Tensor) and old.aval.dtype and aval_of(new).dtype not in (0, old.aval.dtype):
             results[index] = new.to(numpy_dtype(old.aval.dtype))
@@ -69,3 +59,12 @@ def _as_declared(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> S
     if len(built := walk.builder.graph.nodes[start:]) == 1 and built[0].source is None:
         built[0].name = f"{node.label.rpartition('/')[0]}/{built[0].call.op}"  # As in `/encoder/Conv`.
     return results
+
+
+def _as_tensors(node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
+    """If only 0-d constants account for a float64 result, they were tensors rather than Python's floats."""
+    doubles = {i: x for i, x in enumerate(operands) if isinstance(x, Tensor) and aval_of(x).dtype == _DOUBLE}
+    are_scalars = all(aval_of(x).data and aval_of(x).shape == () for x in doubles.values())
+    if node.results[0].aval.dtype != _DOUBLE or not are_scalars:
+        return operands
+    return [ZeroDim(value_of(doubles[i])) if i in doubles else x for i, x in enumerate(operands)]

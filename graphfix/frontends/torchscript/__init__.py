@@ -17,9 +17,7 @@ from . import damage
 from .damage.inspection import Inspection
 from .fixups import fix_up
 from .normalise import normalise
-from .overloads import resolve
-
-_ATEN_LABELS = ("operator", "overload_name")
+from .overloads import arguments_of
 
 
 class TorchScriptExport(OnnxModel):
@@ -41,10 +39,7 @@ class TorchScriptExport(OnnxModel):
         return [Inspection(context, [fix_up]), fix_up] if self.may_be_damaged else [fix_up]
 
     def arguments(self, node: Node, operands: Sequence[Argument]) -> Arguments:
-        labels = _ATEN_LABELS if node.call.op == "ATen" else ()
-        attributes = {name: value for name, value in node.call.attributes().items() if name not in labels}
-        overload = resolve(node, operands, attributes)
-        return Arguments(operands, attributes, node.operator, node.call.opset, overload)
+        return arguments_of(node, operands)
 
     def made_up(self, axis: str, outputs: Collection[str]) -> bool:
         """The exporter makes one of an operator's and an output's name, as in `Addy_dim_0`."""

@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from onnx import TensorProto
 
 from ...aten import Formal, Overload, overloads
-from ...engine.binding import Argument
+from ...engine.binding import Argument, Arguments
 from ...engine.coercion import PYTHON_SCALARS
 from ...graph.ir import Node
 from ...language import Tensor
 from ...tensors.tensor import aval_of
 
+_ATEN_LABELS = ("operator", "overload_name")
 _ENUMS = ("ScalarType", "Layout", "MemoryFormat")
 _LEFT_OUT, _MISFIT = 3, 100
 # A 0-d tensor and a number look alike, and mean the same but here: `x` gives places, and `dx` their distance.
@@ -28,6 +29,14 @@ _READINGS = {
     "list": ["Tensor[]", "list"],
 }
 _PLAIN_FORMS: dict[type, str] = {int: "int", float: "float", str: "text", list: "list"}
+
+
+def arguments_of(node: Node, operands: Sequence[Argument]) -> Arguments:
+    labels = _ATEN_LABELS if node.call.op == "ATen" else ()
+    attributes = {name: value for name, value in node.call.attributes().items() if name not in labels}
+    return Arguments(
+        operands, attributes, node.operator, node.call.opset, resolve(node, operands, attributes)
+    )
 
 
 def resolve(node: Node, operands: Sequence[Argument], attributes: Mapping[str, object]) -> Overload | None:

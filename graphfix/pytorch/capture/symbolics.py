@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from onnx import numpy_helper
 
+from ...errors import GraphFixError
 from ...frontends.program.ir import Call, Operand, Variable, variables
 from ...graph.data import numpy_dtype
 from ..arrays import to_array, to_tensor
@@ -65,6 +66,10 @@ def run_symbolic(
     outputs = list(returned) if isinstance(returned, list | tuple) else [returned]
     typed, calls = dict(zip(outputs, results, strict=False)), []
     for node in graph.nodes():
+        if any(node.blocks()):
+            raise GraphFixError(
+                f"a symbolic writes a {node.kind()} with a body. Write a rule for it instead."
+            )
         operands = [known[x] for x in node.inputs()]
         attributes = {name: _attribute(node, name) for name in node.attributeNames()}
         if node.kind() == "prim::ListConstruct" or node.mustBeNone():

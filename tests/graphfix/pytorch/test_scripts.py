@@ -99,7 +99,7 @@ def lists_by_branch(x, flag):
 def layers(x, flag):
     image = x[None, None]
     if not bool(flag):  # The example does not come here, so nothing has a type.
-        image = F.interpolate(F.pad(image, [1, 1], mode="reflect"), scale_factor=2.0, mode="nearest")
+        image = F.interpolate(F.pad(image, [1, 1, 0, 0], mode="reflect"), scale_factor=2.0, mode="nearest")
         image = F.layer_norm(image.to(x.dtype), image.shape[3:]).view(image.shape[:2] + (-1, 12))  # noqa: RUF005
     a, b = F.dropout(image, 0.5, False).chunk(2, -1)
     return F.softmax(a * b, -1)

@@ -5,7 +5,7 @@ import torch
 
 import graphfix
 
-from ...support import ATEN_FALLBACK, check, export, fix, parse, run
+from ...support import ATEN_FALLBACK, check, fix, parse, run
 
 aten = torch.ops.aten
 

@@ -10,6 +10,7 @@ from onnx import TensorProto
 
 from ....aten import overloads
 from ....frontends.program.ir import ASSERT, ATEN_CODES, Block, Call, Operand, Variable, variables
+from ....graph.data import numpy_dtype
 from ...arrays import element_type
 from ..operands import Weights, written
 from ..trace import Program
@@ -113,10 +114,10 @@ class Importer:
                 return [self._rank(x)]
             case "size", [Variable(sizes=tuple()) as x]:
                 return [[self._size(x, axis) for axis in range(self._rank(x))]]
-            case "dtype", [Variable(dtype=dtype) as x] if dtype in ATEN_CODES:
+            case "dtype" | "is_floating_point", [Variable(dtype=dtype) as x] if dtype in ATEN_CODES:
                 same = self.python("eq", self._emit("prim::dtype", Variable(), x), ATEN_CODES[dtype])
                 self.demand(same, "a script: a type is taken to be the example's")
-                return [ATEN_CODES[dtype]]
+                return [ATEN_CODES[dtype] if name == "dtype" else "float" in numpy_dtype(dtype).name]
             case _, [x, *_] if name in _UNCHANGED:
                 return [
                     x.value if isinstance(x, Maybe) and "Optional" not in node.output().type().kind() else x
@@ -159,7 +160,7 @@ class Importer:
         results, found = list(map(_result, outputs)), list(variables(given))
         if own := self.symbolic(node, given, list(variables(results)), self.scope):
             self.calls += own[0]
-            return own[1]
+            return [tuple(own[1])] if isinstance(results[0], list) else own[1]
         if writes and schema.arguments[0].type.kind() in ("ListType", "DictType") and "foreach" not in name:
             raise control.undecided(node)
         if namespace in ("aten", "prim") and not any("Tensor" in str(x.type()) for x in outputs):
@@ -238,9 +239,9 @@ def _text(function: str, operands: list[Any]) -> Any:
 
 def _result(value: JitValue) -> Variable | list[Variable]:
     """A list whose items are taken apart has as many as that."""
-    if value.type().kind() == "ListType":
+    if value.type().kind() in ("ListType", "TupleType"):
         for use in value.uses():
-            if use.user.kind() == "prim::ListUnpack":
+            if use.user.kind() in ("prim::ListUnpack", "prim::TupleUnpack"):
                 return list(map(_variable, graphs.outputs_of(use.user)))
     return _variable(value)
 
