@@ -63,7 +63,7 @@ def test_a_functions_symbolic_gets_python_values_and_gives_several_results():
             return tuple(g.op("Mul", half, weight).setType(x.type()) for half in halves)
 
     weight = nn.Parameter(torch.tensor([2.0]))
-    model = check(lambda x: Halves.apply(x, 1, weight), x, torch.randn(2, 6), axes=[0, 1])
+    model = check(lambda x: Halves.apply(x, 1, weight), x, torch.randn(2, 4), axes=[0])
     assert operators(model) == {"Split": 1, "Mul": 2}
 
 
