@@ -8,7 +8,7 @@ from onnx import helper
 from graphfix.language import Refusal
 
 _BY_CODE = dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]))
-_BY_CODE |= {9: "complex64", 10: "complex128", 11: "bool"}
+_BY_CODE |= {9: "complex64", 10: "complex128", 11: "bool", 15: "bfloat16"}
 
 
 def aten_type(code: int) -> np.dtype[Any]:

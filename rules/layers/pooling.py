@@ -12,7 +12,7 @@ from graphfix.language import Dim, Refusal, Tensor, arange, check, cond, op, rul
 
 from ..common.checks import check_if_known, check_lengths
 from ..common.constraints import NaturalDim, PositiveDim, length
-from ..reducing.reductions import check_not_empty, extreme
+from ..reducing.reductions import check_not_empty, exact_sum, extreme
 from ..tensors.shapes import volume
 from .kernels import batched, has_kernel, runnable
 from .pool_windows import Windows
@@ -160,7 +160,7 @@ def _last_axes(x: Tensor, rank: int) -> range:
 
 def _average(x: Tensor, pool: _Pool, include_pad: bool = False, divisor: Dim | None = None) -> Tensor:
     if not x.is_floating:
-        raise Refusal("an average pool of integers is not supported; cast to float first")
+        return _whole_average(x, pool, include_pad, divisor)
     if divisor is None and pool.standard and has_kernel(runnable(x)):
         layer = partial(op.AveragePool, **pool.standard, count_include_pad=include_pad)
         return batched(layer, runnable(x), len(pool.axes)).to(x.dtype)
@@ -183,6 +183,18 @@ def _average(x: Tensor, pool: _Pool, include_pad: bool = False, divisor: Dim | N
     quick = by(Windows.dense_sum, order=-1)  # The last axis first is one large MatMul, not many small ones.
     is_right = (abs(quick.sum()) < np.inf) & (volume([x.shape[axis] for axis in pool.axes]) > 0)
     return cond(is_right, lambda: quick, lambda: by(Windows.sum), shortcut=True).to(x.dtype)
+
+
+def _whole_average(x: Tensor, pool: _Pool, include_pad: bool, divisor: Dim | None) -> Tensor:
+    """Of integers: the exact sum, and a quotient that is rounded towards zero."""
+    total, count = x.to(np.int64), tensor(1)
+    for axis, windows in pool.windows().items():
+        is_inside = arange(windows.width) < windows.counts[:, None]
+        total = exact_sum(
+            windows.gather(total, axis) * is_inside.unsqueeze(*range(2, x.ndim - axis + 1)), axis + 1
+        )
+        count = count[..., None] * (windows.padded_counts if include_pad else windows.counts)
+    return op.Div(total, count if divisor is None else divisor).to(x.dtype)
 
 
 def _largest(x: Tensor, pool: _Pool) -> Tensor:

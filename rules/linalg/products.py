@@ -6,7 +6,7 @@ from typing import Annotated
 
 import numpy as np
 
-from graphfix.language import Refusal, Tensor, check, multilinear, op, promote, rule, surely, tensor
+from graphfix.language import Tensor, check, cond, multilinear, op, promote, rule, surely, tensor
 
 from ..common.checks import check_broadcasts, check_shape
 from ..common.constraints import not_empty, rank
@@ -113,14 +113,16 @@ def linalg_cross(a: Tensor, other: Tensor, dim: int = -1) -> Tensor:
 @rule("aten::cross.default")
 def cross(a: AnyTensor, other: AnyTensor, dim: int | None = None) -> AnyTensor:
     """`linalg_cross`, by default along the first axis of 3."""
-    if dim is None:
-        dim = next((axis for axis, n in enumerate(a.shape) if not surely(n != 3)), None)
-        if dim is None:
-            raise Refusal(f"{a} has no axis of 3")
-        if dim < a.ndim - 1 and not isinstance(a.shape[dim], int):
-            raise Refusal("without `dim`, the axis depends on sizes that only the run tells; pass `dim`")
-    product: AnyTensor = linalg_cross(a, other, dim)
-    return product
+
+    def along_first(axis: int, *later: int) -> AnyTensor:
+        if later:
+            return cond(a.shape[axis] == 3, lambda: along_first(axis), lambda: along_first(*later))
+        product: AnyTensor = linalg_cross(a, other, axis)
+        return product
+
+    axes = [axis for axis, n in enumerate(a.shape) if not surely(n != 3)] if dim is None else [dim]
+    check(bool(axes), f"{a} has no axis of 3")
+    return along_first(*axes)
 
 
 @rule("aten::linalg_multi_dot.default", "aten::chain_matmul.default")

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from functools import reduce
 from operator import and_
+from typing import Literal
 
 import numpy as np
+from onnx import TensorProto
 
-from graphfix.language import Tensor, cond, rule, tensor
+from graphfix.language import Tensor, cat, cond, op, rule, tensor
 
 from ..elementwise.arithmetic import eq
 from ..elementwise.comparisons import isclose
 from ..elementwise.complex import AnyTensor
 from ..elementwise.relations import is_nonzero
-from .reductions import count_nonzero
+from .reductions import count_nonzero, exact_sum
 
 
 @rule("aten::any.default", "aten::any.dim", "aten::any.dims", "aten::_is_any_true.default")
@@ -48,6 +50,17 @@ def allclose(
 def is_true(x: AnyTensor) -> Tensor:
     """Whether the only element is not 0."""
     return is_nonzero(x).reshape()
+
+
+@rule("aten::hash_tensor.default")
+def hash_tensor(x: Tensor, dim: Sequence[int] = (), keepdim: bool = False, mode: Literal[0] = 0) -> Tensor:
+    """The exclusive or of the elements' 64 bits: the parity of each bit's count."""
+    words = op.BitCast(x.to(np.float64), to=TensorProto.INT64) if x.is_floating else x.to(np.int64)
+    axes = [*map(x.axis, dim)] if dim and x.ndim else range(x.ndim)
+    weights = tensor([2**bit for bit in range(63)])
+    bits = cat([words[..., None] // weights % 2, words[..., None] < 0], -1)
+    parities = bits.sum(*axes, keepdim=keepdim) % 2 if axes else bits
+    return exact_sum(parities * cat([weights, tensor([-(2**63)])]), -1).to(np.uint64)
 
 
 def _count(x: AnyTensor, dim: Sequence[int] | None, keepdim: bool) -> Tensor:

@@ -6,7 +6,8 @@ from typing import Annotated, TypeAlias
 
 from graphfix.language import Tensor, cat, check, linear, promote, rule, stack, surely
 
-from ..common.constraints import not_empty, rank
+from ..common.constraints import Positive, not_empty, rank
+from ..common.floats import widened
 from ..elementwise.complex import AnyTensor
 from .shapes import atleast_3d, with_rank
 
@@ -63,6 +64,19 @@ def block_diag(tensors: Annotated[Sequence[Annotated[Tensor, rank(0, 1, 2)]], no
     blocks = [with_rank(x, 2) for x in tensors]
     edges = [0, *accumulate(block.shape[1] for block in blocks)]
     return cat([x.pad(1, edges[i], edges[-1] - edges[i + 1]) for i, x in enumerate(blocks)], 0)
+
+
+@rule("aten::_chunk_cat.default")
+def chunk_cat(tensors: _Tensors, dim: int, num_chunks: Positive) -> Tensor:
+    """Each tensor padded to whole chunks, with a row for each chunk, and a Concat."""
+
+    def chunked(x: Tensor) -> Tensor:
+        axis = x.axis(dim)
+        size = (x.shape[axis] + num_chunks - 1) // num_chunks
+        padded = widened(x).pad(axis, 0, size * num_chunks - x.shape[axis]).to(x.dtype)
+        return padded.unflatten(axis, num_chunks, size).flatten(axis + 1)
+
+    return cat(list(map(chunked, tensors)), -1)
 
 
 @rule("Concat")

@@ -12,7 +12,7 @@ from ..common.checks import distinct_axes
 from ..common.constraints import NaturalDim, Positive, length, min_rank
 from ..elementwise.complex import AnyTensor, conj
 from ..layers.kernels import has_kernel
-from .shapes import with_rank
+from .shapes import volume, with_rank
 
 
 @rule("aten::permute.default", "aten::permute_copy.default")
@@ -144,7 +144,9 @@ def pixel_shuffle(x: Annotated[Tensor, min_rank(3)], upscale_factor: Positive) -
             return op.DepthToSpace(x, blocksize=upscale_factor, mode="CRD")
     (*lead, channels, height, width), factor = x.shape, upscale_factor
     check(channels % factor**2 == 0, "the channels must make whole blocks of pixels")
-    blocks = x.reshape(-1, factor, factor, height, width).permute(0, 3, 1, 4, 2)
+    blocks = x.reshape(volume([*lead, channels // factor**2]), factor, factor, height, width).permute(
+        0, 3, 1, 4, 2
+    )
     return blocks.reshape(*lead, channels // factor**2, height * factor, width * factor)
 
 
@@ -154,8 +156,10 @@ def pixel_unshuffle(x: Annotated[Tensor, min_rank(3)], downscale_factor: Positiv
     """Blocks of pixels into channels, by one Transpose."""
     (*lead, channels, height, width), factor = x.shape, downscale_factor
     check((height % factor == 0) & (width % factor == 0), "the image must be made of whole blocks")
-    blocks = x.reshape(-1, height // factor, factor, width // factor, factor).permute(0, 2, 4, 1, 3)
-    return blocks.reshape(*lead, channels * factor**2, height // factor, width // factor)
+    blocks = x.reshape(volume([*lead, channels]), height // factor, factor, width // factor, factor)
+    return blocks.permute(0, 2, 4, 1, 3).reshape(
+        *lead, channels * factor**2, height // factor, width // factor
+    )
 
 
 def _rolled(x: Tensor, shift: Dim, axis: int) -> Tensor:

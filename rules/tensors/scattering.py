@@ -30,7 +30,7 @@ from ..elementwise.complex import AnyTensor
 from ..order.searching import searchsorted
 from ..order.segments import Reduction, combine_elements, combine_slices, unit
 from .assignment import replace_slices
-from .shapes import with_rank
+from .shapes import volume, with_rank
 
 _Reduce: TypeAlias = Literal["sum", "mean", "prod", "amax", "amin", "max", "min", "add", "multiply"]
 _Combine: TypeAlias = Literal["add", "multiply"] | None
@@ -125,30 +125,28 @@ def segment_reduce(
     unsafe: bool = False,
     initial: float | None = None,
 ) -> Tensor:
-    """`index_reduce` into each slice's segment, which a binary search finds.
-
-    Limits: `lengths` or `offsets` must be a vector.
-    """
-    given = lengths if offsets is None else offsets
-    if given is None or given.ndim != 1:
-        raise Refusal("`lengths` or `offsets` must be a vector")
-    check(x.axis(axis) == 0, "`axis` must be the first, as it is the last of `lengths` or `offsets`")
-    edges = op.CumSum(cat([tensor([0]), given]), 0) if offsets is None else given.to(np.int64)
+    """`index_reduce` into each slice's segment, which a binary search finds."""
+    given, axis = lengths if offsets is None else offsets, x.axis(axis)
+    if given is None or given.ndim != axis + 1:
+        raise Refusal("`axis` must be the last of `lengths` or `offsets`")
+    edges = op.CumSum(given.to(np.int64).pad(axis, 1, 0), axis) if offsets is None else given.to(np.int64)
     if offsets is None and not unsafe:
         check(given >= 0, "no length of a segment may be negative")
-        check(edges[-1] == x.shape[0], "the lengths of the segments must add up to that of the axis")
+        check(edges[..., -1] == x.shape[axis], "the lengths of the segments must add up to that of the axis")
     wide, reduction = widened(x), _REDUCTIONS[reduce]
-    # One more segment at each end takes the slices that belong to none.
+    # One more segment at each end of a row takes the slices that belong to none.
+    lead, width, inner = x.shape[:axis], edges.shape[axis] + 1, x.shape[axis + 1 :]
+    segments = searchsorted(edges, arange(x.shape[axis]).expand(*x.shape[: axis + 1]), right=True)
+    segments += arange(volume(lead)).reshape(*lead, 1) * width
     start = full(
-        [edges.shape[0] + 1, *x.shape[1:]],
+        [volume(lead) * width, *inner],
         unit(reduction, wide.dtype) if initial is None else initial,
         wide.dtype,
     )
-    result = combine_slices(start, 0, searchsorted(edges, arange(x.shape[0]), right=True), wide, reduction)[
-        1:-1
-    ]
+    rows = combine_slices(start, 0, segments.flatten(), wide.flatten(0, axis), reduction)
+    result = rows.unflatten(0, *lead, width).narrow(axis, 1, width - 2)
     if reduce == "mean":
-        counts = along(edges[1:] - edges[:-1], x, 0)
+        counts = (edges[..., 1:] - edges[..., :-1]).unsqueeze(*range(axis + 1, x.ndim))
         result = result / (counts if initial is None else maximum(counts, 1))
     return result.to(x.dtype)
 

@@ -115,21 +115,39 @@ def tensor_split_by_tensor(
 
 
 @rule("aten::vsplit.array", "aten::vsplit.int")
-def vsplit(x: AnyTensor, sections: Positive | None = None, indices: Sequence[Dim] = ()) -> Pieces:
+def vsplit(
+    x: AnyTensor,
+    sections: Positive | None = None,
+    indices: Sequence[Dim] = (),
+    *,
+    _outputs: int | None = None,
+) -> Pieces:
     """`tensor_split` of the first axis."""
-    return _equally(x, sections, indices, 0)
+    return _equally(x, sections, indices, 0, _outputs)
 
 
 @rule("aten::hsplit.array", "aten::hsplit.int")
-def hsplit(x: AnyTensor, sections: Positive | None = None, indices: Sequence[Dim] = ()) -> Pieces:
+def hsplit(
+    x: AnyTensor,
+    sections: Positive | None = None,
+    indices: Sequence[Dim] = (),
+    *,
+    _outputs: int | None = None,
+) -> Pieces:
     """`tensor_split` of the second axis, or of the only one."""
-    return _equally(x, sections, indices, int(x.ndim > 1))
+    return _equally(x, sections, indices, int(x.ndim > 1), _outputs)
 
 
 @rule("aten::dsplit.array", "aten::dsplit.int")
-def dsplit(x: AnyTensor, sections: Positive | None = None, indices: Sequence[Dim] = ()) -> Pieces:
+def dsplit(
+    x: AnyTensor,
+    sections: Positive | None = None,
+    indices: Sequence[Dim] = (),
+    *,
+    _outputs: int | None = None,
+) -> Pieces:
     """`tensor_split` of the third axis."""
-    return _equally(x, sections, indices, 2)
+    return _equally(x, sections, indices, 2, _outputs)
 
 
 @rule("Split")
@@ -174,10 +192,12 @@ def _evenly(x: AnyTensor, size: Dim, axis: int, count: int | None) -> list[AnyTe
     return _between(x, [size * index for index in _up_to(count + 1)], axis)
 
 
-def _equally(x: AnyTensor, sections: int | None, indices: Sequence[Dim], axis: int) -> Pieces:
+def _equally(
+    x: AnyTensor, sections: int | None, indices: Sequence[Dim], axis: int, count: int | None
+) -> Pieces:
     if sections is not None:
         check(x.shape[x.axis(axis)] % sections == 0, "the number of pieces must divide the length")
-    return tensor_split(x, sections, indices, axis)
+    return tensor_split(x, sections, indices, axis, _outputs=count)
 
 
 def _check_length(x: AnyTensor, axis: int, least: Dim, most: Dim) -> None:

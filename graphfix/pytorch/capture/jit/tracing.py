@@ -15,7 +15,7 @@ from ....standard.target import Target, in_runtime_domain
 from ....text import gist
 from ...arguments import Example
 from ...arrays import as_real
-from ...trees import Path, tensors
+from ...trees import Path, leaves, tensors
 from ..operands import Weights
 from ..symbolics import as_values, registered, run_symbolic
 from ..trace import Trace, Tracer
@@ -99,7 +99,8 @@ class JitTracer(Tracer):
                     inlining_scripts(origins.admit),
                     patches.opening_functions(self._opens, reader.opaque),
                 ):
-                    found = tensors(example.with_inputs(given).passed_to(self.runner.model))
+                    returned = example.with_inputs(given).passed_to(self.runner.model)
+                    found = tensors(returned) or _numbers(returned)
                     arguments = zip(example.inputs, given, strict=True)
                     untouched = {id(x): path for path, x in arguments if not x._version}
                     trace.passed = {path: untouched[id(x)] for path, x in found.items() if id(x) in untouched}
@@ -152,3 +153,8 @@ class JitTracer(Tracer):
         is_standard = not domain and schema(name, self.opset) is not None
         has_rule = operator in self.settings.rules.rules
         return is_standard or has_rule or in_runtime_domain(domain) or target.keeps(operator)
+
+
+def _numbers(results: Any) -> dict[Path, torch.Tensor]:
+    """As `torch.equal` gives one. It is a constant on each path."""
+    return {path: torch.tensor(x) for path, x in leaves(results) if isinstance(x, int | float)}

@@ -31,6 +31,10 @@ _PREDICATES: dict[str, Any] = {
 # The tracer does not follow these, or the exporter does not know them.
 _SYNONYMS: dict[str, Any] = {"_is_all_true": Tensor.all, "_is_any_true": Tensor.any}
 _SYNONYMS |= {"__deepcopy__": lambda x, _: x.clone(), "nbytes": lambda x: x.numel() * x.element_size()}
+_TRACEABLE: dict[Any, Any] = {
+    torch.numel: Tensor.numel,
+    torch.fill: lambda input, value: input.clone().fill_(value),  # The tracer writes an invalid node for it.
+}
 _PIECES = "a loop count or number of pieces"
 _SPLITS = ("chunk", "tensor_split", "hsplit", "vsplit", "dsplit")
 
@@ -71,7 +75,7 @@ class TracingMode(TorchFunctionMode):
             return _replace_data(func, *args) if args[1:] else args[0].detach()
         if name in _SYNONYMS:
             return _SYNONYMS[name](*args)
-        func = Tensor.numel if func is torch.numel else func
+        func = _TRACEABLE.get(func, func)
         if name in _PREDICATES:
             return bool(_PREDICATES[name](*args, **kwargs).all())
         if name in _DATA_POSITIONS:
