@@ -21,7 +21,7 @@ def cov(
     x: _Variables, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
 ) -> AnyTensor:
     """The weighted products of the deviations from the mean."""
-    result: AnyTensor = squeeze(_covariances(x, correction, fweights, aweights), [0, 1])
+    result: AnyTensor = squeeze(_covariances(x, correction, fweights, aweights))
     return result
 
 
@@ -31,7 +31,7 @@ def corrcoef(x: _Variables) -> AnyTensor:
     covariances = _covariances(x, 1, None, None)
     deviations = op.Sqrt(real(diagonal(covariances)))
     ratios = covariances / deviations[:, None] / deviations
-    result: AnyTensor = squeeze(each(ratios, lambda half: where(abs(half) > 1, op.Sign(half), half)), [0, 1])
+    result: AnyTensor = squeeze(each(ratios, lambda half: where(abs(half) > 1, op.Sign(half), half)))
     return result
 
 

@@ -44,7 +44,7 @@ def sum_(x: AnyTensor, dim: _Axes = None, keepdim: bool = False, dtype: int | No
 
 @rule("aten::mean.default", "aten::mean.dim")
 def mean(x: AnyTensor, dim: _Axes = None, keepdim: bool = False, dtype: int | None = None) -> AnyTensor:
-    """One ReduceMean. Of a complex value, or where the values may leave nothing, the sum over the count."""
+    """One ReduceMean. Of a complex value, or where a selection may be empty, the sum over the count."""
     x = as_type(x, dtype)
     is_plain = isinstance(x, Tensor) and all(
         _is_settled(sizes(x)[x.axis(axis)]) for axis in (dim if dim and x.ndim else range(x.ndim))
@@ -159,7 +159,7 @@ def var_mean(
     freedom = maximum(_count(x, dim) - tensor(correction, squares.dtype), 0)
     variance = _reduced(Tensor.sum, squares, dim, keepdim) / freedom
     dtype = x.dtype if isinstance(x, Tensor) else x.real_dtype
-    return variance.to(dtype), mean(x, dim, keepdim)
+    return variance.to(dtype), _reduced(_mean_or_nan, x, dim, keepdim)
 
 
 @rule("aten::var_mean.default", "aten::var_mean.dim")
@@ -256,8 +256,8 @@ def _reduced(method: Callable[..., Any], x: Tensor, dim: _Axes, keepdim: bool) -
 
 
 def _is_settled(size: Size) -> bool:
-    """Whether it is positive, or at least does not depend on the values."""
-    return size > 0 if isinstance(size, int) else size.follows_input or size.least > 0
+    """Whether only an empty input can make it 0."""
+    return size > 0 if isinstance(size, int) else size.least > 0 or all(s.label for s in size.symbols())
 
 
 def _mean_or_nan(x: Tensor, *axes: int, keepdim: bool) -> Tensor:
