@@ -1,13 +1,25 @@
 """Opening and running a model in onnxruntime."""
 
+import ctypes
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from onnxruntime import ExecutionOrder, GraphOptimizationLevel, InferenceSession, RunOptions, SessionOptions
+import numpy as np
+from onnx.helper import np_dtype_to_tensor_dtype, tensor_dtype_to_np_dtype
+from onnxruntime import (
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    InferenceSession,
+    OrtValue,
+    RunOptions,
+    SessionOptions,
+)
 
 _FATAL_ONLY = 4
+_BFLOAT16 = "tensor(bfloat16)"
+"""onnxruntime takes and gives it only as raw memory."""
 
 
 class RunFailed(Exception):
@@ -45,9 +57,23 @@ def run_session(session: InferenceSession, feed: Mapping[str, Any]) -> dict[str,
     quiet, names = RunOptions(), [output.name for output in session.get_outputs()]
     quiet.log_severity_level = _FATAL_ONLY
     try:
-        return dict(zip(names, session.run(None, dict(feed), quiet), strict=True))
+        if all(x.type != _BFLOAT16 for x in (*session.get_inputs(), *session.get_outputs())):
+            return dict(zip(names, session.run(None, dict(feed), quiet), strict=True))
+        values = {name: _ort_value(x) for name, x in feed.items()}
+        return dict(zip(names, map(_array, session.run_with_ort_values(names, values, quiet)), strict=True))
     except Exception as error:
         raise RunFailed(runtime_message(error)) from error
+
+
+def _ort_value(x: Any) -> OrtValue:
+    return OrtValue.ortvalue_from_numpy_with_onnx_type(
+        np.asarray(x, order="C"), np_dtype_to_tensor_dtype(x.dtype)
+    )
+
+
+def _array(value: OrtValue) -> Any:
+    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return np.frombuffer(data, tensor_dtype_to_np_dtype(value.element_type())).reshape(value.shape())
 
 
 def runtime_message(error: Exception) -> str:

@@ -51,8 +51,8 @@ class Builder:
         self.name_prefix = ""
         """The name under which new nodes go."""
         self.has_fusibles = False
-        self.takes_guards = True
-        """False while simplifying, which must not narrow the model's domain."""
+        self.is_simplifying = False
+        """Simplifying must not narrow the model's domain, nor keep it from running."""
         self._known: dict[Hashable, Any] = {}
         """What is in scope, by call, contents or cache key. The latest entries are the innermost."""
         self._constants: dict[Hashable, Value] = {}
@@ -96,11 +96,12 @@ class Builder:
     def legalise(self, call: Call, results: Avals) -> Sequence[Value]:
         """One node in the target's form, or what the call is lowered to."""
         legal = self.target.legal_form(call, results)
-        if legal is None or self.target.avoids(call):
+        is_runnable = legal is not None and self.target.has_kernel(legal, results)
+        if legal is None or not is_runnable or self.target.avoids(call):
             try:
                 values = self.lower(call, results)
             except Refusal:
-                if legal is None:
+                if legal is None or (self.is_simplifying and not is_runnable):
                     raise
             else:
                 for value, aval in zip(values, results, strict=True):

@@ -1,6 +1,7 @@
-"""Building an illegal standard call out of other operators: by a rule, or by ONNX's definition."""
+"""What takes an illegal standard call's place: the call in a wider type, its rule, or its definition."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from ..builder.builder import current
 from ..errors import ModelError, Refusal, RuleError
@@ -15,6 +16,7 @@ from ..tensors.tensor import value_of
 from .binding import Argument, Arguments
 from .rules import RuleSet
 from .walk import Walk
+from .widening import FLOATS, INTEGERS, widened
 
 _MAX_DEPTH = 40
 
@@ -39,7 +41,9 @@ class Lowering:
         causes: list[Refusal] = []
         self.active.append(key)
         try:
-            for method in (self._by_rule, self._by_definition):
+            # A rule may know better for integers, such as what an empty reduction gives.
+            floats, integers = (partial(widened, results=results, options=x) for x in (FLOATS, INTEGERS))
+            for method in (floats, self._by_rule, self._by_definition, integers):
                 try:
                     if (outputs := method(call)) is not None:
                         return _checked(outputs, results)

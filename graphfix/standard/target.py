@@ -10,6 +10,7 @@ from onnx import TensorProto
 from ..graph.abstract import AbstractValue
 from ..graph.ir import Call, Node
 from .additions import ADDITIONS, LAST_OPSET_OF_RETIRED, is_addition, is_early_layer_norm, is_retired
+from .kernels import has_kernel
 from .profile import Profile
 from .scatters import loses_updates
 from .schemas import NEWEST_OPSET, schema, schema_of
@@ -47,6 +48,8 @@ class Target:
     """The one that the model comes with."""
     ir_version: int | None = None
     """None if the model keeps its own opset and IR version."""
+    needs_kernels: bool = False
+    """Whether a new node should have types for which onnxruntime has a CPU kernel."""
 
     @property
     def moves(self) -> bool:
@@ -110,6 +113,9 @@ class Target:
         if schema(call.op, self.opset) is None:
             return f"opset {self.opset} has no {call.op}"
         return f"the {call.op} of opset {self.opset} cannot express it"
+
+    def has_kernel(self, call: Call, results: Sequence[AbstractValue]) -> bool:
+        return not self.needs_kernels or self.keeps(call.op) or has_kernel(call, results)
 
     def avoids(self, call: Call) -> bool:
         """Whether the runtime runs it so badly that it is lowered where that is possible."""

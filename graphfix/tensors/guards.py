@@ -33,7 +33,7 @@ def check(condition: bool | Tensor, message: str) -> None:
         raise Refusal(message)
     if aval.data or 0 in (aval.shape or ()):
         return
-    if not builder.takes_guards:
+    if builder.is_simplifying:
         raise Refusal(f"it is not known that this holds: {message}")
     domain = formula(test._value, builder.root.inputs)
     if aval.static_shape is not None and math.prod(aval.static_shape) == 1:

@@ -32,8 +32,8 @@ def onnx_type(code: int) -> np.dtype[Any]:
 def float_type(code: int | None) -> np.dtype[Any]:
     """The type that an operator with float results is asked for."""
     dtype = np.dtype(np.float32) if code is None else aten_type(code)
-    if dtype.kind != "f":
-        raise Refusal("`dtype` must be float16, float32 or float64")
+    if "float" not in dtype.name:
+        raise Refusal("`dtype` must be a float type")
     return dtype
 
 

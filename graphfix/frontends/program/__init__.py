@@ -1,6 +1,7 @@
 """A captured PyTorch program, from whichever capture, and its translation into placeholders."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from onnx import TensorProto
 
@@ -27,6 +28,9 @@ class Captured(OnnxModel):
 
     def normalise(self, graph: Graph, context: Context) -> None:
         rules, keeps = context.settings.rules.rules, context.target.keeps
+        # Unlike a file's nodes, these have not been chosen for any runtime, and they are to be verified.
+        if (profile := context.target.profile) is None or profile.name.startswith("onnxruntime"):
+            context.target = replace(context.target, needs_kernels=True)
         normalise(graph)  # A symbolic writes the exporter's dialect.
         for inner in graph.graphs():
             for node in inner.nodes:

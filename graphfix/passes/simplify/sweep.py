@@ -28,7 +28,7 @@ class Sweep:
         root, target, rules = context.graph, context.target, context.settings.rules
         self.lowering = Lowering(rules, target)
         self.builder = Builder(root, target, self.lower, context.store, context.work)
-        self.builder.takes_guards = False
+        self.builder.is_simplifying = True
         self.patterns = Patterns(rules.patterns, self.is_private)
         self.events: Counter[str] = Counter()
         self.applying: list[Rule] = []
@@ -46,7 +46,8 @@ class Sweep:
     def lower(self, call: Call, results: Avals) -> Sequence[Value]:
         """A pattern whose replacement the target bars declines: lowering it could lead back to the match."""
         target = self.builder.target
-        if target.converted(call, results) and not target.legal_form(call, results):
+        legal = target.legal_form(call, results)
+        if target.converted(call, results) and not (legal and target.has_kernel(legal, results)):
             raise Refusal(target.limit(call, results))
         return self.lowering(call, results)
 

@@ -72,7 +72,10 @@ def _translated(trace: Trace, inputs: TensorSpecs, assumptions: Sequence[Assumpt
     witnesses = dict(zip(trace.readings, block.outputs[len(trace.outputs) :], strict=True))
     demands, calls = defaultdict(list), []
     for assumption in assumptions:
-        arguments = {"witness": (witness := witnesses[assumption.reading]), "value": constant(assumption.value)}
+        arguments = {
+            "witness": (witness := witnesses[assumption.reading]),
+            "value": constant(assumption.value),
+        }
         attributes = {"reason": assumption.restriction.reason, "rounding": float(assumption.rounding)}
         demands[witness].append(Call(FROZEN, arguments, attributes=attributes))
     # Each stands as early as it can, or a rule's guard of the same condition would take its place.

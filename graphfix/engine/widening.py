@@ -1,0 +1,64 @@
+"""Computing a call in a wider type, where the opset or the runtime lacks the operator for its own."""
+
+from collections.abc import Mapping, Sequence
+
+from onnx import AttributeProto, TensorProto, helper, numpy_helper
+
+from ..builder.builder import current
+from ..graph.abstract import AbstractValue, Avals
+from ..graph.data import numpy_dtype
+from ..graph.ir import Call, Value
+from ..language import Tensor
+from ..standard.inference import infer
+from ..standard.schemas import schema_of
+from ..tensors.tensor import value_of
+
+_T = TensorProto
+FLOATS = [dict.fromkeys((_T.FLOAT16, _T.BFLOAT16), _T.FLOAT)]
+_SMALL = (_T.BOOL, _T.INT8, _T.UINT8, _T.INT16, _T.UINT16)
+INTEGERS = [dict.fromkeys(_SMALL, _T.INT32), dict.fromkeys((*_SMALL, _T.INT32, _T.UINT32), _T.INT64)]
+"""Sums and products wrap round alike in any of them."""
+_BOUND_TO_ITS_TYPE = ("Cast", "Bit", "Quantize", "Integer", "Sequence", "Optional")
+
+
+def widened(call: Call, results: Avals, options: Sequence[Mapping[int, int]]) -> Sequence[Tensor] | None:
+    """By the first of these changes of type that makes it one node that the target runs."""
+    builder, signature = current(), schema_of(call)
+    is_bound = any(word.lower() in call.op.lower() for word in _BOUND_TO_ITS_TYPE)
+    if signature is None or call.graphs or is_bound or not all(aval.dtype for aval in results):
+        return None
+    for wider in options:
+        types = {
+            value: wide
+            for parameter, value in signature.operands(call)
+            if (wide := wider.get(value.aval.dtype)) in parameter.dtypes
+        }
+        attrs = _attributes(call, wider)
+        trial = call._replace(attrs=attrs).on([_retyped(value, types.get(value)) for value in call.inputs])
+        if (not types and attrs == call.attrs) or signature.why_illegal(trial):
+            continue
+        legal = builder.target.legal_form(trial, wide_results := infer(trial))
+        if legal and builder.target.has_kernel(legal, wide_results):
+            inputs = [value_of(Tensor(x).to(numpy_dtype(types[x]))) if x in types else x for x in call.inputs]
+            outputs = zip(builder.emit(trial.on(inputs)), results, strict=True)
+            return [Tensor(value).to(numpy_dtype(aval.dtype)) for value, aval in outputs]
+    return None
+
+
+def _retyped(value: Value, dtype: int | None) -> Value:
+    if dtype is None:
+        return value
+    if value.aval.data and value.aval.shape == ():  # An older opset may need it as an attribute.
+        return Value(value.name, AbstractValue.of(value.aval.data.array().astype(numpy_dtype(dtype))))
+    return Value(value.name, AbstractValue(dtype, value.aval.shape))
+
+
+def _attributes(call: Call, wider: Mapping[int, int]) -> Mapping[str, AttributeProto]:
+    """An operator without data operands has its type in an attribute."""
+    attrs = dict(call.attrs)
+    if "dtype" in attrs and attrs["dtype"].i in wider:
+        attrs["dtype"] = helper.make_attribute("dtype", wider[attrs["dtype"].i])
+    if "value" in attrs and (fill := attrs["value"].t).data_type in wider:
+        array = numpy_helper.to_array(fill).astype(numpy_dtype(wider[fill.data_type]))
+        attrs["value"] = helper.make_attribute("value", numpy_helper.from_array(array))
+    return attrs
