@@ -36,10 +36,23 @@ from .verification.outputs import verify
 
 _FLAT = inspect.signature(lambda *inputs: None)
 _ATTEMPTS = 3
+_NOT_RUN = (
+    "the result was not compared with PyTorch, which cannot run `torch.onnx.ops.symbolic`. "
+    "Compare it yourself; verify=False ends this warning."
+)
+_TRAINING = (
+    "a normalisation is in training mode, and its new statistics are no outputs. "
+    "Call `eval()` before torch.export, or pass the ExportedProgram itself."
+)
 
 
 def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch:
     program, notes = flattened(request.model), list[str]()
+    if request.verify and not program.can_run:
+        request = replace(request, verify=False)
+        notes.append(_NOT_RUN)
+    if program.hides_updates:
+        notes.append(_TRAINING)
     has_args = bool(request.kwargs) or not (isinstance(request.args, tuple) and not request.args)
     if has_args:
         seeds = [_given(program, request.args, request.kwargs)]

@@ -19,5 +19,5 @@ def with_new_values(
     finals: dict[Variable, Operand] = {x: x for x in block.inputs}
     finals |= {x: block.outputs[index] for index, x in targets.items()}
     pure = without_writes(replace(block, outputs=[*own, *finals.values()]))
-    changed = {x: new for x, new in zip(finals, pure.outputs[len(own) :], strict=True) if new is not x}
-    return replace(pure, outputs=[*pure.outputs[: len(own)], *changed.values()]), list(changed)
+    changed = [x for x, new in zip(finals, pure.outputs[len(own) :], strict=True) if new is not x]
+    return replace(block, outputs=[*own, *(finals[x] for x in changed)]), changed

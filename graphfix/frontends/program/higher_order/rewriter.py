@@ -65,6 +65,9 @@ class Rewriter(Emitter):
             return handler(self, call, *args, **kwargs)
         if call.operator.startswith("higher_order::"):
             raise self.refusal(call, "it has no ONNX form", "Export a model that does without it.")
+        return self.copy(call)
+
+    def copy(self, call: Call) -> Sequence[Operand]:
         results = [[x.like() for x in r] if isinstance(r, list) else r.like() for r in call.results]
         self.calls.append(replace(call, results=results, scope=self.scope))
         return results

@@ -121,6 +121,18 @@ def _symbolic(out: Rewriter, call: Call, *, inputs: Operands, op_type: str, **en
     return [results] if isinstance(result, list) else results
 
 
+def _standard(out: Rewriter, call: Call, /, *_args: Operand, **_kwargs: Operand) -> Operands:
+    """`torch.onnx.ops` has these with the node's inputs, and then its attributes, where 0 is the default."""
+    if call.overload == "default":  # It is a node already.
+        return out.copy(call)
+    inputs = {key: x for key, x in call.arguments.items() if x is None or isinstance(x, Variable)}
+    while list(inputs.values())[-1:] == [None]:
+        inputs.popitem()
+    numbers = {key: x for key, x in call.arguments.items() if isinstance(x, int | float)}
+    attributes = {key: x + 0 for key, x in numbers.items() if x or key == "scale"}
+    return out.copy(Call(call.operator, inputs, call.results, attributes=attributes))
+
+
 HANDLERS: dict[str, Handler] = {
     "higher_order::wrap_with_set_grad_enabled": _grad_mode,
     "higher_order::wrap_with_autocast": _autocast,
@@ -129,6 +141,8 @@ HANDLERS: dict[str, Handler] = {
     "higher_order::with_effects": _with_effects,
     "higher_order::auto_functionalized": _functionalized,
     "higher_order::auto_functionalized_v2": _functionalized,
+    "onnx::Attention": _standard,
+    "onnx::RotaryEmbedding": _standard,
     "onnx_symbolic::_symbolic": _symbolic,
     "onnx_symbolic::_symbolic_multi_out": _symbolic,
 }

@@ -1,6 +1,6 @@
 """A program from torch.export as a function of tensors that changes nothing, and as a block."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import Any
@@ -19,6 +19,7 @@ from ..trace import Program
 from . import signature
 from .importer import import_graph, variable
 
+_NORMS = ("aten::batch_norm", "aten::native_batch_norm", "aten::instance_norm")
 _SYMBOLIC = torch.Tensor | torch.SymInt
 
 
@@ -65,6 +66,18 @@ class FlatProgram:
             replace(block, inputs=[*given, *state, *fixed]), {names[x]: weights[names[x]] for x in fixed}
         )
 
+    @property
+    def hides_updates(self) -> bool:
+        """A normalisation in training mode overwrites its statistics, although its schema does not say so."""
+        given = (call.arguments for call in self.program.block.all_calls() if call.operator in _NORMS)
+        return any(x["running_mean"] and (x.get("training") or x.get("use_input_stats")) for x in given)
+
+    @property
+    def can_run(self) -> bool:
+        """PyTorch gives zeros for a node of `torch.onnx.ops.symbolic`."""
+        targets = (node.target for node in _nodes(self.module))
+        return all(getattr(target, "namespace", None) != "onnx_symbolic" for target in targets)
+
     def __call__(self, *inputs: torch.Tensor) -> list[Any]:
         """It overwrites these inputs, and not the module's buffers."""
         args, kwargs = self.module._in_spec.unflatten(self._leaves(inputs))
@@ -101,18 +114,26 @@ class FlatProgram:
 
 
 def flattened(source: Any) -> FlatProgram:
-    try:
+    """A program is traced again where its graph does not show all that it does."""
+    if not isinstance(source, ExportedProgram):
         return FlatProgram(source)
+    try:
+        if not (program := FlatProgram(source)).hides_updates:
+            return program
+        cause = "a normalisation of the program is in training mode. Call `eval()` before torch.export."
     except HiddenCalls as refusal:
-        if not isinstance(source, ExportedProgram):
-            raise
-        try:
-            source = source.run_decompositions({})
-        except Exception as error:  # Tracing may fail in any way.
-            raise GraphFixError(
-                f"{refusal}\nThat was tried, and fails in PyTorch itself: {gist(error)}"
-            ) from error
+        cause = str(refusal)
+    try:
+        source = source.run_decompositions({})
+    except Exception as error:  # Tracing may fail in any way.
+        raise GraphFixError(f"{cause}\nDecomposing it fails in PyTorch itself: {gist(error)}") from error
     return FlatProgram(source)
+
+
+def _nodes(module: fx.GraphModule) -> Iterator[fx.Node]:
+    return (
+        node for inner in module.modules() if isinstance(inner, fx.GraphModule) for node in inner.graph.nodes
+    )
 
 
 def _texts(example: object) -> list[int | str]:

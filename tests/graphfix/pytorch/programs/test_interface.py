@@ -10,7 +10,7 @@ from torch import nn, randn
 from torch.export import Dim, export
 
 import graphfix
-from graphfix import GraphFixError, MismatchError
+from graphfix import GraphFixError, GraphFixWarning, MismatchError
 from graphfix.language import Tensor, rule
 
 from ....support import dims, operators, session
@@ -222,5 +222,24 @@ def test_a_symbolic_node_is_the_node_that_it_names():
     def function(x):
         return torch.onnx.ops.symbolic("LeakyRelu", (x,), {"alpha": 0.5}, dtype=x.dtype, shape=x.shape)
 
-    model = graphfix.export(capture(function, randn(3)), verify=False)
+    with pytest.warns(GraphFixWarning, match="not compared"):
+        model = graphfix.export(capture(function, randn(3)))
     assert_same(model, lambda x: nn.functional.leaky_relu(x, 0.5), randn(9))
+
+
+def test_pytorchs_spelling_of_a_standard_node():
+    def function(x):
+        return torch.onnx.ops.attention(x, x, x, is_causal=True, scale=0.3)[0]
+
+    model = check(function, (randn(2, 2, 4, 8),), (randn(3, 2, 4, 8),), opset=23)
+    assert set(operators(model)) == {"Attention"}
+
+
+def test_the_statistics_of_a_normalisation_in_training_mode_are_state():
+    norm, x = nn.BatchNorm1d(3), randn(4, 3)
+    program = export(norm, (x,))
+    with pytest.warns(GraphFixWarning, match="training mode"):
+        graphfix.export(program.module())
+    model = graphfix.export(program)
+    assert norm.running_mean.tolist() == [0, 0, 0]
+    assert_same(model, lambda x: (norm(x), *norm.buffers()), x)
