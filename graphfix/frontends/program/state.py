@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from .ir import Block, Operand, Variable
+from .strides import without_strides
 from .writes import without_writes
 
 
@@ -18,6 +19,6 @@ def with_new_values(
     own = [x for index, x in enumerate(block.outputs) if index not in targets]
     finals: dict[Variable, Operand] = {x: x for x in block.inputs}
     finals |= {x: block.outputs[index] for index, x in targets.items()}
-    pure = without_writes(replace(block, outputs=[*own, *finals.values()]))
+    pure = without_writes(without_strides(replace(block, outputs=[*own, *finals.values()])))
     changed = [x for x, new in zip(finals, pure.outputs[len(own) :], strict=True) if new is not x]
     return replace(block, outputs=[*own, *(finals[x] for x in changed)]), changed

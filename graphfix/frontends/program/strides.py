@@ -36,8 +36,13 @@ class _Layout(NamedTuple):
     """At every size."""
 
 
+class _OnMemory(Call):
+    """An `as_strided` whose operand is all of its memory already, in order."""
+
+
 def without_strides(block: Block) -> Block:
-    if not any(_name(call) in (*_STRIDED, *_STRIDES, *_OFFSETS) for call in block.all_calls()):
+    """It must come before `without_writes`, which loses track of what is a view."""
+    if not any(map(_sees_memory, block.all_calls())):
         return block
     return _Addressing().rewrite(block)
 
@@ -50,7 +55,7 @@ class _Addressing:
         self.reordered: set[Variable] = set()
         """What may have its axes in another order in memory, if only at other sizes."""
         self.hidden: set[Variable] = set()
-        """What a branch or a loop gives, or has changed its shape in place."""
+        """What may be a view of something that the block does not show."""
 
     def rewrite(self, block: Block) -> Block:
         outer, self.out = self.out, Emitter()
@@ -60,6 +65,8 @@ class _Addressing:
                 self.hidden.update(variables(call.results), *(inner.inputs for inner in call.blocks))
                 parts = {k: self.rewrite(x) if isinstance(x, Block) else x for k, x in call.arguments.items()}
                 call = replace(call, arguments=parts)
+            elif _name(call).endswith("_scatter") and call.arguments.get("self") in self.views:
+                self.hidden.update(variables(call.results))  # It is a view of a copy of all the memory.
             self._note(call := self._lowered(call))
             self.out.calls.append(call)
         calls, self.out = self.out.calls, outer
@@ -83,12 +90,13 @@ class _Addressing:
     def _lowered(self, call: Call) -> Call:
         """The last of the calls that stand for it."""
         given: dict[str, Any] = call.arguments
-        if (name := _name(call)) not in (*_STRIDED, *_STRIDES, *_OFFSETS):
+        if not _sees_memory(call):
             return call
-        layout = self._layout(x := given["self"])
+        name, layout = _name(call), self._layout(x := given["self"])
         if name not in _STRIDED:
             answer = layout.offset if name in _OFFSETS else layout.strides[given.get("dim", slice(None))]
             return self._giving(call, answer)
+        call = _OnMemory(**vars(call))
         if layout.memory is x:
             return call
         if call.writes:
@@ -113,7 +121,9 @@ class _Addressing:
 
     def _layout(self, x: Variable) -> _Layout:
         if x in self.hidden:
-            raise _unknown("it comes from a branch or a loop, or has changed its shape in place")
+            raise _unknown(
+                "it comes from a branch, a loop, a scatter into a view or a change of shape in place"
+            )
         if x not in self.views:
             return self._of_root(x)
         base, call = self.views[x]
@@ -198,6 +208,10 @@ class _Addressing:
         reason = "the model addresses memory whose layout is known only at the example's sizes"
         for number, value in zip(numbers, wanted, strict=True):
             self.out.require(self.out.python("eq", number, value), reason)
+
+
+def _sees_memory(call: Call) -> bool:
+    return _name(call) in (*_STRIDED, *_STRIDES, *_OFFSETS) and not isinstance(call, _OnMemory)
 
 
 def _name(call: Call) -> str:

@@ -17,6 +17,7 @@ from ....diagnostics import Decomposed, Diagnostics, Hint
 from ....frontends.program.emitter import Emitter
 from ....frontends.program.functional import functional_name
 from ....frontends.program.ir import ATEN_CODES, Block, Call, Operand, Variable, substituted, variables
+from ....frontends.program.strides import without_strides
 from ....frontends.program.writes import without_writes
 from ....graph.data import numpy_dtype
 from ....passes.context import Settings
@@ -38,7 +39,7 @@ def decomposed(
 ) -> Block:
     """What cannot be decomposed stays, to be refused by its name."""
     decomposer = _Decomposer(settings)
-    block = decomposer.resolved(block)
+    block = decomposer.resolved(without_strides(block))
     diagnostics += map(Decomposed, decomposer.done)
     diagnostics += (Hint(f"{name} cannot be decomposed: {why}") for name, why in decomposer.failures.items())
     restrictions += map(
