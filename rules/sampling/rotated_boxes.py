@@ -1,4 +1,4 @@
-"""Non-maximum suppression of rotated boxes [x, y, width, height, angle]."""
+"""Overlaps and non-maximum suppression of rotated boxes [x, y, width, height, angle]."""
 
 from typing import Annotated
 
@@ -8,8 +8,10 @@ from graphfix.language import Dim, Tensor, cat, full, loop, maximum, minimum, op
 
 from ..common.constraints import rank
 from ..common.dtypes import working_type
+from ..common.positions import unraveled
 
 _NOISE = 1e-6  # The overlap that rounding can give to boxes that do not meet.
+_LEAST_AREA = 1e-14  # torchvision takes a smaller box for none.
 _CORNERS = np.array([[-1, 1, 1, -1, -1], [-1, -1, 1, 1, -1]], np.float32)[..., None] / 2
 
 
@@ -42,8 +44,19 @@ def nms_rotated(
     return loop(images * classes, suppress, full([0, 3], 0), unroll=1)
 
 
+@rule("torchvision::box_iou_rotated")
+def box_iou_rotated(first: Annotated[Tensor, rank(2)], second: Annotated[Tensor, rank(2)]) -> Tensor:
+    """The intersection over the union of each pair. The angles are in degrees, counter-clockwise."""
+    dtype, counts = working_type(first.dtype), (first.shape[0], second.shape[0])
+    in_radians = np.array([1, 1, 1, 1, -np.pi / 180], dtype)
+    a, b = ((boxes.to(dtype) * in_radians).transpose(0, 1) for boxes in (first, second))
+    a, b = (fields.expand(5, *counts).flatten(1) for fields in (a[:, :, None], b[:, None]))
+    is_empty = minimum(a[2] * a[3], b[2] * b[3]) < _LEAST_AREA
+    return unraveled(where(is_empty, 0, _overlap(a, b)), counts).to(np.float32)
+
+
 def _overlap(box: Tensor, others: Tensor) -> Tensor:
-    """The intersection over the union, of a box [5] and others [5, n].
+    """The intersection over the union, of a box [5] or boxes [5, n] and others [5, n].
 
     Seen from the box, which then is upright, the intersection is the other's outline clamped into it. Its
     area is the integral of x dy along that outline, so parallel and shared edges are no special cases.

@@ -1,3 +1,5 @@
+import importlib.util
+
 import numpy as np
 import pytest
 import torch
@@ -24,7 +26,11 @@ def arrays(*tensors):
 
 @pytest.fixture(scope="module")
 def torchvision():
-    """Its operator with its schema. The real package does not import beside this build of torch."""
+    """Its operators. Where the package is missing, one with the same schema stands in."""
+    if importlib.util.find_spec("torchvision"):
+        pytest.importorskip("torchvision")
+        yield torch.ops.torchvision
+        return
     library = torch.library.Library("torchvision", "FRAGMENT")
     library.define(
         "deform_conv2d(Tensor input, Tensor weight, Tensor offset, Tensor mask, Tensor bias, "

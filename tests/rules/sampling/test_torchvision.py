@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch import nn
 
 import graphfix
 
@@ -121,6 +122,20 @@ def test_the_arithmetic_of_boxes():
     compare(function, (boxes(5), boxes(3)), (boxes(9), boxes(1)), axes={"x": [0], "y": [0]})
 
 
+@pytest.mark.skipif(not hasattr(torch.ops.torchvision, "box_iou_rotated"), reason="this torchvision lacks it")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_overlap_of_rotated_boxes(dtype):
+    def turned(count):
+        return (
+            (torch.rand(count, 5) * T([9, 9, 8, 8, 360]))
+            .index_fill(0, torch.arange(count)[3::4], 0)
+            .to(dtype)
+        )
+
+    cases = [(turned(n), turned(m)) for n, m in [(3, 2), (20, 9), (0, 3)]]
+    compare(lambda x, y: ops.box_iou(x, y, "cxcywhr"), *cases, axes={"x": [0], "y": [0]}, opset=11)
+
+
 def test_multi_scale_roi_align():
     pool = ops.MultiScaleRoIAlign(["fine", "coarse"], 2, 2, canonical_scale=16, canonical_level=2)
 
@@ -129,3 +144,29 @@ def test_multi_scale_roi_align():
 
     cases = [(rand(1, 2, 16, 16), rand(1, 2, 8, 8), x) for x in (boxes(9, 30), boxes(3, 2), boxes(0))]
     compare(function, *cases, axes={"x": [0]})
+
+
+@pytest.mark.slow_model
+@pytest.mark.filterwarnings(
+    "ignore:.*poolers.py.*float"
+)  # Each level's scale is taken to stay a power of two.
+@pytest.mark.parametrize("kind", ["MaskRCNN", "RetinaNet"])
+def test_a_detector(kind):
+    detection = pytest.importorskip("torchvision.models.detection")
+    body = nn.Sequential(nn.Conv2d(3, 4, 4, 4), nn.Conv2d(4, 8, 2, 2))
+    backbone = detection.backbone_utils.BackboneWithFPN(body, {"0": "0", "1": "1"}, [4, 8], 8)
+    anchors = detection.anchor_utils.AnchorGenerator([[8], [16], [32]], [[1.0, 2.0]] * 3)
+    options = {
+        "MaskRCNN": {
+            "rpn_anchor_generator": anchors,
+            "rpn_post_nms_top_n_test": 20,
+            "box_detections_per_img": 5,
+        },
+        "RetinaNet": {"anchor_generator": anchors, "score_thresh": 0.01, "detections_per_img": 5},
+    }
+    network = getattr(detection, kind)(backbone, 3, min_size=64, max_size=96, **options[kind]).eval()
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d):  # With their own weights, the scores all but tie.
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+    images = [(torch.rand(3, *sizes),) for sizes in [(60, 80), (70, 50), (100, 120)]]
+    compare(lambda x: network([x])[0], *images, axes={"x": [1, 2]})

@@ -96,6 +96,7 @@ class JitTracer(Tracer):
                     reader.active(),
                     TracingMode(reader, self.holds_ranks).active(),
                     patches.unrolling_vmap(),
+                    patches.following_roi_poolers(),
                     inlining_scripts(origins.admit),
                     patches.opening_functions(self._opens, reader.opaque),
                 ):
