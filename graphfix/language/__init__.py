@@ -3,7 +3,7 @@
 from ..errors import Refusal
 from ..graph.sizes import Size
 from ..tensors.complex import Complex
-from ..tensors.functions import arange, cat, full, maximum, minimum, stack, surely, where
+from ..tensors.functions import arange, cat, derived, full, maximum, minimum, stack, surely, where
 from ..tensors.guards import check
 from ..tensors.operators import op
 from ..tensors.tensor import Dim, Tensor, promote, tensor
@@ -28,6 +28,7 @@ __all__ = [
     "check",
     "cond",
     "constant",
+    "derived",
     "either",
     "filled",
     "full",

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..errors import GraphFixError
+from .arrays import is_sparse
 from .trees import Path, hidden_tensor, leaves, map_tensors, private, tensors
 
 _Parameter = inspect.Parameter
@@ -60,6 +61,7 @@ def bind(model: Callable[..., Any], args: Any, kwargs: Mapping[str, Any] | None 
         else:
             plain = (name for name in named if name in bound.arguments and _is_named(signature, name))
             example = Example(signature, dict(bound.arguments), frozenset(plain))
+            _refuse_encoded(example)
             # A tensor may also be known under one name, and be used under another.
             replaced = example.with_inputs([x.detach() for x in example.inputs.values()])
             for arguments in (example.arguments, replaced.arguments):
@@ -69,6 +71,22 @@ def bind(model: Callable[..., Any], args: Any, kwargs: Mapping[str, Any] | None 
         f"the example does not fit the model's parameters ({', '.join(signature.parameters)}): "
         f"{failures[0]}. Give a tuple of positional arguments, which may end in a dict of keywords."
     )
+
+
+def _refuse_encoded(example: Example) -> None:
+    for path, x in example.inputs.items():
+        name = ".".join(map(str, path))
+        if is_sparse(x):
+            raise GraphFixError(
+                f"the input {name!r} is sparse, but an ONNX model takes dense tensors; nothing was written\n"
+                "If it never changes, make it a buffer of the model. Else pass its indices and values, and "
+                "call `torch.sparse_coo_tensor(indices, values, size)` in `forward`."
+            )
+        if x.is_quantized:
+            raise GraphFixError(
+                f"the input {name!r} is quantised, but an ONNX tensor carries no scale; nothing was written\n"
+                "Pass floats, and quantise them in the model, as with a `QuantStub`."
+            )
 
 
 def refuse_hidden_tensors(tree: Any, kind: str) -> None:

@@ -11,8 +11,19 @@ _BY_NAME = {numpy_dtype(code).name: code for code in onnx.helper.get_all_tensor_
 
 
 def as_real(x: torch.Tensor) -> torch.Tensor:
-    """The form of a tensor at the model's border: a complex one gets a last axis of 2."""
+    """A tensor's form at the model's border: dense, not quantised, and with a last axis of 2 if complex."""
+    x = x.dequantize() if x.is_quantized else x.to_dense() if is_sparse(x) else x
     return torch.view_as_real(x.resolve_conj()) if x.is_complex() else x
+
+
+def is_sparse(x: object) -> bool:
+    return isinstance(x, torch.Tensor) and "sparse" in str(x.layout)
+
+
+def entries(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The indices and the values of a sparse tensor of any layout."""
+    x = x.detach().cpu().to_sparse(layout=torch.sparse_coo).coalesce()
+    return x.indices().clone(), x.values().clone()
 
 
 def has_floats(x: torch.Tensor) -> bool:
@@ -20,6 +31,9 @@ def has_floats(x: torch.Tensor) -> bool:
 
 
 def element_type(dtype: torch.dtype) -> int:
+    """A quantised tensor stands for floats."""
+    if dtype in (torch.qint8, torch.quint8, torch.qint32):
+        return onnx.TensorProto.FLOAT
     if (name := str(dtype).removeprefix("torch.")) not in _BY_NAME:
         raise GraphFixError(f"ONNX has no type for {dtype}. Convert the model to another type first.")
     return _BY_NAME[name]

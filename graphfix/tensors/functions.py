@@ -1,11 +1,13 @@
 """Functions that make or combine tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import overload
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..builder.builder import UNNAMED
+from ..graph.data import Array
 from .tensor import Dim, Tensor, TensorLike, emit, promote, tensor
 
 
@@ -14,6 +16,16 @@ def surely(condition: bool | Tensor) -> bool:
     if not isinstance(condition, Tensor):
         return bool(condition)
     return condition._value.aval.data is not None and bool(condition.numpy().all())
+
+
+def derived(function: Callable[..., Array], weight: Tensor, *others: Tensor) -> Tensor | None:
+    """The function of these arrays, of any size, under the weight's name. None unless all are constant."""
+    if any(x._value.aval.data is None for x in (weight, *others)):
+        return None
+    result = tensor(function(*(x.numpy() for x in (weight, *others))))
+    if result._value.generated and result._value.name == UNNAMED:
+        result._value.name = weight._value.name
+    return result
 
 
 def arange(count: Dim) -> Tensor:

@@ -86,6 +86,11 @@ def gap(actual: Array, expected: Array, tolerance: float) -> str | None:
     return _Comparison(actual, expected, tolerance).verdict().fault
 
 
+def errors_of(actual: Array, expected: Array) -> Array:
+    """Those of each element, over the scale."""
+    return np.asarray(_Comparison(actual, expected, 0).errors)
+
+
 def differ(
     actual: Mapping[Key, Array], expected: Mapping[Key, Array], tolerances: Mapping[Key, float]
 ) -> bool:

@@ -172,7 +172,7 @@ def addmm(x: AnyTensor, mat1: AnyTensor, mat2: AnyTensor, beta: Operand = 1, alp
         whole = _gemm(mat1, mat2, x, **{name: float(k) for name, k in exact.items() if k != 1})
         if whole is not None:
             return whole
-    return _blend(x, bmm(mat1, mat2), beta, alpha)
+    return blend(x, bmm(mat1, mat2), beta, alpha)
 
 
 @rule("aten::addmv.default")
@@ -199,7 +199,7 @@ def addbmm(
 ) -> AnyTensor:
     """`addmm`, with the batch joined to the inner axis."""
     check_shape(batch1.shape[::2], batch2.shape[:2], "the batches and the inner axes must be equally long")
-    return _blend(x, tensordot(batch1, batch2, [0, 2], [0, 1]), beta, alpha)
+    return blend(x, tensordot(batch1, batch2, [0, 2], [0, 1]), beta, alpha)
 
 
 @rule("aten::addr.default")
@@ -208,7 +208,7 @@ def addr(x: AnyTensor, vec1: AnyTensor, vec2: AnyTensor, beta: Operand = 1, alph
     product = outer(vec1, vec2)
     if isinstance(x, Tensor) and isinstance(product, Tensor) and x.dtype == product.dtype == bool:
         return (x & bool(beta)) | (product & bool(alpha))
-    return _blend(x, product, beta, alpha)
+    return blend(x, product, beta, alpha)
 
 
 @rule("Gemm")
@@ -224,7 +224,7 @@ def gemm(
 ) -> AnyTensor:
     """With complex operands."""
     a, b = transpose(a) if transA else a, transpose(b) if transB else b
-    return mul(matmul(a, b), alpha) if c is None else _blend(c, bmm(a, b), beta, alpha)
+    return mul(matmul(a, b), alpha) if c is None else blend(c, bmm(a, b), beta, alpha)
 
 
 @rule("aten::tensordot.default")
@@ -249,7 +249,7 @@ def _gemm(a: AnyTensor, b: AnyTensor, c: AnyTensor | None, **attributes: float) 
     return op.Gemm(*map(runnable, (a, b, c)), **attributes).to(a.dtype)
 
 
-def _blend(x: AnyTensor, product: AnyTensor, beta: Operand, alpha: Operand) -> AnyTensor:
+def blend(x: AnyTensor, product: AnyTensor, beta: Operand, alpha: Operand) -> AnyTensor:
     if isinstance(product, Tensor) and not product.is_floating:  # The factors take the operands' type.
         finite = all(math.isfinite(factor) for factor in (beta, alpha) if isinstance(factor, float))
         check(finite, "`beta` and `alpha` must be finite for a product of integers")

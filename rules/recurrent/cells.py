@@ -10,6 +10,7 @@ from graphfix.language import Tensor, check, op, rule
 
 from ..common.constraints import length, rank
 from ..linalg.products import linear_
+from ..quantised.modules import DynamicWeight
 
 State: TypeAlias = tuple[Tensor, ...]
 """The hidden state, and for an LSTM the cell's."""
@@ -66,7 +67,8 @@ TANH, RELU = _elman("Tanh"), _elman("Relu")
 
 
 def affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return cast(Tensor, linear_(x, weight, bias))
+    dynamic = DynamicWeight.of(weight)
+    return cast(Tensor, linear_(x, weight, bias) if dynamic is None else dynamic.linear(x, bias))
 
 
 def advance(cell: Cell, inputs: Tensor, state: State, weights: Weights) -> State:

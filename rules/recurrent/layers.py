@@ -25,6 +25,7 @@ from graphfix.language import (
 )
 
 from ..common.constraints import Positive, rank
+from ..quantised.modules import DynamicWeight
 from .cells import GRU, LSTM, RELU, TANH, Cell, State, Weights, advance, affine
 from .packing import BatchSizes, Counts, Packed, unpacked
 
@@ -49,8 +50,8 @@ def _layers_rule(name: str, cell: Cell) -> Callable[..., State]:
     ) -> State:
         """One standard node for each layer.
 
-        Limits: a layer that has a projection or is float64 takes a Loop. Dropout while training is refused.
-        onnxruntime's LSTM and GRU abort on an empty batch.
+        Limits: a layer that has a projection, is float64 or is quantised takes a Loop. Dropout while training
+        is refused. onnxruntime's LSTM and GRU abort on an empty batch.
         """
         check(not (train and dropout and num_layers > 1), "it drops out between layers; call `eval()` first")
         check(x.ndim == (3 if batch_sizes is None else 2), "the input must have one axis of features")
@@ -97,6 +98,7 @@ def _layers(
     given = [None if _is_zero(part) else part for part in state]
     # onnxruntime has these operators for no wider type than float32.
     is_standard = weights[0][0].projection is None and x.dtype != np.float64
+    is_standard &= DynamicWeight.of(weights[0][0].input) is None
     for index, layer in enumerate(weights):
         initial = [None if part is None else part.narrow(0, index * directions, directions) for part in given]
         x, last = (_node if is_standard else _loops)(cell, x, initial, layer, lengths)
@@ -142,12 +144,18 @@ def _loops(
     for part in initial:
         check(part is None or part.shape[1] == batch, "the state must have the input's batch size")
 
+    def active(rows: Tensor, time: Dim) -> Tensor:
+        """Padding must not widen the range that dynamic quantisation spans."""
+        if lengths is None or DynamicWeight.of(first) is None:
+            return rows
+        return where((time < lengths)[..., None], rows, 0)
+
     def run(direction: int, weights: Weights) -> State:
-        inputs = affine(x, weights.input, weights.input_bias)
+        inputs = affine(active(x, arange(times)[:, None]), weights.input, weights.input_bias)
 
         def step(index: Dim, old: State) -> tuple[State, Tensor]:
             time = times - 1 - index if direction else index
-            new = advance(cell, inputs.take(time, 0), old, weights)
+            new = advance(cell, inputs.take(time, 0), (active(old[0], time), *old[1:]), weights)
             if lengths is not None:
                 new = tuple(where((time < lengths)[:, None], *pair) for pair in zip(new, old, strict=True))
             return new, new[0]

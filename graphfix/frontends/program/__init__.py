@@ -54,7 +54,7 @@ def _as_declared(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> S
     if why is None:
         return None
     start = len(walk.builder.graph.nodes)
-    results = list(walk.rewrite(node, _as_tensors(node, operands), why))
+    results = list(walk.fuse(node, operands) or walk.rewrite(node, _as_tensors(node, operands), why))
     for index, (old, new) in enumerate(zip(node.results, results, strict=True)):
         if isinstance(new, Tensor) and old.aval.dtype and aval_of(new).dtype not in (0, old.aval.dtype):
             results[index] = new.to(numpy_dtype(old.aval.dtype))

@@ -14,6 +14,7 @@ from ...graph.read import nested_nodes
 from ...graph.write import Names
 from ...standard.target import COMPLEX_TYPES
 from .ir import ASSERT, GUARDS, Block, Call, Operand, Variable, variables
+from .quantised import in_floats
 from .strides import without_strides
 from .writes import without_writes
 
@@ -25,7 +26,8 @@ _SPLITS = ("split", "chunk", "unbind")
 
 def translate(block: Block, inputs: Sequence[str], outputs: Sequence[str] = ()) -> GraphProto:
     """With inputs and first outputs of these names, declared by type and rank. A complex one is a pair."""
-    return _Translation([*inputs, *outputs]).main(without_writes(without_strides(block)), inputs, outputs)
+    plain = without_writes(without_strides(in_floats(block)))
+    return _Translation([*inputs, *outputs]).main(plain, inputs, outputs)
 
 
 def model_of(graph: GraphProto, opset: int) -> onnx.ModelProto:

@@ -70,7 +70,7 @@ class Legaliser(Walk[Event]):
                     return converted
         except Rejection as rejection:
             return self._reject(node, operands, rejection.kind, rejection.reason, rejection.is_damaged)
-        if self.builder.has_fusibles and (fused := self._fuse(node, operands)):
+        if fused := self.fuse(node, operands):
             return fused
         if (why := self.why_illegal(node, operands)) is not None:
             return self.rewrite(node, operands, why)
@@ -134,9 +134,9 @@ class Legaliser(Walk[Event]):
             left.call, left.operator = call._replace(domain="damaged"), f"damaged::{call.op}"
         return list(map(Tensor, left.results))
 
-    def _fuse(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument] | None:
+    def fuse(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument] | None:
         """The node's result, if the rule that made one of its operands takes it in."""
-        for position, x in enumerate(map(Fusible.of, operands)):
+        for position, x in enumerate(map(Fusible.of, operands if self.builder.has_fusibles else ())):
             if x is not None and (function := x.fusion(node.operator, position)):
                 fusing = [*operands[:position], x, *operands[position + 1 :]]
                 given = self.context.frontend.arguments(node, fusing)._replace(overload=None)

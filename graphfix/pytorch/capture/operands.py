@@ -1,5 +1,6 @@
 """PyTorch's tensors and operators in the terms of a `Block`."""
 
+import hashlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,8 +27,8 @@ def constant(x: torch.Tensor) -> Variable:
 class Weights:
     """The model's own tensors become inputs, so that they keep their names and all paths share them."""
 
-    def __init__(self, weights: Mapping[str, torch.Tensor]) -> None:
-        self._all = weights
+    def __init__(self, weights: Mapping[str, torch.Tensor], packed: Mapping[str, str] | None = None) -> None:
+        self._all, self.packed = dict(weights), packed or {}
         self._names = {_memory(x): name for name, x in reversed(list(weights.items())) if _is_weight(x)}
         self.variables: dict[str, Variable] = {}
 
@@ -40,6 +41,18 @@ class Weights:
         if not _is_weight(x) or (name := self._names.get(_memory(x))) is None:
             return constant(x)
         return self.variables.setdefault(name, variable_like(x))
+
+    def add(self, name: str, x: torch.Tensor) -> Variable:
+        """For a part of a quantised weight, which the model does not hold as a tensor."""
+        self._all[name] = x
+        return self.variables.setdefault(name, variable_like(x))
+
+    def name(self, x: torch.Tensor) -> str:
+        """Of a quantised tensor, which need not be the model's."""
+        same = (name for name, y in self._all.items() if y.is_quantized and _memory(y) == _memory(x))
+        return next(
+            same, f"quantised_{hashlib.sha1(to_array(x).tobytes(), usedforsecurity=False).hexdigest()[:12]}"
+        )
 
 
 def written(schema: Any) -> tuple[str, ...]:

@@ -42,7 +42,7 @@ class Choices(TorchDispatchMode):
         name, kwargs = func.overloadpacket.__name__, kwargs or {}
         result = self.call(name, func, args, kwargs)
         if torch.Tag.nondeterministic_seeded in func.tags:
-            fixed = drawn(name.rstrip("_"), _by_name(func, args, kwargs), result)
+            fixed = drawn(name.rstrip("_"), by_name(func, args, kwargs), result)
             return result if fixed is None else result.copy_(fixed)
         return result
 
@@ -51,10 +51,10 @@ class Choices(TorchDispatchMode):
         if name in UNINITIALISED:
             return result.zero_()
         if name in _SELECTIONS and isinstance(result, tuple) and args[0].ndim and result[1].numel():
-            self._select(name, _by_name(func, args, kwargs), *result)
+            self._select(name, by_name(func, args, kwargs), *result)
             self.has_chosen = True
         elif name in _FACTORISATIONS and args[0].numel():
-            self._factorise(name, _by_name(func, args, kwargs), args[0], result)
+            self._factorise(name, by_name(func, args, kwargs), args[0], result)
             self.has_chosen = True
         return result
 
@@ -111,7 +111,7 @@ class Choices(TorchDispatchMode):
                     yield [x.to(own[0].device) for x in option]
 
 
-def _by_name(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+def by_name(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     return dict(zip((formal.name for formal in func._schema.arguments), args, strict=False)) | dict(kwargs)
 
 

@@ -19,12 +19,13 @@ from ...verification.runtime import OutsideDomain, Runner, result_runner
 from ...verification.taps import Tapped, tapped
 from .. import trees
 from ..arguments import Example
-from ..arrays import to_array, to_tensor
+from ..arrays import as_real, to_array, to_tensor
 from ..capture.assembly import Capture
 from ..capture.trace import UNINITIALISED
 from .blame import first_parting
 from .cases import Cases, Outcome, sizes_of
 from .choices import CHOOSERS, Choices
+from .quantisation import QUANTISING, allowing_steps
 from .rounding import rerunning
 
 Results = dict[trees.Path, Any]
@@ -81,6 +82,8 @@ class _Outputs:
         self.runner, self.tally = result_runner(context), Tally()
         allocations = [f"aten::{name}" for name in UNINITIALISED]
         self.allocates = any(trace.calls(*allocations) for trace in capture.paths.traces)
+        calls = (call for trace in capture.paths.traces for call in trace.program.block.all_calls())
+        self.quantises = any(QUANTISING.match(call.operator) for call in calls)
 
     def given(self, label: str, example: Example, expected: Results) -> None:
         try:
@@ -157,6 +160,8 @@ class _Outputs:
             if choices.has_chosen:
                 expected = run(choices := Choices(self._answers(feed)))
         rerun = rerunning(run, choices.answers, self.tolerance)
+        if self.quantises and self.tolerance is None and differ(actual, expected, tolerances):
+            return judge(actual, expected, *allowing_steps(actual, expected, tolerances, rerun, run))
         return judge(actual, expected, tolerances, rerun, suspect=self.allocates)
 
     def _answers(self, feed: Mapping[str, Array]) -> list[list[torch.Tensor]]:
@@ -194,4 +199,4 @@ def _mismatch(*lines: str, advice: str = _IF_ROUNDING) -> MismatchError:
 
 
 def _has_nan(results: Results) -> bool:
-    return any(bool(x.isnan().any()) for x in results.values() if isinstance(x, torch.Tensor))
+    return any(bool(as_real(x).isnan().any()) for x in results.values() if isinstance(x, torch.Tensor))

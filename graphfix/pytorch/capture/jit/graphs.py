@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 
 import torch
 
+from ...arrays import entries, is_sparse
+
 Graph: TypeAlias = Any
 Block: TypeAlias = Any
 Node: TypeAlias = Any
@@ -69,9 +71,18 @@ def insert(graph: Graph, kind: str, inputs: list[JitValue], result: Any) -> JitV
     return graph.insertNode(graph.create(kind, inputs)).output().setType(result)
 
 
-def replace_by_constant(graph: Graph, node: Node, constant: object) -> None:
+def constant(graph: Graph, x: Any) -> JitValue:
+    """Insert a constant. A graph cannot hold a sparse one, so that is made from its entries."""
+    with untraced():
+        if not is_sparse(x):
+            return graph.insertConstant(x)
+        inputs = list(map(graph.insertConstant, [*entries(x), list(x.shape), *[None] * 5]))
+        return insert(graph, "aten::sparse_coo_tensor", inputs, tensor_type(x.dtype, list(x.shape)))
+
+
+def replace_by_constant(graph: Graph, node: Node, x: object) -> None:
     with graph.insert_point_guard(node):
-        node.output().replaceAllUsesWith(graph.insertConstant(constant))
+        node.output().replaceAllUsesWith(constant(graph, x))
 
 
 @contextmanager

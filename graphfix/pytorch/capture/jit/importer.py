@@ -13,6 +13,7 @@ from ....frontends.program.ir import ASSERT, ATEN_CODES, Block, Call, Operand, V
 from ....graph.data import numpy_dtype
 from ...arrays import element_type
 from ..operands import Weights, written
+from ..packed import Unpacker, is_packed
 from ..trace import Program
 from . import control, graphs
 from .containers import METHODS, UNDECIDED, UNSET, Maybe, RunTimeList, is_known
@@ -40,6 +41,7 @@ Symbolic = Callable[[Node, list[Any], list[Variable], str], tuple[list[Call], li
 
 def import_graph(graph: Graph, weights: Weights, symbolic: Symbolic) -> Program:
     importer = Importer(weights, symbolic)
+    importer.quantises = graph.findNode("aten::quantize_per_tensor") is not None
     inputs = list(map(_variable, graph.inputs()))
     importer.values.update(zip(graph.inputs(), inputs, strict=True))
     (outputs,) = importer.inline(graph)
@@ -51,7 +53,7 @@ class Importer:
         self.weights, self.symbolic = weights, symbolic
         self.values: dict[JitValue, Any] = {}
         self.calls: list[Call] = []
-        self.scope = ""
+        self.scope, self.quantises = "", False
 
     def block(self, block: graphs.Block) -> Block:
         outer, scope, self.calls = self.calls, self.scope, []
@@ -110,6 +112,8 @@ class Importer:
                 return [self.python("bool" if name == "eq" else "not_", equal)]
             case "tensor" | "as_tensor", [data, dtype, *_] if "Tensor" not in str(node.inputsAt(0).type()):
                 return [self._tensor(data, dtype, _variable(node.output()))]
+            case "is_quantized", _ if self.quantises:
+                return self._call(node, operands)
             case "dim", [Variable(sizes=tuple()) as x]:
                 return [self._rank(x)]
             case "size", [Variable(sizes=tuple()) as x]:
@@ -187,6 +191,8 @@ class Importer:
             return [self._operand(node, item) for item in x]
         if x is UNDECIDED or isinstance(x, Maybe | dict):
             raise control.undecided(node)
+        if is_packed(x):
+            return self._unpacker(node.kind()).unpacked(x)
         if isinstance(x, RunTimeList | torch.device):
             return x.contents if isinstance(x, RunTimeList) else str(x)
         return None if x is UNSET or isinstance(x, torch.Generator) else x
@@ -196,7 +202,12 @@ class Importer:
             return {key: self._constant(item) for key, item in x.items()}
         if isinstance(x, list | tuple):
             return (list if isinstance(x, list) else tuple)(map(self._constant, x))
+        if isinstance(x, torch.Tensor) and x.is_quantized:
+            return self._unpacker().quantised(self.weights.name(x), x)
         return self.weights.variable(x) if isinstance(x, torch.Tensor) else x
+
+    def _unpacker(self, operator: str = "") -> Unpacker:
+        return Unpacker(self.scope, self.calls, weights=self.weights, operator=operator)
 
     def _rank(self, x: Variable) -> int:
         """The guard remains only if a branch may give another."""

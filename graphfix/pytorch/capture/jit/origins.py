@@ -4,8 +4,9 @@ import hashlib
 
 import torch
 
-from ...arrays import to_array
+from ...arrays import is_sparse, to_array
 from ...trees import tensors
+from ..packed import fingerprint, is_packed
 from ..trace import Origin, Source
 from . import graphs
 from .graphs import Block, C, Graph, JitValue, Node
@@ -40,7 +41,7 @@ class Origins:
         for x in tensors(tree).values():
             if id(x) not in self._admitted and graphs.plainly(getattr, x, "requires_grad"):
                 self._admitted[id(x)] = x
-                if not traced:
+                if not (traced or graphs.plainly(is_sparse, x)):
                     C._set_value_trace(x, C._get_value_trace(graphs.plainly(x.detach)))
 
     def _catch_up(self, block: Block) -> None:
@@ -96,6 +97,6 @@ def _details(node: Node) -> object:
     if node.kind() != "prim::Constant":
         return [node.i(name) for name in node.attributeNames() if node.kindOf(name) == "i"]
     if not isinstance(x := node.output().toIValue(), torch.Tensor):
-        return x
+        return graphs.plainly(fingerprint, x) if is_packed(x) else x
     with graphs.untraced():
         return x.dtype, x.shape, hashlib.sha1(to_array(x).tobytes(), usedforsecurity=False).digest()

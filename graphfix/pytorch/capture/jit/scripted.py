@@ -31,7 +31,8 @@ _UNPROBED = (
 )
 _DTYPES = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.float16, torch.float32]
 _DTYPES += [torch.float64, torch.complex32, torch.complex64, torch.complex128, torch.bool]
-_BY_CODE = {**dict(enumerate(_DTYPES)), 15: torch.bfloat16}
+_BY_CODE = {**dict(enumerate(_DTYPES)), 15: torch.bfloat16} | dict.fromkeys([12, 13, 14], torch.float32)
+"""Those last are quantised."""
 
 
 @contextmanager
@@ -58,7 +59,7 @@ def _inline(callee: Any, args: tuple[Any, ...]) -> Any:
     with graphs.untraced():
         graph = _inlined(callee)
         result = _run_for_types(graph, args)
-    inputs = [_value_of(trace, x, formal.type()) for x, formal in zip(args, graph.inputs(), strict=True)]
+    inputs = [value_of(trace, x, formal.type()) for x, formal in zip(args, graph.inputs(), strict=True)]
     (output,) = trace.insertGraph(graph, inputs)
     return _follow(trace, result, output)
 
@@ -128,7 +129,7 @@ def _note_graph() -> Graph:
     return torch.jit.CompilationUnit(_NOTE).note.graph.copy()
 
 
-def _value_of(trace: Graph, x: Any, formal: Any) -> JitValue:
+def value_of(trace: Graph, x: Any, formal: Any) -> JitValue:
     if formal.kind() == "OptionalType" and x is not None:
         formal = formal.getElementType()
     if isinstance(x, torch.Tensor):
@@ -140,7 +141,7 @@ def _value_of(trace: Graph, x: Any, formal: Any) -> JitValue:
     items = [item for pair in x.items() for item in pair] if isinstance(x, Mapping) else x
     kind = formal.kind().removesuffix("Type")
     types = formal.containedTypes() * (1 if kind == "Tuple" else len(x))
-    inputs = [_value_of(trace, item, inner) for item, inner in zip(items, types, strict=True)]
+    inputs = [value_of(trace, item, inner) for item, inner in zip(items, types, strict=True)]
     return graphs.insert(trace, f"prim::{kind}Construct", inputs, formal)
 
 

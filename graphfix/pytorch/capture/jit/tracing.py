@@ -17,6 +17,7 @@ from ...arguments import Example
 from ...arrays import as_real
 from ...trees import Path, leaves, tensors
 from ..operands import Weights
+from ..packed import packed_names
 from ..symbolics import as_values, registered, run_symbolic
 from ..trace import Trace, Tracer
 from . import patches
@@ -118,12 +119,15 @@ class JitTracer(Tracer):
             try:
                 graph, _ = C._create_graph_by_tracing(run, inputs, lambda _: "", False, False)
                 patches.inline_functions(graph, self._opens)
-                trace.imports = lambda: import_graph(graph, Weights(self.runner.weights), self._symbolic)
+                trace.imports = lambda: import_graph(graph, self._weights(), self._symbolic)
             except GraphFixError:
                 raise
             except Exception as error:
                 trace.error = error
         return trace
+
+    def _weights(self) -> Weights:
+        return Weights(self.runner.weights, packed_names(self.runner.modules))
 
     def _opens(self, function: type) -> bool:
         return function in self.opened or not hasattr(function, "symbolic")

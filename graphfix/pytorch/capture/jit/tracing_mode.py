@@ -16,6 +16,7 @@ from ...trees import leaves, map_tensors, tensors
 from ..trace import UNINITIALISED, Source
 from .graphs import C, call, insert, nodes_between, plainly, tensor_type
 from .mending import consumed, mend_bool_scalars, unfreeze_assignment
+from .opaque import SparseTensors, call_with_packed, has_packed
 from .readings import Reader
 
 _BUILT_IN_POOLS = ("avg_pool1d", "avg_pool2d", "avg_pool3d")
@@ -43,7 +44,7 @@ class TracingMode(TorchFunctionMode):
     def __init__(self, reader: Reader, holds_ranks: bool) -> None:
         super().__init__()
         self.reader, self.origins = reader, reader.origins
-        self.holds_ranks = holds_ranks
+        self.holds_ranks, self.sparse = holds_ranks, SparseTensors(reader.origins)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -65,10 +66,16 @@ class TracingMode(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
-        name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
+        kwargs = dict(kwargs or {})
         if not C._get_tracing_state():
             return func(*args, **kwargs)
         self.origins.admit([args, kwargs])
+        if has_packed(args):
+            return call_with_packed(func, args, kwargs)
+        return self.sparse.call(self._follow, func, args, kwargs)
+
+    def _follow(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        name = getattr(func, "__name__", "")
         if name in ("__get__", "__set__"):
             name = getattr(func.__self__, "__name__", "")
         if name == "data":

@@ -1,0 +1,1 @@
+"""Quantised arithmetic: QuantizeLinear and DequantizeLinear around standard nodes, with integer weights."""
