@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,8 +17,11 @@ from .diagnostics import Diagnostics
 from .engine.packs import RuleSource, canonical, load_rules
 from .engine.rules import is_surgeon_graph
 from .errors import GraphFixError, GraphFixWarning, UnresolvedError
+from .files.forms import is_zip
 from .files.overwriting import check_output
 from .frontends.onnx import ModelSource
+from .frontends.program.translation import DEFAULT_OPSET
+from .frontends.pt2 import SavedProgram
 from .frontends.torchscript import TorchScriptExport
 from .passes.context import Fetch, Frontend, Pass, Settings
 from .passes.targeting import check_options
@@ -33,10 +37,9 @@ from .verify import unverified, verify
 if TYPE_CHECKING:
     import onnx_graphsurgeon as gs
     from torch.export import ExportedProgram
+    from torch.onnx import ONNXProgram
 
-Source: TypeAlias = "ModelSource | gs.Graph"
-
-_EXPORT_OPSET = 17
+Source: TypeAlias = "ModelSource | ONNXProgram | gs.Graph"
 
 _log = logging.getLogger("graphfix")
 
@@ -98,7 +101,9 @@ def convert(
 
 
 @overload
-def fix(model: onnx.ModelProto | str | Path, **options: Unpack[Options]) -> onnx.ModelProto: ...
+def fix(
+    model: "onnx.ModelProto | ONNXProgram | str | Path", **options: Unpack[Options]
+) -> onnx.ModelProto: ...
 @overload
 def fix(model: "gs.Graph", **options: Unpack[Options]) -> "gs.Graph": ...
 @overload  # Last, since a gs.Graph has any method as far as a type checker knows.
@@ -166,7 +171,7 @@ def export(
             model=model,
             args=args,
             kwargs=kwargs,
-            opset=settings.target.opset_for(_EXPORT_OPSET),
+            opset=settings.target.opset_for(DEFAULT_OPSET),
             input_names=input_names,
             output_names=output_names,
             dynamic_axes=dynamic_axes or {},
@@ -200,13 +205,19 @@ def _convert(
         check: Pass = unverified
         if options.get("verify"):
             check = partial(verify, given=read_inputs(options.get("inputs")), tolerance=tolerance)
-        return pipeline.run(_frontend(source), check, settings, diagnostics)
+        return pipeline.run(_frontend(source, settings), check, settings, diagnostics)
 
     return _reporting(run, stacklevel=4)
 
 
-def _frontend(source: Any) -> Frontend:
-    """Any model or graph may have come from the TorchScript exporter."""
+def _frontend(source: Any, settings: Settings) -> Frontend:
+    """A file is told by its contents. Any ONNX model or graph may have come from the TorchScript exporter."""
+    if isinstance(source, str | os.PathLike) and is_zip(Path(source)):
+        return SavedProgram(Path(source), settings.target)
+    if isinstance(source, getattr(sys.modules.get("torch.onnx"), "ONNXProgram", ())):
+        from .pytorch.dynamo import DynamoExport
+
+        return DynamoExport(source)
     if is_surgeon_graph(type(source)):
         from .frontends.graphsurgeon import to_model
 

@@ -89,7 +89,7 @@ class Diagnostics(list[Diagnostic]):
         return any(isinstance(item, kinds) for item in self)
 
     def report(self, error: Exception | None = None) -> Report:
-        rewritten = self.of(Rewritten)
+        rewritten = [item for item in self.of(Rewritten) if not item.operator.startswith("graphfix::")]
         return Report(
             ok=error is None and not self.of(Problem),
             error=None if error is None else str(error),

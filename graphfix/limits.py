@@ -18,6 +18,10 @@ FOLDING_WORK_PER_BYTE = 32
 """The steps that all folds together may take beyond that, for each byte of the model."""
 MAX_FILE = 2**31 - 2**20
 """What protobuf takes as one message, less a margin for parsers that stop short of it."""
+MAX_UNPACKED = 2**28
+"""The bytes that any .pt2 file may unpack to, with its weights made contiguous and its JSON parsed."""
+UNPACKED_PER_BYTE = 16
+"""The bytes that it may unpack to beyond that, for each of its own."""
 
 
 def too_many_nodes() -> ModelError:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from .diagnostics import Checked, Diagnostics, Guarded, NotChecked, Rewritten, Warned
+from .diagnostics import Checked, Diagnostics, Guarded, NotChecked, Warned
 from .errors import GraphFixError, MismatchError
 from .graph.data import Array
 from .passes.context import Context
@@ -24,9 +24,6 @@ from .verification.taps import Tapped, tapped
 if TYPE_CHECKING:
     from .pytorch.verification.nodes import Findings
 
-_FROZEN = (
-    "what tracing froze (branches, loop counts, sizes), which no file shows; graphfix.export checks that"
-)
 _MODEST = 2**22
 """So many elements are never too many for a second size."""
 _TOO_OPEN = (
@@ -47,7 +44,7 @@ def verify(context: Context, given: Mapping[str, Array], tolerance: float | None
     else:
         found.append(NotChecked(f"the numbers of {_rewritten(found) or 'the model'}"))
         found.append(Warned("nothing was verified, as onnxruntime cannot run this model"))
-    found.append(NotChecked(_FROZEN))
+    found.append(NotChecked(context.frontend.unverifiable))
 
 
 def _verify(context: Context, given: Mapping[str, Array], tolerance: float | None) -> None:
@@ -153,7 +150,7 @@ def _check_nodes(
 
 
 def _rewritten(found: Diagnostics) -> str:
-    return ", ".join(dict.fromkeys(item.operator for item in found.of(Rewritten)))
+    return ", ".join(dict.fromkeys(found.report().rewritten))
 
 
 def _described(feeds: list[Feed]) -> str:

@@ -105,6 +105,8 @@ def main(
 ) -> None:
     """Rewrite the placeholders in IN.onnx into standard ONNX, simplify, validate, and save as OUT.onnx.
 
+    IN.onnx may also be a .pt2 file from torch.export.save. No code in it is run.
+
     Without OUT.onnx, write nothing: list what is not standard, and whether a rule covers it.
 
     Exits 0 if the model is (or would be) fully legal, 1 if not, and 2 on wrong usage.

@@ -69,6 +69,14 @@ def is_binary_model(path: Path) -> bool:
     return bool(_BINARY_START.match(head_of(path)))
 
 
+def is_zip(path: Path) -> bool:
+    """As the files that PyTorch saves are. False if it cannot be read."""
+    try:
+        return path.is_file() and head_of(path).startswith(b"PK\x03\x04")
+    except OSError:
+        return False
+
+
 def head_of(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(_HEAD).removeprefix(codecs.BOM_UTF8)

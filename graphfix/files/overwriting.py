@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from .drafts import cannot_write, draft_folder
-from .forms import head_of, holds_model, kind_of
+from .forms import head_of, holds_model, is_zip, kind_of
 from .neighbours import users_of, uses
 
 _MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext", ".onnxjson")
@@ -18,7 +18,9 @@ def check_output(output: str | os.PathLike[str], source: Path | None = None) -> 
     real, is_written_through = Path(os.path.realpath(output)), not leads_into_cache(Path(output))
 
     def why_not(path: Path) -> str | None:
-        if holds_model(real) or (source and real == Path(os.path.realpath(source))):
+        if source and real == Path(os.path.realpath(source)):
+            return "it is the input, which is no ONNX model" if is_zip(real) else None
+        if holds_model(real):
             return None
         if user := next((user for user in users_of(real) if uses(user, real.name)), None):
             owner = "the input" if source and user == source.resolve() else user.name

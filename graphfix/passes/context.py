@@ -58,6 +58,11 @@ class Settings:
 class Frontend(ABC):
     """One source of models. All that is known of its dialect and its habits is behind these methods."""
 
+    unverifiable = (
+        "what tracing froze (branches, loop counts, sizes), which no file shows; graphfix.export checks that"
+    )
+    """What `--verify` cannot compare."""
+
     @abstractmethod
     def load(self, store: Store) -> tuple[onnx.ModelProto, Origin]:
         """A skeleton that is the caller's to change."""

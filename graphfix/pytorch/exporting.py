@@ -13,6 +13,7 @@ from .. import pipeline
 from ..diagnostics import Diagnostics, Guarded, NotChecked, Warned
 from ..errors import GraphFixError
 from ..frontends.program import Captured
+from ..frontends.program.translation import OLDEST_OPSET
 from ..passes.context import Context, Fetch, InputShapes, Pass, Settings
 from ..report import Problem
 from ..standard.schemas import NEWEST_OPSET
@@ -28,7 +29,6 @@ from .verification.examples import resized, variations
 from .verification.outputs import verify
 
 _STATE = "state"
-_OLDEST_OPSET = 10
 
 _log = logging.getLogger("graphfix")
 
@@ -47,8 +47,8 @@ class Request:
     tolerance: float | None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.opset, int) or not _OLDEST_OPSET <= self.opset <= NEWEST_OPSET:
-            raise GraphFixError(f"`opset` must be from {_OLDEST_OPSET} to {NEWEST_OPSET}, not {self.opset!r}")
+        if not isinstance(self.opset, int) or not OLDEST_OPSET <= self.opset <= NEWEST_OPSET:
+            raise GraphFixError(f"`opset` must be from {OLDEST_OPSET} to {NEWEST_OPSET}, not {self.opset!r}")
 
 
 def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch:

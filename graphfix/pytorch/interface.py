@@ -1,6 +1,5 @@
 """The names and axes of the ONNX model's inputs and outputs."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -9,6 +8,7 @@ import onnx
 import torch
 
 from ..errors import GraphFixError
+from ..frontends.program.naming import default_names
 from ..passes.context import InputShapes
 from .arrays import as_real, element_type
 from .trees import Path
@@ -44,7 +44,7 @@ def tensor_specs(
 ) -> TensorSpecs:
     """`names` go to the first tensors, as in `torch.onnx.export`. The rest are named by their keys."""
     given = [names] if isinstance(names, str) else list(names or ())
-    defaults = _default_names(list(examples), kind)
+    defaults = default_names(list(examples), kind)
     if len(given) > len(defaults):
         raise GraphFixError(
             f"`{kind}_names` has {len(given)} names, but the model's {kind} tensors are: "
@@ -83,18 +83,6 @@ def pins(inputs: TensorSpecs, shapes: InputShapes) -> list[dict[int, int]]:
     return [
         {axis: size for axis, size in enumerate(shapes.get(name, ())) if size is not None and size != -1}
         for name in ranks
-    ]
-
-
-def _default_names(paths: Sequence[Path], kind: str) -> list[str]:
-    """The last key and any positions after it, or the whole path where that is ambiguous."""
-    paths = [path if path and isinstance(path[0], str) else (kind, *path) for path in paths]
-    starts = [max(index for index, key in enumerate(path) if isinstance(key, str)) for path in paths]
-    short = ["_".join(map(str, path[start:])) or kind for path, start in zip(paths, starts, strict=True)]
-    counts = Counter(short)
-    return [
-        name if counts[name] == 1 else "_".join(map(str, path))
-        for name, path in zip(short, paths, strict=True)
     ]
 
 

@@ -16,6 +16,7 @@ Lengths: TypeAlias = dict[str, int]
 USUAL = [(2, 40, 40, 40), (1, 64, 64, 64), (1, 3, 64, 64), (1, 256, 256, 256), (1, 3, 224, 224)]
 USUAL += [(1, 4096, 4096, 4096), (1, 16_000, 16_000, 16_000), (1, 1, 1, 1)]
 UNEVEN = [(3, 13, 17, 11), (3, 3, 37, 29), (3, 24, 24, 56), (2, 3, 96, 160), (1, 5001, 5001, 5001)]
+UNEVEN += [(11, 71, 71, 71)]  # For a domain whose nearest lengths to all others are the same.
 
 _REACH = 4096
 _OPERATORS: dict[object, Callable[..., Any]] = {ast.Add: operator.add, ast.Sub: operator.sub}

@@ -112,7 +112,7 @@ class _Taps:
 
     def __call__(self, node: Node, operands: Sequence[Argument], results: Sequence[Argument]) -> list[Value]:
         mark = len(self.values)
-        if not node.operator.startswith("prim::"):  # Those only make lists and None.
+        if not node.operator.startswith(("prim::", "graphfix::")):  # Those make lists, numbers and guards.
             overload = self.frontend.arguments(node, operands).overload
             seen = self._slots(list(operands)), self._slots(list(results))
             self.nodes.append(TappedNode(node.operator, node.label, self._copy(tensor([1])), *seen, overload))

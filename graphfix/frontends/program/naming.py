@@ -1,7 +1,10 @@
-"""What torch.export's functions and modules are called in a `Call`."""
+"""What torch.export's functions and modules are called in a `Call`, and its tensors in the model."""
 
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from ...trees import Path
 
 _PYTHON = ("operator", "_operator", "math", "builtins")
 
@@ -18,6 +21,18 @@ def function_name(module: str, name: str) -> str:
 def scope(paths: Iterable[str]) -> str:
     """From the paths of the running modules: `encoder` and `encoder.layers.0` give `/encoder/layers.0`."""
     return "".join("/" + _last_name(path) for path in paths if path)
+
+
+def default_names(paths: Sequence[Path], kind: str) -> list[str]:
+    """The last key and any positions after it, or the whole path where that is ambiguous."""
+    paths = [path if path and isinstance(path[0], str) else (kind, *path) for path in paths]
+    starts = [max(index for index, key in enumerate(path) if isinstance(key, str)) for path in paths]
+    short = ["_".join(map(str, path[start:])) or kind for path, start in zip(paths, starts, strict=True)]
+    counts = Counter(short)
+    return [
+        name if counts[name] == 1 else "_".join(map(str, path))
+        for name, path in zip(short, paths, strict=True)
+    ]
 
 
 def _last_name(path: str) -> str:

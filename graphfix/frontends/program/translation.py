@@ -18,6 +18,8 @@ from .quantised import in_floats
 from .strides import without_strides
 from .writes import without_writes
 
+DEFAULT_OPSET, OLDEST_OPSET = 17, 10
+
 _REAL = {TensorProto.COMPLEX64: TensorProto.FLOAT, TensorProto.COMPLEX128: TensorProto.DOUBLE}
 _DOMAINS = {"aten": "org.pytorch.aten", "onnx": ""}
 _SPLITS = ("split", "chunk", "unbind")

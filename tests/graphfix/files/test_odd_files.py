@@ -137,7 +137,7 @@ def broken(body, **options):
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"\n<!DOCTYPE html>", "web page"),
         (b"\xef\xbb\xbf<HTML lang='en'>", "web page"),
-        (checkpoint(), "PyTorch checkpoint or another zip archive. Load the model in PyTorch"),
+        (checkpoint(), "PyTorch checkpoint, which has weights and no graph. Build the model in PyTorch"),
         (checkpoint(_use_new_zipfile_serialization=False), "graphfix.export"),
         (pickle.dumps({}), "pickle"),
         (safetensors(), "safetensors"),

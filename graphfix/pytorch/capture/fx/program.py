@@ -13,6 +13,7 @@ from torch.export import ExportedProgram
 from ....errors import GraphFixError
 from ....frontends.program.conditions import Argument, assertions, named_sizes
 from ....frontends.program.higher_order import HiddenCalls, lowered
+from ....frontends.program.ir import Variable
 from ....frontends.program.state import with_new_values
 from ....text import gist
 from ..trace import Program
@@ -42,10 +43,7 @@ class FlatProgram:
 
         variables = {id(x): variable(x) for x in weights.values()}
         block = import_graph(self.module, {name: variables[id(x)] for name, x in weights.items()})
-        described = zip(signature.argument_paths(self.module), block.inputs, self.leaves, strict=True)
-        arguments = [
-            Argument(path, v, _texts(x) if isinstance(x, _SYMBOLIC) else None) for path, v, x in described
-        ]
+        arguments = described(self.module, block.inputs)
         self.arguments = [arguments[index] for index in self.places]
         self.dim_names = named_sizes(arguments, signature.dim_names(self.module))
         checks = assertions(arguments, signature.ranges(self.module), guards, self.dim_names)
@@ -134,6 +132,12 @@ def _nodes(module: fx.GraphModule) -> Iterator[fx.Node]:
     return (
         node for inner in module.modules() if isinstance(inner, fx.GraphModule) for node in inner.graph.nodes
     )
+
+
+def described(module: fx.GraphModule, inputs: Sequence[Variable]) -> list[Argument]:
+    """The leaves of its arguments, which these variables stand for."""
+    leaves = zip(signature.argument_paths(module), inputs, signature.examples(module), strict=True)
+    return [Argument(path, v, _texts(x) if isinstance(x, _SYMBOLIC) else None) for path, v, x in leaves]
 
 
 def _texts(example: object) -> list[int | str]:

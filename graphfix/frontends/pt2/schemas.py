@@ -1,0 +1,78 @@
+"""What only an operator's schema says, and a file leaves out: its defaults, and what it overwrites."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from onnx import numpy_helper
+
+from ...aten import overloads
+from ...errors import GraphFixError
+from ..program.ir import Call, Operand, variables
+
+_IN_PLACE = re.compile(r"aten::(\w*[^_]_|__i(and|or|xor|lshift|rshift)__|set_data)")
+_STATISTICS = ("running_mean", "running_var", "running_min", "running_max", "scale", "zero_point", "noise")
+_UPDATING = re.compile(
+    r"aten::(_native_batch_norm_legit|_batch_norm_with_update|rrelu_with_noise_?"
+    r"|fused_moving_avg_obs_fake_quant|_fused_moving_avg_obs_fq_helper)"
+)
+"""These write to their statistics, although their names do not say so."""
+_NOT_CUSTOM = re.compile(
+    r"(aten|prims?|graphfix|python|higher_order|profiler|onnx|onnx_symbolic|torch(\.[\w.]+)?)::.*"
+)
+
+
+def completed(call: Call, keywords: Sequence[str]) -> Call:
+    """`keywords` are the arguments that were passed by name."""
+    if is_custom(call):
+        return _custom(call, keywords)
+    if not call.operator.startswith("aten::"):
+        return call
+    arguments, writes = call.arguments, written(call, keywords)
+    if schema := overloads(call.operator).get(call.overload):
+        formals = (x for x in schema.formals if x.name in arguments or not x.is_required)
+        arguments = {x.name: x.default for x in formals} | arguments
+    return replace(call, arguments=arguments, writes=writes)
+
+
+def written(call: Call, keywords: Sequence[str]) -> list[str]:
+    """By ATen's conventions: `add_` writes to its first argument, and `add.out` to its last, one a result."""
+    names = list(call.arguments)[:1] if _IN_PLACE.fullmatch(call.operator) else []
+    if _UPDATING.fullmatch(call.operator):
+        names += [name for name in call.arguments if name in _STATISTICS]
+    if call.overload not in overloads(call.operator):
+        tensors = [name for name in keywords if any(not x.is_number for x in variables(call.arguments[name]))]
+        names += tensors[-max(len(call.results), 1) :]
+    return names
+
+
+def is_custom(call: Call) -> bool:
+    return not _NOT_CUSTOM.fullmatch(call.operator)
+
+
+def _custom(call: Call, keywords: Sequence[str]) -> Call:
+    """Its keywords become attributes, since their positions are not known."""
+    named = {name: call.arguments[name] for name in keywords if call.arguments[name] is not None}
+    if not call.results:
+        cause = "it returns nothing, and the file does not say what it overwrites"
+    elif unfit := [name for name, x in named.items() if not _is_constant(x)]:
+        cause = f"the file does not say where its keyword `{unfit[0]}` goes, which is no constant"
+    else:
+        arguments = {name: x for name, x in call.arguments.items() if name not in keywords}
+        attributes = {
+            k: x if isinstance(x, str) else numpy_helper.from_array(np.array(x)) for k, x in named.items()
+        }
+        return replace(call, arguments=arguments, attributes=attributes)
+    raise GraphFixError(
+        f"cannot convert {call.operator} at {call.scope or '/'}: {cause}. "
+        "Pass the program to graphfix.export in Python, where the operator is registered."
+    )
+
+
+def _is_constant(x: Operand) -> bool:
+    return (
+        all(isinstance(item, int | float) for item in x)
+        if isinstance(x, list)
+        else isinstance(x, int | float | str)
+    )
