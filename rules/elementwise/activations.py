@@ -4,16 +4,16 @@ The formulas of Gelu, Swish and HardSwish are spelt node for node as runtimes lo
 """
 
 import math
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 
 from graphfix.language import Tensor, check, full, maximum, minimum, op, rule, tensor, where
 
 from ..common.floats import clip, exp_less_one, floating, widened
-from ..layers.kernels import has_kernel, runnable
+from ..layers.kernels import has_kernel, precise
 from ..special.error import erf
-from .logarithms import log_sigmoid
+from .logarithms import log_sigmoid, logistic
 
 _Approximation = Literal["none", "tanh"]
 
@@ -24,16 +24,15 @@ _LINEAR_FROM = 17  # From here on, softplus(x) rounds to x in float32.
 @rule("aten::relu.default")
 def relu(x: Tensor) -> Tensor:
     """One Relu, or of integers a maximum."""
-    return op.Relu(runnable(x)).to(x.dtype) if x.is_floating else standard_relu(x)
+    return op.Relu(x) if x.is_floating else standard_relu(x)
 
 
 @rule("aten::hardtanh.default")
 def hardtanh(x: Tensor, min_val: Tensor | int | float = -1, max_val: Tensor | int | float = 1) -> Tensor:
     """One Clip, or of integers and float64 a maximum and a minimum."""
-    wide = runnable(x) if x.is_floating else widened(x)
+    wide = x if x.is_floating else widened(x)
     least, most = (tensor(bound, wide.dtype) for bound in (min_val, max_val))
-    y = op.Clip(wide, least, most) if has_kernel(wide) else minimum(maximum(wide, least), most)
-    return y.to(x.dtype)
+    return op.Clip(x, least, most) if has_kernel(x) else minimum(maximum(wide, least), most).to(x.dtype)
 
 
 @rule("aten::relu6.default")
@@ -45,9 +44,9 @@ def relu6(x: Tensor) -> Tensor:
 @rule("aten::leaky_relu.default")
 def leaky_relu(x: Tensor, negative_slope: Tensor | int | float = 0.01) -> Tensor:
     """One LeakyRelu."""
-    if isinstance(negative_slope, Tensor) or not has_kernel(runnable(x)):
-        return prelu_kernel(x, tensor(negative_slope, runnable(x).dtype))
-    return op.LeakyRelu(runnable(x), alpha=float(negative_slope)).to(x.dtype)
+    if isinstance(negative_slope, Tensor) or not has_kernel(x):
+        return prelu_kernel(x, tensor(negative_slope, x.dtype))
+    return op.LeakyRelu(x, alpha=float(negative_slope))
 
 
 @rule("aten::prelu.default")
@@ -60,9 +59,7 @@ def prelu(x: Tensor, weight: Tensor) -> Tensor:
 @rule("aten::_prelu_kernel.default")
 def prelu_kernel(x: Tensor, weight: Tensor) -> Tensor:
     """One PRelu."""
-    wide = runnable(x)
-    slope = weight.to(wide.dtype)
-    return (op.PRelu(wide, slope) if has_kernel(wide) else where(wide > 0, wide, wide * slope)).to(x.dtype)
+    return op.PRelu(x, weight) if has_kernel(x) else where(x > 0, x, x * weight)
 
 
 @rule("aten::rrelu.default", "aten::rrelu_with_noise.default", "aten::rrelu_with_noise_functional.default")
@@ -73,17 +70,16 @@ def rrelu(
     if not training:
         return leaky_relu(x, (lower + upper) / 2), noise
     drawn = op.RandomUniformLike(full(x.shape, 0, np.float32), low=lower, high=upper)
-    slopes = where(runnable(x) <= 0, drawn, 1).to(runnable(x).dtype)
-    return (runnable(x) * slopes).to(x.dtype), slopes.to(x.dtype)
+    slopes = where(x > 0, 1, drawn).to(x.dtype)
+    return x * slopes, slopes
 
 
 @rule("aten::elu.default")
 def elu(x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Tensor:
     """One Elu or Selu."""
-    wide = runnable(x)
-    if input_scale != 1 or not has_kernel(wide):
+    if input_scale != 1 or not has_kernel(x):
         return _elu(x, alpha, scale, input_scale)
-    return (op.Elu(wide, alpha=alpha) if scale == 1 else op.Selu(wide, alpha=alpha, gamma=scale)).to(x.dtype)
+    return op.Elu(x, alpha=alpha) if scale == 1 else op.Selu(x, alpha=alpha, gamma=scale)
 
 
 @rule("aten::selu.default")
@@ -96,16 +92,13 @@ def selu(x: Tensor) -> Tensor:
 def celu(x: Tensor, alpha: float = 1) -> Tensor:
     """One Celu."""
     check(alpha != 0, "`alpha` must not be 0")
-    if x.dtype == np.float64 or alpha < 0:
-        return standard_celu(x, alpha)
-    return op.Celu(x.to(np.float32), alpha=alpha).to(x.dtype)
+    return op.Celu(x, alpha=alpha) if has_kernel(x) and alpha > 0 else standard_celu(x, alpha)
 
 
 @rule("aten::gelu.default")
 def gelu(x: Tensor, approximate: _Approximation = "none") -> Tensor:
     """One Gelu, or below opset 20 its formula."""
-    function = op.Gelu if has_kernel(runnable(x)) else standard_gelu
-    return function(runnable(x), approximate=approximate).to(x.dtype)
+    return op.Gelu(x, approximate=approximate) if has_kernel(x) else standard_gelu(x, approximate=approximate)
 
 
 @rule("aten::silu.default")
@@ -117,39 +110,32 @@ def silu(x: Tensor) -> Tensor:
 @rule("aten::mish.default")
 def mish(x: Tensor) -> Tensor:
     """One Mish, or below opset 18 its formula."""
-    return op.Mish(runnable(x)).to(x.dtype) if has_kernel(runnable(x)) else standard_mish(x)
+    return op.Mish(x) if has_kernel(x) else standard_mish(x)
 
 
 @rule("aten::hardsigmoid.default")
 def hardsigmoid(x: Tensor) -> Tensor:
     """One HardSigmoid."""
-    if not has_kernel(runnable(x)):
-        return clip(x + 3, 0, 6) / 6
-    return op.HardSigmoid(runnable(x), alpha=1 / 6, beta=0.5).to(x.dtype)
+    return op.HardSigmoid(x, alpha=1 / 6, beta=0.5) if has_kernel(x) else clip(x + 3, 0, 6) / 6
 
 
 @rule("aten::hardswish.default")
 def hardswish(x: Tensor) -> Tensor:
     """One HardSwish, or below opset 14 its formula."""
-    return op.HardSwish(runnable(x)).to(x.dtype) if has_kernel(runnable(x)) else standard_hard_swish(x)
+    return op.HardSwish(x) if has_kernel(x) else standard_hard_swish(x)
 
 
 @rule("aten::softplus.default")
 def softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
-    """One Softplus, and the input itself above the threshold."""
-    wide = runnable(x) if beta == 1 else x.to(np.promote_types(runnable(x).dtype, np.float32))
-    scaled = wide * beta if beta != 1 else wide
-    y = op.Softplus(scaled) if has_kernel(wide) else standard_softplus(scaled)
-    y = y / beta if beta != 1 else y
-    return (y if has_kernel(wide) and threshold >= _LINEAR_FROM else where(scaled > threshold, wide, y)).to(
-        x.dtype
-    )
+    """One Softplus. With other arguments, its formula, and the input itself above the threshold."""
+    is_standard = has_kernel(x) and beta == 1 and threshold >= _LINEAR_FROM
+    return op.Softplus(x) if is_standard else _softplus(x, beta, threshold)
 
 
 @rule("aten::log_sigmoid_forward.default")
 def log_sigmoid_forward(x: Tensor) -> tuple[Tensor, Tensor]:
     """`log_sigmoid`, and the power that the backward pass reuses."""
-    return log_sigmoid(x), op.Exp(-abs(runnable(x))).to(x.dtype)
+    return log_sigmoid(x), op.Exp(-abs(x))
 
 
 @rule("aten::glu.default")
@@ -157,8 +143,8 @@ def glu(x: Tensor, dim: int = -1) -> Tensor:
     """The first half times the Sigmoid of the second."""
     length = x.shape[x.axis(dim)]
     check(length % 2 == 0, "the axis `dim` must have an even length")
-    values, gates = op.Split(runnable(x), axis=x.axis(dim), num_outputs=2, outputs=2)
-    return (values * _logistic(gates)).to(x.dtype)
+    values, gates = op.Split(x, axis=x.axis(dim), num_outputs=2, outputs=2)
+    return values * _gate(gates)
 
 
 @rule("aten::hardshrink.default")
@@ -205,7 +191,7 @@ def standard_mish(x: Tensor) -> Tensor:
 @rule("Gelu")
 def standard_gelu(x: Tensor, *, approximate: _Approximation = "none") -> Tensor:
     """By Erf, or by Tanh of a cubic."""
-    wide = runnable(x)
+    wide = precise(x)
     if approximate == "tanh":
         curve = op.Tanh((wide + wide**3 * 0.044715) * math.sqrt(2 / math.pi))
         return (wide * 0.5 * (curve + 1)).to(x.dtype)
@@ -216,14 +202,19 @@ def standard_gelu(x: Tensor, *, approximate: _Approximation = "none") -> Tensor:
 @rule("HardSwish")
 def standard_hard_swish(x: Tensor) -> Tensor:
     """The input times its HardSigmoid."""
-    return (runnable(x) * hardsigmoid(runnable(x))).to(x.dtype)
+    return (precise(x) * hardsigmoid(precise(x))).to(x.dtype)
 
 
 @rule("Swish")
 def swish(x: Tensor, *, alpha: float = 1) -> Tensor:
     """The input times the logistic function."""
-    wide = runnable(x)
-    return (wide * _logistic(wide if alpha == 1 else wide * alpha)).to(x.dtype)
+    wide = precise(x)
+    return (wide * _gate(wide if alpha == 1 else wide * alpha)).to(x.dtype)
+
+
+@floating
+def _softplus(x: Tensor, beta: float, threshold: float) -> Tensor:
+    return where(x * beta > threshold, x, standard_softplus(x * beta) / beta)
 
 
 @floating
@@ -232,5 +223,5 @@ def _elu(x: Tensor, alpha: float, scale: float, input_scale: float) -> Tensor:
     return y if scale == 1 else y * scale
 
 
-def _logistic(x: Tensor) -> Tensor:
-    return op.Sigmoid(x) if has_kernel(x) else 1 / (1 + op.Exp(-x))
+def _gate(x: Tensor) -> Tensor:
+    return cast(Tensor, logistic(x))

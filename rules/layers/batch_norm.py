@@ -4,12 +4,12 @@ from typing import Annotated, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Refusal, Tensor, full, op, rule, surely
+from graphfix.language import Refusal, Tensor, check, full, op, rule, surely
 
 from ..common.constraints import min_rank
 from ..common.dtypes import working_type
 from ..tensors.shapes import volume
-from .kernels import has_kernel, runnable
+from .kernels import has_kernel
 from .normalisation import by_channel, standardised
 
 _Channels: TypeAlias = Annotated[Tensor, min_rank(2)]
@@ -17,7 +17,7 @@ _Channels: TypeAlias = Annotated[Tensor, min_rank(2)]
 
 @rule("aten::batch_norm.default")
 def batch_norm(
-    x: _Channels,
+    x: Tensor,
     weight: Tensor | None,
     bias: Tensor | None,
     running_mean: Tensor | None,
@@ -28,11 +28,14 @@ def batch_norm(
     cudnn_enabled: bool = False,
 ) -> Tensor:
     """BatchNormalization, by the stored statistics or else by the batch's own."""
+    if x.ndim < 2:
+        check(volume(x.shape) == 0, "`input` must have an axis of channels, unless it is empty")
+        return x
     if training or running_mean is None or running_var is None:
         if x.ndim > 2 and surely(x.shape[0] == 1):  # So Core ATen says `instance_norm`.
             return instance_norm(x, weight, bias, None, None, True, momentum, eps)
         running_mean, running_var = _statistics(x)
-    wide = runnable(x).to(np.promote_types(runnable(x).dtype, runnable(running_var).dtype))
+    wide = x if x.dtype == running_var.dtype else x.to(working_type(x.dtype))
     statistics = running_mean.to(wide.dtype), running_var.to(wide.dtype)
     return op.BatchNormalization(wide, *_affine(wide, weight, bias), *statistics, epsilon=eps).to(x.dtype)
 
@@ -78,6 +81,21 @@ def updating_batch_norm(
     return *results, *((old * (1 - momentum) + new * momentum).to(old.dtype) for old, new in pairs)
 
 
+@rule("aten::_batch_norm_with_update_functional.default")
+def batch_norm_with_update(
+    x: _Channels,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor,
+    running_var: Tensor,
+    momentum: Tensor | float,
+    eps: float,
+) -> tuple[Tensor, ...]:
+    """`updating_batch_norm` in training, with the empty scratch space of the GPU's kernel."""
+    results = updating_batch_norm(x, weight, bias, running_mean, running_var, True, momentum, eps)
+    return *results[:3], full([0], 0, np.uint8), *results[3:]
+
+
 @rule("aten::instance_norm.default")
 def instance_norm(
     x: _Channels,
@@ -95,8 +113,8 @@ def instance_norm(
         if running_mean is None or running_var is None:
             raise Refusal("without `use_input_stats`, it needs `running_mean` and `running_var`")
         return batch_norm(x, weight, bias, running_mean, running_var, False, momentum, eps)
-    if has_kernel(wide := runnable(x)):
-        return op.InstanceNormalization(wide, *_affine(wide, weight, bias), epsilon=eps).to(x.dtype)
+    if has_kernel(x):
+        return op.InstanceNormalization(x, *_affine(x, weight, bias), epsilon=eps)
     return by_channel(standardised(x, 2, eps)[0], weight, bias)
 
 

@@ -13,7 +13,7 @@ from ..elementwise.arithmetic import add
 from ..elementwise.complex import AnyTensor
 from ..tensors.padding import constant_pad
 from ..tensors.shapes import reshape
-from .kernels import batched, has_kernel, runnable
+from .kernels import batched, has_kernel
 
 _Weight: TypeAlias = Annotated[AnyTensor, min_rank(3)]
 _Steps: TypeAlias = Sequence[PositiveDim]
@@ -70,7 +70,7 @@ def convolution(
 
     @multilinear("x", "weight")
     def convolve(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        return batched(lambda x: _convolved(runnable(x), weight, bias, geometry), x, rank).to(x.dtype)
+        return batched(lambda x: _convolved(x, weight, bias, geometry), x, rank).to(x.dtype)
 
     is_real = isinstance(x, Tensor) and isinstance(weight, Tensor) and isinstance(bias, Tensor)
     result: AnyTensor = convolve(x, weight, bias if is_real else None)

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphfix.language import Dim, Tensor, check, full, op, rule, tensor
 
-from .kernels import runnable
+from .kernels import precise
 
 _Chance: TypeAlias = Annotated[float, lambda p, name: check(0 <= p <= 1, f"`{name}` must be from 0 to 1")]
 
@@ -20,7 +20,7 @@ def dropout(x: Tensor, p: _Chance, train: bool) -> Tensor:
     if not (train and p):
         return x
     check(x.is_floating, "in training, it takes floats")
-    return x * 0 if p == 1 else op.Dropout(runnable(x), tensor(p), tensor(True)).to(x.dtype)
+    return x * 0 if p == 1 else op.Dropout(x, tensor(p), tensor(True))
 
 
 @rule("aten::native_dropout.default")
@@ -60,11 +60,11 @@ def _kept(shape: Sequence[Dim], p: float) -> Tensor:
 
 
 def _scaled(x: Tensor, kept: Tensor, p: float) -> Tensor:
-    wide = runnable(x)
+    wide = precise(x)
     return (wide * (kept.to(wide.dtype) * (1 / (1 - p) if p < 1 else 0))).to(x.dtype)
 
 
 def _saturated(x: Tensor, kept: Tensor, p: float) -> Tensor:
-    wide = runnable(x)
+    wide = precise(x)
     scale, mask = ((_SATURATION**2 * p + 1) * (1 - p)) ** -0.5 if p < 1 else 0, kept.to(wide.dtype)
     return (wide * (mask * scale) + (mask + (p - 1)) * (_SATURATION * scale)).to(x.dtype)

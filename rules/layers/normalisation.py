@@ -14,7 +14,7 @@ from ..common.checks import check_shape
 from ..common.constraints import Positive, PositiveDim, min_rank, not_empty, rank
 from ..common.dtypes import working_type
 from ..tensors.shapes import volume
-from .kernels import has_kernel, runnable
+from .kernels import has_kernel, precise
 
 _Normalized: TypeAlias = Annotated[Sequence[Dim], not_empty]
 
@@ -25,11 +25,11 @@ def rms_norm(
 ) -> Tensor:
     """RMSNormalization, or below opset 23 its formula."""
     _check_normalized(x, normalized_shape)
-    wide, axis = runnable(x), -len(normalized_shape)
+    axis = -len(normalized_shape)
     eps = float(np.finfo(working_type(x.dtype)).eps) if eps is None else eps
-    if weight is None or not _suits_kernel(wide, normalized_shape):
-        return standard_rms_norm(wide, weight, axis=axis, epsilon=eps).to(x.dtype)
-    return op.RMSNormalization(wide, weight.to(wide.dtype), axis=axis, epsilon=eps).to(x.dtype)
+    if weight is None or not _suits_kernel(x, normalized_shape):
+        return standard_rms_norm(x, weight, axis=axis, epsilon=eps).to(x.dtype)
+    return op.RMSNormalization(x, weight.to(x.dtype), axis=axis, epsilon=eps)
 
 
 @rule("aten::_fused_rms_norm")
@@ -53,12 +53,11 @@ def layer_norm(
 ) -> Tensor:
     """LayerNormalization, or below opset 17 its formula."""
     _check_normalized(x, normalized_shape)
-    wide, axis = runnable(x), -len(normalized_shape)
-    scale = full(normalized_shape, 1, wide.dtype) if weight is None else weight.to(wide.dtype)
-    shift = None if bias is None else bias.to(wide.dtype)
-    if not _suits_kernel(wide, normalized_shape):
-        return standard_layer_norm(wide, scale, shift, axis=axis, epsilon=eps)[0].to(x.dtype)
-    return op.LayerNormalization(wide, scale, shift, axis=axis, epsilon=eps).to(x.dtype)
+    scale = full(normalized_shape, 1, x.dtype) if weight is None else weight.to(x.dtype)
+    shift, axis = None if bias is None else bias.to(x.dtype), -len(normalized_shape)
+    if not _suits_kernel(x, normalized_shape):
+        return standard_layer_norm(x, scale, shift, axis=axis, epsilon=eps)[0]
+    return op.LayerNormalization(x, scale, shift, axis=axis, epsilon=eps)
 
 
 @rule("aten::native_layer_norm.default")
@@ -87,7 +86,7 @@ def group_norm(
             check_shape(
                 given.shape, x.shape[1:2], "the weight and the bias must have a value for each channel"
             )
-    grouped = _grouped(runnable(x), num_groups)
+    grouped = _grouped(precise(x), num_groups)
     if _suits_kernel(grouped, grouped.shape):
         ones, zeros = (full([num_groups], value, grouped.dtype) for value in (1, 0))
         y = op.InstanceNormalization(grouped, ones, zeros, epsilon=eps)
@@ -193,13 +192,15 @@ def _check_normalized(x: Tensor, shape: Sequence[Dim]) -> None:
 def _grouped(x: Tensor, groups: Dim) -> Tensor:
     check(x.shape[1] % groups == 0, "`num_groups` must divide the number of channels")
     size = volume([x.shape[1] // groups, *x.shape[2:]])
-    return x.reshape(x.shape[0], groups, size if isinstance(size, int) or surely(x.shape[0] == 0) else -1)
+    # Runtimes know a group norm by the -1, which saves nodes too, but fails on an empty batch.
+    is_usual = isinstance(x.shape[1], int) and not isinstance(size, int) and not surely(x.shape[0] == 0)
+    return x.reshape(x.shape[0], groups, -1 if is_usual else size)
 
 
 def _shaped_like(y: Tensor, x: Tensor) -> Tensor:
-    if all(isinstance(size, int) for size in x.shape[1:]):
-        return y.reshape(*x.shape)
-    return op.Reshape(y, op.Shape(x))
+    if isinstance(x.shape[1], int) and not all(isinstance(size, int) for size in x.shape[2:]):
+        return op.Reshape(y, op.Shape(x))
+    return y.reshape(*x.shape)
 
 
 def _rms(x: Tensor, first_axis: int, eps: float) -> Tensor:

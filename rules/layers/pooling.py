@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
@@ -14,7 +13,7 @@ from ..common.checks import check_if_known, check_lengths
 from ..common.constraints import NaturalDim, PositiveDim, length
 from ..reducing.reductions import check_not_empty, exact_sum, extreme
 from ..tensors.shapes import volume
-from .kernels import batched, has_kernel, runnable
+from .kernels import batched, has_kernel
 from .pool_windows import Windows
 
 Sizes: TypeAlias = Sequence[Dim]
@@ -43,8 +42,8 @@ class _Pool:
 def adaptive_avg_pool(x: Tensor, output_size: _OutputSize) -> Tensor:
     """GlobalAveragePool, or AveragePool where the windows are even, else a Gather and a weighted sum."""
     pool = _adaptive(x, output_size)
-    if pool.whole and has_kernel(runnable(x)):
-        return batched(op.GlobalAveragePool, runnable(x), len(pool.axes)).to(x.dtype)
+    if pool.whole and has_kernel(x):
+        return batched(op.GlobalAveragePool, x, len(pool.axes))
     return _average(x, pool)
 
 
@@ -161,9 +160,8 @@ def _last_axes(x: Tensor, rank: int) -> range:
 def _average(x: Tensor, pool: _Pool, include_pad: bool = False, divisor: Dim | None = None) -> Tensor:
     if not x.is_floating:
         return _whole_average(x, pool, include_pad, divisor)
-    if divisor is None and pool.standard and has_kernel(runnable(x)):
-        layer = partial(op.AveragePool, **pool.standard, count_include_pad=include_pad)
-        return batched(layer, runnable(x), len(pool.axes)).to(x.dtype)
+    if divisor is None and pool.standard and has_kernel(x):
+        return batched(op.AveragePool, x, len(pool.axes), **pool.standard, count_include_pad=include_pad)
     wide = x if x.dtype == np.float64 else x.to(np.float32)
     if divisor is None and pool.whole:
         return wide.mean(*pool.axes, keepdim=True).to(x.dtype)
@@ -201,8 +199,8 @@ def _largest(x: Tensor, pool: _Pool) -> Tensor:
     if pool.whole:
         check_not_empty(x, [*pool.axes])
         return extreme(Tensor.amax, x, *pool.axes, keepdim=True)
-    if pool.standard and has_kernel(runnable(x)):
-        return batched(partial(op.MaxPool, **pool.standard), runnable(x), len(pool.axes)).to(x.dtype)
+    if pool.standard and has_kernel(x):
+        return batched(op.MaxPool, x, len(pool.axes), **pool.standard)
     for axis, windows in pool.windows().items():
         x = extreme(Tensor.amax, windows.gather(x, axis), axis + 1)
     return x
@@ -210,12 +208,12 @@ def _largest(x: Tensor, pool: _Pool) -> Tensor:
 
 def _with_indices(x: Tensor, pool: _Pool) -> tuple[Tensor, Tensor]:
     """MaxPool counts its indices through the whole tensor, and PyTorch within each plane."""
-    if pool.standard and has_kernel(runnable(x)):
+    if pool.standard and has_kernel(x):
         lead = [0] * (len(pool.axes) + 2 - x.ndim)
         with suppress(Refusal):  # The opset's MaxPool may lack these windows.
-            values, places = op.MaxPool(runnable(x).unsqueeze(*lead), **pool.standard, outputs=2)
+            values, places = op.MaxPool(x.unsqueeze(*lead), **pool.standard, outputs=2)
             places = places % volume([x.shape[axis] for axis in pool.axes])
-            return values.squeeze(*lead).to(x.dtype), places.squeeze(*lead)
+            return values.squeeze(*lead), places.squeeze(*lead)
     return _largest(x, pool), _argmax(x, pool)
 
 

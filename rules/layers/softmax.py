@@ -8,7 +8,6 @@ from graphfix.language import Tensor, check, op, rule, where
 
 from ..common.dtypes import aten_type
 from ..common.floats import widened
-from .kernels import runnable
 
 
 @rule("aten::softmax.int", "aten::special_softmax.default", "aten::_softmax.default")
@@ -27,7 +26,7 @@ def log_softmax(x: Tensor, dim: int, dtype: int | None = None, half_to_float: bo
 def safe_softmax(x: Tensor, dim: int, dtype: int | None = None) -> Tensor:
     """`softmax`, and zero where all are -inf."""
     y = softmax(x, dim, dtype)
-    return where(all_hidden(x, dim) if x.ndim else widened(x) == -np.inf, 0, runnable(y)).to(y.dtype)
+    return where(all_hidden(x, dim) if x.ndim else widened(x) == -np.inf, 0, y)
 
 
 def all_hidden(scores: Tensor, axis: int) -> Tensor:
@@ -40,4 +39,4 @@ def _along(function: Callable[..., Tensor], x: Tensor, dim: int, dtype: int | No
     check(x.is_floating, f"it takes floats, not {x.dtype}; cast first, or pass `dtype`")
     if not x.ndim:
         return _along(function, x[None], dim, None, False).squeeze(0)
-    return function(runnable(x), axis=x.axis(dim)).to(x.dtype)
+    return function(x, axis=x.axis(dim))

@@ -10,11 +10,9 @@ from graphfix.language import Tensor, check, cond, multilinear, op, promote, rul
 
 from ..common.checks import check_broadcasts, check_shape
 from ..common.constraints import not_empty, rank
-from ..common.floats import widened
 from ..common.positions import unraveled
 from ..elementwise.arithmetic import add, mul
 from ..elementwise.complex import AnyTensor, Operand, conj
-from ..layers.kernels import runnable
 from ..reducing.reductions import sum_
 from ..tensors.layout import reverse_axes, transpose
 from ..tensors.shapes import with_rank
@@ -25,9 +23,7 @@ from .einsum import contract
 @multilinear("a", "other")
 def matmul(a: Tensor, other: Tensor) -> Tensor:
     """A MatMul for each pair of halves."""
-    a, other = promote(a, other)
-    wide = runnable if a.is_floating else widened
-    return (wide(a) @ wide(other)).to(a.dtype)
+    return a @ other
 
 
 @rule("aten::mm.default")
@@ -246,7 +242,7 @@ def _gemm(a: AnyTensor, b: AnyTensor, c: AnyTensor | None, **attributes: float) 
         return None
     if (a.ndim, b.ndim) != (2, 2) or not a.is_floating or not a.dtype == b.dtype == c.dtype:
         return None
-    return op.Gemm(*map(runnable, (a, b, c)), **attributes).to(a.dtype)
+    return op.Gemm(a, b, c, **attributes)
 
 
 def blend(x: AnyTensor, product: AnyTensor, beta: Operand, alpha: Operand) -> AnyTensor:

@@ -9,7 +9,6 @@ from graphfix.language import Dim, Tensor, arange, check, op, rule, tensor, wher
 from ..common.checks import check_shape
 from ..common.constraints import rank
 from ..common.dtypes import working_type
-from ..layers.kernels import runnable
 from .kernels import CUBIC, LINEAR
 from .sampler import Padding, Sampler
 
@@ -36,12 +35,9 @@ def grid_sampler(
     mode, padding = get_args(Mode)[interpolation_mode], get_args(Padding)[padding_mode]
     if x.dtype == np.float64:  # onnxruntime has no such kernel before opset 20.
         return grid_sample(x, grid, mode=mode, padding_mode=padding, align_corners=align_corners)
-    grid = runnable(grid)
     if padding != "reflection":  # onnxruntime takes a huge coordinate for one inside the image.
         grid = op.Clip(grid, -_FAR, _FAR)
-    return op.GridSample(runnable(x), grid, mode=mode, padding_mode=padding, align_corners=align_corners).to(
-        x.dtype
-    )
+    return op.GridSample(x, grid, mode=mode, padding_mode=padding, align_corners=align_corners)
 
 
 @rule("GridSample")

@@ -27,7 +27,7 @@ from graphfix.language import (
 from ..common.checks import check_if_known
 from ..common.constraints import NaturalDim, rank
 from ..common.dtypes import working_type
-from ..layers.kernels import has_kernel, runnable
+from ..layers.kernels import has_kernel, precise
 from ..layers.pooling import adaptive_avg_pool
 from .kernels import CUBIC, LANCZOS, LINEAR, Kernel, cubic
 from .resizing import filtered, nearest, scaled
@@ -131,27 +131,26 @@ def _nearest(stem: str, exact: bool) -> Callable[..., Tensor]:
         """
         scale_factors = scale_factors or [scales_d, scales_h, scales or scales_w][2 - x.ndim :]
         axes = _axes(x, output_size, scale_factors)
-        wide = runnable(x)
-        is_resizable = has_kernel(wide) or x.dtype == np.uint8
-        resize = partial(_resized, wide, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+        is_resizable = has_kernel(x) or x.dtype == np.uint8
+        resize = partial(_resized, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
         if is_resizable and all(axis.repeats_evenly(exact) for axis in axes):
-            return resize(axes, by_scales=True).to(x.dtype)
+            return resize(x, axes, by_scales=True)
         pixels = [op.Floor(axis.nearest(exact)) for axis in axes]
         if len(axes) == 2 and any(axis.scale or axis.dtype != np.float32 for axis in axes):
             small = axes[0].count + axes[1].count <= _SMALL_IMAGE
             others = (op.Floor(axis.nearest_in_small_image(exact)) for axis in axes)
             pixels = [where(small, other, own) for other, own in zip(others, pixels, strict=True)]
 
-        def gathered() -> Tensor:
-            y = wide
+        def gathered(y: Tensor) -> Tensor:
             for axis, taken in reversed(list(zip(axes, pixels, strict=True))):
                 y = nearest(y, axis.index, taken)
             return y
 
         if exact or not is_resizable:
-            return gathered().to(x.dtype)
+            return gathered(x)
         misses = reduce(operator.add, map(_Axis.misses, axes, pixels))
-        return cond(misses < 1, lambda: resize(axes), gathered, shortcut=True).to(x.dtype)
+        wide = precise(x)  # An old opset's If gives no bfloat16.
+        return cond(misses < 1, lambda: resize(wide, axes), lambda: gathered(wide), shortcut=True).to(x.dtype)
 
     return upsample_nearest
 
@@ -183,9 +182,7 @@ def _smooth(kernel: Kernel, *names: str, antialias: bool = False) -> Callable[..
         if (by_scales or by_counts) and not antialias and x.dtype != np.float64:
             mode = "linear" if kernel is LINEAR else "cubic"
             points = "align_corners" if align_corners else "half_pixel"
-            return _resized(
-                runnable(x), axes, by_scales, mode=mode, coordinate_transformation_mode=points
-            ).to(x.dtype)
+            return _resized(x, axes, by_scales, mode=mode, coordinate_transformation_mode=points)
         y = x if is_bytes else x.to(working_type(x.dtype))
         for axis in axes[::-1] if is_bytes else axes:  # Rounding after each pass makes the order count.
             step = axis.step(align_corners)
