@@ -29,7 +29,7 @@ def standard_reshape(x: Tensor, shape: Tensor, *, allowzero: bool = False) -> Te
         own = sizes(x)
     doubtful = [axis for axis, n in enumerate(wanted) if _may_be_zero(n) and own[axis : axis + 1] != [n]]
     # Only one size may be -1. But where the input may be 0 in the same places, a 0 can also be copied.
-    may_copy = len(doubtful) > 1 and -1 not in wanted and len(own) == len(wanted)
+    may_copy = sum(map(_may_be_zero, wanted)) > 1 and -1 not in wanted and len(own) == len(wanted)
     may_copy = may_copy and all(_may_be_zero(own[axis]) for axis in doubtful)
     for axis in doubtful:
         inferred = where(dims[axis] == 0, -1, dims[axis])

@@ -4,36 +4,22 @@ An ONNX tensor has its elements in order and nothing around them. So `as_strided
 its operand, as such a tensor, and strides and offsets are computed from sizes.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial, reduce
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...errors import GraphFixError
 from .emitter import Emitter
 from .functional import functional_name
-from .ir import Block, Call, Operand, Variable, variables
-from .views import VIEWS, viewed
+from .ir import Block, Call, Operand, Variable, substituted, variables
+from .layout import Layouts, memory_order
+from .views import PIECES, RESHAPES_OR_COPIES, VIEWS, View, views_in
 
 _STRIDED = ("as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter")
 _STRIDES, _OFFSETS = ("stride", "sym_stride"), ("storage_offset", "sym_storage_offset")
-_ALIASES = ("alias", "detach", "lift_fresh", "to", "type_as", "dropout")
-_RESHAPES = {"contiguous", "view", "view_as", "_unsafe_view", "reshape", "reshape_as", "flatten", "unflatten"}
-_RESHAPES |= {"squeeze", "unsqueeze", "ravel"}
-_SPLITS = ("chunk", "split", "split_with_sizes", "tensor_split")
-_REORDERINGS = ("permute", "transpose", "swapaxes", "swapdims", "t", "numpy_T", "mT", "movedim", "moveaxis")
-_FROM_THE_START = (*_RESHAPES, *_REORDERINGS, "expand", "expand_as", "broadcast_to", "unfold")
-_ALWAYS_ROW_MAJOR = ("contiguous", "linear", "addmm", "mm", "bmm", "softmax", "_softmax", "layer_norm")
-
-
-class _Layout(NamedTuple):
-    memory: Variable
-    """A view of all of it, with the elements in their order there."""
-    strides: Sequence[Operand]
-    offset: Operand
-    is_contiguous: bool
-    """At every size."""
+_AS_ON_THE_EXAMPLE = "the model addresses memory whose layout is known only at the example's sizes"
 
 
 class _OnMemory(Call):
@@ -49,11 +35,9 @@ def without_strides(block: Block) -> Block:
 
 class _Addressing:
     def __init__(self) -> None:
-        self.out = Emitter()
-        self.views: dict[Variable, tuple[Variable, Call | None]] = {}
-        """The base of each view, and how it is taken. The result of a write is its target as it is."""
-        self.reordered: set[Variable] = set()
-        """What may have its axes in another order in memory, if only at other sizes."""
+        self.out, self.layouts = Emitter(), Layouts()
+        self.targets: dict[Variable, Variable] = {}
+        """The result of a write is its target."""
         self.hidden: set[Variable] = set()
         """What may be a view of something that the block does not show."""
 
@@ -65,7 +49,7 @@ class _Addressing:
                 self.hidden.update(variables(call.results), *(inner.inputs for inner in call.blocks))
                 parts = {k: self.rewrite(x) if isinstance(x, Block) else x for k, x in call.arguments.items()}
                 call = replace(call, arguments=parts)
-            elif _name(call).endswith("_scatter") and call.arguments.get("self") in self.views:
+            elif _name(call).endswith("_scatter") and call.arguments.get("self") in self.layouts.views:
                 self.hidden.update(variables(call.results))  # It is a view of a copy of all the memory.
             self._note(call := self._lowered(call))
             self.out.calls.append(call)
@@ -73,40 +57,35 @@ class _Addressing:
         return replace(block, calls=calls)
 
     def _note(self, call: Call) -> None:
-        results, name = list(variables(call.results)), _name(call)
-        targets = list(variables([call.arguments[key] for key in call.writes]))
+        call = replace(call, arguments=substituted(call.arguments, lambda x: self.targets.get(x, x)))
+        results, targets = variables(call.results), list(variables([call.arguments[k] for k in call.writes]))
         if targets and functional_name(call.operator) in VIEWS - {"aten::detach"}:
             self.hidden.update(targets, results)
         elif call.operator.endswith("_") or "out" in call.writes:
-            self.views |= {result: (target, None) for result, target in zip(results, targets, strict=False)}
-        self.views |= {result: (base, call) for result, base in viewed(call)}
-        inherits = any(map(self._may_be_reordered, variables([*call.arguments.values()])))
-        if name in (*_REORDERINGS, *_STRIDED) or (inherits and name not in _ALWAYS_ROW_MAJOR):
-            self.reordered.update(x for x in results if not x.is_number)
-
-    def _may_be_reordered(self, x: Variable) -> bool:
-        return x in self.reordered or any(a < b for a, b in pairwise(filter(None, x.strides or ())))
+            self.targets |= zip(results, targets, strict=False)
+        self.layouts.note(call, list(views_in(call)))
 
     def _lowered(self, call: Call) -> Call:
         """The last of the calls that stand for it."""
         given: dict[str, Any] = call.arguments
         if not _sees_memory(call):
             return call
-        name, layout = _name(call), self._layout(x := given["self"])
+        name, x = _name(call), self.targets.get(given["self"], given["self"])
+        (memory, start), strides = self._place(x), self.layouts.strides(self.out, x)
         if name not in _STRIDED:
-            answer = layout.offset if name in _OFFSETS else layout.strides[given.get("dim", slice(None))]
-            return self._giving(call, answer)
+            return self._giving(call, start if name in _OFFSETS else strides[given.get("dim", slice(None))])
         call = _OnMemory(**vars(call))
-        if layout.memory is x:
+        if memory is x:
             return call
         if call.writes:
             raise _unknown("it is changed in place")
-        offset = layout.offset if given.get("storage_offset") is None else given["storage_offset"]
-        on_memory = replace(call, arguments=given | {"self": layout.memory, "storage_offset": offset})
+        offset = start if given.get("storage_offset") is None else given["storage_offset"]
+        on_memory = replace(call, arguments=given | {"self": memory, "storage_offset": offset})
         if name != "as_strided_scatter":
             return on_memory
-        self.out.calls.append(replace(on_memory, results=[written := layout.memory.like()]))
-        view = {"size": self._sizes(x), "stride": layout.strides, "storage_offset": layout.offset}
+        self.out.calls.append(replace(on_memory, results=[written := memory.like()]))
+        sizes = [self.out.size(x, axis) for axis in range(len(strides))]
+        view: dict[str, Operand] = {"size": sizes, "stride": strides, "storage_offset": start}
         return replace(call, operator="aten::as_strided_copy", arguments={"self": written, **view})
 
     def _giving(self, call: Call, answer: Operand) -> Call:
@@ -119,95 +98,42 @@ class _Addressing:
         self.out.calls += earlier
         return last
 
-    def _layout(self, x: Variable) -> _Layout:
+    def _place(self, x: Variable) -> tuple[Variable, Operand]:
+        """A view of all its memory, with the elements in their order there, and its offset in that."""
         if x in self.hidden:
             raise _unknown(
                 "it comes from a branch, a loop, a scatter into a view or a change of shape in place"
             )
-        if x not in self.views:
-            return self._of_root(x)
-        base, call = self.views[x]
-        layout = self._layout(base)
-        return layout if call is None else self._of_view(x, base, call, layout)
-
-    def _of_root(self, x: Variable) -> _Layout:
         if x.sizes is None or x.strides is None:
             raise _unknown("the capture has not recorded its strides")
-        order, memory = list(range(len(x.sizes))), x
-        if self._may_be_reordered(x):
-            sizes, strides = _example(x)
-            order.sort(key=lambda axis: (-strides[axis], -sizes[axis]))
-            for axis in (axis for axis in order if sizes[axis] == 1):
-                # The example does not show where in memory this axis would lie.
-                self._hold([self.out.size(x, axis)], [1])
-        if not _is_dense(x, order):
-            raise _unknown("it has gaps or repeats in memory")
-        if not (is_in_order := order == sorted(order)):
-            permuted = x.like(sizes=tuple(x.sizes[a] for a in order), strides=None)
-            memory = self.out.call("aten::permute", {"self": x, "dims": order}, permuted)
-        steps = self._row_major(self._sizes(memory))
-        return _Layout(memory, [steps[order.index(axis)] for axis in sorted(order)], 0, is_in_order)
-
-    def _of_view(self, x: Variable, base: Variable, call: Call, old: _Layout) -> _Layout:
-        given: dict[str, Any] = call.arguments
-        name, python, strides = _name(call), self.out.python, list(old.strides)
-        if x.dtype != base.dtype and x.dtype:
+        view = self.layouts.views.get(x)
+        if view is None or (self.layouts.may_copy(view) and _copies(view)):
+            return self._memory(x), 0
+        if x.dtype != view.base.dtype and x.dtype:
             raise _unknown("it views memory as another type")
-        if name in _ALIASES:
-            return old
-        if name == "as_strided":
-            return _Layout(old.memory, list(given["stride"]), given.get("storage_offset") or 0, False)
-        if name in _RESHAPES and old.is_contiguous:
-            return old._replace(strides=self._row_major(self._sizes(x)))
-        if name in ("permute", "transpose", "t"):
-            order, swapped = list(range(len(strides))), (given.get("dim0", 0), given.get("dim1", -1))
-            order[swapped[0]], order[swapped[1]] = order[swapped[1]], order[swapped[0]]
-            return old._replace(strides=[strides[a] for a in given.get("dims", order)], is_contiguous=False)
-        if name in ("slice", "narrow", "select", "unbind", *_SPLITS):
-            axis, step = given.get("dim", 0) % len(strides), given.get("step", 1)
-            offset = python("add", old.offset, python("mul", self._start(x, base, call, axis), strides[axis]))
-            strides[axis : axis + 1] = (
-                [] if name in ("select", "unbind") else [python("mul", strides[axis], step)]
-            )
-            return _Layout(old.memory, strides, offset, old.is_contiguous and axis == 0 and step == 1)
-        if name not in _FROM_THE_START:
-            raise _unknown(f"it is a view by `{name}`")
-        (sizes, steps), (own_sizes, own_steps) = _example(base), _example(x)
-        self._hold([*self._sizes(base), *self._sizes(x)], [*sizes, *own_sizes])
-        moving = [axis for axis, size in enumerate(sizes) if size > 1]
-        self._hold([strides[axis] for axis in moving], [steps[axis] for axis in moving])
-        return old._replace(strides=own_steps, is_contiguous=False)
+        if self.layouts.may_copy(view):
+            self.out.require(self.layouts.shares(self.out, view), _AS_ON_THE_EXAMPLE)
+        memory, offset = self._place(view.base)
+        if view.operator == "aten::as_strided":
+            return memory, view.given.get("storage_offset") or 0
+        if view.operator not in {*PIECES, "aten::select", "aten::unbind"}:
+            if "diagonal" in view.operator or view.pieces:
+                raise _unknown(f"it is a view by `{_name(view.call)}`")
+            return memory, offset
+        stride = self.layouts.strides(self.out, view.base)[view.axis]
+        return memory, self.out.python("add", offset, self.out.python("mul", view.start(self.out), stride))
 
-    def _start(self, x: Variable, base: Variable, call: Call, axis: int) -> Operand:
-        """Where on the base's axis this part of it begins."""
-        python, pieces = self.out.python, list(variables(call.results))
-        if _name(call) == "unbind":
-            return pieces.index(x)
-        if _name(call) in _SPLITS:
-            earlier: list[Operand] = [0, *(self.out.size(piece, axis) for piece in pieces[: pieces.index(x)])]
-            return reduce(partial(python, "add"), earlier)
-        start, length = (
-            call.arguments.get("start") or call.arguments.get("index") or 0,
-            self.out.size(base, axis),
-        )
-        start = python("add", start, python("mul", length, python("lt", start, 0)))
-        return python("min", python("max", start, 0), length)
-
-    def _sizes(self, x: Variable) -> list[Operand]:
-        if x.sizes is None:
-            raise _unknown("the capture has not recorded its rank")
-        return [self.out.size(x, axis) for axis in range(len(x.sizes))]
-
-    def _row_major(self, sizes: Sequence[Operand]) -> list[Operand]:
-        strides: list[Operand] = [1]
-        for size in reversed(sizes):
-            strides.insert(0, self.out.python("mul", strides[0], self.out.python("max", size, 1)))
-        return strides[1:]
-
-    def _hold(self, numbers: Sequence[Operand], wanted: Sequence[int]) -> None:
-        reason = "the model addresses memory whose layout is known only at the example's sizes"
-        for number, value in zip(numbers, wanted, strict=True):
-            self.out.require(self.out.python("eq", number, value), reason)
+    def _memory(self, root: Variable) -> Variable:
+        order, sizes = memory_order(root), root.sizes or ()
+        if not _is_dense(root, order or range(len(sizes))):
+            raise _unknown("it has gaps or repeats in memory")
+        for axis in self.layouts.unplaced_axes(root):
+            self.out.require(self.out.python("le", self.out.size(root, axis), 1), _AS_ON_THE_EXAMPLE)
+        if order is None:
+            return root
+        permuted = root.like(sizes=tuple(sizes[axis] for axis in order), strides=None)
+        self.out.call("aten::permute", {"self": root, "dims": order}, permuted)
+        return permuted
 
 
 def _sees_memory(call: Call) -> bool:
@@ -218,12 +144,18 @@ def _name(call: Call) -> str:
     return call.operator.removeprefix("aten::") if call.operator.startswith("aten::") else ""
 
 
-def _example(x: Variable) -> tuple[list[int], list[int]]:
-    """Its sizes and strides there."""
-    sizes, strides = ([n for n in numbers or () if n is not None] for numbers in (x.sizes, x.strides))
-    if (tuple(sizes), tuple(strides)) != (x.sizes, x.strides):
-        raise _unknown("the capture has not recorded its strides")
-    return sizes, strides
+def _copies(view: View) -> bool:
+    """On the example. A reshape does unless each gap in memory falls between two axes of its result."""
+    base, result = view.base, view.result
+    if view.operator not in RESHAPES_OR_COPIES:
+        return base.strides != result.strides
+    sizes, strides, wanted = ([n or 1 for n in x or ()] for x in (base.sizes, base.strides, result.sizes))
+    axes = [(size, stride) for size, stride in zip(sizes, strides, strict=False) if size > 1]
+    borders = {math.prod(wanted[:axis]) for axis in range(len(wanted))}
+    return any(
+        outer[1] != inner[0] * inner[1] and math.prod(size for size, _ in axes[:index]) not in borders
+        for index, (outer, inner) in enumerate(pairwise(axes), 1)
+    )
 
 
 def _is_dense(x: Variable, order: Sequence[int]) -> bool:

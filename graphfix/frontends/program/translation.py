@@ -183,7 +183,7 @@ def needed(block: Block) -> list[Call]:
         if call.blocks and not is_read and _has_guards(call):
             call, holds = _with_flag(call)
             reason = {"reason": "an assert in a branch or a loop"}
-            needed.append(Call(ASSERT, {"condition": holds}, attributes=reason))
+            calls.append(Call(ASSERT, {"condition": holds}, attributes=reason))
         if is_read or _has_guards(call):
             inner = list(Block([], [call], []).all_calls())
             calls.append(call)

@@ -35,6 +35,7 @@ FUNCTIONS = {
     "with gaps": lambda x: (windows(x[:, 1::2]), windows(x[:, :3].contiguous()), windows(x.narrow(1, 1, 3))),
     "pieces": lambda x: (windows(x[:, :4].chunk(2, 1)[1]), windows(torch.stack([x, -x]).unbind()[1])),
     "reshaped": lambda x: windows(F.pad(x, (1, 1))[1:].reshape(1, -1)),
+    "turned and reshaped": lambda x: (windows(x.t().unsqueeze(0)), windows(x[:, ::2].unflatten(0, (1, -1)))),
     "twice": lambda x: windows(x.as_strided((2, 3), (4, 2), 1)[1]),
     "an offset": around,
     "written": written,
@@ -64,15 +65,11 @@ def test_a_view_beyond_the_memory_fails():
     assert not is_right(check(function, rand(4, 3), axes=[0]), function, rand(2, 3))
 
 
-@pytest.mark.parametrize(
-    ("function", "shape"),
-    [
-        (lambda x: windows(x.t().unsqueeze(0)), (4, 6)),
-        (lambda x: (x.t() + 1).as_strided((3,), (1,)), (3, 1)),
-    ],
-)
-def test_a_layout_that_only_the_example_shows_is_guarded(function, shape):
-    assert not is_right(check(function, rand(shape), axes=[0, 1]), function, rand(5, 7))
+def test_a_layout_that_only_the_example_shows_is_guarded():
+    def function(x):
+        return (x.t() + 1).as_strided((3,), (1,))
+
+    assert not is_right(check(function, rand(3, 1), axes=[0, 1]), function, rand(5, 7))
 
 
 def test_an_unknown_layout_is_refused():

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from ...trees import leaves, map_tensors, tensors
 from ..trace import UNINITIALISED, Source
-from .graphs import C, call, insert, nodes_between, plainly, tensor_type
+from .graphs import C, call, insert, nodes_between, plainly, tensor_type, untraced
 from .mending import consumed, mend_bool_scalars, unfreeze_assignment
 from .opaque import SparseTensors, call_with_packed, has_packed
 from .readings import Reader
@@ -37,6 +37,7 @@ _TRACEABLE: dict[Any, Any] = {
     torch.fill: lambda input, value: input.clone().fill_(value),  # The tracer writes an invalid node for it.
 }
 _PIECES = "a loop count or number of pieces"
+_MAY_RETURN_SELF = ("contiguous", "sum_to_size")
 _SPLITS = ("chunk", "tensor_split", "hsplit", "vsplit", "dsplit")
 
 
@@ -91,9 +92,16 @@ class TracingMode(TorchFunctionMode):
                 return _assembled(data, plainly(func, *args, **kwargs).dtype).clone()
         if name == "squeeze" and self.holds_ranks:
             return self._squeezed(*args, **kwargs)
+        if name in ("resize_", "resize_as_"):
+            return _resize(*args, **kwargs) if name == "resize_" else _resize_as(*args, **kwargs)
+        if name == "__getitem__":
+            args = _with_flags_as_masks(*args)
         self._note_unfollowed(name, [*args, *kwargs.values()])
         if name in ("unbind", "split"):
             self._note_count(name, *args, **kwargs)
+            func = _split if name == "split" else func
+        if name in _MAY_RETURN_SELF:
+            func = partial(_under_another_name, func)
         if name in _LAYOUT_QUERIES:
             result = _layout(name, *args, **kwargs)
         else:
@@ -168,16 +176,70 @@ def _layout(query: str, x: Tensor, dim: int | None = None) -> Any:
 
 
 def _replace_data(setter: Any, x: Tensor, new: Tensor) -> None:
-    value = C._get_value_trace(new)
+    value = C._get_value_trace(new.detach())
     plainly(setter, x, new)
     C._set_value_trace(x, value)
 
 
+def _resize(x: Tensor, *size: Any, **kwargs: Any) -> Tensor:
+    return _resize_as(x, x.new_empty(*size or [kwargs["size"]]))
+
+
+def _resize_as(x: Tensor, the_template: Tensor, **_: Any) -> Tensor:
+    """The tracer forgets a tensor that is resized. What it gains is zeroed, as by the rule."""
+    value = call(C._get_tracing_state().graph(), "resize_as_", *map(C._get_value_trace, (x, the_template)))
+    with untraced():
+        count = x.numel()
+        x.resize_as_(the_template).view(-1)[count:] = 0
+    value.inferTypeFrom(x)
+    C._set_value_trace(x, value)
+    return x
+
+
+def _under_another_name(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """If the example gets the tensor itself back and other sizes a copy, the trace needs both."""
+    with untraced():
+        is_plain = x._base is None and 1 not in x.shape and x.numel() and func.__name__ == "contiguous"
+    before, result = C._get_value_trace(x), func(x, *args, **kwargs)
+    if result is x and not is_plain:
+        result = plainly(torch.ops.aten.alias, x)
+        C._set_value_trace(result, C._get_value_trace(x))
+        C._set_value_trace(x, before)
+    return result
+
+
+def _split(x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """PyTorch's own takes `int()` of a traced size."""
+    step, axis = [*args, *kwargs.values()][0], kwargs.get("dim", [*args[1:], 0][0])
+    return (C._VariableFunctions.split if _is_integer(step) else Tensor.split)(x, step, axis)
+
+
+def _with_flags_as_masks(x: Tensor, index: Any) -> tuple[Tensor, Any]:
+    """PyTorch reads a 0-d bool in an index unseen. It means a mask on a new axis of 1."""
+    items = index if isinstance(index, tuple) else (index,)
+    masks = [item.ndim if _is_mask(item) else None for item in items]
+    if 0 not in masks:
+        return x, index
+    axes: list[Any] = []
+    for item, rank in zip(items, masks, strict=True):
+        count = rank or (item is not None and not isinstance(item, bool))
+        axes += [None] if rank == 0 else [...] if item is ... else [slice(None)] * count
+    return x[tuple(axes)], tuple(i[None] if rank == 0 else i for i, rank in zip(items, masks, strict=True))
+
+
+def _is_mask(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.dtype in (torch.bool, torch.uint8)
+
+
 def _assign(target: Tensor, index: Any, source: Any, setitem: Any = Tensor.__setitem__) -> None:
     """`target[index] = source`, without the fixed sizes by which PyTorch fits the source."""
+    if C._get_tracing_state():
+        target, index = _with_flags_as_masks(target, index)
     if not (C._get_tracing_state() and isinstance(source, Tensor)):
         setitem(target, index, source)
         return
+    if not source.ndim and source.dtype != target.dtype:  # It may stand in for a number, which has no type.
+        source = source.to(target.dtype)
     for _ in range(source.ndim - plainly(target.__getitem__, index).ndim):
         source = source.select(0, 0)
     graph = C._get_tracing_state().graph()
@@ -204,8 +266,9 @@ def _with_lists_spelt_out(
 
 @cache
 def _list_lengths(name: str) -> dict[int | str, int]:
-    """For a pool or a convolution, the length of each argument such as `int[2]`, by position and name."""
-    schemas = C._jit_get_schemas_for_operator(f"aten::{name}") if name[-2:] in ("1d", "2d", "3d") else []
+    """The length of each argument such as `int[2]`, by position and name."""
+    has_lists = name.endswith(("1d", "2d", "3d")) or name == "roll"
+    schemas = C._jit_get_schemas_for_operator(f"aten::{name}") if has_lists else []
     formals = enumerate(schemas[0].arguments if schemas else [])
     return {key: formal.N for index, formal in formals if formal.N for key in (index, formal.name)}
 
