@@ -69,8 +69,8 @@ class Memory:
         elif call.operator in _OF_LISTS:
             self.may_be(results[0], [*operands, None])
         elif call.operator == "python::int" and operands:  # The tracer converts an index at each use.
-            if (first := self.integers.setdefault(self._latest(operands[0]), results[0])) is not results[0]:
-                self.same[results[0]] = first
+            first = self.integers.setdefault(self._latest(operands[0]), results[0])
+            self.same |= {} if first is results[0] else {results[0]: first}
         self.layouts.note(named, views)
         self.taken |= {(view.result, self._latest(view.base)): view.result for view in views}
 
