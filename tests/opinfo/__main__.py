@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import click
+import onnxruntime
 import torch
 
 from .database import DTYPES, comparable_samples, operators
@@ -39,6 +40,7 @@ def main(patterns, route, dtypes, opsets, sizes, every_setting, limit, shard, re
     failed = [trial for trial, outcome in ledger.outcomes.items() if outcome.kind != "right"]
     torch.set_num_threads(1)
     logging.disable(logging.ERROR)
+    onnxruntime.set_default_logger_severity(4)
     gc.freeze()  # Each full collection would walk all of PyTorch and its samples.
 
     def trials(name, dtype):

@@ -19,5 +19,15 @@ def _points_at_its_value(position):
     return judge
 
 
+def _topk(args, kwargs, actual, expected, close):
+    """The values are PyTorch's, in its order if they are to be sorted, each from a place of its own."""
+    given = dict(zip(["input", "k", "dim", "largest", "sorted"], args, strict=False)) | kwargs
+    x, values, indices, wanted = map(np.atleast_1d, (args[0].detach().numpy(), *actual, expected[0]))
+    dim = given.get("dim", -1)
+    close(*(y if given.get("sorted", True) else np.sort(y, dim) for y in (values, wanted)))
+    assert (indices >= 0).all() and np.diff(np.sort(indices, dim), axis=dim).all()
+    np.testing.assert_array_equal(np.take_along_axis(x, indices, dim), values)
+
+
 # PyTorch picks among equal values by an unstable selection or sort.
-JUDGES = {"kthvalue": _points_at_its_value(2), "mode": _points_at_its_value(1)}
+JUDGES = {"kthvalue": _points_at_its_value(2), "mode": _points_at_its_value(1), "topk": _topk}

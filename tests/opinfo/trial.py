@@ -69,7 +69,8 @@ def try_sample(name, sample, opset, dynamic, route="export"):
             problems = error.report.problems
             return Outcome("refused", "; ".join(f"{p.operator} {p.kind}: {p.reason}" for p in problems))
         except Exception as error:
-            is_refusal = type(error) is graphfix.GraphFixError or route in ("plain", "dynamo")
+            is_explained = type(error) is graphfix.GraphFixError and "bug in graphfix" not in str(error)
+            is_refusal = is_explained or route in ("plain", "dynamo")
             return Outcome("refused" if is_refusal else "broken", f"{type(error).__name__}: {error}")
     feed = dict(zip(names, map(to_array, inputs), strict=True))
     try:
