@@ -166,10 +166,17 @@ def _veiled(x: Operand, other: Operand, condition: Tensor) -> Operand:
         return x.map(lambda half: Tensor(halves([_veiled(half, other, condition)])[0]))
     pairs = enumerate(zip(_sizes(x), _sizes(other), strict=False))
     visible = (axis for axis, (a, b) in pairs if a != b and (isinstance(a, int) or (a.label and _label(b))))
-    if (axis := next(visible, None)) is None:
+    axis, has_other_rank = next(visible, None), _rank(x) not in (None, _rank(other))
+    if axis is None and not has_other_rank:
         return x
     zero = (condition & ~condition).to(np.int64).reshape(1)
+    if has_other_rank:
+        return op.Reshape(x, op.Slice(op.Shape(x), zero, [2**63 - 1]))
     return op.Slice(x, zero, [2**63 - 1], [axis])
+
+
+def _rank(x: Operand) -> int | None:
+    return None if halves([x])[0].aval.shape is None else len(_sizes(x))
 
 
 def _label(size: Size) -> str:

@@ -4,7 +4,20 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Any
 
-from graphfix.language import Dim, Refusal, Size, Tensor, arange, integers, linear, op, rule, sizes, where
+from graphfix.language import (
+    Dim,
+    Refusal,
+    Size,
+    Tensor,
+    arange,
+    integers,
+    linear,
+    op,
+    rule,
+    sizes,
+    tensor,
+    where,
+)
 
 from ..common.constraints import min_rank
 from ..common.floats import widened
@@ -31,6 +44,10 @@ def standard_reshape(x: Tensor, shape: Tensor, *, allowzero: bool = False) -> Te
     # Only one size may be -1. But where the input may be 0 in the same places, a 0 can also be copied.
     may_copy = sum(map(_may_be_zero, wanted)) > 1 and -1 not in wanted and len(own) == len(wanted)
     may_copy = may_copy and all(_may_be_zero(own[axis]) for axis in doubtful)
+    if len(doubtful) == 1:  # In a Concat, onnxruntime's optimiser would always make -1 of that size.
+        return op.Reshape(
+            x, where(shape == tensor([0 if a in doubtful else -2 for a in range(len(dims))]), -1, shape)
+        )
     for axis in doubtful:
         inferred = where(dims[axis] == 0, -1, dims[axis])
         dims[axis] = where(x.shape[axis] == 0, dims[axis], inferred) if may_copy else inferred

@@ -10,6 +10,7 @@ from graphfix.language import (
     Refusal,
     Tensor,
     check,
+    full,
     linear,
     op,
     rule,
@@ -23,7 +24,7 @@ from ..common.checks import check_shape
 from ..common.constraints import Positive
 from ..common.floats import widened
 from ..common.positions import diagonal_positions, from_front
-from .shapes import with_rank
+from .shapes import volume, with_rank
 
 
 @rule("aten::select.int", "aten::select_copy.int")
@@ -83,6 +84,9 @@ def take(x: Tensor, index: Tensor) -> Tensor:
 def gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
     """One GatherElements."""
     x = with_rank(x, 1)
+    if index.ndim > x.ndim or index.dtype not in (np.int32, np.int64):  # PyTorch lets an empty one pass.
+        check(volume(index.shape) == 0, "`index` must be int32 or int64, and have the rank of `x`")
+        return full(index.shape, 0, x.dtype)
     picked = op.GatherElements(x, with_rank(index, x.ndim), axis=x.axis(dim))
     return picked.squeeze(*range(x.ndim - index.ndim))
 

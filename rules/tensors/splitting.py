@@ -107,7 +107,9 @@ def tensor_split_by_tensor(
 ) -> Pieces:
     """`tensor_split` at a vector of positions, or into a number of pieces."""
     if (given := tensor_indices_or_sections).ndim:
-        return tensor_split(x, None, list(given), dim, _outputs=_outputs)
+        count = int(given.shape[0]) if _outputs is None else _outputs - 1
+        check(given.shape[0] == count, "the number of pieces must be the traced one")
+        return tensor_split(x, None, [given[index] for index in _up_to(count)], dim, _outputs=_outputs)
     check(given > 0, "`tensor_indices_or_sections` must be at least 1")
     sections = int(given) if _outputs is None else _outputs
     check(given == sections, "the number of pieces must be the traced one")

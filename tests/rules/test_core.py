@@ -88,7 +88,18 @@ CASES = {
         (FLAGS[:2], FLAGS[2:]),
         (FLAGS, FLAGS.roll(1)),
     ),
-    "an empty batch": (lambda x: x.flatten(-2), (randn(2, 3, 4),), (randn(0, 3, 4),), (randn(0, 2, 5),)),
+    "an empty batch": (
+        lambda x: (x.flatten(-2), x[..., 0].flatten(-2)),
+        (randn(2, 2, 3, 4),),
+        (randn(0, 2, 3, 4),),
+        (randn(2, 2, 0, 5),),
+    ),
+    "squeeze": (
+        lambda x: torch.squeeze_copy(x, (0, 2)).reshape(-1),
+        (randn(1, 2, 1),),
+        (randn(2, 1, 1),),
+        (randn(2, 3, 4),),
+    ),
     "the mean of an empty selection": (
         lambda x: (x[x > 0].mean(), x[2:].mean()),
         (randn(4).abs(),),
