@@ -41,7 +41,7 @@ def batch_norm(
 
 
 @rule("aten::native_batch_norm.default", "aten::_batch_norm_impl_index.default")
-@rule("aten::_native_batch_norm_legit.default", "aten::_native_batch_norm_legit.no_stats")
+@rule("aten::_native_batch_norm_legit.no_stats")
 @rule("aten::_native_batch_norm_legit_no_training.default", "aten::_batch_norm_no_update.default")
 def native_batch_norm(
     x: _Channels,
@@ -61,7 +61,7 @@ def native_batch_norm(
     return y, mean.to(dtype), (1 / op.Sqrt(variance + eps)).to(dtype), full([0], 0, np.uint8)
 
 
-@rule("aten::_native_batch_norm_legit_functional.default")
+@rule("aten::_native_batch_norm_legit.default", "aten::_native_batch_norm_legit_functional.default")
 def updating_batch_norm(
     x: _Channels,
     weight: Tensor | None,
@@ -81,7 +81,7 @@ def updating_batch_norm(
     return *results, *((old * (1 - momentum) + new * momentum).to(old.dtype) for old, new in pairs)
 
 
-@rule("aten::_batch_norm_with_update_functional.default")
+@rule("aten::_batch_norm_with_update.default", "aten::_batch_norm_with_update_functional.default")
 def batch_norm_with_update(
     x: _Channels,
     weight: Tensor | None,
