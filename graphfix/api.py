@@ -179,7 +179,7 @@ def export(
             examples=list(examples),
             tolerance=tolerance,
         )
-        return (programs if _is_program(model) else exporting).run(request, settings, diagnostics)
+        return (programs.run if _is_program(model) else exporting.run)(request, settings, diagnostics)
 
     return _reporting(run, stacklevel=3).model
 

@@ -152,7 +152,7 @@ def _input_specs(program: FlatProgram, example: Example, request: Request, notes
     known = dict(program.dim_names)
     for spec, argument in zip_longest(specs, program.arguments):
         for axis, label in spec.axes.items():
-            if not argument or not isinstance(size := argument.sizes[axis], str):
+            if not (argument and argument.sizes) or not isinstance(size := argument.sizes[axis], str):
                 raise GraphFixError(
                     f"`dynamic_axes` names the axis {axis} of {spec.name!r}, which is static in the program. "
                     "Give torch.export a `dynamic_shapes` that has it."
@@ -202,4 +202,4 @@ def _check_pins(inputs: TensorSpecs, pinned: Sequence[Sizes]) -> None:
 
 
 def _merged(sizes: Sequence[Sizes], pinned: Sequence[Sizes]) -> list[Sizes]:
-    return [{**own, **pins} for own, pins in zip_longest(sizes, pinned, fillvalue={})]
+    return [{**(own or {}), **(given or {})} for own, given in zip_longest(sizes, pinned)]

@@ -7,7 +7,7 @@ import ast
 import math
 from collections.abc import Callable, Mapping
 from functools import reduce
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from ...errors import ModelError
 from .emitter import Emitter
@@ -62,7 +62,8 @@ _CONSTANTS = {"math.inf": math.inf, "inf": math.inf, "oo": math.inf, "true": Tru
 def parse(text: str) -> ast.expr:
     try:
         if len(text) <= _MAX_LENGTH:
-            return _Plain().visit(ast.parse(text.strip(), mode="eval").body)  # type: ignore[no-any-return]
+            tree: ast.expr = _Plain().visit(ast.parse(text.strip(), mode="eval").body)
+            return tree
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         pass
     raise unreadable(text)
@@ -130,7 +131,7 @@ def unreadable(text: str) -> ModelError:
 class _Plain(ast.NodeTransformer):
     """Replaces sympy's spellings of symbols and numbers by Python's."""
 
-    def visit(self, node: ast.AST) -> ast.AST:
+    def visit(self, node: ast.AST) -> Any:
         match node:
             case ast.Call(ast.Name("Symbol"), [ast.Constant(str(name))]):
                 return ast.Name(name)

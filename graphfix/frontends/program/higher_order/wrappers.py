@@ -130,7 +130,7 @@ def _standard(out: Rewriter, call: Call, /, *_args: Operand, **_kwargs: Operand)
         inputs.popitem()
     numbers = {key: x for key, x in call.arguments.items() if isinstance(x, int | float)}
     attributes = {key: x + 0 for key, x in numbers.items() if x or key == "scale"}
-    return out.copy(Call(call.operator, inputs, call.results, attributes=attributes))
+    return out.copy(Call(call.operator, dict(inputs), call.results, attributes=attributes))
 
 
 HANDLERS: dict[str, Handler] = {

@@ -91,7 +91,7 @@ def _call(node: fx.Node, args: list[Operand], kwargs: dict[str, Operand]) -> Cal
         return Call(function_name(target.__module__ or "torch", target.__name__), arguments, scope=place)
     wrapped = [x for x in node.args if isinstance(x, OpOverload)]
     schema = {"formals": _formals(wrapped[0]), "writes": _written(wrapped[0])} if wrapped else {}
-    return Call(f"higher_order::{target.name()}", arguments, scope=place, attributes=schema)
+    return Call(f"higher_order::{target.__name__}", arguments, scope=place, attributes=schema)
 
 
 def _results(node: fx.Node, call: Call) -> Any:
