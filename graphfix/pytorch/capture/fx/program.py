@@ -33,7 +33,7 @@ class FlatProgram:
 
     def __init__(self, source: Any) -> None:
         if isinstance(source, ExportedProgram):
-            self.module: Any = source.module()
+            self.module: Any = signature.runnable(source)
             self.example_inputs, guards = source.example_inputs, source._guards_code
         else:
             self.module, self.example_inputs, guards = source, None, signature.guards(source)

@@ -2,10 +2,12 @@
 
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
+from types import CodeType
 from typing import Any
 
 import torch
 from torch import fx
+from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument
 
 from ....errors import GraphFixError
@@ -54,22 +56,31 @@ def ranges(module: Any) -> dict[str, Bounds]:
 
 def guards(module: fx.GraphModule) -> list[str]:
     """The module has compiled them, and keeps their text only in its error messages."""
-    if not hasattr(module, GUARDS):
-        return []
-    functions = [module.get_submodule(GUARDS).forward]
-    for function in functions:  # It is wrapped in a closure.
-        if function.__code__.co_filename == "<string>":
-            texts = map(str, function.__code__.co_consts)
-            return [text.removeprefix(_FAILURE) for text in texts if text.startswith(_FAILURE)]
-        inner = inspect.getclosurevars(function).nonlocals.values()
-        functions += (x for x in inner if inspect.isfunction(x) and x not in functions)
-    raise GraphFixError("the guards of this module cannot be read. Pass the ExportedProgram itself.")
+    texts = map(str, _guards_code(module).co_consts) if hasattr(module, GUARDS) else ()
+    return [text.removeprefix(_FAILURE) for text in texts if text.startswith(_FAILURE)]
+
+
+def runnable(program: ExportedProgram) -> fx.GraphModule:
+    """PyTorch 2.9 compiles guards on `*args` that always raise. The module then does without them."""
+    module = program.module()
+    is_broken = hasattr(module, GUARDS) and "L" in _guards_code(module).co_names
+    return program.module(check_guards=False) if is_broken else module
 
 
 def dim_names(module: fx.GraphModule) -> Mapping[str, str]:
     """The names of the user's `Dim`s, by the guards' text for their axes. A loaded program has lost them."""
     symbolic = (n for x in examples(module) for n in getattr(x, "shape", [x]) if isinstance(n, torch.SymInt))
     return next((n.node.shape_env.source_name_to_debug_name for n in symbolic), {})
+
+
+def _guards_code(module: fx.GraphModule) -> CodeType:
+    functions = [module.get_submodule(GUARDS).forward]
+    for function in functions:  # It is wrapped in a closure.
+        if function.__code__.co_filename == "<string>":
+            return function.__code__
+        inner = inspect.getclosurevars(function).nonlocals.values()
+        functions += (x for x in inner if inspect.isfunction(x) and x not in functions)
+    raise GraphFixError("graphfix cannot read the guards of a program's module in this version of PyTorch")
 
 
 def _children(spec: Any) -> Sequence[Any]:

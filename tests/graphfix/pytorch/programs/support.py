@@ -16,14 +16,14 @@ class Function(nn.Module):
         super().__init__()
         self.function = function
 
-    def forward(self, *x):
-        return self.function(*x)
+    def forward(self, x_0, x_1=None, x_2=None):
+        return self.function(*(x for x in (x_0, x_1, x_2) if x is not None))
 
 
 def capture(function, *inputs, shapes=None, **options):
-    """The inputs are called `x_0`, `x_1` and so on. By default the first axis of each is dynamic."""
+    """By default the first axis of each input is dynamic."""
     shapes = [ROWS if x.ndim else None for x in inputs] if shapes is None else shapes
-    return torch.export.export(Function(function), inputs, dynamic_shapes=(tuple(shapes),), **options)
+    return torch.export.export(Function(function), inputs, dynamic_shapes=tuple(shapes), **options)
 
 
 def check(function, traced, *others, shapes=None, form=lambda program: program, **options):

@@ -64,6 +64,18 @@ def test_right_inside_and_loud_outside(case, as_module):
         assert_fails(model, *map(randn, sizes))
 
 
+def test_a_guard_on_starred_arguments():
+    class Starred(torch.nn.Module):
+        def forward(self, *x):
+            return longer(*x)
+
+    model = graphfix.export(
+        torch.export.export(Starred(), (randn(7), randn(4)), dynamic_shapes=[(AUTO, AUTO)])
+    )
+    assert_same(model, longer, randn(5), randn(3))
+    assert_fails(model, randn(6), randn(4))
+
+
 def test_axes_are_named_after_the_dims_and_their_relations():
     shapes = [{0: Dim("past")}, {0: Dim("new")}, {0: Dim("past") + 1}]
     model = graphfix.export(capture(sums, randn(3), randn(2), randn(4), shapes=shapes))
