@@ -13,6 +13,8 @@ from .schemas import schema_of
 _ALWAYS = (0, TensorProto.FLOAT, TensorProto.FLOAT16)
 """It computes float16 in float32 where it has to."""
 _WITHOUT_KERNELS = ("Constant", "CastLike")
+_LAGGING = ("MaxRoiPool", "RoiAlign")
+"""A kernel that claims all later versions of these is not used for them."""
 
 
 def has_kernel(call: Call, results: Avals) -> bool:
@@ -20,6 +22,8 @@ def has_kernel(call: Call, results: Avals) -> bool:
     signature = schema_of(call)
     if signature is None or call.op in _WITHOUT_KERNELS:
         return True
+    if call.op in _LAGGING and all(versions.start != signature.since for versions, _ in _kernels()[call.op]):
+        return False
     typed = [(parameter.variable, value.aval) for parameter, value in signature.operands(call)]
     typed += zip((parameter.variable for parameter in signature.outputs), results, strict=False)
     used = {(name, aval.dtype) for name, aval in typed if aval.dtype not in _ALWAYS and not aval.container}

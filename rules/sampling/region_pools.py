@@ -20,7 +20,7 @@ class _Spans(NamedTuple):
     """The pixels of each bin of each region, along one axis."""
 
     first: Tensor
-    count: Tensor
+    length: Tensor
 
 
 @rule("torchvision::roi_pool", "aten::roi_pool")
@@ -43,7 +43,7 @@ def max_roi_pool(
     rows, columns = _bins(rois, spatial_scale, pooled_shape, x.shape[2:], inclusive=True)
     least = float(np.finfo(np.float32).min)
     pooled = _reduced(wide, images, rows, columns, lambda a, b: where(b > a, b, a), least)
-    return where((rows.count * columns.count > 0)[:, None], pooled, 0).to(x.dtype)
+    return where((rows.length * columns.length > 0)[:, None], pooled, 0).to(x.dtype)
 
 
 @rule("torchvision::ps_roi_pool")
@@ -54,7 +54,7 @@ def ps_roi_pool(x: Images, rois: Regions, spatial_scale: float, height: Positive
     limits = [size - 1 for size in x.shape[2:]]  # torchvision never reads the last row or column here.
     rows, columns = _bins(rois, spatial_scale, [height, width], limits, inclusive=False)
     totals = _reduced(by_bin(wide, bins), images, rows, columns, Tensor.__add__, 0)
-    return (totals / maximum(rows.count * columns.count, 1)[:, None]).to(x.dtype)
+    return (totals / maximum(rows.length * columns.length, 1)[:, None]).to(x.dtype)
 
 
 def _images(rois: Tensor, x: Tensor) -> Tensor:
@@ -94,11 +94,11 @@ def _reduced(
     count, channels, height, width = x.shape
     pixels = x.moveaxis(1, -1).flatten(0, 2).pad(0, 0, 1, unit)
     corners = (images * height + rows.first) * width + columns.first
-    down, across = (spans.count.flatten().pad(0, 0, 1).amax() for spans in (rows, columns))
+    down, across = (spans.length.flatten().pad(0, 0, 1).amax() for spans in (rows, columns))
 
     def step(index: Dim, total: Tensor) -> Tensor:
         row, column = index // across, index % across
-        inside = (row < rows.count) & (column < columns.count)
+        inside = (row < rows.length) & (column < columns.length)
         places = where(inside, corners + (row * width + column), count * height * width)
         return combine(total, pixels.take(places, 0))
 

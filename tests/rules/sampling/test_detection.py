@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import graphfix
 
-from ...support import check, export, fix, operators, run
+from ...support import assert_matches, check, export, fix, operators, run
 from ..cases.detection import GEOMETRY, MMCV, operands
 from . import detection
 from .detection import custom
@@ -74,7 +74,12 @@ def test_torchvision_deform_conv(torchvision, data, opset, dynamic, use_mask):
 def test_deform_conv_in_other_types(torchvision, dtype, tolerance, opset):
     inputs = tuple(x.to(dtype) for x in operands((4, 5), (2, 2), (1, 1), (0, 0), (1, 1)))
     options = 1, 1, 0, 0, 1, 1, 2, 3, True
-    check(lambda *xs: torchvision.deform_conv2d(*xs, *options), inputs, opset=opset, tolerance=tolerance)
+    fixed = fix(export(lambda *xs: torchvision.deform_conv2d(*xs, *options), *inputs, opset=opset))
+
+    def exact(*xs):  # The real kernel rounds each step to float16.
+        return torchvision.deform_conv2d(*(x.double() for x in xs), *options).to(dtype)
+
+    assert_matches(fixed, exact, *inputs, tolerance=tolerance)
 
 
 @pytest.mark.parametrize(
