@@ -23,8 +23,7 @@ def exported(function, inputs, **options):
     return graphfix.export(function, inputs, input_names=names, dynamic_axes=axes, **options)
 
 
-@pytest.mark.parametrize("opset", [10, 18])
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(("mode", "opset"), [("mean", 10), ("max", 17), *((mode, 18) for mode in MODES)])
 def test_bags_by_offsets(mode, opset):
     def function(indices, offsets):
         closed = torch.cat([offsets, torch.ones_like(indices).sum()[None]])

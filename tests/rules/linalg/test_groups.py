@@ -37,7 +37,10 @@ def test_two_stacks():
     check(lambda a, b: torch._grouped_mm(a, b), (rand(3, 5, 4), rand(3, 4, 8)))
 
 
-@pytest.mark.parametrize("family", ["olmoe", "qwen3_moe", "mixtral"])
+@pytest.mark.parametrize(
+    "family",
+    ["olmoe", *(pytest.param(name, marks=pytest.mark.slow_model) for name in ("qwen3_moe", "mixtral"))],
+)
 def test_a_mixture_of_experts(family):
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 16, "intermediate_size": 8, "moe_intermediate_size": 8, "vocab_size": 32}

@@ -6,7 +6,7 @@ from torch.nn.utils import rnn
 import graphfix
 
 from ...graphfix.pytorch.support import assert_same, check, is_right
-from ...support import operators
+from ...support import Wrapper, operators, script
 
 T, rand = torch.tensor, torch.randn
 KINDS = {
@@ -29,11 +29,7 @@ def called(layer):
 
 
 def from_program(function, inputs, **options):
-    class Model(nn.Module):
-        def forward(self, *inputs):
-            return function(*inputs)
-
-    return graphfix.export(torch.export.export(Model(), inputs), **options)
+    return graphfix.export(torch.export.export(Wrapper(function), inputs), **options)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -97,7 +93,7 @@ def test_cells(bias):
         return *(cell.requires_grad_(False)(x, h) for cell in cells), *memory(x, (h, -h)), *memory(x[0])
 
     inputs = rand(4, 2), rand(4, 3)
-    check(function, inputs, (rand(1, 2), rand(1, 3)), axes=[0])
+    assert "ScatterND" not in operators(check(function, inputs, (rand(1, 2), rand(1, 3)), axes=[0]))
     assert_same(from_program(function, inputs, opset=10 if bias else 18), function, *inputs)
 
 
@@ -142,6 +138,21 @@ def test_the_data_of_a_packed_sequence(opset):
     model = graphfix.export(function, PADDED[0], dynamic_axes={"x": [0, 1], "lengths": [0]}, opset=opset)
     for inputs in PADDED:
         assert_same(model, function, *inputs)
+
+
+class Tagger(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(2, 3)
+
+    def forward(self, x, lengths):
+        return rnn.pad_packed_sequence(self.lstm(rnn.pack_padded_sequence(x, lengths, False, False))[0])
+
+
+def test_a_script_that_packs():
+    tagger = Tagger().eval()
+    model = graphfix.export(script(tagger), PADDED[0], dynamic_axes={"x": [0, 1], "lengths": [0]})
+    assert_same(model, tagger, *PADDED[1])
 
 
 def test_a_packed_sequence_as_inputs():

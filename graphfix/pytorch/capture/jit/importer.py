@@ -104,6 +104,8 @@ class Importer:
                 return [flag if name == "__is__" else self.python("not_", flag)]
             case "__is__" | "__isnot__", [a, b] if UNDECIDED not in (a, b):
                 return [(a is b) == (name == "__is__")]
+            case "isinstance", _ if graphs.is_tensor(node.inputsAt(0)):
+                return [any(kind.kind() == "TensorType" for kind in node.tys("types"))]
             case "__contains__", [dict() as items, int() | float() | str() as key]:
                 return [key in items]
             case "eq" | "ne", [list() as a, list() as b] if any(variables(operands)):

@@ -36,6 +36,8 @@ _TRACEABLE: dict[Any, Any] = {
     torch.numel: Tensor.numel,
     torch.fill: lambda input, value: input.clone().fill_(value),  # The tracer writes an invalid node for it.
 }
+_CELLS = ("lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell")
+"""The tracer would record their insides, which write in place to each gate."""
 _PIECES = "a loop count or number of pieces"
 _MAY_RETURN_SELF = ("contiguous", "sum_to_size")
 _SPLITS = ("chunk", "tensor_split", "hsplit", "vsplit", "dsplit")
@@ -104,6 +106,8 @@ class TracingMode(TorchFunctionMode):
             func = partial(_under_another_name, func)
         if name in _LAYOUT_QUERIES:
             result = _layout(name, *args, **kwargs)
+        elif name in _CELLS:
+            result = call_with_packed(getattr(torch.ops.aten, name), args, kwargs)
         else:
             result = self._call(func, name, args, kwargs)
         if name in UNINITIALISED:  # The rules give zeros, and the trace may go on to read them.
