@@ -34,6 +34,7 @@ FUNCTIONS = {
     "a part": lambda x: (x[1:, -3:].as_strided((2, 2), (3, 1)), x[-2].as_strided((5,), (1,), 0)),
     "with gaps": lambda x: (windows(x[:, 1::2]), windows(x[:, :3].contiguous()), windows(x.narrow(1, 1, 3))),
     "pieces": lambda x: (windows(x[:, :4].chunk(2, 1)[1]), windows(torch.stack([x, -x]).unbind()[1])),
+    "moved": lambda x: windows(x[:, 1:].unsqueeze(0).movedim(1, -1).permute(1, 0, 2)),
     "reshaped": lambda x: windows(F.pad(x, (1, 1))[1:].reshape(1, -1)),
     "turned and reshaped": lambda x: (windows(x.t().unsqueeze(0)), windows(x[:, ::2].unflatten(0, (1, -1)))),
     "twice": lambda x: windows(x.as_strided((2, 3), (4, 2), 1)[1]),
