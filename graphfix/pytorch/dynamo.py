@@ -47,8 +47,7 @@ class DynamoExport(TorchScriptExport):
 
 def _deferred(program: Any) -> tuple[list[str], list[str]]:
     """The assertions on sizes, and those on values. The exporter makes guards such, and then removes all."""
-    mode = detect_fake_mode([node.meta.get("val") for node in program.graph.nodes])
-    if mode is None or (sizes := mode.shape_env) is None:
+    if (sizes := _shape_env(program)) is None:
         return [], []
     on_sizes, on_values = [], []
     for condition in (x.expr for group in sizes.deferred_runtime_asserts.values() for x in group):
@@ -62,10 +61,17 @@ def _deferred(program: Any) -> tuple[list[str], list[str]]:
     return on_sizes, on_values
 
 
+def _shape_env(program: Any) -> Any:
+    mode = detect_fake_mode([node.meta.get("val") for node in program.graph.nodes])
+    return mode and mode.shape_env
+
+
 def _constrain(model: onnx.ModelProto, module: Any, guards: Sequence[str]) -> None:
     """Add the placeholders that become guards, and a reader that keeps them."""
     graph, arguments = model.graph, described(module, list(map(variable, signature.examples(module))))
-    stated = named_sizes(arguments, signature.dim_names(module))
+    stated = set(named_sizes(arguments, signature.dim_names(module)))
+    # The exporter's own trace lets sizes be 0 and 1, so there a lower bound of 2 is the model's.
+    stated |= set(map(str, sizes.size_like if (sizes := _shape_env(module)) else ()))
     if not (calls := assertions(arguments, signature.ranges(module), guards, stated)):
         return
     weights = {tensor.name for tensor in graph.initializer}

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,11 @@ def python(*operands: Tensor | None, function: str) -> Tensor:
     """That function of `operator`, `math` or the built-ins. A tensor of one element counts as a number."""
     numbers = [x.reshape() for x in operands if x is not None]
     check(function != "round" or len(numbers) == 1, "a run-time number can only be rounded to an integer")
+    if known := (_OF_FLOATS | _OF_NUMBERS | _OF_ANY).get(function):
+        try:
+            signature(known).bind(*numbers)
+        except TypeError:
+            raise Refusal(f"`{function}` does not take {len(numbers)} numbers") from None
     if function in _OF_FLOATS:
         return tensor(_OF_FLOATS[function](*(x.to(np.float64) for x in numbers)))
     if function in _OF_NUMBERS:

@@ -141,7 +141,7 @@ class _Domain:
             return  # It depends on values, and the graph itself asserts its range.
         size = self.axes.get(ast.unparse(tree)) or self.value(tree)
         is_number = isinstance(size, Variable) and any(x.variable is size for x in self.arguments)
-        if math.isfinite(low) and (low != _ASSUMED or is_stated) and (low > 0 or is_number):
+        if math.isfinite(low) and (low != _ASSUMED or is_stated or low == high) and (low > 0 or is_number):
             self.demand("ge", size, int(low))
         if high < 2**63 - 2:
             self.demand("le", size, int(high))

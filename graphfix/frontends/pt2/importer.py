@@ -32,7 +32,9 @@ _ITEMS = {
         f"{kind}s": kind
         for kind in ("tensor", "optional_tensor", "int", "float", "bool", "string", *_NUMBERS)
     },
-    "nested_tensors": "tensors", "int_lists": "ints", "float_lists": "floats",
+    "nested_tensors": "tensors",
+    "int_lists": "ints",
+    "float_lists": "floats",
 }
 _KEYWORD = 2
 _OURS = ("graphfix", "python", "prim")
@@ -48,7 +50,10 @@ def import_graph(graph: Json, depth: int = 0) -> Block:
     importer = _Importer(graph, depth)
     inputs = list(map(importer.input, graph.field("inputs").items()))
     calls = list(map(importer.call, nodes))
-    return Block(inputs, calls, [importer.operand(x, importer.find) for x in graph.field("outputs").items()])
+    outputs = [importer.operand(x, importer.find) for x in graph.field("outputs").items()]
+    if any(isinstance(x, Block) for x in outputs):
+        raise graph.field("outputs").fault("has a graph, where a value belongs")
+    return Block(inputs, calls, outputs)
 
 
 class _Importer:

@@ -1,4 +1,4 @@
-"""What only an operator's schema says, and a file leaves out: its defaults, and what it overwrites."""
+"""What a file leaves to an operator's schema: its form, its defaults and what it overwrites."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,8 @@ from onnx import numpy_helper
 
 from ...aten import overloads
 from ...errors import GraphFixError
-from ..program.ir import Call, Operand, variables
+from ..program.ir import Block, Call, Operand, variables
+from .document import Damaged
 
 _IN_PLACE = re.compile(r"aten::(\w*[^_]_|__i(and|or|xor|lshift|rshift)__|set_data)")
 _STATISTICS = ("running_mean", "running_var", "running_min", "running_max", "scale", "zero_point", "noise")
@@ -21,15 +22,36 @@ _UPDATING = re.compile(
 _NOT_CUSTOM = re.compile(
     r"(aten|prims?|graphfix|python|higher_order|profiler|onnx|onnx_symbolic|torch(\.[\w.]+)?)::.*"
 )
+_FORMS = {
+    "cond": "vgg[le]",
+    "while_loop": "gg[le][le]",
+    "scan": "g[le]l[le]",
+    "map_impl": "gl[le]",
+    "associative_scan": "gl[le]",
+    "wrap_with_set_grad_enabled": "vgv*",
+    "wrap_with_autocast": "vvvvgv*",
+    "invoke_subgraph": "gv+",
+    "hints_wrapper": "g[le]v*",
+}
+"""The arguments of higher-order operators: a graph, a list, an empty one, or any other value."""
 
 
 def completed(call: Call, keywords: Sequence[str]) -> Call:
     """`keywords` are the arguments that were passed by name."""
+    namespace, _, name = call.operator.partition("::")
+    form = _FORMS.get(name, ".*") if namespace == "higher_order" else "[^g]*"
+    if not re.fullmatch(form, "".join(map(_letter, call.arguments.values()))):
+        raise Damaged(f"{call.operator} has arguments of the wrong kinds")
     if is_custom(call):
         return _custom(call, keywords)
-    if not call.operator.startswith("aten::"):
+    if namespace != "aten":
         return call
     arguments, writes = call.arguments, written(call, keywords)
+    targets = len([*variables([arguments[name] for name in writes])])
+    if writes and targets < max(
+        1, 0 if _UPDATING.fullmatch(call.operator) else len([*variables(call.results)])
+    ):
+        raise Damaged(f"{call.operator} has too few tensors to write to")
     if schema := overloads(call.operator).get(call.overload):
         formals = (x for x in schema.formals if x.name in arguments or not x.is_required)
         arguments = {x.name: x.default for x in formals} | arguments
@@ -68,6 +90,10 @@ def _custom(call: Call, keywords: Sequence[str]) -> Call:
         f"cannot convert {call.operator} at {call.scope or '/'}: {cause}. "
         "Pass the program to graphfix.export in Python, where the operator is registered."
     )
+
+
+def _letter(x: Operand) -> str:
+    return "g" if isinstance(x, Block) else "v" if not isinstance(x, list) else "l" if x else "e"
 
 
 def _is_constant(x: Operand) -> bool:

@@ -19,13 +19,13 @@ class Branching(nn.Module):
 
     def forward(self, x, times, more):
         y = self.layer(x * times if x.shape[1] % 4 == 0 else x)
-        return y, y.sum((0, 1)) + more[0].abs()
+        return y, (y if x.shape[0] > 1 else -y).sum((0, 1)) + more[0].abs()
 
 
 @pytest.fixture(scope="module")
 def exported():
     module, args = Branching().eval(), (torch.randn(2, 8, 3), 3, [torch.randn(2, dtype=torch.complex64)])
-    shapes = {0: Dim("batch", max=5), 1: Dim.DYNAMIC}, None, [None]
+    shapes = {0: Dim.DYNAMIC(max=5), 1: Dim.DYNAMIC}, None, [None]
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             module, args, dynamo=True, dynamic_shapes=shapes, input_names=["tokens"], verbose=False
@@ -45,11 +45,11 @@ def test_it_is_right_or_loud(exported):
     def function(x, z):
         return module(x, 3, [torch.view_as_complex(z)])
 
-    for shape in (3, 12, 3), (1, 4, 3):
+    for shape in (3, 12, 3), (2, 4, 3):
         assert_matches(result.model, function, torch.randn(shape), z)
     with pytest.raises(AssertionError):
         assert_matches(before, function, torch.randn(2, 7, 3), z)
-    for shape, guard in {(2, 7, 3): "% 4 == 0", (6, 8, 3): "<= 5"}.items():
+    for shape, guard in {(2, 7, 3): "% 4 == 0", (6, 8, 3): "<= 5", (1, 8, 3): ">= 2"}.items():
         with pytest.raises(Exception, match=guard):
             run(result.model, torch.randn(shape), z)
 

@@ -185,6 +185,12 @@ def without(name):
         (with_sizes(2**40, 3, strides=[0, 1]), "unpacks to far more"),
         (in_graph("outputs", 0, "as_tensor", "name", "nothing"), "'nothing', which nothing defines"),
         (in_graph("nodes", 0, "inputs", 0, "arg", {"as_future": 1}), "Upgrade graphfix"),
+        (calling("torch.ops.higher_order.cond", "a", "b", "c", "d"), "arguments of the wrong kinds"),
+        (calling("torch.ops.aten.relu_.default", "a"), "too few tensors to write to"),
+        (
+            setting(PROGRAM, "guards_code", ["min(L['x'].size()[0], 1) == abs(1, 2)"]),
+            "does not take 2 numbers",
+        ),
         (calling("torch.ops.prim.If.default"), "does not know"),
         (calling("torch.ops.acme.overwrite.default"), "does not say what it overwrites"),
     ],
@@ -247,7 +253,7 @@ def mutated(members, seed):
 
 def test_mutations(pytestconfig):
     converted = 0
-    for seed in range(cases := 5000 if pytestconfig.getoption("exhaustive") else 200):
+    for seed in range(cases := 5000 if pytestconfig.getoption("exhaustive") else 120):
         try:
             with warnings.catch_warnings(action="ignore"):
                 graphfix.fix(write(mutated(small()[1], seed)))
