@@ -57,12 +57,17 @@ def run_session(session: InferenceSession, feed: Mapping[str, Any]) -> dict[str,
     quiet, names = RunOptions(), [output.name for output in session.get_outputs()]
     quiet.log_severity_level = _FATAL_ONLY
     try:
-        if all(x.type != _BFLOAT16 for x in (*session.get_inputs(), *session.get_outputs())):
-            return dict(zip(names, session.run(None, dict(feed), quiet), strict=True))
-        values = {name: _ort_value(x) for name, x in feed.items()}
-        return dict(zip(names, map(_array, session.run_with_ort_values(names, values, quiet)), strict=True))
+        return dict(zip(names, outputs_of(session, feed, quiet), strict=True))
     except Exception as error:
         raise RunFailed(runtime_message(error)) from error
+
+
+def outputs_of(session: InferenceSession, feed: Mapping[str, Any], options: RunOptions | None = None) -> Any:
+    """`session.run`, for bfloat16 too."""
+    if all(x.type != _BFLOAT16 for x in (*session.get_inputs(), *session.get_outputs())):
+        return session.run(None, dict(feed), options)
+    values = {name: _ort_value(x) for name, x in feed.items()}
+    return list(map(_array, session.run_with_ort_values(None, values, options)))
 
 
 def _ort_value(x: Any) -> OrtValue:

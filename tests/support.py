@@ -16,6 +16,7 @@ from torch.onnx._internal.torchscript_exporter.registration import registry
 
 import graphfix
 from graphfix.graph.read import nested_nodes
+from graphfix.sessions import outputs_of
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 FALLTHROUGH = torch.onnx.OperatorExportTypes.ONNX_FALLTHROUGH
@@ -91,9 +92,8 @@ def session(model, threads=1, optimise=True):
 def run(model, *inputs, optimise=True):
     """The outputs, each checked against the shape that the model declares for it."""
     runner = session(model, optimise=optimise)
-    outputs = runner.run(
-        None, {i.name: np.asarray(x) for i, x in zip(runner.get_inputs(), inputs, strict=True)}
-    )
+    feed = {i.name: np.asarray(x) for i, x in zip(runner.get_inputs(), inputs, strict=True)}
+    outputs = outputs_of(runner, feed)
     for declared, output in zip(model.graph.output, outputs, strict=True):
         for dim, size in zip(declared.type.tensor_type.shape.dim, output.shape, strict=True):
             assert not dim.HasField("dim_value") or dim.dim_value == size

@@ -16,7 +16,7 @@ import torch
 
 from .database import DTYPES, comparable_samples, operators
 from .ledger import Ledger, Trial
-from .trial import OPSETS, ROUTES, Outcome, drawn_setting, try_sample
+from .trial import OPSETS, ROUTES, Outcome, drawn_setting, settings_for, try_sample
 
 _SIZES = {"static": [False], "dynamic": [True], "both": [False, True]}
 _ROUTE = """graphfix.export, without or with its own verification; a plain export with placeholders and
@@ -51,7 +51,8 @@ def main(patterns, route, dtypes, opsets, sizes, every_setting, limit, shard, re
             if failures:
                 yield from ((trial, sample) for trial in again if trial.index == index)
                 continue
-            for setting in settings if every_setting else [drawn_setting(name, index, settings)]:
+            usable = settings_for(dtype, settings)
+            for setting in usable if every_setting or not usable else [drawn_setting(name, index, usable)]:
                 if (trial := Trial(route, name, dtype, index, *setting)) not in ledger.outcomes:
                     yield trial, sample
 

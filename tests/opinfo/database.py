@@ -58,11 +58,7 @@ def as_function(name, sample):
 
 
 def _real(x):
-    """In a type that onnxruntime can hand to NumPy."""
-    if not isinstance(x, torch.Tensor):
-        return x
-    x = torch.view_as_real(x.resolve_conj()) if x.is_complex() else x
-    return x.float() if x.dtype == torch.bfloat16 else x
+    return torch.view_as_real(x.resolve_conj()) if isinstance(x, torch.Tensor) and x.is_complex() else x
 
 
 def _is_comparable(name, sample):

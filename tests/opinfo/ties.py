@@ -2,13 +2,15 @@
 
 import numpy as np
 
+from graphfix.pytorch.arrays import to_array
+
 
 def _points_at_its_value(position):
     """The values are PyTorch's, and each index names an element that has its value."""
 
     def judge(args, kwargs, actual, expected, close):
         close(actual[0], expected[0])
-        x = np.atleast_1d(args[0].detach().numpy())
+        x = np.atleast_1d(to_array(args[0]))
         dim = kwargs.get("dim", args[position] if len(args) > position else -1)
         kept = list(x.shape)
         kept[dim] = 1
@@ -22,7 +24,7 @@ def _points_at_its_value(position):
 def _topk(args, kwargs, actual, expected, close):
     """The values are PyTorch's, in its order if they are to be sorted, each from a place of its own."""
     given = dict(zip(["input", "k", "dim", "largest", "sorted"], args, strict=False)) | kwargs
-    x, values, indices, wanted = map(np.atleast_1d, (args[0].detach().numpy(), *actual, expected[0]))
+    x, values, indices, wanted = map(np.atleast_1d, (to_array(args[0]), *actual, expected[0]))
     dim = given.get("dim", -1)
     close(*(y if given.get("sorted", True) else np.sort(y, dim) for y in (values, wanted)))
     assert (indices >= 0).all() and np.diff(np.sort(indices, dim), axis=dim).all()

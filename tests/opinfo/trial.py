@@ -13,6 +13,7 @@ from graphfix.pytorch.arrays import to_array
 from .. import support
 from . import factorisations, ties
 from .database import as_function
+from .rounding import Closeness
 
 JUDGES = factorisations.JUDGES | ties.JUDGES
 """For operators whose result PyTorch leaves open: `judge(args, kwargs, actual, expected, close)`."""
@@ -53,6 +54,11 @@ ROUTES = {
 }
 
 
+def settings_for(dtype, settings):
+    """Few operators take bfloat16 before opset 13."""
+    return [(opset, dynamic) for opset, dynamic in settings if opset >= 13 or dtype != "bfloat16"]
+
+
 def drawn_setting(name, index, settings):
     """One of the settings. They take turns over an operator's samples."""
     return random.Random(name).sample(settings, len(settings))[index % len(settings)]
@@ -86,14 +92,7 @@ def try_sample(name, sample, opset, dynamic, route="export"):
 
 def judge(name, sample, actual, results):
     """Floats may differ by rounding. All else must be equal."""
-    slack = 10 if name.startswith("linalg.") else 1
-
-    def close(a, b):
-        if a.dtype.kind in "biu":
-            np.testing.assert_array_equal(a, b)
-        else:
-            np.testing.assert_allclose(a, b, rtol=1e-3 * slack, atol=1e-4 * slack, equal_nan=True)
-
+    close = Closeness(name, sample)
     assert len(actual) == len(results), f"{len(actual)} results in place of {len(results)}"
     # A Python float has no width of its own.
     expected = [
@@ -105,5 +104,5 @@ def judge(name, sample, actual, results):
     if name in JUDGES:
         JUDGES[name](*sample, actual, expected, close)
     else:
-        for a, b in zip(actual, expected, strict=True):
-            close(a, b)
+        for index, (a, b) in enumerate(zip(actual, expected, strict=True)):
+            close(a, b, index)
