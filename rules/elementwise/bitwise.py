@@ -1,11 +1,12 @@
 """Operators on the bits of integers, and the standard ones out of arithmetic for opsets that lack them."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Literal
 
 import numpy as np
 
-from graphfix.language import Tensor, check, op, promote, rule, surely, tensor, where
+from graphfix.language import Refusal, Tensor, check, op, promote, rule, surely, tensor, where
 
 from ..common.floats import Real, widened
 
@@ -135,14 +136,20 @@ def _common_bits(a: Tensor, b: Tensor, length: int) -> Tensor:
             return x * mask
         if surely(mask < 0):
             return x - _common_bits(x, -1 - mask, length)
-        if surely(mask >= 0):
-            largest = int(mask.numpy().max(initial=0))
+        if surely(mask >= 0) and (largest := _largest(mask)) is not None:
             length = min(length, (largest.bit_length() + 7) // 8 or 1)
             edges = [n for n in range(65) if (largest ^ largest << 1) >> n & 1]
             if not mask.ndim and 0 < len(edges) <= 2 * _MOST_RUNS:
                 runs = [_bits(x, *run) for run in zip(edges[::2], edges[1::2], strict=True)]
                 return sum(runs[1:], runs[0])
     return _by_bytes(a, b, length)
+
+
+def _largest(mask: Tensor) -> int | None:
+    """None for a size, of which only the sign is known."""
+    with suppress(Refusal):
+        return int(mask.numpy().max(initial=0))
+    return None
 
 
 def _bits(x: Tensor, start: int, stop: int) -> Tensor:

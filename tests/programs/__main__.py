@@ -1,14 +1,16 @@
 """Exports random small programs with all axes dynamic, compares them with eager, and counts the outcomes.
 
 Case i has the seed SEED + i, so `python -m tests.programs 1 --seed S` repeats one and shows it in full.
-Exits 1 on a wrong result or a crash.
+Exits 1 on a wrong result or a crash. Ctrl-C prints the counts so far.
 """
 
+import logging
 import sys
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 
 import click
 
@@ -17,6 +19,7 @@ from .judging import FINDINGS, GOOD, Outcome, judge
 
 
 def _outcome(seed, branches, capture, verify):
+    logging.disable(logging.WARNING)  # torch.export warns of each axis of 1.
     return judge(make_case(seed, branches), capture, verify=verify)
 
 
@@ -47,13 +50,15 @@ def main(count, first, capture, branches, verify):
     seeds, runs, start = defaultdict(lambda: defaultdict(list)), Counter(), time.monotonic()
     if count == 1:
         print(make_case(first, branches))
-    for seed, outcome in _outcomes(range(first, first + count), branches, capture, verify):
-        seeds[outcome.kind][outcome.why].append(seed)
-        runs += outcome.runs
-        if count == 1 or outcome.kind in FINDINGS:
-            detail = outcome.detail if count == 1 else " ".join(outcome.detail.split())[:200]
-            print(f"seed {seed}: {outcome.kind}: {detail}", flush=True)
-    print(f"\n{count} programs in {time.monotonic() - start:.0f} s, each by its worst outcome")
+    with suppress(KeyboardInterrupt):
+        for seed, outcome in _outcomes(range(first, first + count), branches, capture, verify):
+            seeds[outcome.kind][outcome.why].append(seed)
+            runs += outcome.runs
+            if count == 1 or outcome.kind in FINDINGS:
+                detail = outcome.detail if count == 1 else " ".join(outcome.detail.split())[:200]
+                print(f"seed {seed}: {outcome.kind}: {detail}", flush=True)
+    done = sum(len(found) for causes in seeds.values() for found in causes.values())
+    print(f"\n{done} programs in {time.monotonic() - start:.0f} s, each by its worst outcome")
     for kind in (*GOOD, *FINDINGS):
         print(f"{sum(map(len, seeds[kind].values())):6} {kind}")
         for why, found in sorted(seeds[kind].items(), key=lambda item: -len(item[1])):

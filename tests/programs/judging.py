@@ -4,6 +4,8 @@ import re
 import traceback
 import warnings
 from collections import Counter
+from contextlib import redirect_stderr
+from io import StringIO
 from typing import NamedTuple
 
 import numpy as np
@@ -72,7 +74,8 @@ def judge(case, capture="function", **options):
 
 def _program(function, example, capture):
     shapes = tuple([torch.export.Dim.AUTO] * x.ndim for x in example)
-    program = torch.export.export(_Module(function), example, dynamic_shapes=(shapes,))
+    with redirect_stderr(StringIO()):  # On failure it prints the graph so far.
+        program = torch.export.export(_Module(function), example, dynamic_shapes=(shapes,))
     return program.run_decompositions() if capture == "core" else program
 
 

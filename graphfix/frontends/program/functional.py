@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from ...aten import Formal, Overload, overloads
-from .ir import Call, Operand, Variable, variables
+from .ir import ATEN_CODES, Call, Operand, Variable, variables
 
 _NUMBERS = ("Scalar", "int", "float", "bool", "complex")
 
@@ -28,6 +28,11 @@ def pure(call: Call) -> tuple[Call, bool]:
     if is_in_place and operator == call.operator:  # The targets are `out=`.
         arguments = {name: x for name, x in arguments.items() if name not in call.writes}
     overload = matching(operator, arguments)
+    out, takes_type = call.arguments.get("out"), overload and any(f.name == "dtype" for f in overload.formals)
+    if isinstance(out, Variable) and takes_type and arguments.get("dtype") is None:
+        arguments = arguments | {
+            "dtype": ATEN_CODES.get(out.dtype)
+        }  # A sum is computed in the type of `out`.
     name = overload.name if overload else ""
     return replace(call, operator=operator, overload=name, arguments=arguments, writes=()), is_in_place
 

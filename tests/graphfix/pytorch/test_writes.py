@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 
@@ -180,6 +181,22 @@ def with_sizes_as_numbers(x):
     return x.roll(x.shape[1] // 2, 2), x.split([x.shape[0], 0])[0]
 
 
+def into_another_type(x):
+    return torch.cumsum(x / 2, 0, out=x.long()), torch.sum(x / 2, 1, out=x[:, 0].int())
+
+
+def to_constants(x):
+    made, converted = torch.tensor([1.0, -2.0]), torch.from_numpy(np.array([-1.0, 3.0], np.float32))
+    before = made * 1
+    made[0] += x.sum()
+    made *= 2
+    return before, made, converted * x.sum(), torch.nn.functional.relu(converted[:], inplace=True)
+
+
+def with_a_size_as_a_mask(x):
+    return x.long().bitwise_and_(x.shape[1])
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -190,6 +207,9 @@ def with_sizes_as_numbers(x):
         with_two_outs,
         for_each,
         by_a_flag,
+        into_another_type,
+        to_constants,
+        with_a_size_as_a_mask,
         with_sizes_as_numbers,
     ],
 )

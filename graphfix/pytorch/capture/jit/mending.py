@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from .graphs import (
+    C,
     Graph,
     JitValue,
     Node,
@@ -14,6 +15,7 @@ from .graphs import (
     is_tensor,
     plainly,
     schema_of,
+    viewed_input,
 )
 
 _CONVERTERS = {"aten::Int", "aten::ScalarImplicit", "prim::ListConstruct"}
@@ -40,6 +42,15 @@ def unfreeze_assignment(source: JitValue, nodes: Sequence[Node]) -> None:
     for node in nodes:
         if node.kind() in ("aten::view", "aten::expand") and node.inputsAt(0) is source:
             node.output().replaceAllUsesWith(source)
+
+
+def preserve_constant(target: torch.Tensor) -> None:
+    """A constant in the graph is the model's own tensor, so before a write the graph gets a copy."""
+    value = C._get_value_trace(target)
+    while (base := viewed_input(value)) is not None:
+        value = base
+    if value.node().kind() == "prim::Constant" and is_tensor(value):
+        value.node().t_("value", plainly(value.toIValue().clone))
 
 
 def consumed(nodes: Sequence[Node]) -> set[JitValue]:

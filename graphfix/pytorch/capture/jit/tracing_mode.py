@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from ...trees import leaves, map_tensors, tensors
 from ..trace import UNINITIALISED, Source
 from .graphs import C, call, insert, nodes_between, plainly, tensor_type, untraced
-from .mending import consumed, mend_bool_scalars, unfreeze_assignment
+from .mending import consumed, mend_bool_scalars, preserve_constant, unfreeze_assignment
 from .opaque import SparseTensors, call_with_packed, has_packed
 from .readings import Reader
 
@@ -94,6 +94,8 @@ class TracingMode(TorchFunctionMode):
                 return _assembled(data, plainly(func, *args, **kwargs).dtype).clone()
         if name == "squeeze" and self.holds_ranks:
             return self._squeezed(*args, **kwargs)
+        for target in tensors([kwargs.get("out"), args[:1] if _writes(name, kwargs) else ()]).values():
+            preserve_constant(target)
         if name in ("resize_", "resize_as_"):
             return _resize(*args, **kwargs) if name == "resize_" else _resize_as(*args, **kwargs)
         if name == "__getitem__":
@@ -177,6 +179,13 @@ def _layout(query: str, x: Tensor, dim: int | None = None) -> Any:
     value = call(graph, query, C._get_value_trace(x), *axes)
     C._set_value_trace(number, insert(graph, "prim::NumToTensor", [value], tensor_type(torch.int64, [])))
     return number
+
+
+def _writes(name: str, kwargs: Mapping[str, Any]) -> bool:
+    """Whether a call overwrites its first argument."""
+    if name.startswith("__"):
+        return name == "__setitem__" or (name.startswith("__i") and hasattr(Tensor, f"__{name[3:]}"))
+    return name.endswith("_") or bool(kwargs.get("inplace"))
 
 
 def _replace_data(setter: Any, x: Tensor, new: Tensor) -> None:
