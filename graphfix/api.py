@@ -136,6 +136,7 @@ def export(
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
     dynamic_axes: Mapping[str, Mapping[int, str] | Sequence[int]] | None = None,
+    dynamic_shapes: Any = None,
     verify: bool = True,
     examples: Iterable[Any] = (),
     tolerance: float | None = None,
@@ -144,6 +145,7 @@ def export(
     """A PyTorch module, function or TorchScript module as a standard ONNX model, saved if given a `path`.
 
     An `ExportedProgram`, or its `module()`, needs no `args`: the path may come in their place.
+    `dynamic_shapes` is as for torch.export. Its bounds and relations become guards.
     The default `opset` is 17, or the nearest that the `target` takes.
     `args` is a tuple that may end in a dict of keywords, or a lone argument. The result is compared with
     PyTorch on it, on `examples`, on random floats, at another size and on each side of each branch.
@@ -175,6 +177,7 @@ def export(
             input_names=input_names,
             output_names=output_names,
             dynamic_axes=dynamic_axes or {},
+            dynamic_shapes=dynamic_shapes,
             verify=verify,
             examples=list(examples),
             tolerance=tolerance,

@@ -100,6 +100,11 @@ def refuse_hidden_tensors(tree: Any, kind: str) -> None:
         )
 
 
+def is_scripted(model: Callable[..., Any]) -> bool:
+    function = model.forward if isinstance(model, torch.nn.Module) else model
+    return isinstance(function, torch.ScriptMethod | torch.ScriptFunction)
+
+
 def signature_of(model: Callable[..., Any]) -> inspect.Signature:
     function = model.forward if isinstance(model, torch.nn.Module) else model
     if isinstance(function, torch.ScriptMethod | torch.ScriptFunction):

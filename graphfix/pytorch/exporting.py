@@ -1,7 +1,7 @@
 """bind → run → trace each path → translate and join → fix → verify"""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -17,16 +17,19 @@ from ..frontends.program.translation import OLDEST_OPSET
 from ..passes.context import Context, Fetch, InputShapes, Pass, Settings
 from ..report import Problem
 from ..standard.schemas import NEWEST_OPSET
-from .arguments import Example, bind
-from .capture import frozen
+from .arguments import Example, bind, is_scripted
+from .capture import frozen, order
 from .capture.assembly import Capture, assemble
 from .capture.jit.tracing import JitTracer
 from .capture.paths import explore
-from .capture.trace import Restriction
+from .capture.trace import Restriction, Tracer
+from .dimensions import Dimensions, declared
 from .interface import DynamicAxes, TensorSpecs, pins, tensor_specs
 from .runner import ModelRunner, unwrapped
+from .trees import Path
 from .verification.examples import resized, variations
 from .verification.outputs import verify
+from .verification.probing import without_fixed_axes
 
 _STATE = "state"
 
@@ -42,6 +45,7 @@ class Request:
     input_names: Sequence[str] | None
     output_names: Sequence[str] | None
     dynamic_axes: DynamicAxes
+    dynamic_shapes: Any
     verify: bool
     examples: Sequence[Any]
     tolerance: float | None
@@ -55,7 +59,8 @@ def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch
     example, notes = bind(model := unwrapped(request.model), request.args, request.kwargs), list[str]()
     inputs = tensor_specs("input", example.inputs, request.input_names, request.dynamic_axes, notes)
     diagnostics += map(Warned, notes)
-    inputs = _pinned(inputs, settings.input_shapes)
+    dimensions = declared(request.dynamic_shapes, example, inputs)
+    inputs = _pinned(dimensions.named(inputs), settings.input_shapes)
     example = example.with_inputs([spec.example for spec in inputs.values()])
     further = [_further(model, args, example) for args in request.examples]
     vouched = settings.vouch
@@ -63,41 +68,86 @@ def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch
 
     with ModelRunner(model) as runner:
         _log.info("running the model")
-        expected, tracer = runner.expect(example, "the example"), JitTracer(runner, settings, request.opset)
+        expected = runner.expect(example, "the example")
         if _STATE not in vouched and runner.keeps_state(example):
             raise GraphFixError(
                 "the model keeps state from one call to the next, but an ONNX model cannot; nothing was "
                 "written\nPass the state in and out as tensors. If every run is to start from the present "
                 f'state, pass vouch="{_STATE}".'
             )
-        start = len(diagnostics)
+        optional = [label for label, dim in dimensions.by_label.items() if dim.is_optional]
+        inputs = without_fixed_axes(inputs, optional, runner, example)
+        job = _Job(request, example, expected, further, inputs, dimensions, diagnostics, len(diagnostics))
+        first = JitTracer(runner, settings, request.opset)
+        if is_scripted(model):
+            return job.convert(first, order.accept)
+        return order.best(job.convert, first, partial(_second_tracer, first, inputs), diagnostics)
+
+
+@dataclass(frozen=True)
+class _Job:
+    request: Request
+    example: Example
+    expected: dict[Path, Any]
+    further: Sequence[Example]
+    inputs: TensorSpecs
+    dimensions: Dimensions
+    diagnostics: Diagnostics
+    start: int
+    """How many of the diagnostics come before any capture."""
+
+    def convert(self, tracer: Tracer, judge: order.Judge) -> Fetch:
+        request, diagnostics = self.request, self.diagnostics
         while True:  # Each new start has learnt something of the model, which happens only a few times.
             _log.info("tracing")
-            first, notes = tracer.first(example, expected), []
+            del diagnostics[self.start :]
+            first, notes = tracer.first(self.example, self.expected), list[str]()
             if not first.outputs:
                 raise GraphFixError("the model returns no tensor. Return tensors, or containers of them.")
-            paths = explore(tracer, first, lambda: chain(further, variations(example)))
-            names = request.output_names, request.dynamic_axes, notes, _names(inputs)
-            capture = Capture(tracer, paths, inputs, tensor_specs("output", first.outputs, *names))
-            diagnostics[start:] = map(Warned, notes + interface_warnings(request, capture))
-            check = partial(verify, capture, expected, further, request.tolerance)
+            paths = explore(tracer, first, lambda: chain(self.further, variations(self.example)))
+            names = request.output_names, request.dynamic_axes, notes, _names(self.inputs)
+            outputs = tensor_specs("output", first.outputs, *names)
+            capture = Capture(tracer, paths, self.inputs, outputs, self.dimensions)
+            diagnostics += map(Warned, notes + interface_warnings(request, capture))
+            check = partial(verify, capture, self.expected, self.further, request.tolerance)
             try:
                 exported, assumed = assemble(capture, diagnostics)
-                last = partial(review, assumed, check if request.verify else unverified)
-                return pipeline.run(Captured(exported), last, settings, diagnostics)
+                last = partial(
+                    review,
+                    assumed,
+                    check if request.verify else unverified,
+                    judge=partial(judge, outputs),
+                    is_declared=self.dimensions.implies,
+                )
+                return pipeline.run(Captured(exported), last, tracer.settings, diagnostics)
             except GraphFixError as error:
                 if not tracer.learn(error, diagnostics.of(Problem), paths.traces):
                     raise
 
 
-def review(assumed: Sequence[Restriction], check: Pass, context: Context) -> None:
+def review(
+    assumed: Sequence[Restriction],
+    check: Pass,
+    context: Context,
+    judge: Callable[[Collection[Restriction]], None] = lambda _: None,
+    is_declared: Callable[[str], bool] = lambda _: False,
+) -> None:
     """Only now is it known which guards remain."""
-    context.diagnostics += map(Warned, frozen.warnings(assumed, context.diagnostics.of(Guarded)))
+    domain = [guard for guard in context.diagnostics.of(Guarded) if not is_declared(guard)]
+    judge(losses := frozen.warnings(assumed, domain))
+    context.diagnostics += map(Warned, losses.values())
     check(context)
 
 
 def unverified(context: Context) -> None:
     context.diagnostics.append(NotChecked("the numbers, as `verify` is off"))
+
+
+def _second_tracer(first: Tracer, inputs: TensorSpecs) -> Tracer:
+    from .capture.fx.tracing import FxTracer
+
+    _log.info("trying torch.export's tracer")
+    return FxTracer(first.runner, first.settings, first.opset, {path: x.axes for path, x in inputs.items()})
 
 
 def _names(side: TensorSpecs) -> list[str]:

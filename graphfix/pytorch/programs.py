@@ -47,6 +47,8 @@ _TRAINING = (
 
 
 def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch:
+    if request.dynamic_shapes is not None:
+        raise GraphFixError("a program has its shapes already. Give `dynamic_shapes` to torch.export.")
     program, notes = flattened(request.model), list[str]()
     if request.verify and not program.can_run:
         request = replace(request, verify=False)

@@ -11,6 +11,7 @@ from unittest import mock
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import _disable_current_modes
 
 from ..errors import GraphFixError
 from ..text import gist
@@ -98,14 +99,16 @@ class ModelRunner:
             self._add_weight(f"weight_{len(self.weights)}", x)
 
     def _add_weight(self, name: str, x: torch.Tensor) -> None:
-        if id(x) not in self._known:
+        if id(x) not in self._known and not hasattr(x, "fake_mode"):  # `torch.cond` compiles with fakes.
             self._known.add(id(x))
             self.weights[name] = x
             self._snapshot.add(x)
 
     def _adopt(self, root: nn.Module, *_: object) -> None:
-        if root in self.modules:
+        if torch.compiler.is_dynamo_compiling() or root in self.modules:
             return
+        if torch.compiler.is_exporting() and isinstance(root, torch.fx.GraphModule):
+            return  # It is the compiler's copy of a higher-order operator's body.
         if any(nn.parameter.is_lazy(x) for x in (*root.parameters(), *root.buffers())):
             raise GraphFixError(
                 "the model has lazy modules whose weights do not exist yet. Call it once first."
@@ -116,11 +119,12 @@ class ModelRunner:
         }
         self.modules |= modules
         flags = {module: module.training for module in modules if hasattr(module, "training")}
-        if any(flags.values()) and "train" not in vars(root):  # A program's module has only one mode.
+        if any(flags.values()):
             self._exit.callback(_set_training, root, flags)
-            root.eval()
-        for module, name in modules.items():
-            self._remember(module, f"{name}." if name else "")
+            _set_mode(root, False)
+        with _disable_current_modes():  # A trace may be going on, with tensors that have no contents.
+            for module, name in modules.items():
+                self._remember(module, f"{name}." if name else "")
 
     def _remember(self, module: nn.Module, prefix: str) -> None:
         own = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
@@ -164,8 +168,16 @@ class _Observer(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
+def _set_mode(root: nn.Module, training: bool) -> None:
+    """A program's `module()` has only one mode, and raises if it is asked for any."""
+    with ExitStack() as stack:
+        for module in (module for module in root.modules() if hasattr(module, "range_constraints")):
+            stack.enter_context(mock.patch.dict(vars(module), train=lambda _: None, eval=lambda: None))
+        root.train(True) if training else root.eval()
+
+
 def _set_training(root: nn.Module, flags: Mapping[nn.Module, bool]) -> None:
-    root.train(flags.get(root, False))  # An override of `train` may have more to undo.
+    _set_mode(root, flags.get(root, False))  # An override of `train` may have more to undo.
     for module, flag in flags.items():
         module.training = flag
 

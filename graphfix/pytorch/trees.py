@@ -20,7 +20,7 @@ from ..trees import Path as Path
 
 
 def leaves(tree: Any) -> Iterator[tuple[Path, Any]]:
-    return trees.leaves(_children, tree)
+    return trees.leaves(children, tree)
 
 
 def tensors(tree: Any) -> dict[Path, torch.Tensor]:
@@ -29,7 +29,7 @@ def tensors(tree: Any) -> dict[Path, torch.Tensor]:
 
 def map_tensors(function: Callable[[torch.Tensor], Any], tree: Any) -> Any:
     """A copy of the containers, with the function applied to each tensor."""
-    return trees.map_leaves(_children, lambda x: function(x) if isinstance(x, torch.Tensor) else x, tree)
+    return trees.map_leaves(children, lambda x: function(x) if isinstance(x, torch.Tensor) else x, tree)
 
 
 def private(tree: Any) -> Any:
@@ -52,7 +52,7 @@ def hidden_tensor(tree: Any) -> tuple[Path, Any] | None:
         return None
     while True:
         trail.add(id(tree))
-        inner = (pair for pair in (_children(tree) or {}).items() if hides(pair[1]))
+        inner = (pair for pair in (children(tree) or {}).items() if hides(pair[1]))
         if (found := next(inner, None)) is None:
             return path, tree
         path, tree = (*path, found[0]), found[1]
@@ -85,7 +85,7 @@ def _is_shared(item: Any) -> bool:
     return True
 
 
-def _children(tree: Any) -> dict[Any, Any] | None:
+def children(tree: Any) -> dict[Any, Any] | None:
     if isinstance(tree, torch.Tensor):
         return None
     if isinstance(tree, Mapping):

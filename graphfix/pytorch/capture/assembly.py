@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import onnx
@@ -13,6 +13,7 @@ from ...frontends.program.ir import FROZEN, Call, variables
 from ...frontends.program.translation import model_of, translate
 from ..arguments import Example
 from ..arrays import to_array
+from ..dimensions import Dimensions
 from ..interface import TensorSpec, TensorSpecs
 from ..runner import ModelRunner
 from .frozen import Assumption, Audit
@@ -29,6 +30,7 @@ class Capture:
     paths: Paths
     inputs: TensorSpecs
     outputs: TensorSpecs
+    dimensions: Dimensions = field(default_factory=Dimensions)
 
     @property
     def runner(self) -> ModelRunner:
@@ -44,7 +46,7 @@ def assemble(capture: Capture, diagnostics: Diagnostics) -> tuple[onnx.ModelProt
     inputs, outputs, audit = capture.inputs, capture.outputs, Audit(capture.tracer, capture.paths)
     for trace in capture.paths.traces:
         block = decomposed(trace.program.block, capture.tracer.settings, diagnostics, trace.restrictions)
-        trace.program = trace.program._replace(block=block)
+        trace.program = trace.program._replace(block=capture.dimensions.guarded(block, inputs))
         audit.examine(trace, lambda trace=trace: _translated(trace, inputs), len(inputs))  # type: ignore[misc]
     traces = list(filter(audit.is_possible, capture.paths.traces))
     pool = Pool(spec.name for spec in (*inputs.values(), *outputs.values()))

@@ -126,10 +126,10 @@ class Audit:
         return [r for group in groups if other_side(self.tracer, trace, group) is Side.SAME for r in group]
 
 
-def warnings(restrictions: Sequence[Restriction], domain: Sequence[str]) -> list[str]:
+def warnings(restrictions: Sequence[Restriction], domain: Sequence[str]) -> dict[Restriction, str]:
     """One for each line of the user's whose guard turns away inputs that the model takes."""
-    messages: dict[str, str] = {}
-    for restriction in (r for r in restrictions if r.cure and r.place not in messages):
+    messages: dict[Restriction, str] = {}
+    for restriction in (r for r in restrictions if r.cure and all(r.place != m.place for m in messages)):
         ending = f" ({restriction.reason})"
         found = (text.partition(ending)[0] for text in domain if ending in text)
         if conditions := list(dict.fromkeys(text.removeprefix("holds for ") for text in found)):
@@ -137,8 +137,8 @@ def warnings(restrictions: Sequence[Restriction], domain: Sequence[str]) -> list
                 " and ".join(conditions).replace(UNSTATED, "inputs that read as the example does"), 300
             )
             effect = f"so the model only holds for {stated}, and fails on others"
-            messages[restriction.place] = f"{restriction.cause}, {effect}. {restriction.cure}"
-    return [f"{place}: {message}" for place, message in messages.items()]
+            messages[restriction] = f"{restriction.place}: {restriction.cause}, {effect}. {restriction.cure}"
+    return messages
 
 
 def _parts_at(trace: Trace, fork: Reading, others: Sequence[Trace]) -> bool:

@@ -16,13 +16,28 @@ from ...errors import GraphFixError
 from ...frontends.program.ir import Block
 from ...passes.context import Settings
 from ...report import Problem
+from ...verification.gaps import gap, tolerance_of
 from ..arguments import Example
+from ..arrays import to_array
 from ..runner import ModelRunner
 from ..trees import Path
 
 UNINITIALISED = {"empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"}
+SELECTIONS = {
+    f"aten::{name}" for name in ("nonzero", "nonzero_numpy", "argwhere", "masked_select", "_unique2")
+}
+SELECTIONS |= {"aten::unique_dim", "aten::unique_consecutive", "torchvision::nms"}
+"""The sizes of their results depend on values."""
 PRINTED = "the text of a number"
 """A reading that most often changes nothing."""
+
+
+class Untraceable(GraphFixError):
+    """The model runs, but not under this tracer."""
+
+
+class GivesWay(Untraceable):
+    """The model has a part that this tracer is not made for, and the other is."""
 
 
 class Source(IntEnum):
@@ -120,7 +135,7 @@ class Tracer(ABC):
 
     @abstractmethod
     def first(self, example: Example, expected: Mapping[Path, Any]) -> Trace:
-        """The example's own trace. Raises `GraphFixError` if there is none."""
+        """The example's own trace. Raises `Untraceable` if there is none."""
 
     @abstractmethod
     def trace(
@@ -138,3 +153,14 @@ class Tracer(ABC):
     def learn(self, error: GraphFixError, problems: Sequence[Problem], traces: Sequence[Trace]) -> bool:
         """Whether this failure has shown it another way to trace, which it takes from now on."""
         return False
+
+
+def agrees(trace: Trace, expected: Mapping[Path, Any]) -> bool:
+    def close(x: torch.Tensor, wanted: Any) -> bool:
+        if isinstance(wanted, int | float):
+            wanted = torch.tensor(wanted).to(x.dtype)
+        if not isinstance(wanted, torch.Tensor) or (x.shape, x.dtype) != (wanted.shape, wanted.dtype):
+            return False
+        return not gap(to_array(x), to_array(wanted), tolerance_of(x.dtype))
+
+    return trace.error is None and all(close(x, expected.get(path)) for path, x in trace.outputs.items())

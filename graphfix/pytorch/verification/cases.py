@@ -149,7 +149,12 @@ class Cases:
             is_valid = all(n > 0 or n == axis.length for axis, n in lengths.items())
             return is_valid and elements <= most and tuple(lengths.values()) not in self.tried
 
-        return islice((case for case in cases if is_new(case[0])), _MAX_SIZES)
+        def fitted(lengths: Lengths) -> Lengths:
+            allowed = self.capture.dimensions.fitted({axis.label: n for axis, n in lengths.items()})
+            return {axis: allowed.get(axis.label, n) for axis, n in lengths.items()}
+
+        inside = ((fitted(lengths), relations) for lengths, relations in cases)
+        return islice((case for case in inside if is_new(case[0])), _MAX_SIZES)
 
     def _at(self, label: str, lengths: Lengths) -> Outcome:
         self.tried.add(tuple(lengths.values()))

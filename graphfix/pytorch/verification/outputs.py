@@ -105,7 +105,19 @@ class _Outputs:
             self._compare(label, example, expected)
         except OutsideDomain:
             return Outcome.OUTSIDE
+        except MismatchError as error:
+            if isinstance(error.__cause__, RunFailed) and self._takes_a_frozen_side(example):
+                return Outcome.OUTSIDE
+            raise
         return Outcome.COMPARED
+
+    def _takes_a_frozen_side(self, example: Example) -> bool:
+        """Then a guard fails, although the runtime may come to another node first that fails too."""
+        sides = {(r.origin, r.outcome) for trace in self.capture.paths.traces for r in trace.readings}
+        if all(outcome is None for _, outcome in sides):
+            return False
+        taken = [r for r in self.capture.tracer.trace(example).readings if r.outcome is not None]
+        return any((r.origin, not r.outcome) in sides and (r.origin, r.outcome) not in sides for r in taken)
 
     def _compare(self, label: str, example: Example, expected: Results) -> None:
         inputs, outputs = example.inputs, self.capture.outputs

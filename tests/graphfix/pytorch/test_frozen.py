@@ -1,4 +1,4 @@
-"""Whatever tracing freezes becomes a guard: the model is right, or it fails and names the line."""
+"""Whatever the JIT tracer freezes becomes a guard: the model is right, or it fails and names the line."""
 
 import copy
 import functools
@@ -16,6 +16,8 @@ from graphfix import GraphFixError, GraphFixWarning
 
 from ...support import operators, script
 from .support import assert_fails, assert_same, check, is_right, place_of
+
+pytestmark = pytest.mark.usefixtures("only_jit")
 
 x = torch.linspace(0.5, 2, 12).reshape(3, 4)
 OTHERS = [x[:1], x[:2], x.repeat(3, 1) - 1, x.repeat(9, 1), x.flip(0, 1), x * 1e14, x + 0.01, x - 1e-6]

@@ -144,21 +144,18 @@ class _Decomposer:
             self.failures[call.operator] = why
 
     def traced(self, call: Call, overload: OpOverload, function: Callable[..., Any], least: int) -> Block:
-        """Sizes from `least` up are symbolic."""
-        from .symbolic import Symbols
+        """Sizes from `least` up are symbolic. The examples have no contents, so none can be frozen."""
+        from .recording import Recorder
 
-        symbols, inputs = Symbols(), _inputs(call)
+        recorder, inputs = Recorder({}), _inputs(call)
 
         def fake(x: Variable) -> Any:
             if x.sizes is None:
                 raise _Opaque("the rank of an operand is not known")
             dtype = getattr(torch, numpy_dtype(x.dtype).name)
-            if not x.is_number:
-                sizes = (2 if n is None else n for n in x.sizes)
-                return symbols.tensor([symbols.integer(n) if n >= least else n for n in sizes], dtype)
-            if dtype == torch.int64 and (example := self.example(x)) is not None:
-                return symbols.integer(int(example))
-            return symbols.tensor([], dtype)
+            if x.is_number and dtype == torch.int64 and (example := self.example(x)) is not None:
+                return int(example)
+            return recorder.symbols.tensor([2 if n is None else n for n in x.sizes], dtype)
 
         def run(*fakes: Any) -> list[Any]:
             given = {
@@ -172,12 +169,11 @@ class _Decomposer:
                 raise _Opaque("PyTorch has no decomposition for these arguments")
             return [] if result is None else torch.utils._pytree.tree_leaves(result)
 
+        axes = [[axis for axis, n in enumerate(x.sizes or ()) if n is None or n >= least] for x in inputs]
         with repeatable(0):
-            module = symbols.trace(run, list(map(fake, inputs)))
-        reason = _restriction(call.operator).reason
-        body = symbols.block(
-            module, lambda guard: f"{call.operator}: it raises otherwise" if guard.is_check else reason
-        )
+            recorder.record(run, list(map(fake, inputs)), axes)
+        reason, raises = _restriction(call.operator).reason, f"{call.operator}: it raises otherwise"
+        body = recorder.block(lambda guard: raises if guard.is_check else reason)
         return replace(body, calls=[*_fixed_axes(inputs, body.inputs, least, reason), *body.calls])
 
     def example(self, x: Operand) -> Any:

@@ -7,15 +7,11 @@ import torch
 from ...arrays import is_sparse, to_array
 from ...trees import tensors
 from ..packed import fingerprint, is_packed
-from ..trace import Origin, Source
+from ..trace import SELECTIONS, Origin, Source
 from . import graphs
 from .graphs import Block, C, Graph, JitValue, Node
 
 _SIZE_QUERIES = {"aten::size", "aten::numel", "aten::dim", "aten::stride", "aten::storage_offset"}
-_SELECTIONS = {
-    f"aten::{name}" for name in ("nonzero", "nonzero_numpy", "argwhere", "masked_select", "_unique2")
-}
-_SELECTIONS |= {"aten::unique_dim", "aten::unique_consecutive", "torchvision::nms"}
 
 
 class Origins:
@@ -90,7 +86,7 @@ def _selects(node: Node) -> bool:
         return any(
             graphs.dtype_of(index) == torch.bool for index in graphs.inputs_of(node.inputsAt(1).node())
         )
-    return node.kind() in _SELECTIONS or (node.kind() == "aten::where" and node.inputsSize() == 1)
+    return node.kind() in SELECTIONS or (node.kind() == "aten::where" and node.inputsSize() == 1)
 
 
 def _details(node: Node) -> object:

@@ -1,5 +1,6 @@
 """The JIT tracer, which runs the model on real tensors and writes a TorchScript graph."""
 
+import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,15 +19,16 @@ from ...arrays import as_real
 from ...trees import Path, leaves, tensors
 from ..operands import Weights
 from ..packed import packed_names
+from ..places import TORCH, is_in
 from ..symbolics import as_values, registered, run_symbolic
-from ..trace import Trace, Tracer
+from ..trace import GivesWay, Trace, Tracer, Untraceable, agrees
 from . import patches
 from .graphs import C, Node
 from .importer import import_graph
 from .origins import Origins
 from .readings import Freezes, Reader, StandIn
 from .scripted import inlining_scripts
-from .stand_ins import agrees, choices, is_item
+from .stand_ins import choices, is_item
 from .tracing_mode import TracingMode
 
 
@@ -59,7 +61,7 @@ class JitTracer(Tracer):
             attempts, key=lambda a: (not agrees(a[0], expected), a[0].error is not None)
         )
         if trace.error is not None:
-            raise GraphFixError(
+            raise Untraceable(
                 f"the model runs, but fails while PyTorch traces it: {gist(trace.error)}\n"
                 "The traceback shows the line. Write that part in plain tensor operations, or script it."
             ) from trace.error
@@ -84,7 +86,11 @@ class JitTracer(Tracer):
     ) -> Trace:
         trace, examples = Trace(example, forced or {}), list(example.inputs.values())
 
+        started = False
+
         def run(*inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+            nonlocal started
+            started = True
             origins = Origins(C._get_tracing_state().graph(), self.keys)
             reader = Reader(origins, trace.forced, self.freezes, garbles)
             given = [
@@ -123,6 +129,8 @@ class JitTracer(Tracer):
             except GraphFixError:
                 raise
             except Exception as error:
+                if not started or _is_from_the_compiler(error):
+                    raise GivesWay(f"the JIT tracer cannot run this model: {gist(error)}") from error
                 trace.error = error
         return trace
 
@@ -158,6 +166,12 @@ class JitTracer(Tracer):
         is_standard = not domain and schema(name, self.opset) is not None
         has_rule = operator in self.settings.rules.rules
         return is_standard or has_rule or in_runtime_domain(domain) or target.keeps(operator)
+
+
+def _is_from_the_compiler(error: Exception) -> bool:
+    """It refuses to be traced, and each higher-order operator calls it."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(is_in(frame, TORCH + "_higher_order_ops", TORCH + "_dynamo") for frame in frames)
 
 
 def _numbers(results: Any) -> dict[Path, torch.Tensor]:

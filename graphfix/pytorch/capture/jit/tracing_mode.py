@@ -10,10 +10,11 @@ from unittest import mock
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch.overrides import TorchFunctionMode
 
 from ...trees import leaves, map_tensors, tensors
-from ..trace import UNINITIALISED, Source
+from ..trace import UNINITIALISED, GivesWay, Source
 from .graphs import C, call, insert, nodes_between, plainly, tensor_type, untraced
 from .mending import consumed, mend_bool_scalars, preserve_constant, unfreeze_assignment
 from .opaque import SparseTensors, call_with_packed, has_packed
@@ -72,6 +73,8 @@ class TracingMode(TorchFunctionMode):
         kwargs = dict(kwargs or {})
         if not C._get_tracing_state():
             return func(*args, **kwargs)
+        if isinstance(func, HigherOrderOperator):  # It would run as the example does, and leave no sign.
+            raise GivesWay(f"the JIT tracer cannot follow `{func.name()}`")
         self.origins.admit([args, kwargs])
         if has_packed(args):
             return call_with_packed(func, args, kwargs)
@@ -112,6 +115,8 @@ class TracingMode(TorchFunctionMode):
             result = call_with_packed(getattr(torch.ops.aten, name), args, kwargs)
         else:
             result = self._call(func, name, args, kwargs)
+        if isinstance(func, OpOverload | OpOverloadPacket) and isinstance(result, int | float):
+            self._note_number(name, [args, kwargs])
         if name in UNINITIALISED:  # The rules give zeros, and the trace may go on to read them.
             result.zero_()
         self.origins.admit(result, traced=True)
@@ -150,6 +155,11 @@ class TracingMode(TorchFunctionMode):
     def _frozen_size(self, size: Tensor) -> int:
         self.reader.note("a number", size)
         return int(plainly(size.item))
+
+    def _note_number(self, name: str, arguments: Any) -> None:
+        """Through `torch.ops`, as in a program's `module()`, a size or an item is a plain number."""
+        if any(self.origins.of(x).source != Source.NOTHING for x in tensors(arguments).values()):
+            raise GivesWay(f"the JIT tracer cannot follow the number that `{name}` gives")
 
     def _note_unfollowed(self, name: str, arguments: Sequence[Any]) -> None:
         if name == "untyped_storage":

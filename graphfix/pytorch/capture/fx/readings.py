@@ -1,0 +1,270 @@
+"""Answering a model that asks a traced tensor or number for its value, and noting that it has."""
+
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial, partialmethod
+from types import FrameType
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch._ops import OperatorBase, OpOverloadPacket
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.overrides import TorchFunctionMode
+
+from ..places import GRAPHFIX, TORCH, is_in, model_frames, user_place
+from ..statements import PRINTERS, bare_call
+from ..trace import PRINTED, Reading, Source
+from .recording import Recorder, untraced
+from .shadows import Shadows
+from .symbolic import NUMBERS
+
+ITEMS, COMPARISONS = "items", "comparisons"
+"""What gives a symbol, unless the model needs a real number or bool there."""
+
+_MAX_FORCED_TESTS = 10_000
+_MAX_ITEMS = 256
+"""`tolist()` of more is not followed, as each element would be a node."""
+_GARBLE = 1_000_003
+
+_BRANCH, _INDEX = "a branch", "a loop count, length or index"
+_OF_NUMBERS = {"__bool__": _BRANCH, "__int__": "int()", "__float__": "float()", "__index__": _INDEX}
+_OF_TENSORS = _OF_NUMBERS | {"__complex__": "complex()", "item": "item()", "tolist": "tolist()"}
+_OF_TENSORS |= {"numpy": "numpy()", "__array__": "numpy()", "__dlpack__": "from_dlpack()"}
+_PREDICATES: dict[str, Any] = {
+    "equal": lambda a, b: a == b if a.shape == b.shape else torch.tensor(False),
+    "allclose": torch.isclose,
+    "is_nonzero": Tensor.bool,
+}
+_LAYOUT_QUERIES = ("stride", "storage_offset", "is_contiguous")
+_PIECES = "a loop count or number of pieces"
+_GO_BETWEENS = [TORCH + name for name in ("__init__", "_tensor.", "overrides")]
+
+
+class Reader(TorchFunctionMode):
+    def __init__(
+        self,
+        recorder: Recorder,
+        shadows: Shadows,
+        forced: Mapping[int, bool],
+        garbles: bool,
+        frozen: Collection[str],
+    ) -> None:
+        super().__init__()
+        self.recorder, self.shadows, self.forced, self.garbles = recorder, shadows, forced, garbles
+        self.readings: dict[tuple[int, str], Reading] = {}
+        self.witnesses: list[Any] = []
+        """The traced tensor or number of each reading."""
+        self.frozen, self.has_items, self._tests = frozen, False, 0
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        methods: dict[str, Any] = {name: partial(self._convert, what) for name, what in _OF_NUMBERS.items()}
+        methods |= {"__hash__": self._hash, "__repr__": self._text, "__format__": self._text}
+        with ExitStack() as stack:
+            for kind in NUMBERS:
+                own = {
+                    name: self._for_user(getattr(kind, name), new)
+                    for name, new in methods.items()
+                    if hasattr(kind, name)
+                }
+                stack.enter_context(mock.patch.multiple(kind, **own))
+            rounding: dict[str, Any] = {
+                f"__{name}__": partialmethod(_rounded, name) for name in ("floor", "ceil", "trunc")
+            }
+            stack.enter_context(mock.patch.multiple(FakeTensor, create=True, **rounding))
+            if COMPARISONS in self.frozen:
+                names = (f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge"))
+                deciding: dict[str, Any] = {
+                    name: self._deciding(getattr(torch.SymInt, name)) for name in names
+                }
+                stack.enter_context(mock.patch.multiple(torch.SymInt, **deciding))
+            stack.enter_context(self)
+            yield
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if torch.compiler.is_dynamo_compiling() or torch._C._are_functorch_transforms_active():
+            return func(*args, **kwargs)
+        name = getattr(func, "__name__", "")
+        if isinstance(func, OperatorBase | OpOverloadPacket) or not self.recorder.is_active:
+            return func(*args, **kwargs)
+        if name in _PREDICATES:
+            return self._branch(_PREDICATES[name](*args, **kwargs).all())
+        if name == "_assert":
+            return func(self._convert(_BRANCH, bool, args[0]), *args[1:], **kwargs)
+        if name in _LAYOUT_QUERIES:
+            return self._layout(func, *args, **kwargs)
+        if name == "squeeze":
+            return self._squeezed(*args, **kwargs)
+        if name in ("unbind", "split"):
+            self._note_count(name, *args, **kwargs)
+        if name == "__setitem__" and isinstance(args[2], Tensor):
+            with self.recorder.symbols.checking():
+                return self._assign(*args)
+        if name == "contiguous":
+            return torch.ops.aten.contiguous(*args, **kwargs)
+        if name == "__format__" and not args[0].ndim:
+            return self._text(lambda n: format(n, *args[1:]), args[0].item())
+        if name == "__getitem__":
+            with self.recorder.symbols.checking():
+                return func(*args)
+        if name not in _OF_TENSORS:
+            return func(*args, **kwargs)
+        x, *rest = args
+        if (
+            name in ("item", "tolist")
+            and self.recorder.origin(x).source != Source.NOTHING
+            and not x.is_complex()
+        ):
+            self.has_items = True
+            if ITEMS not in self.frozen and self.recorder.example(x).numel() <= _MAX_ITEMS:
+                return x.item() if name == "item" else self._items(x)
+        return self._convert(_OF_TENSORS[name], lambda real: getattr(real, name)(*rest, **kwargs), x)
+
+    def note(self, what: str, x: Any, outcome: bool | None = None) -> bool | None:
+        """Returns the side to take, which for one condition is always the same."""
+        if (origin := self.recorder.origin(x)).source == Source.NOTHING:
+            return outcome
+        way = user_place() if what == PRINTED else what if outcome is not None else ""
+        if (key := (origin.key, way)) not in self.readings:
+            frames = [frame for frame in model_frames() if not is_in(frame, TORCH, GRAPHFIX)]
+            stack, real = tuple((frame.f_code, frame.f_lasti) for frame in frames), self.recorder.example(x)
+            with untraced():
+                witness = _witness(real, origin.source)
+            outcome = outcome if outcome is None else self.forced.get(origin.key, outcome)
+            self.readings[key] = Reading(what, user_place(), stack, origin, witness, outcome)
+            self.witnesses.append(x.clone() if isinstance(x, Tensor) else x)
+            if frames and not self.readings[key].is_fork:
+                self.shadows.consider(frames[0], what)
+        return self.readings[key].outcome
+
+    def _branch(self, x: Any) -> bool:
+        self._tests += bool(self.forced)
+        if self._tests > _MAX_FORCED_TESTS:
+            raise RuntimeError("a loop does not end")
+        real = self.recorder.example(x)
+        with untraced():
+            outcome = bool(real)
+        condition = (
+            x.reshape(()).bool() if isinstance(x, Tensor) else x if isinstance(x, torch.SymBool) else x != 0
+        )
+        return bool(self.note(_BRANCH, condition, outcome))
+
+    def _convert(self, what: str, convert: Callable[[Any], Any], x: Any) -> Any:
+        if not isinstance(x, (Tensor, *NUMBERS)):
+            return convert(x)
+        if what == _BRANCH:
+            return self._branch(x)
+        real = self.recorder.example(x)
+        with untraced():
+            result = convert(real.clone() if isinstance(real, Tensor) else real)
+        if bare_call(user_place()) not in PRINTERS:
+            truncates = what == "int()" and isinstance(x, Tensor) and x.is_floating_point()
+            self.note(what, x.long() if truncates else x)
+        return result
+
+    def _layout(self, query: Callable[..., Any], x: Tensor, *args: Any, **kwargs: Any) -> Any:
+        """Whether a tensor is contiguous only chooses between a view and a copy."""
+        for size in x.shape if query is not Tensor.is_contiguous else ():
+            self._convert("the layout in memory", int, size)
+        example = self.recorder.example(x)
+        with untraced():
+            return query(example, *args, **kwargs)
+
+    def _squeezed(self, input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
+        """Without the axes that have length 1 in the example, whatever they have in another run."""
+        axes = range(input.ndim) if dim is None else [dim] if isinstance(dim, int) else dim
+        for axis in sorted((axis % input.ndim for axis in axes if input.ndim), reverse=True):
+            if self._convert("whether `squeeze` drops an axis", bool, input.shape[axis] == 1):
+                input = input.select(axis, 0)
+        return input
+
+    def _note_count(self, name: str, x: Any, *args: Any, **kwargs: Any) -> None:
+        """The number of pieces that Python gets follows from a size."""
+        step = 1 if name == "unbind" else [*args, *kwargs.values()][0]
+        axis = kwargs.get("dim", [*args[name == "split" :], 0][0])
+        if isinstance(step, torch.SymInt) or (isinstance(step, int) and step > 0):
+            self._convert(_PIECES, int, (x.shape[axis] + (step - 1)) // step)
+
+    def _assign(self, target: Tensor, index: Any, source: Tensor) -> None:
+        """PyTorch would branch on the source's sizes to fit it, so it is shown a scalar in its place."""
+        for _ in range(source.ndim - target[index].ndim):
+            source = source.select(0, 0)
+        with self.recorder.standing_in(source) as scalar:
+            target[index] = scalar
+
+    def _items(self, x: Tensor) -> Any:
+        if not x.ndim:
+            return x.item()
+        length = self._convert("tolist()", int, x.shape[0])
+        return [self._items(x.select(0, index)) for index in range(length)]
+
+    def _hash(self, convert: Callable[[Any], int], x: Any) -> int:
+        return int(self._convert("a key", convert, x))
+
+    def _text(self, convert: Callable[[Any], str], x: Any) -> str:
+        if not isinstance(x, NUMBERS):
+            return convert(x)
+        self.note(PRINTED, x)
+        return convert(self.recorder.example(x) + _GARBLE if self.garbles else self.recorder.example(x))
+
+    def _deciding(self, compare: Callable[..., Any]) -> Callable[..., Any]:
+        def replacement(a: Any, b: Any) -> Any:
+            result = compare(a, b)
+            if isinstance(result, torch.SymBool) and _is_users(sys._getframe(1)) and self.recorder.is_active:
+                return self._branch(result) if (known := _known(result)) is None else known
+            return result
+
+        return replacement
+
+    def _for_user(self, original: Callable[..., Any], method: Callable[..., Any]) -> Callable[..., Any]:
+        """What PyTorch itself asks of sizes, it answers itself, and `Symbols` keeps as an assumption."""
+
+        def replacement(x: Any, *args: Any) -> Any:
+            if not (_is_users(sys._getframe(1)) and self.recorder.is_active):
+                return original(x, *args)
+            name = original.__name__
+            if x.node.is_constant() or (known := _known(x)) is not None:
+                return original(x, *args) if x.node.is_constant() else _applied(name, args, known)
+            return method(partial(_applied, name, args), x)
+
+        return replacement
+
+
+def _rounded(x: Tensor, name: str) -> Any:
+    return getattr(x, name)().long().item() if x.is_floating_point() else x.item()
+
+
+def _witness(example: Any, source: Source) -> Tensor:
+    """A float that came from a tensor is only as exact as that, which is float32 if it fits."""
+    witness = as_tensor(example).clone()
+    is_item = isinstance(example, float) and source == Source.VALUES
+    return witness.float() if is_item and witness.float().item() == example else witness
+
+
+def as_tensor(x: Any) -> Tensor:
+    return torch.as_tensor(x, dtype=torch.float64 if isinstance(x, float) else None)
+
+
+def _applied(name: str, args: Sequence[Any], number: Any) -> Any:
+    return getattr(number, name)(*args)
+
+
+def _known(x: Any) -> Any:
+    """Its value, if that is the same at all sizes that the trace admits."""
+    expression = x.node.expr
+    if isinstance(x, torch.SymBool):
+        found = x.node.shape_env._maybe_evaluate_static(expression)
+        return None if found is None else bool(found)
+    return x.node.pytype(expression) if expression.is_number else None
+
+
+def _is_users(frame: FrameType | None) -> bool:
+    while frame and is_in(frame, *_GO_BETWEENS):
+        frame = frame.f_back
+    return frame is not None and not is_in(frame, TORCH, GRAPHFIX)
