@@ -79,6 +79,10 @@ def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch
         inputs = without_fixed_axes(inputs, optional, runner, example)
         job = _Job(request, example, expected, further, inputs, dimensions, diagnostics, len(diagnostics))
         first = JitTracer(runner, settings, request.opset)
+        if (
+            runner.gradients.are_taken
+        ):  # The JIT tracer would freeze the sizes and tensors that autograd keeps.
+            return job.convert(_second_tracer(first, inputs), order.accept)
         if is_scripted(model):
             return job.convert(first, order.accept)
         return order.best(job.convert, first, partial(_second_tracer, first, inputs), diagnostics)

@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from ..errors import GraphFixError
 from ..text import gist
 from .arguments import Example, refuse_hidden_tensors
+from .gradients import Gradients
 from .snapshot import Snapshot
 from .trees import Path, leaves, tensors
 
@@ -35,7 +36,9 @@ class ModelRunner:
         self.stores = False
         """Whether a run has left something in the model, such as a cache."""
         self._snapshot = Snapshot()
+        self.gradients = Gradients()
         self._exit = ExitStack()
+        self._exit.callback(self.gradients.restore)
 
     def __enter__(self) -> "ModelRunner":
         if "torch._dynamo" in sys.modules and hasattr(torch._dynamo, "set_stance"):  # Undo `torch.compile`.
@@ -59,7 +62,11 @@ class ModelRunner:
     @contextmanager
     def running(self, seed: int = 0) -> Iterator[None]:
         try:
-            with nn.modules.module.register_module_forward_pre_hook(self._adopt), repeatable(seed):
+            with (
+                nn.modules.module.register_module_forward_pre_hook(self._adopt),
+                repeatable(seed),
+                self.gradients.running(),
+            ):
                 yield
         finally:
             self._reset()
@@ -69,7 +76,8 @@ class ModelRunner:
     ) -> dict[Path, Any]:
         """The leaves of the result."""
         with self.running(seed):
-            example = example.with_inputs([x.detach().clone() for x in example.inputs.values()])
+            inputs = [x.detach().clone() for x in example.inputs.values()]
+            example = example.with_inputs(self.gradients.marked(list(example.inputs), inputs))
             with _Observer(self._discover), mode or nullcontext():
                 result = example.passed_to(self.model)
             refuse_hidden_tensors(result, "output")
@@ -83,6 +91,8 @@ class ModelRunner:
         except GraphFixError:
             raise
         except Exception as error:
+            if self.gradients.learn(error, example.inputs):
+                return self.expect(example, label)
             raise GraphFixError(f"the model fails on {label}, in PyTorch itself: {gist(error)}") from error
 
     def keeps_state(self, example: Example) -> bool:
@@ -95,7 +105,9 @@ class ModelRunner:
 
     def _discover(self, x: object) -> None:
         """A function may use a parameter that belongs to no module."""
-        if isinstance(x, nn.Parameter) and id(x) not in self._known:
+        if callable(x):
+            self.gradients.see(x)
+        elif isinstance(x, nn.Parameter) and id(x) not in self._known:
             self._add_weight(f"weight_{len(self.weights)}", x)
 
     def _add_weight(self, name: str, x: torch.Tensor) -> None:
@@ -103,6 +115,7 @@ class ModelRunner:
             self._known.add(id(x))
             self.weights[name] = x
             self._snapshot.add(x)
+            self.gradients.set_aside(x)
 
     def _adopt(self, root: nn.Module, *_: object) -> None:
         if torch.compiler.is_dynamo_compiling() or root in self.modules:
@@ -163,7 +176,7 @@ class _Observer(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
-        for x in (*args, *(kwargs or {}).values()):
+        for x in (func, *args, *(kwargs or {}).values()):
             self.see(x)
         return func(*args, **(kwargs or {}))
 

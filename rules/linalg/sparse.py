@@ -6,17 +6,33 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Dim, Fusible, Refusal, Tensor, cat, check, derived, full, rule, tensor
+from graphfix.language import (
+    Dim,
+    Fusible,
+    Refusal,
+    Tensor,
+    arange,
+    cat,
+    check,
+    derived,
+    full,
+    rule,
+    stack,
+    tensor,
+)
 
 from ..common.checks import check_indices
 from ..common.constraints import rank
 from ..common.dtypes import aten_type
 from ..elementwise.complex import Operand
+from ..order.searching import searchsorted
 from ..order.segments import combine_slices
 from ..tensors.assignment import index_put
 from .products import addmm, blend, matmul
 
 _Array: TypeAlias = np.ndarray[Any, Any]
+_CSR, _CSC = 2, 4
+"""ATen's codes for these layouts."""
 _UNCHANGED = ("alias", "clone", "coalesce", "contiguous", "detach", "lift_fresh_copy")
 
 
@@ -66,6 +82,31 @@ def sparse_coo_tensor_with_dims(
 ) -> Tensor:
     """`sparse_coo_tensor`."""
     return sparse_coo_tensor(indices, values, size, dtype)
+
+
+@rule("aten::sparse_compressed_tensor.comp_plain_value_size")
+def sparse_compressed_tensor(
+    compressed_indices: Annotated[Tensor, rank(1)],
+    plain_indices: Annotated[Tensor, rank(1)],
+    values: Tensor,
+    size: Sequence[Dim],
+    dtype: int | None = None,
+    layout: int | None = None,
+) -> Tensor:
+    """`sparse_coo_tensor`, after a search for each entry's row or column.
+
+    Limits: it takes CSR and CSC, without batches.
+    """
+    check(layout in (_CSR, _CSC), "the layout must be CSR or CSC")
+    places = searchsorted(compressed_indices.to(np.int64), arange(plain_indices.shape[0]), right=True) - 1
+    pair = [places, plain_indices.to(np.int64)]
+    return sparse_coo_tensor(stack(pair if layout == _CSR else pair[::-1]), values, size, dtype)
+
+
+@rule(*(f"aten::{mark}to_sparse{form}.default" for mark in ("", "_") for form in ("", "_csr", "_csc")))
+def to_sparse(x: Tensor) -> Tensor:
+    """The operand, which stays dense."""
+    return x
 
 
 @rule("aten::to_dense.default", "aten::_to_dense.default")

@@ -49,7 +49,7 @@ def _quantised(layer: Callable[..., Any]) -> Callable[..., Tensor | None]:
             and source.channels is None
         ):
             return dynamic_linear(source, weight, bias)
-        weight = _unsigned(weight) if _overflows(source) else weight
+        weight = _without_overflow(source, weight)
         if bias is None or not operands_of(weight, "DequantizeLinear") or not _is_static(source):
             return layer(x, weight, bias, *options)
         if (steps := _integer_bias(bias, source, weight)) is not None:
@@ -62,7 +62,7 @@ def _quantised(layer: Callable[..., Any]) -> Callable[..., Tensor | None]:
 
 def dynamic_linear(x: Dequantised, weight: Dequantised, bias: Tensor | None) -> Any:
     """The scale of `x` comes last. Otherwise onnxruntime quantises `x` once more, or computes in floats."""
-    weight = _unsigned(weight) if _overflows(x) else weight
+    weight = _without_overflow(x, weight)
     integers = derived(np.transpose, weight.operands.integers)
     if integers is None or weight.ndim != 2:
         return linear_(x, weight, bias)
@@ -81,17 +81,10 @@ def _is_static(x: Dequantised) -> bool:
     return x.channels is None and surely(x.operands.scale > 0)
 
 
-def _overflows(x: Dequantised) -> bool:
-    """On many x86 CPUs, two products of a whole byte and an int8 weight are added in 16 bits.
-
-    Symmetric int8 stays as it is all the same, since TensorRT takes nothing else.
-    """
-    return x.span > _SEVEN_BITS and not (x.operands.zero.dtype == np.int8 and surely(x.operands.zero == 0))
-
-
-def _unsigned(weight: Dequantised) -> Dequantised:
+def _without_overflow(x: Dequantised, weight: Dequantised) -> Dequantised:
+    """As uint8, if need be. Many x86 CPUs add two products of a whole byte and an int8 weight in 16 bits."""
     integers, scale, zero = weight.operands
-    if integers.dtype != np.int8 or weight.span <= _SEVEN_BITS:
+    if integers.dtype != np.int8 or min(x.span, weight.span) <= _SEVEN_BITS:
         return weight
     q, shifted = (derived(lambda x: (x.astype(np.int16) + 128).astype(np.uint8), y) for y in (integers, zero))
     if q is None or shifted is None:

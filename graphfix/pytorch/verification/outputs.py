@@ -80,7 +80,8 @@ class _Outputs:
     def __init__(self, capture: Capture, context: Context, tolerance: float | None, gives_nan: bool) -> None:
         self.capture, self.context, self.tolerance, self.gives_nan = capture, context, tolerance, gives_nan
         self.runner, self.tally = result_runner(context), Tally()
-        allocations = [f"aten::{name}" for name in UNINITIALISED]
+        own = {"new_empty_strided"} if capture.runner.gradients.are_taken else set()  # Autograd fills these.
+        allocations = [f"aten::{name}" for name in UNINITIALISED - own]
         self.allocates = any(trace.calls(*allocations) for trace in capture.paths.traces)
         calls = (call for trace in capture.paths.traces for call in trace.program.block.all_calls())
         self.quantises = any(QUANTISING.match(call.operator) for call in calls)

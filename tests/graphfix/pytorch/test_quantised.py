@@ -317,6 +317,17 @@ def test_the_decomposed_operators(opset):
     check(function, torch.randn(3, 4), torch.randn(5, 4), axes=[0], opset=opset)
 
 
+def test_symmetric_int8_does_not_overflow():
+    options = {"dtype": torch.qint8, "qscheme": torch.per_tensor_symmetric}
+    fake = ao.FakeQuantize.with_args(observer=ao.MinMaxObserver, **options)
+    module, x = nn.Sequential(ao.QuantStub(), nn.Conv2d(3, 8, 3), nn.Conv2d(8, 8, 3)), torch.randn(4, 3, 8, 8)
+    module.qconfig = ao.QConfig(activation=fake, weight=fake)
+    (module := ao.prepare_qat(module))(x)
+    model = export(module.apply(ao.disable_observer), x)
+    error = np.abs(outputs_of(model, x)[0] - module(x).detach().numpy()).max()
+    assert error < 1.01 * float(module[2].activation_post_process.scale)
+
+
 def test_a_channel_without_weights_keeps_its_bias():
     conv, x = nn.Conv2d(3, 4, 3), torch.randn(4, 3, 6, 6) / 100
     conv.weight.data[0], conv.bias.data[0] = 0, 1

@@ -85,6 +85,25 @@ def test_entries_that_the_model_computes(opset):
     )
 
 
+def test_compressed_entries_and_a_tensor_that_is_made_sparse():
+    rows, columns = matrix().to_sparse_csr(), matrix().to_sparse_csc()
+
+    def function(x, values):
+        a = torch.sparse_csr_tensor(rows.crow_indices(), rows.col_indices(), values, (7, 6))
+        b = torch.sparse_csc_tensor(columns.ccol_indices(), columns.row_indices(), values, (7, 6))
+        return a @ x, b @ x, torch.sparse.mm(x.relu().to_sparse(), x.t())
+
+    check(function, (torch.randn(6, 3), torch.randn(rows.values().shape)))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS[:2])
+def test_a_program_with_a_sparse_buffer(layout):
+    module, x = GraphConvolution(torch.eye(600).roll(1, 0).to_sparse(layout=layout)), torch.randn(600, 4)
+    model = graphfix.export(torch.export.export(module, (x,)))
+    assert model.ByteSize() < 20_000
+    assert_same(model, module, x)
+
+
 def test_a_sparse_input_is_refused():
     with pytest.raises(graphfix.GraphFixError, match=r"'a' is sparse(.|\n)*sparse_coo_tensor"):
         graphfix.export(lambda a, x: a @ x, (matrix().to_sparse(), torch.randn(6, 3)))

@@ -13,7 +13,7 @@ from torch._ops import HigherOrderOperator, OpOverload
 from ....errors import GraphFixError
 from ....frontends.program.ir import Block, Call, Operand, Variable
 from ....frontends.program.naming import function_name, scope
-from ...arrays import element_type, to_array
+from ...arrays import element_type, entries, is_sparse, to_array
 
 GUARDS = "_guards_fn"
 """The submodule by which a program's `module()` checks its inputs."""
@@ -43,6 +43,12 @@ def import_graph(module: fx.GraphModule, weights: Mapping[str, Variable] | None 
         if node.op == "placeholder":
             block.inputs.append(variable(example))
             values[node] = block.inputs[-1]
+        elif node.op == "get_attr" and is_sparse(x := operator.attrgetter(node.target)(module)):
+            given = dict(
+                zip(("indices", "values", "size"), map(_literal, [*entries(x), x.shape]), strict=True)
+            )
+            values[node] = variable(x)
+            block.calls.append(Call("aten::sparse_coo_tensor", given, [values[node]], "indices_size"))
         elif node.op == "get_attr":
             known = (weights or {}).get(node.target)
             values[node] = known or _literal(operator.attrgetter(node.target)(module))

@@ -16,6 +16,7 @@ from ....frontends.program.higher_order import HiddenCalls, lowered
 from ....frontends.program.ir import Variable
 from ....frontends.program.state import with_new_values
 from ....text import gist
+from ...arrays import is_sparse
 from ..trace import Program
 from . import signature
 from .importer import import_graph, variable
@@ -146,7 +147,7 @@ def _texts(example: object) -> list[int | str]:
 
 def _weights(module: fx.GraphModule) -> dict[str, torch.Tensor]:
     read = {node.target: attrgetter(node.target)(module) for node in module.graph.find_nodes(op="get_attr")}
-    weights = {name: x for name, x in read.items() if isinstance(x, torch.Tensor)}
+    weights = {name: x for name, x in read.items() if isinstance(x, torch.Tensor) and not is_sparse(x)}
     if hollow := [name for name, x in weights.items() if x.is_meta or isinstance(x, FakeTensor)]:
         raise GraphFixError(f"the program's {hollow[0]!r} has no data. Export a model with real weights.")
     return weights

@@ -39,6 +39,8 @@ _STATES = ("_set_grad_enabled", "_enter_autocast", "_exit_autocast")
 class Recorder:
     """The function is given handles: tensors with symbolic sizes and no contents."""
 
+    pre_dispatch = True
+
     def __init__(self, keys: dict[object, int]) -> None:
         self.symbols, self.origins = Symbols(), Origins(keys)
         self.tracer: Any = None
@@ -89,7 +91,7 @@ class Recorder:
             mock.patch.object(proxy_tensor, "proxy_call", call),
             mock.patch.object(HigherOrderOperator, "__call__", call_higher),
         ):
-            self.module = proxy_tensor.make_fx(run, pre_dispatch=True)(*handles)
+            self.module = proxy_tensor.make_fx(run, pre_dispatch=self.pre_dispatch)(*handles)
         self._examples.clear()
 
     def block(self, reason: Callable[[Guard], str], weights: Mapping[str, Variable] | None = None) -> Block:

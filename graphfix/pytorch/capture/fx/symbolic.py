@@ -5,7 +5,7 @@ Importing this takes seconds.
 
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
 from itertools import accumulate
@@ -57,6 +57,9 @@ class Symbols(ShapeEnv):
     def assumed(self) -> list[Guard]:
         checks = (check for some in self.deferred_runtime_asserts.values() for check in some)
         return [*self._assumed, *(Guard(check.expr, "the model", True) for check in checks)]
+
+    def revise(self, change: Callable[[Guard], Guard | None]) -> None:
+        self._assumed = list(filter(None, map(change, self._assumed)))
 
     def number(self, example: float) -> Any:
         """A new symbol."""

@@ -19,10 +19,12 @@ from ....frontends.program.ir import Variable
 from ....report import Problem
 from ....text import gist
 from ...arguments import Example
+from ...arrays import is_sparse
 from ...trees import Path, leaves
 from ..jit.patches import exporting
 from ..operands import Weights
 from ..trace import Program, Restriction, Trace, Tracer, Untraceable, agrees
+from .differentiation import GradientRecorder
 from .readings import COMPARISONS, ITEMS, Reader, as_tensor
 from .recording import Recorder, untraced
 from .shadows import Shadows
@@ -37,6 +39,8 @@ class FxTracer(Tracer):
     """The names of each input's dynamic axes."""
     shadows: Shadows = field(default_factory=Shadows)
     frozen: set[str] = field(default_factory=set)
+    broadcasts: bool = False
+    """See `GradientRecorder`."""
     keys: dict[object, int] = field(default_factory=dict)
     """The key of each `Origin`, in all traces."""
 
@@ -48,6 +52,9 @@ class FxTracer(Tracer):
             trace = self.trace(example)
         if trace.has_items and not agrees(trace, expected):
             self.frozen.add(ITEMS)
+            trace = self.trace(example)
+        if trace.error is not None and self.runner.gradients.are_taken:
+            self.broadcasts = True
             trace = self.trace(example)
         for _ in range(_MAX_SHADOWINGS):
             if (placed := self.shadows.placed).keys() == self.shadows.wanted.keys():
@@ -83,7 +90,10 @@ class FxTracer(Tracer):
     def trace(
         self, example: Example, forced: Mapping[int, bool] | None = None, garbles: bool = False
     ) -> Trace:
-        trace, recorder = Trace(example, forced or {}), Recorder(self.keys)
+        trace, gradients = Trace(example, forced or {}), self.runner.gradients
+        recorder = (
+            GradientRecorder(self.keys, self.broadcasts) if gradients.are_taken else Recorder(self.keys)
+        )
 
         def run(*inputs: torch.Tensor) -> list[Any]:
             given = {recorder.origin(x): path for path, x in zip(example.inputs, inputs, strict=True)}
@@ -95,7 +105,8 @@ class FxTracer(Tracer):
                     self._naming(recorder.tracer),
                     _seeing_into_vmap(),
                 ):
-                    result = example.with_inputs(inputs).passed_to(self.runner.model)
+                    marked = gradients.marked(list(example.inputs), inputs)
+                    result = example.with_inputs(marked).passed_to(self.runner.model)
             finally:
                 trace.readings, trace.has_items = list(reader.readings.values()), reader.has_items
             found = {path: x for path, x in leaves(result) if isinstance(x, (torch.Tensor, *NUMBERS))}
@@ -125,7 +136,9 @@ class FxTracer(Tracer):
     def _imported(self, recorder: Recorder) -> Program:
         weights, known = Weights(self.runner.weights), dict[str, Variable]()
         for node in recorder.module.graph.find_nodes(op="get_attr"):
-            if isinstance(x := operator.attrgetter(node.target)(recorder.module), torch.Tensor):
+            if isinstance(
+                x := operator.attrgetter(node.target)(recorder.module), torch.Tensor
+            ) and not is_sparse(x):
                 known[node.target] = known.get(node.target) or weights.variable(x)
         block = recorder.block(lambda guard: _restriction(guard).reason, known)
         return Program(replace(block, inputs=[*block.inputs, *weights.variables.values()]), weights.used)
