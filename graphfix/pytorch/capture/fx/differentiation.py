@@ -38,7 +38,7 @@ class GradientRecorder(Recorder):
     ) -> None:
         def run(*handles: Any) -> Sequence[Any]:
             self._mode = get_proxy_mode()
-            with fx_config.patch(backed_size_oblivious=not self.broadcasts):
+            with fx_config.patch(backed_size_oblivious=not self.broadcasts):  # type: ignore[attr-defined]
                 return function(*handles)
 
         def check(*args: Any, plain: Any = torch._check_with, **kwargs: Any) -> None:
@@ -48,7 +48,7 @@ class GradientRecorder(Recorder):
         # The fused kernels of attention and of recurrent layers have gradients that no rule serves.
         with (
             sdpa_kernel(SDPBackend.MATH),
-            torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),  # type: ignore[no-untyped-call]
+            torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
             mock.patch.object(torch, "_check_with", check),
         ):
             super().record(run, examples, axes)
