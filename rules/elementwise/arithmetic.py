@@ -9,7 +9,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from graphfix.language import Complex, Refusal, Tensor, check, maximum, minimum, op, promote, rule, tensor
+from graphfix.language import (
+    Complex,
+    Refusal,
+    Tensor,
+    check,
+    maximum,
+    minimum,
+    op,
+    promote,
+    rule,
+    tensor,
+    where,
+)
 
 from ..common.floats import Real, widened
 from .complex import AnyTensor, Operand
@@ -64,8 +76,12 @@ def addcdiv(x: AnyTensor, tensor1: AnyTensor, tensor2: AnyTensor, value: Operand
 
 @rule("aten::lerp.Tensor", "aten::lerp.Scalar")
 def lerp(start: AnyTensor, end: AnyTensor, weight: Operand) -> AnyTensor:
-    """From `start`, this share of the way to `end`."""
-    return add(start, end - start, weight)
+    """From `start`, this share of the way to `end`. It is measured from the nearer, so both are exact."""
+    if isinstance(start, Complex) or isinstance(end, Complex) or isinstance(weight, Complex):
+        return add(start, end - start, weight)
+    if isinstance(is_near := abs(weight) < 0.5, bool):
+        return add(start, end - start, weight) if is_near else add(end, end - start, weight - 1)
+    return where(is_near, start, end) + (end - start) * where(is_near, weight, weight - 1)
 
 
 @rule("aten::div.Tensor", "aten::div.Tensor_mode", "aten::div.Scalar", "aten::div.Scalar_mode")

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from string import ascii_lowercase
 from typing import TypeAlias
 
+import numpy as np
+
 from graphfix.language import (
     Complex,
     Dim,
@@ -45,7 +47,11 @@ def standard_einsum(*tensors: AnyTensor, equation: str) -> AnyTensor:
         lifted: AnyTensor = einsum(equation, tensors)
         return lifted
     inputs, output = _parse(equation, real)
-    term, *rest = _terms(real, inputs)
+    return _in_turn(_terms(real, inputs), output)
+
+
+def _in_turn(terms: Sequence[_Term], output: Labels) -> Tensor:
+    term, *rest = terms
     while rest:
         other, *rest = rest
         term = _product(term, other, {*output, *(label for _, labels in rest for label in labels)})
@@ -54,7 +60,9 @@ def standard_einsum(*tensors: AnyTensor, equation: str) -> AnyTensor:
 
 def contract(tensors: Sequence[Tensor], inputs: Sequence[Labels], output: Labels) -> Tensor:
     """One Einsum in its plainest form, since ONNX's lacks PyTorch's broadcasting."""
-    operands, labelled = zip(*_terms(tensors, inputs), strict=True)
+    operands, labelled = zip(*(terms := _terms(tensors, inputs)), strict=True)
+    if operands[0].dtype == np.int64:  # onnxruntime's Einsum sums them as float64.
+        return _in_turn(terms, output)
     used = sorted({label for labels in labelled for label in labels})
     if len(used) > len(ascii_lowercase):
         raise Refusal("ONNX's Einsum has letters for only 26 axes")

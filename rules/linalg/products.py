@@ -13,7 +13,7 @@ from ..common.constraints import not_empty, rank
 from ..common.positions import unraveled
 from ..elementwise.arithmetic import add, mul
 from ..elementwise.complex import AnyTensor, Operand, conj
-from ..reducing.reductions import sum_
+from ..reducing.reductions import exact_sum, sum_
 from ..tensors.layout import reverse_axes, transpose
 from ..tensors.shapes import with_rank
 from .einsum import contract
@@ -142,7 +142,7 @@ def bilinear(
         input2.shape, [*input1.shape[:-1], width], "the inputs must have the same batch, and fit the weight"
     )
     forms = (input1 @ weight.transpose(0, 1).flatten(1)).unflatten(-1, outputs, width)
-    y = (forms * input2[..., None, :]).sum(-1)
+    y = exact_sum(forms * input2[..., None, :], -1)
     return y if bias is None else y + bias
 
 

@@ -67,6 +67,16 @@ CASES = {
         (arange(3),),
         (LARGE,),
     ),
+    "whole products": (
+        lambda x: (torch.einsum("i->", x), torch.einsum("i,i", x, x), F.bilinear(x, x, torch.diag(x)[None])),
+        (arange(3),),
+        (LARGE,),
+    ),
+    "lerp": (
+        lambda x, w: (x.lerp(w, w), x.lerp(w, 1), x.lerp(w, 0.25)),
+        (randn(2), randn(2)),
+        (tensor([1e9, INF, 3]), tensor([1, 0.75, 0.25])),
+    ),
     "rounding integers": (lambda x: (x.floor(), x.ceil(), x.round(), x.trunc()), (arange(3),), (LARGE,)),
     "narrow from the end": (lambda x, y: x.narrow(0, y, 1), (randn(4), tensor(1)), (randn(5), tensor(-1))),
     "baddbmm without its addend": (
