@@ -201,6 +201,9 @@ class Tensor:
             return emit("Reshape", self, vector(shape), allowzero=1)
         unchanged = {axis for axis, size in enumerate(old or ()) if sizes[axis : axis + 1] == [size]}
         wanted = list(shape)
+        computed = (axis not in unchanged for axis, dim in enumerate(shape) if isinstance(dim, Tensor))
+        if -1 in sizes and any(computed):  # A 0 would save little, and keep it from merging with a view.
+            unchanged = set()
         for axis, dim in enumerate(shape):
             if isinstance(dim, Tensor) and axis in unchanged:
                 wanted[axis] = 0

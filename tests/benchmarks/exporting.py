@@ -41,7 +41,7 @@ NETWORKS = {
     "BERT-base": lambda: (networks.bert(), [tokens(), torch.ones(2, 128, dtype=torch.int64)], [TEXT, TEXT]),
     "ConvNeXt-T": lambda: (networks.convnext(), [image()], [IMAGE]),
     "MobileNetV2": lambda: (networks.mobilenet(), [image()], [BATCH]),
-    "U-Net": lambda: (networks.unet(), [image(256)], [IMAGE]),
+    "U-Net": lambda: (networks.unet(), [image(128)], [IMAGE]),
     "Llama": lambda: (llama(), [tokens()], [TEXT]),
     "GPT-2": lambda: (networks.gpt2(), [tokens()], [TEXT]),
     "Whisper-tiny": lambda: (networks.whisper(), [torch.randn(2, 80, 3000), tokens(16)], [BATCH, TEXT]),
@@ -54,8 +54,8 @@ def named(axes):
     return {"input_names": list(dynamic), "dynamic_axes": dynamic}
 
 
-def by_graphfix(network, inputs, axes):
-    return graphfix.export(network, inputs, opset=OPSET, **named(axes))
+def by_graphfix(network, inputs, axes, verify=True):
+    return graphfix.export(network, inputs, opset=OPSET, verify=verify, **named(axes))
 
 
 def by_dynamo(network, inputs, axes):
@@ -88,7 +88,8 @@ def row(name):
         models.append(timed(by_torchscript, *arguments)[0])
     runs = race(*(in_onnxruntime(model, *inputs) for model in models), rounds=5)
     missing = ["fails"] * (3 - len(models))
-    cells = [name, f"{seconds:.1f}", f"{seconds / dynamo_seconds:.2f}"]
+    unverified = timed(by_graphfix, *arguments, False)[1]
+    cells = [name, f"{seconds:.1f}", *(f"{ours / dynamo_seconds:.2f}" for ours in (seconds, unverified))]
     cells += [*(operators(model).total() for model in models), *missing, f"{runs[0] * 1e3:.0f}"]
     return [*cells, *(f"{runs[0] / other:.2f}" for other in runs[1:]), *missing]
 
@@ -96,7 +97,7 @@ def row(name):
 def main(names):
     for exporter in by_graphfix, by_dynamo:  # Neither is timed while it imports its modules.
         timed(exporter, torch.nn.Linear(2, 2).eval(), (torch.ones(2, 2),), [BATCH])
-    header = ["network", "export, s", "÷ dynamo", "nodes", "dynamo", "TorchScript"]
+    header = ["network", "export, s", "÷ dynamo", "unverified ÷ dynamo", "nodes", "dynamo", "TorchScript"]
     header += ["run, ms", "÷ dynamo", "÷ TorchScript"]
     for cells in header, ["---"] * len(header):
         print("|", " | ".join(cells), "|")
