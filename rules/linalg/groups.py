@@ -18,6 +18,7 @@ _Operand: TypeAlias = Annotated[Tensor, rank(2, 3)]
 
 
 @rule("aten::_grouped_mm.default")
+@rule("transformers::grouped_mm_fallback")  # It calls this one under torch.export.
 def grouped_mm(
     a: _Operand,
     mat2: _Operand,

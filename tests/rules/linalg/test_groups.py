@@ -33,6 +33,12 @@ def test_groups_along_an_axis(form, opset):
     assert not is_right(model, function, *traced, ends(8, 4, 12))
 
 
+def test_what_transformers_calls_in_a_program():
+    pytest.importorskip("transformers.integrations.moe")
+    function = torch.ops.transformers.grouped_mm_fallback
+    check(lambda *xs: function(*xs), (*FORMS["rows"][0], ends(3, 3, 10)), verify=False)
+
+
 def test_two_stacks():
     check(lambda a, b: torch._grouped_mm(a, b), (rand(3, 5, 4), rand(3, 4, 8)))
 
