@@ -25,6 +25,8 @@ FOLD_LIMIT = 2**19
 UNNAMED = "constant"
 """What a constant is called that has no name of its own."""
 _REARRANGING = {"Cast", "Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
+_HALVES = TensorProto.FLOAT16, TensorProto.BFLOAT16
+_WIDE_FLOATS = TensorProto.FLOAT, TensorProto.DOUBLE
 
 Result = TypeVar("Result")
 Lower = Callable[[Call, Avals], Sequence[Value]]
@@ -87,11 +89,19 @@ class Builder:
             operands = ", ".join(str(value.aval) for value in call.inputs if not value.absent)
             raise Refusal(f"{call.op}({operands}) is not valid: {error}") from error
         is_known = all(aval.data for aval in results)
-        constants = results if is_known else evaluate(call, results, _fold_limit(call), self.work)
+        limit = 0 if self.keeps_narrow(call) else _fold_limit(call)
+        constants = results if is_known else evaluate(call, results, limit, self.work)
         values = [self.constant(aval, weight_name(call)) for aval in constants or ()]
         values = values or self._same_size(call, results) or self.legalise(call, results)
         self.remember(call, values, key)
         return values
+
+    def keeps_narrow(self, call: Call) -> bool:
+        """Whether it widens a half weight. Folded, what only a CPU needs would double that in the file."""
+        if not self.target.needs_kernels or call.op != "Cast" or weight_name(call) in ("", UNNAMED):
+            return False
+        weight = call.inputs[0].aval
+        return weight.dtype in _HALVES and weight.shape != () and call.attrs["to"].i in _WIDE_FLOATS
 
     def legalise(self, call: Call, results: Avals) -> Sequence[Value]:
         """One node in the target's form, or what the call is lowered to."""

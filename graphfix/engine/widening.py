@@ -1,6 +1,6 @@
 """Computing a call in a wider type, where the opset or the runtime lacks the operator for its own."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
@@ -39,10 +39,26 @@ def widened(call: Call, results: Avals, options: Sequence[Mapping[int, int]]) ->
             continue
         legal = builder.target.legal_form(trial, wide_results := infer(trial))
         if legal and builder.target.has_kernel(legal, wide_results):
-            inputs = [value_of(Tensor(x).to(numpy_dtype(types[x]))) if x in types else x for x in call.inputs]
-            outputs = zip(builder.emit(trial.on(inputs)), results, strict=True)
-            return [Tensor(value).to(numpy_dtype(aval.dtype)) for value, aval in outputs]
+            inputs = [_wide(x, types[x]) if x in types else x for x in call.inputs]
+            return list(map(_narrow, builder.emit(trial.on(inputs)), results))
     return None
+
+
+def _wide(value: Value, dtype: int) -> Value:
+    """The steps of one rule pass floats on unrounded, as those of one kernel of PyTorch's do."""
+    unrounded = current().built(_unrounded_key(value))
+    return unrounded if isinstance(unrounded, Value) else value_of(Tensor(value).to(numpy_dtype(dtype)))
+
+
+def _narrow(value: Value, result: AbstractValue) -> Tensor:
+    narrow = Tensor(value).to(numpy_dtype(result.dtype))
+    if value.aval.dtype == _T.FLOAT != result.dtype and value.aval.data is None:
+        current().once(_unrounded_key(value_of(narrow)), lambda: value)
+    return narrow
+
+
+def _unrounded_key(value: Value) -> Hashable:
+    return "unrounded", current().name_prefix, value
 
 
 def _retyped(value: Value, dtype: int | None) -> Value:

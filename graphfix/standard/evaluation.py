@@ -23,7 +23,9 @@ SMALL_CONSTANT = 2**14
 _COMMON_OPSET = 21  # The installed onnxruntime may be older than the installed onnx.
 RANDOM = {"Bernoulli", "Dropout", "Multinomial"}
 RANDOM |= {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-_NUMPY_TYPES = set(range(TensorProto.FLOAT, TensorProto.UINT64 + 1)) - {TensorProto.STRING}
+_NUMPY_TYPES = set(range(TensorProto.FLOAT, TensorProto.UINT64 + 1)) - {TensorProto.STRING} | {
+    TensorProto.BFLOAT16
+}
 
 
 def is_pure(call: Call) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 
 from onnx import GraphProto, ModelProto, NodeProto
 
+from ..errors import GraphFixError
 from ..files.writing import lay_out
 from ..graph.data import Array
 from ..graph.read import bodies_of, nested_nodes
@@ -60,7 +61,14 @@ class Runner:
 
 
 def result_runner(context: Context) -> Runner:
-    return Runner(context.model, context.store, context.draft.path if context.draft else None)
+    try:
+        return Runner(context.model, context.store, context.draft.path if context.draft else None)
+    except RunFailed as error:  # Validation has opened it with the optimiser off.
+        raise GraphFixError(
+            f"onnxruntime cannot open the result with its default optimisation; nothing was written\n"
+            f"  {error}\n"
+            "Try another opset, or skip verification and run it at a lower `graph_optimization_level`."
+        ) from error
 
 
 def _written(skeleton: ModelProto, store: Store) -> Path:

@@ -7,7 +7,7 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -50,6 +50,17 @@ def floating(function: Callable[..., Result]) -> Callable[..., Result]:
 def widened(x: Tensor) -> Tensor:
     """In a type of at least 32 bits. Old opsets and onnxruntime lack many operators for narrower ones."""
     return x if x.dtype.itemsize >= 4 else x.to(np.float32 if x.is_floating else np.int32)
+
+
+def is_half(x: object) -> TypeGuard[Tensor]:
+    return isinstance(x, Tensor) and x.is_floating and x.dtype.itemsize == 2
+
+
+def is_finer_scalar(other: object, x: Tensor) -> TypeGuard[Real]:
+    """Whether PyTorch multiplies or divides this half tensor by it in float32, rather than round it first."""
+    if isinstance(other, Tensor):
+        return other.ndim == 0 and other.dtype != x.dtype and (x.ndim > 0 or not other.is_floating)
+    return isinstance(other, int | float)
 
 
 def clip(x: Tensor, least: float, most: float) -> Tensor:

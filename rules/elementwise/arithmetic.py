@@ -23,7 +23,7 @@ from graphfix.language import (
     where,
 )
 
-from ..common.floats import Real, widened
+from ..common.floats import Real, is_finer_scalar, is_half, widened
 from .complex import AnyTensor, Operand
 from .division import floor_divide, truncated_divide
 from .mixed import complex_sum, divided, scaled
@@ -53,6 +53,8 @@ def mul(x: Operand, other: Operand) -> AnyTensor:
     for z, factor in (x, other), (other, x):
         if isinstance(z, Complex) and not isinstance(factor, Complex):
             return scaled(z, factor)
+    if is_half(x) and is_finer_scalar(other, x) and not _suits_half(other, x):
+        return (widened(x) * tensor(other, np.float32)).to(x.dtype)
     return _apply(operator.mul, x, other)
 
 
@@ -192,7 +194,18 @@ def _sum(a: Operand, b: Operand, sign: int) -> AnyTensor:
 def _quotient(a: Operand, b: Operand) -> AnyTensor:
     if isinstance(a, int | float) and isinstance(b, int | float):
         check(b != 0, "`other` must not be 0 in a quotient of two numbers")
+    if is_half(a) and is_finer_scalar(b, a) and not _suits_half(b, a):
+        return (widened(a) / tensor(b, np.float32)).to(a.dtype)
     return divided(a, b) if isinstance(a, Complex) and not isinstance(b, Complex) else _value(a / b)
+
+
+def _suits_half(number: Real, x: Tensor) -> bool:
+    """Whether it may be rounded to keep one node: to itself, or to a float16 that has all its digits."""
+    if isinstance(number, Tensor):
+        return False
+    if x.dtype == np.float16:
+        return number == 0 or 2**-14 <= abs(number) < 2**16 - 16
+    return float(tensor(number, x.dtype).numpy()) == number
 
 
 def _times(x: Operand, alpha: Operand) -> Operand:

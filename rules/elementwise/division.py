@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 
-from graphfix.language import Tensor, loop, op, promote, rule, surely, where
+import numpy as np
 
-from ..common.floats import Real, widened
+from graphfix.language import Tensor, loop, op, promote, rule, surely, tensor, where
+
+from ..common.floats import Real, is_finer_scalar, is_half, widened
 from .rounding import trunc
 
 _EUCLID_STEPS = 93
@@ -24,11 +26,11 @@ def floor_divide(x: Real, other: Real) -> Tensor:
             return whole
         return where(b == 0, a / b, op.Floor(whole) + (whole - op.Floor(whole) > 0.5))
 
-    return _widely(quotient, x, other)
+    return _divided(quotient, x, other)
 
 
 def truncated_divide(a: Real, b: Real) -> Tensor:
-    return _widely(lambda a, b: trunc(op.Div(a, b)), a, b)
+    return _divided(lambda a, b: trunc(op.Div(a, b)), a, b)
 
 
 @rule("aten::fmod.Tensor", "aten::fmod.Scalar")
@@ -68,6 +70,12 @@ def lcm(x: Real, other: Real) -> Tensor:
 def _widely(function: Callable[[Tensor, Tensor], Tensor], a: Real, b: Real) -> Tensor:
     a, b = promote(a, b)
     return function(widened(a), widened(b)).to(a.dtype)
+
+
+def _divided(quotient: Callable[[Tensor, Tensor], Tensor], a: Real, b: Real) -> Tensor:
+    if is_half(a) and is_finer_scalar(b, a):
+        return quotient(widened(a), tensor(b, np.float32)).to(a.dtype)
+    return _widely(quotient, a, b)
 
 
 def _fmod(a: Tensor, b: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype as dtype_of
 
-from graphfix.language import Tensor, op, pattern
+from graphfix.language import Tensor, named, op, pattern
 
 
 @pattern(lambda x, to: op.Cast(x, to=to))
@@ -30,10 +30,26 @@ def cast_to_known_type(x: Tensor, like: Tensor) -> Tensor | None:
     return x.to(like.dtype) if _is_native(x.dtype, like.dtype) else None
 
 
+def _centred(x: Tensor, to: int, axes: Tensor) -> Tensor:
+    wide = op.Cast(x, to=to)
+    return wide - op.ReduceMean(wide, axes)
+
+
+@pattern(lambda x, to, axes, offsets, power: op.Pow(named(offsets, _centred(x, to, axes)), power))
+def square_by_product(x: Tensor, offsets: Tensor, power: float) -> Tensor | None:
+    """onnxruntime would fuse the Cast into a LayerNormalization, of a type for which it has no kernel."""
+    has_kernel = x.dtype == offsets.dtype or (x.dtype, offsets.dtype) == (np.float16, np.float32)
+    return offsets * offsets if power == 2 and not has_kernel else None
+
+
 def _is_native(*dtypes: np.dtype[Any]) -> bool:
-    return all(dtype.isbuiltin == 1 and dtype.kind in "biuf" for dtype in dtypes)
+    return all(
+        (dtype.isbuiltin == 1 and dtype.kind in "biuf") or dtype.name == "bfloat16" for dtype in dtypes
+    )
 
 
 def _holds(wide: np.dtype[Any], narrow: np.dtype[Any]) -> bool:
     """NumPy calls int64 to float64 safe, but it rounds."""
+    if "bfloat16" in (wide.name, narrow.name):
+        return narrow.name == "bfloat16" and wide.name in ("float32", "float64")
     return np.can_cast(narrow, wide) and (narrow.kind == "b" or wide.itemsize > narrow.itemsize)

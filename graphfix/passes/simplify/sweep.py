@@ -157,7 +157,7 @@ class Sweep:
         return foreign and identity.results[0] in self.graph_outputs
 
     def fold(self, node: Node, results: Avals) -> Sequence[Value] | None:
-        if not (constants := self.folding.fold(node, results)):
+        if self.builder.keeps_narrow(node.call) or not (constants := self.folding.fold(node, results)):
             return None
         self.events["constant"] += 1
         names = ((node.source is None and weight_name(node.call)) or value.name for value in node.results)
