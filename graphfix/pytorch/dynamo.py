@@ -53,11 +53,10 @@ def _deferred(program: Any) -> tuple[list[str], list[str]]:
     for condition in (x.expr for group in sizes.deferred_runtime_asserts.values() for x in group):
         if not (unknown := free_unbacked_symbols(condition)):
             on_sizes.append(sympy.srepr(sizes.replace(condition)))
-        elif not (
-            condition.is_Relational
-            and condition.canonical == sympy.Ge(min(unknown, key=str), 0, evaluate=False)
-        ):
-            on_values.append(str(condition))  # Any count is said not to be negative.
+        elif getattr(condition, "canonical", None) not in [
+            sympy.Ge(count, 0, evaluate=False) for count in unknown
+        ]:
+            on_values.append(str(condition))  # That a count is not negative goes without saying.
     return on_sizes, on_values
 
 
