@@ -29,9 +29,11 @@ def _by_name(module: object, names: str) -> dict[str, Callable[..., Any]]:
     return {name: getattr(module, name) for name in names.split()}
 
 
-_OF_FLOATS = _by_name(elementary, "sqrt exp log log2 log10") | {"truediv": _divide, "float": tensor}
+_OF_FLOATS: dict[str, Callable[..., Any]] = {"truediv": _divide, "float": tensor}
+_OF_FLOATS |= _by_name(elementary, "sqrt exp log log2 log10")
 _OF_FLOATS |= _by_name(trigonometry, "sin cos tan asin acos atan sinh cosh tanh")
-_OF_NUMBERS = _by_name(operator, "add sub mul floordiv mod neg abs eq ne lt le gt ge") | {
+_OF_NUMBERS = _by_name(operator, "add sub mul floordiv mod neg abs eq ne lt le gt ge")
+_OF_NUMBERS |= {
     "pos": tensor,
     "pow": elementary.pow_,
     "min": minimum,
