@@ -173,7 +173,9 @@ def test_a_convolution_with_a_group_for_each_image():
 
     x, other, _ = images()
     network = Apply(lambda x: modulated(x, x[:, 0, 0, :2]))
-    program = torch.export.export(network, (x,), dynamic_shapes=[dict.fromkeys((0, 2), torch.export.Dim.AUTO)])
+    program = torch.export.export(
+        network, (x,), dynamic_shapes=[dict.fromkeys((0, 2), torch.export.Dim.AUTO)]
+    )
     assert_same(graphfix.export(program), network, other)
 
 
