@@ -126,26 +126,22 @@ def prod(x: AnyTensor, dim: int | None = None, keepdim: bool = False, dtype: int
 
 @rule("aten::amax.default")
 def amax(x: Tensor, dim: _Axes = None, keepdim: bool = False) -> Tensor:
-    """One ReduceMax."""
+    """One ReduceMax, and NaN where there is any."""
     check_not_empty(x, dim)
-    largest: Tensor = _reduced(Tensor.amax, x, dim, keepdim)
-    return largest
+    return extreme(Tensor.amax, x, *dim or (), keepdim=keepdim)
 
 
 @rule("aten::amin.default")
 def amin(x: Tensor, dim: _Axes = None, keepdim: bool = False) -> Tensor:
-    """One ReduceMin."""
+    """One ReduceMin, and NaN where there is any."""
     check_not_empty(x, dim)
-    least: Tensor = _reduced(Tensor.amin, x, dim, keepdim)
-    return least
+    return extreme(Tensor.amin, x, *dim or (), keepdim=keepdim)
 
 
 @rule("aten::aminmax.default", "aten::_aminmax.default", "aten::_aminmax.dim")
 def aminmax(x: Tensor, dim: _Axes = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
-    """A ReduceMin and a ReduceMax, and NaN where there is any."""
-    check_not_empty(x, dim)
-    least, largest = (extreme(m, x, *dim or (), keepdim=keepdim) for m in (Tensor.amin, Tensor.amax))
-    return least, largest
+    """`amin` and `amax`."""
+    return amin(x, dim, keepdim), amax(x, dim, keepdim)
 
 
 @rule("aten::var_mean.correction")

@@ -77,6 +77,11 @@ CASES = {
         (randn(2), randn(2)),
         (tensor([1e9, INF, 3]), tensor([1, 0.75, 0.25])),
     ),
+    "extremes of NaN": (
+        lambda x: (x.amax(1), x.amin(), x.argmax(1), x.argmin(0, True), x.argmax()),
+        (randn(2, 2),),
+        (tensor([[INF, NAN, NAN], [1, -INF, 1], [0, 2, NAN]]),),
+    ),
     "rounding integers": (lambda x: (x.floor(), x.ceil(), x.round(), x.trunc()), (arange(3),), (LARGE,)),
     "narrow from the end": (lambda x, y: x.narrow(0, y, 1), (randn(4), tensor(1)), (randn(5), tensor(-1))),
     "baddbmm without its addend": (
@@ -178,7 +183,7 @@ def test_the_last_chunk_is_right_or_fails():
 
 PLAIN = {
     "Add": lambda x, i: x + 1,
-    "ArgMax": lambda x, i: x.argmax(1),
+    "ArgMax": lambda x, i: x.max(1).indices,
     "Cast": lambda x, i: x.long(),
     "Clip": lambda x, i: x.clamp(0, 6),
     "Concat": lambda x, i: torch.cat([x, x], 1),
@@ -190,6 +195,7 @@ PLAIN = {
     "Max": lambda x, i: x.clamp(min=1),
     "Pow": lambda x, i: x**3,
     "ReduceL2": lambda x, i: x.norm(dim=1),
+    "ReduceMax": lambda x, i: x.max(),
     "ReduceMean": lambda x, i: x.mean(1),
     "ReduceSum": lambda x, i: x.sum(1),
     "Reshape": lambda x, i: x.view(-1, 2),
@@ -202,7 +208,8 @@ PLAIN = {
 
 @pytest.mark.parametrize("name", PLAIN)
 def test_a_plain_use_is_one_standard_node(name):
-    model = exported(PLAIN[name], randn(3, 4), tensor([[0, 1]]))
+    is_guarded = name in ("ArgMax", "ReduceMax")  # Against an empty axis, if that is dynamic.
+    model = exported(PLAIN[name], randn(3, 4), tensor([[0, 1]]), dynamic=not is_guarded)
     assert operators(model) == {name: 1}
 
 
