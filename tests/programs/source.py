@@ -99,7 +99,8 @@ class DefinedWrites(TorchDispatchMode):
                 raise Undefined
             is_pointwise = torch.Tag.pointwise in func.tags or func is torch.ops.aten.copy_.default
             for other in map(_addresses, others):
-                if torch.isin(other, places).any() and not (is_pointwise and other.equal(places)):
+                is_shared = torch.isin(other.flatten(), places.flatten()).any()
+                if is_shared and not (is_pointwise and other.equal(places)):
                     raise Undefined
         return func(*args, **kwargs)
 

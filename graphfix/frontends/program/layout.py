@@ -68,7 +68,7 @@ class Layouts:
         """Whether an operator that may copy has given a view."""
         if view.operator == "aten::sum_to_size":
             return out.python("eq", out.aten("numel", view.base), out.aten("numel", view.result))
-        operands = {"x": view.base, "strides": self.strides(out, view.base)}
+        operands: dict[str, Operand] = {"x": view.base, "strides": self.strides(out, view.base)}
         if view.operator in ("aten::contiguous", "aten::ravel"):
             wanted = _dense(out, view.base, _format(view))
             return _number(out, "graphfix::HasStrides", **operands, wanted=wanted)
@@ -87,9 +87,9 @@ class Layouts:
             return strides
         if view.operator == "aten::contiguous":
             return _dense(out, x, _format(view))
-        known = (
-            self._of_view(out, view, self.strides(out, view.base)) if view.base.sizes else [0] * len(x.sizes)
-        )
+        if not view.base.sizes:
+            return [0] * len(x.sizes)
+        known = self._of_view(out, view, self.strides(out, view.base))
         return [_granted(out, 0, False)] * len(x.sizes) if known is None else known
 
     def _of_view(self, out: Emitter, view: View, old: list[Operand]) -> list[Operand] | None:
@@ -97,7 +97,7 @@ class Layouts:
         rank, axis = len(x.sizes or ()), given.get("dim", given.get("dimension", 0))
         if order := view.order():
             return [old[axis] for axis in order]
-        if not isinstance(axis, int | list | None) or len(old) != len(view.base.sizes or ()):
+        if any(variables(axis)) or len(old) != len(view.base.sizes or ()):
             return None
         match operator.removeprefix("aten::"):
             case "slice":
@@ -121,7 +121,7 @@ class Layouts:
             case "as_strided":
                 return list(given["stride"])
             case "view_as_real" | "real" | "imag" if x.dtype != view.base.dtype:
-                return [*(out.python("mul", stride, 2) for stride in old), 1][:rank]
+                return [*(out.python("mul", stride, 2) for stride in old), *[1] * (rank - len(old))]
             case "view_as_complex":
                 return [out.python("floordiv", stride, 2) for stride in old[:-1]]
         if operator in ALIASES | SIGNS | PIECES:

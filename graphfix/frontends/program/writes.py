@@ -94,7 +94,7 @@ def _loop(memory: Memory, call: Call) -> None:
     written = _inside(memory, body, {}).written
     carried = {x: x.like() for x in written}
     block = _inside(memory, body, carried).giving(written, 1 + len(initial))
-    arguments = {
+    arguments: dict[str, Operand] = {
         "state": [*initial, *(memory.contents.get(x, x) for x in written)],
         "body": replace(block, inputs=[*body.inputs, *carried.values()]),
     }
