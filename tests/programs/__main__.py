@@ -32,6 +32,8 @@ def _outcomes(seeds, *options):
         except BrokenProcessPool:
             pool = ProcessPoolExecutor(1)
             yield seed, Outcome("crash", "the process died")
+        except Exception as error:  # The other cases still count.
+            yield seed, Outcome("crash", "the test itself raised", repr(error))
     pool.shutdown()
 
 

@@ -102,6 +102,8 @@ def _compare(session, function, feed):
         return Outcome(
             "guarded", _cause(re.split(r" \((?=[a-z`]+ [a-z`]|program)", guard)[-1]), f"{at}: {guard}"
         )
+    if failure and "invalid dimensions for input" in failure:
+        return Outcome("guarded", "torch.export has made an axis static", f"{at}: {failure}")
     if failure:
         kind = "fails when empty" if any(0 in x.shape for x in feed.values()) else "fails"
         operator = re.search(r"running (\w+) node", failure)
