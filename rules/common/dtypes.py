@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from ml_dtypes import finfo
 from onnx import helper
 
 from graphfix.language import Refusal
@@ -35,6 +36,11 @@ def float_type(code: int | None) -> np.dtype[Any]:
     if "float" not in dtype.name:
         raise Refusal("`dtype` must be a float type")
     return dtype
+
+
+def float_limits(dtype: np.dtype[Any]) -> "np.finfo[Any]":
+    """`np.finfo`, which does not know bfloat16."""
+    return finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def working_type(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -4,9 +4,10 @@ import numpy as np
 
 from graphfix.language import Complex, Tensor, op, promote, rule, tensor, where
 
+from ..common.dtypes import float_limits
 from ..common.floats import Real, is_finite, widened
 from .arithmetic import eq, isnan
-from .complex import AnyTensor, ieee_float
+from .complex import AnyTensor
 
 
 @rule("aten::isfinite.default")
@@ -65,8 +66,7 @@ def nan_to_num(
     """A Where for NaN and for each infinity, on each half."""
 
     def replace(x: Tensor) -> Tensor:
-        ieee_float(x, "x")
-        largest = float(np.finfo(x.dtype).max)
+        largest = float(float_limits(x.dtype).max)
         finite = where(isposinf(x), largest if posinf is None else posinf, x)
         finite = where(isneginf(x), -largest if neginf is None else neginf, finite)
         return where(op.IsNaN(x), nan or 0, finite)

@@ -3,12 +3,11 @@
 from typing import Any
 
 import numpy as np
-from ml_dtypes import finfo
 from onnx import helper
 
 from graphfix.language import Tensor, check, maximum, op, rule, tensor, where
 
-from ..common.dtypes import aten_type, onnx_type
+from ..common.dtypes import aten_type, float_limits, onnx_type
 from ..common.floats import has_minus, is_finite, widened
 from .rounding import frexp, ldexp
 
@@ -61,7 +60,7 @@ def _integer(width: int) -> _DType:
 
 
 def _bits(x: Tensor) -> Tensor:
-    form, wide = finfo(x.dtype), widened(x)  # type: ignore[no-untyped-call]
+    form, wide = float_limits(x.dtype), widened(x)
     check(~op.IsNaN(wide), "the bits of a NaN cannot be computed")
     # Subnormal numbers, and 0, share the least exponent.
     exponent = frexp(maximum(abs(wide), float(form.tiny)))[1].to(np.int64) - 1
@@ -72,7 +71,7 @@ def _bits(x: Tensor) -> Tensor:
 
 
 def _float(bits: Tensor, dtype: _DType) -> Tensor:
-    form = finfo(dtype)  # type: ignore[no-untyped-call]
+    form = float_limits(dtype)
     working = np.float64 if form.bits == 64 else np.float32
     fraction, field = bits % 2**form.nmant, bits // 2**form.nmant % 2**form.nexp
     significand = (fraction + (field > 0).to(np.int64) * 2**form.nmant).to(working)

@@ -7,8 +7,9 @@ import numpy as np
 
 from graphfix.language import Tensor, check, maximum, op, promote, rule, where
 
+from ..common.dtypes import float_limits
 from ..common.floats import clip, floating, has_minus, is_finite, unit_sign, widened
-from .complex import AnyTensor, ieee_float
+from .complex import AnyTensor
 from .elementary import exp2
 
 
@@ -99,8 +100,8 @@ def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
 def nextafter(x: Tensor, other: Tensor) -> Tensor:
     """A step of one unit in the last place, which `frexp` gives."""
     x, target = promote(x, other)
-    ieee_float(x, "x")
-    dtype, limits = x.dtype, np.finfo(x.dtype)
+    check(x.is_floating, f"`x` must have a float type, but is {x.dtype}")
+    dtype, limits = x.dtype, float_limits(x.dtype)
     x, target = widened(x), widened(target)
     start = clip(x, float(limits.min), float(limits.max))
     mantissa, exponent = _split(start)

@@ -6,7 +6,6 @@ from functools import partial
 from typing import TypeAlias
 
 import numpy as np
-from ml_dtypes import finfo
 
 from graphfix.language import (
     Complex,
@@ -24,6 +23,7 @@ from graphfix.language import (
     where,
 )
 
+from ..common.dtypes import float_limits
 from ..common.floats import widened
 from ..common.positions import coordinate
 from ..elementwise.casts import as_type
@@ -141,7 +141,7 @@ def _check_products(products: AnyTensor, x: AnyTensor, axis: int) -> None:
         return
     stepped = slice_(products, axis, None, -1, 1) * slice_(x, axis, 1, None, 1)
     gap, size = abs(slice_(products, axis, 1, None, 1) - stepped), abs(stepped)
-    least = math.sqrt(finfo(size.dtype).tiny)  # type: ignore[no-untyped-call]
+    least = math.sqrt(float_limits(size.dtype).tiny)
     close = gap < maximum(size, least) / 64
     check(close | ~(size < np.inf), "the product of every stretch along the axis must fit the type")
 

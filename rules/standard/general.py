@@ -3,7 +3,6 @@
 from functools import reduce
 
 import numpy as np
-from ml_dtypes import finfo
 
 from graphfix.language import (
     Complex,
@@ -21,6 +20,7 @@ from graphfix.language import (
     where,
 )
 
+from ..common.dtypes import float_limits
 from ..common.floats import widened
 from ..elementwise.elementary import whole_power
 from ..tensors.padding import circular_pad
@@ -79,7 +79,7 @@ def max_(*operands: Tensor) -> Tensor:
 def standard_clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
     """A maximum and a minimum. Unlike in `clamp`, a float's missing bound is the largest finite number."""
     if x.is_floating:
-        largest = float(finfo(x.dtype).max)  # type: ignore[no-untyped-call]
+        largest = float(float_limits(x.dtype).max)
         min, max = -largest if min is None else min, largest if max is None else max
     x = x if min is None else maximum(x, min)
     return x if max is None else minimum(x, max)
