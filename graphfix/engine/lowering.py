@@ -90,7 +90,7 @@ class Lowering:
                 return f"it needs {call.op}({operands}), but {why}"
             step = "pin the model's sizes with --input-shape"
             return f"it needs {call.op} for what is known only at run time, but {why}; {step}"
-        if least := least_opset(call, opset):
+        if least := least_opset(call, results, opset):
             step = f"use --opset {least}" if self.target.moves else f"export the model at opset {least}"
             return f"it needs {call.op}({operands}), which opset {opset} cannot express; {step} or later"
         signature = schema_of(call)

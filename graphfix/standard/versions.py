@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import AttributeProto, TensorProto
 
+from ..graph.abstract import Avals
 from ..graph.ir import Call, Value, decode
 from .editing import constant, contents, in_order, with_attributes
 from .history import CHANGES, Adapter
-from .schemas import NEWEST_OPSET, Parameter, Schema, make_attribute, schema
+from .schemas import NEWEST_OPSET, Parameter, Schema, make_attribute, schema, schema_of
 
 ATTRIBUTE_NAMES = {"constant_value": "value"}
 _INPUT_NAMES = {attribute: name for name, attribute in ATTRIBUTE_NAMES.items()}
@@ -40,8 +41,12 @@ def convert_version(call: Call, opset: int) -> Call | None:
     return None if signature.why_illegal(call) else with_positive_axes(call)
 
 
-def least_opset(call: Call, above: int) -> int | None:
-    return next((opset for opset in range(above + 1, NEWEST_OPSET + 1) if convert_version(call, opset)), None)
+def least_opset(call: Call, results: Avals, above: int) -> int | None:
+    for opset in range(above + 1, NEWEST_OPSET + 1):
+        converted = convert_version(call, opset)
+        if converted and (signature := schema_of(converted)) and signature.gives(converted, results):
+            return opset
+    return None
 
 
 @cache

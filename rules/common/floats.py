@@ -7,7 +7,7 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeGuard, TypeVar
+from typing import Any, ParamSpec, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from ..elementwise.complex import AnyTensor
 from .dtypes import working_type
 
 Real: TypeAlias = Tensor | bool | int | float
+Operands = ParamSpec("Operands")
 Result = TypeVar("Result", bound=AnyTensor)
 
 
@@ -45,6 +46,24 @@ def floating(function: Callable[..., Result]) -> Callable[..., Result]:
 
     promoted.__annotations__ = {name: hint | Real if name in names else hint for name, hint in hints.items()}
     return promoted
+
+
+def rounded_once(function: Callable[Operands, AnyTensor]) -> Callable[Operands, AnyTensor]:
+    """A half result is computed in float32, as by PyTorch's kernel, since a step on the way may overflow."""
+
+    @functools.wraps(function)
+    def wrapped(*args: Operands.args, **kwargs: Operands.kwargs) -> AnyTensor:
+        given = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor | Complex)]
+        real = [x for x in given if isinstance(x, Tensor)]
+        if len(real) < len(given) or not any(map(is_half, real)) or not is_half(like := promote(*real)[0]):
+            return function(*args, **kwargs)
+
+        def wide(x: Any) -> Any:
+            return x.to(np.float32) if isinstance(x, Tensor) else x
+
+        return function(*map(wide, args), **{name: wide(x) for name, x in kwargs.items()}).to(like.dtype)
+
+    return wrapped
 
 
 def widened(x: Tensor) -> Tensor:

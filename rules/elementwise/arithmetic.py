@@ -23,7 +23,7 @@ from graphfix.language import (
     where,
 )
 
-from ..common.floats import Real, is_finer_scalar, is_half, widened
+from ..common.floats import Real, is_finer_scalar, is_half, rounded_once, widened
 from .complex import AnyTensor, Operand
 from .division import floor_divide, truncated_divide
 from .mixed import complex_sum, divided, scaled
@@ -65,18 +65,21 @@ def square(x: AnyTensor) -> AnyTensor:
 
 
 @rule("aten::addcmul.default")
+@rounded_once
 def addcmul(x: AnyTensor, tensor1: AnyTensor, tensor2: AnyTensor, value: Operand = 1) -> AnyTensor:
     """A product, scaled and added."""
     return add(x, mul(tensor1, tensor2), value)
 
 
 @rule("aten::addcdiv.default")
+@rounded_once
 def addcdiv(x: AnyTensor, tensor1: AnyTensor, tensor2: AnyTensor, value: Operand = 1) -> AnyTensor:
     """A quotient, scaled and added."""
     return add(x, div(_times(tensor1, value), tensor2))
 
 
 @rule("aten::lerp.Tensor", "aten::lerp.Scalar")
+@rounded_once
 def lerp(start: AnyTensor, end: AnyTensor, weight: Operand) -> AnyTensor:
     """From `start`, this share of the way to `end`. It is measured from the nearer, so both are exact."""
     if isinstance(start, Complex) or isinstance(end, Complex) or isinstance(weight, Complex):

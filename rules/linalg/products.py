@@ -10,6 +10,7 @@ from graphfix.language import Tensor, check, cond, multilinear, op, promote, rul
 
 from ..common.checks import check_broadcasts, check_shape
 from ..common.constraints import not_empty, rank
+from ..common.floats import rounded_once
 from ..common.positions import unraveled
 from ..elementwise.arithmetic import add, mul
 from ..elementwise.complex import AnyTensor, Operand, conj
@@ -168,7 +169,10 @@ def addmm(x: AnyTensor, mat1: AnyTensor, mat2: AnyTensor, beta: Operand = 1, alp
         whole = _gemm(mat1, mat2, x, **{name: float(k) for name, k in exact.items() if k != 1})
         if whole is not None:
             return whole
-    return blend(x, bmm(mat1, mat2), beta, alpha)
+    if isinstance(alpha, int | float) and alpha == 1:
+        return blend(x, bmm(mat1, mat2), beta, alpha)
+    # Attention passes its scale as `alpha`, so that a product of halves does not overflow.
+    return rounded_once(lambda x, a, b: blend(x, bmm(a, b), beta, alpha))(x, mat1, mat2)
 
 
 @rule("aten::addmv.default")
