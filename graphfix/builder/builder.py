@@ -97,8 +97,8 @@ class Builder:
         return values
 
     def keeps_narrow(self, call: Call) -> bool:
-        """Whether it widens a half weight. Folded, what only a CPU needs would double that in the file."""
-        if not self.target.needs_kernels or call.op != "Cast" or weight_name(call) in ("", UNNAMED):
+        """Whether it widens a half tensor. Folded, what only a CPU needs would double a weight in the file."""
+        if not self.target.needs_kernels or call.op != "Cast":
             return False
         weight = call.inputs[0].aval
         return weight.dtype in _HALVES and weight.shape != () and call.attrs["to"].i in _WIDE_FLOATS

@@ -9,8 +9,7 @@ from graphfix.pytorch.arrays import to_array
 
 from .database import as_function
 
-_HALVES = {"bfloat16": 2**-7, "float16": 2**-10}
-"""Their steps at 1."""
+_HALVES = ("bfloat16", "float16")
 _TOLERANCES = {"float32": (1e-3, 1e-4), "float64": (1e-9, 1e-10)}
 """Relative and absolute. A single step in float32 shows in float64."""
 
@@ -32,17 +31,19 @@ class Closeness:
         used = {actual.dtype.name, expected.dtype.name, *(to_array(x.real).dtype.name for x in self.inputs)}
         coarsest = next((name for name in (*_HALVES, *_TOLERANCES) if name in used), "float32")
         if coarsest in _HALVES:
-            return self._halves(actual.astype(float), expected.astype(float), _HALVES[coarsest], index)
+            return self._halves(actual.astype(float), expected.astype(float), coarsest, index)
         rtol, atol = (self.slack * x for x in _TOLERANCES[coarsest])
         return np.testing.assert_allclose(actual, expected, rtol=rtol, atol=atol, equal_nan=True)
 
-    def _halves(self, actual, expected, step, index):
-        limits = {"rtol": 2 * step, "atol": 1e-6, "equal_nan": True}
+    def _halves(self, actual, expected, dtype, index):
+        form = torch.finfo(getattr(torch, dtype))
+        limits = {"rtol": 2 * form.eps, "atol": 1e-6, "equal_nan": True}
         far = ~np.isclose(actual, expected, **limits)
         if far.any() and index is not None and (exact := self._in_float64(index, actual.shape)) is not None:
             errors = np.abs(expected - exact)
             own = errors[np.isfinite(errors)].max(initial=0)
             far &= ~np.isclose(actual, exact, **limits | {"atol": limits["atol"] + 2 * own})
+            far &= ~(np.isinf(actual) & (exact * np.sign(actual) > form.max))
         np.testing.assert_allclose(actual[far], expected[far], **limits)
 
     def _in_float64(self, index, shape):
