@@ -15,6 +15,8 @@ from ..arguments import Example
 TORCH = f"{Path(torch.__file__).parent}{os.sep}"
 GRAPHFIX = f"{Path(__file__).parents[2]}{os.sep}"
 LIBRARIES = [TORCH, GRAPHFIX, f"{Path(np.__file__).parent}{os.sep}"]
+_GENERATED = "<eval_with_key>"
+"""The code of an FX graph."""
 
 
 def model_frames() -> list[FrameType]:
@@ -31,5 +33,5 @@ def user_place() -> str:
     """The user's line. What a logger does belongs to the line that called it."""
     outermost_first = model_frames()[::-1]
     frames = takewhile(lambda frame: frame.f_globals.get("__name__") != "logging", outermost_first)
-    places = [f"{f.f_code.co_filename}:{f.f_lineno}" for f in frames if not is_in(f, *LIBRARIES)]
+    places = [f"{f.f_code.co_filename}:{f.f_lineno}" for f in frames if not is_in(f, *LIBRARIES, _GENERATED)]
     return places[-1] if places else "the model"

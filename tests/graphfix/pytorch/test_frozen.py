@@ -88,7 +88,6 @@ FROZEN = {
     "floor": (lambda x: x * math.floor(x.max()), "floor", r"int\(floor\(max\(x\)\)\) == 2"),
     "float in a set": (lambda x: x * (x.max().item() in {1.0, 2.0}), "in {", "a key"),
     "same size": (lambda x: x * x.is_same_size(torch.ones(3, 4)), "same", "holds for n == 3"),
-    "stride": (lambda x: x * x.t().contiguous().stride(0), "stride", "layout in memory.*n == 3"),
     "pieces": (lambda x: torch.cat(torch.split(x, 2)[::-1]), "split", "number of pieces"),
     "loop count": (looping, "for", "a loop count, length.*holds for n == 3"),
     "iteration": (iterating, "for", "number of pieces"),
@@ -155,13 +154,21 @@ def test_axes_of_one_name_are_guarded_without_a_warning():
     assert_fails(model, x, x[:1], text=r"x0.shape\[0\] == x1.shape\[0\]")
 
 
-@pytest.mark.parametrize("function", [torch.numel, lambda x: x.nbytes, lambda x: copy.deepcopy(x).sum()])
+@pytest.mark.parametrize(
+    "function",
+    [
+        torch.numel,
+        lambda x: x.nbytes,
+        lambda x: copy.deepcopy(x).sum(),
+        lambda x: x.t().contiguous().stride(0),
+    ],
+)
 def test_what_the_tracer_would_miss_is_followed(function):
     check(lambda x: x * function(x), x, x[:2] + 1, axes=[0], verify=False)
 
 
 def test_a_distribution_checks_its_arguments():
-    model = check(lambda x: torch.distributions.Normal(0.0, x).log_prob(x * 2), x, x + 1, verify=False)
+    model = check(lambda x: torch.distributions.Normal(0.0, x, True).log_prob(x * 2), x, x + 1, verify=False)
     assert_fails(model, -x, text="raises")
 
 
