@@ -20,6 +20,7 @@ from ..standard.inference import infer
 from ..tensors.regions import Operand, build_body, build_branches, halves, set_inputs, set_outputs, wholes
 from ..tensors.tensor import aval_of, value_of
 from .binding import Argument
+from .widening import Carrier
 
 Event = TypeVar("Event")
 
@@ -114,9 +115,14 @@ class Walk(ABC, Generic[Event]):
         if self.takes_known_branches and (taken := taken_branch(node.call.on([condition]))):
             self.branches_taken += 1
             return self.contents(taken, [])
-        sides = [partial(self.results, old, []) for old in olds.values()]
+        carrier = Carrier()
+
+        def side(old: Graph) -> Sequence[Operand]:
+            return carrier.widen(self.results(old, []))
+
+        sides = [partial(side, old) for old in olds.values()]
         graphs, like = build_branches(Tensor(condition), sides, [*olds.values()])
-        return self._add(node, inputs, dict(zip(olds, graphs, strict=True)), like)
+        return carrier.restore(self._add(node, inputs, dict(zip(olds, graphs, strict=True)), like))
 
     def _unrolled(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument] | None:
         """A counted loop that carries a list, since only a sequence could enter its body."""
@@ -142,18 +148,21 @@ class Walk(ABC, Generic[Event]):
                     "the most that graphfix takes. Export the model with less nesting."
                 )
             del self.events[mark:]
-            return self.results(old, arguments)
+            results = self.results(old, inward.restore(arguments))
+            return [*results[: bool(before)], *outward.widen(results[bool(before) :])]
 
+        inward, outward = Carrier(), Carrier()
+        inputs = inward.widen(inputs)
         before, after = body_inputs(node.call.on(halves(inputs)))
         state = slice(len(before), len(inputs) - len(after))
         body, initial, results = build_body(step, inputs[state], old, before, after)
         _check_scan(node, results)
         inputs = [*inputs[: state.start], *initial, *inputs[state.stop :]]
-        return self._add(node, inputs, {"body": body}, results[bool(before) :])
+        return outward.restore(self._add(node, inputs, {"body": body}, results[bool(before) :]))
 
     def _add(
         self, node: Node, inputs: Sequence[Operand], graphs: dict[str, Graph], like: Sequence[Operand]
-    ) -> Sequence[Argument]:
+    ) -> Sequence[Operand]:
         """What replaces a control-flow node, with two outputs for each complex one."""
         pairs = zip(node.results, like, strict=False)
         olds = [old for old, x in pairs for _ in range(1 + isinstance(x, Complex))]

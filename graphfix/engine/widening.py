@@ -11,13 +11,15 @@ from ..graph.ir import Call, Value
 from ..language import Tensor
 from ..standard.inference import infer
 from ..standard.schemas import schema_of
-from ..tensors.tensor import value_of
+from ..tensors.regions import Operand
+from ..tensors.tensor import aval_of, value_of
 
 _T = TensorProto
 FLOATS = [dict.fromkeys((_T.FLOAT16, _T.BFLOAT16), _T.FLOAT)]
 _SMALL = (_T.BOOL, _T.INT8, _T.UINT8, _T.INT16, _T.UINT16)
 INTEGERS = [dict.fromkeys(_SMALL, _T.INT32), dict.fromkeys((*_SMALL, _T.INT32, _T.UINT32), _T.INT64)]
 """Sums and products wrap round alike in any of them."""
+_CARRIED_SINCE = 16
 _BOUND_TO_ITS_TYPE = ("Cast", "Bit", "Quantize", "Integer", "Sequence", "Optional")
 
 
@@ -42,6 +44,25 @@ def widened(call: Call, results: Avals, options: Sequence[Mapping[int, int]]) ->
             inputs = [_wide(x, types[x]) if x in types else x for x in call.inputs]
             return list(map(_narrow, builder.emit(trial.on(inputs)), results))
     return None
+
+
+class Carrier:
+    """Takes bfloat16 into or out of a subgraph as float32, where the opset's If and Loop do not take it."""
+
+    def __init__(self) -> None:
+        self._places: set[int] = set()
+
+    def widen(self, operands: Sequence[Operand]) -> list[Operand]:
+        if current().opset < _CARRIED_SINCE:
+            tensors = ((i, aval_of(x)) for i, x in enumerate(operands) if isinstance(x, Tensor))
+            self._places = {i for i, aval in tensors if aval.dtype == _T.BFLOAT16 and not aval.container}
+        return self._cast(operands, _T.FLOAT)
+
+    def restore(self, operands: Sequence[Operand]) -> list[Operand]:
+        return self._cast(operands, _T.BFLOAT16)
+
+    def _cast(self, operands: Sequence[Operand], dtype: int) -> list[Operand]:
+        return [x.to(numpy_dtype(dtype)) if i in self._places else x for i, x in enumerate(operands)]
 
 
 def _wide(value: Value, dtype: int) -> Value:

@@ -12,7 +12,7 @@ import graphfix
 from graphfix.pytorch.arrays import element_type, to_array, to_tensor
 from graphfix.sessions import RunFailed, run_session
 
-from ...support import operators, session
+from ...support import operators, script, session
 from .support import assert_same, check
 
 
@@ -52,6 +52,19 @@ def test_a_target_that_has_bfloat16_computes_in_it():
 def test_bfloat16_names_the_opset_that_has_it(dtype):
     with pytest.raises(graphfix.GraphFixError, match="opset 13"):
         graphfix.export(lambda x: x.tanh().bfloat16(), torch.randn(2, dtype=dtype), opset=10)
+
+
+def _halved_or_doubled(x):
+    for _ in range(x.size(0)):
+        x = x / 2 if bool(x.sum() > 0) else x * 2
+    return x
+
+
+def test_bfloat16_passes_through_the_control_flow_of_an_old_opset():
+    x = torch.rand(3).bfloat16()
+    model = graphfix.export(script(_halved_or_doubled), x, opset=13, dynamic_axes={"x": [0]})
+    assert operators(model).keys() >= {"If", "Loop"}
+    assert_same(model, _halved_or_doubled, -x[:2])
 
 
 @pytest.mark.parametrize("dtype", HALVES)
