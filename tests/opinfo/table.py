@@ -1,7 +1,11 @@
 """What is known of OpInfo's operators."""
 
 REFUSED = {
+    "bfloat16": "export the model at opset 13",
     "chalf": "ONNX has no type for torch.complex32",
+    # The order of the eigenvalues is an accident of LAPACK's iteration, which no other method would repeat.
+    "linalg.eig": "aten::linalg_eig missing",
+    "linalg.eigvals": "aten::linalg_eigvals missing",
 }
 """Those of which `export` refuses some samples, with words of the reason that it gives."""
 

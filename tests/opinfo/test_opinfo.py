@@ -43,4 +43,4 @@ def test_a_spread_of_operators_is_right_in_another_type(dtype):
 
 def test_few_operators_are_refused():
     assert REFUSED.keys() <= operators().keys()
-    assert len(REFUSED) <= 0.03 * 570
+    assert len(REFUSED) <= 0.01 * len(operators())
