@@ -87,7 +87,7 @@ FOLLOWED = {
     "len": lambda x: x.sum(0) / len(x),
     "min": lambda x: x[: min(x.shape[0], 8)],
     "ceil": lambda x: F.pad(x, (0, 0, 0, math.ceil(x.shape[0] / 8) * 8 - x.shape[0])),
-    "int of a size": lambda x: F.interpolate(x.t()[None], int(x.shape[0] * 1.5)),
+    "int of a size": lambda x: x.sum() + torch.arange(int(x.shape[0] * 1.5)),
     "int of a value": lambda x: x[:, : int(x.max())],
     "floor of a value": lambda x: x * math.floor(x.max()),
     "float": lambda x: x - float(x.mean()),
@@ -189,7 +189,9 @@ class TestWithoutTheJitTracer:
             y[:, 0] = x
             y[:, 1, [0, 3]] = x[None, :, :2]
             y[..., 1:].mul_(3)
-            return y.unsqueeze_(0) * y.shape[1]
+            rows, z = (y := y.sum(1)).shape[0], torch.empty(0)
+            torch.neg(y, out=z)
+            return y.unsqueeze_(0) * rows + y.shape[1] * z.shape[0]
 
         check(function, x[:1], *OTHERS, axes=[0])
 

@@ -195,7 +195,7 @@ class _Decomposer:
                     module = next(m for m in (operator, math, builtins) if hasattr(m, name))
                     return getattr(module, name)(*known.values())
                 args, kwargs = _spelt(overload := _overload(call), substituted(call.arguments, self.scalar))
-                return overload(*args, **kwargs).item()  # type: ignore[misc]
+                return overload(*args, **kwargs).item()
         return None
 
     def scalar(self, x: Variable) -> Any:
@@ -207,7 +207,7 @@ def _restriction(name: str) -> Restriction:
     return Restriction(name, "it has no rule, and PyTorch's decomposition depends on sizes", cure)
 
 
-def _decompositions(overload: OpOverload) -> Iterator[Callable[..., Any]]:
+def _decompositions(overload: Any) -> Iterator[Callable[..., Any]]:
     """A kernel that is not in Python would read the tensors' memory, so it is not tried."""
     from torch._decomp import decomposition_table
 

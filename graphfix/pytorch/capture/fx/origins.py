@@ -47,7 +47,7 @@ class Origins:
             self._selections.update([node] if getattr(example, "ndim", 1) else [])
         self._known[node] = origin = self._origin(source, detail)
         if isinstance(example, torch.Tensor) and example.layout == torch.strided:
-            self._memory[node] = StorageWeakRef(example.untyped_storage())
+            self._memory[node] = StorageWeakRef(example.untyped_storage())  # type: ignore[no-untyped-call]
         self._writes |= {self._memory[x]: origin for x in targets(node) if x in self._memory}
 
     def _origin(self, source: Source, *description: object) -> Origin:
@@ -65,7 +65,7 @@ def targets(node: fx.Node) -> list[fx.Node]:
     names = (formal.name for formal in schema.arguments)
     given: Mapping[str, Any] = {**dict(zip(names, node.args, strict=False)), **node.kwargs}
     found: list[fx.Node] = []
-    map_arg([given.get(name) for name in written(schema)], found.append)  # type: ignore[arg-type]
+    map_arg([given.get(name) for name in written(schema)], found.append)
     return found
 
 

@@ -65,7 +65,7 @@ class Reader(TorchFunctionMode):
         methods |= {"__hash__": self._hash, "__repr__": self._text, "__format__": self._text}
         with ExitStack() as stack:
             for kind in NUMBERS:
-                own = {
+                own: dict[str, Any] = {
                     name: self._for_user(getattr(kind, name), new)
                     for name, new in methods.items()
                     if hasattr(kind, name)
@@ -164,8 +164,7 @@ class Reader(TorchFunctionMode):
         with untraced():
             result = convert(real.clone() if isinstance(real, Tensor) else real)
         if bare_call(user_place()) not in PRINTERS:
-            truncates = what == "int()" and isinstance(x, Tensor) and x.is_floating_point()
-            self.note(what, x.long() if truncates else x)
+            self.note(what, x.long() if what == "int()" and isinstance(x, Tensor) else x)
         return result
 
     def _layout(self, query: Callable[..., Any], x: Tensor, *args: Any, **kwargs: Any) -> Any:

@@ -22,6 +22,7 @@ from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
 from torch.fx.experimental import proxy_tensor
 from torch.fx.node import map_aggregate, map_arg
 from torch.utils._pytree import tree_map_only
+from torch.utils._thunk import Thunk
 
 from ....frontends.program.emitter import Emitter
 from ....frontends.program.expressions import evaluate, parse
@@ -84,7 +85,7 @@ class Recorder:
         def call_higher(op: Any, /, *args: Any, **kwargs: Any) -> Any:
             if self.is_active:
                 args = tree_map_only(Tensor, self._as_handle, args)
-            return plain_higher(op, *args, **kwargs)
+            return plain_higher(op, *args, **kwargs)  # type: ignore[no-untyped-call]
 
         with (
             self.symbols.exporting(),
@@ -168,6 +169,8 @@ class Recorder:
         return x
 
     def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
+        for size in args[0].shape if torch.Tag.inplace_view in func.tags else ():
+            self._proxy(size)  # It is otherwise taken when it is first used, and so of the new shape.
         operands: list[Tensor] = []
         map_aggregate((args, kwargs), lambda x: operands.append(x) if isinstance(x, Tensor) else None)
         proxy = self.tracer.create_proxy("call_function", func, *map_aggregate((args, kwargs), self._proxy))
@@ -195,19 +198,20 @@ class Recorder:
         if isinstance(example, (*NUMBERS, int, float)):
             if is_constant:
                 return example
-            number = example if isinstance(example, NUMBERS) else self.symbols.number(example + 0)
+            number: Any = example if isinstance(example, NUMBERS) else self.symbols.number(example + 0)
             self._sources.setdefault(number.node._expr, (node, None))
             with untraced():
                 number = number != 0 if isinstance(example, bool) else number
             node.meta["val"] = number
-            proxy_tensor.set_proxy_slot(number, self.tracer, proxy_tensor.Thunk(lambda: proxy))
+            proxy_tensor.set_proxy_slot(number, self.tracer, Thunk(lambda: proxy))
             return number
         if not isinstance(example, Tensor):
             return example
         handle = written.get(id(example))
         if example.layout != torch.strided or example.is_quantized:
             raise RuntimeError(f"{node.target} gives a sparse or a quantised tensor")
-        if handle is None or torch.Tag.inplace_view in getattr(node.target, "tags", ()):
+        is_out = not operator_of(node).endswith("_")
+        if handle is None or is_out or torch.Tag.inplace_view in getattr(node.target, "tags", ()):
             handle = self._handle(example, is_constant, broadcast, handle)
         proxy_tensor.track_tensor(handle, proxy, constant=None, tracer=self.tracer)
         self._note_symbols(node, handle)
@@ -228,7 +232,7 @@ class Recorder:
                 sizes.append(options.popitem()[1] if len(options) == 1 else self.symbols.size(n))
         with untraced():
             new = self.symbols.tensor(sizes[: example.ndim][::-1], example.dtype, _is_contiguous(example))
-            if old is not None:  # As by `squeeze_`.
+            if isinstance(old, FakeTensor):  # Its shape may have changed, as by `squeeze_` or `out=`.
                 old.data = new
         return new if old is None else old
 

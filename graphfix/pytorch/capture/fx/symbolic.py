@@ -66,7 +66,7 @@ class Symbols(ShapeEnv):
         source = ConstantSource(f"number{len(self.var_to_range)}")
         symbol = self.create_symbol(example, source, DimDynamic.DYNAMIC, positive=None)
         create = self.create_symfloatnode if isinstance(example, float) else self.create_symintnode
-        return create(symbol, hint=example)  # type: ignore[arg-type]
+        return create(symbol, hint=example)
 
     def size(self, example: int) -> Any:
         size = self.number(example)
@@ -75,7 +75,7 @@ class Symbols(ShapeEnv):
 
     def tensor(self, sizes: Sequence[Any], dtype: torch.dtype, is_contiguous: bool = True) -> torch.Tensor:
         strides = list(accumulate(reversed(sizes), mul, initial=1 if is_contiguous else 2))[-2::-1]
-        with unset_fake_temporarily(), self.suppress_guards(), fx_config.patch(backed_size_oblivious=True):
+        with unset_fake_temporarily(), self.suppress_guards(), _for_any_size():
             hollow = torch.empty_strided(sizes, strides, dtype=dtype, device="meta")
             fake = FakeTensor(self.mode, hollow, torch.device("cpu"))
             if not is_contiguous:
@@ -91,7 +91,7 @@ class Symbols(ShapeEnv):
         """As in the non-strict torch.export."""
         dynamo = asdict(DEFAULT_EXPORT_DYNAMO_CONFIG) | {"do_not_emit_runtime_asserts": False}
         with (
-            fx_config.patch(backed_size_oblivious=True),
+            _for_any_size(),
             torch._dynamo.config.patch(dynamo),
             self.mode,
             _NonStrictTorchFunctionHandler(),
@@ -109,9 +109,14 @@ class Symbols(ShapeEnv):
             self._assumed.append(Guard(guard.expr, user_place(), is_check))
         return result
 
-    def guard_or_defer_runtime_assert(self, *args: Any, **kwargs: Any) -> Any:
+    def guard_or_defer_runtime_assert(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         with self.checking():
             return super().guard_or_defer_runtime_assert(*args, **kwargs)
+
+
+def _for_any_size() -> Any:
+    """PyTorch's formulas take their general case, and do not ask whether a size is 0 or 1."""
+    return fx_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
 
 
 def _is_in_a_layer() -> bool:

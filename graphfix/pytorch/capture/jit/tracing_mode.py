@@ -74,7 +74,7 @@ class TracingMode(TorchFunctionMode):
         if not C._get_tracing_state():
             return func(*args, **kwargs)
         if isinstance(func, HigherOrderOperator):  # It would run as the example does, and leave no sign.
-            raise GivesWay(f"the JIT tracer cannot follow `{func.name()}`")
+            raise GivesWay(f"the JIT tracer cannot follow `{func}`")
         self.origins.admit([args, kwargs])
         if has_packed(args):
             return call_with_packed(func, args, kwargs)
