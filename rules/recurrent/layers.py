@@ -14,6 +14,7 @@ from graphfix.language import (
     arange,
     cat,
     check,
+    derived,
     full,
     op,
     operands_of,
@@ -114,18 +115,23 @@ def _node(
     cell: Cell, x: Tensor, initial: _Initial, layer: Sequence[Weights], lengths: Tensor | None
 ) -> tuple[Tensor, State]:
     size = int(layer[0].hidden.shape[-1])
-    rows = cat([arange(size) + gate * size for gate in cell.gates])
+    rows = np.concatenate([np.arange(size) + gate * size for gate in cell.gates])
 
     def ordered(weights: Sequence[Tensor]) -> Tensor:
-        """Each step is as large as its operands, so that folding it never grows the model."""
-        return stack(weights).take(rows, 1) if len(cell.gates) > 1 else stack(weights)
+        """A constant keeps the name of the first."""
+        constant = derived(lambda *arrays: np.stack(arrays)[:, rows], *weights)
+        return stack(weights).take(rows, 1) if constant is None else constant
+
+    def joined(*biases: Tensor) -> Tensor:
+        constant = derived(lambda *arrays: np.concatenate(arrays, 1), *biases)
+        return cat(biases, 1) if constant is None else constant
 
     inputs, hidden, input_biases, hidden_biases, _ = zip(*layer, strict=True)
     y, *last = getattr(op, cell.operator)(
         x,
         ordered(inputs),
         ordered(hidden),
-        None if input_biases[0] is None else cat([ordered(input_biases), ordered(hidden_biases)], 1),
+        None if input_biases[0] is None else joined(ordered(input_biases), ordered(hidden_biases)),
         None if lengths is None else lengths.to(np.int32),
         *initial,
         hidden_size=size,

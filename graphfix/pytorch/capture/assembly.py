@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import onnx
-from onnx import GraphProto, numpy_helper
+from onnx import GraphProto, helper, numpy_helper
 
 from ...diagnostics import Diagnostics
 from ...frontends.program.ir import FROZEN, Call, variables
@@ -64,7 +64,11 @@ def assemble(capture: Capture, diagnostics: Diagnostics) -> tuple[onnx.ModelProt
     graph.input.extend(spec.declaration() for spec in inputs.values())
     model = model_of(graph, capture.tracer.opset)
     for name, x in weights.items():
-        model.graph.initializer.append(numpy_helper.from_array(to_array(x), stored[name]))
+        array = to_array(x)  # In place, since appending a tensor would copy it once more.
+        tensor = model.graph.initializer.add(
+            name=stored[name], data_type=helper.np_dtype_to_tensor_dtype(array.dtype), dims=array.shape
+        )
+        tensor.raw_data = numpy_helper.tobytes_little_endian(array)
     return model, assumed
 
 

@@ -70,9 +70,8 @@ class Audit:
     def examine(self, trace: Trace, graph: Callable[[], onnx.GraphProto], inputs: int) -> None:
         """Learn which readings are constant. `graph` gives the trace's, with weights after so many inputs."""
         if any(r.origin.source < Source.VALUES and r.origin not in self._varies for r in trace.readings):
-            varies = _varying(model_of(graph(), self.tracer.opset), inputs, self.tracer.settings)[
-                len(trace.outputs) :
-            ]
+            model = model_of(graph(), self.tracer.opset)
+            varies = _varying(model, inputs, self.tracer.settings)[len(trace.outputs) :]
             self._varies.update((r.origin, v) for r, v in zip(trace.readings, varies, strict=False))
 
     def is_possible(self, trace: Trace) -> bool:
@@ -110,9 +109,9 @@ class Audit:
 
     def _side(self, trace: Trace, branch: Reading) -> Side:
         """One test of a size stands for the same test in other layers and on other paths."""
-        key = branch.place, branch.stack[:1], branch.outcome
-        if key not in self._sides:
-            self._sides[key] = other_side(self.tracer, trace, [branch])
+        if (key := _test(branch)) not in self._sides:
+            alike = [r for r in trace.readings if _test(r) == key and self._may_vary(r) and not r.is_fork]
+            self._sides[key] = self._other_side(trace, alike)
         return self._sides[key]
 
     def _idle(self, trace: Trace) -> list[Reading]:
@@ -123,7 +122,12 @@ class Audit:
         is_cached = self.tracer.runner.stores
         texts = [r for r in varying if r.what == PRINTED and (is_cached or bare_call(r.place) is not None)]
         groups = (group for group in (tests, texts) if group)
-        return [r for group in groups if other_side(self.tracer, trace, group) is Side.SAME for r in group]
+        return [r for group in groups if self._other_side(trace, group) is Side.SAME for r in group]
+
+    def _other_side(self, trace: Trace, readings: Sequence[Reading]) -> Side:
+        if (key := frozenset(readings)) not in self._sides:
+            self._sides[key] = other_side(self.tracer, trace, readings)
+        return self._sides[key]
 
 
 def warnings(restrictions: Sequence[Restriction], domain: Sequence[str]) -> dict[Restriction, str]:
@@ -139,6 +143,10 @@ def warnings(restrictions: Sequence[Restriction], domain: Sequence[str]) -> dict
             effect = f"so the model only holds for {stated}, and fails on others"
             messages[restriction] = f"{restriction.place}: {restriction.cause}, {effect}. {restriction.cure}"
     return messages
+
+
+def _test(branch: Reading) -> object:
+    return branch.place, branch.stack[:1], branch.outcome
 
 
 def _parts_at(trace: Trace, fork: Reading, others: Sequence[Trace]) -> bool:

@@ -36,9 +36,12 @@ class Weights:
     def used(self) -> dict[str, torch.Tensor]:
         return {name: self._all[name] for name in self.variables}
 
+    def name_of(self, x: torch.Tensor) -> str | None:
+        return self._names.get(_memory(x)) if _is_weight(x) else None
+
     def variable(self, x: torch.Tensor) -> Variable:
         """For a tensor that the capture has as a constant."""
-        if not _is_weight(x) or (name := self._names.get(_memory(x))) is None:
+        if (name := self.name_of(x)) is None:
             return constant(x)
         return self.variables.setdefault(name, variable_like(x))
 

@@ -188,3 +188,8 @@ def test_lists_of_sequences(opset):
     axes = {name: {0: f"{name}_length"} for name in "abc"}
     model = graphfix.export(function, tuple(traced), input_names=list(axes), dynamic_axes=axes, opset=opset)
     assert_same(model, function, *other)
+
+
+def test_reordered_weights_keep_their_names():
+    model = graphfix.export(nn.LSTM(3, 4, bidirectional=True), torch.randn(5, 2, 3))
+    assert {"weight_ih_l0", "weight_hh_l0", "bias_ih_l0"} <= {x.name for x in model.graph.initializer}

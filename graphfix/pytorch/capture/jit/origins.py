@@ -6,6 +6,7 @@ import torch
 
 from ...arrays import is_sparse, to_array
 from ...trees import tensors
+from ..operands import Weights
 from ..packed import fingerprint, is_packed
 from ..trace import SELECTIONS, Origin, Source
 from . import graphs
@@ -15,8 +16,8 @@ _SIZE_QUERIES = {"aten::size", "aten::numel", "aten::dim", "aten::stride", "aten
 
 
 class Origins:
-    def __init__(self, graph: Graph, keys: dict[object, int]) -> None:
-        self._graph, self._keys = graph, keys
+    def __init__(self, graph: Graph, keys: dict[object, int], weights: Weights) -> None:
+        self._graph, self._keys, self._weights = graph, keys, weights
         self._known = {x: self._origin(Source.VALUES, index) for index, x in enumerate(graph.inputs())}
         self._roots: dict[JitValue, JitValue] = {}
         self._writes: dict[JitValue, Origin] = {}
@@ -62,7 +63,7 @@ class Origins:
         inputs, outputs = graphs.inputs_of(node), graphs.outputs_of(node)
         operands = tuple(map(self._latest, inputs))
         source = max((operand.source for operand in operands), default=Source.NOTHING)
-        detail = _details(node)
+        detail = _details(node, self._weights)
         if node.kind() in _SIZE_QUERIES:
             source = min(source, Source.COUNTS if node.inputsAt(0) in self._selections else Source.SIZES)
         elif node.isNondeterministic() or node.kind() == "prim::PythonOp" or graphs.blocks_of(node):
@@ -89,10 +90,12 @@ def _selects(node: Node) -> bool:
     return node.kind() in SELECTIONS or (node.kind() == "aten::where" and node.inputsSize() == 1)
 
 
-def _details(node: Node) -> object:
+def _details(node: Node, weights: Weights) -> object:
     if node.kind() != "prim::Constant":
         return [node.i(name) for name in node.attributeNames() if node.kindOf(name) == "i"]
     if not isinstance(x := node.output().toIValue(), torch.Tensor):
         return graphs.plainly(fingerprint, x) if is_packed(x) else x
     with graphs.untraced():
+        if name := weights.name_of(x):
+            return name
         return x.dtype, x.shape, hashlib.sha1(to_array(x).tobytes(), usedforsecurity=False).digest()

@@ -86,12 +86,12 @@ class JitTracer(Tracer):
     ) -> Trace:
         trace, examples = Trace(example, forced or {}), list(example.inputs.values())
 
-        started = False
+        weights, started = Weights(self.runner.weights), False
 
         def run(*inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
             nonlocal started
             started = True
-            origins = Origins(C._get_tracing_state().graph(), self.keys)
+            origins = Origins(C._get_tracing_state().graph(), self.keys, weights)
             reader = Reader(origins, trace.forced, self.freezes, garbles)
             given = [
                 torch.view_as_complex(x) if like.is_complex() else x
