@@ -4,7 +4,6 @@ Each sample is exported once, with the opsets and sizes taking turns. It exits w
 """
 
 import fnmatch
-import gc
 import itertools
 import logging
 import sys
@@ -41,7 +40,6 @@ def main(patterns, route, dtypes, opsets, sizes, every_setting, limit, shard, re
     torch.set_num_threads(1)
     logging.disable(logging.ERROR)
     onnxruntime.set_default_logger_severity(4)
-    gc.freeze()  # Each full collection would walk all of PyTorch and its samples.
 
     def trials(name, dtype):
         again = [trial for trial in failed if trial[:3] == (route, name, dtype)]

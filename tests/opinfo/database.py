@@ -4,6 +4,7 @@ They are all of PyTorch's `op_db`, less the samples that no ONNX model can be co
 run on a CPU, hold a sparse tensor, draw a random number, give uninitialised memory, or give nothing.
 """
 
+import gc
 import random
 import warnings
 from functools import cache
@@ -20,6 +21,7 @@ DTYPES = ["float32", "int64", "bool"]
 def operators():
     with warnings.catch_warnings(action="ignore"):
         from torch.testing._internal.common_methods_invocations import op_db
+    gc.freeze()  # Each full collection would walk all of PyTorch and its database.
     return {f"{info.name}.{info.variant_test_name}".rstrip("."): info for info in op_db}
 
 
