@@ -224,7 +224,7 @@ class TestWithoutTheJitTracer:
     @pytest.mark.real_model
     def test_big_lama(self):
         inputs = networks.image_and_mask(1, 64, 64), networks.image_and_mask(2, 72, 88)
-        axes = dict.fromkeys(["image", "mask"], IMAGE)
+        axes = dict.fromkeys(["img", "mask"], IMAGE)
         model = graphfix.export(network := networks.big_lama(), inputs[0], opset=11, dynamic_axes=axes)
         assert_same(model, network, *inputs[1], tolerance=1e-3)
 

@@ -97,7 +97,7 @@ class Reader(TorchFunctionMode):
             return self._branch(_PREDICATES[name](*args, **kwargs).all())
         if name == "_assert":
             return func(self._convert(_BRANCH, bool, args[0]), *args[1:], **kwargs)
-        if name in _LAYOUT_QUERIES:
+        if name in _LAYOUT_QUERIES and _is_users(sys._getframe(1)):
             return self._layout(func, *args, **kwargs)
         if name == "squeeze":
             return self._squeezed(*args, **kwargs)
