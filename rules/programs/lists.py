@@ -1,5 +1,7 @@
 """Lists, and what else TorchScript's own constructs leave in an export."""
 
+from contextlib import suppress
+
 from graphfix.language import Complex, Dim, Refusal, Tensor, check, op, rule, sizes, stack, tensor
 
 from ..tensors.joining import concat_from_sequence
@@ -40,7 +42,11 @@ def list_item(items: list[Tensor | Complex] | object, position: Dim) -> Tensor |
         if all(sizes(x) == sizes(items[0]) and x.dtype == items[0].dtype for x in items):
             return stack(items, 0)[position]
         items = op.SequenceConstruct(*items)
-    return op.SequenceAt(_sequence(items), position)
+    return (
+        vector[position]
+        if (vector := _as_vector(items)) is not None
+        else op.SequenceAt(_sequence(items), position)
+    )
 
 
 @rule("graphfix::Append")
@@ -49,6 +55,20 @@ def list_append(
 ) -> list[Tensor | Complex] | Tensor:
     """A longer list, or a longer sequence."""
     return [*items, item] if isinstance(items, list) else op.SequenceInsert(_sequence(items), _sequence(item))
+
+
+@rule("graphfix::Assign")
+def list_assign(items: list[Tensor | Complex] | object, position: Dim, item: Tensor | Complex) -> object:
+    """The list or the sequence with one item replaced."""
+    count = list_length(items)
+    check((position >= -count) & (position < count), "`position` must be in the list")
+    if isinstance(items, list) and isinstance(position, int):
+        return [item if index == position % count else old for index, old in enumerate(items)]
+    whole, place = (
+        op.SequenceConstruct(*items) if isinstance(items, list) else _sequence(items),
+        position % count,
+    )
+    return op.SequenceInsert(op.SequenceErase(whole, place), _sequence(item), place)
 
 
 @rule("graphfix::Join")
@@ -86,6 +106,8 @@ def list_insert(
 @rule("SequenceLength", "graphfix::Length")
 def list_length(items: list[Tensor | Complex] | object) -> Dim:
     """A constant, for a list."""
+    if (vector := _as_vector(items)) is not None:
+        return vector.shape[0]
     return len(items) if isinstance(items, list) else op.SequenceLength(_sequence(items))
 
 
@@ -93,6 +115,13 @@ def list_length(items: list[Tensor | Complex] | object) -> Dim:
 def vector(*numbers: Tensor) -> Tensor:
     """A list of numbers, of which some are known only at run time."""
     return tensor(list(numbers))
+
+
+def _as_vector(x: object) -> Tensor | None:
+    """What `tolist()` gave, if it is that. A sequence has no rank."""
+    with suppress(Refusal):
+        return x if isinstance(x, Tensor) and x.ndim == 1 else None
+    return None
 
 
 def _sequence(x: object) -> Tensor:

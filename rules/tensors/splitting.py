@@ -8,14 +8,16 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Annotated, TypeAlias
 
-from graphfix.language import Dim, Refusal, Tensor, check, maximum, minimum, op, rule, surely
+import numpy as np
+
+from graphfix.language import Dim, Refusal, Tensor, check, maximum, minimum, op, rule, surely, tensor
 
 from ..common.constraints import NaturalDim, Positive, rank
 from ..elementwise.complex import AnyTensor
 from .indexing import select, slice_
 
-Pieces: TypeAlias = list[AnyTensor] | tuple[AnyTensor, ...]
-"""One output that is a list, or an output for each piece."""
+Pieces: TypeAlias = list[AnyTensor] | tuple[AnyTensor, ...] | Tensor
+"""One output that is a list or a sequence, or an output for each piece."""
 
 _MAX_PIECES = 10_000
 
@@ -48,6 +50,9 @@ def split_by_list(
 @rule("aten::split.Tensor", "aten::split_copy.Tensor", "aten::unsafe_split.Tensor")
 def split(x: AnyTensor, split_size: NaturalDim, dim: int = 0, *, _outputs: int | None = None) -> Pieces:
     """Slices of one size, of which the last may be shorter."""
+    if _outputs is None and isinstance(x, Tensor) and isinstance(x.shape[x.axis(dim)] + split_size, Tensor):
+        check(x.shape[x.axis(dim)] > 0, "an axis that is cut into any number of pieces must not be empty")
+        return op.SplitToSequence(x, tensor(split_size, np.int64), axis=dim)
     return _as_outputs(_evenly(x, split_size, dim, _outputs), _outputs)
 
 
@@ -55,12 +60,9 @@ def split(x: AnyTensor, split_size: NaturalDim, dim: int = 0, *, _outputs: int |
 def chunk(x: AnyTensor, chunks: Positive, dim: int = 0, *, _outputs: int | None = None) -> Pieces:
     """Slices of the least size that gives at most this many."""
     length = x.shape[x.axis(dim)]
-    pieces = (
-        [x for _ in _up_to(chunks)]
-        if surely(length == 0)
-        else _evenly(x, (length + chunks - 1) // chunks, dim, _outputs)
-    )
-    return _as_outputs(pieces, _outputs)
+    if surely(length == 0):
+        return _as_outputs([x for _ in _up_to(chunks)], _outputs)
+    return split(x, (length + chunks - 1) // chunks, dim, _outputs=_outputs)
 
 
 @rule("prim::ConstantChunk")
@@ -70,7 +72,7 @@ def constant_chunk(x: AnyTensor, *, chunks: Positive, dim: int) -> Pieces:
 
 
 @rule("aten::unbind.int", "aten::unbind_copy.int")
-def unbind(x: AnyTensor, dim: int = 0, *, _outputs: int | None = None) -> Pieces | Tensor:
+def unbind(x: AnyTensor, dim: int = 0, *, _outputs: int | None = None) -> Pieces:
     """A Gather for each position, or a sequence if only the run tells how many there are."""
     if _outputs is None and isinstance(x, Tensor) and isinstance(x.shape[x.axis(dim)], Tensor):
         return op.SplitToSequence(x, axis=dim, keepdims=0)
@@ -166,7 +168,7 @@ def standard_split(x: AnyTensor, split: Sequence[Dim] = (), *, axis: int = 0, nu
 @rule("SplitToSequence")
 def split_to_sequence(
     x: AnyTensor, size: Annotated[Tensor, rank(0, 1)], *, axis: int = 0, keepdims: bool = True
-) -> Pieces | Tensor:
+) -> Pieces:
     """Of a complex value. The exporter writes `unbind` as pieces of 1 without `keepdims`."""
     if size.ndim:
         return split_with_sizes(x, list(size), axis)

@@ -96,6 +96,16 @@ def lists_by_branch(x, flag):
     return torch.cat(parts).reshape(shape + [1]) + (x.shape == (3, 4))  # noqa: RUF005
 
 
+def pieces(x, flag):
+    doubled, sums = [piece * 2 for piece in x.split(2)], [x[0], x[0]]
+    doubled[-1] = doubled[0]
+    for row in range(x.size(0)):
+        doubled += [x[row : row + 1]]
+        sums[row % 2] = sums[row % 2] + x[row]
+    positions: list[int] = x.argmax(1).tolist()
+    return torch.cat(doubled), x.chunk(2)[0], sums[0] - sums[1] * positions[-1] + len(positions)
+
+
 def layers(x, flag):
     image = x[None, None]
     if not bool(flag):  # The example does not come here, so nothing has a type.
@@ -108,7 +118,7 @@ def layers(x, flag):
 SCRIPTS = [collects, iterates, carries_containers, optional_state, leaves_early, numbers, writes]
 
 
-@pytest.mark.parametrize("function", [*SCRIPTS, lists_by_branch, layers])
+@pytest.mark.parametrize("function", [*SCRIPTS, lists_by_branch, pieces, layers])
 def test_a_script_is_right_at_other_sizes_and_flags(function):
     check(script(function), TRACED, *OTHERS, axes=[0], verify=False)
 

@@ -111,6 +111,21 @@ def loop(importer: Importer, node: Node, count: Operand, condition: Operand, *st
     return _settle(importer, shared, joined)
 
 
+def assign(importer: Importer, items: list[Any], position: Variable, new: Variable) -> None:
+    """`items[position] = new`, as a branch for each item."""
+    python, count = importer.python, len(items)
+    is_valid = python("and_", python("ge", position, -count), python("lt", position, count))
+    importer.demand(is_valid, "a script: a position must be in its list")
+    for index, old in enumerate(items):
+        items[index], condition = (
+            Join(importer.empty_list)(new, old),
+            python("eq", python("mod", position, count), index),
+        )
+        if items[index] is not new:
+            sides = {"condition": condition, "then": Block([], [], [new]), "otherwise": Block([], [], [old])}
+            importer.calls.append(Call("prim::If", sides, [items[index]], scope=importer.scope))
+
+
 def _run(importer: Importer, block: graphs.Block, shared: Sequence[Any], before: Sequence[Any]) -> Block:
     """Its outputs are followed by what the shared containers hold afterwards."""
     for container, contents in zip(shared, before, strict=True):

@@ -133,6 +133,18 @@ class Importer:
             case "append", [RunTimeList() as items, item]:
                 items.contents = self._emit("graphfix::Append", Variable(), items.contents, item)
                 return [items]
+            case "add_" | "extend", [RunTimeList() as items, list() as more]:
+                for item in more:
+                    items.contents = self._emit("graphfix::Append", Variable(), items.contents, item)
+                return [items]
+            case "_set_item", [RunTimeList() as items, position, item]:
+                items.contents = self._emit("graphfix::Assign", Variable(), items.contents, position, item)
+                return [items]
+            case "_set_item", [list() as items, Variable() as position, Variable() as item]:
+                control.assign(self, items, position, item)
+                return [items]
+            case "tolist", [x, 0 | 1 as rank, _]:
+                return [RunTimeList(x) if rank else self.python("pos", x)]
             case "len", [RunTimeList(contents=items)]:
                 return [self._emit("graphfix::Length", _variable(node.output()), items)]
             case "__getitem__", [list() | RunTimeList() as items, position]:
