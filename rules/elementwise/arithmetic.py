@@ -84,8 +84,9 @@ def lerp(start: AnyTensor, end: AnyTensor, weight: Operand) -> AnyTensor:
     """From `start`, this share of the way to `end`. It is measured from the nearer, so both are exact."""
     if isinstance(start, Complex) or isinstance(end, Complex) or isinstance(weight, Complex):
         return add(start, end - start, weight)
-    if isinstance(is_near := abs(weight) < 0.5, bool):
-        return add(start, end - start, weight) if is_near else add(end, end - start, weight - 1)
+    if not isinstance(weight, Tensor):
+        return add(start, end - start, weight) if abs(weight) < 0.5 else add(end, end - start, weight - 1)
+    is_near = abs(weight) < 0.5
     return where(is_near, start, end) + (end - start) * where(is_near, weight, weight - 1)
 
 

@@ -67,7 +67,7 @@ def _bits(x: Tensor) -> Tensor:
     significand = ldexp(abs(wide), form.nmant - exponent).to(np.int64)
     finite = (exponent - form.minexp) * 2**form.nmant + significand
     size = where(is_finite(wide), finite, (2**form.nexp - 1) * 2**form.nmant)
-    return size + has_minus(wide).to(np.int64) * -(2 ** (form.bits - 1))
+    return size + has_minus(wide).to(np.int64) * -(1 << int(form.bits - 1))
 
 
 def _float(bits: Tensor, dtype: _DType) -> Tensor:

@@ -14,7 +14,6 @@ from ..elementwise.complex import AnyTensor, ieee_float
 from ..linalg.inverses import inv
 from ..linalg.spectra import svdvals
 from ..tensors.layout import movedim
-from ..tensors.shapes import broadcast_tensors
 
 _Name: TypeAlias = Literal["fro", "nuc"]
 _Matrices: TypeAlias = Annotated[AnyTensor, min_rank(2), ieee_float]
@@ -160,7 +159,8 @@ def dist(x: AnyTensor, other: AnyTensor, p: float = 2) -> Tensor:
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The dot product of the vectors, each over its length or at least `eps`."""
     x1, x2 = promote(x1, x2, floating=True)
-    a, b = (x / maximum(vector_norm(x, 2, [dim], True), eps) for x in broadcast_tensors([x1, x2]))
+    broadcast = x1.expand(*x2.shape), x2.expand(*x1.shape)
+    a, b = (x / maximum(vector_norm(x, 2, [dim], True), eps) for x in broadcast)
     return (a * b).sum(dim) if a.ndim else a * b
 
 
