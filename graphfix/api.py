@@ -25,7 +25,7 @@ from .frontends.pt2 import SavedProgram
 from .frontends.torchscript import TorchScriptExport
 from .passes.context import Fetch, Frontend, Pass, Settings
 from .passes.targeting import check_options
-from .pytorch import HOW_TO_INSTALL, pytorch_is_installed
+from .pytorch import why_unusable
 from .report import Report
 from .standard.additions import ADDITIONS
 from .standard.target import TargetOptions
@@ -164,8 +164,8 @@ def export(
     def run(diagnostics: Diagnostics) -> Fetch:
         if path is not None:
             check_output(path)
-        if not pytorch_is_installed():
-            raise GraphFixError(f"graphfix.export needs PyTorch, which is not installed. {HOW_TO_INSTALL}")
+        if why := why_unusable():
+            raise GraphFixError(f"graphfix.export cannot run, as {why}")
         from .pytorch import exporting, programs
 
         settings = _settings(options, opset, path)

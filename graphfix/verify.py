@@ -11,7 +11,7 @@ from .diagnostics import Checked, Diagnostics, Guarded, NotChecked, Warned
 from .errors import GraphFixError, MismatchError
 from .graph.data import Array
 from .passes.context import Context
-from .pytorch import HOW_TO_INSTALL, pytorch_is_installed
+from .pytorch import why_unusable
 from .sessions import RunFailed
 from .text import count
 from .verification.feeds import Feed, Feeds
@@ -126,9 +126,9 @@ def _check_nodes(
     """On further guesses too, as long as PyTorch rejects some operands."""
     if not probe.nodes:
         return
-    if not pytorch_is_installed():
+    if why := why_unusable():
         found.append(NotChecked(f"the numbers of {_rewritten(found)}"))
-        found.append(Warned(f"no rewritten node was verified, as PyTorch is not installed. {HOW_TO_INSTALL}"))
+        found.append(Warned(f"no rewritten node was verified, as {why}"))
         return
     from .pytorch.verification.nodes import check_nodes
 

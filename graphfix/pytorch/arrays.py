@@ -1,4 +1,4 @@
-"""Tensors as arrays and back. It goes by bytes, since older PyTorch cannot talk to NumPy 2."""
+"""Tensors as arrays and back. It goes by bytes, since PyTorch cannot give NumPy a bfloat16."""
 
 import numpy as np
 import onnx

@@ -41,8 +41,8 @@ class ModelRunner:
         self._exit.callback(self.gradients.restore)
 
     def __enter__(self) -> "ModelRunner":
-        if "torch._dynamo" in sys.modules and hasattr(torch._dynamo, "set_stance"):  # Undo `torch.compile`.
-            self._exit.enter_context(torch._dynamo.set_stance("force_eager"))
+        if "torch._dynamo" in sys.modules:  # Undo `torch.compile`.
+            self._exit.enter_context(torch.compiler.set_stance("force_eager"))
         owner = getattr(self.model, "__self__", self.model)
         with self._exit:  # Unless this succeeds.
             if isinstance(owner, nn.Module):

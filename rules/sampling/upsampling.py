@@ -94,7 +94,8 @@ class _Axis:
     def misses(self, pixels: Tensor) -> Tensor:
         """How often Resize may take another pixel. On a pixel's edge, that depends on how it rounds."""
         scale = tensor(self.count, np.float32) / tensor(self.length, np.float32)
-        rounded, precise = op.Floor(self.places / scale), arange(self.count) * self.length // self.count
+        rounded = op.Floor(self.places / scale)
+        precise = op.Div(arange(self.count) * self.length, tensor(self.count))
         return (abs(rounded - pixels) + abs(precise - pixels)).sum()
 
     def nearest(self, exact: bool) -> Tensor:

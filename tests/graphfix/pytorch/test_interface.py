@@ -382,5 +382,11 @@ def test_wrapped_and_lazy_modules():
 def test_without_pytorch_the_extra_is_named():
     code = "import sys; sys.modules['torch'] = None; import graphfix; graphfix.export(abs, (1,))"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "GraphFixError: graphfix.export needs PyTorch" in result.stderr
+    assert "GraphFixError: graphfix.export cannot run, as PyTorch is not installed" in result.stderr
     assert "graphfix[torch]" in result.stderr
+
+
+def test_an_old_pytorch_is_sent_to_the_file_route(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.8.1+cpu"))
+    with pytest.raises(graphfix.GraphFixError, match=r"older than 2\.9.*placeholders"):
+        graphfix.export(torch.tanh, x)

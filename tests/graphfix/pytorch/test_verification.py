@@ -204,9 +204,12 @@ def test_a_guard_that_holds_excuses_no_failure():
 
 
 def test_a_result_that_onnxruntime_cannot_run_is_not_written_unchecked():
-    model, image = nn.Conv2d(1, 1, 3).bfloat16(), torch.ones(1, 1, 4, 4).bfloat16()
+    @rule("aten::acos")
+    def acos(x: Tensor):
+        return op.GlobalLpPool(x)  # It has no float64 kernel, and no lowering.
+
     with pytest.raises(graphfix.GraphFixError, match=r"cannot be compared[\s\S]*verify=False"):
-        graphfix.export(model, image, opset=22)
+        graphfix.export(torch.acos, torch.ones(1, 1, 1, 1).double(), rules=acos)
 
 
 def test_a_fault_on_the_other_side_of_a_branch_is_found():

@@ -84,7 +84,7 @@ class Reader:
     def note(self, what: str, x: Tensor, outcome: bool | None = None) -> bool | None:
         """Returns the side to take, which for one condition is always the same."""
         origin, frames = self.origins.of(x), model_frames()
-        is_test_of_size = (outcome is not None or what == _INDEX) and origin.source < Source.VALUES
+        is_test_of_size = outcome is not None and origin.source < Source.VALUES
         if origin.source == Source.NOTHING or self._opaque or (is_test_of_size and _is_pytorchs_own(frames)):
             return outcome
         if _is_pytorchs_own(frames) and any(frame.f_code.co_name in _CHECKS_OF_STATE for frame in frames):
@@ -200,7 +200,7 @@ def _stack(frames: Sequence[FrameType]) -> tuple[Hashable, ...]:
 
 
 def _is_pytorchs_own(frames: Sequence[FrameType]) -> bool:
-    """PyTorch's layers branch on sizes only to check them, and old ones try each as an index."""
+    """PyTorch's layers branch on sizes only to check them."""
     callers = (frame for frame in frames if not is_in(frame, GRAPHFIX, *_GO_BETWEENS))
     return is_in(next(callers, frames[0]), *_LAYERS)
 

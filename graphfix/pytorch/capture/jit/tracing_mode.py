@@ -8,7 +8,6 @@ from typing import Any
 from unittest import mock
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch.overrides import TorchFunctionMode
@@ -20,7 +19,6 @@ from .mending import consumed, mend_bool_scalars, preserve_constant, unfreeze_as
 from .opaque import SparseTensors, call_with_packed, has_packed
 from .readings import Reader
 
-_BUILT_IN_POOLS = ("avg_pool1d", "avg_pool2d", "avg_pool3d")
 _LAYOUT_QUERIES = ("stride", "storage_offset")
 _SIZE_QUERIES = ("shape", "size", "numel", *_LAYOUT_QUERIES)
 _DATA_POSITIONS = {"tensor": 0, "as_tensor": 0, "new_tensor": 1}
@@ -52,19 +50,11 @@ class TracingMode(TorchFunctionMode):
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Older PyTorch shows a mode no assignment, nor a pool with a lone tensor for its kernel."""
-
-        def spelling_out(pool: Any, *args: Any, **kwargs: Any) -> Any:
-            positional, named = _with_lists_spelt_out(pool.__name__, args, kwargs)
-            return pool(*positional, **named)
-
-        pools: dict[str, Any] = {name: partial(spelling_out, getattr(F, name)) for name in _BUILT_IN_POOLS}
-        check: Any = getattr(torch, "_check_with", None)  # It takes no tensor, though PyTorch gives it sizes.
-        checking = mock.patch.object(
-            torch, "_check_with", lambda error, x, text: check(error, bool(x), text), create=True
-        )
-        assigning = mock.patch.object(Tensor, "__setitem__", _assign)
-        with mock.patch.multiple(F, **pools), checking, assigning, self:
+        check = torch._check_with  # It takes no tensor, though PyTorch gives it sizes.
+        with (
+            mock.patch.object(torch, "_check_with", lambda error, x, text: check(error, bool(x), text)),
+            self,
+        ):
             yield
 
     def __torch_function__(
@@ -101,6 +91,8 @@ class TracingMode(TorchFunctionMode):
             preserve_constant(target)
         if name in ("resize_", "resize_as_"):
             return _resize(*args, **kwargs) if name == "resize_" else _resize_as(*args, **kwargs)
+        if name == "__setitem__":
+            return _assign(*args)
         if name == "__getitem__":
             args = _with_flags_as_masks(*args)
         self._note_unfollowed(name, [*args, *kwargs.values()])
@@ -254,12 +246,11 @@ def _is_mask(x: Any) -> bool:
     return isinstance(x, Tensor) and x.dtype in (torch.bool, torch.uint8)
 
 
-def _assign(target: Tensor, index: Any, source: Any, setitem: Any = Tensor.__setitem__) -> None:
+def _assign(target: Tensor, index: Any, source: Any) -> None:
     """`target[index] = source`, without the fixed sizes by which PyTorch fits the source."""
-    if C._get_tracing_state():
-        target, index = _with_flags_as_masks(target, index)
-    if not (C._get_tracing_state() and isinstance(source, Tensor)):
-        setitem(target, index, source)
+    target, index = _with_flags_as_masks(target, index)
+    if not isinstance(source, Tensor):
+        target[index] = source
         return
     if not source.ndim and source.dtype != target.dtype:  # It may stand in for a number, which has no type.
         source = source.to(target.dtype)
@@ -267,7 +258,7 @@ def _assign(target: Tensor, index: Any, source: Any, setitem: Any = Tensor.__set
         source = source.select(0, 0)
     graph = C._get_tracing_state().graph()
     mark = graph.insertPoint().prev()
-    setitem(target, index, source)
+    target[index] = source
     unfreeze_assignment(C._get_value_trace(source), nodes_between(mark, graph.insertPoint()))
 
 
