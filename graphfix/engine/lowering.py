@@ -37,6 +37,10 @@ class Lowering:
             cycle = dict.fromkeys(op for op, _ in self.active[start:])
             if len(cycle) > 1 and any(rule and not rule.is_built_in for rule in map(self.rules.bare, cycle)):
                 raise RuleError(f"the rules for {', '.join(cycle)} emit one another for ever")
+            # The rule has nothing better than the call itself, which may only lack a kernel.
+            is_legal = key in self.active and self.target.legal_form(call, results)
+            if is_legal and (wide := widened(call, results, INTEGERS)):
+                return _checked(wide, results)
             raise _Unavailable(self._need(call, results), call.op)
         causes: list[Refusal] = []
         self.active.append(key)

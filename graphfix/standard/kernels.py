@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import cache
 
 from onnx import TensorProto
-from onnxruntime.capi._pybind_state import get_all_opkernel_def
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
 from ..graph.abstract import Avals
 from ..graph.ir import Call

@@ -3,6 +3,7 @@
 from graphfix.language import Tensor, maximum, minimum, op, rule, where
 
 from ..common.floats import floating
+from ..elementwise.arithmetic import sub
 from ..elementwise.complex import AnyTensor
 from ..reducing.norms import vector_norm
 from .reduction import MEAN, Reduction, reduced
@@ -23,16 +24,14 @@ def cosine_embedding_loss(
 
 
 @rule("aten::pairwise_distance.default")
-@floating
 def pairwise_distance(
     x1: AnyTensor, x2: AnyTensor, p: float = 2, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
     """The norm of the difference, after `eps` is added to that."""
-    return vector_norm(x1 - x2 + eps, p, [-1], keepdim)
+    return _length(sub(x1, x2), p, eps, keepdim)  # Integers wrap round before they become floats.
 
 
 @rule("aten::triplet_margin_loss.default")
-@floating
 def triplet_margin_loss(
     anchor: AnyTensor,
     positive: AnyTensor,
@@ -47,3 +46,8 @@ def triplet_margin_loss(
     near, far = (pairwise_distance(anchor, other, p, eps) for other in (positive, negative))
     far = minimum(far, pairwise_distance(positive, negative, p, eps)) if swap else far
     return reduced(maximum(margin + near - far, 0), reduction)
+
+
+@floating
+def _length(offsets: AnyTensor, p: float, eps: float, keepdim: bool) -> Tensor:
+    return vector_norm(offsets + eps, p, [-1], keepdim)

@@ -6,6 +6,7 @@ from graphfix.language import Tensor, maximum, minimum, op, rule, where
 
 from ..common.checks import check_broadcasts
 from ..common.floats import floating, log_one_plus
+from ..elementwise.arithmetic import mul, neg, sub
 from ..elementwise.complex import AnyTensor
 from ..elementwise.logarithms import log_sigmoid, xlogy
 from .reduction import MEAN, Reduction, reduced
@@ -107,9 +108,14 @@ def hinge_embedding_loss(x: Tensor, target: Tensor, margin: float = 1, reduction
 
 
 @rule("aten::margin_ranking_loss.default")
-@floating
 def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0, reduction: Reduction = MEAN
 ) -> Tensor:
     """What the signed difference lacks of the margin."""
-    return reduced(maximum(margin - target * (input1 - input2), 0), reduction)
+    lead = mul(neg(target), sub(input1, input2))  # Integers wrap round before they become floats.
+    return _hinge(lead, margin, reduction)
+
+
+@floating
+def _hinge(x: Tensor, margin: float, reduction: Reduction) -> Tensor:
+    return reduced(maximum(x + margin, 0), reduction)

@@ -38,7 +38,7 @@ def _centred(x: Tensor, to: int, axes: Tensor) -> Tensor:
 @pattern(lambda x, to, axes, offsets, power: op.Pow(named(offsets, _centred(x, to, axes)), power))
 def square_by_product(x: Tensor, offsets: Tensor, power: float) -> Tensor | None:
     """onnxruntime would fuse the Cast into a LayerNormalization, of a type for which it has no kernel."""
-    has_kernel = x.dtype == offsets.dtype or (x.dtype, offsets.dtype) == (np.float16, np.float32)
+    has_kernel = x.dtype == offsets.dtype or (x.dtype == np.float16 and offsets.dtype == np.float32)
     return offsets * offsets if power == 2 and not has_kernel else None
 
 

@@ -34,15 +34,19 @@ def diff(
 @linear("y")
 def trapezoid(y: Tensor, dx: _Step = 1, dim: int = -1) -> Tensor:
     """The sum of the trapezoids' areas."""
-    return _areas(y, dx, dim).sum(y.axis(dim) - y.ndim)
+    axis = y.axis(dim) - y.ndim
+    if y.is_floating or y.dtype == np.int64:
+        return _areas(y, dx, dim).sum(axis)
+    # In PyTorch's formula only the sum of the two ends wraps round.
+    ends = y.moveaxis(axis, 0)[:1] + y.moveaxis(axis, 0)[-1:]
+    return (y.to(np.int64).sum(axis) - ends.to(np.int64).sum(0) / 2) * dx
 
 
 @rule("aten::trapezoid.x", "aten::trapz.x")
 @linear("y")
 def trapezoid_at(y: Tensor, x: _Places, dim: int = -1) -> Tensor:
     """`trapezoid` with the distances between the places."""
-    total: Tensor = trapezoid(y, _widths(y, x, dim), dim)
-    return total
+    return _areas(y, _widths(y, x, dim), dim).sum(y.axis(dim) - y.ndim)
 
 
 @rule("aten::cumulative_trapezoid.dx")
@@ -99,7 +103,7 @@ def _widths(y: Tensor, x: Tensor, dim: int) -> Tensor:
 
 def _areas(y: Tensor, widths: _Step, dim: int) -> Tensor:
     left, right = _neighbours(y, dim)
-    left = left if y.is_floating else left.to(np.int64)
+    left = left.to(np.int64) if y.dtype == bool else left
     return (left + right) * widths / 2
 
 

@@ -221,9 +221,10 @@ def exact_sum(x: Tensor, *axes: int, keepdim: bool = False) -> Tensor:
     if x.is_floating:
         return x.sum(*axes, keepdim=keepdim)
     axes = tuple(map(x.axis, axes or range(x.ndim)))
+    total = widened(x)
     for axis in axes:
-        x = op.CumSum(x.pad(axis, 1, 0), axis).take(tensor([x.shape[axis]]), axis)
-    return x if keepdim else x.squeeze(*axes)
+        total = op.CumSum(total.pad(axis, 1, 0), axis).take(tensor([x.shape[axis]]), axis)
+    return (total if keepdim else total.squeeze(*axes)).to(np.int64 if x.dtype == bool else x.dtype)
 
 
 def product(x: Tensor, axis: int) -> Tensor:
