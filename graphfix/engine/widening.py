@@ -15,9 +15,12 @@ from ..tensors.regions import Operand
 from ..tensors.tensor import aval_of, value_of
 
 _T = TensorProto
-FLOATS = [dict.fromkeys((_T.FLOAT16, _T.BFLOAT16), _T.FLOAT)]
+FLOATS: list[dict[int, int]] = [dict.fromkeys((_T.FLOAT16, _T.BFLOAT16), _T.FLOAT)]
 _SMALL = (_T.BOOL, _T.INT8, _T.UINT8, _T.INT16, _T.UINT16)
-INTEGERS = [dict.fromkeys(_SMALL, _T.INT32), dict.fromkeys((*_SMALL, _T.INT32, _T.UINT32), _T.INT64)]
+INTEGERS: list[dict[int, int]] = [
+    dict.fromkeys(_SMALL, _T.INT32),
+    dict.fromkeys((*_SMALL, _T.INT32, _T.UINT32), _T.INT64),
+]
 """Sums and products wrap round alike in any of them."""
 _CARRIED_SINCE = 16
 _BOUND_TO_ITS_TYPE = ("Cast", "Bit", "Quantize", "Integer", "Sequence", "Optional")

@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import cache
 
 from onnx import TensorProto
-from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
+from onnxruntime.capi import _pybind_state
 
 from ..graph.abstract import Avals
 from ..graph.ir import Call
@@ -42,7 +42,7 @@ def _takes(op: str, version: int, used: frozenset[tuple[str | None, int]]) -> bo
 @cache
 def _kernels() -> dict[str, list[tuple[range, dict[str, list[str]]]]]:
     found = defaultdict(list)
-    for kernel in get_all_opkernel_def():
+    for kernel in _pybind_state.get_all_opkernel_def():  # type: ignore[attr-defined]
         if not kernel.domain and kernel.provider == "CPUExecutionProvider":
             first, last = kernel.version_range
             found[kernel.op_name].append((range(first, last + 1), kernel.type_constraints))
