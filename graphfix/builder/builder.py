@@ -97,7 +97,7 @@ class Builder:
         return values
 
     def keeps_narrow(self, call: Call) -> bool:
-        """Whether it widens a half tensor. Folded, what only a CPU needs would double a weight in the file."""
+        """Whether it widens a half tensor. Folding that would double a weight for the sake of one runtime."""
         if not self.target.needs_kernels or call.op != "Cast":
             return False
         weight = call.inputs[0].aval
