@@ -12,7 +12,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from ..errors import GraphFixError
-from ..frontends.program.conditions import Argument, assertions
+from ..frontends.program.exported.conditions import Argument, assertions
 from ..frontends.program.ir import ASSERT, Block
 from .arguments import Example
 from .interface import TensorSpecs

@@ -11,7 +11,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from ..diagnostics import Warned
 from ..errors import GraphFixError
-from ..frontends.program.conditions import assertions, named_sizes
+from ..frontends.program.exported.conditions import assertions, named_sizes
 from ..frontends.program.ir import Block, Variable
 from ..frontends.program.translation import translate
 from ..frontends.torchscript import TorchScriptExport

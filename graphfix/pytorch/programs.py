@@ -15,7 +15,7 @@ from .. import pipeline
 from ..diagnostics import Diagnostics, Warned
 from ..errors import GraphFixError
 from ..frontends.program import Captured
-from ..frontends.program.conditions import axis_names
+from ..frontends.program.exported.conditions import axis_names
 from ..frontends.program.ir import Variable
 from ..graph.data import numpy_dtype
 from ..passes.context import Context, Fetch, Settings

@@ -23,7 +23,7 @@ from ...errors import GraphFixError
 from .emitter import Emitter
 from .functional import functional_name, matching
 from .ir import ATEN_CODES, Block, Call, Operand, Variable, variables
-from .views import VIEWS
+from .memory.views import VIEWS
 
 _SOURCES = re.compile(r"quantized::|aten::(quantized?_|_make_per_|fused_moving_avg_obs)")
 _UINT8, _INT8, _INT32 = (ATEN_CODES[t] for t in (TensorProto.UINT8, TensorProto.INT8, TensorProto.INT32))

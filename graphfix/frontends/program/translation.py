@@ -14,9 +14,9 @@ from ...graph.read import nested_nodes
 from ...graph.write import Names
 from ...standard.target import COMPLEX_TYPES
 from .ir import ASSERT, GUARDS, Block, Call, Operand, Variable, variables
+from .memory.strides import without_strides
+from .memory.writes import without_writes
 from .quantised import in_floats
-from .strides import without_strides
-from .writes import without_writes
 
 DEFAULT_OPSET, OLDEST_OPSET = 17, 10
 

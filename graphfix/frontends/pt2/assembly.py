@@ -11,11 +11,11 @@ from ...errors import GraphFixError
 from ...graph.read import nested_nodes
 from ...graph.weights import Blob
 from ...graph.write import Names
-from ..program.conditions import assertions, axis_names
-from ..program.higher_order import lowered
+from ..program.exported.conditions import assertions, axis_names
+from ..program.exported.higher_order import lowered
+from ..program.exported.state import with_new_values
 from ..program.ir import Block, Operand, Variable
 from ..program.naming import default_names
-from ..program.state import with_new_values
 from ..program.translation import translate
 from .archive import Archive
 from .importer import import_graph

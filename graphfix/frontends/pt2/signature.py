@@ -8,7 +8,7 @@ from typing import Any
 
 from ... import limits
 from ...errors import ModelError
-from ..program.conditions import Argument, Bounds, Path
+from ..program.exported.conditions import Argument, Bounds, Path
 from ..program.ir import Block, Variable
 from .document import Damaged, Json
 from .weights import View, Weights

@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto
 
 from graphfix import ModelError
-from graphfix.frontends.program.conditions import Argument, assertions, axis_names
+from graphfix.frontends.program.exported.conditions import Argument, assertions, axis_names
 from graphfix.frontends.program.ir import ASSERT, Variable
 
 FUNCTIONS = {"and_": np.logical_and, "or_": np.logical_or, "not_": np.logical_not, "max": max, "min": min}

@@ -8,7 +8,7 @@ import torch
 
 import graphfix
 from graphfix.aten import overloads
-from graphfix.frontends.program.views import VIEWS
+from graphfix.frontends.program.memory.views import VIEWS
 
 from .support import assert_fails, assert_same, check
 

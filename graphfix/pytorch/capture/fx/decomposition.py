@@ -17,8 +17,8 @@ from ....diagnostics import Decomposed, Diagnostics, Hint
 from ....frontends.program.emitter import Emitter
 from ....frontends.program.functional import functional_name
 from ....frontends.program.ir import ATEN_CODES, Block, Call, Operand, Variable, substituted, variables
-from ....frontends.program.strides import without_strides
-from ....frontends.program.writes import without_writes
+from ....frontends.program.memory.strides import without_strides
+from ....frontends.program.memory.writes import without_writes
 from ....graph.data import numpy_dtype
 from ....passes.context import Settings
 from ....standard.target import Target, in_runtime_domain

@@ -11,10 +11,10 @@ from torch._subclasses import FakeTensor
 from torch.export import ExportedProgram
 
 from ....errors import GraphFixError
-from ....frontends.program.conditions import Argument, assertions, named_sizes
-from ....frontends.program.higher_order import HiddenCalls, lowered
+from ....frontends.program.exported.conditions import Argument, assertions, named_sizes
+from ....frontends.program.exported.higher_order import HiddenCalls, lowered
+from ....frontends.program.exported.state import with_new_values
 from ....frontends.program.ir import Variable
-from ....frontends.program.state import with_new_values
 from ....text import gist
 from ...arrays import is_sparse
 from ..trace import Program

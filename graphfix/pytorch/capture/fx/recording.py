@@ -25,8 +25,8 @@ from torch.utils._pytree import tree_map_only
 from torch.utils._thunk import Thunk
 
 from ....frontends.program.emitter import Emitter
-from ....frontends.program.expressions import evaluate, parse
-from ....frontends.program.higher_order import lowered
+from ....frontends.program.exported.expressions import evaluate, parse
+from ....frontends.program.exported.higher_order import lowered
 from ....frontends.program.ir import Block, Variable
 from ..trace import UNINITIALISED, Origin, Source
 from .importer import import_graph

@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument
 
 from ....errors import GraphFixError
-from ....frontends.program.conditions import Bounds, Path
+from ....frontends.program.exported.conditions import Bounds, Path
 from .importer import GUARDS
 
 _FAILURE = "Guard failed: "

@@ -10,10 +10,10 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from ...errors import GraphFixError
-from .emitter import Emitter
-from .functional import functional_name
-from .ir import Block, Call, Operand, Variable, substituted, variables
+from ....errors import GraphFixError
+from ..emitter import Emitter
+from ..functional import functional_name
+from ..ir import Block, Call, Operand, Variable, substituted, variables
 from .layout import Layouts, memory_order
 from .views import PIECES, RESHAPES_OR_COPIES, VIEWS, View, views_in
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..ir import Call, Operand
+from ...ir import Call, Operand
 from .rewriter import Handler, Rewriter
 
 _REASON = "an assertion of the program"

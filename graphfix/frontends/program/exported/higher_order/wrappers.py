@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .... import aten
-from ..ir import Block, Call, Operand, Variable
+from ..... import aten
+from ...ir import Block, Call, Operand, Variable
 from .rewriter import Handler, HiddenCalls, Rewriter
 
 Operands = Sequence[Operand]

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from inspect import signature
 from typing import Any, TypeAlias
 
-from ....errors import DAMAGED, GraphFixError, ModelError
-from ..emitter import Emitter
-from ..ir import Block, Call, Operand, Variable, variables
+from .....errors import DAMAGED, GraphFixError, ModelError
+from ...emitter import Emitter
+from ...ir import Block, Call, Operand, Variable, variables
 
 Handler: TypeAlias = Callable[..., Sequence[Operand]]
 """It takes the rewriter, the call and the call's arguments, and returns the results."""

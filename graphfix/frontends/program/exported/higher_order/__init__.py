@@ -9,9 +9,9 @@ An operator among the arguments is a string, as `mylib::step.default`. If its sc
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..ir import Block, Operand, Variable
-from ..translation import needed
-from ..writes import without_writes
+from ...ir import Block, Operand, Variable
+from ...memory.writes import without_writes
+from ...translation import needed
 from . import assertions, attention, control, wrappers
 from .rewriter import HiddenCalls, Rewriter
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ...errors import GraphFixError
-from .emitter import Emitter
-from .ir import Call, Operand, Variable, substituted, variables
+from ....errors import GraphFixError
+from ..emitter import Emitter
+from ..ir import Call, Operand, Variable, substituted, variables
 from .layout import Layouts
 from .views import GRANTED, View, views_in
 

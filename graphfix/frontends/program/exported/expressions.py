@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any, TypeAlias
 
-from ...errors import ModelError
-from .emitter import Emitter
-from .ir import Operand
+from ....errors import ModelError
+from ..emitter import Emitter
+from ..ir import Operand
 
 Lookup: TypeAlias = Callable[[ast.expr], Operand]
 """The value of a symbol, an argument or an argument's size."""

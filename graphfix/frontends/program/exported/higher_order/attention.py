@@ -7,7 +7,7 @@ from typing import Any
 
 from onnx import TensorProto
 
-from ..ir import Block, Call, Operand, Variable, variables
+from ...ir import Block, Call, Operand, Variable, variables
 from .rewriter import Handler, Rewriter
 
 Operands = Sequence[Operand]

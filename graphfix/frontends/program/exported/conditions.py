@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from .emitter import Emitter
+from ..emitter import Emitter
+from ..ir import Call, Operand, Variable
 from .expressions import evaluate, parse, symbols, unreadable, written
-from .ir import Call, Operand, Variable
 
 Path: TypeAlias = tuple[str | int, ...]
 Bounds: TypeAlias = tuple[float, float]

@@ -6,8 +6,8 @@ What is emitted here is dropped unless something reads it, and folds away where 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from .emitter import Emitter
-from .ir import Call, Operand, Variable, variables
+from ..emitter import Emitter
+from ..ir import Call, Operand, Variable, variables
 from .views import (
     ALIASES,
     EXPANSIONS,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from onnx import TensorProto
 
-from ..ir import Block, Call, Operand, Variable
+from ...ir import Block, Call, Operand, Variable
 from .rewriter import Handler, Rewriter, fresh
 
 Operands = Sequence[Operand]

@@ -8,8 +8,8 @@ from typing import Any
 
 from onnx import TensorProto
 
-from .emitter import Emitter
-from .ir import ATEN_CODES, Call, Operand, Variable, substituted, variables
+from ..emitter import Emitter
+from ..ir import ATEN_CODES, Call, Operand, Variable, substituted, variables
 
 GRANTED = "graphfix::Granted"
 """Its first operand, under a guard. Unlike an assertion, it is dropped if nothing reads it."""

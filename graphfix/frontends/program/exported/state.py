@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from .ir import Block, Operand, Variable
-from .strides import without_strides
-from .writes import without_writes
+from ..ir import Block, Operand, Variable
+from ..memory.strides import without_strides
+from ..memory.writes import without_writes
 
 
 def with_new_values(

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ...errors import GraphFixError
-from .functional import pure, unrolled
-from .ir import Block, Call, Operand, Variable, substituted, variables
-from .memory import Memory
+from ....errors import GraphFixError
+from ..functional import pure, unrolled
+from ..ir import Block, Call, Operand, Variable, substituted, variables
+from .contents import Memory
 from .views import VIEWS
 
 

@@ -1,0 +1,1 @@
+"""The conventions of torch.export, which an FX graph and a .pt2 archive share."""
