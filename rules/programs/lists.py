@@ -1,6 +1,7 @@
 """Lists, and what else TorchScript's own constructs leave in an export."""
 
 from contextlib import suppress
+from typing import cast
 
 from graphfix.language import Complex, Dim, Refusal, Tensor, check, op, rule, sizes, stack, tensor
 
@@ -39,14 +40,12 @@ def list_item(items: list[Tensor | Complex] | object, position: Dim) -> Tensor |
         item: Tensor | Complex = items[position]
         return item
     if isinstance(items, list) and items and all(isinstance(x, Tensor) for x in items):
-        if all(sizes(x) == sizes(items[0]) and x.dtype == items[0].dtype for x in items):
-            return stack(items, 0)[position]
-        items = op.SequenceConstruct(*items)
-    return (
-        vector[position]
-        if (vector := _as_vector(items)) is not None
-        else op.SequenceAt(_sequence(items), position)
-    )
+        tensors = cast(list[Tensor], items)
+        if all(sizes(x) == sizes(tensors[0]) and x.dtype == tensors[0].dtype for x in tensors):
+            return stack(tensors, 0)[position]
+        items = op.SequenceConstruct(*tensors)
+    numbers = _as_vector(items)
+    return op.SequenceAt(_sequence(items), position) if numbers is None else numbers[position]
 
 
 @rule("graphfix::Append")

@@ -41,6 +41,10 @@ class Variable:
     data: Array | None = None
     """The contents of a constant. Weights are inputs of the main block instead."""
 
+    @property
+    def rank(self) -> int | None:
+        return None if self.sizes is None else len(self.sizes)
+
     def like(self, **changes: Any) -> Variable:
         return replace(self, data=None, **changes)
 

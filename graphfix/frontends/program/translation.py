@@ -20,7 +20,7 @@ from .quantised import in_floats
 
 DEFAULT_OPSET, OLDEST_OPSET = 17, 10
 
-_REAL = {TensorProto.COMPLEX64: TensorProto.FLOAT, TensorProto.COMPLEX128: TensorProto.DOUBLE}
+_REAL: dict[int, int] = dict(zip(COMPLEX_TYPES, (TensorProto.FLOAT, TensorProto.DOUBLE), strict=True))
 _DOMAINS = {"aten": "org.pytorch.aten", "onnx": ""}
 _SPLITS = ("split", "chunk", "unbind")
 """Their rules are told how many pieces the capture had."""
@@ -69,9 +69,10 @@ class _Translation:
 
     def _graph(self, block: Block, name: str, outputs: Sequence[str] = ()) -> GraphProto:
         outer, self.graph = self.graph, GraphProto(name=name)
-        for x in block.inputs:
-            self.graph.input.append(_declaration(self.names.get(x) or self._define(x, name), x))
-        demands = []
+        self.graph.input.extend(
+            _declaration(self.names.get(x) or self._define(x, name), x) for x in block.inputs
+        )
+        demands: list[str] = []
         for call in needed(block):
             self.scope = call.scope
             {"prim::If": self._if, "prim::Loop": self._loop}.get(call.operator, self._call)(call)

@@ -24,9 +24,9 @@ _LAST_OPSET = 20
 
 def registered(operator: str, opset: int) -> Callable[..., Any] | None:
     """What `register_custom_op_symbolic` was given for it."""
-    registration = sys.modules.get(f"{_EXPORTER}.registration")
+    registration: Any = sys.modules.get(f"{_EXPORTER}.registration")
     group = registration and registration.registry.get_function_group(operator)
-    function = group and group.get(min(opset, _LAST_OPSET))
+    function: Callable[..., Any] | None = group and group.get(min(opset, _LAST_OPSET))
     is_users = function and any(function is x for x in group._functions._overrides.values())
     return function if is_users else None
 

@@ -33,6 +33,11 @@ class Maybe:
     value: Any
 
 
+def _append(items: list[Any], item: Any) -> list[Any]:
+    items.append(item)
+    return items
+
+
 def _assign(items: Any, key: Any, item: Any) -> Any:
     items[key] = item
     return items
@@ -44,7 +49,7 @@ METHODS: dict[str, Callable[..., Any]] = {
     **{name: operator.methodcaller(name) for name in ("clear", "reverse")},
     "add": operator.add,
     "add_": operator.iadd,
-    "append": lambda items, item: operator.iadd(items, [item]),
+    "append": _append,
     "Delete": operator.delitem,
     "extend": operator.iadd,
     "get": dict.get,
@@ -92,18 +97,15 @@ class Join:
 
     def __call__(self, a: Any, b: Any) -> Any:
         is_carried = isinstance(a, Variable) and a in self.carried
-        if (a is b and not is_carried) or (
-            type(a) is type(b) and isinstance(a, int | float | str) and a == b
-        ):
+        is_same_constant = type(a) is type(b) and isinstance(a, int | float | str) and a == b
+        if (a is b and not is_carried) or is_same_constant:
             return a
         if a is UNDECIDED or b is UNDECIDED:
             return UNDECIDED
         if a is UNSET or b is UNSET:
             return self(_blank(b) if a is UNSET else a, _blank(a) if b is UNSET else b)
         if any(x is None or isinstance(x, Maybe) for x in (a, b)):
-            a, b = (
-                x if isinstance(x, Maybe) else Maybe(x is None, UNSET if x is None else x) for x in (a, b)
-            )
+            a, b = _optional(a), _optional(b)
             return Maybe(self(a.is_none, b.is_none), self(a.value, b.value))
         if isinstance(a, dict):
             return {key: self(a[key], b[key]) for key in a} if list(a) == list(b) else UNDECIDED
@@ -114,7 +116,7 @@ class Join:
         if not all(isinstance(x, Variable | int | float) for x in (a, b)):
             return a if a == b else UNDECIDED
         first, second = _variable(a), _variable(b)
-        is_alike = (first.dtype, np.shape(first.sizes)) == (second.dtype, np.shape(second.sizes))
+        is_alike = (first.dtype, first.rank) == (second.dtype, second.rank)
         new = first.like() if is_alike else Variable(is_number=first.is_number)
         self.phis.append((new, a, b))
         return new
@@ -124,8 +126,13 @@ class Join:
             return RunTimeList(a)
         items = (_variable(x) for side in (a, b) if isinstance(side, list) for x in side)
         dtype = next((x.dtype for x in items if x.dtype), TensorProto.FLOAT)
-        self.phis.append((new := Variable(), *(self.empty_list(dtype) if x == [] else x for x in (a, b))))  # type: ignore[arg-type]
+        a, b = (self.empty_list(dtype) if x == [] else x for x in (a, b))
+        self.phis.append((new := Variable(), a, b))
         return RunTimeList(new)
+
+
+def _optional(x: Any) -> Maybe:
+    return x if isinstance(x, Maybe) else Maybe(x is None, UNSET if x is None else x)
 
 
 def _variable(x: Any) -> Variable:

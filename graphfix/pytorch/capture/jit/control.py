@@ -26,10 +26,8 @@ class Raised(Exception):
     """The path ends in this `raise`."""
 
     def __init__(self, node: Node) -> None:
-        self.place, self.is_pytorchs = (
-            place_of(node),
-            bool(re.search(r'File ".*torch[/\\]nn[/\\]', node.sourceRange())),
-        )
+        self.place = place_of(node)
+        self.is_pytorchs = bool(re.search(r'File ".*torch[/\\]nn[/\\]', node.sourceRange()))
 
 
 def place_of(node: Node) -> str:
@@ -73,8 +71,8 @@ def branch(importer: Importer, node: Node, condition: Any) -> Sequence[Any]:
                 importer.demand(holds, f"{other.place}: the model raises otherwise")
             importer.calls += taken.calls
             results = taken.outputs
-        case [Raised() as raised, _]:
-            raise raised
+        case [Raised() as first, _]:
+            raise first
     return _settle(importer, shared, results)
 
 
@@ -101,7 +99,7 @@ def loop(importer: Importer, node: Node, count: Operand, condition: Operand, *st
         current, shared = joined, _become(importer, shared, joined[len(state) :])
     body.inputs = [position, *(old for _, old, _ in join.phis)]
     body.outputs = [body.outputs[0], *(following for _, _, following in join.phis)]
-    given = {
+    given: dict[str, Operand] = {
         "count": count,
         "condition": None if is_for else condition,
         "state": [initial[x] for x in body.inputs[1:]],
@@ -117,12 +115,11 @@ def assign(importer: Importer, items: list[Any], position: Variable, new: Variab
     is_valid = python("and_", python("ge", position, -count), python("lt", position, count))
     importer.demand(is_valid, "a script: a position must be in its list")
     for index, old in enumerate(items):
-        items[index], condition = (
-            Join(importer.empty_list)(new, old),
-            python("eq", python("mod", position, count), index),
-        )
+        items[index] = Join(importer.empty_list)(new, old)
+        condition = python("eq", python("mod", position, count), index)
         if items[index] is not new:
-            sides = {"condition": condition, "then": Block([], [], [new]), "otherwise": Block([], [], [old])}
+            then, otherwise = Block([], [], [new]), Block([], [], [old])
+            sides: dict[str, Operand] = {"condition": condition, "then": then, "otherwise": otherwise}
             importer.calls.append(Call("prim::If", sides, [items[index]], scope=importer.scope))
 
 

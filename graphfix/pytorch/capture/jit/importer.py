@@ -19,8 +19,8 @@ from . import control, graphs
 from .containers import METHODS, UNDECIDED, UNSET, Maybe, RunTimeList, is_known
 from .graphs import Graph, JitValue, Node
 
-_NUMBERS = {"IntType": TensorProto.INT64, "FloatType": TensorProto.DOUBLE, "BoolType": TensorProto.BOOL}
-_NUMBERS |= {"SymIntType": TensorProto.INT64, "NumberType": 0}
+_NUMBERS: dict[str, int] = dict.fromkeys(("IntType", "SymIntType"), TensorProto.INT64)
+_NUMBERS |= {"FloatType": TensorProto.DOUBLE, "BoolType": TensorProto.BOOL, "NumberType": 0}
 _PYTHON = {"Int": "int", "IntImplicit": "int", "Float": "float", "FloatImplicit": "float", "Bool": "bool"}
 _PYTHON |= {"ScalarImplicit": "pos", "is_nonzero": "bool", "div": "truediv", "remainder": "mod"}
 _PYTHON |= {"__and__": "and_", "__or__": "or_", "__xor__": "xor", "__not__": "not_"}
@@ -109,9 +109,7 @@ class Importer:
             case "__contains__", [dict() as items, int() | float() | str() as key]:
                 return [key in items]
             case "eq" | "ne", [list() as a, list() as b] if any(variables(operands)):
-                same = map(partial(self.python, "eq"), a, b) if len(a) == len(b) else [False]
-                equal = reduce(partial(self.python, "and_"), same)
-                return [self.python("bool" if name == "eq" else "not_", equal)]
+                return [self.python("bool" if name == "eq" else "not_", self._equal(a, b))]
             case "tensor" | "as_tensor", [data, dtype, *_] if "Tensor" not in str(node.inputsAt(0).type()):
                 return [self._tensor(data, dtype, _variable(node.output()))]
             case "is_quantized", _ if self.quantises:
@@ -184,7 +182,7 @@ class Importer:
         if namespace in ("aten", "prim") and not any("Tensor" in str(x.type()) for x in outputs):
             if schema and not found:
                 returned = getattr(getattr(getattr(torch.ops, namespace), name), overload)(*operands)
-                return self._constant(returned if len(outputs) > 1 else [returned])
+                return list(map(self._constant, returned if len(outputs) > 1 else [returned]))
             on_numbers = all(isinstance(x, int | float) or getattr(x, "is_number", False) for x in given)
             if name in ("min", "max", "sum") and isinstance(items := operands[0], list):
                 return [reduce(partial(self.python, "add" if name == "sum" else name), items)]
@@ -222,6 +220,11 @@ class Importer:
 
     def _unpacker(self, operator: str = "") -> Unpacker:
         return Unpacker(self.scope, self.calls, weights=self.weights, operator=operator)
+
+    def _equal(self, a: list[Operand], b: list[Operand]) -> Operand:
+        return len(a) == len(b) and reduce(
+            partial(self.python, "and_"), map(partial(self.python, "eq"), a, b)
+        )
 
     def _rank(self, x: Variable) -> int:
         """The guard remains only if a branch may give another."""
