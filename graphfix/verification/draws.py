@@ -114,16 +114,15 @@ class _Fixed:
         return self.op("Mul", x, self.op("Cast", self.op("Div", self.single(kept), chance), to=dtype))
 
     def drawn(self, table: Array, shape: str) -> str:
-        """Reshape misreads a length of 0, so that is 1 until the end."""
+        """Reshape misreads a length of 0, so that is 1 until the end. onnxruntime drops an Expand to 0."""
         is_empty = self.op("Equal", shape, self.constant(0, np.int64))
         full = self.op("Add", shape, self.op("Cast", is_empty, to=TensorProto.INT64))
         ones = self.op("ConstantOfShape", full, value=numpy_helper.from_array(np.ones(1, np.float32)))
         places = self.op("NonZero", self.op("Reshape", ones, self.constant([-1], np.int64)))
         period = self.constant(_PERIOD, np.int64)
         places = self.op("Sub", places, self.op("Mul", self.op("Div", places, period), period))
-        return self.op(
-            "Expand", self.op("Reshape", self.op("Gather", self.constant(table), places), full), shape
-        )
+        values = self.op("Reshape", self.op("Gather", self.constant(table), places), full)
+        return self.op("Tile", values, self.op("Div", shape, full))
 
     def single(self, x: str) -> str:
         return self.op("Cast", x, to=TensorProto.FLOAT)

@@ -4,13 +4,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphfix.language import Complex, Dim, Tensor, check, surely, tensor
+from graphfix.language import Complex, Dim, Tensor, check, op, surely, tensor
 
 
 def check_indices(index: Tensor, length: Dim, what: str = "index") -> None:
     """For operators that, unlike ONNX's, take no negative ones."""
     index = index.to(np.int64)
     check((index > -1) & (index < length), f"each {what} must be in range, and not negative")
+
+
+def check_no_nan(x: Tensor, operator: str) -> None:
+    """For operators whose kernel sorts by `<` alone, which leaves the order open."""
+    if x.is_floating:
+        check(~op.IsNaN(x), f"`{operator}` must get no NaN, for which PyTorch's result is arbitrary")
 
 
 def check_shape(shape: Sequence[Dim], wanted: Sequence[Dim], message: str) -> None:

@@ -1,5 +1,6 @@
 """Distances between all pairs of rows."""
 
+import math
 from typing import Annotated, TypeAlias
 
 from graphfix.language import Dim, Tensor, arange, check, cond, loop, maximum, op, rule, stack, tensor, where
@@ -20,7 +21,7 @@ _MATMUL_ROWS = 25
 def cdist(x1: _Rows, x2: _Rows, p: float = 2, compute_mode: int = 0) -> Tensor:
     """Norms of the differences or, where PyTorch does so, the expanded square by a MatMul."""
     if p != 2 or compute_mode == 2:
-        return _by_differences(x1, x2, p)
+        return _by_differences(x1, x2, p, skips_nan=p == math.inf)
     many = tensor(maximum(x1.shape[-2], x2.shape[-2]) > _MATMUL_ROWS) | (compute_mode == 1)
     return cond(many, lambda: euclidean(x1, x2), lambda: _by_differences(x1, x2, p))
 
@@ -40,12 +41,15 @@ def pdist(x: Annotated[Tensor, rank(2)], p: float = 2) -> Tensor:
     return _by_differences(x, x, p).flatten().take(above, 0)
 
 
-def _by_differences(a: Tensor, b: Tensor, order: float) -> Tensor:
+def _by_differences(a: Tensor, b: Tensor, order: float, skips_nan: bool = False) -> Tensor:
     check(a.shape[-1] == b.shape[-1], "the rows must be equally long")
 
     def part(index: Dim) -> Tensor:
         features = slice(index * _FEATURES, (index + 1) * _FEATURES)
-        return vector_norm(a[..., None, features] - b[..., None, :, features], order, [-1])
+        offsets = a[..., None, features] - b[..., None, :, features]
+        if order == 0:  # Unlike in a norm, NaN does not count as 1.
+            return where(abs(offsets) > 0, 1, offsets).sum(-1)
+        return vector_norm(where(op.IsNaN(offsets), 0, offsets) if skips_nan else offsets, order, [-1])
 
     def join(index: Dim, norms: Tensor) -> Tensor:
         return vector_norm(stack([norms, part(index + 1)]), order or 1, [0])

@@ -68,8 +68,8 @@ def outward(x: Same, rank: int = 2) -> Same:
 def square(a: Same) -> Same:
     """In PyTorch's layout, with both sizes known to be the same. It fails at run time if they are not."""
     *batch, m, n = a.shape
+    check(m == n, "the matrix must be square")
     if fixed := [side for side in (m, n) if isinstance(side, int)]:
-        check(m == n, "the matrix must be square")
         return each(a, lambda half: half.reshape(*batch, fixed[0], fixed[0]))
     places = arange(maximum(m, n))  # onnxruntime's optimiser breaks a run-time Reshape of an empty tensor.
     return each(a, lambda half: half.take(places, -2).take(places, -1))

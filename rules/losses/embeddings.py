@@ -1,26 +1,34 @@
 """Losses on the distances between vectors, which lie along the last axis."""
 
-from graphfix.language import Tensor, maximum, minimum, op, rule, where
+from graphfix.language import Tensor, maximum, minimum, op, promote, rule, where
 
-from ..common.floats import floating
-from ..elementwise.arithmetic import sub
+from ..common.dtypes import working_type
+from ..common.floats import floating, widened
+from ..elementwise.arithmetic import mul, sub
 from ..elementwise.complex import AnyTensor
 from ..reducing.norms import vector_norm
+from ..reducing.reductions import sum_
 from .reduction import MEAN, Reduction, reduced
 
 _COSINE_EPSILON = 1e-12
 
 
 @rule("aten::cosine_embedding_loss.default")
-@floating
 def cosine_embedding_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0, reduction: Reduction = MEAN
 ) -> Tensor:
     """1 less the cosine where the target is 1, and its excess over the margin where that is -1."""
-    squares = ((input1 * input1).sum(-1) + _COSINE_EPSILON) * ((input2 * input2).sum(-1) + _COSINE_EPSILON)
-    cosine = (input1 * input2).sum(-1) / op.Sqrt(squares)
+    dtype = promote(input1, input2, floating=True)[0].dtype
+
+    def dot(a: Tensor, b: Tensor) -> Tensor:
+        """Integers wrap round before they become floats."""
+        total: Tensor = sum_(mul(*(widened(x) if x.is_floating else x for x in (a, b))), [-1])
+        return total.to(working_type(dtype))
+
+    squares = (dot(input1, input1) + _COSINE_EPSILON) * (dot(input2, input2) + _COSINE_EPSILON)
+    cosine = dot(input1, input2) / op.Sqrt(squares)
     losses = where(target == 1, 1 - cosine, where(target == -1, maximum(cosine - margin, 0), 0))
-    return reduced(losses, reduction)
+    return reduced(losses, reduction).to(dtype)
 
 
 @rule("aten::pairwise_distance.default")

@@ -9,6 +9,7 @@ import numpy as np
 
 from graphfix.language import Dim, Refusal, Tensor, arange, cat, full, loop, op, rule, stack, tensor
 
+from ..common.checks import check_no_nan
 from ..common.constraints import NaturalDim, not_empty, rank
 from ..common.floats import widened
 from ..common.positions import unraveled
@@ -110,7 +111,11 @@ def unique(
 def unique_dim(
     x: Tensor, dim: int, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
 ) -> _Unique:
-    """`unique_consecutive` of the slices, after a stable sort by each of their elements from the last."""
+    """`unique_consecutive` of the slices, after a stable sort by each of their elements from the last.
+
+    Limits: it fails on NaN, for which PyTorch's result is arbitrary.
+    """
+    check_no_nan(x, "unique(dim=...)")
     x = with_rank(x, 1)
     rows = x.moveaxis(dim, 0).unsqueeze(1).flatten(1)
     length, width = rows.shape

@@ -40,7 +40,10 @@ _Histogram: TypeAlias = tuple[Tensor, list[Tensor]]
 
 @rule("aten::bincount.default")
 def bincount(x: Annotated[Tensor, rank(1)], weights: Tensor | None = None, minlength: Dim = 0) -> Tensor:
-    """A scatter that adds."""
+    """A scatter that adds.
+
+    Limits: with weights the result is always of floats. PyTorch's is int64 if the input is empty.
+    """
     x = x.to(np.int64)
     check(x > -1, "`bincount` counts no negative numbers")
     length = maximum(cat([x + 1, tensor([minlength])]).amax(), 0)

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphfix.language import Tensor, cat, check, full, maximum, op, rule, tensor, where
 
+from ..common.checks import check_no_nan
 from ..common.constraints import PositiveDim, rank
 from ..common.floats import widened
 from ..common.positions import coordinate
@@ -45,7 +46,11 @@ def nanmedian(x: Tensor, dim: int | None = None, keepdim: bool = False) -> tuple
 
 @rule("aten::mode.default")
 def mode(x: Tensor, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
-    """The end of the first longest run among the sorted values."""
+    """The end of the first longest run among the sorted values.
+
+    Limits: it fails on NaN, for which PyTorch's result is arbitrary.
+    """
+    check_no_nan(x, "mode")
 
     def place(rows: Tensor) -> Tensor:
         rows, places = widened(rows), coordinate(rows, -1).to(np.int32)

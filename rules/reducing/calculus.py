@@ -12,6 +12,7 @@ from ..common.floats import widened
 from ..common.positions import along
 from ..tensors.indexing import slice_
 from ..tensors.shapes import with_rank
+from .reductions import sum_
 
 _Step: TypeAlias = Tensor | int | float
 _Places: TypeAlias = Annotated[Tensor, min_rank(1)]
@@ -33,19 +34,19 @@ def diff(
 @rule("aten::trapezoid.dx", "aten::trapz.dx")
 @linear("y")
 def trapezoid(y: Tensor, dx: _Step = 1, dim: int = -1) -> Tensor:
-    """The sum of the trapezoids' areas."""
-    axis = y.axis(dim) - y.ndim
-    if y.is_floating or y.dtype == np.int64:
-        return _areas(y, dx, dim).sum(axis)
-    # In PyTorch's formula only the sum of the two ends wraps round.
-    ends = y.moveaxis(axis, 0)[:1] + y.moveaxis(axis, 0)[-1:]
-    return (y.to(np.int64).sum(axis) - ends.to(np.int64).sum(0) / 2) * dx
+    """The sum less half of each end. As in PyTorch, an infinite end gives NaN.
+
+    Limits: integers always give floats. PyTorch keeps their type if the axis is empty.
+    """
+    ends = slice_(y, dim, None, 1, 1) + slice_(y, dim, -1, None, 1)
+    area: Tensor = (sum_(y, [dim]) - sum_(ends, [dim]) / 2) * dx
+    return area
 
 
 @rule("aten::trapezoid.x", "aten::trapz.x")
 @linear("y")
 def trapezoid_at(y: Tensor, x: _Places, dim: int = -1) -> Tensor:
-    """`trapezoid` with the distances between the places."""
+    """The sum of the trapezoids' areas."""
     return _areas(y, _widths(y, x, dim), dim).sum(y.axis(dim) - y.ndim)
 
 

@@ -90,7 +90,11 @@ def count_nonzero(x: AnyTensor, dim: _Axes = None, keepdim: bool = False) -> Ten
 @rule("aten::sum_to_size.default")
 @linear("x")
 def sum_to_size(x: Tensor, size: Sequence[Dim]) -> Tensor:
-    """The sum over the leading axes, and over those that are to have length 1."""
+    """The sum over the leading axes, and over those that are to have length 1.
+
+    Limits: PyTorch turns narrow integers and bool into int64 only if the shape changes. Where that depends on
+    a dynamic size, the model has one type for all sizes.
+    """
     lead = x.ndim - len(size)
     check(lead >= 0, "`size` must not have more axes than the tensor")
     ones = [axis for axis, n in enumerate(size, lead) if surely(n == 1)]
@@ -148,14 +152,11 @@ def aminmax(x: Tensor, dim: _Axes = None, keepdim: bool = False) -> tuple[Tensor
 def var_mean(
     x: AnyTensor, dim: _Axes = None, correction: Real = 1, keepdim: bool = False
 ) -> tuple[Tensor, AnyTensor]:
-    """The mean, and the squared distances from it over the degrees of freedom."""
-    wide = widened(x) if isinstance(x, Tensor) else x
-    offsets = wide - mean(wide, dim, True)
-    squares = offsets * offsets if isinstance(offsets, Tensor) else offsets.real**2 + offsets.imag**2
-    freedom = maximum(_count(x, dim) - tensor(correction, squares.dtype), 0)
-    variance = _reduced(Tensor.sum, squares, dim, keepdim) / freedom
-    dtype = x.dtype if isinstance(x, Tensor) else x.real_dtype
-    return variance.to(dtype), _reduced(_mean_or_nan, x, dim, keepdim)
+    """`var`, and the mean.
+
+    Limits: it fails if a mean is infinite, where PyTorch's is that or NaN by the order of the elements.
+    """
+    return var(x, dim, correction, keepdim), _running_mean(x, dim, keepdim)
 
 
 @rule("aten::var_mean.default", "aten::var_mean.dim")
@@ -170,10 +171,11 @@ def var_mean_by_flag(
 def std_mean(
     x: AnyTensor, dim: _Axes = None, correction: Real = 1, keepdim: bool = False
 ) -> tuple[Tensor, AnyTensor]:
-    """`var_mean`, with the root of the variance."""
-    variance, average = var_mean(widened(x) if isinstance(x, Tensor) else x, dim, correction, keepdim)
-    dtype = x.dtype if isinstance(x, Tensor) else x.real_dtype
-    return op.Sqrt(variance).to(dtype), average.to(dtype)
+    """`std`, and the mean.
+
+    Limits: as `var_mean`.
+    """
+    return std(x, dim, correction, keepdim), _running_mean(x, dim, keepdim)
 
 
 @rule("aten::std_mean.default", "aten::std_mean.dim")
@@ -186,8 +188,13 @@ def std_mean_by_flag(
 
 @rule("aten::var.correction")
 def var(x: AnyTensor, dim: _Axes = None, correction: Real = 1, keepdim: bool = False) -> Tensor:
-    """The first of `var_mean`."""
-    return var_mean(x, dim, correction, keepdim)[0]
+    """The squared distances from the mean, over the degrees of freedom."""
+    wide = widened(x) if isinstance(x, Tensor) else x
+    offsets = wide - mean(wide, dim, True)
+    squares = offsets * offsets if isinstance(offsets, Tensor) else offsets.real**2 + offsets.imag**2
+    freedom = maximum(_count(x, dim) - tensor(correction, squares.dtype), 0)
+    variance: Tensor = _reduced(Tensor.sum, squares, dim, keepdim) / freedom
+    return variance.to(x.dtype) if isinstance(x, Tensor) else variance
 
 
 @rule("aten::var.default", "aten::var.dim")
@@ -200,8 +207,10 @@ def var_by_flag(
 
 @rule("aten::std.correction")
 def std(x: AnyTensor, dim: _Axes = None, correction: Real = 1, keepdim: bool = False) -> Tensor:
-    """The first of `std_mean`."""
-    return std_mean(x, dim, correction, keepdim)[0]
+    """The root of `var`."""
+    if isinstance(x, Complex):
+        return op.Sqrt(var(x, dim, correction, keepdim))
+    return op.Sqrt(var(widened(x), dim, correction, keepdim)).to(x.dtype)
 
 
 @rule("aten::std.default", "aten::std.dim")
@@ -260,6 +269,14 @@ def _is_settled(size: Size) -> bool:
 def _mean_or_nan(x: Tensor, *axes: int, keepdim: bool) -> Tensor:
     """ONNX leaves the mean of no elements open."""
     return x.sum(*axes, keepdim=keepdim) / _count(x, axes)
+
+
+@linear("x")
+def _running_mean(x: Tensor, dim: _Axes, keepdim: bool) -> Tensor:
+    """PyTorch updates it element by element, so any that follows an infinite one makes it NaN."""
+    average: Tensor = _reduced(_mean_or_nan, x, dim, keepdim)
+    check(abs(widened(average)) != np.inf, "the mean beside a variance must not be infinite")
+    return average
 
 
 def _count(x: AnyTensor, dim: _Axes) -> Dim:

@@ -82,10 +82,16 @@ def replication_pad(x: Tensor, padding: Sequence[Dim]) -> Tensor:
 @rule("aten::_pad_circular.default")
 @linear("x")
 def pad_circular(x: Tensor, pad: Sequence[Dim]) -> Tensor:
-    """One Pad from opset 19. Else a Gather for each axis, at places that wrap round what is not cropped."""
+    """One Pad from opset 19. Else a Gather for each axis, at places that wrap round what is not cropped.
+
+    Limits: onnxruntime fails in that Pad if a dynamic axis is empty.
+    """
     for _, length, before, after in _sides(x, pad):
-        check(maximum(before, after) <= length, "the padding must not wrap round an axis more than once")
-    padded = _standard(x, pad, "wrap")
+        # Beyond what is not cropped, PyTorch copies memory that it has not written.
+        kept = length + minimum(before, 0) + minimum(after, 0)
+        check(maximum(before, after) <= kept, "the padding must not wrap round an axis more than once")
+    is_empty = any(surely(size == 0) for size in x.shape)  # onnxruntime's Pad cannot wrap such a tensor.
+    padded = None if is_empty else _standard(x, pad, "wrap")
     return circular_pad(x, pad) if padded is None else padded
 
 
