@@ -1,5 +1,7 @@
 """Losses on the distances between vectors, which lie along the last axis."""
 
+from typing import cast
+
 from graphfix.language import Tensor, maximum, minimum, op, promote, rule, where
 
 from ..common.dtypes import working_type
@@ -22,8 +24,8 @@ def cosine_embedding_loss(
 
     def dot(a: Tensor, b: Tensor) -> Tensor:
         """Integers wrap round before they become floats."""
-        total: Tensor = sum_(mul(*(widened(x) if x.is_floating else x for x in (a, b))), [-1])
-        return total.to(working_type(dtype))
+        products = mul(*(widened(x) if x.is_floating else x for x in (a, b)))
+        return cast(Tensor, sum_(products, [-1])).to(working_type(dtype))
 
     squares = (dot(input1, input1) + _COSINE_EPSILON) * (dot(input2, input2) + _COSINE_EPSILON)
     cosine = dot(input1, input2) / op.Sqrt(squares)

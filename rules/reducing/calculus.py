@@ -1,7 +1,7 @@
 """Differences, gradients and integrals of sampled functions."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias, cast
 
 import numpy as np
 
@@ -39,8 +39,7 @@ def trapezoid(y: Tensor, dx: _Step = 1, dim: int = -1) -> Tensor:
     Limits: integers always give floats. PyTorch keeps their type if the axis is empty.
     """
     ends = slice_(y, dim, None, 1, 1) + slice_(y, dim, -1, None, 1)
-    area: Tensor = (sum_(y, [dim]) - sum_(ends, [dim]) / 2) * dx
-    return area
+    return cast(Tensor, sum_(y, [dim]) - sum_(ends, [dim]) / 2) * dx
 
 
 @rule("aten::trapezoid.x", "aten::trapz.x")

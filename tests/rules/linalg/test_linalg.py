@@ -167,7 +167,7 @@ def test_what_pytorch_raises_on_is_nan_and_spares_the_rest_of_the_batch():
 def test_a_matrix_that_is_not_square_fails():
     inv = converted(linalg.inv, matrices(3, 3))
     for shape in [(3, 2), (2, 3)]:
-        with pytest.raises(Exception, match="out of data bounds"):
+        with pytest.raises(Exception, match="the matrix must be square"):
             inv(torch.ones(shape))
 
 
