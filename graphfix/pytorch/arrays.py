@@ -39,6 +39,11 @@ def element_type(dtype: torch.dtype) -> int:
     return _BY_NAME[name]
 
 
+def torch_type(code: int) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, numpy_dtype(code).name)
+    return dtype
+
+
 def to_array(x: object) -> Array:
     if not isinstance(x, torch.Tensor):
         return np.asarray(x)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from .ir import ASSERT, Call, Operand, Variable
+from .ir import ASSERT, Block, Call, Operand, Operands, Variable, number, positional
 
 
 @dataclass
@@ -17,20 +17,26 @@ class Emitter:
         return self.call(f"aten::{name}", {"self": x, **arguments}, Variable())
 
     def size(self, x: Operand, axis: int) -> Variable:
-        return self.call("aten::sym_size.int", {"self": x, "dim": axis}, _number())
+        return self.call("aten::sym_size.int", {"self": x, "dim": axis}, number())
 
     def python(self, name: str, *numbers: Operand) -> Variable:
-        return self.call(f"python::{name}", {str(i): x for i, x in enumerate(numbers)}, _number())
+        return self.call(f"python::{name}", positional(numbers), number())
 
     def require(self, condition: Operand, reason: str) -> None:
         arguments = {"condition": condition}
         self.calls.append(Call(ASSERT, arguments, scope=self.scope, attributes={"reason": reason}))
 
+    def branch(self, condition: Operand, then: Block, otherwise: Block, results: list[Variable]) -> None:
+        arguments = {"condition": condition, "then": then, "otherwise": otherwise}
+        self.calls.append(Call("prim::If", arguments, results, scope=self.scope))
+
+    def loop(
+        self, count: Operand, condition: Operand, state: Operands, body: Block, results: list[Variable]
+    ) -> None:
+        arguments = {"count": count, "condition": condition, "state": list(state), "body": body}
+        self.calls.append(Call("prim::Loop", arguments, results, scope=self.scope))
+
     def call(self, name: str, arguments: dict[str, Operand], result: Variable) -> Variable:
         operator, _, overload = name.partition(".")
         self.calls.append(Call(operator, arguments, [result], overload or "default", self.scope))
         return result
-
-
-def _number() -> Variable:
-    return Variable(sizes=(), is_number=True)

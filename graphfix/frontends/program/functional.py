@@ -30,9 +30,7 @@ def pure(call: Call) -> tuple[Call, bool]:
     overload = matching(operator, arguments)
     out, takes_type = call.arguments.get("out"), overload and any(f.name == "dtype" for f in overload.formals)
     if isinstance(out, Variable) and takes_type and arguments.get("dtype") is None:
-        arguments = arguments | {
-            "dtype": ATEN_CODES.get(out.dtype)
-        }  # A sum is computed in the type of `out`.
+        arguments = arguments | {"dtype": ATEN_CODES.get(out.dtype)}  # A sum is computed in that type.
     name = overload.name if overload else ""
     return replace(call, operator=operator, overload=name, arguments=arguments, writes=()), is_in_place
 
@@ -42,9 +40,8 @@ def unrolled(call: Call) -> Iterator[Call]:
     if not (call.operator.startswith("aten::_foreach_") and list(call.writes) == ["self"]):
         yield call
         return
-    operator = (
-        call.operator.replace("_foreach_", "").replace("maximum", "clamp_min").replace("minimum", "clamp_max")
-    )
+    operator = call.operator.replace("_foreach_", "")
+    operator = operator.replace("maximum", "clamp_min").replace("minimum", "clamp_max")
     for index, _ in enumerate(variables(call.arguments["self"])):
         operands = [x[index] if isinstance(x, list) else x for x in call.arguments.values()]
         bindings = (

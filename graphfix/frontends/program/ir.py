@@ -13,7 +13,7 @@ A call is of an ATen or a custom operator, which may write in place, or of one o
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -59,9 +59,7 @@ class Block:
 
     def all_calls(self) -> Iterator[Call]:
         for call in self.calls:
-            yield call
-            for inner in call.blocks:
-                yield from inner.all_calls()
+            yield from call.all_calls()
 
     def defines(self) -> Iterator[Variable]:
         """Those of its inner blocks too."""
@@ -74,6 +72,7 @@ class Block:
 
 Operand: TypeAlias = "Variable | Block | bool | int | float | complex | str | Sequence[Operand] | None"
 """A dtype is ATen's code for it. A device, a layout and a memory format are None."""
+Operands: TypeAlias = Sequence[Operand]
 
 
 @dataclass(eq=False)
@@ -94,6 +93,30 @@ class Call:
     @property
     def blocks(self) -> list[Block]:
         return [x for x in self.arguments.values() if isinstance(x, Block)]
+
+    @property
+    def inputs(self) -> list[Variable]:
+        """The variables among its arguments, as often as they occur."""
+        return list(variables([*self.arguments.values()]))
+
+    def all_calls(self) -> Iterator[Call]:
+        """Itself, and those in its blocks."""
+        yield self
+        for inner in self.blocks:
+            yield from inner.all_calls()
+
+
+def number(dtype: int = 0) -> Variable:
+    return Variable(dtype, (), is_number=True)
+
+
+def positional(operands: Iterable[Operand]) -> dict[str, Operand]:
+    """As the arguments of an operator that has no schema."""
+    return {str(index): x for index, x in enumerate(operands)}
+
+
+def aten_names(text: str) -> set[str]:
+    return {f"aten::{name}" for name in text.split()}
 
 
 def variables(operand: Operand) -> Iterator[Variable]:

@@ -20,7 +20,7 @@ def function_name(module: str, name: str) -> str:
 
 def scope(paths: Iterable[str]) -> str:
     """From the paths of the running modules: `encoder` and `encoder.layers.0` give `/encoder/layers.0`."""
-    return "".join("/" + _last_name(path) for path in paths if path)
+    return "".join("/" + last_name(path) for path in paths if path)
 
 
 def default_names(paths: Sequence[Path], kind: str) -> list[str]:
@@ -35,7 +35,8 @@ def default_names(paths: Sequence[Path], kind: str) -> list[str]:
     ]
 
 
-def _last_name(path: str) -> str:
+def last_name(path: str) -> str:
+    """`encoder.layers.0` gives `layers.0`."""
     parts = path.split(".")
     start = max((index for index, part in enumerate(parts) if not part.isdigit()), default=0)
     return ".".join(parts[start:])

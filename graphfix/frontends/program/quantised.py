@@ -12,7 +12,7 @@ followed here. An importer spells packed weights out as lists:
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ from ...aten import overloads
 from ...errors import GraphFixError
 from .emitter import Emitter
 from .functional import functional_name, matching
-from .ir import ATEN_CODES, Block, Call, Operand, Variable, variables
+from .ir import ATEN_CODES, Block, Call, Operand, Variable, positional, variables
 from .memory.views import VIEWS
 
 _SOURCES = re.compile(r"quantized::|aten::(quantized?_|_make_per_|fused_moving_avg_obs)")
@@ -32,7 +32,7 @@ _STORED_AS = {12: _INT8, 13: _UINT8, 14: _INT32}
 _BOUNDS = {_UINT8: (0, 255), _INT8: (-128, 127), _INT32: (-(2**31), 2**31 - 1)}
 _RANGES = {"aten::sigmoid": (0, 1), "aten::hardsigmoid": (0, 1), "aten::tanh": (-1, 1)}
 """The grids of these span their functions' values."""
-_MOVES = VIEWS | {f"aten::{name}" for name in ("reshape", "flatten", "contiguous", "clone", "dropout", "to")}
+_MOVES = VIEWS | {"aten::clone"}
 _GRID_ARGUMENTS = {"scale": "zero_point", "output_scale": "output_zero_point", "Y_scale_i": "Y_zero_point_i"}
 _LAYER = re.compile(
     r"(linear|conv)(?:_transpose)?(?:\dd)?(_add)?(?:_(relu|leaky_relu|tanh))?(_dynamic)?(?:_fp16)?"
@@ -95,7 +95,7 @@ class _Lowering(Emitter):
 
     def _ordinary(self, call: Call) -> None:
         """ATen's own operators keep the grid of their first quantised operand."""
-        source = next(x for x in variables([*call.arguments.values()]) if x in self.grids)
+        source = next(x for x in call.inputs if x in self.grids)
         operator = functional_name(call.operator)
         floats = [x for x in variables(call.results) if x.dtype in (0, TensorProto.FLOAT) and not x.is_number]
         if operator in _MOVES or not floats or not operator.startswith("aten::"):
@@ -140,9 +140,9 @@ class _Lowering(Emitter):
         scale, zero = (old if new is None else new for old, new in zip(grid, wanted, strict=False))
         own = grid._replace(scale=scale, zero=zero)
         y = self._float(stem, self._operand(x), arguments | _IMPLIED.get(stem, {}))
-        self._round(
-            self.aten("relu", y) if name.endswith("_relu") and stem != "leaky_relu" else y, own, result
-        )
+        if name.endswith("_relu") and stem != "leaky_relu":
+            y = self.aten("relu", y)
+        self._round(y, own, result)
         if in_place:
             self._overwrite(source, result)
 
@@ -155,13 +155,10 @@ class _Lowering(Emitter):
             source = self._spanning(x, _UINT8, reduces) if is_dynamic else self._grid(x)
             x = self._round(x, source, x.like()) if is_dynamic else self._operand(x)
             x = self._convert("dequantize", self.integers[x], source, x.like(), reduces)
-            grid = (
-                _Grid(wanted[0], wanted[1], source.dtype)
-                if not is_dynamic
-                else source
-                if kind == "conv"
-                else None
-            )
+            if not is_dynamic:
+                grid = _Grid(wanted[0], wanted[1], source.dtype)
+            elif kind == "conv":
+                grid = source
         arguments = {"weight": weight, "bias": bias, **dict(zip(_CONVOLUTION, options, strict=False))}
         y = self._float("linear" if kind == "linear" else "convolution", x, arguments)
         y = y if addend is None else self._float("add", y, {"other": self._operand(addend)})
@@ -283,18 +280,18 @@ class _Lowering(Emitter):
     ) -> Variable:
         kind, axis = ("tensor", []) if grid.axis is None else ("channel", [grid.axis])
         operands = x, grid.scale, grid.zero, *axis, *_bounds(grid.dtype, reduces), grid.dtype
-        return self.call(f"quantized_decomposed::{verb}_per_{kind}", _numbered(operands), result)
+        return self.call(f"quantized_decomposed::{verb}_per_{kind}", positional(operands), result)
 
     def _spanning(self, x: Variable, dtype: int, reduces: bool) -> _Grid:
         bounds, found = _bounds(dtype, reduces), [Variable(), Variable()]
-        self.calls.append(Call("graphfix::SpanningGrid", _numbered([x, *bounds]), found, scope=self.scope))
+        self.calls.append(Call("graphfix::SpanningGrid", positional([x, *bounds]), found, scope=self.scope))
         return _Grid(found[0], found[1], dtype)
 
     def _regrid(self, operation: str, number: Operand, grid: _Grid) -> tuple[Variable, _Grid]:
         operator = "graphfix::ShiftedGrid" if operation == "add" else "graphfix::ScaledGrid"
         given = number, grid.scale, grid.zero
         found = [Variable() for _ in given]
-        self.calls.append(Call(operator, _numbered([*given, *_BOUNDS[grid.dtype]]), found, scope=self.scope))
+        self.calls.append(Call(operator, positional([*given, *_BOUNDS[grid.dtype]]), found, scope=self.scope))
         return found[0], _Grid(found[1], found[2], grid.dtype)
 
     def _overwrite(self, target: Variable, new: Variable) -> None:
@@ -336,7 +333,3 @@ _SPECIAL: dict[str, Callable[..., None]] = {
 
 def _bounds(dtype: int, reduces: bool) -> list[int]:
     return [bound // 2 if reduces else bound for bound in _BOUNDS[dtype]]
-
-
-def _numbered(operands: Sequence[Operand]) -> dict[str, Operand]:
-    return {str(index): x for index, x in enumerate(operands)}

@@ -56,11 +56,9 @@ class _Translation:
         pairs = {x: _pairs(x) for x in (*block.inputs, *variables(block.outputs)) if x.dtype in _REAL}
         given = [pairs[x].like() if x in pairs else x for x in block.inputs]
         self.names.update(zip(given, inputs, strict=True))
-        entry = (
-            Call("aten::view_as_complex", {"self": a}, [z]) for a, z in zip(given, block.inputs, strict=True)
-        )
+        entering = ((x, z) for x, z in zip(given, block.inputs, strict=True) if z in pairs)
         leaving = dict.fromkeys(z for z in variables(block.outputs) if z in pairs)
-        calls = [*(call for call in entry if call.results[0] in pairs), *block.calls]
+        calls = [*(Call("aten::view_as_complex", {"self": x}, [z]) for x, z in entering), *block.calls]
         calls += (Call("aten::view_as_real", {"self": z}, [pairs[z]]) for z in leaving)
         results = [pairs.get(x, x) if isinstance(x, Variable) else x for x in block.outputs]
         graph = self._graph(Block(given, calls, results), "main", outputs)
@@ -69,9 +67,8 @@ class _Translation:
 
     def _graph(self, block: Block, name: str, outputs: Sequence[str] = ()) -> GraphProto:
         outer, self.graph = self.graph, GraphProto(name=name)
-        self.graph.input.extend(
-            _declaration(self.names.get(x) or self._define(x, name), x) for x in block.inputs
-        )
+        inputs = [self.names.get(x) or self._define(x, name) for x in block.inputs]
+        self.graph.input.extend(map(_declaration, inputs, block.inputs))
         demands: list[str] = []
         for call in needed(block):
             self.scope = call.scope
@@ -87,14 +84,10 @@ class _Translation:
 
     def _call(self, call: Call) -> None:
         overload, given = overloads(call.operator).get(call.overload), dict(call.arguments)
-        operands = (
-            [given.pop(f.name, None if f.is_required else f.default) for f in overload.formals]
-            if overload
-            else []
-        )
-        complex_type = next(
-            (x.dtype for x in variables(call.results) if x.dtype in _REAL), TensorProto.COMPLEX128
-        )
+        formals = overload.formals if overload else ()
+        operands = [given.pop(f.name, None if f.is_required else f.default) for f in formals]
+        complex_types = (x.dtype for x in variables(call.results) if x.dtype in _REAL)
+        complex_type = next(complex_types, TensorProto.COMPLEX128)
         inputs = [self._name(x, complex_type) for x in (*operands, *given.values())]
         results = [x if isinstance(x, Variable) else Variable() for x in call.results] or [Variable()]
         operator, attributes, lists = call.operator, call.attributes, call.results
@@ -103,9 +96,7 @@ class _Translation:
         if operator.startswith("python::"):
             operator, attributes = "graphfix::Python", {"function": operator.removeprefix("python::")}
         node = self._node(operator, inputs, results, attributes)
-        if (
-            call.operator in GUARDS
-        ):  # Its reason starts with the user's line, which says more than a name would.
+        if call.operator in GUARDS:  # Its reason starts with the user's line, which makes a better name.
             node.name = attributes["reason"].partition(": ")[0]
         if overload:
             node.overload = overload.name
@@ -114,10 +105,8 @@ class _Translation:
                 self._node("prim::ListUnpack", [whole], items)
 
     def _if(self, call: Call) -> None:
-        sides = {
-            name: self._graph(block, name)
-            for name, block in zip(("then_branch", "else_branch"), call.blocks, strict=True)
-        }
+        named = zip(("then_branch", "else_branch"), call.blocks, strict=True)
+        sides = {name: self._graph(block, name) for name, block in named}
         self.scope = call.scope
         condition = self._name(call.arguments["condition"])
         self._node("onnx::If", [condition], list(variables(call.results)), sides)
@@ -127,10 +116,9 @@ class _Translation:
         state: Any = given["state"]
         inputs = [body.inputs[0], Variable(TensorProto.BOOL, ()), *body.inputs[1:]]
         graph = self._graph(Block(inputs, body.calls, body.outputs), "body")
-        self.scope, operands = call.scope, [given["count"], given["condition"], *state]
-        self._node(
-            "onnx::Loop", list(map(self._name, operands)), list(variables(call.results)), {"body": graph}
-        )
+        self.scope = call.scope
+        operands = list(map(self._name, [given["count"], given["condition"], *state]))
+        self._node("onnx::Loop", operands, list(variables(call.results)), {"body": graph})
 
     def _node(
         self, operator: str, inputs: Sequence[str], results: Sequence[Variable], attributes: Any = None
@@ -170,9 +158,8 @@ class _Translation:
     def _constant(self, key: Hashable, array: Any) -> str:
         if key not in self.names:
             self.names[key] = name = self.value_names.unique("constant")
-            self.constants.append(
-                helper.make_node("Constant", [], [name], value=numpy_helper.from_array(array))
-            )
+            value = numpy_helper.from_array(array)
+            self.constants.append(helper.make_node("Constant", [], [name], value=value))
         return self.names[key]
 
 
@@ -186,9 +173,9 @@ def needed(block: Block) -> list[Call]:
             reason = {"reason": "an assert in a branch or a loop"}
             calls.append(Call(ASSERT, {"condition": holds}, attributes=reason))
         if is_read or _has_guards(call):
-            inner = list(Block([], [call], []).all_calls())
+            inner = list(call.all_calls())
             calls.append(call)
-            live.update(x for c in inner for x in variables([*c.arguments.values()]))
+            live.update(x for c in inner for x in c.inputs)
             live.update(x for c in inner for body in c.blocks for x in variables(body.outputs))
     return calls[::-1]
 
@@ -201,15 +188,13 @@ def _with_flag(call: Call) -> tuple[Call, Variable]:
         arguments["state"] = [*arguments["state"], True]
         arguments["body"] = Block([*body.inputs, carried], body.calls, [*body.outputs, carried])
     else:
-        arguments |= {
-            side: replace(arguments[side], outputs=[*arguments[side].outputs, True])
-            for side in ("then", "otherwise")
-        }
+        for side in ("then", "otherwise"):
+            arguments[side] = replace(arguments[side], outputs=[*arguments[side].outputs, True])
     return replace(call, arguments=arguments, results=[*call.results, flag]), flag
 
 
 def _has_guards(call: Call) -> bool:
-    return any(inner.operator in GUARDS for inner in Block([], [call], []).all_calls())
+    return any(inner.operator in GUARDS for inner in call.all_calls())
 
 
 def _pairs(z: Variable) -> Variable:

@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 from ... import limits
 from ...text import shorten
-from ..program.ir import Block, Call, Operand, Variable, variables
+from ..program.ir import Block, Call, Operand, Variable, number, variables
 from ..program.naming import function_name, scope
 from .document import Json
 from .schemas import completed
@@ -105,7 +105,7 @@ class _Importer:
             sizes, strides = (tuple(map(_hint, meta.field(key).items())) for key in ("sizes", "strides"))
             x = Variable(dtype_of(meta), sizes, strides if len(strides) == len(sizes) else None)
         else:
-            x = Variable(_NUMBERS[kind], (), is_number=True)
+            x = number(_NUMBERS[kind])
         return self.values.setdefault(name.text(), x)
 
     def _of_kind(self, kind: str, content: Json, named: Named) -> Operand:

@@ -48,9 +48,8 @@ def completed(call: Call, keywords: Sequence[str]) -> Call:
         return call
     arguments, writes = call.arguments, written(call, keywords)
     targets = len([*variables([arguments[name] for name in writes])])
-    if writes and targets < max(
-        1, 0 if _UPDATING.fullmatch(call.operator) else len([*variables(call.results)])
-    ):
+    returned = 0 if _UPDATING.fullmatch(call.operator) else len([*variables(call.results)])
+    if writes and targets < max(1, returned):
         raise Damaged(f"{call.operator} has too few tensors to write to")
     if schema := overloads(call.operator).get(call.overload):
         formals = (x for x in schema.formals if x.name in arguments or not x.is_required)
@@ -97,8 +96,6 @@ def _letter(x: Operand) -> str:
 
 
 def _is_constant(x: Operand) -> bool:
-    return (
-        all(isinstance(item, int | float) for item in x)
-        if isinstance(x, list)
-        else isinstance(x, int | float | str)
-    )
+    if isinstance(x, list):
+        return all(isinstance(item, int | float) for item in x)
+    return isinstance(x, int | float | str)

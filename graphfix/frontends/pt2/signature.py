@@ -8,7 +8,8 @@ from typing import Any
 
 from ... import limits
 from ...errors import ModelError
-from ..program.exported.conditions import Argument, Bounds, Path
+from ...trees import Path
+from ..program.exported.conditions import Argument, Bounds
 from ..program.ir import Block, Variable
 from .document import Damaged, Json
 from .weights import View, Weights

@@ -12,9 +12,8 @@ import torch
 from onnx import numpy_helper
 
 from ...errors import GraphFixError
-from ...frontends.program.ir import Call, Operand, Variable, variables
-from ...graph.data import numpy_dtype
-from ..arrays import to_array, to_tensor
+from ...frontends.program.ir import Call, Operand, Variable, positional, variables
+from ..arrays import to_array, to_tensor, torch_type
 
 _C: Any = torch._C
 _EXPORTER = "torch.onnx._internal.torchscript_exporter"
@@ -54,8 +53,9 @@ def run_symbolic(
             return g.op("Constant", value_t=to_tensor(x.data))
         known[given := graph.addInput()] = x
         if x.dtype and x.sizes is not None:  # The sizes are only the example's.
-            dtype = getattr(torch, numpy_dtype(x.dtype).name)
-            given.setType(_C.TensorType.get().with_dtype(dtype).with_sizes([None] * len(x.sizes)))
+            given.setType(
+                _C.TensorType.get().with_dtype(torch_type(x.dtype)).with_sizes([None] * len(x.sizes))
+            )
         return given
 
     state = {"_export_onnx_opset_version": opset, "_in_onnx_export": True}
@@ -77,9 +77,7 @@ def run_symbolic(
             continue
         news = [typed[x].like() if x in typed else Variable() for x in node.outputs()]
         known.update(zip(node.outputs(), news, strict=True))
-        calls.append(
-            Call(node.kind(), {str(i): x for i, x in enumerate(operands)}, news, "", scope, (), attributes)
-        )
+        calls.append(Call(node.kind(), positional(operands), news, "", scope, (), attributes))
     return calls, [known[x] for x in outputs]
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ...errors import GraphFixError
-from ...frontends.program.ir import Block
+from ...frontends.program.ir import Block, aten_names
 from ...passes.context import Settings
 from ...report import Problem
 from ...verification.gaps import gap, tolerance_of
@@ -23,10 +23,8 @@ from ..runner import ModelRunner
 from ..trees import Path
 
 UNINITIALISED = {"empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"}
-SELECTIONS = {
-    f"aten::{name}" for name in ("nonzero", "nonzero_numpy", "argwhere", "masked_select", "_unique2")
-}
-SELECTIONS |= {"aten::unique_dim", "aten::unique_consecutive", "torchvision::nms"}
+SELECTIONS = aten_names("nonzero nonzero_numpy argwhere masked_select _unique2 unique_dim unique_consecutive")
+SELECTIONS |= {"torchvision::nms"}
 """The sizes of their results depend on values."""
 PRINTED = "the text of a number"
 """A reading that most often changes nothing."""

@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from ....trees import Path
 from ..emitter import Emitter
 from ..ir import Call, Operand, Variable
 from .expressions import evaluate, parse, symbols, unreadable, written
 
-Path: TypeAlias = tuple[str | int, ...]
 Bounds: TypeAlias = tuple[float, float]
 """Both are included, and may be infinite."""
 
@@ -29,6 +29,10 @@ class Argument:
     variable: Variable
     sizes: Sequence[int | str] | None = None
     """A dynamic one is sympy's text. A symbolic integer is its own one size, and a constant has None."""
+
+    @property
+    def dynamic_sizes(self) -> dict[int, str]:
+        return {axis: size for axis, size in enumerate(self.sizes or ()) if isinstance(size, str)}
 
 
 def assertions(
@@ -71,14 +75,7 @@ def axis_names(
 
     A symbol that is not `known` is called after its first axis. A derived size is written out: `past + new`.
     """
-    axes = [
-        {
-            axis: size
-            for axis, size in enumerate(x.sizes or ())
-            if isinstance(size, str) and not x.variable.is_number
-        }
-        for x in arguments
-    ]
+    axes = [{} if x.variable.is_number else x.dynamic_sizes for x in arguments]
     firsts: dict[str, str] = {}
     for name, sizes in zip(inputs, axes, strict=False):
         for axis, size in sizes.items():
@@ -105,8 +102,7 @@ class _Domain:
         pending = [
             (parse(size), x.variable if x.variable.is_number else self.out.size(x.variable, axis))
             for x in self.arguments
-            for axis, size in enumerate(x.sizes or ())
-            if isinstance(size, str)
+            for axis, size in x.dynamic_sizes.items()
         ]
         while pending:
             tree, actual = min(pending, key=lambda axis: self.difficulty(axis[0]))
@@ -195,8 +191,6 @@ def _path(tree: ast.AST) -> Path:
     match tree:
         case ast.Subscript(ast.Name("L"), ast.Constant(str(name))) | ast.Name(name):
             return (name,)
-        case ast.Subscript(x, ast.Constant(str() | int() as key)) | ast.Attribute(x, key) if start := _path(
-            x
-        ):
-            return (*start, key)
+        case ast.Subscript(x, ast.Constant(str() | int() as key)) | ast.Attribute(x, key):
+            return (*start, key) if (start := _path(x)) else ()
     return ()

@@ -58,7 +58,7 @@ class Memory:
         named = replace(call, arguments=substituted(call.arguments, self.named))
         now = replace(call, arguments=self.read(call.arguments))
         self.out.calls.append(now)
-        results, operands = list(variables(call.results)), list(variables([*named.arguments.values()]))
+        results, operands = list(variables(call.results)), named.inputs
         for result in results:  # A loop's body makes it anew each time.
             self.doubles.pop(result, None)
             self.doubtful.discard(result)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..emitter import Emitter
-from ..ir import Call, Operand, Variable, variables
+from ..ir import Call, Operand, Variable, aten_names, number, variables
 from .views import (
     ALIASES,
     EXPANSIONS,
@@ -22,7 +22,7 @@ from .views import (
 )
 
 _REORDERINGS = {*PERMUTATIONS, "aten::unfold", "aten::diagonal", "aten::as_strided", "aten::einsum"}
-_ROW_MAJOR = {f"aten::{name}" for name in ("contiguous", "linear", "addmm", "mm", "bmm", "layer_norm")}
+_ROW_MAJOR = aten_names("contiguous linear addmm mm bmm layer_norm")
 _UNKNOWN = (
     "whether a write reaches another tensor depends on a layout in memory that the example does not show"
 )
@@ -38,7 +38,7 @@ class Layouts:
 
     def note(self, call: Call, views: Sequence[View] = ()) -> None:
         self.views |= {view.result: view for view in views}
-        inherits = not self.unsure.isdisjoint(variables([*call.arguments.values()]))
+        inherits = not self.unsure.isdisjoint(call.inputs)
         if (inherits and call.operator not in _ROW_MAJOR) or any(map(_hides_order, views)):
             self.unsure.update(x for x in variables(call.results) if x.sizes is None or len(x.sizes) > 1)
 
@@ -131,7 +131,7 @@ class Layouts:
             kept = (out.python("ite", out.python("eq", n, 1), 0, s) for n, s in zip(sizes, old, strict=True))
             return [*[0] * (rank - len(old)), *kept]
         if operator in RESHAPES | RESHAPES_OR_COPIES:
-            strides = [Variable(sizes=(), is_number=True) for _ in range(rank)]
+            strides = [number() for _ in range(rank)]
             out.calls.append(
                 Call("graphfix::ReshapedStrides", {"x": view.base, "strides": old, "result": x}, strides)
             )
@@ -178,4 +178,4 @@ def _granted(out: Emitter, x: Operand, condition: Operand) -> Variable:
 
 
 def _number(out: Emitter, operator: str, **arguments: Operand) -> Variable:
-    return out.call(operator, arguments, Variable(sizes=(), is_number=True))
+    return out.call(operator, arguments, number())

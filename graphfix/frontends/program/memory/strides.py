@@ -13,7 +13,7 @@ from typing import Any
 from ....errors import GraphFixError
 from ..emitter import Emitter
 from ..functional import functional_name
-from ..ir import Block, Call, Operand, Variable, substituted, variables
+from ..ir import Block, Call, Operand, Variable, positional, substituted, variables
 from .layout import Layouts, memory_order
 from .views import PIECES, RESHAPES_OR_COPIES, VIEWS, View, views_in
 
@@ -91,7 +91,7 @@ class _Addressing:
     def _giving(self, call: Call, answer: Operand) -> Call:
         (result,) = call.results
         if isinstance(result, Variable) and isinstance(answer, list):
-            return Call("graphfix::Vector", {str(i): n for i, n in enumerate(answer)}, [result])
+            return Call("graphfix::Vector", positional(answer), [result])
         numbers = answer if isinstance(answer, list) else [answer]
         pairs = zip(variables(result), numbers, strict=True)
         *earlier, last = (Call("python::pos", {"0": n}, [x], scope=call.scope) for x, n in pairs)

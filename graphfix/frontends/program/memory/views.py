@@ -8,38 +8,34 @@ from typing import Any
 
 from onnx import TensorProto
 
+from ....standard.target import COMPLEX_TYPES
 from ..emitter import Emitter
-from ..ir import ATEN_CODES, Call, Operand, Variable, substituted, variables
+from ..ir import ATEN_CODES, Call, Operand, Variable, aten_names, substituted, variables
 
 GRANTED = "graphfix::Granted"
 """Its first operand, under a guard. Unlike an assertion, it is dropped if nothing reads it."""
 
-
-def _names(text: str) -> set[str]:
-    return {f"aten::{name}" for name in text.split()}
-
-
-_DROPOUTS = _names("dropout feature_dropout alpha_dropout feature_alpha_dropout")
-_CONVERSIONS = _names("to type_as _autocast_to_full_precision _autocast_to_reduced_precision")
-SIGNS = _names("conj _conj _neg_view")
-ALIASES = {GRANTED, *_DROPOUTS, *_CONVERSIONS} | _names("""
+_DROPOUTS = aten_names("dropout feature_dropout alpha_dropout feature_alpha_dropout")
+_CONVERSIONS = aten_names("to type_as _autocast_to_full_precision _autocast_to_reduced_precision")
+SIGNS = aten_names("conj _conj _neg_view")
+ALIASES = {GRANTED, *_DROPOUTS, *_CONVERSIONS} | aten_names("""
     alias detach lift_fresh positive real requires_grad cpu cuda pin_memory as_tensor resolve_conj resolve_neg
     conj_physical to_dense dequantize
 """)
-RESHAPES = _names("""
+RESHAPES = aten_names("""
     view view_as _unsafe_view _reshape_alias unflatten squeeze unsqueeze atleast_1d atleast_2d atleast_3d
     cartesian_prod
 """)
-RESHAPES_OR_COPIES = _names("reshape reshape_as flatten ravel")
-MAY_COPY = RESHAPES_OR_COPIES | _names("contiguous sum_to_size")
+RESHAPES_OR_COPIES = aten_names("reshape reshape_as flatten ravel")
+MAY_COPY = RESHAPES_OR_COPIES | aten_names("contiguous sum_to_size")
 """Whether these give a view depends on the sizes."""
-_SWAPS = _names("transpose swapaxes swapdims t mT mH matrix_H adjoint")
-PERMUTATIONS = _SWAPS | _names("permute movedim moveaxis numpy_T")
-_CONSECUTIVE = _names("chunk split split_with_sizes unsafe_chunk unsafe_split unsafe_split_with_sizes")
-PIECES = {*_CONSECUTIVE, "prim::ConstantChunk"} | _names("tensor_split hsplit vsplit dsplit narrow slice")
-EXPANSIONS = _names("expand expand_as broadcast_to broadcast_tensors")
-_OVERLAPPING = EXPANSIONS | _names("unfold as_strided meshgrid")
-VIEWS = {*ALIASES, *SIGNS, *RESHAPES, *MAY_COPY, *PERMUTATIONS, *PIECES, *_OVERLAPPING} | _names("""
+_SWAPS = aten_names("transpose swapaxes swapdims t mT mH matrix_H adjoint")
+PERMUTATIONS = _SWAPS | aten_names("permute movedim moveaxis numpy_T")
+_CONSECUTIVE = aten_names("chunk split split_with_sizes unsafe_chunk unsafe_split unsafe_split_with_sizes")
+PIECES = {*_CONSECUTIVE, "prim::ConstantChunk"} | aten_names("tensor_split hsplit vsplit dsplit narrow slice")
+EXPANSIONS = aten_names("expand expand_as broadcast_to broadcast_tensors")
+_OVERLAPPING = EXPANSIONS | aten_names("unfold as_strided meshgrid")
+VIEWS = {*ALIASES, *SIGNS, *RESHAPES, *MAY_COPY, *PERMUTATIONS, *PIECES, *_OVERLAPPING} | aten_names("""
     select unbind diagonal linalg_diagonal einsum imag view_as_real view_as_complex
 """)
 _INVERSES = {"aten::view_as_real": "aten::view_as_complex", "aten::view_as_complex": "aten::view_as_real"}
@@ -148,20 +144,16 @@ class View:
         start = out.python("add", start, out.python("mul", length, out.python("lt", start, 0)))
         for piece in list(variables(self.call.results))[: self.index]:
             start = out.python("add", start, out.size(piece, self.axis))
-        return (
-            out.python("min", out.python("max", start, 0), length)
-            if self.operator == "aten::slice"
-            else start
-        )
+        if self.operator == "aten::slice":
+            return out.python("min", out.python("max", start, 0), length)
+        return start
 
 
 def views_in(call: Call) -> Iterator[View]:
     """Each result that shares memory with an operand, at some sizes at least."""
     if call.operator in VIEWS:
-        results, bases = (
-            list(variables(call.results)),
-            list(variables(call.arguments[_viewed_argument(call)])),
-        )
+        results = list(variables(call.results))
+        bases = list(variables(call.arguments[_viewed_argument(call)]))
         for result, base in zip(results, bases * len(results) if len(bases) == 1 else bases, strict=False):
             if not result.is_number and not _always_copies(view := View(result, base, call), len(bases)):
                 yield view
@@ -175,11 +167,11 @@ def _always_copies(view: View, operands: int) -> bool:
     base, result, given = view.base, view.result, view.given
     if view.operator in _DROPOUTS:
         return bool(given["train"] and given["p"])
-    if view.operator in _CONVERSIONS or view.operator in _names("as_tensor to_dense dequantize"):
+    if view.operator in _CONVERSIONS or view.operator in aten_names("as_tensor to_dense dequantize"):
         return base.dtype != result.dtype or base.strides != result.strides or bool(given.get("copy"))
     match view.operator.removeprefix("aten::"):
         case "conj_physical":
-            return base.dtype in (TensorProto.COMPLEX64, TensorProto.COMPLEX128)
+            return base.dtype in COMPLEX_TYPES
         case "cartesian_prod":
             return operands > 1
         case "sum_to_size":

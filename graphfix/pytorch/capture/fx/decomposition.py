@@ -19,15 +19,15 @@ from ....frontends.program.functional import functional_name
 from ....frontends.program.ir import ATEN_CODES, Block, Call, Operand, Variable, substituted, variables
 from ....frontends.program.memory.strides import without_strides
 from ....frontends.program.memory.writes import without_writes
-from ....graph.data import numpy_dtype
 from ....passes.context import Settings
 from ....standard.target import Target, in_runtime_domain
 from ....text import gist
+from ...arrays import torch_type
 from ...runner import repeatable
 from ..trace import Restriction
 
 _OURS = ("python", "prim", "graphfix", "onnx")
-_DTYPES = {code: getattr(torch, numpy_dtype(dtype).name) for dtype, code in ATEN_CODES.items()}
+_DTYPES = {code: torch_type(dtype) for dtype, code in ATEN_CODES.items()}
 
 
 class _Opaque(Exception):
@@ -42,9 +42,8 @@ def decomposed(
     block = decomposer.resolved(without_strides(block))
     diagnostics += map(Decomposed, decomposer.done)
     diagnostics += (Hint(f"{name} cannot be decomposed: {why}") for name, why in decomposer.failures.items())
-    restrictions += map(
-        _restriction, dict.fromkeys(overload._schema.name for overload, *_ in decomposer.bodies)
-    )
+    tried = dict.fromkeys(overload._schema.name for overload, *_ in decomposer.bodies)
+    restrictions += map(_restriction, tried)
     return block
 
 
@@ -63,12 +62,10 @@ class _Decomposer:
         """An ATen operator that writes in place is judged by its functional form."""
         if any(map(self.lacks_rule, block.all_calls())):
             block = self.copy(block, {})
-        block = block if self.active else without_writes(block)
-        return (
-            self.copy(block, {})
-            if not self.active and any(map(self.lacks_rule, block.all_calls()))
-            else block
-        )
+        if self.active:
+            return block
+        block = without_writes(block)
+        return self.copy(block, {}) if any(map(self.lacks_rule, block.all_calls())) else block
 
     def lacks_rule(self, call: Call) -> bool:
         name = functional_name(call.operator) if call.writes else call.operator
@@ -99,7 +96,7 @@ class _Decomposer:
             }
             call = replace(old, arguments=arguments, scope=old.scope if scope is None else scope)
             if self.lacks_rule(call) and (body := self.body(call)):
-                given: dict[Variable, Operand] = dict(zip(body.inputs, _inputs(call), strict=True))
+                given: dict[Variable, Operand] = dict(zip(body.inputs, _distinct_inputs(call), strict=True))
                 body = self.copy(body, given, call.scope)
                 calls += body.calls
                 outputs = iter(body.outputs)
@@ -116,12 +113,8 @@ class _Decomposer:
         """It takes the call's variables, and all its calls have rules."""
         if (overload := _overload(call)) is None or overload in self.active:
             return None
-        described: Any = lambda x: (x.dtype, x.sizes, x.is_number, self.example(x))  # noqa: E731
-        key = (
-            overload,
-            repr(substituted(call.arguments, described)),
-            tuple(map(_inputs(call).index, _all(call))),
-        )
+        described = substituted(call.arguments, lambda x: (x.dtype, x.sizes, x.is_number, self.example(x)))
+        key = overload, repr(described), tuple(map(_distinct_inputs(call).index, call.inputs))
         if key not in self.bodies:
             self.active.append(overload)
             self.bodies[key] = next(self.attempts(call, overload), None)
@@ -147,12 +140,12 @@ class _Decomposer:
         """Sizes from `least` up are symbolic. The examples have no contents, so none can be frozen."""
         from .recording import Recorder
 
-        recorder, inputs = Recorder({}), _inputs(call)
+        recorder, inputs = Recorder({}), _distinct_inputs(call)
 
         def fake(x: Variable) -> Any:
             if x.sizes is None:
                 raise _Opaque("the rank of an operand is not known")
-            dtype = getattr(torch, numpy_dtype(x.dtype).name)
+            dtype = torch_type(x.dtype)
             if x.is_number and dtype == torch.int64 and (example := self.example(x)) is not None:
                 return int(example)
             return recorder.symbols.tensor([2 if n is None else n for n in x.sizes], dtype)
@@ -246,12 +239,8 @@ def _spelt(overload: OpOverload, arguments: dict[str, Any]) -> tuple[list[Any], 
     return args, kwargs
 
 
-def _all(call: Call) -> list[Variable]:
-    return list(variables(list(call.arguments.values())))
-
-
-def _inputs(call: Call) -> list[Variable]:
-    return list(dict.fromkeys(_all(call)))
+def _distinct_inputs(call: Call) -> list[Variable]:
+    return list(dict.fromkeys(call.inputs))
 
 
 def _gives_list(call: Call) -> bool:

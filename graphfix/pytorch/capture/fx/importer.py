@@ -11,9 +11,10 @@ from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload
 
 from ....errors import GraphFixError
-from ....frontends.program.ir import Block, Call, Operand, Variable
+from ....frontends.program.ir import Block, Call, Operand, Variable, number, positional
 from ....frontends.program.naming import function_name, scope
 from ...arrays import element_type, entries, is_sparse, to_array
+from ..operands import written
 
 GUARDS = "_guards_fn"
 """The submodule by which a program's `module()` checks its inputs."""
@@ -44,9 +45,8 @@ def import_graph(module: fx.GraphModule, weights: Mapping[str, Variable] | None 
             block.inputs.append(variable(example))
             values[node] = block.inputs[-1]
         elif node.op == "get_attr" and is_sparse(x := operator.attrgetter(node.target)(module)):
-            given = dict(
-                zip(("indices", "values", "size"), map(_literal, [*entries(x), x.shape]), strict=True)
-            )
+            indices, elements = map(_literal, entries(x))
+            given = {"indices": indices, "values": elements, "size": _literal(x.shape)}
             values[node] = variable(x)
             block.calls.append(Call("aten::sparse_coo_tensor", given, [values[node]], "indices_size"))
         elif node.op == "get_attr":
@@ -74,7 +74,7 @@ def variable(example: object) -> Variable:
         return Variable(element_type(example.dtype), tuple(map(hint, example.shape)), strides)
     for types, dtype in _NUMBERS.items():
         if isinstance(example, types):
-            return Variable(dtype, (), is_number=True)
+            return number(dtype)
     return Variable()
 
 
@@ -92,7 +92,7 @@ def _call(node: fx.Node, args: list[Operand], kwargs: dict[str, Operand]) -> Cal
         names = [name for name in _formals(target) if name in given or target.namespace != "aten"]
         arguments = {name: given.get(name, _formals(target)[name]) for name in names}
         return Call(target._schema.name, arguments, (), target._overloadname, place, _written(target))
-    arguments = {str(index): x for index, x in enumerate(args)} | kwargs
+    arguments = positional(args) | kwargs
     if not isinstance(target, HigherOrderOperator):
         return Call(function_name(target.__module__ or "torch", target.__name__), arguments, scope=place)
     wrapped = [x for x in node.args if isinstance(x, OpOverload)]
@@ -143,7 +143,7 @@ def _formals(overload: OpOverload) -> Mapping[str, Operand]:
 
 @cache
 def _written(overload: OpOverload) -> Sequence[str]:
-    return [x.name for x in overload._schema.arguments if x.alias_info and x.alias_info.is_write]
+    return written(overload._schema)
 
 
 @cache

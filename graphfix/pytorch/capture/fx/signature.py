@@ -11,7 +11,8 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument
 
 from ....errors import GraphFixError
-from ....frontends.program.exported.conditions import Bounds, Path
+from ....frontends.program.exported.conditions import Bounds
+from ....trees import Path
 from .importer import GUARDS
 
 _FAILURE = "Guard failed: "

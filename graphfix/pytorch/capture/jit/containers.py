@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from ....frontends.program.ir import Variable, variables
+from ....frontends.program.ir import Variable, number, variables
 from ....graph.data import numpy_dtype
 
 UNSET = object()
@@ -139,7 +139,7 @@ def _variable(x: Any) -> Variable:
     if isinstance(x, Variable):
         return x
     dtype = {bool: TensorProto.BOOL, int: TensorProto.INT64, float: TensorProto.DOUBLE}.get(type(x), 0)
-    return Variable(dtype, (), is_number=True)
+    return number(dtype)
 
 
 def _blank(x: Any) -> Any:

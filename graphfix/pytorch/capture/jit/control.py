@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from onnx import TensorProto
 
 from ....errors import GraphFixError
-from ....frontends.program.ir import Block, Call, Operand, Variable, substituted
+from ....frontends.program.ir import Block, Operand, Variable, number, substituted
 from . import graphs
 from .containers import UNDECIDED, Join, RunTimeList, restore
 from .graphs import Node
@@ -58,9 +58,8 @@ def branch(importer: Importer, node: Node, condition: Any) -> Sequence[Any]:
         case [Block() as then, Block() as otherwise]:
             results = (join := Join(importer.empty_list))(then.outputs, otherwise.outputs)
             news, then.outputs, otherwise.outputs = ([phi[index] for phi in join.phis] for index in range(3))
-            arguments = {"condition": condition, "then": then, "otherwise": otherwise}
             if condition is not UNDECIDED:
-                importer.calls.append(Call("prim::If", arguments, news, scope=importer.scope))
+                importer.branch(condition, then, otherwise, news)
             elif news or any(call.writes for side in (then, otherwise) for call in side.all_calls()):
                 raise undecided(node)
         case [Block() as taken, Raised() as other] | [Raised() as other, Block() as taken]:
@@ -68,7 +67,7 @@ def branch(importer: Importer, node: Node, condition: Any) -> Sequence[Any]:
                 if condition is UNDECIDED:
                     raise undecided(node)
                 holds = condition if taken is sides[0] else importer.python("not_", condition)
-                importer.demand(holds, f"{other.place}: the model raises otherwise")
+                importer.require(holds, f"{other.place}: the model raises otherwise")
             importer.calls += taken.calls
             results = taken.outputs
         case [Raised() as first, _]:
@@ -87,7 +86,7 @@ def loop(importer: Importer, node: Node, count: Operand, condition: Operand, *st
             importer.values.update(zip(arguments, (index, *state), strict=True))
             state = tuple(importer.inline(block)[1:])
         return state
-    position, initial = Variable(TensorProto.INT64, (), is_number=True), dict[Variable, Operand]()
+    position, initial = number(TensorProto.INT64), dict[Variable, Operand]()
     current = [*state, *map(copy, shared)]
     while True:
         importer.values.update(zip(arguments, (position, *map(_own, current)), strict=False))
@@ -99,13 +98,8 @@ def loop(importer: Importer, node: Node, count: Operand, condition: Operand, *st
         current, shared = joined, _become(importer, shared, joined[len(state) :])
     body.inputs = [position, *(old for _, old, _ in join.phis)]
     body.outputs = [body.outputs[0], *(following for _, _, following in join.phis)]
-    given: dict[str, Operand] = {
-        "count": count,
-        "condition": None if is_for else condition,
-        "state": [initial[x] for x in body.inputs[1:]],
-        "body": body,
-    }
-    importer.calls.append(Call("prim::Loop", given, [new for new, _, _ in join.phis], scope=importer.scope))
+    given, results = [initial[x] for x in body.inputs[1:]], [new for new, _, _ in join.phis]
+    importer.loop(count, None if is_for else condition, given, body, results)
     return _settle(importer, shared, joined)
 
 
@@ -113,14 +107,12 @@ def assign(importer: Importer, items: list[Any], position: Variable, new: Variab
     """`items[position] = new`, as a branch for each item."""
     python, count = importer.python, len(items)
     is_valid = python("and_", python("ge", position, -count), python("lt", position, count))
-    importer.demand(is_valid, "a script: a position must be in its list")
+    importer.require(is_valid, "a script: a position must be in its list")
     for index, old in enumerate(items):
         items[index] = Join(importer.empty_list)(new, old)
         condition = python("eq", python("mod", position, count), index)
         if items[index] is not new:
-            then, otherwise = Block([], [], [new]), Block([], [], [old])
-            sides: dict[str, Operand] = {"condition": condition, "then": then, "otherwise": otherwise}
-            importer.calls.append(Call("prim::If", sides, [items[index]], scope=importer.scope))
+            importer.branch(condition, Block([], [], [new]), Block([], [], [old]), [items[index]])
 
 
 def _run(importer: Importer, block: graphs.Block, shared: Sequence[Any], before: Sequence[Any]) -> Block:
@@ -172,7 +164,6 @@ def _changed_in(importer: Importer, node: Node) -> list[Any]:
 
 
 def _reads_lists(importer: Importer, node: Node) -> bool:
-    operands = (
-        x for child in graphs.all_nodes(graphs.blocks_of(node)[0]) for x in graphs.inputs_of(child)[:1]
-    )
+    (body,) = graphs.blocks_of(node)
+    operands = (x for child in graphs.all_nodes(body) for x in graphs.inputs_of(child)[:1])
     return any(isinstance(importer.values.get(x), list) for x in operands)

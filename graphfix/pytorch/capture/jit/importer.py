@@ -9,7 +9,8 @@ import torch
 from onnx import TensorProto
 
 from ....aten import overloads
-from ....frontends.program.ir import ASSERT, ATEN_CODES, Block, Call, Operand, Variable, variables
+from ....frontends.program.emitter import Emitter
+from ....frontends.program.ir import ATEN_CODES, Block, Call, Operand, Variable, number, positional, variables
 from ....graph.data import numpy_dtype
 from ...arrays import element_type
 from ..operands import Weights, written
@@ -24,12 +25,10 @@ _NUMBERS |= {"FloatType": TensorProto.DOUBLE, "BoolType": TensorProto.BOOL, "Num
 _PYTHON = {"Int": "int", "IntImplicit": "int", "Float": "float", "FloatImplicit": "float", "Bool": "bool"}
 _PYTHON |= {"ScalarImplicit": "pos", "is_nonzero": "bool", "div": "truediv", "remainder": "mod"}
 _PYTHON |= {"__and__": "and_", "__or__": "or_", "__xor__": "xor", "__not__": "not_"}
-_PYTHON |= {
-    "__lshift__": "lshift",
-    "__rshift__": "rshift",
-    "__range_length": "range_length",
-    "__derive_index": "range_item",
-}
+_PYTHON |= {"__lshift__": "lshift", "__rshift__": "rshift"}
+_PYTHON |= {"__range_length": "range_length", "__derive_index": "range_item"}
+_OF_TEXT: dict[str, Callable[..., str]] = {"format": str.format, "add": str.__add__}
+_OF_TEXT |= {"str": str, "lower": str.lower}
 _UNCHANGED = ("unchecked_cast", "_unwrap_optional", "NumToTensor", "requires_grad_", "data")
 _ANSWERS: dict[str, Any] = dict.fromkeys(("is_autocast_enabled", "is_grad_enabled", "requires_grad"), False)
 _ANSWERS |= dict.fromkeys(("is_nested", "is_cuda", "is_sparse", "is_quantized", "is_meta", "is_mps"), False)
@@ -48,12 +47,12 @@ def import_graph(graph: Graph, weights: Weights, symbolic: Symbolic) -> Program:
     return Program(Block([*inputs, *weights.variables.values()], importer.calls, list(outputs)), weights.used)
 
 
-class Importer:
+class Importer(Emitter):
     def __init__(self, weights: Weights, symbolic: Symbolic) -> None:
+        super().__init__()
         self.weights, self.symbolic = weights, symbolic
         self.values: dict[JitValue, Any] = {}
-        self.calls: list[Call] = []
-        self.scope, self.quantises = "", False
+        self.quantises = False
 
     def block(self, block: graphs.Block) -> Block:
         outer, scope, self.calls = self.calls, self.scope, []
@@ -72,19 +71,13 @@ class Importer:
             self.values.update(zip(outputs, results, strict=False))
         return [self.values[x] for x in block.outputs()]
 
-    def python(self, function: str, *operands: Operand) -> Variable:
-        return self._emit(f"python::{function}", Variable(0, (), is_number=True), *operands)
-
-    def demand(self, condition: Operand, reason: str) -> None:
-        self.calls.append(Call(ASSERT, {"condition": condition}, attributes={"reason": reason}))
-
     def empty_list(self, dtype: int) -> Variable:
         return self._emit("prim::ListConstruct", Variable(dtype))
 
     def _node(self, node: Node, operands: list[Any]) -> Sequence[Any]:
         namespace, _, name = node.kind().partition("::")
         if namespace not in ("aten", "prim"):
-            return self._call(node, operands)
+            return self._operator(node, operands)
         match name, operands:
             case "If", _:
                 return control.branch(self, node, *operands)
@@ -113,19 +106,18 @@ class Importer:
             case "tensor" | "as_tensor", [data, dtype, *_] if "Tensor" not in str(node.inputsAt(0).type()):
                 return [self._tensor(data, dtype, _variable(node.output()))]
             case "is_quantized", _ if self.quantises:
-                return self._call(node, operands)
+                return self._operator(node, operands)
             case "dim", [Variable(sizes=tuple()) as x]:
                 return [self._rank(x)]
             case "size", [Variable(sizes=tuple()) as x]:
                 return [[self._size(x, axis) for axis in range(self._rank(x))]]
             case "dtype" | "is_floating_point", [Variable(dtype=dtype) as x] if dtype in ATEN_CODES:
                 same = self.python("eq", self._emit("prim::dtype", Variable(), x), ATEN_CODES[dtype])
-                self.demand(same, "a script: a type is taken to be the example's")
+                self.require(same, "a script: a type is taken to be the example's")
                 return [ATEN_CODES[dtype] if name == "dtype" else "float" in numpy_dtype(dtype).name]
             case _, [x, *_] if name in _UNCHANGED:
-                return [
-                    x.value if isinstance(x, Maybe) and "Optional" not in node.output().type().kind() else x
-                ]
+                unwraps = isinstance(x, Maybe) and "Optional" not in node.output().type().kind()
+                return [x.value if unwraps else x]
             case _, [list() | tuple() | dict(), *rest] if is_known(name, rest):
                 return [METHODS[name](*operands)]
             case "append", [RunTimeList() as items, item]:
@@ -146,17 +138,13 @@ class Importer:
             case "len", [RunTimeList(contents=items)]:
                 return [self._emit("graphfix::Length", _variable(node.output()), items)]
             case "__getitem__", [list() | RunTimeList() as items, position]:
-                return [
-                    self._emit(
-                        "graphfix::Item", _variable(node.output()), self._operand(node, items), position
-                    )
-                ]
+                whole = self._operand(node, items)
+                return [self._emit("graphfix::Item", _variable(node.output()), whole, position)]
             case "slice", [RunTimeList(contents=items), *bounds]:
                 return [RunTimeList(self._emit("graphfix::Part", Variable(), items, *bounds))]
             case "add", [list() | tuple() | RunTimeList(), _]:
-                return [
-                    RunTimeList(self._emit("graphfix::Chain", Variable(), *self._operand(node, operands)))
-                ]
+                chained = self._emit("graphfix::Chain", Variable(), *self._operand(node, operands))
+                return [RunTimeList(chained)]
             case "list" | "copy", [RunTimeList(contents=items)]:
                 return [RunTimeList(items)]
             case "stack" | "cat", [RunTimeList(contents=items), int() as axis]:
@@ -166,9 +154,9 @@ class Importer:
             return [_text(name, operands)]
         if UNDECIDED in operands and [x.type().kind() in _NUMBERS for x in graphs.outputs_of(node)] == [True]:
             return [UNDECIDED]
-        return [_ANSWERS[name]] if name in _ANSWERS else self._call(node, operands)
+        return [_ANSWERS[name]] if name in _ANSWERS else self._operator(node, operands)
 
-    def _call(self, node: Node, operands: list[Any]) -> Sequence[Any]:
+    def _operator(self, node: Node, operands: list[Any]) -> Sequence[Any]:
         kind, schema = node.kind(), graphs.schema_of(node)
         namespace, _, name = kind.partition("::")
         overload, writes = (schema.overload_name or "default", written(schema)) if schema else ("", ())
@@ -222,32 +210,27 @@ class Importer:
         return Unpacker(self.scope, self.calls, weights=self.weights, operator=operator)
 
     def _equal(self, a: list[Operand], b: list[Operand]) -> Operand:
-        return len(a) == len(b) and reduce(
-            partial(self.python, "and_"), map(partial(self.python, "eq"), a, b)
-        )
+        same = map(partial(self.python, "eq"), a, b)
+        return len(a) == len(b) and reduce(partial(self.python, "and_"), same)
 
     def _rank(self, x: Variable) -> int:
         """The guard remains only if a branch may give another."""
         same = self.python("eq", self._emit("aten::dim", Variable(), x), rank := len(x.sizes or ()))
-        self.demand(same, "a script: a rank is taken to be the example's")
+        self.require(same, "a script: a rank is taken to be the example's")
         return rank
 
     def _tensor(self, data: Any, dtype: Operand, result: Variable) -> Variable:
         if isinstance(data, list) and data and isinstance(data[0], list):
-            return self._emit(
-                "aten::stack", result, [self._tensor(row, dtype, Variable()) for row in data], 0
-            )
+            rows = [self._tensor(row, dtype, Variable()) for row in data]
+            return self._emit("aten::stack", result, rows, 0)
         data = data.contents if isinstance(data, RunTimeList) else data
         return self._emit("graphfix::Tensor", result, data, dtype)
 
     def _size(self, x: Variable, axis: int) -> Variable:
-        size = Variable(TensorProto.INT64, (), is_number=True)
-        self.calls.append(Call("aten::size", {"self": x, "dim": axis}, [size], "int", self.scope))
-        return size
+        return self.call("aten::size.int", {"self": x, "dim": axis}, number(TensorProto.INT64))
 
     def _emit(self, operator: str, result: Variable, *operands: Operand, **attributes: int) -> Variable:
-        arguments = {str(index): x for index, x in enumerate(operands)}
-        self.calls.append(Call(operator, arguments, [result], "", self.scope, (), attributes))
+        self.calls.append(Call(operator, positional(operands), [result], "", self.scope, (), attributes))
         return result
 
 
@@ -256,13 +239,7 @@ def _text(function: str, operands: list[Any]) -> Any:
     if function == "type":  # Of a device.
         return "cpu"
     is_known = all(isinstance(x, str | int) and not isinstance(x, bool) for x in operands)
-    methods: dict[str, Callable[..., str]] = {
-        "format": str.format,
-        "add": str.__add__,
-        "str": str,
-        "lower": str.lower,
-    }
-    return methods[function](*operands) if is_known and function in methods else UNDECIDED
+    return _OF_TEXT[function](*operands) if is_known and function in _OF_TEXT else UNDECIDED
 
 
 def _result(value: JitValue) -> Variable | list[Variable]:
@@ -277,7 +254,7 @@ def _result(value: JitValue) -> Variable | list[Variable]:
 def _variable(value: JitValue) -> Variable:
     known = value.type()
     if (kind := known.kind()) in _NUMBERS:
-        return Variable(_NUMBERS[kind], (), is_number=True)
+        return number(_NUMBERS[kind])
     if kind != "TensorType" or (dtype := graphs.dtype_of(value)) is None:
         return Variable()
     sizes, strides = (None if x is None else tuple(x) for x in (known.varyingSizes(), known.strides()))

@@ -11,6 +11,7 @@ from unittest import mock
 import torch
 from torch.utils import _pytree as pytree
 
+from ....frontends.program.naming import last_name
 from .graphs import C, Graph, inputs_of, outputs_of
 
 _FUNCTION_BASE = torch.autograd.function._SingleLevelFunction
@@ -32,13 +33,7 @@ def exporting() -> Iterator[None]:
 @contextmanager
 def naming(modules: Mapping[torch.nn.Module, str]) -> Iterator[None]:
     """Have each node named after the module that it is in, as `/encoder/layers.0/Conv`."""
-
-    def scope(name: str) -> str:
-        atoms = name.split(".")
-        start = max((index for index, atom in enumerate(atoms) if not atom.isdigit()), default=0)
-        return ".".join(atoms[start:])
-
-    scopes = {module: scope(name) for module, name in modules.items()}
+    scopes = {module: last_name(name) for module, name in modules.items()}
     with mock.patch.object(torch.jit._trace, "_trace_module_map", scopes):
         yield
 

@@ -1,8 +1,6 @@
 """The checks within a graph."""
 
-from collections.abc import Sequence
-
-from ...ir import Call, Operand
+from ...ir import Call, Operand, Operands
 from .rewriter import Handler, Rewriter
 
 _REASON = "an assertion of the program"
@@ -10,7 +8,7 @@ _REASON = "an assertion of the program"
 
 def _assert(
     out: Rewriter, _call: Call, condition: Operand, assert_msg: str = "", dep_token: Operand = None
-) -> Sequence[Operand]:
+) -> Operands:
     # A generated message speaks of symbols and nodes that mean nothing to the user.
     is_generated = not assert_msg or str(assert_msg).startswith("Runtime assertion failed")
     out.require(condition, _REASON if is_generated else str(assert_msg))
@@ -24,7 +22,7 @@ def _constrain(
     min: Operand = None,
     max: Operand = None,
     dep_token: Operand = None,
-) -> Sequence[Operand]:
+) -> Operands:
     least = 0 if min is None and call.operator.endswith("for_size") else min
     for comparison, bound in (("ge", least), ("le", max)):
         if bound is not None:
@@ -32,7 +30,7 @@ def _constrain(
     return [dep_token]
 
 
-def _drop(_out: Rewriter, call: Call, /, *_args: Operand, **_kwargs: Operand) -> Sequence[Operand]:
+def _drop(_out: Rewriter, call: Call, /, *_args: Operand, **_kwargs: Operand) -> Operands:
     return [None] * len(call.results)
 
 

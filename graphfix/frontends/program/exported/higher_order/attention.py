@@ -7,22 +7,18 @@ from typing import Any
 
 from onnx import TensorProto
 
-from ...ir import Block, Call, Operand, Variable, variables
+from ...ir import ATEN_CODES, Block, Call, Operand, Operands, Variable, aten_names, variables
 from .rewriter import Handler, Rewriter
 
-Operands = Sequence[Operand]
-
-_INT64, _FLOAT32, _FLOAT64 = 4, 6, 7
-"""ATen's codes."""
-_POINTWISE = """
+_INT64 = ATEN_CODES[TensorProto.INT64]
+_ELEMENTWISE = aten_names("""
     add sub rsub mul div true_divide floor_divide remainder fmod pow neg abs sign reciprocal square sqrt
     rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan tanh atan atan2 sinh cosh erf sigmoid relu gelu
     silu softplus floor ceil round trunc clamp clamp_min clamp_max clip minimum maximum where masked_fill
     lerp isnan isinf eq ne lt le gt ge logical_and logical_or logical_xor logical_not bitwise_and bitwise_or
     bitwise_xor bitwise_not __and__ __or__ __xor__ __lshift__ __rshift__ to _to_copy type_as clone detach
     alias contiguous ones_like zeros_like full_like
-"""
-_ELEMENTWISE = frozenset(f"aten::{name}" for name in _POINTWISE.split())
+""")
 _CONSTANT = ("aten::new_ones", "aten::new_zeros", "aten::new_full")
 
 
@@ -39,7 +35,7 @@ def _flex_attention(
     score_captures: Operands = (),
     mask_captures: Operands = (),
 ) -> Operands:
-    wide = _FLOAT64 if query.dtype == TensorProto.DOUBLE else _FLOAT32
+    wide = ATEN_CODES[TensorProto.DOUBLE if query.dtype == TensorProto.DOUBLE else TensorProto.FLOAT]
     q, k = (out.aten("to.dtype", x, dtype=wide) for x in (query, _for_each_head(out, key, query)))
     scores = out.aten("matmul", q, other=out.aten("transpose.int", k, dim0=2, dim1=3))
     scores = out.aten("mul.Tensor", scores, other=scale)
@@ -84,17 +80,17 @@ class _Broadcaster(Rewriter):
     """The table and indices behind `table[i]`, so that `table[i][j]` can be `table[i, j]`."""
 
     def emit(self, call: Call) -> Operands:
-        operands = [x for x in variables(list(call.arguments.values())) if x in self.batched]
+        operands = [x for x in call.inputs if x in self.batched]
         if not operands or call.operator in self.handlers:
             return super().emit(call)
         result, table = Variable(), call.arguments.get("self")
         if call.operator in _CONSTANT and call.arguments["size"] == []:
             return super().emit(call)
         if call.operator in ("aten::index", "aten::select") and (indices := _leading_indices(call)):
-            table, before = (
-                self.lookups.get(table, (table, [])) if isinstance(table, Variable) else (table, [])
-            )
-            indices = [*before, *map(self.as_tensor, indices)]
+            indices = list(map(self.as_tensor, indices))
+            if isinstance(table, Variable) and table in self.lookups:
+                table, before = self.lookups[table]
+                indices = [*before, *indices]
             if table not in self.batched and all(map(self.is_element, indices)):
                 self.lookups[result] = table, indices
                 self.batched.add(self.call("aten::index.Tensor", {"self": table, "indices": indices}, result))

@@ -1,13 +1,11 @@
 """Branches and loops."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from onnx import TensorProto
 
-from ...ir import Block, Call, Operand, Variable
+from ...ir import Block, Call, Operand, Operands, Variable, number
 from .rewriter import Handler, Rewriter, fresh
-
-Operands = Sequence[Operand]
 
 
 def _cond(out: Rewriter, call: Call, test: Operand, then: Block, otherwise: Block, xs: Operands) -> Operands:
@@ -42,7 +40,7 @@ def _map(out: Rewriter, call: Call, body: Block, xs: Operands, others: Operands)
         return [True, idle, *out.inline(body, [*_rows(out, xs, index), *others])]
 
     # At opset 10 a Loop must have a state.
-    return _loop(out, _length(out, xs), True, [0], step, [_integer(), *fresh(call)])[1:]
+    return _loop(out, _length(out, xs), True, [0], step, [number(TensorProto.INT64), *fresh(call)])[1:]
 
 
 def _associative_scan(out: Rewriter, call: Call, body: Block, xs: Operands, others: Operands) -> Operands:
@@ -65,8 +63,7 @@ def _if(
     otherwise: Callable[[], Operands],
     results: list[Variable],
 ) -> Operands:
-    arguments = {"condition": condition, "then": out.block([], then), "otherwise": out.block([], otherwise)}
-    out.calls.append(Call("prim::If", arguments, results, scope=out.scope))
+    out.branch(condition, out.block([], then), out.block([], otherwise), results)
     return results
 
 
@@ -79,14 +76,9 @@ def _loop(
     results: list[Variable],
 ) -> Operands:
     """The results past the state are stacked."""
-    body = out.block([_integer(), *(x.like() for x in results[: len(state)])], step)
-    arguments = {"count": 2**63 - 1 if count is None else count, "condition": condition, "state": list(state)}
-    out.calls.append(Call("prim::Loop", {**arguments, "body": body}, results, scope=out.scope))
+    body = out.block([number(TensorProto.INT64), *(x.like() for x in results[: len(state)])], step)
+    out.loop(2**63 - 1 if count is None else count, condition, state, body, results)
     return results
-
-
-def _integer() -> Variable:
-    return Variable(TensorProto.INT64, (), is_number=True)
 
 
 def _length(out: Rewriter, xs: Operands) -> Variable:

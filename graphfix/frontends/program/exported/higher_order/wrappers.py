@@ -4,10 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..... import aten
-from ...ir import Block, Call, Operand, Variable
+from ...ir import Block, Call, Operand, Operands, Variable, positional
 from .rewriter import Handler, HiddenCalls, Rewriter
-
-Operands = Sequence[Operand]
 
 
 def _grad_mode(out: Rewriter, _call: Call, _enabled: bool, body: Block, *xs: Operand) -> Operands:
@@ -80,13 +78,14 @@ def _view(out: Rewriter, prefix: str, kwargs: Mapping[str, Any], bases: Operands
 
     if (length := kwargs.get(f"{prefix}_length")) is not None:
         return [_view(out, f"{prefix}_{index}", kwargs, bases) for index in range(length)]
-    if (index := kwargs.get(f"{prefix}_base_index")) is None:
+    index: int | None = kwargs.get(f"{prefix}_base_index")
+    if index is None:
         return None
     if f"{prefix}_slice_dim" in kwargs:
         return out.aten("slice.Tensor", bases[index], **read("slice_dim", "slice_start", "slice_end"))
     if f"{prefix}_storage_offset" in kwargs:
         return out.aten("as_strided", bases[index], **read("size", "stride", "storage_offset"))
-    return bases[index]  # type: ignore[no-any-return]
+    return bases[index]
 
 
 def _formals(call: Call, name: str) -> Mapping[str, Operand]:
@@ -116,8 +115,7 @@ def _symbolic(out: Rewriter, call: Call, *, inputs: Operands, op_type: str, **en
     (result,) = call.results
     results = [x.like() for x in (result if isinstance(result, list) else [result])]
     operator = f"{encoded.get('domain') or 'onnx'}::{op_type}"
-    arguments = {str(index): x for index, x in enumerate(inputs)}
-    out.calls.append(Call(operator, arguments, results, scope=out.scope, attributes=attributes))
+    out.calls.append(Call(operator, positional(inputs), results, scope=out.scope, attributes=attributes))
     return [results] if isinstance(result, list) else results
 
 
