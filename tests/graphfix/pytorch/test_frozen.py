@@ -249,3 +249,18 @@ def test_what_cannot_change_needs_no_guard():
 def test_a_size_that_depends_on_values_is_dynamic_without_dynamic_axes():
     with pytest.warns(GraphFixWarning, match="taken from a size that depends on values"):
         assert_fails(graphfix.export(lambda x: x / len(x[x > 1]), x), x + 1)
+
+
+@pytest.mark.parametrize(("traced", "alike", "other"), [(5, 7, 3), (3, 2, 5)])
+def test_a_power_of_a_size_does_not_vanish_where_the_exponent_is_negative(traced, alike, other):
+    def scaled(x):
+        return x * 2 ** (x.shape[0] - 4)
+
+    with pytest.warns(graphfix.GraphFixWarning, match="frozen"):
+        model = check(scaled, torch.randn(traced), torch.randn(alike), axes=[0], verify=False)
+    assert_fails(model, torch.randn(other))
+
+
+def test_a_power_of_a_size_itself_needs_no_guard():
+    model = check(lambda x: x * 2 ** x.shape[0], torch.randn(3), torch.randn(5), axes=[0])
+    assert not graphfix.analyze(model).domain

@@ -164,6 +164,48 @@ def test_what_onnx_has_no_value_for_is_refused_by_its_line():
         graphfix.export(script(by_text), TRACED)
 
 
+def appends_to_either(x, flag):
+    first = [x]
+    either = first if bool(flag) else [x * 2]
+    either.append(x + 1)
+    return torch.cat(first)
+
+
+def compares_either(x, flag):
+    either = x if bool(flag) else x * 2
+    return x + 1 if either is x else x - 1
+
+
+def compares_a_target(x, flag):
+    target = x * 2
+    return x + 1 if target.add_(1) is target else x - 1
+
+
+@pytest.mark.parametrize("function", [appends_to_either, compares_either, compares_a_target])
+def test_what_depends_on_whether_two_names_are_one_object_is_refused(function):
+    with pytest.raises(graphfix.GraphFixError, match="only a run decides"):
+        graphfix.export(script(function), TRACED, verify=False)
+
+
+def test_a_list_may_change_once_its_other_name_is_no_longer_read():
+    def rebinds(x, flag):
+        items = [x]
+        if bool(flag):
+            items = items + [x * 2]  # noqa: RUF005
+        items.append(x + 1)
+        return torch.cat(items)
+
+    check(script(rebinds), TRACED, *OTHERS, axes=[0], verify=False)
+
+
+def test_a_size_can_be_looked_up_and_be_a_negative_exponent():
+    def numbers(x, flag):
+        rows = x.shape[0]
+        return x * 2**-rows + int(rows in [3, 5]) + 2 * int(rows in {1: 0.5})
+
+    check(script(numbers), TRACED, *OTHERS, axes=[0], verify=False)
+
+
 def test_a_write_to_a_tensor_that_may_have_another_name_is_refused():
     def aliased(x, flag):
         y = x if bool(flag) else x * 2

@@ -13,8 +13,8 @@ from torch._ops import HigherOrderOperator, OpOverload
 from ....errors import GraphFixError
 from ....frontends.program.ir import Block, Call, Operand, Variable, number, positional
 from ....frontends.program.naming import function_name, scope
-from ...arrays import element_type, entries, is_sparse, to_array
-from ..operands import written
+from ...arrays import element_type, entries, is_sparse
+from ..operands import constant, written
 
 GUARDS = "_guards_fn"
 """The submodule by which a program's `module()` checks its inputs."""
@@ -123,9 +123,7 @@ def _literal(x: object) -> Operand:
     if isinstance(x, list | tuple):
         return [_literal(item) for item in x]
     if isinstance(x, torch.Tensor):
-        constant = variable(x)
-        constant.data = to_array(x)
-        return constant
+        return constant(x)
     if isinstance(x, fx.GraphModule):
         return import_graph(x)
     if isinstance(x, OpOverload):

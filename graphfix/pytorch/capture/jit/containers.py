@@ -2,7 +2,7 @@
 
 import copy
 import operator
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +31,14 @@ class Maybe:
 
     is_none: Any
     value: Any
+
+
+class Phi(Variable):
+    """Its value is that of one variable or another, by the path taken."""
+
+
+def is_mutable(x: object) -> bool:
+    return isinstance(x, list | dict | RunTimeList)
 
 
 def _append(items: list[Any], item: Any) -> list[Any]:
@@ -84,6 +92,22 @@ def restore(container: Any, contents: Any) -> None:
         (container.update if isinstance(container, dict) else container.extend)(contents)
 
 
+class Aliases:
+    """The containers that are one object on some paths only. A change to one leaves the other undecided."""
+
+    def __init__(self) -> None:
+        self._pairs: list[list[Any]] = []
+
+    def note(self, joined: Any, options: Sequence[Any]) -> None:
+        for x in options:
+            if is_mutable(x) and x is not joined:
+                self._pairs += [[joined, other] for other in (x, *self.of(x))]
+
+    def of(self, container: Any) -> list[Any]:
+        pairs = (pair for pair in self._pairs if any(x is container for x in pair))
+        return [x for pair in pairs for x in pair if x is not container]
+
+
 @dataclass
 class Join:
     """What a value is after either of two paths. Each place where they differ becomes a new variable."""
@@ -117,7 +141,7 @@ class Join:
             return a if a == b else UNDECIDED
         first, second = _variable(a), _variable(b)
         is_alike = (first.dtype, first.rank) == (second.dtype, second.rank)
-        new = first.like() if is_alike else Variable(is_number=first.is_number)
+        new = Phi(**vars(first.like())) if is_alike else Phi(is_number=first.is_number)
         self.phis.append((new, a, b))
         return new
 

@@ -13,7 +13,7 @@ from onnx import TensorProto
 from ....errors import GraphFixError
 from ....frontends.program.ir import Block, Operand, Variable, number, substituted
 from . import graphs
-from .containers import UNDECIDED, Join, RunTimeList, restore
+from .containers import UNDECIDED, Join, is_mutable, restore
 from .graphs import Node
 
 if TYPE_CHECKING:
@@ -26,8 +26,11 @@ class Raised(Exception):
     """The path ends in this `raise`."""
 
     def __init__(self, node: Node) -> None:
-        self.place = place_of(node)
-        self.is_pytorchs = bool(re.search(r'File ".*torch[/\\]nn[/\\]', node.sourceRange()))
+        self.place, self.is_pytorchs = place_of(node), is_pytorchs(node)
+
+
+def is_pytorchs(node: Node) -> bool:
+    return bool(re.search(r'File ".*torch[/\\]nn[/\\]', node.sourceRange()))
 
 
 def place_of(node: Node) -> str:
@@ -37,8 +40,8 @@ def place_of(node: Node) -> str:
 
 def undecided(node: Node) -> GraphFixError:
     return GraphFixError(
-        f"{place_of(node)}: the script's {node.kind()} takes a text, a container or an optional that "
-        "only a run decides, and ONNX has no value for that; nothing was written\n"
+        f"{place_of(node)}: the script's {node.kind()} takes a text, a container, an optional or an `is` "
+        "that only a run decides, and ONNX has no value for that; nothing was written\n"
         "Decide it by constants, or export the model's Python form."
     )
 
@@ -57,6 +60,8 @@ def branch(importer: Importer, node: Node, condition: Any) -> Sequence[Any]:
     match sides:
         case [Block() as then, Block() as otherwise]:
             results = (join := Join(importer.empty_list))(then.outputs, otherwise.outputs)
+            for index in range(node.outputsSize()):
+                importer.aliases.note(results[index], [then.outputs[index], otherwise.outputs[index]])
             news, then.outputs, otherwise.outputs = ([phi[index] for phi in join.phis] for index in range(3))
             if condition is not UNDECIDED:
                 importer.branch(condition, then, otherwise, news)
@@ -144,15 +149,13 @@ def _become(importer: Importer, shared: Sequence[Any], contents: Sequence[Any]) 
 
 
 def _own(x: Any) -> Any:
-    return copy(x) if isinstance(x, list | dict | RunTimeList) else x
+    return copy(x) if is_mutable(x) else x
 
 
 def _changed_in(importer: Importer, node: Node) -> list[Any]:
     """The containers from outside that a node in its blocks may change."""
     inner = [child for block in graphs.blocks_of(node) for child in graphs.all_nodes(block)]
-    targets = [
-        child.inputsAt(0) for child in inner if (schema := graphs.schema_of(child)) and schema.is_mutable
-    ]
+    targets = [child.inputsAt(0) for child in inner if graphs.is_mutating(child)]
     if all(map(graphs.is_tensor, targets)):
         return []
     # A target may be any container that the blocks can reach, under another name or within another.
@@ -160,7 +163,7 @@ def _changed_in(importer: Importer, node: Node) -> list[Any]:
     pending = [importer.values[x] for child in inner for x in graphs.inputs_of(child) if x not in local]
     for x in pending:
         pending += x.values() if isinstance(x, dict) else x if isinstance(x, list | tuple) else ()
-    return list({id(x): x for x in pending if isinstance(x, list | dict | RunTimeList)}.values())
+    return list({id(x): x for x in pending if is_mutable(x)}.values())
 
 
 def _reads_lists(importer: Importer, node: Node) -> bool:

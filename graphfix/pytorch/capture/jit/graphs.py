@@ -126,6 +126,10 @@ def _parsed(text: str) -> Any:
     return C.parse_schema(text) if "::" in text else None
 
 
+def is_mutating(node: Node) -> bool:
+    return bool((schema := schema_of(node)) and schema.is_mutable)
+
+
 def written_input(node: Node) -> JitValue | None:
     """The tensor that the node overwrites, if there is one."""
     formals = schema.arguments if (schema := schema_of(node)) else []

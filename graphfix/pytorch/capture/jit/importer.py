@@ -17,7 +17,7 @@ from ..operands import Weights, written
 from ..packed import Unpacker, is_packed
 from ..trace import Program
 from . import control, graphs
-from .containers import METHODS, UNDECIDED, UNSET, Maybe, RunTimeList, is_known
+from .containers import METHODS, UNDECIDED, UNSET, Aliases, Maybe, Phi, RunTimeList, is_known
 from .graphs import Graph, JitValue, Node
 
 _NUMBERS: dict[str, int] = dict.fromkeys(("IntType", "SymIntType"), TensorProto.INT64)
@@ -52,7 +52,7 @@ class Importer(Emitter):
         super().__init__()
         self.weights, self.symbolic = weights, symbolic
         self.values: dict[JitValue, Any] = {}
-        self.quantises = False
+        self.aliases, self.quantises = Aliases(), False
 
     def block(self, block: graphs.Block) -> Block:
         outer, scope, self.calls = self.calls, self.scope, []
@@ -78,6 +78,8 @@ class Importer(Emitter):
         namespace, _, name = node.kind().partition("::")
         if namespace not in ("aten", "prim"):
             return self._operator(node, operands)
+        if operands and (others := self.aliases.of(operands[0])) and graphs.is_mutating(node):
+            self.values |= {key: UNDECIDED for key, x in self.values.items() if any(x is y for y in others)}
         match name, operands:
             case "If", _:
                 return control.branch(self, node, *operands)
@@ -95,12 +97,17 @@ class Importer(Emitter):
                 return items
             case "__is__" | "__isnot__", [Maybe(is_none=flag), None] | [None, Maybe(is_none=flag)]:
                 return [flag if name == "__is__" else self.python("not_", flag)]
+            case "__is__" | "__isnot__", [Variable() as a, Variable() as b] if a is not b:
+                return [UNDECIDED if _may_be_one(node, a, b) else name == "__isnot__"]
             case "__is__" | "__isnot__", [a, b] if UNDECIDED not in (a, b):
                 return [(a is b) == (name == "__is__")]
             case "isinstance", _ if graphs.is_tensor(node.inputsAt(0)):
                 return [any(kind.kind() == "TensorType" for kind in node.tys("types"))]
             case "__contains__", [dict() as items, int() | float() | str() as key]:
                 return [key in items]
+            case "__contains__", [list() | dict() as items, x] if any(variables([*items, x])):
+                found = (self.python("eq", item, x) for item in self._operand(node, [*items]))
+                return [reduce(partial(self.python, "or_"), found) if items else False]
             case "eq" | "ne", [list() as a, list() as b] if any(variables(operands)):
                 return [self.python("bool" if name == "eq" else "not_", self._equal(a, b))]
             case "tensor" | "as_tensor", [data, dtype, *_] if "Tensor" not in str(node.inputsAt(0).type()):
@@ -174,6 +181,8 @@ class Importer(Emitter):
             on_numbers = all(isinstance(x, int | float) or getattr(x, "is_number", False) for x in given)
             if name in ("min", "max", "sum") and isinstance(items := operands[0], list):
                 return [reduce(partial(self.python, "add" if name == "sum" else name), items)]
+            if name == "pow" and on_numbers and outputs[0].type().kind() == "FloatType":
+                given[0] = self.python("float", given[0])  # Even of two integers.
             if name in _PYTHON or (on_numbers and overload not in overloads(kind)):
                 kind = f"python::{_PYTHON.get(name, name)}"
         names = [formal.name for formal in schema.arguments] if schema else map(str, range(len(given)))
@@ -232,6 +241,12 @@ class Importer(Emitter):
     def _emit(self, operator: str, result: Variable, *operands: Operand, **attributes: int) -> Variable:
         self.calls.append(Call(operator, positional(operands), [result], "", self.scope, (), attributes))
         return result
+
+
+def _may_be_one(test: Node, a: Variable, b: Variable) -> bool:
+    """Whether two variables may name one tensor. PyTorch's attention asks that only to save work."""
+    is_written = any(graphs.is_mutating(x.node()) for x in graphs.inputs_of(test))
+    return (is_written or isinstance(a, Phi) or isinstance(b, Phi)) and not control.is_pytorchs(test)
 
 
 def _text(function: str, operands: list[Any]) -> Any:

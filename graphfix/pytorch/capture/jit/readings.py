@@ -70,6 +70,8 @@ class Reader:
         methods: dict[str, Method] = {
             **{name: partial(self._convert, what) for name, what in _CONVERSIONS.items()},
             **{f"__i{name}__": partial(self._update, getattr(operator, name)) for name in _ARITHMETIC},
+            "__pow__": lambda original, x, n, *rest: original(x, self._exponent(x, n), *rest),
+            "__rpow__": lambda original, n, x: original(self._exponent(x, n), x),
             "__repr__": self._text,
             "__format__": self._text,
             "__hash__": self._hash,
@@ -152,7 +154,7 @@ class Reader:
 
     def _text(self, original: Method, x: Tensor, *spec: str) -> str:
         """Models print numbers, and use their text as the key of a cache or of a table."""
-        if x.is_complex() or not (self._is_size(x) or id(x) in self._numbers or (spec and not x.ndim)):
+        if x.is_complex() or not (self._is_number(x) or (spec and not x.ndim)):
             return str(plainly(original, x, *spec))
         self.note(PRINTED, x)
         number = plainly(x.item)
@@ -170,7 +172,16 @@ class Reader:
 
     def _update(self, pure: Method, original: Method, x: Tensor, other: Any) -> Any:
         """A number is a tensor only while tracing, so `h //= 2` must not change its other names."""
-        return pure(x, other) if self._is_size(x) or id(x) in self._numbers else original(x, other)
+        return pure(x, other) if self._is_number(x) else original(x, other)
+
+    def _exponent(self, base: Any, n: Any) -> Any:
+        """To a negative integer, a number gives a float and a tensor gives 0."""
+        is_whole = isinstance(n, Tensor) and self._is_number(n) and not n.is_floating_point()
+        is_number = isinstance(base, int) or (isinstance(base, Tensor) and self._is_number(base))
+        return n.double() if is_whole and is_number and n < 0 else n
+
+    def _is_number(self, x: Tensor) -> bool:
+        return self._is_size(x) or id(x) in self._numbers
 
     def _is_size(self, x: Tensor) -> bool:
         return x.ndim == 0 and self.origins.of(x).source in (Source.SIZES, Source.COUNTS)

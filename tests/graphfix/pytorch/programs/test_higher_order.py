@@ -187,3 +187,10 @@ def test_flex_attention_with_a_fully_masked_row():
     attended, lse = outputs_of(model, *inputs)
     torch.testing.assert_close(torch.tensor(attended), attention(*inputs, keep))
     assert (lse[:, :, [0, 3]] == -math.inf).all()
+
+
+def test_a_complex_constant_in_a_branch_stays_complex():
+    def shifted(x):
+        return cond(x.sum() > 0, lambda x: x + torch.tensor([3 + 4j, 3 - 1j]).abs().sum(), torch.sin, (x,))
+
+    check(shifted, (randn(3, 2).abs(),), (-randn(4, 2).abs(),), verify=False)
