@@ -5,12 +5,14 @@ Nothing overflows or vanishes on the way to a result that does not.
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
 from graphfix.language import (
     Complex,
     Dim,
+    Refusal,
     Tensor,
     arange,
     full,
@@ -20,7 +22,6 @@ from graphfix.language import (
     op,
     promote,
     rule,
-    surely,
     tensor,
     where,
 )
@@ -206,9 +207,9 @@ def logspace(start: Real, end: Real, steps: Dim, base: float = 10, dtype: int | 
 def whole_power(base: Tensor, exponent: Tensor) -> Tensor:
     """By squaring, since Pow goes through floats. A negative power is 0, but for those of 1 and -1."""
     x, count = widened(base), exponent.to(np.int64)
-    if not count.ndim and surely(count >= 0):
-        result = x if int(count) else full(x.shape, 1, x.dtype)
-        for bit in f"{int(count):b}"[1:]:
+    if (known := _constant(count)) is not None and known >= 0:
+        result = x if known else full(x.shape, 1, x.dtype)
+        for bit in f"{known:b}"[1:]:
             result = result * result * x if bit == "1" else result * result
         return result.to(base.dtype)
 
@@ -218,6 +219,12 @@ def whole_power(base: Tensor, exponent: Tensor) -> Tensor:
 
     start = where((count < 0) & (abs(x) != 1), tensor(0, x.dtype), 1), x, where(count < 0, count % 2, count)
     return loop(63, step, start, until=lambda state: (state[2] != 0).sum() == 0, unroll=63)[0].to(base.dtype)
+
+
+def _constant(count: Tensor) -> int | None:
+    with suppress(Refusal):
+        return None if count.ndim else int(count)
+    return None
 
 
 def grown(real: Tensor, imag: Tensor, exponent: Tensor) -> Complex:
