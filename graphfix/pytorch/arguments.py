@@ -106,6 +106,11 @@ def is_scripted(model: Callable[..., Any]) -> bool:
 
 
 def signature_of(model: Callable[..., Any]) -> inspect.Signature:
+    if isinstance(model, torch.nn.Module) and not hasattr(model, "forward"):
+        raise GraphFixError(
+            "the TorchScript module has no `forward`, as a lone LSTM or GRU has none; nothing was written\n"
+            "Export its Python form, or a function that calls the method you mean."
+        )
     function = model.forward if isinstance(model, torch.nn.Module) else model
     if isinstance(function, torch.ScriptMethod | torch.ScriptFunction):
         formals = function.schema.arguments[isinstance(function, torch.ScriptMethod) :]  # type: ignore[union-attr]

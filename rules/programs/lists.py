@@ -3,7 +3,20 @@
 from contextlib import suppress
 from typing import cast
 
-from graphfix.language import Complex, Dim, Refusal, Tensor, check, op, rule, sizes, stack, tensor
+from graphfix.language import (
+    Complex,
+    Dim,
+    Refusal,
+    Tensor,
+    check,
+    maximum,
+    minimum,
+    op,
+    rule,
+    sizes,
+    stack,
+    tensor,
+)
 
 from ..tensors.joining import concat_from_sequence
 
@@ -50,10 +63,16 @@ def list_item(items: list[Tensor | Complex] | object, position: Dim) -> Tensor |
 
 @rule("graphfix::Append")
 def list_append(
-    items: list[Tensor | Complex] | object, item: Tensor | Complex
+    items: list[Tensor | Complex] | object, item: Tensor | Complex, position: int | None = None
 ) -> list[Tensor | Complex] | Tensor:
-    """A longer list, or a longer sequence."""
-    return [*items, item] if isinstance(items, list) else op.SequenceInsert(_sequence(items), _sequence(item))
+    """A longer list, or a longer sequence. As in Python, a position past an end stands for that end."""
+    if isinstance(items, list):
+        return list_insert(items, item, position)
+    if position is None:
+        return op.SequenceInsert(_sequence(items), _sequence(item))
+    count = list_length(items)
+    place = maximum(count + position, 0) if position < 0 else minimum(count, position)
+    return op.SequenceInsert(_sequence(items), _sequence(item), place)
 
 
 @rule("graphfix::Assign")
@@ -114,6 +133,16 @@ def list_length(items: list[Tensor | Complex] | object) -> Dim:
 def vector(*numbers: Tensor) -> Tensor:
     """A list of numbers, of which some are known only at run time."""
     return tensor(list(numbers))
+
+
+def as_tensor(numbers: object) -> Tensor:
+    """Of a number, or of a list or a sequence of them."""
+    if isinstance(numbers, list):
+        return tensor(numbers)
+    with suppress(Refusal):
+        if isinstance(numbers, Tensor) and numbers.ndim < 2:
+            return numbers
+    return op.ConcatFromSequence(_sequence(numbers), axis=0, new_axis=1)
 
 
 def _as_vector(x: object) -> Tensor | None:

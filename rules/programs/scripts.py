@@ -7,6 +7,7 @@ from graphfix.language import Complex, Dim, Tensor, rule
 from ..common.dtypes import aten_code
 from ..elementwise.casts import as_type
 from ..elementwise.complex import AnyTensor
+from .lists import as_tensor
 
 
 @rule("prim::dtype")
@@ -22,8 +23,9 @@ def length(x: AnyTensor) -> Dim:
 
 
 @rule("graphfix::Tensor")
-def from_numbers(data: Tensor, dtype: int | None = None) -> AnyTensor:
+def from_numbers(numbers: object, dtype: int | None = None) -> AnyTensor:
     """`torch.tensor` of a number or a list of them."""
+    data = as_tensor(numbers)
     return data.to(np.float32) if dtype is None and data.is_floating else as_type(data, dtype)
 
 

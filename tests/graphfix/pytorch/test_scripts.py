@@ -214,3 +214,55 @@ def test_a_write_to_a_tensor_that_may_have_another_name_is_refused():
 
     with pytest.raises(graphfix.GraphFixError, match="another name"):
         graphfix.export(script(aliased), TRACED)
+
+
+def filters(x, flag):
+    rows = []
+    for row in range(x.size(0)):
+        if row % 2 == 0:
+            rows.append(x[row])
+    return torch.stack(rows)
+
+
+def appends_under_two_conditions(x, flag):
+    parts = [x]
+    if x.size(0) > 1:  # noqa: SIM102
+        if bool(flag):
+            parts.append(x * 2)
+    return torch.cat(parts)
+
+
+def inserts(x, flag):
+    rows = []
+    for row in range(x.size(0)):
+        rows.insert(0, x[row])
+        rows.insert(-3, x[row] + 1)
+        rows.insert(4, x[row] + 2)
+    return torch.stack(rows)
+
+
+def collects_numbers(x, flag):
+    positions: list[int] = []
+    for row in range(x.size(0)):
+        positions.append(int(x[row].argmax()) + row)
+    return torch.tensor(positions)
+
+
+@pytest.mark.parametrize("function", [filters, appends_under_two_conditions, inserts, collects_numbers])
+def test_a_list_changes_within_branches_and_loops(function):
+    check(script(function), TRACED, *OTHERS, axes=[0], verify=False)
+
+
+def test_a_loop_fills_a_list_at_opset_11():
+    check(script(collects), TRACED, *OTHERS, axes=[0], opset=11, verify=False)
+
+
+@pytest.mark.parametrize("function", [filters, appends_under_two_conditions, inserts])
+def test_any_other_list_names_the_opset_that_it_needs(function):
+    with pytest.raises(graphfix.GraphFixError, match="needs opset 13"):
+        check(script(function), TRACED, axes=[0], opset=11)
+
+
+def test_a_script_without_forward_is_refused():
+    with pytest.raises(graphfix.GraphFixError, match="has no `forward`"):
+        graphfix.export(script(nn.GRU(4, 2)), TRACED[0])

@@ -124,8 +124,14 @@ def _run(importer: Importer, block: graphs.Block, shared: Sequence[Any], before:
     """Its outputs are followed by what the shared containers hold afterwards."""
     for container, contents in zip(shared, before, strict=True):
         restore(container, contents)
-    body = importer.block(block)
-    body.outputs += map(copy, shared)
+    # A branch or a loop inside may put another kind of container under a container's names.
+    named = {name: x for name, x in importer.values.items() if any(x is container for container in shared)}
+    try:
+        body = importer.block(block)
+        latest = {id(x): importer.values[name] for name, x in reversed(named.items())}
+    finally:
+        importer.values |= named
+    body.outputs += (copy(latest.get(id(container), container)) for container in shared)
     return body
 
 

@@ -130,6 +130,9 @@ class Importer(Emitter):
             case "append", [RunTimeList() as items, item]:
                 items.contents = self._emit("graphfix::Append", Variable(), items.contents, item)
                 return [items]
+            case "insert", [RunTimeList() as items, position, item]:
+                items.contents = self._emit("graphfix::Append", Variable(), items.contents, item, position)
+                return []
             case "add_" | "extend", [RunTimeList() as items, list() as more]:
                 for item in more:
                     items.contents = self._emit("graphfix::Append", Variable(), items.contents, item)

@@ -10,6 +10,7 @@ import torch
 
 from ....errors import GraphFixError, MismatchError, UnresolvedError
 from ....frontends.program.ir import Call, Operand, Variable
+from ....passes.validate.checks import InvalidResult
 from ....report import Problem
 from ....standard.schemas import schema
 from ....standard.target import Target, in_runtime_domain
@@ -21,12 +22,13 @@ from ..operands import Weights
 from ..packed import packed_names
 from ..places import TORCH, is_in
 from ..symbolics import as_values, registered, run_symbolic
-from ..trace import GivesWay, Trace, Tracer, Untraceable, agrees
+from ..trace import GivesWay, Program, Trace, Tracer, Untraceable, agrees
 from . import patches
-from .graphs import C, Node
+from .graphs import C, Graph, Node
 from .importer import import_graph
 from .origins import Origins
 from .readings import Freezes, Reader, StandIn
+from .rows import LEAST_OPSET_FOR_LISTS, lists_as_rows
 from .scripted import inlining_scripts
 from .stand_ins import choices, is_item
 from .tracing_mode import TracingMode
@@ -41,6 +43,8 @@ class JitTracer(Tracer):
     freezes: Freezes = lambda _: False
     holds_ranks: bool = False
     """Whether `squeeze` is to give the example's rank at every size."""
+    stacks_lists: bool = False
+    """Whether a list that a script's loop fills is to be its rows."""
     opened: set[type] = field(default_factory=set)
     """The autograd Functions to trace through, though they have a symbolic."""
     keys: dict[object, int] = field(default_factory=dict)
@@ -70,6 +74,10 @@ class JitTracer(Tracer):
     def learn(self, error: GraphFixError, problems: Sequence[Problem], traces: Sequence[Trace]) -> bool:
         """Most rules need one rank, which a dynamic `squeeze` lacks, and some need a real number."""
         if isinstance(error, _UnknownNodes):
+            return True
+        may_be_list = isinstance(error, InvalidResult) and "seq" in str(error)
+        if may_be_list and not self.stacks_lists and self.opset < LEAST_OPSET_FOR_LISTS:
+            self.stacks_lists = True
             return True
         may_be_rank = isinstance(error, MismatchError) or any(p.kind == "refused" for p in problems)
         if may_be_rank and not self.holds_ranks and any(trace.calls("aten::squeeze") for trace in traces):
@@ -125,7 +133,7 @@ class JitTracer(Tracer):
             try:
                 graph, _ = C._create_graph_by_tracing(run, inputs, lambda _: "", False, False)
                 patches.inline_functions(graph, self._opens)
-                trace.imports = lambda: import_graph(graph, self._weights(), self._symbolic)
+                trace.imports = lambda: self._imported(graph)
             except GraphFixError:
                 raise
             except Exception as error:
@@ -134,8 +142,10 @@ class JitTracer(Tracer):
                 trace.error = error
         return trace
 
-    def _weights(self) -> Weights:
-        return Weights(self.runner.weights, packed_names(self.runner.modules))
+    def _imported(self, graph: Graph) -> Program:
+        weights = Weights(self.runner.weights, packed_names(self.runner.modules))
+        program = import_graph(graph, weights, self._symbolic)
+        return program._replace(block=lists_as_rows(program.block)) if self.stacks_lists else program
 
     def _opens(self, function: type) -> bool:
         return function in self.opened or not hasattr(function, "symbolic")
