@@ -96,6 +96,14 @@ def _suits_gemm(a: Tensor, b: Tensor) -> bool:
     return isinstance(inner := sizes(b)[0], int) and inner > 0
 
 
+@pattern(lambda x, order, w: op.MatMul(op.Transpose(x, perm=order), constant(w)))
+def transpose_after_half_product(x: Tensor, order: list[int], w: Tensor) -> Tensor | None:
+    """onnxruntime crashes while it loads a float16 weight's product with a batch that was moved back."""
+    if x.dtype.name != "float16" or x.ndim < 3 or w.ndim != 2:
+        return None
+    return (x @ w).permute(*order) if order == [*range(1, x.ndim - 1), 0, x.ndim - 1] else None
+
+
 @pattern(lambda a, b, c, flag, **rest: op.Gemm(op.Transpose(a, perm=[1, 0]), b, c, transA=flag, **rest))
 def transpose_left_in_gemm(a: Tensor, b: Tensor, c: Tensor | None, flag: bool, **rest: Any) -> Tensor:
     """Gemm transposes its first operand itself."""

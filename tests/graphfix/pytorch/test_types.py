@@ -119,3 +119,11 @@ def test_a_model_under_autocast(dtype):
     network, x = Network().eval(), torch.randn(2, 3, 8, 8)
     mixed = torch.autocast("cpu", dtype)(lambda x: network.stem(x).flatten(1).softmax(1))
     assert_same(graphfix.export(mixed, x), mixed, x, tolerance=TOLERANCES[dtype])
+
+
+def test_onnxruntime_loads_a_half_linear_layer_behind_a_moved_batch():
+    linear = nn.Linear(4, 3).half()
+    x = torch.randn(2, 5, 4).half()
+    model = graphfix.export(lambda x: linear(x.transpose(0, 1)), x, dynamic_axes={"x": [0]}, verify=False)
+    assert model.graph.node[0].op_type == "MatMul"  # Behind the Transpose, it would end this process.
+    assert_same(model, lambda x: linear(x.transpose(0, 1)), x, tolerance=1e-2)
