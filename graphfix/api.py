@@ -155,7 +155,10 @@ def export(
         args, path = (), args
     _check_call(export, CommonOptions, options, path, tolerance)
     if not callable(model):
-        raise TypeError(f"`model` must be a module or a function, not {type(model).__name__}")
+        hint = "; `graphfix.convert` takes a file" if isinstance(model, str | os.PathLike) else ""
+        raise TypeError(
+            f"`model` must be a module, a function or a program, not {type(model).__name__}{hint}"
+        )
     if not isinstance(examples, list | tuple | Iterator):
         raise TypeError(
             f"`examples` must be a list, each item spelt as `args` is, not {type(examples).__name__}"

@@ -31,7 +31,8 @@ class OnnxModel(Frontend):
     def load(self, store: Store) -> tuple[onnx.ModelProto, Origin]:
         source = self.source
         if not isinstance(source, onnx.ModelProto | str | os.PathLike):
-            raise ModelError(f"expected an onnx.ModelProto or a path, not {type(source).__name__}")
+            hint = "; `graphfix.export` takes a PyTorch model or program" if callable(source) else ""
+            raise ModelError(f"expected an onnx.ModelProto or a path, not {type(source).__name__}{hint}")
         path = None if isinstance(source, onnx.ModelProto) else Path(source)
         name, external = str(path or "the model"), ExternalData(path)
         try:
