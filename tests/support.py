@@ -34,6 +34,13 @@ class Wrapper(torch.nn.Module):
         return self.function(*inputs)
 
 
+def own_symbolics(names=SYMBOLICS):
+    """Undoes what is registered for these. Unregistering leaves an empty entry that fails later exports."""
+    return mock.patch.dict(
+        SYMBOLICS, {name: deepcopy(SYMBOLICS[name]) for name in names if name in SYMBOLICS}
+    )
+
+
 def export(function, *inputs, opset=17, dynamic=True, dialect=FALLTHROUGH, force=(), **options):
     """A real export. `dynamic` is a bool or the dynamic axes of every input; `force` names placeholders."""
     names = [f"x{index}" for index in range(len(inputs))]
@@ -43,10 +50,8 @@ def export(function, *inputs, opset=17, dynamic=True, dialect=FALLTHROUGH, force
     }
     module = function if isinstance(function, torch.nn.Module) else Wrapper(function)
     file = io.BytesIO()
-    # Unregistering would leave an empty entry behind, on which a later export of that operator fails.
-    forced = {f"aten::{name}": deepcopy(SYMBOLICS.get(f"aten::{name}")) for name in force}
-    with warnings.catch_warnings(action="ignore"), torch.no_grad(), mock.patch.dict(SYMBOLICS):
-        SYMBOLICS.update({name: group for name, group in forced.items() if group})
+    forced = [f"aten::{name}" for name in force]
+    with warnings.catch_warnings(action="ignore"), torch.no_grad(), own_symbolics(forced):
         for name in forced:
             torch.onnx.register_custom_op_symbolic(name, lambda g, *args: None, opset)
         options = {"input_names": names, "dynamic_axes": axes if dynamic else None, **options}

@@ -156,15 +156,20 @@ def at_least(size: Size, bound: float) -> Size:
     return Expr(size.terms, bound) if isinstance(size, Expr) and size.least < bound else size
 
 
+def reaches(a: Size, b: Size) -> bool:
+    """Whether `a` is never below `b`."""
+    return any(is_natural(a - bound) for bound in (b, *operands_of(b, "min")))
+
+
 def maximum(a: Size, b: Size) -> Size:
     bound = max(least(a), least(b))
-    size = a if is_natural(a - b) else b if is_natural(b - a) else _extremum("max", a, b, bound)
+    size = a if reaches(a, b) else b if reaches(b, a) else _extremum("max", a, b, bound)
     return at_least(size, bound)
 
 
 def minimum(a: Size, b: Size) -> Size:
     bound = min(least(a), least(b))
-    size = b if is_natural(a - b) else a if is_natural(b - a) else _extremum("min", a, b, bound)
+    size = b if reaches(a, b) else a if reaches(b, a) else _extremum("min", a, b, bound)
     return at_least(size, bound)
 
 

@@ -12,7 +12,7 @@ from onnx import TensorProto
 from ..graph.abstract import AbstractValue
 from ..graph.data import Array
 from ..graph.ir import Call, Value
-from ..graph.sizes import Expr, Size, derived, is_natural, maximum, minimum, operands_of, unless_zero
+from ..graph.sizes import Expr, Size, derived, is_natural, maximum, minimum, operands_of, reaches, unless_zero
 from .schemas import NotKnown, argument, known, require
 from .shapes import dims, indices, slices
 
@@ -110,8 +110,7 @@ def _modulo(a: Size, b: Size) -> Size:
 def _less(a: Size, b: Size) -> Size:
     if is_natural(b - (a + 1)):
         return 1
-    is_above = any(is_natural(a - bound) for bound in (b, *operands_of(b, "min")))
-    return 0 if is_above else derived("<", a, b, natural=True)
+    return 0 if reaches(a, b) else derived("<", a, b, natural=True)
 
 
 def _equal(a: Size, b: Size) -> Size:

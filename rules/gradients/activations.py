@@ -71,7 +71,7 @@ def sigmoid_backward(grad: Tensor, output: Tensor) -> Tensor:
 
 @rule("aten::tanh_backward.default")
 def tanh_backward(grad: Tensor, output: Tensor) -> Tensor:
-    """A slope of 1 - y²."""
+    """A slope of 1 - y * y."""
     return grad * (1 - output * output)
 
 

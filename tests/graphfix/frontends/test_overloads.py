@@ -71,7 +71,7 @@ def resolved(model, monkeypatch):
         picked.add(str(overload := resolve(*arguments)))
         return overload
 
-    monkeypatch.setattr(torchscript, "resolve", recording)
+    monkeypatch.setattr(torchscript.overloads, "resolve", recording)
     graphfix.analyze(model)
     return picked
 

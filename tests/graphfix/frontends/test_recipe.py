@@ -15,7 +15,7 @@ import graphfix
 from graphfix.engine.packs import load_rules
 
 from ... import networks
-from ...support import assert_matches, export, operators, run, script
+from ...support import assert_matches, export, operators, own_symbolics, run, script
 
 PAGE = Path(__file__).parents[3] / "docs" / "placeholders.md"
 RECIPE = re.search(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)[1]
@@ -31,17 +31,13 @@ def follow(model, *inputs, opset, **options):
             made.append(export(model, *inputs, opset=opset_version, dialect=operator_export_type, **options))
 
     with (
+        own_symbolics(),
         mock.patch.object(torch.onnx, "register_custom_op_symbolic", wraps=register) as registered,
         mock.patch.object(torch.onnx, "export", export_instead),
         warnings.catch_warnings(action="ignore"),
     ):
-        try:
-            exec(RECIPE.replace("opset = 13", f"opset = {opset}"), {"model": nn.Identity(), "image": None})
-        finally:
-            forced = {call.args[::2] for call in registered.call_args_list}
-            for name, version in forced:
-                torch.onnx.unregister_custom_op_symbolic(name, version)
-    return made[0], {name for name, _ in forced}
+        exec(RECIPE.replace("opset = 13", f"opset = {opset}"), {"model": nn.Identity(), "image": None})
+    return made[0], {call.args[0] for call in registered.call_args_list}
 
 
 def hide(x):

@@ -10,7 +10,7 @@ from torch.onnx._internal.torchscript_exporter import utils
 
 import graphfix
 
-from ...support import SYMBOLICS, operators, script
+from ...support import operators, own_symbolics, script
 from .support import check
 
 x = torch.randn(3, 4)
@@ -24,8 +24,7 @@ def leaky(x: torch.Tensor, slope: float, axes: list[int]) -> torch.Tensor:
 
 @contextmanager
 def registering(name, symbolic):
-    with mock.patch.dict(SYMBOLICS):
-        SYMBOLICS.pop(name, None)
+    with own_symbolics([name]):
         torch.onnx.register_custom_op_symbolic(name, symbolic, 9)
         yield
 

@@ -164,7 +164,7 @@ def steep(x: Tensor):
 )
 def test_a_wrong_pattern_is_found_without_pytorch(first, reference):
     model = parse(f"g (float[N,3] x) => (float[?,?] y) {{ z = {first} y = Erf(z) }}")
-    without = mock.patch("graphfix.verify.pytorch_is_installed", return_value=False)
+    without = mock.patch("graphfix.verify.why_unusable", return_value="PyTorch is not installed")
     with without, pytest.raises(MismatchError, match=f"does not match {reference}"):
         report_of(model, rules=steep)
     assert any(text.startswith(f"against {reference}, on x: 2x3") for text in report_of(model).checked)
