@@ -12,7 +12,7 @@ import onnx
 import onnx.parser
 import onnxruntime
 import torch
-from torch.onnx._internal.torchscript_exporter.registration import registry
+from torch.onnx._internal.torchscript_exporter import registration, utils
 
 import graphfix
 from graphfix.graph.read import nested_nodes
@@ -21,7 +21,8 @@ from graphfix.sessions import outputs_of
 SAMPLES = Path(__file__).parents[1] / "samples"
 FALLTHROUGH = torch.onnx.OperatorExportTypes.ONNX_FALLTHROUGH
 ATEN_FALLBACK = torch.onnx.OperatorExportTypes.ONNX_ATEN_FALLBACK
-SYMBOLICS = registry._registry
+SYMBOLICS = registration.registry._registry
+utils._trigger_symbolic_function_registration()  # Else the first export does, and `own_symbolics` undoes it.
 OPSETS = [10, 13, 20]
 
 
