@@ -1,5 +1,7 @@
 """Tensors as arrays and back. It goes by bytes, since PyTorch cannot give NumPy a bfloat16."""
 
+import hashlib
+
 import numpy as np
 import onnx
 import torch
@@ -53,6 +55,11 @@ def to_array(x: object) -> Array:
         return np.zeros(x.shape, dtype)
     flat = x.contiguous().as_strided([x.numel()], [1])
     return np.from_dlpack(flat.view(torch.uint8)).view(dtype).reshape(x.shape)
+
+
+def digest(x: torch.Tensor) -> str:
+    """Of its elements alone."""
+    return hashlib.sha1(to_array(x).tobytes(), usedforsecurity=False).hexdigest()
 
 
 def to_tensor(array: Array) -> torch.Tensor:

@@ -104,9 +104,8 @@ def _convolved(x: Tensor, weight: Tensor, bias: Tensor | None, g: _Geometry) -> 
     weight, bias = weight.to(x.dtype), None if bias is None else bias.to(x.dtype)
     if g.output_padding is None and not _known(*g.before, *g.after):
         x, g = _padded(x, g.before, g.after), replace(g, before=[0] * len(g.before), after=[0] * len(g.after))
-    is_standard = has_kernel(x) and _known(
-        *g.stride, *g.before, *g.dilation, g.groups, *g.output_padding or ()
-    )
+    attributes = [*g.stride, *g.before, *g.dilation, g.groups, *(g.output_padding or ())]
+    is_standard = has_kernel(x) and _known(*attributes)
     # onnxruntime takes no `output_padding` of a whole stride, which a dilation allows.
     if is_standard and all(n < step for n, step in zip(g.output_padding or (), g.stride, strict=False)):
         shared = {
@@ -162,9 +161,8 @@ def _untransposed(x: Tensor, weight: Tensor, g: _Geometry) -> tuple[Tensor, Tens
 def _padded(x: Tensor, before: Sequence[Dim], after: Sequence[Dim]) -> Tensor:
     if all(surely(width == 0) for width in (*before, *after)):
         return x
-    padded: Tensor = constant_pad(
-        x, [n for pair in zip(before[::-1], after[::-1], strict=True) for n in pair]
-    )
+    widths = [n for pair in zip(before[::-1], after[::-1], strict=True) for n in pair]
+    padded: Tensor = constant_pad(x, widths)
     return padded
 
 

@@ -82,10 +82,8 @@ def list_assign(items: list[Tensor | Complex] | object, position: Dim, item: Ten
     check((position >= -count) & (position < count), "`position` must be in the list")
     if isinstance(items, list) and isinstance(position, int):
         return [item if index == position % count else old for index, old in enumerate(items)]
-    whole, place = (
-        op.SequenceConstruct(*items) if isinstance(items, list) else _sequence(items),
-        position % count,
-    )
+    whole = op.SequenceConstruct(*items) if isinstance(items, list) else _sequence(items)
+    place = position % count
     return op.SequenceInsert(op.SequenceErase(whole, place), _sequence(item), place)
 
 

@@ -116,13 +116,9 @@ def _dense(shape: Sequence[Dim]) -> list[Dim]:
 
 
 def _choice(condition: _Condition, then: Dim, otherwise: Dim) -> Dim:
-    return (
-        then
-        if surely(condition)
-        else otherwise
-        if surely(~tensor(condition))
-        else where(condition, then, otherwise)
-    )
+    if surely(condition):
+        return then
+    return otherwise if surely(~tensor(condition)) else where(condition, then, otherwise)
 
 
 def _any(conditions: Sequence[_Condition]) -> _Condition:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 
 import onnx
@@ -47,7 +48,7 @@ def assemble(capture: Capture, diagnostics: Diagnostics) -> tuple[onnx.ModelProt
     for trace in capture.paths.traces:
         block = decomposed(trace.program.block, capture.tracer.settings, diagnostics, trace.restrictions)
         trace.program = trace.program._replace(block=capture.dimensions.guarded(block, inputs))
-        audit.examine(trace, lambda trace=trace: _translated(trace, inputs), len(inputs))  # type: ignore[misc]
+        audit.examine(trace, partial(_translated, trace, inputs), len(inputs))
     traces = list(filter(audit.is_possible, capture.paths.traces))
     pool = Pool(spec.name for spec in (*inputs.values(), *outputs.values()))
     weights = {name: x for trace in traces for name, x in trace.program.weights.items()}
@@ -78,10 +79,8 @@ def _translated(trace: Trace, inputs: TensorSpecs, assumptions: Sequence[Assumpt
     witnesses = dict(zip(trace.readings, block.outputs[len(trace.outputs) :], strict=True))
     demands, calls = defaultdict(list), []
     for assumption in assumptions:
-        arguments = {
-            "witness": (witness := witnesses[assumption.reading]),
-            "value": constant(assumption.value),
-        }
+        witness = witnesses[assumption.reading]
+        arguments = {"witness": witness, "value": constant(assumption.value)}
         attributes = {"reason": assumption.restriction.reason, "rounding": float(assumption.rounding)}
         demands[witness].append(Call(FROZEN, arguments, attributes=attributes))
     # Each stands as early as it can, or a rule's guard of the same condition would take its place.

@@ -1,6 +1,5 @@
 """PyTorch's tensors and operators in the terms of a `Block`."""
 
-import hashlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +8,7 @@ import torch
 from onnx import TensorProto
 
 from ...frontends.program.ir import Variable
-from ..arrays import element_type, has_floats, to_array
+from ..arrays import digest, element_type, has_floats, to_array
 
 
 def variable_like(x: torch.Tensor) -> Variable:
@@ -53,9 +52,7 @@ class Weights:
     def name(self, x: torch.Tensor) -> str:
         """Of a quantised tensor, which need not be the model's."""
         same = (name for name, y in self._all.items() if y.is_quantized and _memory(y) == _memory(x))
-        return next(
-            same, f"quantised_{hashlib.sha1(to_array(x).tobytes(), usedforsecurity=False).hexdigest()[:12]}"
-        )
+        return next(same, f"quantised_{digest(x)[:12]}")
 
 
 def written(schema: Any) -> tuple[str, ...]:

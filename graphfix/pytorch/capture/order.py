@@ -79,10 +79,8 @@ def _may_be_followed(loss: Restriction) -> bool:
 def _may_be_the_tracers(error: Exception, problems: Sequence[Problem]) -> bool:
     """A custom operator without a rule has none in either capture, and a faulty rule is as faulty."""
     if isinstance(error, UnresolvedError):
-        is_custom = (
-            p.kind == "missing" and not p.operator.startswith(("aten::", "prim::")) for p in problems
-        )
-        return not any(is_custom) and all(problem.kind != "failed" for problem in problems)
-    return isinstance(error, Untraceable | MismatchError) or not isinstance(
-        error, GraphFixError | MemoryError | OSError
-    )
+        missing = (problem.operator for problem in problems if problem.kind == "missing")
+        are_pytorchs = all(name.startswith(("aten::", "prim::")) for name in missing)
+        return are_pytorchs and all(problem.kind != "failed" for problem in problems)
+    is_unforeseen = not isinstance(error, GraphFixError | MemoryError | OSError)
+    return is_unforeseen or isinstance(error, Untraceable | MismatchError)

@@ -23,10 +23,8 @@ def packed_names(modules: Mapping[nn.Module, str]) -> dict[str, str]:
     by_path, names = {path: module for module, path in modules.items()}, dict[str, str]()
     for module, path in modules.items():
         for attribute, x in _packed_in(module):
-            layer, suffix = (
-                re.sub(r"(^|\.)_packed_params$", "", path),
-                re.sub(r".*(_ih|_hh)$|.*", r"\1", attribute),
-            )
+            layer = re.sub(r"(^|\.)_packed_params$", "", path)
+            suffix = attribute[-3:] if attribute.endswith(("_ih", "_hh")) else ""
             if found := re.fullmatch(r"(.*?)\.?_all_weight_values\.(\d+)", path):
                 layer = found[1]
                 depth, reverse = divmod(int(found[2]), 1 + getattr(by_path[layer], "bidirectional", False))
@@ -85,9 +83,8 @@ class Unpacker(Emitter):
         (weight, bias), options = x.unpack(), []
         if kind.startswith("Conv"):
             skipped = int("1d" in self.operator)  # It is packed as an image of one row.
-            stride, padding, dilation, extra = (
-                y[skipped:] for y in (x.stride(), x.padding(), x.dilation(), x.output_padding())
-            )
+            geometry = x.stride(), x.padding(), x.dilation(), x.output_padding()
+            stride, padding, dilation, extra = (sizes[skipped:] for sizes in geometry)
             options = [stride, padding, dilation, x.transpose(), extra, x.groups()]
             weight = weight.squeeze(2) if skipped else weight
         return [self._part(name, "weight", weight), self._part(name, "bias", bias), has_full_range, *options]
@@ -111,9 +108,8 @@ class Unpacker(Emitter):
             return self.quantised(names % part, x)
         if part.startswith("bias"):
             return self.weights.add(names % part, x.detach())
-        self.call(
-            "onnx::Cast", {"input": self.weights.add(names % part, x.half())}, result := variable_like(x)
-        )
+        halves = self.weights.add(names % part, x.half())
+        result = self.call("onnx::Cast", {"input": halves}, variable_like(x))
         self.calls[-1].attributes = {"to": TensorProto.FLOAT}
         return result
 

@@ -53,9 +53,8 @@ def run_symbolic(
             return g.op("Constant", value_t=to_tensor(x.data))
         known[given := graph.addInput()] = x
         if x.dtype and x.sizes is not None:  # The sizes are only the example's.
-            given.setType(
-                _C.TensorType.get().with_dtype(torch_type(x.dtype)).with_sizes([None] * len(x.sizes))
-            )
+            kind = _C.TensorType.get().with_dtype(torch_type(x.dtype))
+            given.setType(kind.with_sizes([None] * len(x.sizes)))
         return given
 
     state = {"_export_onnx_opset_version": opset, "_in_onnx_export": True}

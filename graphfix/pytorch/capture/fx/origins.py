@@ -1,6 +1,5 @@
 """What each node of a growing FX graph depends on, and which nodes are computed alike."""
 
-import hashlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +8,7 @@ from torch import fx
 from torch.fx.node import map_arg
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from ...arrays import to_array
+from ...arrays import digest
 from ..operands import written
 from ..trace import SELECTIONS, Origin, Source
 
@@ -37,9 +36,7 @@ class Origins:
         detail: object = str(node.target), repr(map_arg((node.args, node.kwargs), operands.__getitem__))
         if node.op == "get_attr":
             detail = _contents(example)
-        elif node.op == "placeholder" or torch.Tag.nondeterministic_seeded in getattr(
-            node.target, "tags", ()
-        ):
+        elif node.op == "placeholder" or _is_random(node):
             source, detail, self._chances = Source.VALUES, self._chances, self._chances + 1
         elif operator_of(node) in _SIZE_QUERIES:
             source = min(source, Source.COUNTS if node.args[0] in self._selections else Source.SIZES)
@@ -69,6 +66,10 @@ def targets(node: fx.Node) -> list[fx.Node]:
     return found
 
 
+def _is_random(node: fx.Node) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
 def _selects(node: fx.Node) -> bool:
     if (name := operator_of(node)) == "aten::index":
         return any(x.meta["val"].dtype == torch.bool for x in node.args[1] if x is not None)  # type: ignore[union-attr]
@@ -81,4 +82,4 @@ def _contents(x: Any) -> object:
         return tuple(module.code for module in x.modules() if isinstance(module, fx.GraphModule))
     if not isinstance(x, torch.Tensor) or x.layout != torch.strided or isinstance(x, torch.nn.Parameter):
         return id(x)
-    return x.dtype, x.shape, hashlib.sha1(to_array(x).tobytes(), usedforsecurity=False).digest()
+    return x.dtype, x.shape, digest(x)

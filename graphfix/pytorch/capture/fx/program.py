@@ -130,9 +130,9 @@ def flattened(source: Any) -> FlatProgram:
 
 
 def _nodes(module: fx.GraphModule) -> Iterator[fx.Node]:
-    return (
-        node for inner in module.modules() if isinstance(inner, fx.GraphModule) for node in inner.graph.nodes
-    )
+    for inner in module.modules():
+        if isinstance(inner, fx.GraphModule):
+            yield from inner.graph.nodes
 
 
 def described(module: fx.GraphModule, inputs: Sequence[Variable]) -> list[Argument]:

@@ -15,6 +15,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
 
 from ..places import GRAPHFIX, TORCH, is_in, model_frames, user_place
+from ..reads import BRANCH, GARBLE, INDEX, LAYOUT, PIECES, PREDICATES, SQUEEZE, squeezable_axes, step_and_axis
 from ..statements import PRINTERS, bare_call
 from ..trace import PRINTED, Reading, Source
 from .recording import Recorder, untraced
@@ -27,19 +28,11 @@ ITEMS, COMPARISONS = "items", "comparisons"
 _MAX_FORCED_TESTS = 10_000
 _MAX_ITEMS = 256
 """`tolist()` of more is not followed, as each element would be a node."""
-_GARBLE = 1_000_003
 
-_BRANCH, _INDEX = "a branch", "a loop count, length or index"
-_OF_NUMBERS = {"__bool__": _BRANCH, "__int__": "int()", "__float__": "float()", "__index__": _INDEX}
+_OF_NUMBERS = {"__bool__": BRANCH, "__int__": "int()", "__float__": "float()", "__index__": INDEX}
 _OF_TENSORS = _OF_NUMBERS | {"__complex__": "complex()", "item": "item()", "tolist": "tolist()"}
 _OF_TENSORS |= {"numpy": "numpy()", "__array__": "numpy()", "__dlpack__": "from_dlpack()"}
-_PREDICATES: dict[str, Any] = {
-    "equal": lambda a, b: a == b if a.shape == b.shape else torch.tensor(False),
-    "allclose": torch.isclose,
-    "is_nonzero": Tensor.bool,
-}
 _LAYOUT_QUERIES = ("stride", "storage_offset", "is_contiguous")
-_PIECES = "a loop count or number of pieces"
 _GO_BETWEENS = [TORCH + name for name in ("__init__", "_tensor.", "overrides")]
 
 
@@ -93,10 +86,10 @@ class Reader(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if isinstance(func, OperatorBase | OpOverloadPacket) or not self.recorder.is_active:
             return func(*args, **kwargs)
-        if name in _PREDICATES:
-            return self._branch(_PREDICATES[name](*args, **kwargs).all())
+        if name in PREDICATES:
+            return self._branch(PREDICATES[name](*args, **kwargs).all())
         if name == "_assert":
-            return func(self._convert(_BRANCH, bool, args[0]), *args[1:], **kwargs)
+            return func(self._convert(BRANCH, bool, args[0]), *args[1:], **kwargs)
         if name in _LAYOUT_QUERIES and _is_users(sys._getframe(1)):
             return self._layout(func, *args, **kwargs)
         if name == "squeeze":
@@ -116,11 +109,8 @@ class Reader(TorchFunctionMode):
         if name not in _OF_TENSORS:
             return func(*args, **kwargs)
         x, *rest = args
-        if (
-            name in ("item", "tolist")
-            and self.recorder.origin(x).source != Source.NOTHING
-            and not x.is_complex()
-        ):
+        gives_numbers = name in ("item", "tolist") and not x.is_complex()
+        if gives_numbers and self.recorder.origin(x).source != Source.NOTHING:
             self.has_items = True
             if ITEMS not in self.frozen and self.recorder.example(x).numel() <= _MAX_ITEMS:
                 return x.item() if name == "item" else self._items(x)
@@ -150,15 +140,14 @@ class Reader(TorchFunctionMode):
         real = self.recorder.example(x)
         with untraced():
             outcome = bool(real)
-        condition = (
-            x.reshape(()).bool() if isinstance(x, Tensor) else x if isinstance(x, torch.SymBool) else x != 0
-        )
-        return bool(self.note(_BRANCH, condition, outcome))
+        if not isinstance(x, torch.SymBool):
+            x = x.reshape(()).bool() if isinstance(x, Tensor) else x != 0
+        return bool(self.note(BRANCH, x, outcome))
 
     def _convert(self, what: str, convert: Callable[[Any], Any], x: Any) -> Any:
         if not isinstance(x, (Tensor, *NUMBERS)):
             return convert(x)
-        if what == _BRANCH:
+        if what == BRANCH:
             return self._branch(x)
         real = self.recorder.example(x)
         with untraced():
@@ -170,25 +159,23 @@ class Reader(TorchFunctionMode):
     def _layout(self, query: Callable[..., Any], x: Tensor, *args: Any, **kwargs: Any) -> Any:
         """Whether a tensor is contiguous only chooses between a view and a copy."""
         for size in x.shape if query is not Tensor.is_contiguous else ():
-            self._convert("the layout in memory", int, size)
+            self._convert(LAYOUT, int, size)
         example = self.recorder.example(x)
         with untraced():
             return query(example, *args, **kwargs)
 
     def _squeezed(self, input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
         """Without the axes that have length 1 in the example, whatever they have in another run."""
-        axes = range(input.ndim) if dim is None else [dim] if isinstance(dim, int) else dim
-        for axis in sorted((axis % input.ndim for axis in axes if input.ndim), reverse=True):
-            if self._convert("whether `squeeze` drops an axis", bool, input.shape[axis] == 1):
+        for axis in squeezable_axes(input, dim):
+            if self._convert(SQUEEZE, bool, input.shape[axis] == 1):
                 input = input.select(axis, 0)
         return input
 
     def _note_count(self, name: str, x: Any, *args: Any, **kwargs: Any) -> None:
         """The number of pieces that Python gets follows from a size."""
-        step = 1 if name == "unbind" else [*args, *kwargs.values()][0]
-        axis = kwargs.get("dim", [*args[name == "split" :], 0][0])
+        step, axis = step_and_axis(name, *args, **kwargs)
         if isinstance(step, torch.SymInt) or (isinstance(step, int) and step > 0):
-            self._convert(_PIECES, int, (x.shape[axis] + (step - 1)) // step)
+            self._convert(PIECES, int, (x.shape[axis] + (step - 1)) // step)
 
     def _assign(self, target: Tensor, index: Any, source: Tensor) -> None:
         """PyTorch would branch on the source's sizes to fit it, so it is shown a scalar in its place."""
@@ -210,7 +197,7 @@ class Reader(TorchFunctionMode):
         if not isinstance(x, NUMBERS):
             return convert(x)
         self.note(PRINTED, x)
-        return convert(self.recorder.example(x) + _GARBLE if self.garbles else self.recorder.example(x))
+        return convert(self.recorder.example(x) + GARBLE if self.garbles else self.recorder.example(x))
 
     def _deciding(self, compare: Callable[..., Any]) -> Callable[..., Any]:
         def replacement(a: Any, b: Any) -> Any:

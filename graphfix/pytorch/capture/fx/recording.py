@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
-from typing import Any
+from typing import Any, cast
 from unittest import mock
 
 import sympy
@@ -70,12 +70,8 @@ class Recorder:
             self._catch_up()
             return results
 
-        self._inputs, plain, plain_higher = (
-            iter(examples),
-            proxy_tensor.proxy_call,
-            HigherOrderOperator.__call__,
-        )
-        handles = list(map(handle, examples, axes))
+        self._inputs, handles = iter(examples), list(map(handle, examples, axes))
+        plain, plain_higher = proxy_tensor.proxy_call, HigherOrderOperator.__call__
 
         def call(mode: Any, func: Any, pre_dispatch: bool, args: Any, kwargs: Any) -> Any:
             if mode.tracer is not self.tracer:  # The body of a higher-order operator has no example.
@@ -140,11 +136,12 @@ class Recorder:
             yield scalar
 
     def _node(self, x: Any) -> fx.Node:
-        proxy = (
-            self._proxy(x) if isinstance(x, Tensor) else proxy_tensor.get_proxy_slot(x, self.tracer).force()
-        )
+        if isinstance(x, Tensor):
+            proxy = self._proxy(x)
+        else:
+            proxy = proxy_tensor.get_proxy_slot(x, self.tracer).force()
         self._catch_up()
-        return proxy.node  # type: ignore[no-any-return]
+        return cast(fx.Node, proxy.node)
 
     def _proxy(self, x: Any) -> Any:
         if isinstance(x, NUMBERS):

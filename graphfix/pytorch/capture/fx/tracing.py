@@ -79,13 +79,11 @@ class FxTracer(Tracer):
 
     def learn(self, error: GraphFixError, problems: Sequence[Problem], traces: Sequence[Trace]) -> bool:
         """Some rules need a real number."""
-        learns = (
-            isinstance(error, UnresolvedError)
-            and ITEMS not in self.frozen
-            and any(t.has_items for t in traces)
-        )
-        self.frozen |= {ITEMS} if learns else set()
-        return learns
+        follows_items = ITEMS not in self.frozen and any(trace.has_items for trace in traces)
+        if isinstance(error, UnresolvedError) and follows_items:
+            self.frozen.add(ITEMS)
+            return True
+        return False
 
     def trace(
         self, example: Example, forced: Mapping[int, bool] | None = None, garbles: bool = False
@@ -136,9 +134,8 @@ class FxTracer(Tracer):
     def _imported(self, recorder: Recorder) -> Program:
         weights, known = Weights(self.runner.weights), dict[str, Variable]()
         for node in recorder.module.graph.find_nodes(op="get_attr"):
-            if isinstance(
-                x := operator.attrgetter(node.target)(recorder.module), torch.Tensor
-            ) and not is_sparse(x):
+            x = operator.attrgetter(node.target)(recorder.module)
+            if isinstance(x, torch.Tensor) and not is_sparse(x):
                 known[node.target] = known.get(node.target) or weights.variable(x)
         block = recorder.block(lambda guard: _restriction(guard).reason, known)
         return Program(replace(block, inputs=[*block.inputs, *weights.variables.values()]), weights.used)

@@ -28,7 +28,7 @@ def mend_bool_scalars(graph: Graph, nodes: Sequence[Node]) -> None:
             if not node.kind().startswith("aten::") or not isinstance(flag := value.toIValue(), bool):
                 continue
             with inserting_before(graph, node):
-                if is_tensor(value):  # As in `x * True`, which the exporter's passes make such a node of.
+                if is_tensor(value):  # As in `x * True`, where the tracer has wrapped it.
                     number = plainly(torch.tensor, flag, dtype=dtype_of(node.outputsAt(0)))
                     node.replaceInput(index, graph.insertConstant(number))
                 elif not schema_of(node):

@@ -48,11 +48,8 @@ class SparseTensors:
         name, operands = getattr(func, "__name__", ""), tensors([args, kwargs]).values()
         constants = [x for x in operands if is_sparse(x) and id(x) not in self.computed]
         others = [x for x in operands if not is_sparse(x) or id(x) in self.computed]
-        may_fold = (
-            (constants or "sparse" in name)
-            and name != "to_dense"
-            and not (others and name[-1] == "_" != name[0])
-        )
+        is_in_place = name.endswith("_") and not name.startswith("_")
+        may_fold = (constants or "sparse" in name) and name != "to_dense" and not (others and is_in_place)
         if may_fold and all(self.origins.of(x).source == Source.NOTHING for x in others):
             result = graphs.plainly(func, *args, **kwargs)
             if is_sparse(result) or (constants and not others):

@@ -1,10 +1,8 @@
 """What each value of a growing trace depends on, and which values are computed alike."""
 
-import hashlib
-
 import torch
 
-from ...arrays import is_sparse, to_array
+from ...arrays import digest, is_sparse
 from ...trees import tensors
 from ..operands import Weights
 from ..packed import fingerprint, is_packed
@@ -84,9 +82,7 @@ class Origins:
 
 def _selects(node: Node) -> bool:
     if node.kind() == "aten::index":
-        return any(
-            graphs.dtype_of(index) == torch.bool for index in graphs.inputs_of(node.inputsAt(1).node())
-        )
+        return torch.bool in map(graphs.dtype_of, graphs.inputs_of(node.inputsAt(1).node()))
     return node.kind() in SELECTIONS or (node.kind() == "aten::where" and node.inputsSize() == 1)
 
 
@@ -98,4 +94,4 @@ def _details(node: Node, weights: Weights) -> object:
     with graphs.untraced():
         if name := weights.name_of(x):
             return name
-        return x.dtype, x.shape, hashlib.sha1(to_array(x).tobytes(), usedforsecurity=False).digest()
+        return x.dtype, x.shape, digest(x)

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from ..places import GRAPHFIX, LIBRARIES, TORCH, is_in, model_frames, user_place
+from ..reads import BRANCH, GARBLE, INDEX
 from ..statements import PRINTERS, bare_call
 from ..trace import PRINTED, Reading, Source
 from .graphs import C, plainly
@@ -29,10 +30,8 @@ _LAYERS = [TORCH + name for name in ("functional", "nn")]
 _CHECKS_OF_STATE = ("get_expected_hidden_size", "get_expected_cell_size")
 """A recurrent layer reads the batch size of a packed sequence there, only to check its state."""
 _MAX_FORCED_TESTS = 100_000
-_GARBLE = 1_000_003
 
-_INDEX = "a loop count, length or index"
-_CONVERSIONS = {"__int__": "int()", "__float__": "float()", "__complex__": "complex()", "__index__": _INDEX}
+_CONVERSIONS = {"__int__": "int()", "__float__": "float()", "__complex__": "complex()", "__index__": INDEX}
 _CONVERSIONS |= {"tolist": "tolist()", "numpy": "numpy()", "__dlpack__": "from_dlpack()"}
 _SIZE_AS_KEY = "a key in a table"
 _ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow"]
@@ -122,13 +121,13 @@ class Reader:
         self._tests += bool(self.forced)
         if self._tests > _MAX_FORCED_TESTS:
             raise RuntimeError("a loop does not end")
-        return bool(self.note("a branch", x, plainly(original, x)))
+        return bool(self.note(BRANCH, x, plainly(original, x)))
 
     def _convert(self, what: str, original: Method, x: Tensor, *args: Any, **kwargs: Any) -> Any:
         result = plainly(original, x, *args, **kwargs)
-        if what == _INDEX and _is_formatting(sys._getframe(2)):
+        if what == INDEX and _is_formatting(sys._getframe(2)):
             return int(self._text(original, x, ""))
-        is_argument = what == _INDEX and is_in(sys._getframe(2), GRAPHFIX)  # That is the tracer's affair.
+        is_argument = what == INDEX and is_in(sys._getframe(2), GRAPHFIX)  # That is the tracer's affair.
         if not is_argument and bare_call(user_place()) not in PRINTERS:
             truncates = what == "int()" and x.is_floating_point() and not self._is_size(x)
             self.note(what, x.long() if truncates else x)
@@ -158,7 +157,7 @@ class Reader:
             return str(plainly(original, x, *spec))
         self.note(PRINTED, x)
         number = plainly(x.item)
-        return format(number + _GARBLE if self.garbles else number, *spec)
+        return format(number + GARBLE if self.garbles else number, *spec)
 
     def _hash(self, original: Method, x: Tensor) -> int:
         """A size is found in no table. If that changes the result, it is traced again as a number."""

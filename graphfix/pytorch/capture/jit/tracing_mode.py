@@ -13,6 +13,7 @@ from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch.overrides import TorchFunctionMode
 
 from ...trees import leaves, map_tensors, tensors
+from ..reads import LAYOUT, PIECES, PREDICATES, SQUEEZE, squeezable_axes, step_and_axis
 from ..trace import UNINITIALISED, GivesWay, Source
 from .graphs import C, call, insert, nodes_between, plainly, tensor_type, untraced
 from .mending import consumed, mend_bool_scalars, preserve_constant, unfreeze_assignment
@@ -22,13 +23,8 @@ from .readings import Reader
 _LAYOUT_QUERIES = ("stride", "storage_offset")
 _SIZE_QUERIES = ("shape", "size", "numel", *_LAYOUT_QUERIES)
 _DATA_POSITIONS = {"tensor": 0, "as_tensor": 0, "new_tensor": 1}
-_PREDICATES: dict[str, Any] = {
-    "equal": lambda a, b: a == b if a.shape == b.shape else torch.tensor(False),
-    "allclose": torch.isclose,
-    "is_nonzero": Tensor.bool,
-    "is_same_size": lambda a, b: torch.tensor(a.shape == b.shape),
-}
-# The tracer does not follow these, or the exporter does not know them.
+_PREDICATES = PREDICATES | {"is_same_size": lambda a, b: torch.tensor(a.shape == b.shape)}
+# The tracer does not follow these, or they have no rule.
 _SYNONYMS: dict[str, Any] = {"_is_all_true": Tensor.all, "_is_any_true": Tensor.any}
 _SYNONYMS |= {"__deepcopy__": lambda x, _: x.clone(), "nbytes": lambda x: x.numel() * x.element_size()}
 _TRACEABLE: dict[Any, Any] = {
@@ -37,7 +33,6 @@ _TRACEABLE: dict[Any, Any] = {
 }
 _CELLS = ("lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell")
 """The tracer would record their insides, which write in place to each gate."""
-_PIECES = "a loop count or number of pieces"
 _MAY_RETURN_SELF = ("contiguous", "sum_to_size")
 _SPLITS = ("chunk", "tensor_split", "hsplit", "vsplit", "dsplit")
 
@@ -50,11 +45,9 @@ class TracingMode(TorchFunctionMode):
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        check = torch._check_with  # It takes no tensor, though PyTorch gives it sizes.
-        with (
-            mock.patch.object(torch, "_check_with", lambda error, x, text: check(error, bool(x), text)),
-            self,
-        ):
+        plain = torch._check_with  # It takes no tensor, though PyTorch gives it sizes.
+        checking = mock.patch.object(torch, "_check_with", lambda error, x, text: plain(error, bool(x), text))
+        with checking, self:
             yield
 
     def __torch_function__(
@@ -137,10 +130,9 @@ class TracingMode(TorchFunctionMode):
 
     def _squeezed(self, input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
         """Without the axes that have length 1 in the example, whatever they have in another run."""
-        axes = range(input.ndim) if dim is None else [dim] if isinstance(dim, int) else dim
-        for axis in sorted((axis % input.ndim for axis in axes if input.ndim), reverse=True):
+        for axis in squeezable_axes(input, dim):
             is_one: Any = input.shape[axis] == 1
-            self.reader.note("whether `squeeze` drops an axis", is_one)
+            self.reader.note(SQUEEZE, is_one)
             input = input.select(axis, 0) if plainly(bool, is_one) else input
         return input
 
@@ -156,16 +148,15 @@ class TracingMode(TorchFunctionMode):
     def _note_unfollowed(self, name: str, arguments: Sequence[Any]) -> None:
         if name == "untyped_storage":
             for size in arguments[0].shape:
-                self.reader.note("the layout in memory", size)
+                self.reader.note(LAYOUT, size)
         elif name in _SPLITS and _is_integer(arguments[1]):
-            self.reader.note(_PIECES, arguments[1])
+            self.reader.note(PIECES, arguments[1])
 
     def _note_count(self, name: str, x: Any, *args: Any, **kwargs: Any) -> None:
         """The number of pieces that Python gets follows from a size."""
-        step = 1 if name == "unbind" else [*args, *kwargs.values()][0]
-        axis = kwargs.get("dim", [*args[name == "split" :], 0][0])
+        step, axis = step_and_axis(name, *args, **kwargs)
         if isinstance(axis, int) and (_is_integer(step) or (isinstance(step, int) and step > 0)):
-            self.reader.note(_PIECES, (x.shape[axis] + (step - 1)) // step)
+            self.reader.note(PIECES, (x.shape[axis] + (step - 1)) // step)
 
     def _is_traced(self, data: Any) -> bool:
         plain = all(isinstance(leaf, Tensor | int | float | complex) for _, leaf in leaves(data))
@@ -225,7 +216,7 @@ def _under_another_name(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
 
 def _split(x: Tensor, *args: Any, **kwargs: Any) -> Any:
     """PyTorch's own takes `int()` of a traced size."""
-    step, axis = [*args, *kwargs.values()][0], kwargs.get("dim", [*args[1:], 0][0])
+    step, axis = step_and_axis("split", *args, **kwargs)
     return (C._VariableFunctions.split if _is_integer(step) else Tensor.split)(x, step, axis)
 
 
