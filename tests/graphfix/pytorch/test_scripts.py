@@ -171,6 +171,17 @@ def appends_to_either(x, flag):
     return torch.cat(first)
 
 
+def appends_within_either(x, flag):
+    first = [x]
+    either = (first, 1) if bool(flag) else ([x * 2], 2)
+    either[0].append(x + 1)
+    return torch.cat(first)
+
+
+def compares_a_possible_copy(x, flag):
+    return x + 1 if x.contiguous() is x else x - 1
+
+
 def compares_either(x, flag):
     either = x if bool(flag) else x * 2
     return x + 1 if either is x else x - 1
@@ -181,7 +192,10 @@ def compares_a_target(x, flag):
     return x + 1 if target.add_(1) is target else x - 1
 
 
-@pytest.mark.parametrize("function", [appends_to_either, compares_either, compares_a_target])
+@pytest.mark.parametrize(
+    "function",
+    [appends_to_either, appends_within_either, compares_a_possible_copy, compares_either, compares_a_target],
+)
 def test_what_depends_on_whether_two_names_are_one_object_is_refused(function):
     with pytest.raises(graphfix.GraphFixError, match="only a run decides"):
         graphfix.export(script(function), TRACED, verify=False)

@@ -2,7 +2,7 @@
 
 import copy
 import operator
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -99,9 +99,12 @@ class Aliases:
         self._pairs: list[list[Any]] = []
 
     def note(self, joined: Any, options: Sequence[Any]) -> None:
-        for x in options:
-            if is_mutable(x) and x is not joined:
+        """What two paths have joined these into, and likewise for the containers within."""
+        for x in (x for x in options if x is not joined):
+            if is_mutable(x):
                 self._pairs += [[joined, other] for other in (x, *self.of(x))]
+            for inner, option in zip(items_of(joined), items_of(x), strict=False):
+                self.note(inner, [option])
 
     def of(self, container: Any) -> list[Any]:
         pairs = (pair for pair in self._pairs if any(x is container for x in pair))
@@ -153,6 +156,10 @@ class Join:
         a, b = (self.empty_list(dtype) if x == [] else x for x in (a, b))
         self.phis.append((new := Variable(), a, b))
         return RunTimeList(new)
+
+
+def items_of(x: Any) -> Iterable[Any]:
+    return x.values() if isinstance(x, dict) else x if isinstance(x, list | tuple) else ()
 
 
 def _optional(x: Any) -> Maybe:

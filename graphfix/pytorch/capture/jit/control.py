@@ -13,7 +13,7 @@ from onnx import TensorProto
 from ....errors import GraphFixError
 from ....frontends.program.ir import Block, Operand, Variable, number, substituted
 from . import graphs
-from .containers import UNDECIDED, Join, is_mutable, restore
+from .containers import UNDECIDED, Join, is_mutable, items_of, restore
 from .graphs import Node
 
 if TYPE_CHECKING:
@@ -168,7 +168,7 @@ def _changed_in(importer: Importer, node: Node) -> list[Any]:
     local = {x for block in graphs.blocks_of(node) for x in graphs.all_values(block)}
     pending = [importer.values[x] for child in inner for x in graphs.inputs_of(child) if x not in local]
     for x in pending:
-        pending += x.values() if isinstance(x, dict) else x if isinstance(x, list | tuple) else ()
+        pending += items_of(x)
     return list({id(x): x for x in pending if is_mutable(x)}.values())
 
 

@@ -10,7 +10,17 @@ from onnx import TensorProto
 
 from ....aten import overloads
 from ....frontends.program.emitter import Emitter
-from ....frontends.program.ir import ATEN_CODES, Block, Call, Operand, Variable, number, positional, variables
+from ....frontends.program.ir import (
+    ATEN_CODES,
+    Block,
+    Call,
+    Operand,
+    Variable,
+    aten_names,
+    number,
+    positional,
+    variables,
+)
 from ....graph.data import numpy_dtype
 from ...arrays import element_type
 from ..operands import Weights, written
@@ -29,6 +39,7 @@ _PYTHON |= {"__lshift__": "lshift", "__rshift__": "rshift"}
 _PYTHON |= {"__range_length": "range_length", "__derive_index": "range_item"}
 _OF_TEXT: dict[str, Callable[..., str]] = {"format": str.format, "add": str.__add__}
 _OF_TEXT |= {"str": str, "lower": str.lower}
+_MAY_RETURN_SELF = aten_names("contiguous to type_as cpu dropout flatten")
 _UNCHANGED = ("unchecked_cast", "_unwrap_optional", "NumToTensor", "requires_grad_", "data")
 _ANSWERS: dict[str, Any] = dict.fromkeys(("is_autocast_enabled", "is_grad_enabled", "requires_grad"), False)
 _ANSWERS |= dict.fromkeys(("is_nested", "is_cuda", "is_sparse", "is_quantized", "is_meta", "is_mps"), False)
@@ -248,8 +259,9 @@ class Importer(Emitter):
 
 def _may_be_one(test: Node, a: Variable, b: Variable) -> bool:
     """Whether two variables may name one tensor. PyTorch's attention asks that only to save work."""
-    is_written = any(graphs.is_mutating(x.node()) for x in graphs.inputs_of(test))
-    return (is_written or isinstance(a, Phi) or isinstance(b, Phi)) and not control.is_pytorchs(test)
+    producers = [x.node() for x in graphs.inputs_of(test)]
+    may_be_self = any(node.kind() in _MAY_RETURN_SELF or graphs.is_mutating(node) for node in producers)
+    return (may_be_self or isinstance(a, Phi) or isinstance(b, Phi)) and not control.is_pytorchs(test)
 
 
 def _text(function: str, operands: list[Any]) -> Any:
