@@ -104,7 +104,7 @@ def test_what_the_jit_tracer_freezes_is_followed(name):
 
 def test_a_model_that_minds_the_built_ins_keeps_its_guard():
     def function(x):
-        return x * int(x.shape[0] * 1.5) * (type(x.ndim) is int)
+        return x * int(x.shape[0] * 1.5) * (id(type(x.ndim)) == id(int))
 
     with pytest.warns(GraphFixWarning, match=r"int\(\), taken from a dynamic size"):
         assert_fails(check(function, x, axes=[0], verify=False), x[:1])

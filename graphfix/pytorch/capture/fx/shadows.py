@@ -2,6 +2,8 @@
 
 import builtins
 import functools
+import linecache
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -23,7 +25,8 @@ class Shadows:
     def consider(self, frame: FrameType, what: str) -> None:
         """This frame has read a traced value, in the way that `what` says."""
         for word, name in _CAUSES:
-            if word in what and name in frame.f_code.co_names and name not in frame.f_globals:
+            is_used = name in frame.f_code.co_names and name not in frame.f_globals
+            if word in what and is_used and not _tests_identity(frame, name):
                 self.wanted[id(frame.f_globals), name] = frame.f_globals
 
     @contextmanager
@@ -35,6 +38,12 @@ class Shadows:
         finally:
             for (_, name), namespace in self.placed.items():
                 del namespace[name]
+
+
+def _tests_identity(frame: FrameType, name: str) -> bool:
+    """`type(n) is int` is false under a shadow, perhaps on a path that the example does not take."""
+    source = "".join(linecache.getlines(frame.f_code.co_filename))
+    return bool(re.search(rf"\)\s+is\s+(not\s+)?{name}\b|\b{name}\s+is\s+(not\s+)?type\(", source))
 
 
 class _Conversion(type):

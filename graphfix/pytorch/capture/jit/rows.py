@@ -22,7 +22,7 @@ def _rewritten(block: Block, empty: Container[object]) -> Block:
         blocks = {name: _rewritten(x, empty) for name, x in call.arguments.items() if isinstance(x, Block)}
         if call.operator == "prim::If" and any(map(_returns_a_list, blocks.values())):
             raise _needs_newer_opset()
-        call = replace(call, arguments=call.arguments | blocks)
+        call = replace(call, arguments={**call.arguments, **blocks})
         calls += _loop(call, empty) if call.operator == "prim::Loop" else [call]
     return replace(block, calls=calls)
 
@@ -41,7 +41,7 @@ def _loop(call: Call, empty: Container[object]) -> Iterator[Call]:
     )
     if _returns_a_list(body):
         raise _needs_newer_opset()
-    arguments = call.arguments | {"state": [state[i] for i in kept], "body": body}
+    arguments = dict(call.arguments, state=[state[i] for i in kept], body=body)
     yield replace(call, arguments=arguments, results=[*(call.results[i] for i in kept), *rows])
     for i, stacked in zip(appends, rows, strict=True):
         yield Call("onnx::SplitToSequence", {"0": stacked}, [call.results[i]], attributes={"keepdims": 0})
