@@ -93,6 +93,8 @@ class _Axis:
 
     def misses(self, pixels: Tensor) -> Tensor:
         """How often Resize may take another pixel. On a pixel's edge, that depends on how it rounds."""
+        if surely(self.length == 1):
+            return tensor(0.0, np.float32)
         scale = tensor(self.count, np.float32) / tensor(self.length, np.float32)
         rounded = op.Floor(self.places / scale)
         precise = op.Div(arange(self.count) * self.length, tensor(self.count))

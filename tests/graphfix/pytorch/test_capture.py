@@ -423,3 +423,11 @@ def test_a_script_keeps_its_loops_and_branches():
     yes, no = torch.tensor(True), torch.tensor(False)
     model = check(script(accumulate), (torch.randn(3, 4), yes), (torch.randn(5, 4), no), axes=[0])
     assert {"Loop", "If"} <= set(operators(model))
+
+
+def test_one_pixel_is_resized_without_a_branch():
+    def spread(x):
+        return torch.nn.functional.interpolate(x.mean((2, 3), keepdim=True), size=x.shape[2:])
+
+    model = check(spread, torch.randn(1, 2, 5, 7), torch.randn(1, 2, 14, 46), axes=[2, 3])
+    assert "If" not in {node.op_type for node in model.graph.node}
