@@ -50,6 +50,8 @@ _WORDING: dict[ProblemKind, tuple[str, str, str]] = {
         "These have rules, but depend on a node above. They are judged once that is resolved.",
     ),
 }
+_GUARDS = "graphfix::Assert", "graphfix::Frozen"
+_CHECK_THE_SIZES = "Give --input-shape sizes that the model was captured for, or capture it for these."
 
 
 class Unresolved(NamedTuple):
@@ -113,6 +115,14 @@ def _group(unresolved: Sequence[Unresolved], graph: Graph) -> list[Problem]:
 
 def explain(problems: Sequence[Problem], consequence: str = "", advise: bool = True) -> str:
     paragraphs: list[str] = []
+    if broken := [p for p in problems if p.operator in _GUARDS and p.kind == "refused"]:
+        lines = ["; ".join(filter(None, ["the model would fail a guard on every input", consequence]))]
+        lines += (f"  {printable(problem.reason)}" for problem in broken)
+        paragraphs.append("\n".join([*lines, _CHECK_THE_SIZES] if advise else lines))
+    # The user never wrote graphfix's own nodes, so one that merely waits says nothing.
+    waiting = [p for p in problems if p.kind == "blocked" and p.operator.startswith("graphfix::")]
+    if len(waiting) < len(problems):
+        problems = [problem for problem in problems if problem not in broken + waiting]
     for kind, (one, several, advice) in _WORDING.items():
         if alike := [problem for problem in problems if problem.kind == kind]:
             operators = len({problem.operator for problem in alike})

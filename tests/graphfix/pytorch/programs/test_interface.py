@@ -80,8 +80,9 @@ def test_pinning_an_axis_pins_those_that_follow_from_it():
     assert set(operators(model)) == {"Slice", "Add"}
     with pytest.raises(GraphFixError, match="pin only sizes that it allows"):
         graphfix.export(program, input_shapes={"x_0": [30]})
-    with pytest.raises(GraphFixError, match="a constraint of the exported program"):
+    with pytest.raises(GraphFixError, match="a constraint of the exported program") as refusal:
         graphfix.export(program, input_shapes={"x_0": [30]}, verify=False)
+    assert "--input-shape" in str(refusal.value) and "graphfix::" not in str(refusal.value)
 
 
 @pytest.mark.parametrize(
