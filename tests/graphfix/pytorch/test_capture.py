@@ -2,6 +2,7 @@
 
 import io
 
+import onnx
 import pytest
 import torch
 import torch.nn.functional as F
@@ -431,3 +432,26 @@ def test_one_pixel_is_resized_without_a_branch():
 
     model = check(spread, torch.randn(1, 2, 5, 7), torch.randn(1, 2, 14, 46), axes=[2, 3])
     assert "If" not in {node.op_type for node in model.graph.node}
+
+
+AS_PYTHON = {
+    "a sum of bools": lambda x: x * ((x.shape[0] > 2) + (x.shape[0] > 1)),
+    "a floor of floats": lambda x: x + (x.shape[0] * 0.1) // 0.1,
+    "a comparison of floats": lambda x: x * (x.shape[0] * 0.1 == 0.3),
+    "a float64 quotient": lambda x: (x.double() * (1 / x.shape[0]) - x.double() / x.shape[0]) * 1e6 + 1,
+}
+
+
+@pytest.mark.parametrize("name", AS_PYTHON)
+def test_arithmetic_on_sizes_is_pythons(name):
+    check(AS_PYTHON[name], *(torch.randn(n, 2) for n in (2, 3, 7, 10)), axes=[0], verify=False)
+
+
+def test_a_float_of_sizes_brings_no_float64_into_a_float32_model():
+    model = check(lambda x: x * (x.shape[0] * 0.5) ** -0.5, torch.randn(2), torch.randn(5), axes=[0])
+    assert not [
+        a
+        for node in model.graph.node
+        for a in node.attribute
+        if (a.name, a.i) == ("to", onnx.TensorProto.DOUBLE)
+    ]

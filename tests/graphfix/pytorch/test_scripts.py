@@ -280,3 +280,12 @@ def test_any_other_list_names_the_opset_that_it_needs(function):
 def test_a_script_without_forward_is_refused():
     with pytest.raises(graphfix.GraphFixError, match="has no `forward`"):
         graphfix.export(script(nn.GRU(4, 2)), TRACED[0])
+
+
+def test_sides_of_different_types_are_refused():
+    def widening(x, flag):
+        y = x if bool(flag) else x.double()
+        return y / 3 + (1 if y.dtype == torch.float32 else 2)
+
+    with pytest.raises(graphfix.UnresolvedError, match="the type that it has on the example"):
+        graphfix.export(script(widening), TRACED, verify=False)

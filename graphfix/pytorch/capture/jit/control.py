@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from onnx import TensorProto
 
 from ....errors import GraphFixError
-from ....frontends.program.ir import Block, Operand, Variable, number, substituted
+from ....frontends.program.ir import ATEN_CODES, Block, Operand, Variable, number, substituted
 from . import graphs
 from .containers import UNDECIDED, Join, is_mutable, items_of, restore
 from .graphs import Node
@@ -62,6 +62,7 @@ def branch(importer: Importer, node: Node, condition: Any) -> Sequence[Any]:
             results = (join := Join(importer.empty_list))(then.outputs, otherwise.outputs)
             for index in range(node.outputsSize()):
                 importer.aliases.note(results[index], [then.outputs[index], otherwise.outputs[index]])
+            _require_same_types(importer, [then, otherwise], [phi[1:] for phi in join.phis])
             news, then.outputs, otherwise.outputs = ([phi[index] for phi in join.phis] for index in range(3))
             if condition is not UNDECIDED:
                 importer.branch(condition, then, otherwise, news)
@@ -106,6 +107,18 @@ def loop(importer: Importer, node: Node, count: Operand, condition: Operand, *st
     given, results = [initial[x] for x in body.inputs[1:]], [new for new, _, _ in join.phis]
     importer.loop(count, None if is_for else condition, given, body, results)
     return _settle(importer, shared, joined)
+
+
+def _require_same_types(importer: Importer, sides: Sequence[Block], pairs: Sequence[Sequence[Any]]) -> None:
+    """What follows a branch has the types of the side that the example took."""
+    outer = importer.calls
+    for pair in pairs:
+        for side, x, other in zip(sides, pair, pair[::-1], strict=True):
+            are_tensors = all(isinstance(y, Variable) and not y.is_number for y in pair)
+            if are_tensors and other.dtype in ATEN_CODES and x.dtype != other.dtype and x.data is None:
+                importer.calls = side.calls
+                importer.require_type(x, other.dtype)
+    importer.calls = outer
 
 
 def assign(importer: Importer, items: list[Any], position: Variable, new: Variable) -> None:

@@ -82,6 +82,10 @@ class Importer(Emitter):
             self.values.update(zip(outputs, results, strict=False))
         return [self.values[x] for x in block.outputs()]
 
+    def require_type(self, x: Variable, dtype: int) -> None:
+        same = self.python("eq", self._emit("prim::dtype", Variable(), x), ATEN_CODES[dtype])
+        self.require(same, "a script: a tensor must have the type that it has on the example, on every path")
+
     def empty_list(self, dtype: int) -> Variable:
         return self._emit("prim::ListConstruct", Variable(dtype))
 
@@ -130,8 +134,7 @@ class Importer(Emitter):
             case "size", [Variable(sizes=tuple()) as x]:
                 return [[self._size(x, axis) for axis in range(self._rank(x))]]
             case "dtype" | "is_floating_point", [Variable(dtype=dtype) as x] if dtype in ATEN_CODES:
-                same = self.python("eq", self._emit("prim::dtype", Variable(), x), ATEN_CODES[dtype])
-                self.require(same, "a script: a type is taken to be the example's")
+                self.require_type(x, dtype)
                 return [ATEN_CODES[dtype] if name == "dtype" else "float" in numpy_dtype(dtype).name]
             case _, [x, *_] if name in _UNCHANGED:
                 unwraps = isinstance(x, Maybe) and "Optional" not in node.output().type().kind()

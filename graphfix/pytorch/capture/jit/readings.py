@@ -18,6 +18,7 @@ from ..places import GRAPHFIX, LIBRARIES, TORCH, is_in, model_frames, user_place
 from ..reads import BRANCH, GARBLE, INDEX
 from ..statements import PRINTERS, bare_call
 from ..trace import PRINTED, Reading, Source
+from .arithmetic import Arithmetic
 from .graphs import C, plainly
 from .origins import Origins
 
@@ -60,6 +61,7 @@ class Reader:
         """The sizes that were looked for in a dict or a set."""
         self.stand_ins: list[StandIn] = []
         self._tests, self._opaque = 0, False
+        self.arithmetic = Arithmetic()
         self._numbers: dict[int, Tensor] = {}
         """What `item()` gave, and what was computed from that alone."""
 
@@ -148,7 +150,7 @@ class Reader:
             return number
         wide = torch.promote_types(x.dtype, torch.float32 if isinstance(number, float) else torch.int64)
         number = x.to(wide).reshape(()).clone()
-        self._numbers[id(number)] = number
+        self._numbers[id(number)] = self.arithmetic.admit(number)
         return number
 
     def _text(self, original: Method, x: Tensor, *spec: str) -> str:

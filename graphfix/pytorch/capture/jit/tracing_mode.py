@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from ...trees import leaves, map_tensors, tensors
 from ..reads import LAYOUT, PIECES, PREDICATES, SQUEEZE, squeezable_axes, step_and_axis
 from ..trace import UNINITIALISED, GivesWay, Source
+from .arithmetic import operator_name
 from .graphs import C, call, insert, nodes_between, plainly, tensor_type, untraced
 from .mending import consumed, mend_bool_scalars, preserve_constant, unfreeze_assignment
 from .opaque import SparseTensors, call_with_packed, has_packed
@@ -105,8 +106,11 @@ class TracingMode(TorchFunctionMode):
         if name in UNINITIALISED:  # The rules give zeros, and the trace may go on to read them.
             result.zero_()
         self.origins.admit(result, traced=True)
-        if name in _SIZE_QUERIES and not self.reader.may_stand_in("a size"):
-            return map_tensors(self._frozen_size, result)
+        if name in _SIZE_QUERIES:
+            if not self.reader.may_stand_in("a size"):
+                return map_tensors(self._frozen_size, result)
+            for size in tensors(result).values():
+                self.reader.arithmetic.admit(size)
         return result
 
     def _call(self, func: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -117,7 +121,10 @@ class TracingMode(TorchFunctionMode):
         values = list(map(C._get_value_trace, integers))
         graph = C._get_tracing_state().graph()
         mark = graph.insertPoint().prev()
-        result = func(*args, **kwargs)
+        if not kwargs and (operator := operator_name(name)):
+            result = self.reader.arithmetic.call(func, operator, args)
+        else:
+            result = func(*args, **kwargs)
         nodes = nodes_between(mark, graph.insertPoint())
         if any(isinstance(x, bool) for x in (*args, *kwargs.values())):
             mend_bool_scalars(graph, nodes)
