@@ -26,7 +26,7 @@ def page():
     families = defaultdict(lambda: defaultdict(list))
     for operator, by_overload in load_rules().rules.items():
         functions = [inspect.unwrap(rule.function) for rule in by_overload.values() if rule.is_built_in]
-        if functions:
+        if functions and not operator.startswith("graphfix::"):  # Only a capture writes those.
             terms = max(map(_least_opset, functions)), _limits(operator, functions, by_overload)
             families[inspect.getmodule(functions[0])][terms].append(operator.removeprefix("aten::"))
     sections = [

@@ -11,9 +11,9 @@ from graphfix.pytorch.capture import order
 def without_jit():
     missing = RuntimeError("TorchScript is gone")
     with (
-        mock.patch("torch._C._create_graph_by_tracing", side_effect=missing),
-        mock.patch("torch.jit.trace", side_effect=missing),
-        mock.patch("torch.jit.script", side_effect=missing),
+        mock.patch("torch._C._create_graph_by_tracing", side_effect=missing, create=True),
+        mock.patch("torch.jit.trace", side_effect=missing, create=True),
+        mock.patch("torch.jit.script", side_effect=missing, create=True),
     ):
         yield
 

@@ -7,6 +7,7 @@ from torch import nn
 
 import graphfix
 
+from ...support import script
 from .support import assert_same, check, is_right
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -223,7 +224,7 @@ def test_a_broadcast_that_the_example_does_not_show_is_never_wrong(traced):
 
 
 def test_a_script():
-    @torch.jit.script
+    @script
     def function(x):
         y = x.detach().requires_grad_()
         return torch.autograd.grad([y.sin().mean()], [y])[0]

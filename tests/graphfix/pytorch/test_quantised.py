@@ -16,7 +16,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 import graphfix
 from graphfix.language import Tensor, op, rule
 
-from ...support import operators
+from ...support import operators, script
 from .support import check, outputs_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -85,9 +85,7 @@ def test_a_converted_network_keeps_its_integer_weights(engine, opset):
     assert operators(model)["Conv"] == 2 and steps_apart(model, module, x).max() <= 2
 
 
-@pytest.mark.parametrize(
-    "compile_", [torch.jit.script, lambda m: torch.jit.trace(m, torch.randn(2, 3, 8, 8))]
-)
+@pytest.mark.parametrize("compile_", [script, lambda m: torch.jit._trace.trace(m, torch.randn(2, 3, 8, 8))])
 def test_its_torchscript_forms(compile_):
     module, x = residual(), torch.randn(5, 3, 12, 10)
     model = export(compile_(module), torch.randn(2, 3, 8, 8), (0, 2, 3))
@@ -196,7 +194,7 @@ def test_a_dynamic_linear_layer_of_static_sizes(shape):
 
 def test_float16_weights():
     module = ao.quantize_dynamic(nn.Sequential(nn.Linear(128, 128)), dtype=torch.float16)
-    model = check(torch.jit.script(module), torch.randn(2, 128), torch.randn(5, 128), axes=[0])
+    model = check(script(module), torch.randn(2, 128), torch.randn(5, 128), axes=[0])
     assert {x.name: x.data_type for x in model.graph.initializer}["0.weight"] == TensorProto.FLOAT16
 
 
@@ -218,7 +216,7 @@ def test_dynamic_recurrent_layers(kind, dtype):
 
 
 def test_a_scripted_dynamic_lstm():
-    module = torch.jit.script(ao.quantize_dynamic(Recurrent(nn.LSTM(4, 6))))
+    module = script(ao.quantize_dynamic(Recurrent(nn.LSTM(4, 6))))
     assert "rnn.weight_ih_l0" in integer_weights(
         check(module, torch.randn(2, 3, 4), torch.randn(4, 2, 4), axes=[0, 1])
     )

@@ -7,6 +7,7 @@ from torch import nn
 
 import graphfix
 
+from ...support import script
 from .support import assert_same, check, outputs_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -56,7 +57,7 @@ def test_a_parameter_a_vector_and_a_batch():
     check(function, torch.randn(2, 3, 6), torch.randn(1, 5, 6), axes=[0, 1])
 
 
-@pytest.mark.parametrize("compile_", [lambda m: m, torch.jit.script], ids=["plain", "scripted"])
+@pytest.mark.parametrize("compile_", [lambda m: m, script], ids=["plain", "scripted"])
 def test_the_size_goes_by_the_entries(compile_):
     count = 5_000
     edges = torch.randint(count, (2, count), generator=torch.Generator().manual_seed(0))

@@ -10,6 +10,7 @@ import graphfix
 from graphfix.aten import overloads
 from graphfix.frontends.program.memory.views import VIEWS
 
+from ...support import script
 from .support import assert_fails, assert_same, check
 
 SHAPES = [(2, 3, 4), (1, 3, 4), (3, 1, 4), (2, 4, 1), (1, 1, 1), (3, 2, 2)]
@@ -237,7 +238,7 @@ def test_a_script_writes_to_a_possible_copy_and_to_pieces_in_a_loop():
         return x, y
 
     inputs = [numbers(*shape) for shape in SHAPES]
-    check(torch.jit.script(function), *inputs, axes=range(3), verify=False)
+    check(script(function), *inputs, axes=range(3), verify=False)
 
 
 def test_a_scripts_list_holds_its_tensors_and_not_their_values():
@@ -253,9 +254,9 @@ def test_a_scripts_list_holds_its_tensors_and_not_their_values():
             rows.append(total.add_(x[index]))
         return torch.stack(rows)
 
-    check(torch.jit.script(before), numbers(2, 3), numbers(4, 3), axes=[0])
+    check(script(before), numbers(2, 3), numbers(4, 3), axes=[0])
     with pytest.raises(graphfix.GraphFixError, match="another name"):
-        graphfix.export(torch.jit.script(afterwards), numbers(2, 3), dynamic_axes={"x": [0]}, verify=False)
+        graphfix.export(script(afterwards), numbers(2, 3), dynamic_axes={"x": [0]}, verify=False)
 
 
 def test_a_resized_view_is_refused():
