@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, op, rule, tensor, where
+from graphfix.language import Dim, Tensor, op, rule, surely, tensor, where
 
 from ..common.constraints import NaturalDim
 from ..common.floats import widened
@@ -75,5 +75,7 @@ def in_order(x: Tensor, dim: int, descending: bool = False) -> tuple[Tensor, Ten
 
 def first_in_order(keys: Tensor, count: Dim, axis: int, largest: bool = False) -> tuple[Tensor, Tensor]:
     """One TopK, for keys that are not NaN."""
+    if surely(count == 0):  # ONNX's checker rejects that.
+        return keys.narrow(axis, 0, 0), keys.narrow(axis, 0, 0).to(np.int64)
     values, indices = op.TopK(keys, tensor([count]), axis=axis, largest=int(largest), outputs=2)
     return values, indices

@@ -7,6 +7,7 @@ import fnmatch
 import itertools
 import logging
 import sys
+from functools import partial
 from pathlib import Path
 
 import click
@@ -24,7 +25,9 @@ graphfix.fix; or our peer, PyTorch's dynamo exporter."""
 
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.argument("patterns", nargs=-1)
-@click.option("--route", type=click.Choice(list(ROUTES)), default="export", help=_ROUTE)
+@click.option(
+    "--route", "routes", type=click.Choice(list(ROUTES)), multiple=True, default=["export"], help=_ROUTE
+)
 @click.option("--dtype", "dtypes", multiple=True, default=DTYPES)
 @click.option("--opset", "opsets", multiple=True, type=int, default=OPSETS)
 @click.option("--sizes", type=click.Choice(list(_SIZES)), default="both")
@@ -33,7 +36,7 @@ graphfix.fix; or our peer, PyTorch's dynamo exporter."""
 @click.option("--shard", type=(int, int), default=(1, 1), metavar="K N", help="Try only the Kth of N parts.")
 @click.option("--results", type=Path, help="A file that keeps the outcomes. What it has is not tried again.")
 @click.option("--failures", is_flag=True, help="Try only the failures in --results, once more.")
-def main(patterns, route, dtypes, opsets, sizes, every_setting, limit, shard, results, failures):
+def main(patterns, routes, dtypes, opsets, sizes, every_setting, limit, shard, results, failures):
     names = [name for name in operators() if any(fnmatch.fnmatchcase(name, p) for p in patterns or ["*"])]
     settings, ledger = list(itertools.product(opsets, _SIZES[sizes])), Ledger(results)
     failed = [trial for trial, outcome in ledger.outcomes.items() if outcome.kind != "right"]
@@ -41,7 +44,7 @@ def main(patterns, route, dtypes, opsets, sizes, every_setting, limit, shard, re
     logging.disable(logging.ERROR)
     onnxruntime.set_default_logger_severity(4)
 
-    def trials(name, dtype):
+    def trials(route, name, dtype):
         again = [trial for trial in failed if trial[:3] == (route, name, dtype)]
         if failures and not again:
             return
@@ -54,19 +57,23 @@ def main(patterns, route, dtypes, opsets, sizes, every_setting, limit, shard, re
                 if (trial := Trial(route, name, dtype, index, *setting)) not in ledger.outcomes:
                     yield trial, sample
 
-    part = list(itertools.product(names[shard[0] - 1 :: shard[1]], dtypes))
+    part = list(itertools.product(routes, names[shard[0] - 1 :: shard[1]], dtypes))
     with click.progressbar(part, file=sys.stderr) as progress:
         for trial, sample in (found for pair in progress for found in trials(*pair)):
             ledger.record(
                 trial, Outcome("broken", "the process ended")
             )  # So the next run steps over a crash.
-            ledger.record(trial, try_sample(trial.name, sample, trial.opset, trial.dynamic, route))
+            ledger.record(trial, try_sample(trial.name, sample, trial.opset, trial.dynamic, trial.route))
 
-    def is_wanted(trial):
+    def is_wanted(route, trial):
         return trial.route == route and trial.name in names and trial.dtype in dtypes
 
-    print(*ledger.summary(is_wanted), sep="\n")
-    sys.exit(any(is_wanted(trial) and outcome.kind == "wrong" for trial, outcome in ledger.outcomes.items()))
+    for route in routes:
+        print(f"By {route}:", *ledger.summary(partial(is_wanted, route)), sep="\n")
+    ours = (
+        o for t, o in ledger.outcomes.items() if t.route in set(routes) - {"dynamo"} and is_wanted(t.route, t)
+    )
+    sys.exit(any(outcome.kind == "wrong" for outcome in ours))
 
 
 main()

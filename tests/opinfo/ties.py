@@ -31,5 +31,16 @@ def _topk(args, kwargs, actual, expected, close):
     np.testing.assert_array_equal(np.take_along_axis(x, indices, dim), values)
 
 
+def _sort(args, kwargs, actual, expected, close):
+    """Of `sort` or `argsort`. Unless it is to be stable, an index may name any element of the right value."""
+    for a, b in zip(actual, expected if kwargs.get("stable") else expected[:-1], strict=False):
+        close(a, b)
+    x, indices, wanted = map(np.atleast_1d, (to_array(args[0]), actual[-1], expected[-1]))
+    dim = kwargs.get("dim", args[1] if args[1:] else -1)
+    np.testing.assert_array_equal(np.sort(indices, dim), np.sort(wanted, dim))
+    np.testing.assert_array_equal(*(np.take_along_axis(x, places, dim) for places in (indices, wanted)))
+
+
 # PyTorch picks among equal values by an unstable selection or sort.
 JUDGES = {"kthvalue": _points_at_its_value(2), "mode": _points_at_its_value(1), "topk": _topk}
+JUDGES |= {"sort": _sort, "argsort": _sort}

@@ -125,3 +125,9 @@ def test_an_empty_or_single_draw_is_verified(shape):
 
 def test_an_empty_batch_is_padded_circularly():
     check(lambda x: functional.pad(x, (1, 2), mode="circular"), torch.zeros(0, 3, 3), opset=20)
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32])
+def test_sorting_nothing(dtype):
+    model = graphfix.export(lambda x: x.sort(0, True), torch.zeros(0, dtype=dtype), opset=13)
+    assert [len(x) for x in outputs_of(model, torch.zeros(0, dtype=dtype))] == [0, 0]
