@@ -70,7 +70,7 @@ def _constrain(model: onnx.ModelProto, module: Any, guards: Sequence[str]) -> No
     graph, arguments = model.graph, described(module, list(map(variable, signature.examples(module))))
     stated = set(named_sizes(arguments, signature.dim_names(module)))
     # The exporter's own trace lets sizes be 0 and 1, so there a lower bound of 2 is the model's.
-    stated |= set(map(str, sizes.size_like if (sizes := _shape_env(module)) else ()))
+    stated |= set(map(str, getattr(_shape_env(module), "size_like", signature.ranges(module))))
     if not (calls := assertions(arguments, signature.ranges(module), guards, stated)):
         return
     weights = {tensor.name for tensor in graph.initializer}

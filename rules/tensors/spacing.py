@@ -12,15 +12,28 @@ from ..elementwise.complex import AnyTensor
 
 
 @rule("aten::arange.default", "aten::arange.start", "aten::arange.start_step")
-def arange_(end: Real, start: Real = 0, step: Real = 1, dtype: int | None = None) -> AnyTensor:
-    """One Range of integers. Floats are its multiples, since a Range of them adds up rounding errors."""
+def arange_(
+    end: Real, start: Real = 0, step: Real = 1, dtype: int | None = None, *, _count: int | None = None
+) -> AnyTensor:
+    """One Range of integers. Floats are its multiples, since a Range of them adds up rounding errors.
+
+    Limits: for int64, some releases of PyTorch truncate the bounds. At run time, that must not matter.
+    """
     wanted = np.dtype(np.float32) if dtype is None else aten_type(dtype)
-    is_whole = wanted == np.int64 or not any(tensor(x).is_floating for x in (start, end, step))
+    is_whole = not any(tensor(x).is_floating for x in (start, end, step))
     first, last, gap = (tensor(x, np.int64 if is_whole else np.float64).reshape() for x in (start, end, step))
     check(not surely(gap == 0), "`step` must not be 0")
     if is_whole:
         return as_type(op.Range(first, last, gap), dtype)
-    places = arange((-op.Floor((first - last) / gap)).to(np.int64))
+    count = (-op.Floor((first - last) / gap)).to(np.int64)
+    if wanted == np.int64:
+        a, b, c = (x.to(np.int64) for x in (first, last, gap))
+        check(c != 0, "`step` must not round to 0")
+        truncated, traced = -((a - b) // c), count if _count is None else _count
+        is_settled = (truncated == traced) | (_count is not None and count == traced)
+        check(is_settled, "the bounds of an int64 range must be rounded first")
+        count = tensor(traced)
+    places = arange(count)
     if wanted.kind in "iu":
         return (first.to(np.int64) + gap.to(np.int64) * places).to(wanted)
     return (first + gap * places.to(np.float64)).to(wanted)

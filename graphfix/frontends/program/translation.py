@@ -85,6 +85,9 @@ class _Translation:
     def _call(self, call: Call) -> None:
         overload, given = overloads(call.operator).get(call.overload), dict(call.arguments)
         formals = overload.formals if overload else ()
+        if len(given) == len(formals):  # Another release may have renamed one that is required.
+            pairs = zip(formals, given.items(), strict=True)
+            given = {f.name if f.is_required and f.name not in given else name: x for f, (name, x) in pairs}
         operands = [given.pop(f.name, None if f.is_required else f.default) for f in formals]
         complex_types = (x.dtype for x in variables(call.results) if x.dtype in _REAL)
         complex_type = next(complex_types, TensorProto.COMPLEX128)
@@ -93,6 +96,8 @@ class _Translation:
         operator, attributes, lists = call.operator, call.attributes, call.results
         if overload and any(word in operator for word in _SPLITS) and isinstance(call.results[0], list):
             results, attributes, lists = call.results[0], {"_outputs": len(call.results[0])}, []
+        if _counts_by_release(call):
+            attributes = {"_count": (results[0].sizes or [0])[0]}
         if operator.startswith("python::"):
             operator, attributes = "graphfix::Python", {"function": operator.removeprefix("python::")}
         node = self._node(operator, inputs, results, attributes)
@@ -191,6 +196,14 @@ def _with_flag(call: Call) -> tuple[Call, Variable]:
         for side in ("then", "otherwise"):
             arguments[side] = replace(arguments[side], outputs=[*arguments[side].outputs, True])
     return replace(call, arguments=arguments, results=[*call.results, flag]), flag
+
+
+def _counts_by_release(call: Call) -> bool:
+    """An int64 `arange` between constant fractions. The example tells how this PyTorch counts."""
+    if call.operator != "aten::arange" or any(variables(operands := [*call.arguments.values()])):
+        return False
+    (result,) = variables(call.results)
+    return result.dtype == TensorProto.INT64 and bool(result.sizes) and float in map(type, operands)
 
 
 def _has_guards(call: Call) -> bool:
