@@ -34,6 +34,8 @@ from ..places import TORCH, is_in, user_place
 NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _SYMBOLS = [TORCH + name for name in ("__init__", "fx/experimental/sym", "fx/experimental/recording")]
 _LAYERS = [TORCH + name for name in ("functional", "nn")]
+_ROOM = 2**56
+"""Elements enough for any tensor. Sizing each storage in symbols would take most of a trace's time."""
 
 
 class Guard(NamedTuple):
@@ -76,7 +78,7 @@ class Symbols(ShapeEnv):
     def tensor(self, sizes: Sequence[Any], dtype: torch.dtype, is_contiguous: bool = True) -> torch.Tensor:
         strides = list(accumulate(reversed(sizes), mul, initial=1 if is_contiguous else 2))[-2::-1]
         with unset_fake_temporarily(), self.suppress_guards(), _for_any_size():
-            hollow = torch.empty_strided(sizes, strides, dtype=dtype, device="meta")
+            hollow = torch.empty(_ROOM, dtype=dtype, device="meta").as_strided(sizes, strides)
             fake = FakeTensor(self.mode, hollow, torch.device("cpu"))
             if not is_contiguous:
                 fake.is_contiguous()  # It is remembered, and so never asked of the sizes.
