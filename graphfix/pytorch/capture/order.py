@@ -7,6 +7,7 @@ import linecache
 import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeAlias
 
 from ...diagnostics import Diagnostics
@@ -22,6 +23,10 @@ Convert: TypeAlias = Callable[[Tracer, Judge], Fetch]
 
 _FOLLOWED = re.compile(r"\b(len|int|float|min|max|ceil|floor|round|trunc|tolist|item|numel)\(|an argument of")
 """What only torch.export's tracer keeps dynamic."""
+
+
+_BUDGET = 8000
+"""The calls that the second may record in all, for a model that the first has converted already."""
 
 
 class _Lossy(Exception):
@@ -40,7 +45,7 @@ def best(convert: Convert, first: Tracer, second: Callable[[], Tracer], diagnost
             return convert(first, _demand_no_needless_loss)
         except _Lossy as lossy:
             with suppress(Exception):  # Whatever goes wrong, there is the first.
-                return convert(second(), lossy.demand_better)
+                return convert(replace(second(), budget=_BUDGET), lossy.demand_better)
         return convert(first, accept)
     except Exception as error:
         if not _may_be_the_tracers(error, diagnostics.of(Problem)):

@@ -234,3 +234,9 @@ class TestWithoutTheJitTracer:
 
     def test_a_decoders_caches(self):
         test_interface.test_a_decoders_caches_go_in_and_out()
+
+
+def test_a_second_try_for_fewer_guards_is_bounded(monkeypatch):
+    monkeypatch.setattr("graphfix.pytorch.capture.order._BUDGET", 1)
+    with pytest.warns(GraphFixWarning, match="length or index"):
+        assert_fails(check(lambda x: x / len(x), x, axes=[0]), x[:1])

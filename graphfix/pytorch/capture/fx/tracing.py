@@ -23,7 +23,7 @@ from ...arrays import is_sparse
 from ...trees import Path, leaves
 from ..jit.patches import exporting
 from ..operands import Weights
-from ..trace import Program, Restriction, Trace, Tracer, Untraceable, agrees
+from ..trace import GivesWay, Program, Restriction, Trace, Tracer, Untraceable, agrees
 from .differentiation import GradientRecorder
 from .readings import COMPARISONS, ITEMS, Reader, as_tensor
 from .recording import Recorder, untraced
@@ -88,6 +88,8 @@ class FxTracer(Tracer):
     def trace(
         self, example: Example, forced: Mapping[int, bool] | None = None, garbles: bool = False
     ) -> Trace:
+        if self.budget < 0:
+            raise GivesWay("the model takes too many traces")
         trace, gradients = Trace(example, forced or {}), self.runner.gradients
         recorder = (
             GradientRecorder(self.keys, self.broadcasts) if gradients.are_taken else Recorder(self.keys)
@@ -127,6 +129,7 @@ class FxTracer(Tracer):
                 raise
             except Exception as error:
                 trace.error = error
+        self.budget -= len(recorder.tracer.graph.nodes) if recorder.tracer else 0
         trace.restrictions = list(dict.fromkeys(map(_restriction, recorder.symbols.assumed)))
         trace.imports = lambda: self._imported(recorder)
         return trace
