@@ -221,7 +221,7 @@ class TestWithoutTheJitTracer:
         model = graphfix.export(module := module(), example, opset=11, dynamic_axes=axes, strict=True)
         assert_same(model, module, torch.cat([example[0], -example[0]]), *example[1:])
 
-    @pytest.mark.real_model
+    @pytest.mark.slow_model
     def test_big_lama(self):
         inputs = networks.image_and_mask(1, 64, 64), networks.image_and_mask(2, 72, 88)
         axes = dict.fromkeys(["img", "mask"], IMAGE)
