@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from graphfix.language import Dim, Tensor, arange, full, maximum, minimum, rule
+from graphfix.language import Dim, Tensor, arange, check, full, maximum, minimum, rule
 
 from ..common.constraints import Positive
 from ..common.positions import coordinate
@@ -58,6 +58,7 @@ def _pool_rules(rank: int) -> tuple[Callable[..., Tensor], ...]:
     @rule(f"aten::_adaptive_avg_pool{rank}d_backward.default")
     def adaptive_avg_pool_backward(grad: Tensor, self: Tensor) -> Tensor:
         """Along each axis, a product with the matrix of the windows' shares."""
+        check(grad.ndim == self.ndim > rank, f"`grad` and `self` must have one rank, above {rank}")
         for axis in range(-rank, 0):
             length, count = self.shape[axis], grad.shape[axis]
             windows, places = arange(count)[:, None], arange(length)
