@@ -1,9 +1,9 @@
-"""The outcomes so far, kept in a file that several runs can add to."""
+"""The outcomes so far, by operator."""
 
-import json
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from .. import ledger
 from .trial import Outcome
 
 
@@ -16,17 +16,9 @@ class Trial(NamedTuple):
     dynamic: bool
 
 
-class Ledger:
+class Ledger(ledger.Ledger):
     def __init__(self, path=None):
-        self.path = path
-        rows = map(json.loads, path.read_text().splitlines()) if path and path.exists() else ()
-        self.outcomes = {Trial(*trial): Outcome(*outcome) for trial, outcome in rows}
-
-    def record(self, trial, outcome):
-        self.outcomes[trial] = outcome = outcome._replace(detail=" ".join(outcome.detail.split())[:400])
-        if self.path:
-            with self.path.open("a") as file:
-                file.write(json.dumps([trial, outcome]) + "\n")
+        super().__init__(path, Trial, Outcome)
 
     def summary(self, is_wanted):
         """Each operator's first failure of each kind, and the figures."""
