@@ -1,7 +1,11 @@
 """Formatting for messages. Names come from untrusted files, so they pass through `printable`."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+
+_NUMBERED = re.compile(r"(\D*)(\d+)(.*)")
 
 
 def printable(text: str) -> str:
@@ -18,6 +22,20 @@ def suggestion(name: str, known: Iterable[str], likeness: float = 0.7) -> str:
     spellings = {item.lower(): item for item in sorted(known)}
     close = get_close_matches(name.lower(), spellings, 1, likeness)
     return f" (did you mean {spellings[close[0]]}?)" if close else ""
+
+
+def listing(names: Iterable[str]) -> str:
+    """With commas. Many that differ only in a number are given as one: `layers_{0..29}_keys`."""
+    names, series = list(names), defaultdict[tuple[str, str], list[str]](list)
+    for found in filter(None, map(_NUMBERED.fullmatch, names)):
+        series[found[1], found[3]].append(found[2])
+    short = {
+        f"{head}{number}{tail}": f"{head}{{{numbers[0]}..{numbers[-1]}}}{tail}"
+        for (head, tail), numbers in series.items()
+        for number in numbers
+        if len(numbers) > 3
+    }
+    return ", ".join(dict.fromkeys(short.get(name, name) for name in names))
 
 
 def count(number: int, noun: str) -> str:

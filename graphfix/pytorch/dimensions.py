@@ -16,7 +16,7 @@ from ..frontends.program.exported.conditions import Argument, assertions
 from ..frontends.program.ir import ASSERT, Block
 from .arguments import Example
 from .interface import TensorSpecs
-from .trees import Path, children
+from .trees import Path, children, tensors
 
 _REASON = "`dynamic_shapes` says so"
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -51,6 +51,10 @@ class Dimensions:
 
     def named(self, inputs: TensorSpecs) -> TensorSpecs:
         labels = {path: {a: dim.label for a, dim in dims.items()} for path, dims in self.by_input.items()}
+        if twice := [x.name for path, x in inputs.items() if x.axes and labels.get(path)]:
+            raise GraphFixError(
+                f"both `dynamic_axes` and `dynamic_shapes` describe {twice[0]!r}. Leave it out of one."
+            )
         return {path: replace(x, axes=labels.get(path) or x.axes) for path, x in inputs.items()}
 
     def guarded(self, block: Block, inputs: TensorSpecs) -> Block:
@@ -106,10 +110,6 @@ def declared(shapes: Any, example: Example, inputs: TensorSpecs) -> Dimensions:
         given = {path: found.get(id(x)) for path, x in apart.inputs.items()}
     by_input, roots = {}, dict[str, tuple[int, float, float]]()
     for path, spec in inputs.items():
-        if given[path] and spec.axes:
-            raise GraphFixError(
-                f"both `dynamic_axes` and `dynamic_shapes` describe {spec.name!r}. Leave it out of one."
-            )
         by_input[path] = dict(_dimensions(given[path] or {}, spec.name, spec.example.shape))
         for axis, dim in by_input[path].items():
             root = dim.nearest_root(length := spec.example.shape[axis])
@@ -163,9 +163,15 @@ def _matched(shapes: Any, x: Any, place: str) -> Iterator[tuple[int, Any]]:
         raise GraphFixError(
             f"`{place}` is for an argument that is no tensor, and so a constant. Pass a tensor, or give None."
         )
+    if _is_axes(shapes) and any(shapes.values()):  # One entry serves a whole cache.
+        for inner in tensors(x).values():
+            yield id(inner), {axis: dim for axis, dim in shapes.items() if -inner.ndim <= axis < inner.ndim}
+        return
     if isinstance(shapes, list | tuple):
         if not isinstance(x, Mapping) and (registered := pytree.SUPPORTED_NODES.get(type(x))):
             items = dict(enumerate(registered.flatten_fn(x)[0]))
+        elif not isinstance(x, Mapping | Sequence) and len(flat := _flat(shapes)) == len(tensors(x)):
+            items, shapes = dict(enumerate(tensors(x).values())), flat
         if len(shapes) != len(items):
             raise GraphFixError(f"`{place}` has {len(shapes)} items, but the example has {len(items)} there")
         shapes = dict(zip(items, shapes, strict=True))
@@ -176,6 +182,19 @@ def _matched(shapes: Any, x: Any, place: str) -> Iterator[tuple[int, Any]]:
         )
     for key, inner in shapes.items():
         yield from _matched(inner, items[key], f"{place}[{key!r}]")
+
+
+def _flat(shapes: Sequence[Any]) -> list[Any]:
+    """For an object that torch.export has no spelling for: an entry for each tensor, in any lists."""
+    return list(pytree.tree_leaves(shapes, lambda x: _is_axes(x) or _is_shape(x)))
+
+
+def _is_axes(x: Any) -> bool:
+    return isinstance(x, Mapping) and all(isinstance(a, int) and _is_dimension(d) for a, d in x.items())
+
+
+def _is_shape(x: Any) -> bool:
+    return isinstance(x, list | tuple) and all(map(_is_dimension, x)) and any(x)
 
 
 def _is_dimension(x: Any) -> bool:

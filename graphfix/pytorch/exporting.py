@@ -8,23 +8,25 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import torch
 
 from .. import pipeline
 from ..diagnostics import Diagnostics, Guarded, NotChecked, Warned
 from ..errors import GraphFixError
 from ..frontends.program import Captured
 from ..frontends.program.translation import OLDEST_OPSET
-from ..passes.context import Context, Fetch, InputShapes, Pass, Settings
+from ..passes.context import Context, Fetch, Pass, Settings
 from ..report import Problem
 from ..standard.schemas import NEWEST_OPSET
 from .arguments import Example, bind, is_scripted
+from .axes import DynamicAxes, input_axes, output_axes, unmatched
 from .capture import frozen, order
 from .capture.assembly import Capture, assemble
 from .capture.jit.tracing import JitTracer
 from .capture.paths import explore
 from .capture.trace import Restriction, Tracer
 from .dimensions import Dimensions, declared
-from .interface import DynamicAxes, TensorSpecs, pins, tensor_specs
+from .interface import TensorSpecs, input_specs, output_names, pins, tensor_specs
 from .runner import ModelRunner, unwrapped
 from .trees import Path
 from .verification.examples import resized, variations
@@ -57,10 +59,11 @@ class Request:
 
 def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch:
     example, notes = bind(model := unwrapped(request.model), request.args, request.kwargs), list[str]()
-    inputs = tensor_specs("input", example.inputs, request.input_names, request.dynamic_axes, notes)
+    inputs = input_specs(example, request.input_names, notes)
     diagnostics += map(Warned, notes)
     dimensions = declared(request.dynamic_shapes, example, inputs)
-    inputs = _pinned(dimensions.named(inputs), settings.input_shapes)
+    pinned = dict(zip(inputs, pins(inputs, settings.input_shapes), strict=True))
+    inputs = {path: replace(x, example=resized(x.example, pinned[path])) for path, x in inputs.items()}
     example = example.with_inputs([spec.example for spec in inputs.values()])
     further = [_further(model, args, example) for args in request.examples]
     vouched = settings.vouch
@@ -75,8 +78,12 @@ def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch
                 "written\nPass the state in and out as tensors. If every run is to start from the present "
                 f'state, pass vouch="{_STATE}".'
             )
+        probe = partial(without_fixed_axes, runner=runner, example=example)
+        results = [path for path, x in expected.items() if isinstance(x, torch.Tensor)]
+        inputs = input_axes(inputs, request.dynamic_axes, output_names(results, request.output_names), probe)
+        inputs = {path: x.static_in(pinned[path]) for path, x in dimensions.named(inputs).items()}
         optional = [label for label, dim in dimensions.by_label.items() if dim.is_optional]
-        inputs = without_fixed_axes(inputs, optional, runner, example)
+        inputs = probe(inputs, optional)
         job = _Job(request, example, expected, further, inputs, dimensions, diagnostics, len(diagnostics))
         first = JitTracer(runner, settings, request.opset)
         if (
@@ -109,8 +116,7 @@ class _Job:
             if not first.outputs:
                 raise GraphFixError("the model returns no tensor. Return tensors, or containers of them.")
             paths = explore(tracer, first, lambda: chain(self.further, variations(self.example)))
-            names = request.output_names, request.dynamic_axes, notes, _names(self.inputs)
-            outputs = tensor_specs("output", first.outputs, *names)
+            outputs = output_specs(first.outputs, self.inputs, request, notes)
             capture = Capture(tracer, paths, self.inputs, outputs, self.dimensions)
             diagnostics += map(Warned, notes + interface_warnings(request, capture))
             check = partial(verify, capture, self.expected, self.further, request.tolerance)
@@ -154,18 +160,15 @@ def _second_tracer(first: Tracer, inputs: TensorSpecs) -> Tracer:
     return FxTracer(first.runner, first.settings, first.opset, {path: x.axes for path, x in inputs.items()})
 
 
-def _names(side: TensorSpecs) -> list[str]:
-    return [spec.name for spec in side.values()]
+def output_specs(
+    examples: Mapping[Path, torch.Tensor], inputs: TensorSpecs, request: Request, notes: list[str]
+) -> TensorSpecs:
+    outputs = tensor_specs("output", examples, request.output_names, notes, list(inputs.values()))
+    return output_axes(outputs, request.dynamic_axes, inputs)
 
 
 def interface_warnings(request: Request, capture: Capture) -> list[str]:
-    names = _names(capture.inputs) + _names(capture.outputs)
-    warnings = [
-        f"`dynamic_axes` names {key!r}, which is no input or output, so it makes nothing dynamic. "
-        f"The names are: {', '.join(names)}."
-        for key in request.dynamic_axes
-        if key not in names
-    ]
+    warnings = unmatched(request.dynamic_axes, capture.inputs, capture.outputs)
     for path, output in list(capture.outputs.items())[: len(request.output_names or ())]:
         source, *others = {trace.passed.get(path) for trace in capture.paths.traces}
         if source and not others:
@@ -178,15 +181,6 @@ def interface_warnings(request: Request, capture: Capture) -> list[str]:
             f"the NumPy array in {arrays[0][0]!r} becomes a constant. Pass a tensor to get an input."
         )
     return warnings
-
-
-def _pinned(inputs: TensorSpecs, shapes: InputShapes) -> TensorSpecs:
-    """A pinned axis is traced at its size, and is static."""
-    inputs = dict(inputs)
-    for (path, spec), sizes in zip(inputs.items(), pins(inputs, shapes), strict=True):
-        axes = {axis: label for axis, label in spec.axes.items() if axis not in sizes}
-        inputs[path] = replace(spec, example=resized(spec.example, sizes), axes=axes)
-    return inputs
 
 
 def _further(model: Callable[..., Any], args: Any, first: Example) -> Example:

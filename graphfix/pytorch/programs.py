@@ -21,14 +21,15 @@ from ..graph.data import numpy_dtype
 from ..passes.context import Context, Fetch, Settings
 from .arguments import Example, bind
 from .arrays import to_array
+from .axes import input_axes
 from .capture.assembly import Capture, assemble
 from .capture.fx import signature
 from .capture.fx.examples import Symbols, made_up
 from .capture.fx.program import FlatProgram, flattened
 from .capture.paths import Paths
 from .capture.trace import Trace, Tracer
-from .exporting import Request, interface_warnings, review, unverified
-from .interface import TensorSpec, TensorSpecs, pins, tensor_specs
+from .exporting import Request, interface_warnings, output_specs, review, unverified
+from .interface import TensorSpecs, output_names, pins, tensor_specs
 from .runner import ModelRunner
 from .trees import Path
 from .verification.examples import Sizes, at_sizes
@@ -76,7 +77,9 @@ def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch
         example = _first_that_runs(runner, seeds) if request.verify else seeds[0]
         static = _merged(symbols.sizes(fixed), pinned)
         inputs = {
-            path: TensorSpec(spec.name, x, {a: label for a, label in spec.axes.items() if a not in sizes})
+            path: replace(
+                spec, example=x, axes={a: label for a, label in spec.axes.items() if a not in sizes}
+            )
             for (path, x), spec, sizes in zip(example.inputs.items(), inputs.values(), static, strict=True)
         }
         outputs = _output_specs(program, inputs, request, notes)
@@ -150,7 +153,9 @@ def _input_specs(program: FlatProgram, example: Example, request: Request, notes
     """By their places in the example, but named by their paths in the program's arguments."""
     paths = [*(x.path for x in program.arguments), *(("module", name) for name in program.state)]
     tensors = dict(zip(paths, example.inputs.values(), strict=True))
-    specs = list(tensor_specs("input", tensors, request.input_names, request.dynamic_axes, notes).values())
+    results = output_names(list(signature.paths(program.module._out_spec)), request.output_names)
+    named = tensor_specs("input", tensors, request.input_names, notes)
+    specs = list(input_axes(named, request.dynamic_axes, results).values())
     known = dict(program.dim_names)
     for spec, argument in zip_longest(specs, program.arguments):
         for axis, label in spec.axes.items():
@@ -180,9 +185,7 @@ def _output_specs(
     }
     if not found:
         raise GraphFixError("the program returns no tensor. Return tensors, or containers of them.")
-    specs = tensor_specs(
-        "output", dict(found.values()), request.output_names, request.dynamic_axes, notes, names
-    )
+    specs = output_specs(dict(found.values()), inputs, request, notes)
     return dict(zip(found, specs.values(), strict=True))
 
 

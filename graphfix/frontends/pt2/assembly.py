@@ -55,7 +55,7 @@ def assemble(archive: Archive) -> Assembled:
     }
     if not kept:
         raise GraphFixError("the program returns no tensor. Return tensors, or containers of them.")
-    wishes = default_names(list(kept), "output")
+    wishes = default_names(list(kept), "output", paths)
     outputs = [names.unique(f"{name}_out" if name in names.taken else name) for name in wishes]
     named |= {x: names.unique(name or "weight") for x, (name, _) in weights.items() if x not in named}
 
