@@ -3,14 +3,15 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from ..errors import GraphFixError
 from .arrays import is_sparse
-from .trees import Path, hidden_tensor, leaves, map_tensors, private, tensors
+from .state import State
+from .trees import Path, at, hidden_tensor, leaves, map_tensors, private, put, tensors
 
 _Parameter = inspect.Parameter
 _ANYTHING = inspect.signature(lambda *input, **keywords: None)
@@ -18,37 +19,51 @@ _ANYTHING = inspect.signature(lambda *input, **keywords: None)
 
 @dataclass(frozen=True)
 class Example:
-    """The arguments of one call. Its tensors are the inputs of the ONNX model; all else is constant."""
+    """The arguments of one call. Its tensors and its state are the inputs; all else is constant."""
 
     signature: inspect.Signature
     arguments: dict[str, Any]
     keywords: frozenset[str]
     """Those that were passed by name, and are again: a wrapper around `forward` may mind."""
+    state: State = field(default_factory=State)
+    numbers: dict[Path, torch.Tensor] = field(default_factory=dict)
+    """The values of the state's Python numbers, which replace those in the arguments."""
 
     @property
     def inputs(self) -> dict[Path, torch.Tensor]:
-        return tensors(self.arguments)
+        """The numbers come last, since the user names the tensors by position."""
+        return tensors(self.arguments) | self.numbers
 
     @property
     def constants(self) -> dict[Path, Any]:
-        return {path: x for path, x in leaves(self.arguments) if not isinstance(x, torch.Tensor)}
+        found = (pair for pair in leaves(self.arguments) if pair[0] not in self.numbers)
+        return {path: x for path, x in found if not isinstance(x, torch.Tensor)}
+
+    def with_state(self, state: State) -> "Example":
+        values = {path: torch.tensor(at(self.arguments, path), dtype=t) for path, t in state.numbers.items()}
+        return replace(self, state=state, numbers=values)
 
     def with_inputs(self, inputs: Sequence[torch.Tensor]) -> "Example":
         """All else is copied, since a model may change its arguments."""
         remaining, own = iter(inputs), {name: private(value) for name, value in self.arguments.items()}
-        return Example(self.signature, map_tensors(lambda _: next(remaining), own), self.keywords)
+        arguments = map_tensors(lambda _: next(remaining), own)
+        return replace(self, arguments=arguments, numbers=dict(zip(self.numbers, remaining, strict=False)))
 
     def with_input(self, path: Path, new: torch.Tensor) -> "Example":
         return self.with_inputs(list((self.inputs | {path: new}).values()))
 
     def passed_to(self, model: Callable[..., Any]) -> Any:
+        """The result, with all of the state in it. This changes the arguments."""
+        for path, x in self.numbers.items():
+            put(self.arguments, path, x.item())  # Each tracer follows that.
         named = {name: value for name, value in self.arguments.items() if name in self.keywords}
         others = {name: value for name, value in self.arguments.items() if name not in named}
         bound = inspect.BoundArguments(self.signature, others)
         try:
-            return model(*bound.args, **bound.kwargs, **named)
+            result = model(*bound.args, **bound.kwargs, **named)
         except SystemExit as request:
             raise RuntimeError(f"the model calls exit({request.code!r})") from request
+        return self.state.added_to(result, self.arguments)
 
 
 def bind(model: Callable[..., Any], args: Any, kwargs: Mapping[str, Any] | None = None) -> Example:

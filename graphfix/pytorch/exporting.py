@@ -20,6 +20,7 @@ from ..report import Problem
 from ..standard.schemas import NEWEST_OPSET
 from .arguments import Example, bind, is_scripted
 from .axes import DynamicAxes, input_axes, output_axes, unmatched
+from .caches import find_state
 from .capture import frozen, order
 from .capture.assembly import Capture, assemble
 from .capture.jit.tracing import JitTracer
@@ -28,6 +29,7 @@ from .capture.trace import Restriction, Tracer
 from .dimensions import Dimensions, declared
 from .interface import TensorSpecs, input_specs, output_names, pins, tensor_specs
 from .runner import ModelRunner, unwrapped
+from .state import StateFound
 from .trees import Path
 from .verification.examples import resized, variations
 from .verification.outputs import verify
@@ -58,7 +60,22 @@ class Request:
 
 
 def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch:
-    example, notes = bind(model := unwrapped(request.model), request.args, request.kwargs), list[str]()
+    example = bind(model := unwrapped(request.model), request.args, request.kwargs)
+    with ModelRunner(model) as runner:
+        _log.info("running the model")
+        state, start = find_state(runner, example, diagnostics), len(diagnostics)
+        while True:
+            try:
+                return _run(request, runner, example.with_state(state), settings, diagnostics)
+            except StateFound as found:
+                state = found.state
+                del diagnostics[start:]
+
+
+def _run(
+    request: Request, runner: ModelRunner, example: Example, settings: Settings, diagnostics: Diagnostics
+) -> Fetch:
+    model, notes = runner.model, list[str]()
     inputs = input_specs(example, request.input_names, notes)
     diagnostics += map(Warned, notes)
     dimensions = declared(request.dynamic_shapes, example, inputs)
@@ -69,30 +86,26 @@ def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch
     vouched = settings.vouch
     settings = replace(settings, input_shapes={}, vouch=vouched - {_STATE})
 
-    with ModelRunner(model) as runner:
-        _log.info("running the model")
-        expected = runner.expect(example, "the example")
-        if _STATE not in vouched and runner.keeps_state(example):
-            raise GraphFixError(
-                "the model keeps state from one call to the next, but an ONNX model cannot; nothing was "
-                "written\nPass the state in and out as tensors. If every run is to start from the present "
-                f'state, pass vouch="{_STATE}".'
-            )
-        probe = partial(without_fixed_axes, runner=runner, example=example)
-        results = [path for path, x in expected.items() if isinstance(x, torch.Tensor)]
-        inputs = input_axes(inputs, request.dynamic_axes, output_names(results, request.output_names), probe)
-        inputs = {path: x.static_in(pinned[path]) for path, x in dimensions.named(inputs).items()}
-        optional = [label for label, dim in dimensions.by_label.items() if dim.is_optional]
-        inputs = probe(inputs, optional)
-        job = _Job(request, example, expected, further, inputs, dimensions, diagnostics, len(diagnostics))
-        first = JitTracer(runner, settings, request.opset)
-        if (
-            runner.gradients.are_taken
-        ):  # The JIT tracer would freeze the sizes and tensors that autograd keeps.
-            return job.convert(_second_tracer(first, inputs), order.accept)
-        if is_scripted(model):
-            return job.convert(first, order.accept)
-        return order.best(job.convert, first, partial(_second_tracer, first, inputs), diagnostics)
+    expected = runner.expect(example, "the example")
+    if _STATE not in vouched and runner.keeps_state(example):
+        raise GraphFixError(
+            "the model keeps state from one call to the next, but an ONNX model cannot; nothing was "
+            "written\nPass the state in and out as tensors. If every run is to start from the present "
+            f'state, pass vouch="{_STATE}".'
+        )
+    probe = partial(without_fixed_axes, runner=runner, example=example)
+    results = [path for path, x in expected.items() if isinstance(x, torch.Tensor)]
+    inputs = input_axes(inputs, request.dynamic_axes, output_names(results, request.output_names), probe)
+    inputs = {path: x.static_in(pinned[path]) for path, x in dimensions.named(inputs).items()}
+    optional = [label for label, dim in dimensions.by_label.items() if dim.is_optional]
+    inputs = probe(inputs, optional)
+    job = _Job(request, example, expected, further, inputs, dimensions, diagnostics, len(diagnostics))
+    first = JitTracer(runner, settings, request.opset)
+    if runner.gradients.are_taken:  # The JIT tracer would freeze the sizes and tensors that autograd keeps.
+        return job.convert(_second_tracer(first, inputs), order.accept)
+    if is_scripted(model):
+        return job.convert(first, order.accept)
+    return order.best(job.convert, first, partial(_second_tracer, first, inputs), diagnostics)
 
 
 @dataclass(frozen=True)
@@ -185,10 +198,11 @@ def interface_warnings(request: Request, capture: Capture) -> list[str]:
 
 def _further(model: Callable[..., Any], args: Any, first: Example) -> Example:
     example = bind(model, args)
-    if set(example.inputs) != set(first.inputs):
+    if set(example.inputs) != first.inputs.keys() - first.numbers:
         raise GraphFixError(
             "each of `examples` must have the same tensors as the first example, spelt as `args` is"
         )
+    example = example.with_state(first.state)
     plain = {path: x for path, x in example.constants.items() if isinstance(x, int | float | str)}
     if other := [path for path, x in plain.items() if first.constants.get(path, x) != x]:
         raise GraphFixError(

@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -19,6 +19,14 @@ from .arguments import Example, refuse_hidden_tensors
 from .gradients import Gradients
 from .snapshot import Snapshot
 from .trees import Path, leaves, tensors
+
+
+class Call(NamedTuple):
+    """One that has returned. It was given copies of the example's tensors and containers."""
+
+    inputs: list[torch.Tensor]
+    arguments: dict[str, Any]
+    result: Any
 
 
 class ModelRunner:
@@ -75,14 +83,21 @@ class ModelRunner:
         self, example: Example, seed: int = 0, mode: AbstractContextManager[Any] | None = None
     ) -> dict[Path, Any]:
         """The leaves of the result."""
+        with self.called(example, seed, mode) as call:
+            # An output may be a buffer, which is about to be reset.
+            return {path: x.clone() if isinstance(x, torch.Tensor) else x for path, x in leaves(call.result)}
+
+    @contextmanager
+    def called(
+        self, example: Example, seed: int = 0, mode: AbstractContextManager[Any] | None = None
+    ) -> Iterator[Call]:
         with self.running(seed):
             inputs = [x.detach().clone() for x in example.inputs.values()]
             example = example.with_inputs(self.gradients.marked(list(example.inputs), inputs))
             with _Observer(self._discover), mode or nullcontext():
                 result = example.passed_to(self.model)
             refuse_hidden_tensors(result, "output")
-            # An output may be a buffer, which is about to be reset.
-            return {path: x.clone() if isinstance(x, torch.Tensor) else x for path, x in leaves(result)}
+            yield Call(inputs, example.arguments, result)
 
     def expect(self, example: Example, label: str) -> dict[Path, Any]:
         """`eager`, on an example of the user's."""
@@ -101,7 +116,7 @@ class ModelRunner:
             return False
         with self.running(), mock.patch.object(self, "_reset"):
             first, second = (tensors(self.eager(example)) for _ in range(2))
-        return first.keys() != second.keys() or not all(map(_same, first.values(), second.values()))
+        return not are_same(first, second)
 
     def _discover(self, x: object) -> None:
         """A function may use a parameter that belongs to no module."""
@@ -193,6 +208,10 @@ def _set_training(root: nn.Module, flags: Mapping[nn.Module, bool]) -> None:
     _set_mode(root, flags.get(root, False))  # An override of `train` may have more to undo.
     for module, flag in flags.items():
         module.training = flag
+
+
+def are_same(a: Mapping[Path, torch.Tensor], b: Mapping[Path, torch.Tensor]) -> bool:
+    return a.keys() == b.keys() and all(map(_same, a.values(), b.values()))
 
 
 def _same(a: torch.Tensor, b: torch.Tensor) -> bool:

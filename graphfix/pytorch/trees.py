@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import gc
 import logging
+import operator
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -25,6 +26,34 @@ def leaves(tree: Any) -> Iterator[tuple[Path, Any]]:
 
 def tensors(tree: Any) -> dict[Path, torch.Tensor]:
     return {path: leaf for path, leaf in leaves(tree) if isinstance(leaf, torch.Tensor)}
+
+
+def all_leaves(tree: Any) -> dict[Path, Any]:
+    """Also those inside the objects that hold no tensor."""
+    return dict(trees.leaves(_fields, tree))
+
+
+def at(tree: Any, path: Path) -> Any:
+    """What is there, or None."""
+    with suppress(LookupError, AttributeError, TypeError):
+        for key in path:
+            tree = tree[key] if isinstance(tree, Mapping) or not isinstance(key, str) else getattr(tree, key)
+        return tree
+    return None
+
+
+def put(tree: Any, path: Path, value: Any) -> Any:
+    """The tree with this value there. It is changed in place, except for its tuples."""
+    if not path:
+        return value
+    key, old = path[0], at(tree, path[:1])
+    if (new := put(old, path[1:], value)) is old:
+        return tree
+    if isinstance(tree, tuple):
+        return getattr(tree, "_make", type(tree))(({**(children(tree) or {}), key: new}).values())
+    setter: Any = operator.setitem if isinstance(tree, Mapping | list | deque) else object.__setattr__
+    setter(tree, key, new)
+    return tree
 
 
 def map_tensors(function: Callable[[torch.Tensor], Any], tree: Any) -> Any:
@@ -97,6 +126,12 @@ def children(tree: Any) -> dict[Any, Any] | None:
         return None
     holds_tensors = any(isinstance(x, torch.Tensor) for x in _reachable(named))
     return named if holds_tensors or dataclasses.is_dataclass(tree) else None
+
+
+def _fields(tree: Any) -> dict[Any, Any] | None:
+    if isinstance(tree, torch.Tensor | FunctionType | MethodType) or is_code(tree):
+        return None
+    return children(tree) if isinstance(tree, Mapping | list | tuple | deque) else _attributes(tree) or None
 
 
 def _reachable(root: Any, barred: set[int] | frozenset[int] = frozenset()) -> Iterator[Any]:

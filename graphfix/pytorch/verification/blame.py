@@ -27,6 +27,7 @@ from ..capture.fx.importer import hint
 from ..capture.jit.graphs import untraced
 from ..capture.paths import Paths
 from ..interface import TensorSpec
+from ..state import State
 from ..trees import tensors
 from .choices import Choices
 from .nodes import check_nodes
@@ -80,6 +81,11 @@ def first_parting(
             yield f"The rule for {wrong}."
 
 
+def _unwatched(example: Example) -> Example:
+    """The probed model does not return its state."""
+    return replace(example, state=State())
+
+
 def _module(
     capture: Capture, example: Example, feed: Mapping[str, Array], tolerance: float, context: Context
 ) -> Iterator[str]:
@@ -87,10 +93,11 @@ def _module(
     probed = _Probed(capture.runner.model, capture.runner.modules)
     runner = capture.runner.calling(probed)
     tracer = replace(capture.tracer, runner=runner)
+    example = _unwatched(example)
     taken = tracer.trace(example).decisions.items()
     known = max(capture.paths.traces, key=lambda trace: len(trace.decisions.items() & taken))
     probed.steps.clear()
-    trace = tracer.trace(known.example, known.decisions)
+    trace = tracer.trace(_unwatched(known.example), known.decisions)
     if trace.error is not None:
         return
     outputs = {path: TensorSpec(f"probe/{n}", x, {}) for n, (path, x) in enumerate(trace.outputs.items())}

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum, auto
-from itertools import islice
+from itertools import chain, islice
 
 from ...diagnostics import Diagnostics, NotChecked, Warned
+from ...errors import MismatchError
+from ...sessions import RunFailed
 from ...text import count, dimensions
 from ..arguments import Example
 from ..arrays import has_floats
@@ -13,6 +15,7 @@ from ..capture.assembly import Capture
 from .conditions import turning_points
 from .examples import at_sizes, negative_indices, other_flags, random_floats, shuffled, variations
 from .resizing import Axis, Layout, Lengths, Relations
+from .stepping import emptied, steps
 
 _MAX_SEARCH = 96
 """How many inputs are tried in search of the paths."""
@@ -45,17 +48,20 @@ class Cases:
         self, capture: Capture, examples: Sequence[Example], attempt: Attempt, diagnostics: Diagnostics
     ) -> None:
         self.capture, self.examples, self.attempt, self.diagnostics = capture, examples, attempt, diagnostics
-        self.first, self.layout = capture.example, Layout(list(capture.inputs.values()))
+        self.first, self.layout = capture.example, Layout(capture.inputs, capture.example.state)
         self.least: float = math.inf
         """The float inputs of at least so many elements are known to take fresh values."""
         self.guesses = self.layout.guesses()
         self.relations: Relations = self.guesses[0]
         self.tried = {tuple(axis.length for axis in self.layout.axes)}
+        self.reached: list[Example] = []
+        """With other states, which may take other paths."""
 
     def run(self) -> None:
         self._random()
         self._second_size()
         self._edges()
+        self._steps()
         for example in islice(negative_indices(self.first), _MAX_OF_A_KIND):
             self.attempt("negative integers", example, False)
         self._other_paths()
@@ -84,7 +90,7 @@ class Cases:
 
     def _second_size(self) -> None:
         """All axes at once, or else each alone."""
-        axes, changed, guarded = self.layout.axes, set[str](), set[str]()
+        axes, changed, guarded = self.layout.axes, {a.label for a in self.layout.held}, set[str]()
         for example in self.examples:
             for path, x in self.capture.inputs.items():
                 shape = example.inputs[path].shape
@@ -120,7 +126,7 @@ class Cases:
 
     def _edges(self) -> None:
         """Each axis at 1, and on both sides of each condition on it."""
-        free = [axis for axis in self.layout.axes if axis not in self.relations]
+        free = [axis for axis in self.layout.axes if axis not in {*self.relations, *self.layout.held}]
         turns = (
             {source: length + source.length - axis.length}
             for axis in self.layout.axes
@@ -132,6 +138,24 @@ class Cases:
             cases = ((self.layout.completed(wish, self.relations), self.relations) for wish in wishes)
             for lengths, _ in islice(self._untried(cases), _MAX_OF_A_KIND):
                 self._at(label, lengths)
+
+    def _steps(self) -> None:
+        """A cache as the model itself hands it on, and an empty one."""
+        for example in steps(self.capture.runner, self.first, self.layout, self.relations):
+            label = f"its own state ({sizes_of(self.capture, example)})"
+            if self.attempt(label, example, False) is not Outcome.COMPARED:
+                break
+            self.reached.append(example)
+        if any(axis.length for axis in self.layout.past):
+            example = emptied(self.first, self.layout, self.relations, self.layout.past)
+            try:
+                if self.attempt("an empty past", example, False) is Outcome.COMPARED:
+                    self.reached.append(example)
+            except MismatchError as error:
+                if not isinstance(cause := error.__cause__, RunFailed):
+                    raise
+                advice = "Start from a cache that has something in it, and please report this."
+                self.diagnostics.append(Warned(f"onnxruntime fails on an empty past: {cause}. {advice}"))
 
     def _sources(self, axis: Axis, free: Sequence[Axis]) -> Iterator[Axis]:
         """Itself if it is free, and else one whose length it follows step by step."""
@@ -167,7 +191,8 @@ class Cases:
         tracer, traces = self.capture.tracer, self.capture.paths.traces
         missing = {tuple(trace.decisions.items()) for trace in traces[1:]}
         seeds = [self.first, *self.examples]
-        candidates = (example for seed in seeds for example in (seed, *variations(seed)))
+        varied = (example for seed in seeds for example in (seed, *variations(seed)))
+        candidates = chain(islice(varied, 1), self.reached, varied)
         for example in islice(candidates, 1, _MAX_SEARCH if missing else 0):
             trace = tracer.trace(example)
             path = tuple(trace.decisions.items())

@@ -8,6 +8,7 @@ import torch
 
 from ..arguments import Example
 from ..arrays import has_floats
+from ..trees import Path
 from .structure import as_boxes, conformed, has_boxes, is_mask, within
 
 Sizes: TypeAlias = Mapping[int, int]
@@ -40,7 +41,10 @@ def at_sizes(example: Example, sizes: Sequence[Sizes]) -> Example:
     others = list(map(resized, inputs, sizes))
     changes = {(x.shape[axis], n) for x, new in zip(inputs, sizes, strict=True) for axis, n in new.items()}
     for old, new in sorted(changes):
-        others = [within(x, old, new) for x in others] if new < old else others
+        pairs = zip(example.inputs, others, strict=True)
+        others = [
+            x if new >= old or _is_tally(example, path, x) else within(x, old, new) for path, x in pairs
+        ]
     return example.with_inputs(others)
 
 
@@ -88,14 +92,14 @@ def negative_indices(example: Example) -> Iterator[Example]:
     per_box = {x.shape[:1] for x in inputs.values() if has_images and has_boxes(x)}
     for path, x in inputs.items():
         is_index = x.dtype in (torch.int32, torch.int64) and not is_mask(x) and x.shape not in per_box
-        if is_index and x.numel() and x.min() >= 0:
+        if is_index and x.numel() and x.min() >= 0 and not _is_tally(example, path, x):
             flips = torch.arange(x.numel(), device=x.device).reshape(x.shape) % 2 == 0
             yield example.with_input(path, torch.where(flips, -1 - x, x))
 
 
 def variations(example: Example) -> Iterator[Example]:
     """Examples that are likely to take other branches. Flags change first."""
-    inputs = sorted(example.inputs.items(), key=lambda item: item[1].numel())
+    inputs = sorted(_free(example), key=lambda item: item[1].numel())
     for others in zip_longest(*(_other_values(x.detach()) for _, x in inputs)):
         for (path, x), other in zip(inputs, others, strict=True):
             if other is not None and not torch.equal(other, x):
@@ -105,9 +109,18 @@ def variations(example: Example) -> Iterator[Example]:
 
 def other_flags(example: Example) -> Iterator[Example]:
     """With one integer input of a single element changed."""
-    for step, (path, x) in product((1, 2, -1), example.inputs.items()):
+    for step, (path, x) in product((1, 2, -1), _free(example)):
         if x.numel() == 1 and x.dtype in (torch.int32, torch.int64) and int(x) + step > 0:
             yield example.with_input(path, x + step)
+
+
+def _free(example: Example) -> list[tuple[Path, torch.Tensor]]:
+    return [(path, x) for path, x in example.inputs.items() if not _is_tally(example, path, x)]
+
+
+def _is_tally(example: Example, path: Path, x: torch.Tensor) -> bool:
+    """Whether it is a count or a flag in a cache, which only the model can change in step with the rest."""
+    return path in example.state.places and not has_floats(x)
 
 
 def _other_values(x: torch.Tensor) -> Iterator[torch.Tensor]:

@@ -3,13 +3,14 @@
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import combinations, islice
 
 from ..arguments import Example
 from ..interface import TensorSpecs
 from ..runner import ModelRunner
 from .examples import at_sizes
-from .resizing import Layout
+from .resizing import Axis, Layout
+from .stepping import emptied
 
 _MAX_TRIES = 12
 
@@ -20,8 +21,9 @@ def without_fixed_axes(
     """Those of these labels are static for which PyTorch runs no other length, alone or with others."""
     if not (fixed := set(optional)):
         return inputs
-    layout, tried = Layout(list(inputs.values())), set()
-    positions = {axis: places[0][1] for axis, places in layout.places.items()}
+    layout, tried = Layout(inputs, example.state), set()
+    fixed -= {axis.label for axis in _windows(layout, runner, example)}
+    positions = {axis: places[0][1] if places else None for axis, places in layout.places.items()}
     alike = (
         [b for b in layout.axes if (a.length, positions[a]) == (b.length, positions[b])] for a in layout.axes
     )
@@ -37,3 +39,14 @@ def without_fixed_axes(
         path: replace(x, axes={axis: label for axis, label in x.axes.items() if label not in fixed})
         for path, x in inputs.items()
     }
+
+
+def _windows(layout: Layout, runner: ModelRunner, example: Example) -> set[Axis]:
+    """Of the axes that change only together with a counter: those that grow, or may start empty."""
+    growing, full = layout.held & layout.growing, sorted(layout.held - layout.growing)
+    choices = (some for count in range(len(full), 0, -1) for some in combinations(full, count))
+    for axes in (growing.union(some) for some in islice(choices, _MAX_TRIES)):
+        with suppress(Exception):
+            runner.eager(emptied(example, layout, layout.guesses()[0], axes))
+            return axes
+    return growing

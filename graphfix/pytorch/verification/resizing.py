@@ -5,7 +5,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import combinations_with_replacement, islice, product
 from typing import NamedTuple, TypeAlias
 
-from ..interface import TensorSpec
+import torch
+
+from ..interface import TensorSpecs
+from ..state import State
 
 
 class Axis(NamedTuple):
@@ -35,14 +38,31 @@ _MAX_GUESSES = 8
 
 
 class Layout:
-    def __init__(self, inputs: Sequence[TensorSpec]) -> None:
-        self.inputs = inputs
+    def __init__(self, inputs: TensorSpecs, state: State) -> None:
+        self.inputs, self.paths = list(inputs.values()), list(inputs)
         self.places: dict[Axis, list[tuple[int, int]]] = {}
         """Each input, and its axis, that has this one."""
-        for index, spec in enumerate(inputs):
+        for index, spec in enumerate(self.inputs):
             for position, label in spec.axes.items():
                 axis = Axis(spec.example.shape[position], label)
                 self.places.setdefault(axis, []).append((index, position))
+        self.growing = {
+            a
+            for a, found in self.places.items()
+            if any((self.paths[i], at) in state.grown for i, at in found)
+        }
+        self.past = self._past(state)
+        """The axes that belong to a cache alone, and one without places for each value of its counters."""
+        self.counters = {
+            path: Axis(int(x.example), "")
+            for path, x in inputs.items()
+            if (path in state.changed or path in state.numbers) and _is_count(x.example)
+        }
+        self.places |= {axis: [] for axis in self.counters.values()}
+        self.growing |= set(self.counters.values())
+        self.past |= set(self.counters.values())
+        self.held = self.past if self.counters else set()
+        """No guess would keep these in step with each other: a window stops growing, and a count does not."""
         self.axes = sorted(self.places, key=lambda axis: axis.length)
 
     def guesses(self) -> list[Relations]:
@@ -54,6 +74,7 @@ class Layout:
         guesses += [{}, equal] if sums else []
         guesses += [{**self._each(relation), **equal} for relation in (_multiple, _offset)]
         guesses.append({**dict(self._products()), **equal})
+        guesses = [{axis: f for axis, f in guess.items() if axis not in self.held} for guess in guesses]
         probe = {axis: 1000 + 37 * index**2 for index, axis in enumerate(self.axes)}
         distinct: dict[object, Relations] = {
             tuple(self.completed(probe, guess).values()): guess for guess in guesses
@@ -64,6 +85,7 @@ class Layout:
         self, varied: Sequence[Axis], guesses: Sequence[Relations]
     ) -> Iterator[tuple[Lengths, Relations]]:
         """With these axes changed, in ever more cautious ways."""
+        varied = [axis for axis in varied if axis not in self.held]
         ranks = {axis: rank for rank, axis in enumerate(a for a in self.places if a.length >= 8)}
         for growth, guess in sorted(product(range(len(_GROWTHS)), range(len(guesses))), key=sum):
             wish = {axis: _GROWTHS[growth](axis.length, ranks.get(axis, 0)) for axis in varied}
@@ -82,8 +104,26 @@ class Layout:
             for x in self.inputs
         ]
 
+    def _past(self, state: State) -> set[Axis]:
+        """One that does not grow may be a full window, unless another input has it too, as with the batch."""
+        places = {axis: [(self.paths[i], at) for i, at in found] for axis, found in self.places.items()}
+        outside = {
+            (axis.length, at) for axis in places for path, at in places[axis] if path not in state.places
+        }
+        return {
+            axis
+            for axis, found in places.items()
+            if all(path in state.places for path, _ in found)
+            and any(
+                (path, at) in state.grown or (path in state.replaced and (axis.length, at) not in outside)
+                for path, at in found
+            )
+        }
+
     def _sums(self, total: Axis) -> Iterator[Formula]:
         """As a mask is as long as the past and the new tokens, whose number may be static."""
+        if total in self.held:
+            return
         owners, positions = zip(*self.places[total], strict=True)
         batches = {axis for axis in self.axes if any((index, 0) in self.places[axis] for index in owners)}
         shorter = [axis for axis in self.axes[: self.axes.index(total)] if axis not in batches]
@@ -118,6 +158,10 @@ class Layout:
             if formula := next(filter(None, (relation(axis, other) for other in others)), None):
                 found[axis] = formula
         return found
+
+
+def _is_count(x: torch.Tensor) -> bool:
+    return not x.ndim and x.dtype in (torch.int32, torch.int64)
 
 
 def _multiple(axis: Axis, of: Axis) -> Formula | None:

@@ -342,7 +342,10 @@ def test_the_callers_arguments_stay_as_they_were():
         return cache if mark is MARK else None
 
     cache, counts = Space(seen=[], lock=threading.Lock()), np.zeros(1)
-    with pytest.warns(GraphFixWarning, match="NumPy array"):
+    with (
+        pytest.warns(GraphFixWarning, match="NumPy array"),
+        pytest.warns(GraphFixWarning, match="adds the tensor"),
+    ):
         model = graphfix.export(remember, (x, cache, counts, MARK))
     assert (cache.seen, counts[0]) == ([], 0)
     assert_same(model, lambda a: a, y)
