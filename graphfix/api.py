@@ -25,6 +25,7 @@ from .frontends.pt2 import SavedProgram
 from .frontends.torchscript import TorchScriptExport
 from .passes.context import Fetch, Frontend, Pass, Settings
 from .passes.targeting import check_options
+from .progress import status_line
 from .pytorch import why_unusable
 from .report import Report
 from .standard.additions import ADDITIONS
@@ -33,6 +34,7 @@ from .targets import load_profile
 from .text import printable
 from .verification.feeds import InputSource, read_inputs
 from .verify import unverified, verify
+from .wording import Wording, for_command, for_python, reworded
 
 if TYPE_CHECKING:
     import onnx_graphsurgeon as gs
@@ -164,6 +166,7 @@ def export(
             f"`examples` must be a list, each item spelt as `args` is, not {type(examples).__name__}"
         )
 
+    @status_line()
     def run(diagnostics: Diagnostics) -> Fetch:
         if path is not None:
             check_output(path)
@@ -187,18 +190,22 @@ def export(
         )
         return (programs.run if _is_program(model) else exporting.run)(request, settings, diagnostics)
 
-    return _reporting(run, stacklevel=3).model
+    return _reporting(run, for_python, stacklevel=3).model
 
 
 def report_on(
     source: ModelSource, output: str | os.PathLike[str] | None, **options: Unpack[Options]
 ) -> Report:
     """`convert` for the command, which has no use for the model in memory."""
-    return _convert(source, output, options, returns_model=False).report
+    return _convert(source, output, options, returns_model=False, wording=for_command).report
 
 
 def _convert(
-    source: Source, output: str | os.PathLike[str] | None, options: Options, returns_model: bool = True
+    source: Source,
+    output: str | os.PathLike[str] | None,
+    options: Options,
+    returns_model: bool = True,
+    wording: Wording = for_python,
 ) -> Result:
     _check_call(convert, Options, options, output, tolerance := options.get("tolerance"))
     if not options.get("verify") and (options.get("inputs") is not None or tolerance is not None):
@@ -213,7 +220,7 @@ def _convert(
             check = partial(verify, given=read_inputs(options.get("inputs")), tolerance=tolerance)
         return pipeline.run(_frontend(source, settings), check, settings, diagnostics)
 
-    return _reporting(run, stacklevel=4)
+    return _reporting(run, wording, stacklevel=4)
 
 
 def _frontend(source: Any, settings: Settings) -> Frontend:
@@ -252,18 +259,19 @@ def _check_call(
         raise ValueError(f"`tolerance` must not be negative, but is {tolerance}")
 
 
-def _reporting(run: Callable[[Diagnostics], Fetch], stacklevel: int) -> Result:
+def _reporting(run: Callable[[Diagnostics], Fetch], wording: Wording, stacklevel: int) -> Result:
     """Any failure becomes a `GraphFixError` with the report so far, and each warning is raised."""
     diagnostics = Diagnostics()
     try:
         fetch = run(diagnostics)
     except Exception as cause:
         error = cause if isinstance(cause, GraphFixError) else _unexpected(cause)
-        error.report = diagnostics.report(error)
+        error.report = reworded(diagnostics.report(error), wording)
+        error.args = (error.report.error,)
         if error is cause:
             raise
         raise error from cause
-    report = diagnostics.report()
+    report = reworded(diagnostics.report(), wording)
     for message in report.warnings:
         warnings.warn(printable(message), GraphFixWarning, stacklevel=stacklevel)
     logged = {"domain": report.domain, "checked": report.checked, "not checked": report.not_checked}

@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import warnings
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,11 @@ import graphfix
 
 from ..errors import GraphFixError, GraphFixWarning, OptionError, UnresolvedError
 from ..files.drafts import staged
+from ..progress import status_line, timed_lines
 from ..report import Report
 from ..text import printable
 from . import summary
 from .collector import seldom_collecting
-from .progress import progress
 from .strays import StrictCommand
 
 _PATH = click.Path(path_type=Path, readable=False)
@@ -125,7 +125,7 @@ def main(
         with ExitStack() as stack:
             _stop_on_termination(stack)
             draft = report_path and _stage_report(report_path, stack)
-            with progress(quiet, verbose):
+            with timed_lines() if verbose else nullcontext() if quiet else status_line():
                 report, error = _convert(model, output, fold=not no_fold, **options)
             if draft:
                 draft.write_text(report.to_json(), encoding="utf-8")

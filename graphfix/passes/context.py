@@ -136,6 +136,10 @@ class Context:
     def announce(self, work: str) -> None:
         logging.getLogger("graphfix").info(work)
 
+    def mention(self, detail: str) -> None:
+        """How far that work has come."""
+        logging.getLogger("graphfix").debug("%s", detail)
+
     def run(self, *passes: Pass) -> Context:
         for step in passes:
             step(self)

@@ -51,7 +51,7 @@ _WORDING: dict[ProblemKind, tuple[str, str, str]] = {
     ),
 }
 _GUARDS = "graphfix::Assert", "graphfix::Frozen"
-_CHECK_THE_SIZES = "Give --input-shape sizes that the model was captured for, or capture it for these."
+_CHECK_THE_SIZES = "With --input-shape, give sizes that the model was captured for, or capture it for these."
 
 
 class Unresolved(NamedTuple):

@@ -77,9 +77,7 @@ def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch
         example = _first_that_runs(runner, seeds) if request.verify else seeds[0]
         static = _merged(symbols.sizes(fixed), pinned)
         inputs = {
-            path: replace(
-                spec, example=x, axes={a: label for a, label in spec.axes.items() if a not in sizes}
-            )
+            path: replace(spec, example=x).static_in(sizes)
             for (path, x), spec, sizes in zip(example.inputs.items(), inputs.values(), static, strict=True)
         }
         outputs = _output_specs(program, inputs, request, notes)

@@ -126,7 +126,9 @@ def _kind_of_failure(error, exporter):
 
 def _cause(error):
     """Without the headings that every such error has."""
-    text = str(error).rpartition("## Exception summary")[2].rpartition("--strict; nothing was written")[2]
+    text = (
+        str(error).rpartition("## Exception summary")[2].rpartition("True`; nothing was written")[2]
+    )
     return f"{type(error).__name__}: {text.strip()}"
 
 

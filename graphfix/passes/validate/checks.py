@@ -114,9 +114,9 @@ class Checks:
 
     def _invalid(self, check: str, error: Exception) -> InvalidResult:
         advice = (
-            "If the node is one of the model's own, check its export and any --input-shape; "
+            "If the node is one of the model's own, check its export and any sizes from --input-shape; "
             "if a rule made it, the rule."
             if self.found.has(Rewritten) or self.target.moves
-            else "No node was rewritten, so the fault is in the input or an --input-shape. Correct it there."
+            else "No node was rewritten, so the fault is in the input or in --input-shape. Correct it there."
         )
         return InvalidResult(check, runtime_message(error), advice)

@@ -96,6 +96,7 @@ class _Outputs:
             ) from guard
 
     def attempt(self, label: str, example: Example, admits_nan: bool) -> Outcome:
+        self.context.mention(f"trying {label}")
         try:
             expected = self.capture.runner.eager(example)
         except Exception:  # The model does not take this input, and may say so in any way.

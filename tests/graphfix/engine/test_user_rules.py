@@ -161,7 +161,7 @@ def test_refusal_in_a_users_rule_gives_its_line():
 
 def test_result_that_contradicts_the_declared_type_is_refused():
     signs = rule("Twiddle")(lambda x: x > 0)
-    with pytest.raises(graphfix.UnresolvedError, match=r"bool\[n\], .* declares float32.*--vouch Twiddle"):
+    with pytest.raises(graphfix.UnresolvedError, match=r"bool\[n\], .* declares float32.*vouch=.Twiddle"):
         graphfix.fix(TWIDDLE, rules=signs)
     assert graphfix.analyze(TWIDDLE, rules=signs, vouch="Twiddle").outputs == {"y": "bool[n]"}
 

@@ -127,6 +127,6 @@ def test_published_model(name):
 def test_weights_of_ir_3_are_inputs_unless_the_model_is_moved():
     body = "g (float x, float w) => (float y) <float w = {2}> { v = Neg(w) y = Mul(x, v) }"
     result = graphfix.convert(model := parse(body, opset=7, ir_version=3))
-    assert result.model == model and "--opset 7" in result.report.hints[0]
+    assert result.model == model and "opset=7" in result.report.hints[0]
     moved = graphfix.fix(model, opset=7).graph
     assert [node.op_type for node in moved.node] == ["Mul"] and [info.name for info in moved.input] == ["x"]

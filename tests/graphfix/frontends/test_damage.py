@@ -89,7 +89,7 @@ def test_a_single_window_does_not_show_its_step():
 @pytest.mark.parametrize("axis", [-1, -2])
 def test_an_unfold_on_a_negative_axis_is_refused(axis, opset):
     model = export(lambda x: x.unfold(axis, 3, 2), torch.randn(2, 9, 4 - axis), opset=opset, dynamic=False)
-    assert_refused(model, "negative axis.*use a positive axis.*--vouch unfold")
+    assert_refused(model, "negative axis.*use a positive axis.*vouch=.unfold")
 
 
 def test_a_refused_node_does_not_run_if_it_is_kept():
@@ -111,7 +111,7 @@ def test_a_stack_of_narrows_can_be_vouched_for(axis, name):
 
 
 def test_an_idle_vouch_is_told_of():
-    with pytest.warns(graphfix.GraphFixWarning, match=r"--vouch unfolds matches no .*did you mean unfold"):
+    with pytest.warns(graphfix.GraphFixWarning, match=r"vouch=.unfolds.` matches no .*did you mean unfold"):
         graphfix.fix(export(patches, X), vouch="unfolds")
 
 
@@ -157,7 +157,7 @@ def test_a_dense_layer_does_not_show_a_pools_size():
     """It takes 2×3 windows as well as 3×2."""
     model = Module(lambda x, fc: fc(F.adaptive_avg_pool2d(hide(x), (2, 3)).flatten(1)), fc=nn.Linear(12, 3))
     exported, pinned = export(model, X, dynamic=PLANE), {"x0": X.shape}
-    assert_refused(exported, "aten::adaptive_avg_pool2d, or pass --vouch pool")
+    assert_refused(exported, "aten::adaptive_avg_pool2d, or pass `vouch=.pool")
     assert_refused(exported, "pinned the traced size", input_shapes={"x0": (1, 2, 12, 8)})
     assert_matches(converted(exported, input_shapes=pinned, vouch="pool"), model, X)
     assert_matches(converted(export(model, X, dynamic=[0]), input_shapes=pinned), model, X)
@@ -316,7 +316,7 @@ class OfAnOuterValue(nn.Module):
 
 @pytest.mark.parametrize("module", [OfComplex, OfReal, SecondOutput, InALoop, InABranch, OfAnOuterValue])
 def test_a_dropped_t_is_refused(module):
-    assert_refused(export(script(module()), X[0, 0]), r"`t\(\)` that the exporter dropped.*--vouch identity")
+    assert_refused(export(script(module()), X[0, 0]), r"`t\(\)` that the exporter dropped.*vouch=.identity")
     if module in (OfComplex, OfReal, SecondOutput):
         check(module(), X[0, 0])
 

@@ -122,4 +122,4 @@ def test_layer_normalization_before_onnx_had_it(operand, opset, stays):
 
 def test_lowering_an_addition_needs_a_rule():
     (problem,) = graphfix.analyze(with_addition(NORM), lower=NORM).problems
-    assert (problem.kind, problem.reason) == ("illegal", "--lower names it")
+    assert (problem.kind, problem.reason) == ("illegal", "`lower` names it")

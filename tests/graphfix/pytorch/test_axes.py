@@ -77,17 +77,11 @@ def test_the_narrowest_key_wins():
 
 
 def test_an_exact_name_is_no_prefix():
-    model = graphfix.export(
-        lambda x, x_scale, h0: {"h": x * x_scale + h0.sum()},
-        (x, x[:1], x),
-        dynamic_axes={"x": [0], "h": {0: "n"}},
-    )
-    assert [dims(value)[0] for value in (*model.graph.input, *model.graph.output)] == [
-        "x_dynamic_axes_1",
-        1,
-        2,
-        "n",
-    ]
+    def gated(x, x_scale, h0):
+        return {"h": x * x_scale + h0.sum()}
+
+    model = graphfix.export(gated, (x, x[:1], x), dynamic_axes={"x": {0: "m"}, "h": {0: "n"}})
+    assert [dims(value)[0] for value in (*model.graph.input, *model.graph.output)] == ["m", 1, 2, "n"]
 
 
 def test_a_pattern_for_outputs():
@@ -118,7 +112,7 @@ def test_an_axis_that_no_tensor_under_a_pattern_has():
 
 
 def test_an_unmatched_key_gets_the_names():
-    text = r"did you mean cache\?\). The inputs are x, cache_layers_\{0..4\}_keys, cache_layers_\{0..4\}_values, and"
+    text = r"did you mean cache\?\). The inputs are x, cache_layers_\{0..4\}_keys, \S+_values, and the"
     with pytest.warns(GraphFixWarning, match=text):
         graphfix.export(step, (x, cache_of(*[3] * 5)), dynamic_axes={"cahce*": PAST}, verify=False)
 

@@ -23,7 +23,7 @@ def logged(caplog, *args, **options):
     caplog.clear()
     with caplog.at_level(logging.DEBUG, "graphfix"):
         graphfix.export(*args, **options)
-    return caplog.text
+    return "\n".join(message for message in caplog.messages if not message.startswith("trying"))
 
 
 class FourierUnit(nn.Module):

@@ -72,7 +72,7 @@ def test_unknown_rank_is_lawful_until_a_rule_needs_it(dynamic):
     harmless = export(lambda x: torch.rot90(x).sum() * x.squeeze(0), x, dynamic=dynamic)
     assert operators(fix(harmless))["If"] == dynamic
     needed = export(lambda x: torch.fft.fft(x.squeeze(0)).real, x)
-    with pytest.raises(graphfix.UnresolvedError, match=r"rank of .* is not known.*--input-shape"):
+    with pytest.raises(graphfix.UnresolvedError, match=r"rank of .* is not known.*`input_shapes`"):
         graphfix.fix(needed)
     assert dims(fix(needed, input_shapes={"x0": (1, None, None)}).graph.output[0]) == ["x0_1", "x0_2"]
 

@@ -21,7 +21,7 @@ def test_a_shortcut_is_dropped_where_its_if_is_unreliable(target, name, shape):
 
 @pytest.mark.parametrize("target", ["openvino", "opencv"])
 def test_a_transform_of_run_time_length_asks_for_pinned_sizes(target):
-    with pytest.raises(graphfix.UnresolvedError, match="--input-shape"):
+    with pytest.raises(graphfix.UnresolvedError, match="`input_shapes`"):
         graphfix.fix(SAMPLES / "fourier_unit.onnx", target=target)
 
 
@@ -40,7 +40,7 @@ def test_a_models_own_if_of_run_time_size_is_refused():
                     else_branch = b () => (float[n] q) { q = Abs(x) }> (c)
             y = Exp(z)
         }""")
-    with pytest.raises(graphfix.UnresolvedError, match=r"If with results of run-time sizes.*--keep If"):
+    with pytest.raises(graphfix.UnresolvedError, match=r"If with results of run-time sizes.*keep=.If"):
         graphfix.fix(model, target="openvino")
     graphfix.fix(model, target="openvino", keep="If", strict=True)
     graphfix.fix(model, target="openvino", input_shapes={"x": (3,)}, strict=True)

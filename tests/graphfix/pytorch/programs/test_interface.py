@@ -82,7 +82,7 @@ def test_pinning_an_axis_pins_those_that_follow_from_it():
         graphfix.export(program, input_shapes={"x_0": [30]})
     with pytest.raises(GraphFixError, match="a constraint of the exported program") as refusal:
         graphfix.export(program, input_shapes={"x_0": [30]}, verify=False)
-    assert "--input-shape" in str(refusal.value) and "graphfix::" not in str(refusal.value)
+    assert "`input_shapes`" in str(refusal.value) and "graphfix::" not in str(refusal.value)
 
 
 @pytest.mark.parametrize(
