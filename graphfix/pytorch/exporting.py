@@ -1,7 +1,7 @@
 """bind → run → trace each path → translate and join → fix → verify"""
 
 import logging
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -102,9 +102,9 @@ def _run(
     job = _Job(request, example, expected, further, inputs, dimensions, diagnostics, len(diagnostics))
     first = JitTracer(runner, settings, request.opset)
     if runner.gradients.are_taken:  # The JIT tracer would freeze the sizes and tensors that autograd keeps.
-        return job.convert(_second_tracer(first, inputs), order.accept)
+        return job.convert(_second_tracer(first, inputs))
     if is_scripted(model):
-        return job.convert(first, order.accept)
+        return job.convert(first)
     return order.best(job.convert, first, partial(_second_tracer, first, inputs), diagnostics)
 
 
@@ -120,7 +120,7 @@ class _Job:
     start: int
     """How many of the diagnostics come before any capture."""
 
-    def convert(self, tracer: Tracer, judge: order.Judge) -> Fetch:
+    def convert(self, tracer: Tracer) -> Fetch:
         request, diagnostics = self.request, self.diagnostics
         while True:  # Each new start has learnt something of the model, which happens only a few times.
             _log.info("tracing")
@@ -139,7 +139,6 @@ class _Job:
                     review,
                     assumed,
                     check if request.verify else unverified,
-                    judge=partial(judge, outputs),
                     is_declared=self.dimensions.implies,
                 )
                 return pipeline.run(Captured(exported), last, tracer.settings, diagnostics)
@@ -152,13 +151,11 @@ def review(
     assumed: Sequence[Restriction],
     check: Pass,
     context: Context,
-    judge: Callable[[Collection[Restriction]], None] = lambda _: None,
     is_declared: Callable[[str], bool] = lambda _: False,
 ) -> None:
     """Only now is it known which guards remain."""
     domain = [guard for guard in context.diagnostics.of(Guarded) if not is_declared(guard)]
-    judge(losses := frozen.warnings(assumed, domain))
-    context.diagnostics += map(Warned, losses.values())
+    context.diagnostics += map(Warned, frozen.warnings(assumed, domain).values())
     check(context)
 
 

@@ -15,6 +15,9 @@ SQUEEZE = "whether `squeeze` drops an axis"
 GARBLE = 1_000_003
 """It is added to a number that becomes text, to show whether the text matters."""
 
+MAX_ITEMS = 256
+"""`tolist()` of more is not followed, as each element would be a node."""
+
 PREDICATES: dict[str, Any] = {
     "equal": lambda a, b: a == b if a.shape == b.shape else torch.tensor(False),
     "allclose": torch.isclose,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -131,8 +130,6 @@ class Tracer(ABC):
     runner: ModelRunner
     settings: Settings
     opset: int
-    budget: float = field(default=math.inf, kw_only=True)
-    """How many more calls it may record. With none left, it gives way."""
 
     @abstractmethod
     def first(self, example: Example, expected: Mapping[Path, Any]) -> Trace:

@@ -20,5 +20,5 @@ def without_jit():
 
 @pytest.fixture
 def only_jit():
-    with mock.patch.object(order, "best", lambda convert, first, *_: convert(first, order.accept)):
+    with mock.patch.object(order, "best", lambda convert, first, *_: convert(first)):
         yield

@@ -3,7 +3,6 @@
 import copy
 import functools
 import logging
-import math
 
 import numpy as np
 import pytest
@@ -60,10 +59,6 @@ def by_both(x):
     return x * 2 if tall and taller else x
 
 
-def padded(x):
-    return F.pad(x, (0, 0, 0, math.ceil(x.shape[0] / 8) * 8 - x.shape[0]))
-
-
 # The function, a word of its line, and what the warning says.
 FROZEN = {
     "size branch": (
@@ -74,8 +69,6 @@ FROZEN = {
     "two size branches": (by_two_sizes, "if", "holds for n <= 8"),
     "branches that matter only together": (by_both, "bool", "holds for n <= 4"),
     "equal by chance": (lambda x: x * (len(x) if x.shape[0] > 4 else 3), "len", "holds for n <= 4"),
-    "min": (lambda x: x[: min(x.shape[0], 8)], "min", "holds for .*8"),
-    "ceil": (padded, "ceil", r"float\(\), taken from a dynamic size"),
     "key": (lambda x: x * {3: 5}.get(x.argmax().item(), 1), "get", "a key"),
     "key that is found": (looked_up, "item", "a key, taken from a tensor's value"),
     "size as a key": (lambda x: x * {2: 5}.get(x.shape[0], 1), "get", "a key in a table.*n == 3"),
@@ -85,19 +78,11 @@ FROZEN = {
     "float in a text": (lambda x: x * float(f"{x.max().item():.2f}"), "float", "the text of a number"),
     "text that misses": (lambda x: x * {"2": 5}.get(str(x.shape[0]), 1), "get", "the text of a number"),
     "text of a scalar": (lambda x: x * {"0": 5}.get(f"{x.argmax()}", 1), "get", "the text of a number"),
-    "floor": (lambda x: x * math.floor(x.max()), "floor", r"int\(floor\(max\(x\)\)\) == 2"),
     "float in a set": (lambda x: x * (x.max().item() in {1.0, 2.0}), "in {", "a key"),
     "same size": (lambda x: x * x.is_same_size(torch.ones(3, 4)), "same", "holds for n == 3"),
     "pieces": (lambda x: torch.cat(torch.split(x, 2)[::-1]), "split", "number of pieces"),
     "loop count": (looping, "for", "a loop count, length.*holds for n == 3"),
     "iteration": (iterating, "for", "number of pieces"),
-    "item": (lambda x: x * isinstance(x.argmax().item(), int), "item", r"item\(\)"),
-    "int of a size": (lambda x: x * int(x.shape[0] * 1.5), "int", r"int\(\), taken from a dynamic size"),
-    "int of a value": (lambda x: x[:, : int(x.max())], "int", r"holds for int\(max\(x\)\) == 2"),
-    "len": (lambda x: x / len(x), "len", "length or index"),
-    "numel of a shape": (lambda x: x / x.shape.numel(), "numel", "holds for n == 3"),
-    "float": (lambda x: x - float(x.mean()), "float", r"float\(\), taken from a tensor's value"),
-    "tolist": (lambda x: x * x[0].tolist()[1], "tolist", r"tolist\(\)"),
     "length of a list": (lambda x: x * len((x[:, 0] * 0).tolist()), "tolist", "holds for n == 3"),
     "numpy": (lambda x: torch.from_numpy(np.tanh(x.numpy())), "numpy", r"numpy\(\)"),
     "argument": (lambda x: F.layer_norm(x, [4], eps=x.max()), "eps", r"float\(\)"),
@@ -132,7 +117,7 @@ def test_a_computed_number_of_pieces():
 def test_a_guard_admits_all_that_gives_the_same_reading():
     with pytest.warns(GraphFixWarning):
         check(by_size, x, x.repeat(5, 1), axes=[0])
-        check(lambda x: x[:, : int(x.max())], x, x + 0.5)
+        check(lambda x: x * [1, 2, 3][int(x.max())], x, x + 0.5)
 
 
 def test_a_guard_is_a_failure_under_strict_only_if_it_loses_inputs(tmp_path):
@@ -248,17 +233,17 @@ def test_what_cannot_change_needs_no_guard():
 
 def test_a_size_that_depends_on_values_is_dynamic_without_dynamic_axes():
     with pytest.warns(GraphFixWarning, match="taken from a size that depends on values"):
-        assert_fails(graphfix.export(lambda x: x / len(x[x > 1]), x), x + 1)
+        assert_fails(graphfix.export(lambda x: x * sum(range(len(x[x > 1]))), x), x + 1)
 
 
+@pytest.mark.filterwarnings("ignore::graphfix.GraphFixWarning")
 @pytest.mark.parametrize(("traced", "alike", "other"), [(5, 7, 3), (3, 2, 5)])
 def test_a_power_of_a_size_does_not_vanish_where_the_exponent_is_negative(traced, alike, other):
     def scaled(x):
         return x * 2 ** (x.shape[0] - 4)
 
-    with pytest.warns(graphfix.GraphFixWarning, match="frozen"):
-        model = check(scaled, torch.randn(traced), torch.randn(alike), axes=[0], verify=False)
-    assert_fails(model, torch.randn(other))
+    model = check(scaled, torch.randn(traced), torch.randn(alike), axes=[0], verify=False)
+    assert is_right(model, scaled, torch.randn(other)) or graphfix.analyze(model).domain
 
 
 def test_a_power_of_a_size_itself_needs_no_guard():

@@ -1,4 +1,4 @@
-"""torch.export's tracer captures what the JIT tracer cannot, or would freeze."""
+"""torch.export's tracer captures what the JIT tracer cannot."""
 
 import math
 import runpy
@@ -96,15 +96,16 @@ FOLLOWED = {
 }
 
 
+@pytest.mark.usefixtures("without_jit")
 @pytest.mark.parametrize("name", FOLLOWED)
-def test_what_the_jit_tracer_freezes_is_followed(name):
+def test_it_follows_numbers_too(name):
     check(FOLLOWED[name], x, *OTHERS, axes=[0], strict=True)
     assert not {"len", "int", "float", "min"} & globals().keys()
 
 
 def test_a_model_that_minds_the_built_ins_keeps_its_guard():
     def function(x):
-        return x * int(x.shape[0] * 1.5) * (id(type(x.ndim)) == id(int))
+        return x * int(x.shape[0] * 1.5) * (id(x.ndim.__class__) == id(int))
 
     with pytest.warns(GraphFixWarning, match=r"int\(\), taken from a dynamic size"):
         assert_fails(check(function, x, axes=[0], verify=False), x[:1])
@@ -234,9 +235,3 @@ class TestWithoutTheJitTracer:
 
     def test_a_decoders_caches(self):
         test_interface.test_a_decoders_caches_go_in_and_out()
-
-
-def test_a_second_try_for_fewer_guards_is_bounded(monkeypatch):
-    monkeypatch.setattr("graphfix.pytorch.capture.order._BUDGET", 1)
-    with pytest.warns(GraphFixWarning, match="length or index"):
-        assert_fails(check(lambda x: x / len(x), x, axes=[0]), x[:1])

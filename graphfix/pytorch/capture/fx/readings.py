@@ -15,19 +15,28 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
 
 from ..places import GRAPHFIX, TORCH, is_in, model_frames, user_place
-from ..reads import BRANCH, GARBLE, INDEX, LAYOUT, PIECES, PREDICATES, SQUEEZE, squeezable_axes, step_and_axis
+from ..reads import (
+    BRANCH,
+    GARBLE,
+    INDEX,
+    LAYOUT,
+    MAX_ITEMS,
+    PIECES,
+    PREDICATES,
+    SQUEEZE,
+    squeezable_axes,
+    step_and_axis,
+)
+from ..shadows import Shadows, unshadowed
 from ..statements import PRINTERS, bare_call
 from ..trace import PRINTED, Reading, Source
 from .recording import Recorder, untraced
-from .shadows import Shadows
 from .symbolic import NUMBERS
 
 ITEMS, COMPARISONS = "items", "comparisons"
 """What gives a symbol, unless the model needs a real number or bool there."""
 
 _MAX_FORCED_TESTS = 10_000
-_MAX_ITEMS = 256
-"""`tolist()` of more is not followed, as each element would be a node."""
 
 _OF_NUMBERS = {"__bool__": BRANCH, "__int__": "int()", "__float__": "float()", "__index__": INDEX}
 _OF_TENSORS = _OF_NUMBERS | {"__complex__": "complex()", "item": "item()", "tolist": "tolist()"}
@@ -84,6 +93,7 @@ class Reader(TorchFunctionMode):
         if torch.compiler.is_dynamo_compiling() or torch._C._are_functorch_transforms_active():
             return func(*args, **kwargs)
         name = getattr(func, "__name__", "")
+        args, kwargs = tuple(map(unshadowed, args)), {key: unshadowed(x) for key, x in kwargs.items()}
         if isinstance(func, OperatorBase | OpOverloadPacket) or not self.recorder.is_active:
             return func(*args, **kwargs)
         if name in PREDICATES:
@@ -112,7 +122,7 @@ class Reader(TorchFunctionMode):
         gives_numbers = name in ("item", "tolist") and not x.is_complex()
         if gives_numbers and self.recorder.origin(x).source != Source.NOTHING:
             self.has_items = True
-            if ITEMS not in self.frozen and self.recorder.example(x).numel() <= _MAX_ITEMS:
+            if ITEMS not in self.frozen and self.recorder.example(x).numel() <= MAX_ITEMS:
                 return x.item() if name == "item" else self._items(x)
         return self._convert(_OF_TENSORS[name], lambda real: getattr(real, name)(*rest, **kwargs), x)
 
@@ -130,7 +140,7 @@ class Reader(TorchFunctionMode):
             self.readings[key] = Reading(what, user_place(), stack, origin, witness, outcome)
             self.witnesses.append(x.clone() if isinstance(x, Tensor) else x)
             if frames and not self.readings[key].is_fork:
-                self.shadows.consider(frames[0], what)
+                self.shadows.consider(frames[0])
         return self.readings[key].outcome
 
     def _branch(self, x: Any) -> bool:

@@ -23,11 +23,12 @@ from ...arrays import is_sparse
 from ...trees import Path, leaves
 from ..jit.patches import exporting
 from ..operands import Weights
-from ..trace import GivesWay, Program, Restriction, Trace, Tracer, Untraceable, agrees
+from ..shadows import Namespace, Shadows, placed
+from ..trace import Program, Restriction, Trace, Tracer, Untraceable, agrees
+from .built_ins import BUILT_INS
 from .differentiation import GradientRecorder
 from .readings import COMPARISONS, ITEMS, Reader, as_tensor
 from .recording import Recorder, untraced
-from .shadows import Shadows
 from .symbolic import NUMBERS, Guard
 
 _MAX_SHADOWINGS = 3
@@ -37,7 +38,9 @@ _MAX_SHADOWINGS = 3
 class FxTracer(Tracer):
     axes: Mapping[Path, Mapping[int, str]]
     """The names of each input's dynamic axes."""
-    shadows: Shadows = field(default_factory=Shadows)
+    shadows: Shadows = field(default_factory=lambda: Shadows(BUILT_INS.keys() - {"type"}))
+    shadowed: list[Namespace] = field(default_factory=list)
+    """Only where a built-in has frozen something, since the compiler of `torch.cond` cannot read a shadow."""
     frozen: set[str] = field(default_factory=set)
     broadcasts: bool = False
     """See `GradientRecorder`."""
@@ -57,11 +60,11 @@ class FxTracer(Tracer):
             self.broadcasts = True
             trace = self.trace(example)
         for _ in range(_MAX_SHADOWINGS):
-            if (placed := self.shadows.placed).keys() == self.shadows.wanted.keys():
+            if len(former := self.shadowed) == len(self.shadows.namespaces):
                 break
-            self.shadows.placed = dict(self.shadows.wanted)
+            self.shadowed = list(self.shadows.namespaces.values())
             if not agrees(other := self.trace(example), expected):
-                self.shadows.placed = placed
+                self.shadowed = former
                 break
             trace = other
         if trace.error is not None:
@@ -88,8 +91,6 @@ class FxTracer(Tracer):
     def trace(
         self, example: Example, forced: Mapping[int, bool] | None = None, garbles: bool = False
     ) -> Trace:
-        if self.budget < 0:
-            raise GivesWay("the model takes too many traces")
         trace, gradients = Trace(example, forced or {}), self.runner.gradients
         recorder = (
             GradientRecorder(self.keys, self.broadcasts) if gradients.are_taken else Recorder(self.keys)
@@ -101,7 +102,7 @@ class FxTracer(Tracer):
             try:
                 with (
                     reader.active(),
-                    self.shadows.active(),
+                    placed((x, self.shadows.replacements(x, BUILT_INS)) for x in self.shadowed),
                     self._naming(recorder.tracer),
                     _seeing_into_vmap(),
                 ):
@@ -129,7 +130,6 @@ class FxTracer(Tracer):
                 raise
             except Exception as error:
                 trace.error = error
-        self.budget -= len(recorder.tracer.graph.nodes) if recorder.tracer else 0
         trace.restrictions = list(dict.fromkeys(map(_restriction, recorder.symbols.assumed)))
         trace.imports = lambda: self._imported(recorder)
         return trace

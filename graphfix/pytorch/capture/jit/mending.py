@@ -18,7 +18,7 @@ from .graphs import (
     viewed_input,
 )
 
-_CONVERTERS = {"aten::Int", "aten::ScalarImplicit", "prim::ListConstruct"}
+CONVERTERS = {"aten::Int", "aten::ScalarImplicit", "prim::ListConstruct"}
 
 
 def mend_bool_scalars(graph: Graph, nodes: Sequence[Node]) -> None:
@@ -55,7 +55,7 @@ def preserve_constant(target: torch.Tensor) -> None:
 
 def consumed(nodes: Sequence[Node]) -> set[JitValue]:
     """The values that these nodes compute with, rather than only convert."""
-    pending = [value for node in nodes if node.kind() not in _CONVERTERS for value in inputs_of(node)]
+    pending = [value for node in nodes if node.kind() not in CONVERTERS for value in inputs_of(node)]
     for value in pending:
-        pending += inputs_of(value.node()) if value.node().kind() in _CONVERTERS else ()
+        pending += inputs_of(value.node()) if value.node().kind() in CONVERTERS else ()
     return set(pending)

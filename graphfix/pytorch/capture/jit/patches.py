@@ -1,6 +1,9 @@
 """What is changed in PyTorch while it traces. Each change is undone when its block ends."""
 
+import ctypes
+import gc
 import importlib
+import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -90,6 +93,23 @@ def unrolling_vmap() -> Iterator[None]:
 
     with mock.patch.object(importlib.import_module("torch._functorch.vmap"), "_flat_vmap", loop):
         yield
+
+
+@contextmanager
+def following_numel() -> Iterator[None]:
+    """`torch.Size.numel` needs real numbers. The type is immutable, so its dict is reached from behind."""
+    (members,) = gc.get_referents(vars(torch.Size))
+    plain = members["numel"]
+
+    def put(method: object) -> None:
+        members["numel"] = method
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(torch.Size))
+
+    put(lambda sizes: math.prod(sizes))
+    try:
+        yield
+    finally:
+        put(plain)
 
 
 def following_roi_poolers() -> AbstractContextManager[object]:

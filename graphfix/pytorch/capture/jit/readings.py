@@ -2,25 +2,28 @@
 
 import dis
 import gc
+import math
 import operator
 import sys
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from types import FrameType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 from unittest import mock
 
 import torch
 from torch import Tensor
 
 from ..places import GRAPHFIX, LIBRARIES, TORCH, is_in, model_frames, user_place
-from ..reads import BRANCH, GARBLE, INDEX
+from ..reads import BRANCH, GARBLE, INDEX, MAX_ITEMS
+from ..shadows import Shadows
 from ..statements import PRINTERS, bare_call
 from ..trace import PRINTED, Reading, Source
-from .arithmetic import Arithmetic
 from .graphs import C, plainly
+from .numbers import Number, as_number, as_tensor, example_of, kind_of
 from .origins import Origins
+from .stand_ins import COMPARISON, SHADOWS, SIZE, Freezes, StandIn
 
 Method: TypeAlias = Callable[..., Any]
 _Key: TypeAlias = tuple[int, str]
@@ -33,37 +36,28 @@ _CHECKS_OF_STATE = ("get_expected_hidden_size", "get_expected_cell_size")
 _MAX_FORCED_TESTS = 100_000
 
 _CONVERSIONS = {"__int__": "int()", "__float__": "float()", "__complex__": "complex()", "__index__": INDEX}
-_CONVERSIONS |= {"tolist": "tolist()", "numpy": "numpy()", "__dlpack__": "from_dlpack()"}
+_CONVERSIONS |= {"numpy": "numpy()", "__dlpack__": "from_dlpack()"}
 _SIZE_AS_KEY = "a key in a table"
+_COMPARISONS = ["__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"]
 _ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow"]
-
-
-class StandIn(NamedTuple):
-    """A call that gives numbers in eager, and scalar tensors while tracing."""
-
-    what: str
-    place: str
-
-
-Freezes: TypeAlias = Callable[[StandIn], bool]
-"""Whether this call must give real numbers."""
-
-ITEM = "item()"
 
 
 class Reader:
     """Replaces the methods by which Python reads a tensor."""
 
-    def __init__(self, origins: Origins, forced: Mapping[int, bool], freezes: Freezes, garbles: bool) -> None:
+    def __init__(
+        self, origins: Origins, forced: Mapping[int, bool], freezes: Freezes, garbles: bool, shadows: Shadows
+    ) -> None:
         self.origins, self.forced, self.freezes, self.garbles = origins, forced, freezes, garbles
+        self.shadows = shadows
         self.readings: dict[_Key, Reading] = {}
         self._hashed: dict[int, Tensor] = {}
         """The sizes that were looked for in a dict or a set."""
         self.stand_ins: list[StandIn] = []
         self._tests, self._opaque = 0, False
-        self.arithmetic = Arithmetic()
-        self._numbers: dict[int, Tensor] = {}
-        """What `item()` gave, and what was computed from that alone."""
+        self._precision = torch.float64
+        """That of the coarsest tensor from which a float has been taken."""
+        self._floats: list[Tensor] | None = None
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -71,17 +65,21 @@ class Reader:
         methods: dict[str, Method] = {
             **{name: partial(self._convert, what) for name, what in _CONVERSIONS.items()},
             **{f"__i{name}__": partial(self._update, getattr(operator, name)) for name in _ARITHMETIC},
-            "__pow__": lambda original, x, n, *rest: original(x, self._exponent(x, n), *rest),
-            "__rpow__": lambda original, n, x: original(self._exponent(x, n), x),
             "__repr__": self._text,
             "__format__": self._text,
             "__hash__": self._hash,
             "__bool__": self._branch,
             "item": self._item,
-            **{f"__{name}__": partial(self._round, name) for name in ("round", "floor", "ceil", "trunc")},
+            "tolist": self._items,
+            **{f"__{name}__": partial(self._round, name) for name in ("floor", "ceil")},
         }
-        replaced: dict[str, Any] = {name: _while_tracing(name, method) for name, method in methods.items()}
-        with mock.patch.multiple(Tensor, create=True, **replaced):
+        replaced: dict[str, Any] = {
+            name: _while_tracing(Tensor, name, method) for name, method in methods.items()
+        }
+        comparing: dict[str, Any] = {
+            name: _while_tracing(Number, name, self._compare) for name in _COMPARISONS
+        }
+        with mock.patch.multiple(Tensor, create=True, **replaced), mock.patch.multiple(Number, **comparing):
             yield
 
     def note(self, what: str, x: Tensor, outcome: bool | None = None) -> bool | None:
@@ -95,7 +93,11 @@ class Reader:
         way = user_place() if what == PRINTED else what if outcome is not None or what == _SIZE_AS_KEY else ""
         if (key := (origin.key, way)) not in self.readings:
             outcome = outcome if outcome is None else self.forced.get(origin.key, outcome)
+            if kind_of(x) is float and origin.source == Source.VALUES and outcome is None:
+                x = x.to(self._precision)  # A runtime computes it no more exactly.
             witness = (x if outcome is None else x.reshape(()).bool()).clone()
+            if outcome is None:
+                self.shadows.consider(next((f for f in frames if not is_in(f, *LIBRARIES)), frames[0]))
             self.readings[key] = Reading(what, user_place(), _stack(frames), origin, witness, outcome)
         return self.readings[key].outcome
 
@@ -110,14 +112,45 @@ class Reader:
         with mock.patch.object(self, "_opaque", True):
             yield
 
-    def computed(self, result: Any, operands: Collection[Tensor]) -> None:
-        is_number = isinstance(result, Tensor) and operands and all(id(x) in self._numbers for x in operands)
-        if is_number and result.ndim == 0:
-            self._numbers[id(result)] = result
+    @contextmanager
+    def taking_floats(self) -> Iterator[list[Tensor]]:
+        """Collects the tensors that PyTorch takes for floats. It is for the caller to note them."""
+        outer, self._floats = self._floats, []
+        try:
+            yield self._floats
+        finally:
+            self._floats = outer
+
+    def varies(self, x: Tensor) -> bool:
+        return not self._opaque and self.origins.of(x).source != Source.NOTHING
+
+    def number(self, x: Tensor) -> Any:
+        """A stand-in for the tensor's only element, if it has one and that is real."""
+        if type(x) is Number or x.is_complex() or x.is_quantized or plainly(x.numel) != 1:
+            return x
+        if x.is_floating_point() and x.dtype.itemsize < self._precision.itemsize:
+            self._precision = x.dtype
+        return as_number(x.reshape(()).clone())
+
+    def stand_in(self, what: str, n: Any, position: int = 0, place: str = "") -> Any:
+        """The result of a call: this stand-in, or a real number under a guard if that is needed."""
+        if type(n) is not Number:
+            return n
+        source = Source.SIZES if what == SIZE else self.origins.of(n).source
+        if source != Source.NOTHING and self._admits(StandIn(what, place or user_place(), position, source)):
+            return n
+        self.note(what, n)
+        return example_of(n)
 
     def may_stand_in(self, what: str) -> bool:
-        self.stand_ins.append(StandIn(what, user_place()))
-        return not self.freezes(self.stand_ins[-1])
+        return self._admits(StandIn(what, user_place()))
+
+    def may_shadow(self, module: str) -> bool:
+        return self._admits(StandIn(SHADOWS, module))
+
+    def _admits(self, stand_in: StandIn) -> bool:
+        self.stand_ins.append(stand_in)
+        return not self.freezes(stand_in)
 
     def _branch(self, original: Method, x: Tensor) -> bool:
         self._tests += bool(self.forced)
@@ -129,33 +162,49 @@ class Reader:
         result = plainly(original, x, *args, **kwargs)
         if what == INDEX and _is_formatting(sys._getframe(2)):
             return int(self._text(original, x, ""))
+        if what == "float()" and self._floats is not None and is_in(sys._getframe(2), *LIBRARIES):
+            self._floats.append(x)
+            return result
         is_argument = what == INDEX and is_in(sys._getframe(2), GRAPHFIX)  # That is the tracer's affair.
         if not is_argument and bare_call(user_place()) not in PRINTERS:
-            truncates = what == "int()" and x.is_floating_point() and not self._is_size(x)
+            truncates = what == "int()" and x.is_floating_point()
             self.note(what, x.long() if truncates else x)
         return result
 
-    def _round(self, name: str, original: Method, x: Tensor, *digits: int) -> Any:
-        """Python rounds a size in double precision, so there the guard is on the size itself."""
-        if digits or self._is_size(x) or not x.is_floating_point():
-            return getattr(float(x), f"__{name}__")(*digits)
-        return int(getattr(x, name)())
+    def _compare(self, original: Method, a: Number, b: Any) -> Any:
+        result = original(a, b)
+        return result if type(result) is not Number or self.may_stand_in(COMPARISON) else bool(result)
+
+    def _round(self, name: str, original: Method, x: Tensor) -> Any:
+        n = self.number(x) if self.varies(x) else x
+        return self.stand_in(f"{name}()", getattr(math, name)(n if type(n) is Number else float(x)))
 
     def _item(self, original: Method, x: Tensor) -> Any:
-        """A traced scalar does what a number does, nearly always, and stays dynamic."""
         if isinstance(number := plainly(original, x), bool):
             return bool(x)
-        if self.origins.of(x).source == Source.NOTHING or not self.may_stand_in(ITEM):
-            self.note(ITEM, x)
-            return number
-        wide = torch.promote_types(x.dtype, torch.float32 if isinstance(number, float) else torch.int64)
-        number = x.to(wide).reshape(()).clone()
-        self._numbers[id(number)] = self.arithmetic.admit(number)
+        if self.varies(x) and type(n := self.number(x)) is Number:
+            return self.stand_in("item()", n)
+        self.note("item()", x)
         return number
+
+    def _items(self, original: Method, x: Tensor) -> Any:
+        """The length of the list is frozen, and its items are not."""
+
+        def items(y: Tensor) -> Any:
+            if not y.ndim:
+                return self.stand_in("tolist()", self.number(y), place=place)
+            self.note("the length of tolist()", y.size(0))
+            return [items(y.select(0, index)) for index in range(plainly(len, y))]
+
+        is_followed = self.varies(x) and plainly(x.numel) <= MAX_ITEMS and not x.is_complex()
+        if is_followed and bare_call(place := user_place()) not in PRINTERS:
+            with C.DisableTorchFunction():
+                return items(as_tensor(x))
+        return self._convert("tolist()", original, x)
 
     def _text(self, original: Method, x: Tensor, *spec: str) -> str:
         """Models print numbers, and use their text as the key of a cache or of a table."""
-        if x.is_complex() or not (self._is_number(x) or (spec and not x.ndim)):
+        if x.is_complex() or not (type(x) is Number or (spec and not x.ndim)):
             return str(plainly(original, x, *spec))
         self.note(PRINTED, x)
         number = plainly(x.item)
@@ -163,33 +212,22 @@ class Reader:
 
     def _hash(self, original: Method, x: Tensor) -> int:
         """A size is found in no table. If that changes the result, it is traced again as a number."""
-        if id(x) in self._numbers:
+        if type(x) is Number and self.origins.of(x).source == Source.VALUES:
             self.note("a key", x)
             return hash(plainly(x.item))
-        if self._is_size(x) and not is_in(sys._getframe(2), *LIBRARIES):
+        if type(x) is Number and not is_in(sys._getframe(2), *LIBRARIES):
             self._hashed[id(x)] = x
             self.note(_SIZE_AS_KEY, x)
         return int(original(x))
 
     def _update(self, pure: Method, original: Method, x: Tensor, other: Any) -> Any:
-        """A number is a tensor only while tracing, so `h //= 2` must not change its other names."""
-        return pure(x, other) if self._is_number(x) else original(x, other)
-
-    def _exponent(self, base: Any, n: Any) -> Any:
-        """To a negative integer, a number gives a float and a tensor gives 0."""
-        is_whole = isinstance(n, Tensor) and self._is_number(n) and not n.is_floating_point()
-        is_number = isinstance(base, int) or (isinstance(base, Tensor) and self._is_number(base))
-        return n.double() if is_whole and is_number and n < 0 else n
-
-    def _is_number(self, x: Tensor) -> bool:
-        return self._is_size(x) or id(x) in self._numbers
-
-    def _is_size(self, x: Tensor) -> bool:
-        return x.ndim == 0 and self.origins.of(x).source in (Source.SIZES, Source.COUNTS)
+        """In PyTorch's functions a size is a plain tensor, whose other names `h //= 2` must not change."""
+        is_size = is_in(sys._getframe(2), TORCH) and not x.ndim and self.origins.of(x).source < Source.VALUES
+        return pure(x, other) if is_size and self.varies(x) else original(x, other)
 
 
-def _while_tracing(name: str, method: Method) -> Method:
-    original: Any = getattr(Tensor, name, None)
+def _while_tracing(kind: type, name: str, method: Method) -> Method:
+    original: Any = getattr(kind, name, None)
 
     def replacement(*args: Any, **kwargs: Any) -> Any:
         return method(original, *args, **kwargs) if C._get_tracing_state() else original(*args, **kwargs)

@@ -1,5 +1,6 @@
 """The JIT tracer, which runs the model on real tensors and writes a TorchScript graph."""
 
+import re
 import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -21,17 +22,23 @@ from ...trees import Path, leaves, tensors
 from ..operands import Weights
 from ..packed import packed_names
 from ..places import TORCH, is_in
+from ..shadows import Shadows
 from ..symbolics import as_values, registered, run_symbolic
 from ..trace import GivesWay, Program, Trace, Tracer, Untraceable, agrees
 from . import patches
+from .arguments import Parameter
+from .built_ins import NAMES, shadowing
 from .graphs import C, Graph, Node
 from .importer import import_graph
+from .numbers import as_tensor
 from .origins import Origins
-from .readings import Freezes, Reader, StandIn
+from .readings import Reader
 from .rows import LEAST_OPSET_FOR_LISTS, lists_as_rows
 from .scripted import inlining_scripts
-from .stand_ins import choices, is_item
+from .stand_ins import COMPARISON, SHADOWS, Freezes, StandIn, choices, fewest, is_conversion, is_item
 from .tracing_mode import TracingMode
+
+_NEEDS_CONSTANT = re.compile(r"`(\w+)` must be known at conversion time")
 
 
 class _UnknownNodes(GraphFixError):
@@ -41,6 +48,9 @@ class _UnknownNodes(GraphFixError):
 @dataclass
 class JitTracer(Tracer):
     freezes: Freezes = lambda _: False
+    constants: set[Parameter] = field(default_factory=set)
+    """The arguments that a rule has refused to take at run time."""
+    shadows: Shadows = field(default_factory=lambda: Shadows(NAMES))
     holds_ranks: bool = False
     """Whether `squeeze` is to give the example's rank at every size."""
     stacks_lists: bool = False
@@ -55,20 +65,32 @@ class JitTracer(Tracer):
 
     def first(self, example: Example, expected: Mapping[Path, Any]) -> Trace:
         """With as little frozen as it takes to get eager's result."""
-        attempts = [(trace := self.trace(example), self.freezes)]
-        for choice in [] if agrees(trace, expected) else choices(self.stand_ins):
-            self.freezes = choice
-            attempts.append((self.trace(example), self.freezes))
-            if agrees(attempts[-1][0], expected):
-                break
-        trace, self.freezes = min(
-            attempts, key=lambda a: (not agrees(a[0], expected), a[0].error is not None)
-        )
+        self.shadows.cover([self.runner.model, *dict.fromkeys(map(type, self.runner.modules))])
+        if not agrees(trace := self.trace(example), expected):
+            trace = self._with_real_numbers(trace, expected)
         if trace.error is not None:
             raise Untraceable(
                 f"the model runs, but fails while PyTorch traces it: {gist(trace.error)}\n"
                 "The traceback shows the line. Write that part in plain tensor operations, or script it."
             ) from trace.error
+        return trace
+
+    def _with_real_numbers(self, trace: Trace, expected: Mapping[Path, Any]) -> Trace:
+        """The trace that agrees with the fewest stand-ins frozen, or else the first that does not fail."""
+        given = self.freezes
+        best = trace, given, self.stand_ins
+
+        def suffices(choice: Freezes) -> bool:
+            nonlocal best
+            self.freezes = lambda x: given(x) or choice(x)
+            is_right = agrees(other := self.trace(trace.example), expected)
+            if is_right or (best[0].error is not None and other.error is None):
+                best = other, self.freezes, self.stand_ins
+            return is_right
+
+        if choice := next(filter(suffices, choices(self.stand_ins, trace.error is not None)), None):
+            fewest(list(filter(choice, self.stand_ins)), lambda some: suffices(some.__contains__))
+        trace, self.freezes, self.stand_ins = best
         return trace
 
     def learn(self, error: GraphFixError, problems: Sequence[Problem], traces: Sequence[Trace]) -> bool:
@@ -79,20 +101,48 @@ class JitTracer(Tracer):
         if may_be_list and not self.stacks_lists and self.opset < LEAST_OPSET_FOR_LISTS:
             self.stacks_lists = True
             return True
+        needed = {
+            (p.operator, name.removesuffix("_"))
+            for p in problems
+            for name in _NEEDS_CONSTANT.findall(p.reason)
+        }
+        if not needed <= self.constants:
+            self.constants |= needed
+            return True
         may_be_rank = isinstance(error, MismatchError) or any(p.kind == "refused" for p in problems)
         if may_be_rank and not self.holds_ranks and any(trace.calls("aten::squeeze") for trace in traces):
             self.holds_ranks = True
             return True
-        follows_items = any(is_item(stand_in) and not self.freezes(stand_in) for stand_in in self.stand_ins)
-        if isinstance(error, UnresolvedError) and follows_items:
-            self.freezes = is_item
-            return True
+        followed = [x for x in self.stand_ins if x.what != SHADOWS and not self.freezes(x)]
+        for kind in (is_item, is_conversion) if isinstance(error, UnresolvedError) else ():
+            if any(map(kind, followed)):
+                self._freeze(kind)
+                return True
         return False
 
     def trace(
         self, example: Example, forced: Mapping[int, bool] | None = None, garbles: bool = False
     ) -> Trace:
-        trace, examples = Trace(example, forced or {}), list(example.inputs.values())
+        """One that came to a module without shadows is made again, so that all read a line alike."""
+        while True:
+            count, trace = len(self.shadows.namespaces), self._trace(example, forced or {}, garbles)
+            if count == len(self.shadows.namespaces) and not self._learns_of_a_flag(trace.error):
+                return trace
+
+    def _learns_of_a_flag(self, error: Exception | None) -> bool:
+        """PyTorch takes no tensor for a bool, so the latest comparison is to be a branch."""
+        is_refused = isinstance(error, TypeError) and all(word in str(error) for word in ("bool", "Number"))
+        followed = [x for x in self.stand_ins if is_refused and x.what == COMPARISON and not self.freezes(x)]
+        if followed:
+            self._freeze(followed[-1].__eq__)
+        return bool(followed)
+
+    def _freeze(self, more: Freezes) -> None:
+        former = self.freezes
+        self.freezes = lambda x: former(x) or more(x)
+
+    def _trace(self, example: Example, forced: Mapping[int, bool], garbles: bool) -> Trace:
+        trace, examples = Trace(example, forced), list(example.inputs.values())
 
         weights, started = Weights(self.runner.weights), False
 
@@ -100,7 +150,7 @@ class JitTracer(Tracer):
             nonlocal started
             started = True
             origins = Origins(C._get_tracing_state().graph(), self.keys, weights)
-            reader = Reader(origins, trace.forced, self.freezes, garbles)
+            reader = Reader(origins, trace.forced, self.freezes, garbles, self.shadows)
             given = [
                 torch.view_as_complex(x) if like.is_complex() else x
                 for x, like in zip(inputs, examples, strict=True)
@@ -109,7 +159,9 @@ class JitTracer(Tracer):
             try:
                 with (
                     reader.active(),
-                    TracingMode(reader, self.holds_ranks).active(),
+                    TracingMode(reader, self.holds_ranks, self.constants).active(),
+                    shadowing(self.shadows, reader),
+                    patches.following_numel(),
                     patches.unrolling_vmap(),
                     patches.following_roi_poolers(),
                     inlining_scripts(origins.admit),
@@ -120,7 +172,7 @@ class JitTracer(Tracer):
                     arguments = zip(example.inputs, given, strict=True)
                     untouched = {id(x): path for path, x in arguments if not x._version}
                     trace.passed = {path: untouched[id(x)] for path, x in found.items() if id(x) in untouched}
-                    trace.outputs = {path: x.clone() for path, x in found.items()}
+                    trace.outputs = {path: as_tensor(x).clone() for path, x in found.items()}
             finally:
                 trace.readings, self.stand_ins = reader.findings(), reader.stand_ins
                 trace.has_items = any(map(is_item, reader.stand_ins))

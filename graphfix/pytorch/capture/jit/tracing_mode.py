@@ -1,6 +1,6 @@
 """Helping the tracer over the calls that it would take for constants without a word."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from itertools import starmap
@@ -12,14 +12,19 @@ from torch import Tensor
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch.overrides import TorchFunctionMode
 
-from ...trees import leaves, map_tensors, tensors
+from ...trees import leaves, tensors
+from ..places import user_place
 from ..reads import LAYOUT, PIECES, PREDICATES, SQUEEZE, squeezable_axes, step_and_axis
+from ..shadows import unshadowed
 from ..trace import UNINITIALISED, GivesWay, Source
-from .arithmetic import operator_name
+from .arguments import Arguments, Parameter
+from .built_ins import SYMBOLIC
 from .graphs import C, call, insert, nodes_between, plainly, tensor_type, untraced
-from .mending import consumed, mend_bool_scalars, preserve_constant, unfreeze_assignment
+from .mending import preserve_constant, unfreeze_assignment
+from .numbers import as_number, as_tensor, example_of, is_integer, map_numbers
 from .opaque import SparseTensors, call_with_packed, has_packed
 from .readings import Reader
+from .stand_ins import SIZE
 
 _LAYOUT_QUERIES = ("stride", "storage_offset")
 _SIZE_QUERIES = ("shape", "size", "numel", *_LAYOUT_QUERIES)
@@ -27,7 +32,7 @@ _DATA_POSITIONS = {"tensor": 0, "as_tensor": 0, "new_tensor": 1}
 _PREDICATES = PREDICATES | {"is_same_size": lambda a, b: torch.tensor(a.shape == b.shape)}
 # The tracer does not follow these, or they have no rule.
 _SYNONYMS: dict[str, Any] = {"_is_all_true": Tensor.all, "_is_any_true": Tensor.any}
-_SYNONYMS |= {"__deepcopy__": lambda x, _: x.clone(), "nbytes": lambda x: x.numel() * x.element_size()}
+_SYNONYMS |= {"__deepcopy__": lambda x, _: x.clone()}
 _TRACEABLE: dict[Any, Any] = {
     torch.numel: Tensor.numel,
     torch.fill: lambda input, value: input.clone().fill_(value),  # The tracer writes an invalid node for it.
@@ -39,10 +44,11 @@ _SPLITS = ("chunk", "tensor_split", "hsplit", "vsplit", "dsplit")
 
 
 class TracingMode(TorchFunctionMode):
-    def __init__(self, reader: Reader, holds_ranks: bool) -> None:
+    def __init__(self, reader: Reader, holds_ranks: bool, constants: Collection[Parameter]) -> None:
         super().__init__()
         self.reader, self.origins = reader, reader.origins
         self.holds_ranks, self.sparse = holds_ranks, SparseTensors(reader.origins)
+        self.arguments = Arguments(reader, constants)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -54,7 +60,7 @@ class TracingMode(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
-        kwargs = dict(kwargs or {})
+        args, kwargs = tuple(map(unshadowed, args)), {k: unshadowed(x) for k, x in (kwargs or {}).items()}
         if not C._get_tracing_state():
             return func(*args, **kwargs)
         if isinstance(func, HigherOrderOperator):  # It would run as the example does, and leave no sign.
@@ -72,13 +78,18 @@ class TracingMode(TorchFunctionMode):
             return _replace_data(func, *args) if args[1:] else args[0].detach()
         if name in _SYNONYMS:
             return _SYNONYMS[name](*args)
+        if name.lstrip("_") in SYMBOLIC and not isinstance(func, OpOverload | OpOverloadPacket):
+            return SYMBOLIC[name.lstrip("_")](*args)
+        if name == "nbytes":
+            return self._sizes(args[0].numel()) * args[0].element_size()
         func = _TRACEABLE.get(func, func)
         if name in _PREDICATES:
             return bool(_PREDICATES[name](*args, **kwargs).all())
         if name in _DATA_POSITIONS:
             data = [*args[_DATA_POSITIONS[name] :], kwargs.get("data")][0]
             if self._is_traced(data):
-                return _assembled(data, plainly(func, *args, **kwargs).dtype).clone()
+                dtype = plainly(func, *map_numbers(example_of, args), **kwargs).dtype
+                return _assembled(map_numbers(as_tensor, data), dtype).clone()
         if name == "squeeze" and self.holds_ranks:
             return self._squeezed(*args, **kwargs)
         for target in tensors([kwargs.get("out"), args[:1] if _writes(name, kwargs) else ()]).values():
@@ -100,40 +111,22 @@ class TracingMode(TorchFunctionMode):
         elif name in _CELLS:
             result = call_with_packed(getattr(torch.ops.aten, name), args, kwargs)
         else:
-            result = self._call(func, name, args, kwargs)
+            result = self.arguments.call(func, name, *_with_lists_spelt_out(name, args, kwargs))
         if isinstance(func, OpOverload | OpOverloadPacket) and isinstance(result, int | float):
             self._note_number(name, [args, kwargs])
         if name in UNINITIALISED:  # The rules give zeros, and the trace may go on to read them.
             result.zero_()
         self.origins.admit(result, traced=True)
-        if name in _SIZE_QUERIES:
-            if not self.reader.may_stand_in("a size"):
-                return map_tensors(self._frozen_size, result)
-            for size in tensors(result).values():
-                self.reader.arithmetic.admit(size)
-        return result
+        return self._sizes(result) if name in _SIZE_QUERIES else result
 
-    def _call(self, func: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """The call itself, with its nodes mended, and a note of each integer argument that they ignore."""
-        args, kwargs = _with_lists_spelt_out(name, args, kwargs)
-        operands = tensors([args, kwargs]).values()
-        integers = list(filter(_is_integer, operands))
-        values = list(map(C._get_value_trace, integers))
-        graph = C._get_tracing_state().graph()
-        mark = graph.insertPoint().prev()
-        if not kwargs and (operator := operator_name(name)):
-            result = self.reader.arithmetic.call(func, operator, args)
-        else:
-            result = func(*args, **kwargs)
-        nodes = nodes_between(mark, graph.insertPoint())
-        if any(isinstance(x, bool) for x in (*args, *kwargs.values())):
-            mend_bool_scalars(graph, nodes)
-        used = consumed(nodes) if integers and isinstance(result, Tensor) else set(values)
-        for x, value in zip(integers, values, strict=True):
-            if value not in used and result is not x:
-                self.reader.note(f"an argument of {name}", x)
-        self.reader.computed(result, operands)
-        return result
+    def _sizes(self, result: Any) -> Any:
+        """A size or a tuple of them, as stand-ins."""
+        place, sizes = user_place(), result if isinstance(result, tuple) else [result]
+        numbers = [
+            self.reader.stand_in(SIZE, as_number(x), position, place) if isinstance(x, Tensor) else x
+            for position, x in enumerate(sizes)
+        ]
+        return type(result)(numbers) if isinstance(result, tuple) else numbers[0]
 
     def _squeezed(self, input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
         """Without the axes that have length 1 in the example, whatever they have in another run."""
@@ -142,10 +135,6 @@ class TracingMode(TorchFunctionMode):
             self.reader.note(SQUEEZE, is_one)
             input = input.select(axis, 0) if plainly(bool, is_one) else input
         return input
-
-    def _frozen_size(self, size: Tensor) -> int:
-        self.reader.note("a number", size)
-        return int(plainly(size.item))
 
     def _note_number(self, name: str, arguments: Any) -> None:
         """Through `torch.ops`, as in a program's `module()`, a size or an item is a plain number."""
@@ -156,13 +145,13 @@ class TracingMode(TorchFunctionMode):
         if name == "untyped_storage":
             for size in arguments[0].shape:
                 self.reader.note(LAYOUT, size)
-        elif name in _SPLITS and _is_integer(arguments[1]):
+        elif name in _SPLITS and is_integer(arguments[1]):
             self.reader.note(PIECES, arguments[1])
 
     def _note_count(self, name: str, x: Any, *args: Any, **kwargs: Any) -> None:
         """The number of pieces that Python gets follows from a size."""
         step, axis = step_and_axis(name, *args, **kwargs)
-        if isinstance(axis, int) and (_is_integer(step) or (isinstance(step, int) and step > 0)):
+        if isinstance(axis, int) and (is_integer(step) or (isinstance(step, int) and step > 0)):
             self.reader.note(PIECES, (x.shape[axis] + (step - 1)) // step)
 
     def _is_traced(self, data: Any) -> bool:
@@ -224,7 +213,7 @@ def _under_another_name(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
 def _split(x: Tensor, *args: Any, **kwargs: Any) -> Any:
     """PyTorch's own takes `int()` of a traced size."""
     step, axis = step_and_axis("split", *args, **kwargs)
-    return (C._VariableFunctions.split if _is_integer(step) else Tensor.split)(x, step, axis)
+    return (C._VariableFunctions.split if is_integer(step) else Tensor.split)(x, step, axis)
 
 
 def _with_flags_as_masks(x: Tensor, index: Any) -> tuple[Tensor, Any]:
@@ -260,10 +249,6 @@ def _assign(target: Tensor, index: Any, source: Any) -> None:
     unfreeze_assignment(C._get_value_trace(source), nodes_between(mark, graph.insertPoint()))
 
 
-def _is_integer(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.ndim == 0 and x.dtype in (torch.int32, torch.int64)
-
-
 def _with_lists_spelt_out(
     name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[list[Any], dict[str, Any]]:
@@ -271,7 +256,7 @@ def _with_lists_spelt_out(
     lengths = _list_lengths(name)
 
     def spelt_out(key: int | str, x: Any) -> Any:
-        return (x,) * lengths[key] if key in lengths and _is_integer(x) else x
+        return (x,) * lengths[key] if key in lengths and is_integer(x) else x
 
     return list(starmap(spelt_out, enumerate(args))), {key: spelt_out(key, x) for key, x in kwargs.items()}
 

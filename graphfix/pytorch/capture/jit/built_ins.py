@@ -1,0 +1,163 @@
+"""The built-ins, and the functions of `math` and NumPy, in versions that take and give stand-ins.
+
+Those that ask a number's own methods, as `round`, `sum` and `math.ceil` do, need none.
+"""
+
+import importlib
+import math
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial, reduce, wraps
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..shadows import Namespace, Shadows, placed, shadow_of, with_type
+from . import arithmetic
+from .graphs import C
+from .numbers import Number, as_number, compute, frozen, is_scalar, kind_of, map_numbers
+from .readings import Reader
+
+_reader: ContextVar[Reader] = ContextVar("reader")
+
+
+def _while_tracing(plain: Callable[..., Any], follow: Callable[..., Any]) -> Callable[..., Any]:
+    """`follow` is given the reader, the plain function and its arguments. Its None declines them."""
+
+    @wraps(plain, updated=())
+    def shadow(*args: Any, **kwargs: Any) -> Any:
+        reader = _reader.get(None) if args and not kwargs and C._get_tracing_state() else None
+        result = reader and follow(reader, plain, *args)
+        return plain(*args, **kwargs) if result is None else result
+
+    return shadow
+
+
+def _length(reader: Reader, _: Any, x: Any) -> Any:
+    if not (isinstance(x, Tensor) and type(x).__len__ is Tensor.__len__ and x.ndim and reader.varies(x)):
+        return None
+    with C.DisableTorchFunction():
+        return reader.stand_in("len()", as_number(x.size(0)))
+
+
+def _function(reader: Reader, plain: Callable[..., Any], *args: Any) -> Any:
+    """Of numbers, and of tensors of one element."""
+    if not any(isinstance(x, Tensor) and reader.varies(x) for x in args):
+        return None
+    numbers = [reader.number(x) if isinstance(x, Tensor) else x for x in args]
+    if not all(map(is_scalar, numbers)):
+        return None
+    return reader.stand_in(f"{plain.__name__}()", compute(plain, *numbers))
+
+
+def _extreme(reader: Reader, plain: Callable[..., Any], *args: Any) -> Any:
+    """Among integers and floats it gives a float, where Python gives the winner as it is."""
+    name, whole = plain.__name__, args[0]
+    if len(args) == 1 and isinstance(whole, Tensor):
+        is_followed = whole.ndim == 1 and not whole.is_floating_point() and reader.varies(whole)
+        return getattr(whole, name)() if is_followed and whole.dtype != torch.bool else None
+    items = list(args if args[1:] else whole)
+    if not (any(map(kind_of, items)) and all(map(is_scalar, items)) and reader.may_stand_in(f"{name}()")):
+        return plain(items)
+    loser = (
+        math.inf if plain is min else -math.inf
+    )  # A common start, which is not to make the result a float.
+    first, *rest = (x for x in items if kind_of(x) or x != loser)
+    if not rest:
+        return first
+    is_mixed = any(kind_of(x) is float or isinstance(x, float) for x in (first, *rest))
+    return compute(plain, *(compute(float, x) if is_mixed else x for x in (first, *rest)))
+
+
+def _reduction(combine: Callable[..., Any], reader: Reader, _: Any, *args: Any) -> Any:
+    """NumPy's, of a shape or a list of numbers."""
+    items = args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else ()
+    return reduce(combine, items) if any(map(kind_of, items)) and all(map(is_scalar, items)) else None
+
+
+def _numpy_round(_: Reader, __: Any, x: Any, *digits: Any) -> Any:
+    return (np.rint(x) if kind_of(x) is float else x) if kind_of(x) and not digits else None
+
+
+def _attention(*args: Any, **kwargs: Any) -> Any:
+    """Decoders pass `is_causal=length > 1`. Elsewhere it costs a trace to learn that a bool is needed."""
+    args, kwargs = map_numbers(lambda n: bool(n) if kind_of(n) is bool else n, (args, kwargs))
+    return C._nn.scaled_dot_product_attention(*args, **kwargs)
+
+
+def _isinstance(x: Any, kinds: Any) -> bool:
+    return isinstance(kind() if (kind := kind_of(x)) else x, kinds)
+
+
+_int, _float = (_while_tracing(kind, _function) for kind in (int, float))
+_min, _max = (_while_tracing(plain, _extreme) for plain in (min, max))
+
+BUILT_INS = with_type(
+    {
+        "len": _while_tracing(len, _length),
+        "int": shadow_of(int, _int),
+        "float": shadow_of(float, _float),
+        "min": _min,
+        "max": _max,
+        "isinstance": _isinstance,
+    },
+    lambda *args, **kwargs: kind_of(args[0]) or type(*args, **kwargs),
+)
+"""By name. One that is a type goes through `shadow_of`."""
+
+_FOLLOWERS: dict[Any, dict[str, Callable[..., Any]]] = {
+    math: dict.fromkeys(arithmetic.MATH, _function),
+    torch: {"is_tensor": lambda _, __, x: False if type(x) is Number else None},
+    np: {
+        "prod": partial(_reduction, operator.mul),
+        "sum": partial(_reduction, operator.add),
+        "min": partial(_reduction, _min),
+        "max": partial(_reduction, _max),
+        "round": _numpy_round,
+    },
+}
+_FUNCTIONS = {
+    id(getattr(module, name)): _while_tracing(getattr(module, name), follow)
+    for module, followers in _FOLLOWERS.items()
+    for name, follow in followers.items()
+} | {id(C._nn.scaled_dot_product_attention): _attention}
+"""By the identity of the plain one, since a module may import that under any name."""
+
+SYMBOLIC: dict[str, Callable[..., Any]] = {
+    "sym_int": _int,
+    "sym_float": _float,
+    "sym_min": _min,
+    "sym_max": _max,
+    "sym_sum": lambda *items: sum(items[0] if isinstance(items[0], list | tuple) else items),
+    "sym_not": lambda x: x == 0,
+    "sym_ite": lambda condition, a, b: a if frozen(condition) else b,
+    "sym_sqrt": _FUNCTIONS[id(math.sqrt)],
+}
+"""PyTorch's own versions, which know only its symbols."""
+
+NAMES = {*BUILT_INS, *arithmetic.MATH} - {"type", "isinstance"}
+"""Those by which a module without shadows may have frozen a number."""
+
+
+@contextmanager
+def shadowing(shadows: Shadows, reader: Reader) -> Iterator[None]:
+    def functions(namespace: Namespace) -> Namespace:
+        return {name: _FUNCTIONS[id(x)] for name, x in namespace.items() if id(x) in _FUNCTIONS}
+
+    modules = [x for x in shadows.namespaces.values() if reader.may_shadow(str(x.get("__name__")))]
+    replacements = [(x, shadows.replacements(x, BUILT_INS) | functions(x)) for x in modules]
+    replacements += ((vars(module), functions(vars(module))) for module in (*_FOLLOWERS, torch.nn.functional))
+    # A function that is scripted during the trace must find them as it would the plain ones.
+    scripted = importlib.import_module("torch.jit._builtins")._get_builtin_table()
+    known = {id(shadow): scripted[key] for key, shadow in _FUNCTIONS.items() if key in scripted}
+    token = _reader.set(reader)
+    try:
+        with placed(replacements), mock.patch.dict(scripted, known):
+            yield
+    finally:
+        _reader.reset(token)
