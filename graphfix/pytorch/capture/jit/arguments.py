@@ -48,11 +48,11 @@ class Arguments:
         if any(isinstance(x, bool) for x in (*args, *kwargs.values())):
             mend_bool_scalars(graph, nodes)
         if given and (results := tensors(result).values()):
-            used = consumed(nodes)
+            used = consumed(nodes) | set(map(C._get_value_trace, floats))
             for value, x in given.items():
                 single = getattr(x, "single", None)
                 is_used = value in used or (single is not None and C._get_value_trace(single) in used)
-                if not is_used and not any(x is y for y in (*results, *floats)):
+                if not is_used and not any(x is y for y in results):
                     self.reader.note(f"an argument of {name}", x)
         for x in {id(x): x for x in floats if self.reader.varies(x)}.values():
             self._pass_float(x, sum(x is y for y in floats), nodes)
