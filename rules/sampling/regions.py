@@ -23,7 +23,7 @@ _FLOOR = -10000  # mmcv's maximum starts from here.
 def roi_align(
     x: Tensor,
     rois: Regions,
-    spatial_scale: float,
+    spatial_scale: Tensor | float,
     height: Positive,
     width: Positive,
     sampling_ratio: int,
@@ -31,8 +31,8 @@ def roi_align(
 ) -> Tensor:
     """RoiAlign where the opset has it for this alignment, else gathers."""
     corners = rois[:, 1:]
-    if x.dtype == np.float64:  # An attribute has only the precision of float32.
-        corners, spatial_scale = corners * spatial_scale, 1
+    if isinstance(spatial_scale, Tensor) or x.dtype == np.float64:  # An attribute is a float32 constant.
+        corners, spatial_scale = corners * tensor(spatial_scale, corners.dtype), 1
     return op.RoiAlign(
         x,
         corners,
