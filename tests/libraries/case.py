@@ -38,13 +38,15 @@ class Case:
     inputs: Callable[..., dict[str, Any]]
     """From sizes, by keyword, to the model's keyword arguments."""
     axes: Mapping[str, Mapping[int, str]]
-    """`export`'s `dynamic_axes`. One that bears a size's name is left out if the model takes no other size."""
+    """`export`'s `dynamic_axes`. One with a size's name is left out if eager takes no other size."""
     example: Sizes
     others: Sequence[Sizes]
     """The sizes to compare at, each as changes to the example's. Those at which eager raises are skipped."""
     options: Mapping[str, Any] = field(default_factory=dict)
     """Further arguments for `graphfix.export`."""
     judge: Callable[[list[np.ndarray], list[np.ndarray]], None] = assert_close
+    note: str = ""
+    """What a reader of the outcome should know, such as an input that is left out."""
 
 
 @torch.no_grad()

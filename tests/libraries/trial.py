@@ -1,4 +1,4 @@
-"""One case: exported, then run in onnxruntime at sizes that the export never saw, and judged against eager."""
+"""One case: exported, run in onnxruntime at sizes that the export never saw, and judged against eager."""
 
 import time
 import warnings
@@ -153,7 +153,7 @@ def _compare_call(case, session, call):
         case.judge(*_paired(actual, call.result))
     except AssertionError as error:
         return "WRONG", f"at {where}: {error}"
-    return "right", ""
+    return "right", case.note
 
 
 def _paired(actual, result):
