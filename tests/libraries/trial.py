@@ -150,19 +150,20 @@ def _compare_call(case, session, call):
     except Exception as error:
         return "guarded" if "guard: " in str(error) else "fails", f"at {where}: {error}"
     try:
-        case.judge(*_paired(actual, call.result))
+        case.judge(*_paired(dict(zip((x.name for x in session.get_outputs()), actual, strict=True)), call.result))
     except AssertionError as error:
         return "WRONG", f"at {where}: {error}"
     return "right", case.note
 
 
 def _paired(actual, result):
-    """A Python number in the result is an output only if it depends on the inputs."""
-    expected = list(tensors(result).values())
-    if len(actual) != len(expected):
-        expected = [x for _, x in leaves(result) if isinstance(x, torch.Tensor) or type(x) in (int, float)]
+    """A Python number in the result is an output only if it depends on the inputs, which its name shows."""
+    names, expected = list(actual), []
+    for path, x in leaves(result):
+        following = "".join(names[len(expected) :][:1])
+        if isinstance(x, torch.Tensor):
+            expected.append(to_array(x))
+        elif isinstance(x, int | float) and following.removesuffix("_out").endswith(str(path[-1])):
+            expected.append(np.asarray(x, actual[following].dtype))
     assert len(actual) == len(expected), f"{len(actual)} outputs in place of {len(expected)}"
-    return actual, [
-        to_array(b) if isinstance(b, torch.Tensor) else np.asarray(b, a.dtype)
-        for a, b in zip(actual, expected, strict=True)
-    ]
+    return list(actual.values()), expected
