@@ -25,7 +25,7 @@ from .capture import frozen, order
 from .capture.assembly import Capture, assemble
 from .capture.jit.tracing import JitTracer
 from .capture.paths import explore
-from .capture.trace import Restriction, Tracer
+from .capture.trace import Restriction, Trace, Tracer
 from .dimensions import Dimensions, declared
 from .interface import TensorSpecs, input_specs, output_names, pins, tensor_specs
 from .runner import ModelRunner, unwrapped
@@ -131,6 +131,7 @@ class _Job:
             paths = explore(tracer, first, lambda: chain(self.further, variations(self.example)))
             outputs = output_specs(first.outputs, self.inputs, request, notes)
             capture = Capture(tracer, paths, self.inputs, outputs, self.dimensions)
+            notes += _withheld(first, self.expected)
             diagnostics += map(Warned, notes + interface_warnings(request, capture))
             check = partial(verify, capture, self.expected, self.further, request.tolerance)
             try:
@@ -191,6 +192,14 @@ def interface_warnings(request: Request, capture: Capture) -> list[str]:
             f"the NumPy array in {arrays[0][0]!r} becomes a constant. Pass a tensor to get an input."
         )
     return warnings
+
+
+def _withheld(trace: Trace, expected: Mapping[Path, Any]) -> list[str]:
+    return [
+        f"the model returns {'.'.join(map(str, path))!r} in PyTorch, but not while it is exported, so that "
+        "is no output. Look for a test such as `torch.onnx.is_in_onnx_export()` in it."
+        for path in trace.lacks(expected)[:1]
+    ]
 
 
 def _further(model: Callable[..., Any], args: Any, first: Example) -> Example:

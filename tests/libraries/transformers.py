@@ -74,7 +74,10 @@ def _case(model, recipe):
     used |= {"rows", "columns"} if "patches" in used else set()
     others = [changes for sizes in others if (changes := {k: n for k, n in sizes.items() if k in used})]
     example, whole = {name: n for name, n in example.items() if name in used}, partial(_feed, model, recipe)
-    return Case(model, lambda **sizes: whole(**sizes).arguments, feed.axes, example, others)
+    # The number of patches follows from the values of another input, which `export` cannot guess.
+    further = [whole(**{**example, "rows": 6}).arguments] if "patches" in used else []
+    options = {"examples": further}
+    return Case(model, lambda **sizes: whole(**sizes).arguments, feed.axes, example, others, options)
 
 
 def _sizes(model):

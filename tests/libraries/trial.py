@@ -126,9 +126,7 @@ def _kind_of_failure(error, exporter):
 
 def _cause(error):
     """Without the headings that every such error has."""
-    text = (
-        str(error).rpartition("## Exception summary")[2].rpartition("True`; nothing was written")[2]
-    )
+    text = str(error).rpartition("## Exception summary")[2].rpartition("True`; nothing was written")[2]
     return f"{type(error).__name__}: {text.strip()}"
 
 
@@ -150,7 +148,9 @@ def _compare_call(case, session, call):
     except Exception as error:
         return "guarded" if "guard: " in str(error) else "fails", f"at {where}: {error}"
     try:
-        case.judge(*_paired(dict(zip((x.name for x in session.get_outputs()), actual, strict=True)), call.result))
+        case.judge(
+            *_paired(dict(zip((x.name for x in session.get_outputs()), actual, strict=True)), call.result)
+        )
     except AssertionError as error:
         return "WRONG", f"at {where}: {error}"
     return "right", case.note

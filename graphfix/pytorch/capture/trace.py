@@ -121,6 +121,10 @@ class Trace:
         """The side taken at each branch on a value, in order."""
         return {reading.origin.key: bool(reading.outcome) for reading in self.readings if reading.is_fork}
 
+    def lacks(self, expected: Mapping[Path, Any]) -> list[Path]:
+        """The tensors among eager's results that it does not return."""
+        return [p for p, x in expected.items() if isinstance(x, torch.Tensor) and p not in self.outputs]
+
     def calls(self, *operators: str) -> bool:
         return any(call.operator in operators for call in self.program.block.all_calls())
 

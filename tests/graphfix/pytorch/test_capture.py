@@ -455,3 +455,18 @@ def test_a_float_of_sizes_brings_no_float64_into_a_float32_model():
         for a in node.attribute
         if (a.name, a.i) == ("to", onnx.TensorProto.DOUBLE)
     ]
+
+
+def test_a_model_that_returns_less_when_traced_keeps_its_outputs():
+    def forward(x):
+        return {"hidden": x + 1} if torch.jit.is_tracing() else {"hidden": x + 1, "state": x * 2}
+
+    check(forward, torch.randn(2, 3), torch.randn(4, 3), axes=[0])
+
+
+def test_an_output_that_is_withheld_from_any_export_draws_a_warning():
+    def forward(x):
+        return {"hidden": x + 1} if torch.onnx.is_in_onnx_export() else {"hidden": x + 1, "state": x * 2}
+
+    with pytest.warns(graphfix.GraphFixWarning, match="returns 'state' in PyTorch, but not while"):
+        graphfix.export(forward, torch.randn(2, 3))

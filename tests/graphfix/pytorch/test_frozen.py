@@ -189,6 +189,11 @@ def test_a_cache_by_size_stays_dynamic():
     assert "Where" not in operators(check(Cached(), x, x[:2], axes=[0, 1]))
 
 
+def test_a_cache_that_drops_its_keys_stays_dynamic():
+    ramp = functools.lru_cache(maxsize=1)(lambda length: torch.arange(length))
+    check(lambda x: x + ramp(x.shape[0])[:, None] * ramp(x.shape[1]), x, x[:2, :3], axes=[0, 1])
+
+
 def test_a_scripts_asserts_are_guards():
     def strict(x, flag):
         assert x.dim() == 2 and x.shape[0] % 2 == 1, "odd rows"

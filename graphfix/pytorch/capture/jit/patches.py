@@ -33,6 +33,11 @@ def exporting() -> Iterator[None]:
         yield
 
 
+def denying_tracing(denies: bool) -> AbstractContextManager[object]:
+    """Some models return less when traced, such as no cache, since `torch.jit.trace` could not take it."""
+    return mock.patch.object(torch.jit, "is_tracing", lambda: False) if denies else nullcontext()
+
+
 @contextmanager
 def naming(modules: Mapping[torch.nn.Module, str]) -> Iterator[None]:
     """Have each node named after the module that it is in, as `/encoder/layers.0/Conv`."""

@@ -53,6 +53,9 @@ class Reader:
         self.readings: dict[_Key, Reading] = {}
         self._hashed: dict[int, Tensor] = {}
         """The sizes that were looked for in a dict or a set."""
+        self._lookups: list[tuple[FrameType, int, Tensor]] = []
+        """Those of them whose instruction may still be running, after its frame and position."""
+        self._memoised: list[Tensor] = []
         self.stand_ins: list[StandIn] = []
         self._tests, self._opaque = 0, False
         self._precision = torch.float64
@@ -103,8 +106,18 @@ class Reader:
 
     def findings(self) -> list[Reading]:
         """Once the model has returned. A size that it has stored as a key only serves a cache."""
-        stored = {self.origins.of(x).key for x in _stored_as_keys(list(self._hashed.values()))}
+        cached = [*self._memoised, *_stored_as_keys(list(self._hashed.values()))]
+        stored = {self.origins.of(x).key for x in cached}
         return [r for r in self.readings.values() if r.what != _SIZE_AS_KEY or r.origin.key not in stored]
+
+    def notice_memoisers(self) -> None:
+        """An instruction that hashes a size and then runs the model's code calls an `lru_cache`. That may
+        have dropped the key again by the time that the model returns."""
+        if self._lookups:
+            callers = [f.f_back for f in model_frames() if not is_in(f, *LIBRARIES)]
+            running = [(frame, at, x) for frame, at, x in self._lookups if frame.f_lasti == at]
+            self._memoised += [x for frame, _, x in running if frame in callers]
+            self._lookups = [entry for entry in running if entry[0] not in callers]
 
     @contextmanager
     def opaque(self) -> Iterator[None]:
@@ -215,8 +228,9 @@ class Reader:
         if type(x) is Number and self.origins.of(x).source == Source.VALUES:
             self.note("a key", x)
             return hash(plainly(x.item))
-        if type(x) is Number and not is_in(sys._getframe(2), *LIBRARIES):
+        if type(x) is Number and not is_in(frame := sys._getframe(2), *LIBRARIES):
             self._hashed[id(x)] = x
+            self._lookups.append((frame, frame.f_lasti, x))
             self.note(_SIZE_AS_KEY, x)
         return int(original(x))
 

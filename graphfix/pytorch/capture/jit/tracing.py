@@ -57,6 +57,8 @@ class JitTracer(Tracer):
     """Whether a list that a script's loop fills is to be its rows."""
     opened: set[type] = field(default_factory=set)
     """The autograd Functions to trace through, though they have a symbolic."""
+    is_hidden: bool = False
+    """Whether `torch.jit.is_tracing()` is to say no."""
     keys: dict[object, int] = field(default_factory=dict)
     """The key of each `Origin`, in all traces."""
 
@@ -66,7 +68,11 @@ class JitTracer(Tracer):
     def first(self, example: Example, expected: Mapping[Path, Any]) -> Trace:
         """With as little frozen as it takes to get eager's result."""
         self.shadows.cover([self.runner.model, *dict.fromkeys(map(type, self.runner.modules))])
-        if not agrees(trace := self.trace(example), expected):
+        trace = self.trace(example)
+        if trace.error is None and trace.lacks(expected):
+            self.is_hidden = True
+            trace = self.trace(example)
+        if not agrees(trace, expected):
             trace = self._with_real_numbers(trace, expected)
         if trace.error is not None:
             raise Untraceable(
@@ -161,6 +167,7 @@ class JitTracer(Tracer):
                     reader.active(),
                     TracingMode(reader, self.holds_ranks, self.constants).active(),
                     shadowing(self.shadows, reader),
+                    patches.denying_tracing(self.is_hidden),
                     patches.following_numel(),
                     patches.unrolling_vmap(),
                     patches.following_roi_poolers(),

@@ -66,6 +66,7 @@ class TracingMode(TorchFunctionMode):
         if isinstance(func, HigherOrderOperator):  # It would run as the example does, and leave no sign.
             raise GivesWay(f"the JIT tracer cannot follow `{func}`")
         self.origins.admit([args, kwargs])
+        self.reader.notice_memoisers()
         if has_packed(args):
             return call_with_packed(func, args, kwargs)
         return self.sparse.call(self._follow, func, args, kwargs)
