@@ -19,9 +19,9 @@ class Windows:
     @staticmethod
     def adaptive(length: Dim, count: Dim) -> "Windows":
         """Window i runs from floor(i·length/count) to ceil((i+1)·length/count)."""
-        index = arange(count)
-        starts = index * length // count
-        counts = ((index + 1) * length + (count - 1)) // count - starts
+        index, divisor = arange(count), maximum(count, 1)  # A runtime may refuse 0 even for no elements.
+        starts = index * length // divisor
+        counts = ((index + 1) * length + (divisor - 1)) // divisor - starts
         width: Dim = maximum(counts.amax(), 1)  # So an empty axis fails in the Gather.
         width = int(width) if isinstance(length, int) and surely(counts > 0) else width
         return Windows(starts, counts, width, 1, counts)

@@ -2,7 +2,6 @@
 
 import inspect
 from collections import OrderedDict
-from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
@@ -227,7 +226,10 @@ def _anchors(ratios=(0.5, 2.0)):
 
 
 def _pool(size):
-    return ops.MultiScaleRoIAlign(["0", "1"], size, 2, canonical_scale=24, canonical_level=3)
+    """It would keep the scales of its first call, which `export` would then take as constants."""
+    pool = ops.MultiScaleRoIAlign(["0", "1"], size, 2, canonical_scale=24, canonical_level=3)
+    pool.register_forward_hook(lambda *_: vars(pool).update(scales=None, map_levels=None))
+    return pool
 
 
 def _rcnn(kind, **options):
@@ -310,10 +312,9 @@ def _detector(build, contrast):
 
 @torch.no_grad()
 def _assert_finds_boxes(model, calls):
-    """On a copy, since a region pooler keeps the scales of its first call."""
     for sizes in calls:
         torch.manual_seed(sum(sizes.values()))
-        found = [len(result["boxes"]) > 0 for result in deepcopy(model)(**_pair(**sizes))]
+        found = [len(result["boxes"]) > 0 for result in model(**_pair(**sizes))]
         assert found == [sizes["contrast"], sizes["contrast_1"]], f"boxes are found in {found} at {sizes}"
 
 

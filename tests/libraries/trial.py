@@ -100,7 +100,7 @@ def _eager(case, sizes):
 
 def _eager_calls(case):
     calls = [_eager(case, dict(case.example))]
-    floats = [x for x in tensors(calls[0].result).values() if x.is_floating_point()]
+    floats = [x for x in tensors(calls[0].result).values() if x.is_floating_point() and x.numel()]
     if any(x.isnan().any() for x in floats) or (floats and not any(x.any() for x in floats)):
         raise ValueError("its outputs are NaN or all zero, which would test nothing")
     for changes in case.others:

@@ -6,15 +6,18 @@ A shadow is a global of a module, for the length of a trace. Each tracer has a t
 import builtins
 import dis
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
+import torch
 
 Namespace: TypeAlias = dict[str, Any]
+_Global: TypeAlias = tuple[Namespace, str, Any]
+"""With its value, or None if it is not set."""
 
 _UNTOUCHED = {"torch", "graphfix", "numpy", *sys.stdlib_module_names}
 
@@ -97,16 +100,33 @@ class Shadows:
 
 @contextmanager
 def placed(replacements: Iterable[tuple[Namespace, Namespace]]) -> Iterator[None]:
-    """Each namespace with these globals, while the block lasts."""
+    """Each namespace with these globals while the block lasts, except to TorchScript's compiler."""
+    compiler = vars(torch.jit._script)
+    plain = compiler["_script_impl"]
+
+    def script(*args: Any, **kwargs: Any) -> Any:
+        with _assigned(former):
+            return plain(*args, **kwargs)
+
     changes = [(namespace, name, x) for namespace, new in replacements for name, x in new.items()]
-    former = [namespace.get(name) for namespace, name, _ in changes]
-    try:
-        for namespace, name, x in changes:
-            namespace[name] = x
+    with _assigned([*changes, (compiler, "_script_impl", script)]) as former:
         yield
+
+
+@contextmanager
+def _assigned(changes: Sequence[_Global]) -> Iterator[list[_Global]]:
+    """Gives the changes that undo these."""
+
+    def assign(items: Sequence[_Global]) -> None:
+        for namespace, name, x in items:
+            namespace.pop(name, None) if x is None else namespace.update({name: x})
+
+    former = [(namespace, name, namespace.get(name)) for namespace, name, _ in changes]
+    try:
+        assign(changes)
+        yield former
     finally:
-        for (namespace, name, _), old in zip(changes, former, strict=True):
-            namespace.pop(name, None) if old is None else namespace.update({name: old})
+        assign(former)
 
 
 def with_type(table: Mapping[str, Any], plain: Callable[..., type] = type) -> dict[str, Any]:

@@ -147,9 +147,6 @@ def test_multi_scale_roi_align():
 
 
 @pytest.mark.slow_model
-@pytest.mark.filterwarnings(
-    "ignore:.*poolers.py.*float"
-)  # Each level's scale is taken to stay a power of two.
 @pytest.mark.parametrize("kind", ["MaskRCNN", "RetinaNet"])
 def test_a_detector(kind):
     detection = pytest.importorskip("torchvision.models.detection")

@@ -3,7 +3,6 @@
 Those that ask a number's own methods, as `round`, `sum` and `math.ceil` do, need none.
 """
 
-import importlib
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -11,7 +10,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial, reduce, wraps
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
@@ -152,12 +150,9 @@ def shadowing(shadows: Shadows, reader: Reader) -> Iterator[None]:
     modules = [x for x in shadows.namespaces.values() if reader.may_shadow(str(x.get("__name__")))]
     replacements = [(x, shadows.replacements(x, BUILT_INS) | functions(x)) for x in modules]
     replacements += ((vars(module), functions(vars(module))) for module in (*_FOLLOWERS, torch.nn.functional))
-    # A function that is scripted during the trace must find them as it would the plain ones.
-    scripted = importlib.import_module("torch.jit._builtins")._get_builtin_table()
-    known = {id(shadow): scripted[key] for key, shadow in _FUNCTIONS.items() if key in scripted}
     token = _reader.set(reader)
     try:
-        with placed(replacements), mock.patch.dict(scripted, known):
+        with placed(replacements):
             yield
     finally:
         _reader.reset(token)

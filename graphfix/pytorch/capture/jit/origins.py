@@ -11,6 +11,7 @@ from . import graphs
 from .graphs import Block, C, Graph, JitValue, Node
 
 _SIZE_QUERIES = {"aten::size", "aten::numel", "aten::dim", "aten::stride", "aten::storage_offset"}
+_SIZE_QUERIES |= {"aten::_shape_as_tensor"}
 
 
 class Origins:

@@ -4,7 +4,6 @@ import ctypes
 import gc
 import importlib
 import math
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -115,21 +114,3 @@ def following_numel() -> Iterator[None]:
         yield
     finally:
         put(plain)
-
-
-def following_roi_poolers() -> AbstractContextManager[object]:
-    """torchvision's MultiScaleRoIAlign takes sizes as Python's numbers, which would freeze every detector."""
-
-    def length(x: Any) -> Any:
-        return x.shape[0] if isinstance(x, torch.Tensor) else len(x)
-
-    def greater(a: Any, b: Any) -> Any:
-        return torch.maximum(torch.as_tensor(a), torch.as_tensor(b))
-
-    def scale(feature: torch.Tensor, image_size: Any) -> float:
-        """Only the power of two is frozen."""
-        return float(2 ** float((feature.shape[-2] / image_size[0]).log2().round()))
-
-    if (poolers := sys.modules.get("torchvision.ops.poolers")) is None:
-        return nullcontext()
-    return mock.patch.multiple(poolers, create=True, len=length, max=greater, _infer_scale=scale)

@@ -28,6 +28,7 @@ from ..trace import GivesWay, Program, Trace, Tracer, Untraceable, agrees
 from . import patches
 from .arguments import Parameter
 from .built_ins import NAMES, shadowing
+from .disguise import Disguise
 from .graphs import C, Graph, Node
 from .importer import import_graph
 from .numbers import as_tensor
@@ -51,6 +52,7 @@ class JitTracer(Tracer):
     constants: set[Parameter] = field(default_factory=set)
     """The arguments that a rule has refused to take at run time."""
     shadows: Shadows = field(default_factory=lambda: Shadows(NAMES))
+    disguise: Disguise = field(default_factory=Disguise)
     holds_ranks: bool = False
     """Whether `squeeze` is to give the example's rank at every size."""
     stacks_lists: bool = False
@@ -129,10 +131,14 @@ class JitTracer(Tracer):
     def trace(
         self, example: Example, forced: Mapping[int, bool] | None = None, garbles: bool = False
     ) -> Trace:
-        """One that came to a module without shadows is made again, so that all read a line alike."""
+        """One that lacked shadows or a disguise is made again, so that all read a line alike."""
+
+        def changes() -> tuple[int, int]:
+            return len(self.shadows.namespaces), len(self.disguise.functions)
+
         while True:
-            count, trace = len(self.shadows.namespaces), self._trace(example, forced or {}, garbles)
-            if count == len(self.shadows.namespaces) and not self._learns_of_a_flag(trace.error):
+            before, trace = changes(), self._trace(example, forced or {}, garbles)
+            if before == changes() and not self._learns_of_a_flag(trace.error):
                 return trace
 
     def _learns_of_a_flag(self, error: Exception | None) -> bool:
@@ -165,12 +171,12 @@ class JitTracer(Tracer):
             try:
                 with (
                     reader.active(),
-                    TracingMode(reader, self.holds_ranks, self.constants).active(),
+                    TracingMode(reader, self.holds_ranks, self.constants, self.disguise).active(),
                     shadowing(self.shadows, reader),
                     patches.denying_tracing(self.is_hidden),
                     patches.following_numel(),
                     patches.unrolling_vmap(),
-                    patches.following_roi_poolers(),
+                    self.disguise.worn(),
                     inlining_scripts(origins.admit),
                     patches.opening_functions(self._opens, reader.opaque),
                 ):

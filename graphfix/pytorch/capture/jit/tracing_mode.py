@@ -19,6 +19,7 @@ from ..shadows import unshadowed
 from ..trace import UNINITIALISED, GivesWay, Source
 from .arguments import Arguments, Parameter
 from .built_ins import SYMBOLIC
+from .disguise import Disguise
 from .graphs import C, call, insert, nodes_between, plainly, tensor_type, untraced
 from .mending import preserve_constant, unfreeze_assignment
 from .numbers import as_number, as_tensor, example_of, is_integer, map_numbers
@@ -44,11 +45,13 @@ _SPLITS = ("chunk", "tensor_split", "hsplit", "vsplit", "dsplit")
 
 
 class TracingMode(TorchFunctionMode):
-    def __init__(self, reader: Reader, holds_ranks: bool, constants: Collection[Parameter]) -> None:
+    def __init__(
+        self, reader: Reader, holds_ranks: bool, constants: Collection[Parameter], disguise: Disguise
+    ) -> None:
         super().__init__()
         self.reader, self.origins = reader, reader.origins
         self.holds_ranks, self.sparse = holds_ranks, SparseTensors(reader.origins)
-        self.arguments = Arguments(reader, constants)
+        self.arguments, self.disguise = Arguments(reader, constants), disguise
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -91,6 +94,8 @@ class TracingMode(TorchFunctionMode):
             if self._is_traced(data):
                 dtype = plainly(func, *map_numbers(example_of, args), **kwargs).dtype
                 return _assembled(map_numbers(as_tensor, data), dtype).clone()
+        if func is torch.nn.functional.interpolate:
+            kwargs = self._with_size_recomputed(args[0], **kwargs)
         if name == "squeeze" and self.holds_ranks:
             return self._squeezed(*args, **kwargs)
         for target in tensors([kwargs.get("out"), args[:1] if _writes(name, kwargs) else ()]).values():
@@ -115,6 +120,8 @@ class TracingMode(TorchFunctionMode):
             result = self.arguments.call(func, name, *_with_lists_spelt_out(name, args, kwargs))
         if isinstance(func, OpOverload | OpOverloadPacket) and isinstance(result, int | float):
             self._note_number(name, [args, kwargs])
+        if name in ("to", "float"):
+            self.disguise.see_cast(args[0], result, self.origins)
         if name in UNINITIALISED:  # The rules give zeros, and the trace may go on to read them.
             result.zero_()
         self.origins.admit(result, traced=True)
@@ -128,6 +135,18 @@ class TracingMode(TorchFunctionMode):
             for position, x in enumerate(sizes)
         ]
         return type(result)(numbers) if isinstance(result, tuple) else numbers[0]
+
+    def _with_size_recomputed(self, x: Tensor, **options: Any) -> dict[str, Any]:
+        """While it is traced, `interpolate` would multiply by its scales in float32."""
+        scales = options["scale_factor"]
+        if scales is None or not (options["recompute_scale_factor"] or options["mode"] == "area"):
+            return options
+        lengths = self._sizes(x.shape)[2:]
+        pairs = zip(
+            lengths, scales if isinstance(scales, list | tuple) else [scales] * len(lengths), strict=True
+        )
+        size = [SYMBOLIC["sym_int"](length * scale) for length, scale in pairs]
+        return options | {"size": size, "scale_factor": None, "recompute_scale_factor": None}
 
     def _squeezed(self, input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
         """Without the axes that have length 1 in the example, whatever they have in another run."""
