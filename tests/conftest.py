@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -13,14 +15,16 @@ settings.register_profile(
 settings.register_profile("exhaustive", settings.get_profile("quick"), max_examples=1500)
 
 
-OPTIONAL = {"real_model": "--real-models", "slow_model": "--slow-models"}
+OPTIONAL = {"real_model": "--real-models", "slow_model": "--slow-models", "exhaustive": "--exhaustive"}
 """Tests with one of these markers run only with its flag."""
 
 
 def pytest_addoption(parser):
     parser.addoption("--slow-models", action="store_true", help="also those to download, or slow to export")
     parser.addoption("--real-models", action="store_true", help="also convert the full-size networks")
-    parser.addoption("--exhaustive", action="store_true", help="give the property tests many more examples")
+    parser.addoption(
+        "--exhaustive", action="store_true", help="more examples, and every combination of settings"
+    )
 
 
 def pytest_configure(config):
@@ -34,6 +38,12 @@ def pytest_collection_modifyitems(config, items):
         if not config.getoption(flag):
             config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])
             items[:] = [item for item in items if not item.get_closest_marker(marker)]
+
+
+def pytest_collection_finish():
+    """Else the garbage collector spends a tenth of the run on the imports, and on graphs that are in use."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 @pytest.fixture(autouse=True)

@@ -4,6 +4,7 @@ import io
 import warnings
 from collections import Counter
 from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from unittest import mock
 
@@ -11,7 +12,9 @@ import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
+import pytest
 import torch
+from hypothesis import settings
 from torch.onnx._internal.torchscript_exporter import registration, utils
 
 import graphfix
@@ -24,6 +27,16 @@ ATEN_FALLBACK = torch.onnx.OperatorExportTypes.ONNX_ATEN_FALLBACK
 SYMBOLICS = registration.registry._registry
 utils._trigger_symbolic_function_registration()  # Else the first export does, and `own_symbolics` undoes it.
 OPSETS = [10, 13, 20]
+
+
+def exhaustively(*values, **options):
+    """Parameters that only repeat a costly test in another setting."""
+    return pytest.param(*values, marks=pytest.mark.exhaustive, **options)
+
+
+def costly(test):
+    """A property test that gets a third of the usual examples."""
+    return settings(max_examples=settings().max_examples // 3)(test)
 
 
 class Wrapper(torch.nn.Module):
@@ -88,16 +101,24 @@ def parse(text, opset=17, ir_version=8):
 
 
 def session(model, threads=1, optimise=True):
+    return _open(model.SerializeToString(), threads, optimise)
+
+
+def _open(encoded, threads, optimise):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return onnxruntime.InferenceSession(encoded, options)
+
+
+_reopen = lru_cache(maxsize=1)(_open)
+"""Opening a model takes far longer than running it, and most tests run theirs at several sizes."""
 
 
 def run(model, *inputs, optimise=True):
     """The outputs, each checked against the shape that the model declares for it."""
-    runner = session(model, optimise=optimise)
+    runner = _reopen(model.SerializeToString(), 1, optimise)
     feed = {i.name: np.asarray(x) for i, x in zip(runner.get_inputs(), inputs, strict=True)}
     outputs = outputs_of(runner, feed)
     for declared, output in zip(model.graph.output, outputs, strict=True):

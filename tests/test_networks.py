@@ -11,7 +11,7 @@ from graphfix.language import rule
 from graphfix_rules.spectral.fft import irfftn
 
 from . import networks
-from .support import check, error_of, export, run
+from .support import check, error_of, exhaustively, export, run
 
 
 @rule("aten::fft_irfftn")
@@ -106,7 +106,7 @@ def test_a_mask_of_zeros_does_not_hide_a_wrong_transform_in_big_lama():
 
 
 @pytest.mark.real_model
-@pytest.mark.parametrize("opset", [10, 17])
+@pytest.mark.parametrize("opset", [10, exhaustively(17)])
 def test_fnet_base(tmp_path, opset):
     network = networks.fnet()
     fixed = convert_with_the_command(export(network, tokens(1, 128), opset=opset), tmp_path)
@@ -115,7 +115,7 @@ def test_fnet_base(tmp_path, opset):
 
 
 @pytest.mark.real_model
-@pytest.mark.parametrize("opset", [11, 17])
+@pytest.mark.parametrize("opset", [11, exhaustively(17)])
 def test_upernet_convnext_tiny(tmp_path, opset):
     network = networks.upernet()
     model = export(network, torch.randn(1, 3, 224, 224), opset=opset, dynamic=[0, 2, 3])

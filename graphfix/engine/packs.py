@@ -10,6 +10,7 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
@@ -37,7 +38,7 @@ def canonical(operator: str) -> str:
 
 def load_rules(sources: Iterable[RuleSource] = ()) -> RuleSet:
     """graphfix's own pack, then other installed packs, then `sources`. Later ones win."""
-    installed, known = _installed(*importlib.metadata.entry_points(group=ENTRY_POINTS))
+    installed, known = _installed(*_entry_points(*((place, _changed_at(place)) for place in sys.path)))
     rules, seen = RuleSet(dict(installed.rules), list(installed.patterns)), set(known)
     for source in sources:
         holder: object
@@ -55,6 +56,18 @@ def load_rules(sources: Iterable[RuleSource] = ()) -> RuleSet:
         _add(rules, name, [function for function in functions if function not in imported])
         seen.update(functions)
     return rules
+
+
+@functools.lru_cache(maxsize=1)
+def _entry_points(*_path: object) -> importlib.metadata.EntryPoints:
+    """That reads a file of every installed package, so it is done again only if the path has changed."""
+    return importlib.metadata.entry_points(group=ENTRY_POINTS)
+
+
+def _changed_at(folder: str) -> int | None:
+    with suppress(OSError, TypeError, ValueError):  # Anything may be on the path.
+        return Path(folder).stat().st_mtime_ns
+    return None
 
 
 @functools.lru_cache(maxsize=1)

@@ -4,35 +4,48 @@ import pytest
 import torch
 from torch import fft
 
-from ..support import ATEN_FALLBACK, OPSETS, assert_matches, check, export, fix, operators
+from ..support import ATEN_FALLBACK, OPSETS, assert_matches, check, exhaustively, export, fix, operators
 from .cases.operators import CASES, FORCED, IMAGES
 
+TRANSFORMS = [name for name, (function, _) in CASES.items() if "fft" in function.__code__.co_names]
+FORMS = [*OPSETS, "aten", "float64"]
 
-@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
-@pytest.mark.parametrize("opset", OPSETS)
-@pytest.mark.parametrize("name", CASES)
+
+def modes(name, form):
+    """A transform of run-time length takes seconds. So each is dynamic in one form, and they take turns."""
+    is_due = name not in TRANSFORMS or form == FORMS[TRANSFORMS.index(name) % len(FORMS)]
+    static = pytest.param(name, form, False, id=f"{name}-{form}-static")
+    dynamic = (pytest.param if is_due else exhaustively)(name, form, True, id=f"{name}-{form}-dynamic")
+    return [static, dynamic] if form in OPSETS or not is_due else [dynamic]
+
+
+def cases(*forms, but=()):
+    return [mode for name in CASES if name not in but for form in forms for mode in modes(name, form)]
+
+
+@pytest.mark.parametrize(("name", "opset", "dynamic"), cases(*OPSETS))
 def test_matches_pytorch(name, opset, dynamic):
     function, shapes = CASES[name]
     check(function, *map(torch.randn, shapes), opset=opset, dynamic=dynamic, force=FORCED)
 
 
 # In this dialect PyTorch fails to export a max_pool with indices.
-@pytest.mark.parametrize("name", [name for name in CASES if name != "max_pool3d"])
-def test_aten_dialect(name):
+@pytest.mark.parametrize(("name", "_", "dynamic"), cases("aten", but=["max_pool3d"]))
+def test_aten_dialect(name, _, dynamic):
     function, shapes = CASES[name]
-    check(function, *map(torch.randn, shapes), opset=11, dialect=ATEN_FALLBACK, force=FORCED)
+    check(function, *map(torch.randn, shapes), opset=11, dynamic=dynamic, dialect=ATEN_FALLBACK, force=FORCED)
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in CASES if name != "cast to complex" and "relu6" not in name]
+    ("name", "_", "dynamic"), cases("float64", but=["cast to complex", "relu6 and hardsigmoid"])
 )
-def test_float64(name):
+def test_float64(name, _, dynamic):
     function, shapes = CASES[name]
     inputs = [torch.randn(shape, dtype=torch.float64) for shape in shapes]
-    check(function, *inputs, opset=13, force=FORCED, tolerance=1e-12)
+    check(function, *inputs, opset=13, dynamic=dynamic, force=FORCED, tolerance=1e-12)
 
 
-@pytest.mark.parametrize("opset", [21, 24, 28])
+@pytest.mark.parametrize("opset", [21, exhaustively(24), 28])
 @pytest.mark.parametrize("name", ["rfftn and back", "unfold in blocks", "adaptive_avg_pool2d", "affine_grid"])
 def test_opsets_beyond_the_exporter(name, opset):
     function, shapes = CASES[name]

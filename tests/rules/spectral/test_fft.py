@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import graphfix
 
-from ...support import OPSETS, check, error_of, export, fix, operators, parse, run
+from ...support import OPSETS, check, costly, error_of, exhaustively, export, fix, operators, parse, run
 
 
 @st.composite
@@ -26,6 +26,7 @@ def transforms(draw):
     return function, shapes
 
 
+@costly
 @given(transforms(), st.sampled_from(OPSETS), st.booleans())
 def test_any_axes_lengths_and_norm(transform, opset, dynamic):
     function, shapes = transform
@@ -117,7 +118,7 @@ def test_one_dynamic_model_serves_every_length(opset, dtype, tolerance):
         assert_as_exact_as(model, both_ways, torch.randn(2, n, dtype=dtype), tolerance)
 
 
-@pytest.mark.parametrize("n", [60_013, 65_536, 100_003, 2**20])
+@pytest.mark.parametrize("n", [60_013, 65_536, exhaustively(100_003), 2**20])
 @pytest.mark.parametrize("name", ["fft", "rfft", "irfft"])
 def test_long_static_transform_is_exact_and_small(name, n):
     def function(x):
@@ -130,6 +131,7 @@ def test_long_static_transform_is_exact_and_small(name, n):
     assert_as_exact_as(model, function, x, 1e-5)
 
 
+@costly
 @given(
     st.sampled_from(["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]),
     st.lists(st.integers(100, 2500), min_size=2, max_size=2),

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import graphfix
 
-from ...support import assert_matches, check, export, operators
+from ...support import assert_matches, check, costly, export, operators
 
 parts = torch.view_as_real
 WINDOWS = ["hann_window", "hamming_window", "blackman_window", "bartlett_window", "kaiser_window"]
@@ -24,6 +24,7 @@ def frames(draw):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:torch")
+@costly
 @given(st.data(), frames(), st.sampled_from([11, 18]), st.booleans(), st.booleans())
 def test_stft_with_any_arguments(data, framing, opset, dynamic, is_complex):
     n_fft, options = framing
@@ -43,6 +44,7 @@ def test_stft_with_any_arguments(data, framing, opset, dynamic, is_complex):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:torch")
+@costly
 @given(
     st.data(),
     frames(),
