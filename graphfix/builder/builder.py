@@ -1,15 +1,19 @@
 """The graph under construction. Every node that a rule emits passes through `Builder.emit`."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+import numpy as np
 from onnx import TensorProto
 
 from ..errors import Refusal, RuleError
 from ..graph.abstract import AbstractValue, Avals
 from ..graph.data import Array
+from ..graph.facts import NO_FACTS
 from ..graph.ir import Call, Graph, Node, Value
 from ..graph.sizes import Size
 from ..graph.weights import Store
@@ -32,10 +36,10 @@ Result = TypeVar("Result")
 Lower = Callable[[Call, Avals], Sequence[Value]]
 """Builds a call that the target does not take out of other operators, or raises `Refusal`."""
 
-_current: ContextVar["Builder"] = ContextVar("builder")
+_current: ContextVar[Builder] = ContextVar("builder")
 
 
-def current() -> "Builder":
+def current() -> Builder:
     try:
         return _current.get()
     except LookupError:
@@ -55,6 +59,8 @@ class Builder:
         self.has_fusibles = False
         self.is_simplifying = False
         """Simplifying must not narrow the model's domain, nor keep it from running."""
+        self.facts = NO_FACTS
+        """What the branches that lead here, and the guards so far, make sure of."""
         self._known: dict[Hashable, Any] = {}
         """What is in scope, by call, contents or cache key. The latest entries are the innermost."""
         self._constants: dict[Hashable, Value] = {}
@@ -70,21 +76,37 @@ class Builder:
     @contextmanager
     def inside(self, graph: Graph) -> Iterator[Graph]:
         """Build into a subgraph. It sees the values around it; they never see its own."""
-        outer, self.graph, mark = self.graph, graph, len(self._known)
+        outer, self.graph, mark, facts = self.graph, graph, len(self._known), self.facts
         try:
             yield graph
         finally:
-            self.graph = outer
+            self.graph, self.facts = outer, facts
             while len(self._known) > mark:
                 self._known.popitem()
 
+    def assume(self, condition: Size | None) -> None:
+        """For the rest of the current graph. The caller sees to it that no result comes of it otherwise."""
+        if condition is not None:
+            self.facts = self.facts.given(condition) or self.facts
+
+    def decided(self, condition: Value) -> Value:
+        """A constant for a lone bool that the facts decide, and else the same value."""
+        aval = condition.aval
+        if (
+            aval.data
+            or aval.condition is None
+            or not isinstance(known := self.facts.decided(aval.condition), int)
+        ):
+            return condition
+        return self.literal(np.full(aval.static_shape or (), known, bool))
+
     def emit(self, call: Call) -> Sequence[Value]:
         """The call's outputs: values that exist already, constants, or legal new nodes."""
-        values: Sequence[Value] | None = self._known.get(key := _call_key(call))
+        values: Sequence[Value] | None = self._known.get(key := call_key(call))
         if values:
             return values
         try:
-            results = infer(call)
+            results = infer(call, self.facts)
         except Malformed as error:
             operands = ", ".join(str(value.aval) for value in call.inputs if not value.absent)
             raise Refusal(f"{call.op}({operands}) is not valid: {error}") from error
@@ -108,6 +130,7 @@ class Builder:
         legal = self.target.legal_form(call, results)
         is_runnable = legal is not None and self.target.has_kernel(legal, results)
         if legal is None or not is_runnable or self.target.avoids(call):
+            start = len(self.graph.nodes)
             try:
                 values = self.lower(call, results)
             except Refusal:
@@ -115,7 +138,9 @@ class Builder:
                     raise
             else:
                 for value, aval in zip(values, results, strict=True):
-                    value.aval = aval.refined(value.aval)
+                    # The facts need not hold of an earlier value.
+                    if self.facts is NO_FACTS or value.producer in self.graph.nodes[start:]:
+                        value.aval = aval.refined(value.aval)
                 return values
         return self.add(self.adopt(legal, call), [aval.refined() for aval in results])
 
@@ -172,7 +197,7 @@ class Builder:
 
     def recall(self, call: Call, results: Avals) -> Sequence[Value] | None:
         """The outputs of an equal call, or of any node that computed the same size."""
-        return self._known.get(_call_key(call)) or self._same_size(call, results)
+        return self._known.get(call_key(call)) or self._same_size(call, results)
 
     def holding(self, size: Size, dtype: int = TensorProto.INT64) -> Value | None:
         """A scalar in scope that has this value. Not so for vectors: ONNX may not know another's length."""
@@ -185,7 +210,7 @@ class Builder:
 
     def remember(self, call: Call, values: Sequence[Value], key: Hashable = None) -> None:
         if is_pure(call) and not any(value.absent for value in values):
-            self._known.setdefault(key or _call_key(call), values)
+            self._known.setdefault(key or call_key(call), values)
             if size := values[0].aval.symbol:
                 self._known.setdefault((values[0].aval.dtype, size), values[0])
 
@@ -201,7 +226,7 @@ def _fold_limit(call: Call) -> int:
     return SMALL_CONSTANT if copies else FOLD_LIMIT
 
 
-def _call_key(call: Call) -> Hashable:
+def call_key(call: Call) -> Hashable:
     inputs = tuple([value if value.name else None for value in call.inputs])
     attrs = call.attrs and frozenset([attribute.SerializeToString() for attribute in call.attrs.values()])
     return call.domain, call.op, call.opset, call.arity, inputs, attrs or None

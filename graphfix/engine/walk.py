@@ -4,6 +4,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -13,7 +14,7 @@ from ..builder.builder import Builder
 from ..errors import EXPORT_AGAIN, ModelError, Refusal
 from ..graph.abstract import AbstractValue
 from ..graph.ir import Call, Graph, Node, Value
-from ..language import Complex, Tensor, op, tensor
+from ..language import Complex, Tensor, check, op, tensor
 from ..limits import MAX_LOOP_WALKS
 from ..standard.control import body_inputs, is_control_flow, malformation, taken_branch
 from ..standard.inference import infer
@@ -27,6 +28,12 @@ Event = TypeVar("Event")
 _MAX_UNROLLED = 256
 
 _log = logging.getLogger("graphfix")
+
+
+@dataclass
+class _SideFails(Exception):
+    side: Graph
+    reason: str
 
 
 class Walk(ABC, Generic[Event]):
@@ -49,6 +56,10 @@ class Walk(ABC, Generic[Event]):
     def add_control_flow(self, node: Node, call: Call, results: Sequence[AbstractValue]) -> Sequence[Value]:
         """The outputs of what replaces an If, a Loop or a Scan."""
         return self.builder.legalise(call, results)
+
+    def certain_failure(self, events: Sequence[Event]) -> str | None:
+        """Why the current graph, in which these have happened, fails whenever it runs, if it does."""
+        return None
 
     def initializer(self, value: Value) -> Argument:
         self.builder.graph.initializers.append(clone := value.clone())
@@ -111,18 +122,42 @@ class Walk(ABC, Generic[Event]):
 
     def _if(self, node: Node, inputs: Sequence[Operand]) -> Sequence[Argument]:
         olds = {name: node.call.graphs[name] for name in ("then_branch", "else_branch")}
-        (condition,) = halves(inputs)
-        if self.takes_known_branches and (taken := taken_branch(node.call.on([condition]))):
+        builder, (condition,), mark = self.builder, halves(inputs), len(self.events)
+        if self.takes_known_branches and (taken := taken_branch(node.call.on([builder.decided(condition)]))):
             self.branches_taken += 1
-            return self.contents(taken, [])
-        carrier = Carrier()
+            return self.contents(taken, [])[: node.call.arity]
+        carrier, test = Carrier(), Tensor(condition)
 
         def side(old: Graph) -> Sequence[Operand]:
-            return carrier.widen(self.results(old, []))
+            start, results = len(self.events), self.results(old, [])
+            if reason := self.certain_failure(self.events[start:]):
+                raise _SideFails(old, reason)
+            return carrier.widen(results)
 
-        sides = [partial(side, old) for old in olds.values()]
-        graphs, like = build_branches(Tensor(condition), sides, [*olds.values()])
-        return carrier.restore(self._add(node, inputs, dict(zip(olds, graphs, strict=True)), like))
+        sides, count = [partial(side, old) for old in olds.values()], len(olds["then_branch"].outputs)
+        try:
+            graphs, like = build_branches(
+                test, sides, [*olds.values()], returns_guards=count == node.call.arity
+            )
+        except _SideFails as failure:
+            del self.events[mark:]
+            builder.name_prefix, passes = (
+                failure.reason.partition(": ")[0],
+                failure.side is olds["else_branch"],
+            )
+            check(test if passes else ~test, failure.reason)
+            return self._if(node, [tensor(passes)])
+        if len(like) > count:  # The guards stay, even if no more than the results' sizes are read.
+            node = Node(
+                node.call.on([]),
+                [*map(Value.clone, node.results), Value("guards", generated=True)],
+                node.name,
+                node.source,
+            )
+        results = carrier.restore(self._add(node, inputs, dict(zip(olds, graphs, strict=True)), like))
+        for zero in halves(results[count:]):
+            builder.graph.guards[zero] = value_of(Tensor(zero).unsqueeze(0, 1))
+        return results[:count]
 
     def _unrolled(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument] | None:
         """A counted loop that carries a list, since only a sequence could enter its body."""
@@ -168,7 +203,8 @@ class Walk(ABC, Generic[Event]):
         olds = [old for old, x in pairs for _ in range(1 + isinstance(x, Complex))]
         call = node.call._replace(inputs=halves(inputs), graphs=graphs, arity=len(olds))
         widened = Node(call.on([]), [old.clone() for old in olds], node.name, node.source)
-        outputs = self.add_control_flow(widened, call, [aval.refined() for aval in infer(call)[: len(olds)]])
+        known = [aval.refined() for aval in infer(call, self.builder.facts)[: len(olds)]]
+        outputs = self.add_control_flow(widened, call, known)
         return wholes(outputs, like[: len(node.results)])
 
 

@@ -74,6 +74,12 @@ class AbstractValue:
         return size if isinstance(size, Expr) else None
 
     @property
+    def condition(self) -> Size | None:
+        """The value of a lone bool, as 0, 1 or a polynomial that is one of those."""
+        is_lone = self.dtype == TensorProto.BOOL and self.elements is not None and self.elements.size == 1
+        return next(self.elements.flat) if is_lone and self.elements is not None else None
+
+    @property
     def nbytes(self) -> int | None:
         shape = self.static_shape
         if shape is None or self.dtype in (TensorProto.UNDEFINED, TensorProto.STRING):
@@ -95,7 +101,8 @@ class AbstractValue:
             shape = tuple(map(_better, shape, spare))
         elements = other.elements if self.elements is None else self.elements
         if elements is None and has_elements(dtype, shape):
-            fresh = np.frompyfunc(lambda _: symbol(natural=dtype == TensorProto.BOOL), 1, 1)
+            is_bool = dtype == TensorProto.BOOL
+            fresh = np.frompyfunc(lambda _: symbol(natural=is_bool, is_binary=is_bool), 1, 1)
             elements = np.asarray(fresh(np.empty(cast("tuple[int, ...]", shape))), dtype=object)
         return AbstractValue(dtype, shape, None, elements, self.container or other.container)
 

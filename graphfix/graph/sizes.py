@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 Size: TypeAlias = "int | Expr"
@@ -13,17 +13,29 @@ _Terms: TypeAlias = dict[_Monomial, int]
 
 _MAX_FACTORS = 48  # A longer polynomial becomes one opaque symbol, so that arithmetic stays cheap.
 _MAX_MEMBERS = 16
+_MAX_DIVISOR = 2**31
 _serial = itertools.count()
 
 
 class Symbol:
     """An integer that is known only at run time."""
 
-    __slots__ = ("definition", "derived", "follows_input", "label", "members", "natural", "serial")
+    __slots__ = (
+        "definition",
+        "derived",
+        "follows_input",
+        "is_binary",
+        "label",
+        "members",
+        "natural",
+        "serial",
+    )
 
-    def __init__(self, natural: bool, label: str, follows_input: bool) -> None:
+    def __init__(self, natural: bool, label: str, follows_input: bool, is_binary: bool) -> None:
         self.serial = next(_serial)
         self.natural = natural
+        self.is_binary = is_binary
+        """It is 0 or 1."""
         self.label = label
         self.follows_input = follows_input
         self.derived: dict[tuple[object, ...], Expr] = {}
@@ -49,6 +61,10 @@ class Expr:
         self.terms = terms
         self.least = least
         self._hash = hash(frozenset([(m, 2 * c) for m, c in terms.items()]))  # -1 and -2 hash alike.
+
+    @staticmethod
+    def of(symbol: Symbol) -> Expr:
+        return Expr({(symbol,): 1}, 0 if symbol.natural else -math.inf)
 
     def __hash__(self) -> int:
         return self._hash
@@ -82,7 +98,7 @@ class Expr:
 
     def __mul__(self, other: Size) -> Size:
         pairs = itertools.product(self.terms.items(), _terms(other).items())
-        products = ((tuple(sorted(m + n)), a * b) for (m, a), (n, b) in pairs)
+        products = ((_product(m, n), a * b) for (m, a), (n, b) in pairs)
         return _polynomial(products, self.least * least(other) if is_natural(self, other) else -math.inf)
 
     __radd__ = __add__
@@ -110,23 +126,23 @@ class Expr:
         return _remainder(other, self)
 
 
-def symbol(*, natural: bool = True, label: str = "", follows_input: bool = False) -> Expr:
+def symbol(
+    *, natural: bool = True, label: str = "", follows_input: bool = False, is_binary: bool = False
+) -> Expr:
     """A new unknown, equal to nothing else."""
-    return Expr({(Symbol(natural, label, follows_input),): 1}, 0 if natural else -math.inf)
+    return Expr.of(Symbol(natural, label, follows_input, is_binary))
 
 
 UNKNOWN = symbol()
 """Where inference has no answer. `AbstractValue.refined` replaces it, so it never enters arithmetic."""
 
 
-def derived(
-    function: object, *operands: Size, natural: bool, label: str = "", follows_input: bool = False
-) -> Expr:
+def derived(function: object, *operands: Size, natural: bool, **traits: Any) -> Expr:
     """The one symbol for `function(*operands)`, which is not a polynomial. Some operand is symbolic."""
     anchor = max(factor for size in operands if isinstance(size, Expr) for factor in size.symbols())
     key = (function, *operands)
     if (key, natural) not in anchor.derived:  # `natural` may hold on this path only.
-        size = symbol(natural=natural, label=label, follows_input=follows_input)
+        size = symbol(natural=natural, **traits)
         next(size.symbols()).definition = key
         anchor.derived[key, natural] = size
     return anchor.derived[key, natural]
@@ -156,25 +172,41 @@ def at_least(size: Size, bound: float) -> Size:
     return Expr(size.terms, bound) if isinstance(size, Expr) and size.least < bound else size
 
 
-def reaches(a: Size, b: Size) -> bool:
-    """Whether `a` is never below `b`."""
-    return any(is_natural(a - bound) for bound in (b, *operands_of(b, "min")))
+def unbounded(size: Size) -> Size:
+    """The same size, without a lower bound that may hold on one path only."""
+    return _polynomial(size.terms.items()) if isinstance(size, Expr) else size
 
 
-def maximum(a: Size, b: Size) -> Size:
-    bound = max(least(a), least(b))
-    size = a if reaches(a, b) else b if reaches(b, a) else _extremum("max", a, b, bound)
-    return at_least(size, bound)
+def leading(size: Expr) -> tuple[_Monomial, int]:
+    """The term with the newest symbols."""
+    return max(size.terms.items(), key=lambda term: [factor.serial for factor in reversed(term[0])])
 
 
-def minimum(a: Size, b: Size) -> Size:
-    bound = min(least(a), least(b))
-    size = b if reaches(a, b) else a if reaches(b, a) else _extremum("min", a, b, bound)
-    return at_least(size, bound)
+def content(size: Expr) -> int:
+    """The greatest common divisor of its terms, but for the constant."""
+    return math.gcd(*(coefficient for factors, coefficient in size.terms.items() if factors))
 
 
-def _extremum(function: str, a: Size, b: Size, bound: float) -> Size:
-    return derived(function, a, b, natural=bound >= 0, follows_input=_follow(a, b))
+def monomial(factors: _Monomial, without: _Monomial) -> Size | None:
+    """The quotient of two products of symbols, or None if there is none."""
+    rest = list(factors)
+    for factor in without:
+        if factor not in rest:
+            return None
+        rest.remove(factor)
+    return _polynomial([(tuple(rest), 1)])
+
+
+def substituted(size: Size, values: Mapping[Symbol, Size]) -> Size:
+    if isinstance(size, int) or not any(factor in values for factor in size.symbols()):
+        return size
+    terms = ([c, *(values.get(x, Expr.of(x)) for x in factors)] for factors, c in size.terms.items())
+    return sum(map(math.prod, terms))
+
+
+def in_order(sizes: Iterable[Size]) -> list[Size]:
+    """The same order in every run, with numbers last."""
+    return sorted(sizes, key=lambda size: (isinstance(size, int), sorted(_terms(size).items())))
 
 
 def unless_zero(size: Size, other: Size) -> Size:
@@ -185,7 +217,7 @@ def unless_zero(size: Size, other: Size) -> Size:
         return size
     if operands_of(other, "or")[:1] == (size,):
         return other
-    either = derived("or", size, other, natural=is_natural(size, other), follows_input=_follow(size, other))
+    either = derived("or", size, other, natural=is_natural(size, other), follows_input=follow(size, other))
     return at_least(either, 1) if is_natural(size) and is_positive(other) else either
 
 
@@ -220,8 +252,7 @@ def broadcast_of(a: Expr, b: Expr) -> Size:
         size = Expr(size.terms, 0)
     else:
         label = a.label if a.label == b.label else ""
-        ordered = sorted(members, key=lambda member: sorted(member.terms.items()))  # The same in every run.
-        size = derived("broadcast", *ordered, natural=True, label=label)
+        size = derived("broadcast", *in_order(members), natural=True, label=label)
         next(size.symbols()).members = members
     return at_least(size, min(a.least, b.least))
 
@@ -235,12 +266,18 @@ def _members(size: Expr) -> frozenset[Expr]:
     return atom.members if (atom := size.atom) and atom.members else frozenset([size])
 
 
-def _follow(*sizes: Size) -> bool:
+def follow(*sizes: Size) -> bool:
     return all(isinstance(size, int) or size.follows_input for size in sizes)
 
 
 def _terms(size: Size) -> _Terms:
     return size.terms if isinstance(size, Expr) else {(): size}
+
+
+def _product(m: _Monomial, n: _Monomial) -> _Monomial:
+    if not m or not n:
+        return m or n
+    return tuple(sorted([*m, *(factor for factor in n if not (factor.is_binary and factor in m))]))
 
 
 def _polynomial(terms: Iterable[tuple[_Monomial, int]], bound: float = -math.inf) -> Size:
@@ -262,14 +299,47 @@ def _quotient(a: Size, b: Size) -> Size:
         return 1
     if b == 1 or a == 0:
         return a
-    whole: Size = 0
-    rest = a
-    if isinstance(b, int) and b > 0:  # Take out the multiples of b, so that (2h + 4) // 2 equals h + 2.
-        whole = _polynomial((monomial, c // b) for monomial, c in _terms(a).items())
-        rest = _polynomial((monomial, c % b) for monomial, c in _terms(a).items())
-    if isinstance(rest, Expr) or isinstance(b, Expr):
-        whole += derived("//", rest, b, natural=is_natural(rest, b), follows_input=_follow(rest, b))
+    whole = _by_number(a, b) if isinstance(b, int) and b > 0 else _by_size(a, b)
     return at_least(whole, least(a) // b if isinstance(b, int) and b else 0) if is_natural(a, b) else whole
+
+
+def _by_number(a: Size, b: int) -> Size:
+    """In one form, so that `(2 * h + 4) // 2` equals `h + 2`, and `h // 2 // 2` equals `h // 4`."""
+    whole = _polynomial((factors, c // b) for factors, c in _terms(a).items())
+    rest = _polynomial((factors, c % b) for factors, c in _terms(a).items())
+    if isinstance(rest, int):
+        return whole
+    if (common := math.gcd(content(rest), b)) > 1:
+        return whole + rest // common // (b // common)
+    if all(2 * c > b for factors, c in rest.terms.items() if factors):  # As in `-h // 8`, a negated ceiling.
+        return -((b - 1 - a) // b)
+    factors, coefficient = leading(rest)
+    match factors[0].definition:
+        case ("//", inner, int(divisor)) if (
+            len(factors) == coefficient == 1 and 0 < divisor * b < _MAX_DIVISOR
+        ):
+            return whole + (unbounded(inner) + (rest - Expr.of(factors[0])) * divisor) // (divisor * b)
+    return whole + _opaque_quotient(rest, b)
+
+
+def _by_size(a: Size, b: Size) -> Size:
+    """With the multiples of `b` taken out, where that leaves fewer terms."""
+    whole: Size = 0
+    rest = unbounded(a)
+    if isinstance(b, Expr):
+        divisor, scale = leading(b)
+        for factors, c in _terms(a).items():
+            if c % scale == 0 and (times := monomial(factors, without=divisor)) is not None:
+                whole += times * (c // scale)
+        rest -= whole * b
+        if rest != 0 and len(_terms(rest)) >= len(_terms(a)):
+            whole, rest = 0, unbounded(a)
+    return whole if rest == 0 else whole + _opaque_quotient(rest, b)
+
+
+def _opaque_quotient(a: Size, b: Size) -> Size:
+    a, b = unbounded(a), unbounded(b)
+    return derived("//", a, b, natural=is_natural(a, b), follows_input=follow(a, b))
 
 
 def _remainder(a: Size, b: Size) -> Size:

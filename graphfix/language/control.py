@@ -35,7 +35,7 @@ def cond(
 
     `shortcut` says that `otherwise` is always right and `then` only faster, so a target may drop the If.
     """
-    test = tensor(condition, bool)
+    test = Tensor(current().decided(value_of(tensor(condition, bool))))
     if aval_of(test).data is not None:
         return then() if test else otherwise()
     profile = current().target.profile

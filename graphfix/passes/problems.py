@@ -60,6 +60,10 @@ class Unresolved(NamedTuple):
     reason: str
     arguments: str
 
+    @property
+    def is_failed_guard(self) -> bool:
+        return self.node.operator in _GUARDS and self.kind == "refused"
+
 
 @dataclass
 class Rejection(Exception):

@@ -1,16 +1,25 @@
 """How values flow through If, Loop and Scan."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
+import numpy as np
 from onnx import TensorProto
 
 from ..errors import EXPORT_AGAIN, ModelError
 from ..graph.abstract import AbstractValue
-from ..graph.ir import Call, Graph, Spec
-from ..graph.sizes import UNKNOWN, is_positive
+from ..graph.facts import NO_FACTS, Facts
+from ..graph.ir import Call, Graph, Spec, Value
+from ..graph.piecewise import select
+from ..graph.sizes import UNKNOWN, Size, is_positive
 
 IF_SHAPES_MAY_DIFFER_SINCE = 11
+VEIL = "graphfix::veil"
+"""The `Node.operator` of a copy that hides sizes from an older If's inference, so no pattern drops it."""
 
 
 def is_control_flow(call: Call) -> bool:
@@ -48,6 +57,10 @@ def taken_branch(call: Call) -> Graph | None:
     return taken
 
 
+def unveiled(value: Value) -> Value:
+    return node.call.inputs[0] if (node := value.producer) and node.operator == VEIL else value
+
+
 def body_inputs(call: Call) -> tuple[list[AbstractValue], list[AbstractValue]]:
     """The inputs of a Loop's or Scan's body that come before its state, and those that come after."""
     if call.op == "Loop":
@@ -58,11 +71,11 @@ def body_inputs(call: Call) -> tuple[list[AbstractValue], list[AbstractValue]]:
     return [], [_unstack(value.aval, axis) for value, axis in zip(scanned, axes, strict=True)]
 
 
-def output_avals(call: Call) -> list[AbstractValue]:
+def output_avals(call: Call, facts: Facts) -> list[AbstractValue]:
     """From the subgraphs, whose own abstract values hold on every path and in every iteration."""
     if call.op == "If":
         pairs = zip(call.graphs["then_branch"].outputs, call.graphs["else_branch"].outputs, strict=True)
-        return [a.aval.common(b.aval) for a, b in pairs]
+        return [chosen(call.inputs[0].aval.condition, a.aval, b.aval, facts) for a, b in pairs]
     body = call.graphs["body"]
     if call.op == "Loop":
         initial, final = call.inputs[2:], body.outputs[1:]
@@ -74,6 +87,22 @@ def output_avals(call: Call) -> list[AbstractValue]:
         stacked = list(map(_as_declared, stacked, body.output_specs[1 + len(initial) :]))
     axes = _axes(call, "scan_output_axes", stacked, added=1)
     return carried + [_stack(aval, axis) for aval, axis in zip(stacked, axes, strict=True)]
+
+
+def chosen(
+    condition: Size | None, a: AbstractValue, b: AbstractValue, facts: Facts = NO_FACTS
+) -> AbstractValue:
+    """What holds of `a if condition else b`."""
+    common = a.common(b)
+    if condition is None or a.shape is None or b.shape is None or common.shape is None:
+        return common
+    if isinstance(facts.decided(condition), int):  # The other side is still there for ONNX's inference.
+        return common
+    choose = partial(select, condition, facts=facts)
+    if a.elements is not None and b.elements is not None and (a.dtype, a.shape) == (b.dtype, b.shape):
+        return AbstractValue.of_elements(a.dtype, np.frompyfunc(choose, 2, 1)(a.elements, b.elements))
+    sizes = (UNKNOWN if UNKNOWN in pair else choose(*pair) for pair in zip(a.shape, b.shape, strict=True))
+    return replace(common, shape=tuple(sizes))
 
 
 def _surely_runs(loop: Call) -> bool:

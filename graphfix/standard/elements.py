@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,17 @@ from onnx import TensorProto
 
 from ..graph.abstract import AbstractValue
 from ..graph.data import Array
+from ..graph.facts import IS_ZERO, Facts
 from ..graph.ir import Call, Value
-from ..graph.sizes import Expr, Size, derived, is_natural, maximum, minimum, operands_of, reaches, unless_zero
+from ..graph.piecewise import equal, less, maximum, minimum, select
+from ..graph.sizes import Expr, Size, at_least, derived, is_natural, operands_of, unless_zero
 from .schemas import NotKnown, argument, known, require
 from .shapes import dims, indices, slices
 
 _MAX_OPERANDS = 31  # Of a function of NumPy's.
 
 
-def elements_of(call: Call, result: AbstractValue) -> Any:
+def elements_of(call: Call, result: AbstractValue, facts: Facts) -> Any:
     """The elements of a small result whose type and shape are known. Raises `NotKnown` or `Malformed`."""
     if call.op == "Shape":
         return dims(call.inputs[0])[call.attribute("start") : call.attribute("end")]
@@ -29,10 +31,11 @@ def elements_of(call: Call, result: AbstractValue) -> Any:
         array, shape = _elements(call.inputs[0]), result.static_shape or ()
         require(array.size == math.prod(shape), "the result would have another number of elements")
         return array.reshape(shape)
-    if call.op == "Cast" and result.dtype == TensorProto.INT64:
+    if call.op == "Cast" and result.dtype in (TensorProto.INT64, call.inputs[0].aval.dtype):
         return _elements(call.inputs[0])
     if call.op in _ELEMENTWISE and len(call.inputs) <= _MAX_OPERANDS and not call.attribute("fmod"):
-        return np.frompyfunc(_ELEMENTWISE[call.op], len(call.inputs), 1)(*map(_elements, call.inputs))
+        function = partial(_element, _ELEMENTWISE[call.op], facts)
+        return np.frompyfunc(function, len(call.inputs), 1)(*map(_elements, call.inputs))
     if call.op in _MOVES:
         return _MOVES[call.op](call, result)
     raise NotKnown
@@ -90,59 +93,54 @@ _MOVES: dict[str, Callable[[Call, AbstractValue], Any]] = {
 }
 
 
-def _divide(a: Size, b: Size) -> Size:
+def _element(function: Callable[..., Size], facts: Facts, *operands: Size) -> Size:
+    """With its sign, by which rules choose cheaper forms."""
+    size = function(facts, *operands)
+    return at_least(size, 0) if facts.is_natural(size) else size
+
+
+def _divide(facts: Facts, a: Size, b: Size) -> Size:
     """ONNX rounds towards zero."""
     if b == 0:
         raise NotKnown
-    if is_natural(a, b) or a % b == 0:
+    if (facts.is_natural(a) and facts.is_natural(b)) or a % b == 0:
         return a // b
     if isinstance(a, int) and isinstance(b, int):
         return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
     return derived("Div", a, b, natural=False)
 
 
-def _modulo(a: Size, b: Size) -> Size:
+def _modulo(_: Facts, a: Size, b: Size) -> Size:
     if b == 0:
         raise NotKnown
     return a % b
 
 
-def _less(a: Size, b: Size) -> Size:
-    if is_natural(b - (a + 1)):
-        return 1
-    return 0 if reaches(a, b) else derived("<", a, b, natural=True)
-
-
-def _equal(a: Size, b: Size) -> Size:
-    if a == b:
-        return 1
-    return 0 if 1 in (_less(a, b), _less(b, a)) else derived("==", a, b, natural=True)
-
-
-def _where(condition: Size, a: Size, b: Size) -> Size:
-    if isinstance(condition, int) or a == b:
-        return b if condition == 0 else a
-    if operands_of(condition, "==") == (b, 0) and is_natural(b):
+def _where(facts: Facts, condition: Size, a: Size, b: Size) -> Size:
+    if operands_of(condition, IS_ZERO) and is_natural(b) and condition == equal(b, 0):
         return unless_zero(b, a)
-    return derived("where", condition, a, b, natural=is_natural(a, b))
+    return select(condition, a, b, facts)
 
 
 _ELEMENTWISE: dict[str, Callable[..., Size]] = {
-    "Add": operator.add,
-    "Sub": operator.sub,
-    "Mul": operator.mul,
-    "Neg": operator.neg,
+    "Add": lambda _, a, b: a + b,
+    "Sub": lambda _, a, b: a - b,
+    "Mul": lambda _, a, b: a * b,
+    "Neg": lambda _, a: -a,
+    "Abs": lambda facts, a: at_least(maximum(a, -a, facts), 0) if isinstance(a, Expr) else abs(a),
     "Div": _divide,
     "Mod": _modulo,
-    "Max": lambda *sizes: reduce(maximum, sizes),
-    "Min": lambda *sizes: reduce(minimum, sizes),
-    "Less": _less,
-    "Greater": lambda a, b: _less(b, a),
-    "LessOrEqual": lambda a, b: 1 - _less(b, a),
-    "GreaterOrEqual": lambda a, b: 1 - _less(a, b),
-    "Equal": _equal,
-    "Not": lambda a: 1 - a,
-    "And": operator.mul,
-    "Or": lambda a, b: a + b - a * b,
+    "Max": lambda facts, *sizes: reduce(partial(maximum, facts=facts), sizes),
+    "Min": lambda facts, *sizes: reduce(partial(minimum, facts=facts), sizes),
+    "Less": lambda facts, a, b: less(a, b, facts),
+    "Greater": lambda facts, a, b: less(b, a, facts),
+    "LessOrEqual": lambda facts, a, b: 1 - less(b, a, facts),
+    "GreaterOrEqual": lambda facts, a, b: 1 - less(a, b, facts),
+    "Equal": lambda facts, a, b: equal(a, b, facts),
+    "Cast": lambda facts, a: 1 - equal(a, 0, facts),
+    "Not": lambda facts, a: facts.decided(1 - a),
+    "And": lambda facts, a, b: facts.decided(a * b),
+    "Or": lambda facts, a, b: facts.decided(a + b - a * b),
+    "Xor": lambda facts, a, b: facts.decided(a + b - 2 * a * b),
     "Where": _where,
 }

@@ -9,6 +9,7 @@ import onnx
 from onnx import TensorProto, TypeProto, shape_inference
 
 from ..graph.abstract import AbstractValue, has_elements
+from ..graph.facts import NO_FACTS, Facts
 from ..graph.ir import Call, Value
 from ..graph.read import is_fixed
 from ..graph.sizes import UNKNOWN, Size, least
@@ -40,8 +41,11 @@ _MAX_ANSWERS = 4096
 _answers: dict[Hashable, list[AbstractValue]] = {}
 
 
-def infer(call: Call) -> list[AbstractValue]:
-    """One for each output, with `UNKNOWN` for the sizes that cannot be told. Raises `Malformed`."""
+def infer(call: Call, facts: Facts = NO_FACTS) -> list[AbstractValue]:
+    """One for each output, with `UNKNOWN` for the sizes that cannot be told. Raises `Malformed`.
+
+    The facts bear only on elements and on an If, so that a tensor's size has one formula on all paths.
+    """
     signature = schema_of(call)
     if signature is None:
         return [AbstractValue()] * call.arity
@@ -50,12 +54,12 @@ def infer(call: Call) -> list[AbstractValue]:
     if is_control_flow(call):
         if fault := malformation(call):
             raise Malformed(f"it {fault}")
-        return output_avals(call)
+        return output_avals(call, facts)
     if call.op == "Identity":
         require(len(call.inputs) == call.arity == 1, "it must have one input and one output")
         return [call.inputs[0].aval]
     if (key := _question(call)) is None:
-        return _infer(call, signature)
+        return _infer(call, signature, facts)
     if (answer := _answers.get(key)) is None:
         if len(_answers) >= _MAX_ANSWERS:
             _answers.clear()
@@ -93,7 +97,7 @@ def _is_argument(call: Call, constant: AbstractValue) -> bool:
     return kind_matters and (constant.nbytes or 0) < 1024
 
 
-def _infer(call: Call, signature: Schema) -> list[AbstractValue]:
+def _infer(call: Call, signature: Schema, facts: Facts = NO_FACTS) -> list[AbstractValue]:
     signature.check(call)
     if call.opset < _NUMPY_BROADCASTING_SINCE or call.graphs:
         return _by_onnx(call, signature)
@@ -101,14 +105,14 @@ def _infer(call: Call, signature: Schema) -> list[AbstractValue]:
     first = results[0]
     if has_elements(first.dtype, first.shape):
         with suppress(NotKnown):
-            results[0] = AbstractValue.of_elements(first.dtype, elements_of(call, first))
+            results[0] = AbstractValue.of_elements(first.dtype, elements_of(call, first, facts))
     return results
 
 
-def infer_or_unknown(call: Call) -> list[AbstractValue]:
+def infer_or_unknown(call: Call, facts: Facts = NO_FACTS) -> list[AbstractValue]:
     """A malformed node of the model may stand in a branch that is never taken. If not, validation tells."""
     try:
-        return infer(call)
+        return infer(call, facts)
     except Malformed:
         return [AbstractValue()] * call.arity
 

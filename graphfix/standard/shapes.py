@@ -12,7 +12,8 @@ from onnx import TensorProto
 from ..graph.abstract import Shape
 from ..graph.data import Array, Data
 from ..graph.ir import Call, Value
-from ..graph.sizes import UNKNOWN, Expr, Size, broadcast_of, derived, is_natural, maximum, minimum
+from ..graph.piecewise import collapsed, less, maximum, minimum, select
+from ..graph.sizes import UNKNOWN, Expr, Size, broadcast_of, derived, is_natural
 from ..graph.weights import LARGE
 from .reshaping import reshaped
 from .schemas import Malformed, NotKnown, argument, integers, known, require, schema_of, sizes
@@ -26,6 +27,7 @@ Raises `NotKnown` to leave it to ONNX's inference, or `Malformed`. The call has 
 """
 
 _BEYOND_ANY_SIZE = 2**62
+_FAR = 2**31 - 1
 _NOT_NUMBERS = (TensorProto.STRING, TensorProto.BOOL, TensorProto.COMPLEX64, TensorProto.COMPLEX128)
 
 
@@ -200,7 +202,7 @@ def _concat(call: Call) -> Sequence[Size]:
     parts = [part for part in parts if part[_axis(axis, len(part))] != 0] or parts
     columns = list(_together("the operands' axes", *parts))
     shape = [next((dim for dim in column if isinstance(dim, int)), column[0]) for column in columns]
-    shape[axis] = sum(columns[axis])
+    shape[axis] = collapsed(sum(columns[axis]))
     return shape
 
 
@@ -255,9 +257,11 @@ def _sliced(length: Size, start: Size, end: Size, step: int) -> Size:
         end = length
     if step > 0 and is_natural(start, end - start, length - end):
         return (end - start + (step - 1)) // step
-    if (start, step) == (0, 1) and is_natural(end):
-        return minimum(length, end)
-    return derived("slice", length, start, end, step, natural=True)
+    if step < 0 or any(isinstance(x, int) and abs(x) >= _FAR for x in (start, end)):
+        return derived("slice", length, start, end, step, natural=True)
+    first = select(less(start, 0), maximum(length + start, 0), start)
+    last = select(less(end, 0), length + end, minimum(length, end))
+    return (maximum(last - first, 0) + (step - 1)) // step
 
 
 @_shape("Pad")

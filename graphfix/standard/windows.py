@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from ..graph.facts import NO_FACTS
 from ..graph.ir import Call
-from ..graph.sizes import UNKNOWN, Size, at_least, is_natural, maximum, minimum
+from ..graph.piecewise import maximum, minimum
+from ..graph.sizes import UNKNOWN, Size, at_least, is_natural
 from .schemas import argument, require
 
 POOLS = ("AveragePool", "MaxPool", "LpPool")
@@ -52,6 +54,6 @@ def _rounded_up(call: Call, room: Size, end: Size, stride: int) -> Size:
 
 def _rounded_to_zero(room: Size, stride: int) -> Size:
     """So a kernel that overhangs the input by less than a stride still gives one window."""
-    if stride == 1 or is_natural(room):
+    if stride == 1 or NO_FACTS.is_natural(room):
         return room // stride + 1
     return maximum(room // stride + 1, minimum((room + stride - 1) // stride + 1, 1))

@@ -27,7 +27,7 @@ def check(condition: bool | Tensor, message: str) -> None:
     makes it false.
     """
     builder, test = current(), tensor(condition, bool)
-    aval = test._value.aval
+    aval = builder.decided(test._value).aval
     known = aval.data.array() if aval.data else aval.elements
     if known is not None and (known == 0).any():
         raise Refusal(message)
@@ -44,6 +44,7 @@ def check(condition: bool | Tensor, message: str) -> None:
         place = builder.name_prefix
         reason = message if message.partition(": ")[0] == place else f"{message}, at {place}"
         builder.graph.guards[key] = _guard(test, printable(guard_name(domain or UNSTATED, reason)))
+    builder.assume(aval.condition)
 
 
 def guarded(outputs: Sequence[Value]) -> list[Value]:
@@ -51,12 +52,18 @@ def guarded(outputs: Sequence[Value]) -> list[Value]:
     builder = current()
     if not builder.graph.guards:
         return list(outputs)
-    builder.name_prefix = "guards"
-    zero = cat(list(map(Tensor, builder.graph.guards.values()))).amax()
-    builder.graph.guards.clear()
+    zero = guards_zero()
     if not any(map(_holds_numbers, outputs)):
         raise Refusal("the model needs a guard, but has no output of a known numeric type to carry it")
     return [_less(Tensor(value), zero)._value if _holds_numbers(value) else value for value in outputs]
+
+
+def guards_zero() -> Tensor:
+    """A scalar that depends on the guards of the current graph. It falls to the caller to have it read."""
+    builder = current()
+    builder.name_prefix, guards = "guards", list(map(Tensor, builder.graph.guards.values()))
+    builder.graph.guards.clear()
+    return cat(guards).amax() if guards else tensor(0.0)
 
 
 def _guard(test: Tensor, name: str) -> Value:

@@ -8,13 +8,13 @@ import numpy as np
 from onnx import AttributeProto
 
 from ..builder.builder import current
-from ..graph.abstract import Avals
+from ..graph.abstract import AbstractValue, Avals
 from ..graph.data import numpy_dtype
 from ..graph.ir import Call, Graph, Spec, Value
 from ..graph.sizes import UNKNOWN, Size
-from ..standard.control import IF_SHAPES_MAY_DIFFER_SINCE
+from ..standard.control import IF_SHAPES_MAY_DIFFER_SINCE, VEIL
 from .complex import Complex
-from .guards import guarded
+from .guards import guarded, guards_zero
 from .operators import op
 from .promotion import Strength, result_type
 from .tensor import Tensor
@@ -37,25 +37,35 @@ def graph_attributes(*names: str) -> dict[str, AttributeProto]:
 
 
 def build_branches(
-    condition: Tensor, sides: Sequence[Callable[[], Sequence[Operand]]], models: Sequence[Graph | None]
+    condition: Tensor,
+    sides: Sequence[Callable[[], Sequence[Operand]]],
+    models: Sequence[Graph | None],
+    *,
+    returns_guards: bool = False,
 ) -> tuple[list[Graph], Sequence[Operand]]:
     """A graph for each side of an If, with outputs of the same types, and one side's results.
 
-    `models` are the graphs that they replace, if any, and give them their names.
+    `models` are the graphs that they replace, if any, and give them their names. With `returns_guards`, any
+    guards are carried by a further result rather than by the others.
     """
-    builder = current()
+    builder, test = current(), condition._value.aval.condition
     graphs = [model.blank() if model else Graph("branch") for model in models]
-    origin, results = builder.name_prefix, []
+    origin, results = builder.name_prefix, list[list[Operand]]()
     for graph, side in zip(graphs, sides, strict=True):
         with builder.inside(graph):
-            results.append(side())
+            builder.assume(1 - test if results and test is not None else test)
+            results.append([*side()])
+    if returns_guards and any(graph.guards for graph in graphs):
+        for graph, own in zip(graphs, results, strict=True):
+            with builder.inside(graph):
+                own.append(guards_zero())
     changed = any(model is None or any(spec.stale for spec in model.output_specs) for model in models)
     for index, (graph, model) in enumerate(zip(graphs, models, strict=True)):
         with builder.inside(graph):
             builder.name_prefix, others = origin, results[1 - index]
             outputs = [_widen(x, other) for x, other in zip(results[index], others, strict=True)]
-            if changed and builder.opset < IF_SHAPES_MAY_DIFFER_SINCE:
-                outputs = [_veiled(x, other, condition) for x, other in zip(outputs, others, strict=True)]
+            if changed:
+                outputs = [veiled(x, other, condition) for x, other in zip(outputs, others, strict=True)]
             set_outputs(outputs, model)
     return graphs, outputs
 
@@ -134,6 +144,7 @@ def _specs(
     """The value whose name each half is to take, and its declaration."""
     specs = []
     for index, operand in enumerate(operands):
+        old = old if old and index < len(old[0]) else None
         name = old[0][index].name if old else "state"
         if isinstance(operand, Complex):
             specs += [(Value(f"{name}_{half}", generated=True), Spec()) for half in ("real", "imag")]
@@ -157,30 +168,32 @@ def _widen(x: Operand, other: Operand) -> Operand:
     return Complex.of(x) if isinstance(other, Complex) else x
 
 
-def _veiled(x: Operand, other: Operand, condition: Tensor) -> Operand:
-    """`x`, with its sizes hidden from ONNX's inference by a Slice from a run-time 0, if `other` has others.
+def veiled(x: Operand, other: Operand, condition: Tensor) -> Operand:
+    """`x`, hidden from an old If's inference by a Slice from a run-time 0, if `other` has other sizes.
 
-    The old If takes either side's sizes for both, or fails on them, though runtimes run it.
+    That inference takes either side's sizes for both, or fails on them, though runtimes run the If.
     """
+    builder = current()
+    if builder.opset >= IF_SHAPES_MAY_DIFFER_SINCE:
+        return x
     if isinstance(x, Complex):
-        return x.map(lambda half: Tensor(halves([_veiled(half, other, condition)])[0]))
+        return x.map(lambda half: Tensor(halves([veiled(half, other, condition)])[0]))
     pairs = enumerate(zip(_sizes(x), _sizes(other), strict=False))
-    visible = (axis for axis, (a, b) in pairs if a != b and (isinstance(a, int) or (a.label and _label(b))))
+    visible = (axis for axis, (a, b) in pairs if a != b and (isinstance(a, int) or a.label))
     axis, has_other_rank = next(visible, None), _rank(x) not in (None, _rank(other))
     if axis is None and not has_other_rank:
         return x
-    zero = (condition & ~condition).to(np.int64).reshape(1)
+    zero = (condition.to(np.float32) * 0).to(np.int64).reshape(1)  # As an integer it would be folded.
     if has_other_rank:
         return op.Reshape(x, op.Slice(op.Shape(x), zero, [2**63 - 1]))
-    return op.Slice(x, zero, [2**63 - 1], [axis])
+    hidden: Tensor = op.Slice(x, zero, [2**63 - 1], [axis])
+    if (node := hidden._value.producer) and node.call.inputs[0] is x._value:
+        node.operator, hidden._value.aval = VEIL, AbstractValue(x._value.aval.dtype, x._value.aval.shape)
+    return hidden
 
 
 def _rank(x: Operand) -> int | None:
     return None if halves([x])[0].aval.shape is None else len(_sizes(x))
-
-
-def _label(size: Size) -> str:
-    return "" if isinstance(size, int) else size.label
 
 
 def _sizes(x: Operand) -> list[Size]:

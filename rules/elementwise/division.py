@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graphfix.language import Tensor, loop, op, promote, rule, surely, tensor, where
+from graphfix.language import Tensor, integers, loop, op, promote, rule, surely, tensor, where
 
 from ..common.floats import Real, is_finer_scalar, is_half, widened
 from .rounding import trunc
@@ -18,7 +18,9 @@ def floor_divide(x: Real, other: Real) -> Tensor:
     """The quotient of what the remainder leaves."""
 
     def quotient(a: Tensor, b: Tensor) -> Tensor:
-        if not a.is_floating and surely(a >= 0) and surely(b >= 0):  # So a size stays a formula.
+        if (
+            not a.is_floating and surely(b >= 0) and (surely(a >= 0) or _is_of_sizes(a))
+        ):  # So a size stays a formula.
             return a // b
         rest = _fmod(a, b)
         whole = op.Div(a - rest, b) - _opposes(rest, b)
@@ -65,6 +67,12 @@ def lcm(x: Real, other: Real) -> Tensor:
     """The product over the greatest common divisor."""
     divisor = widened(gcd(x, other))
     return _widely(lambda a, b: abs(op.Div(a, where(divisor == 0, 1, divisor)) * b), x, other)
+
+
+def _is_of_sizes(x: Tensor) -> bool:
+    """A sum or a difference of sizes, which is far from where a subtraction wraps round."""
+    (size,) = integers(x) if x.dtype == np.int64 and not x.ndim else [0]
+    return not isinstance(size, int) and all(symbol.natural for symbol in size.symbols())
 
 
 def _widely(function: Callable[[Tensor, Tensor], Tensor], a: Real, b: Real) -> Tensor:

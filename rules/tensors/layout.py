@@ -6,7 +6,20 @@ from typing import Annotated
 
 import numpy as np
 
-from graphfix.language import Dim, Refusal, Tensor, cat, check, linear, maximum, op, rule, surely, tensor
+from graphfix.language import (
+    Dim,
+    Refusal,
+    Tensor,
+    cat,
+    check,
+    linear,
+    maximum,
+    op,
+    rule,
+    sizes,
+    surely,
+    tensor,
+)
 
 from ..common.checks import distinct_axes
 from ..common.constraints import NaturalDim, Positive, length, min_rank
@@ -168,8 +181,9 @@ def _rolled(x: Tensor, shift: Dim, axis: int) -> Tensor:
     if surely(cut == 0):
         return x
     joined = cat([x.narrow(axis, cut, size - cut), x.narrow(axis, 0, cut)], axis)
-    # Inference cannot tell that pieces cut at run time add up to the old length.
-    return joined if isinstance(cut, int) else op.Reshape(joined, op.Shape(x))
+    return (
+        joined if sizes(joined) == sizes(x) else op.Reshape(joined, op.Shape(x))
+    )  # So that its sizes are known.
 
 
 def _roll_by_half(x: AnyTensor, dims: Sequence[int] | None, direction: int) -> AnyTensor:

@@ -28,7 +28,7 @@ from ...standard.target import COMPLEX_TYPES, Target, in_runtime_domain, is_fore
 from ...standard.versions import with_positive_axes
 from ...tensors.tensor import aval_of, value_of
 from ..context import Context
-from ..problems import Event, Rejection, describe, diagnose
+from ..problems import Event, Rejection, Unresolved, describe, diagnose
 from ..read import normalise
 from ..targeting import unreliable
 from .standard import fit_to_target, leave, lower_race
@@ -77,6 +77,11 @@ class Legaliser(Walk[Event]):
         if is_foreign(node):
             self.events.append(Kept(node.operator))
         return [_complex_constant(aval_of(x)) or x for x in self._carry_over(node, operands)]
+
+    def certain_failure(self, events: Sequence[Event]) -> str | None:
+        first = next((event for event in events if isinstance(event, Unresolved)), None)
+        is_here = first and first.is_failed_guard and first.node in self.builder.graph.nodes
+        return first.node.call.attribute("reason") if first and is_here else None
 
     def why_illegal(self, node: Node, operands: Sequence[Argument]) -> str | None:
         return self.target.why_illegal(node, node.call.on([*map(_typed, operands)]))
@@ -152,7 +157,7 @@ class Legaliser(Walk[Event]):
         if schema_of(given) is None or (self.target.keep and is_malformed(given)):
             return list(map(Tensor, self.builder.add(given, known or _declared(node), node)))
         call = with_positive_axes(given)
-        known = [aval.refined() for aval in infer_or_unknown(call)]
+        known = [aval.refined() for aval in infer_or_unknown(call, self.builder.facts)]
         if (not call.inputs or call.inputs[0].aval.data) and not all(aval.data for aval in known):
             known = evaluate(call, known, SMALL_CONSTANT, context.work) or known
         if loses_updates(call) and self._lowers_races():

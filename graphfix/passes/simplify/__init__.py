@@ -5,6 +5,7 @@ from ...graph.flow import prune
 from ...report import Problem
 from ...standard.schemas import is_malformed
 from ..context import Context
+from .branches import simplify_branches
 from .sweep import Sweep
 from .zeros import drop_zero_terms
 
@@ -25,6 +26,7 @@ def simplify(context: Context) -> None:
         prune(graph)
         sweep.folding.measure(graph)
         sweep.events["zero term"] = dropped = drop_zero_terms(graph)
+        sweep.events["shared branch"] = joined = simplify_branches(sweep.new_builder())
         found += [Simplified(counts)] if (counts := +sweep.events) else []
-        if not dropped and not sweep.folding.has_room_now() and not sweep.unblocked():
+        if not dropped and not joined and not sweep.folding.has_room_now() and not sweep.unblocked():
             break

@@ -12,7 +12,7 @@ from ...errors import Refusal, RuleError
 from ...graph.abstract import Avals
 from ...graph.ir import Call, Graph, Node, Value
 from ...language import Tensor
-from ...standard.control import taken_branch
+from ...standard.control import VEIL, taken_branch, unveiled
 from ...standard.inference import infer_or_unknown
 from ...tensors.regions import set_outputs
 from ..context import Context
@@ -27,8 +27,8 @@ class Sweep:
     def __init__(self, context: Context) -> None:
         root, target, rules = context.graph, context.target, context.settings.rules
         self.lowering = Lowering(rules, target)
-        self.builder = Builder(root, target, self.lower, context.store, context.work)
-        self.builder.is_simplifying = True
+        self.context = context
+        self.builder = self.new_builder()
         self.patterns = Patterns(rules.patterns, self.is_private)
         self.events: Counter[str] = Counter()
         self.applying: list[Rule] = []
@@ -42,6 +42,12 @@ class Sweep:
         self.folding = Folding(root, self.uses, context.work)
         with self.builder.active():
             self.graph(root)
+
+    def new_builder(self) -> Builder:
+        context = self.context
+        builder = Builder(context.graph, context.target, self.lower, context.store, context.work)
+        builder.is_simplifying = True
+        return builder
 
     def lower(self, call: Call, results: Avals) -> Sequence[Value]:
         """A pattern whose replacement the target bars declines: lowering it could lead back to the match."""
@@ -83,11 +89,11 @@ class Sweep:
         if taken := taken_branch(node.call):
             self.events["known branch"] += 1
             self.contents(taken.nodes, taken.initializers)
-            return [self.latest(value) for value in taken.outputs]
+            return [self.latest(unveiled(value)) for value in taken.outputs]
         for graph in node.call.graphs.values():
             with self.builder.inside(graph):
                 self.graph(graph)
-        if sharper:
+        if sharper and node.operator != VEIL:
             for value, aval in zip(node.results, infer_or_unknown(node.call), strict=True):
                 aval = aval.refined(value.aval)
                 if not aval.same_as(value.aval):
