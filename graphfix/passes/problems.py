@@ -15,6 +15,7 @@ from ..graph.flow import downstream
 from ..graph.ir import Graph, Node
 from ..language import Tensor
 from ..report import Problem, ProblemKind
+from ..standard.guards import RAISES
 from ..standard.schemas import NEWEST_OPSET, schema, schema_of
 from ..standard.target import is_extension
 from ..tensors.tensor import aval_of
@@ -50,7 +51,8 @@ _WORDING: dict[ProblemKind, tuple[str, str, str]] = {
         "These have rules, but depend on a node above. They are judged once that is resolved.",
     ),
 }
-_GUARDS = "graphfix::Assert", "graphfix::Frozen"
+_FROZEN = "graphfix::Frozen"
+_GUARDS = "graphfix::Assert", _FROZEN
 _CHECK_THE_SIZES = "With --input-shape, give sizes that the model was captured for, or capture it for these."
 
 
@@ -62,7 +64,10 @@ class Unresolved(NamedTuple):
 
     @property
     def is_failed_guard(self) -> bool:
-        return self.node.operator in _GUARDS and self.kind == "refused"
+        """One that may fail at run time: the source fails there too, or the user is warned of it."""
+        if self.kind != "refused" or self.node.operator not in _GUARDS:
+            return False
+        return self.node.operator == _FROZEN or self.node.call.attribute("reason", "").endswith(RAISES)
 
 
 @dataclass

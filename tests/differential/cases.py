@@ -7,7 +7,7 @@ from typing import NamedTuple
 import onnx
 from onnx import helper
 
-from . import arithmetic, layers, layout
+from . import arithmetic, conditions, layers, layout
 from .graphs import Graph, Precision, Unfit, Var, numbers, require
 
 _OPSETS = (10, 11, 12, 13, 14, 15, 17, 18, 19, 20, 21, 22, 23)
@@ -28,21 +28,15 @@ class Case(NamedTuple):
 
 
 def branch(g, x):
+    """Its sides may begin and end alike."""
     require(g.depth < 2)
-    if x.precision and x.dtype == "float32" and not g.special and g.chance(0.3):
-        positive = g.add("Cast", g.add("Greater", x, g.constant(0, x.dtype)), to=onnx.TensorProto.FLOAT)
-        test = g.add("Greater", g.add("ReduceSum", positive, keepdims=0), g.constant(2, x.dtype))
-    else:
-        test = g.add(g.pick("Less", "Equal", "Greater"), layout.any_size(g, 1), [g.pick(0, 1, 2, 3)])
-    sides = {name: g.inner() for name in ("then_branch", "else_branch")}
-    a, b = results = [_like(side, x) for side in sides.values()]
-    require(g.opset > 10 or a.dims == b.dims)
-    graphs = {
-        name: side.proto([], [y.declared([None] * y.rank)])
-        for (name, side), y in zip(sides.items(), results, strict=True)
-    }
-    dims = [m if m == n else None for m, n in zip(a.dims, b.dims, strict=True)]
-    return g.result(*g.node("If", test, **graphs), x.dtype, dims, a.precision, b.precision)
+    test, start, end = conditions.condition(g, x), *(g.pick(None, g.random.random()) for _ in range(2))
+    sides, results = [g.inner(), g.inner()], []
+    for side in sides:
+        y = _like(side, x, seed=start) if start else x
+        y = _like(side, y, same_sizes=bool(end))
+        results.append([_like(side, y, seed=end) if end else y])
+    return conditions.joined(g, test, sides, results)[0]
 
 
 def loop(g, x):
@@ -71,7 +65,7 @@ def loop(g, x):
     return g.result(last, x.dtype, x.dims if steady else [None] * x.rank, precision, following.precision)
 
 
-_STEPS = [*layout.STEPS, *arithmetic.STEPS, *layers.STEPS, *[branch] * 3, *[loop] * 2]
+_STEPS = [*layout.STEPS, *arithmetic.STEPS, *layers.STEPS, *conditions.STEPS, *[branch] * 3, *[loop] * 2]
 
 
 def _step(g, x, fits=lambda y: True):
@@ -87,13 +81,15 @@ def _step(g, x, fits=lambda y: True):
     return x
 
 
-def _like(g, x, same_sizes=False):
-    """A few steps that keep the type and the rank."""
-    y = x
+def _like(g, x, same_sizes=False, seed=None):
+    """A few steps that keep the type and the rank. One seed mostly gives the same steps."""
+    y, draws = x, g.random
+    g.random = random.Random(seed) if seed else draws
     for _ in range(g.pick(0, 1, 2, 3)):
         y = _step(
             g, y, lambda z: (z.dtype, z.rank) == (x.dtype, x.rank) and (z.dims == x.dims or not same_sizes)
         )
+    g.random = draws
     return g.add("Identity", y)
 
 

@@ -58,10 +58,7 @@ def last_columns(x):
 
 
 def fitted(x):
-    if x.size(1) < 8:
-        x = functional.pad(x, (0, 8 - x.size(1)))
-    else:
-        x = x[:, :8]
+    x = functional.pad(x, (0, 8 - x.size(1))) if x.size(1) < 8 else x[:, :8]
     return x.sin() if x.size(1) == 8 else x.cos()
 
 
@@ -81,19 +78,11 @@ def numbers(x):
 
 
 def same_sides(x):
-    if x.size(1) > 7:
-        y = x.sin() + x
-    else:
-        y = x.sin() + x
-    return y
+    return x.sin() + x if x.size(1) > 7 else x + x.sin()
 
 
 def scaled(x):
-    if x.size(1) > 7:
-        y = (x.sin() * 2).cos()
-    else:
-        y = (x.sin() * 3).cos()
-    return y
+    return (x.sin() * 2).cos() if x.size(1) > 7 else (x.sin() * 3).cos()
 
 
 def shared_ends(x):

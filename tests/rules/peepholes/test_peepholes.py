@@ -304,9 +304,9 @@ def test_an_empty_tensor_takes_any_size_beside_its_zero():
     assert_simplifies(model_of("float[3,n]", body), None)
 
 
-def test_a_view_stays_if_a_size_is_known_only_through_it():
+def test_a_size_is_inferred_beside_multiples_of_the_others():
     body = """s = Shape<end=1>(x) t = Shape<start=2>(x) rows = Mul(s, [2]) columns = Mul(t, [2])
         u = Concat<axis=0>(rows, [2,2], columns) a = Reshape(x, u)
         v = Concat<axis=0>(rows, [-1,2,1], columns) y = Reshape(a, v)"""
-    left = "Shape Shape Mul Mul Concat Reshape Reshape"
+    left = "Shape Shape Mul Mul Concat Reshape"
     assert_simplifies(model_of("float[n,16,n]", body), left, lengths=[1, 2])

@@ -12,6 +12,7 @@ from onnx import TensorProto
 
 from ....errors import GraphFixError
 from ....frontends.program.ir import ATEN_CODES, Block, Operand, Variable, number, substituted
+from ....standard.guards import RAISES
 from . import graphs
 from .containers import UNDECIDED, Join, is_mutable, items_of, restore
 from .graphs import Node
@@ -73,7 +74,7 @@ def branch(importer: Importer, node: Node, condition: Any) -> Sequence[Any]:
                 if condition is UNDECIDED:
                     raise undecided(node)
                 holds = condition if taken is sides[0] else importer.python("not_", condition)
-                importer.require(holds, f"{other.place}: the model raises otherwise")
+                importer.require(holds, f"{other.place}: {RAISES}")
             importer.calls += taken.calls
             results = taken.outputs
         case [Raised() as first, _]:
