@@ -78,7 +78,7 @@ def numbers(x):
 
 
 def same_sides(x):
-    return x.sin() + x if x.size(1) > 7 else x + x.sin()
+    return x.add(x.sin()) if x.size(1) > 7 else x + x.sin()
 
 
 def scaled(x):
