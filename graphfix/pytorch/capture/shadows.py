@@ -48,7 +48,8 @@ class _Shadow(type):
 
     def __getattr__(cls, name: str) -> Any:
         """NumPy takes a class for a type if it has a `dtype`."""
-        return np.dtype(cls.kinds[0]) if name == "dtype" else getattr(cls.kinds[0], name)
+        kind = cls.kinds[0]
+        return np.dtype(kind) if name == "dtype" and kind in (int, float) else getattr(kind, name)
 
     def __torch_function__(cls, *_: Any) -> Any:
         """This gets `dtype=int` past PyTorch's check of arguments, to a mode that calls `unshadowed`."""

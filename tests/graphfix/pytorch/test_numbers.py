@@ -1,5 +1,6 @@
 """Python's numbers, of sizes and of values, stay dynamic under the JIT tracer."""
 
+import copy
 import math
 import numbers
 from math import ceil
@@ -14,7 +15,7 @@ import graphfix
 from graphfix import GraphFixWarning
 
 from ...support import operators
-from .support import assert_fails, check, outputs_of, place_of
+from .support import assert_fails, check, is_right, outputs_of, place_of
 
 pytestmark = pytest.mark.usefixtures("only_jit")
 
@@ -118,6 +119,12 @@ PROGRAMS = {
     ),
     "alpha": lambda x: torch.add(x, x, alpha=1 / len(x)),
     "clamp": lambda x: x.clamp(max=len(x) / 4) + x.clamp(len(x) / 8, 2),
+    "next power of two": lambda x: F.pad(x, (0, 2 ** math.ceil(math.log2(len(x))))),
+    "a NumPy scalar": lambda x: x[: np.ceil(len(x) / 2).astype(int)] * copy.deepcopy(len(x)),
+    "old constructors": lambda x: (
+        torch.FloatTensor(len(x), 2).fill_(1) * torch.LongTensor([len(x), 2]),
+        torch.Tensor(x.size()).fill_(2) + x.new(len(x), 1).zero_() + x.type(torch.LongTensor),
+    ),
     "topk": lambda x: x.sum(1).topk(min(5, len(x)))[0],
     "linspace": lambda x: torch.linspace(0, len(x) / 3, len(x)),
     "arange": lambda x: torch.arange(0, len(x) * 0.3, 0.1),
@@ -133,9 +140,27 @@ PROGRAMS = {
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_number_stays_dynamic(name):
-    followed(PROGRAMS[name], x, *OTHERS)
+    model = followed(PROGRAMS[name], x, *OTHERS)
+    assert name not in ("len", "min", "ceil", "interpolate") or not graphfix.analyze(model).domain
     assert not {"len", "int", "float", "min", "type"} & globals().keys()
     assert root is math.sqrt and type(root) is type(len)
+
+
+def assigned(x):
+    y = torch.zeros(len(x), x.shape[1], 4)
+    y[:], y[:, 0], y[..., 1] = x[0], x[:, -1], x[..., 2]
+    return y
+
+
+def test_an_example_axis_of_1_stays_dynamic():
+    def function(x):
+        y = x + 1
+        y.transpose(0, 1).reshape(-1).mul_(2)  # It is a view on the example, and a copy elsewhere.
+        flat = x.transpose(0, 1).contiguous().view(-1)
+        products = x[0] @ x.mT, torch.einsum("...d,...d", x[:1], x), x[:, :1].expand_as(x) * x[:1]
+        return y, flat, *products, assigned(x), x.mean(2, True).squeeze(-1), x[x[:, 0, 0].argsort()]
+
+    followed(function, *(torch.randn(*sizes, 4) for sizes in [(1, 1), (3, 5), (1, 3), (2, 1)]), axes=[0, 1])
 
 
 def test_a_number_leaves_the_types_of_tensors_as_they_are():
@@ -208,14 +233,23 @@ def test_a_bool_argument_is_a_branch():
     followed(total, x, -x, -x.flip(0), x.repeat(2, 1))
 
 
+@pytest.mark.filterwarnings("ignore::graphfix.GraphFixWarning")
+def test_a_comparison_that_pytorch_branches_on_is_not_taken_for_its_own_check():
+    def function(x):
+        return F.interpolate(x[None], 7, mode="linear", align_corners=len(x) > 2)
+
+    model = check(function, x, axes=[0], verify=False)
+    assert is_right(model, function, x[:2]) or graphfix.analyze(model).domain
+
+
 def test_only_the_argument_that_a_rule_needs_is_frozen():
     def function(x):
         y = F.layer_norm(x, [4], eps=1 / min(len(x), 3))
-        return y / len(x) * int(x.max())
+        return y[:, :: min(len(x), 3)] / len(x) * int(x.max())
 
-    with pytest.warns(GraphFixWarning, match=place_of(function, "eps")) as caught:
+    with pytest.warns(GraphFixWarning, match="`step`|float") as caught:
         model = check(function, x, x.repeat(2, 1) * 3, axes=[0], verify=False)
-    assert len(caught) == 1
+    assert len(caught) == 2
     assert_fails(model, x[:2])
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ...trees import tensors
+from ...trees import leaves, tensors
 from .graphs import C, JitValue, Node, call, inserting_before, nodes_between, plainly, schema_of
 from .mending import CONVERTERS, consumed, mend_bool_scalars
 from .numbers import Number, frozen, is_integer, kind_of, map_numbers
@@ -38,7 +38,8 @@ class Arguments:
     def _call(
         self, func: Callable[..., Any], name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        scalars = [x for x in tensors([args, kwargs]).values() if type(x) is Number or is_integer(x)]
+        bounds = [(x.start, x.stop, x.step) for _, x in leaves(args) if isinstance(x, slice)]
+        scalars = [x for x in tensors([args, kwargs, bounds]).values() if type(x) is Number or is_integer(x)]
         given = dict(zip(map(C._get_value_trace, scalars), scalars, strict=True))
         graph = C._get_tracing_state().graph()
         mark = graph.insertPoint().prev()

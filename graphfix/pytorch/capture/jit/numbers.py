@@ -41,6 +41,10 @@ class Number(Tensor):
     """A float as float32, if that can be had without float64, which many runtimes are slow at or lack."""
     is_single = False
     """Whether that is all of it."""
+    is_natural = False
+    """Whether it cannot be negative, for a reason that the engine would not find."""
+    is_users = False
+    """Whether it is a comparison that the model made, rather than PyTorch."""
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -75,6 +79,18 @@ class Number(Tensor):
 
     def bit_length(self) -> Any:
         return compute(int.bit_length, self)
+
+    def astype(self, dtype: Any) -> Any:
+        """For what is a NumPy scalar in eager."""
+        if np.dtype(dtype) in (np.int64, np.float64):
+            return compute(int if np.dtype(dtype) == np.int64 else float, self)
+        return np.asarray(frozen(self)).astype(dtype)[()]
+
+    def __copy__(self) -> "Number":
+        return self
+
+    def __deepcopy__(self, memo: Any) -> "Number":
+        return self
 
     def is_integer(self) -> Any:
         return self % 1 == 0
@@ -142,6 +158,7 @@ def compute(function: Callable[..., Any], *args: Any, formula: arithmetic.Formul
         if name == "truediv" and type(args[0]) is not Number and args[0] == 1:
             formula = arithmetic.reciprocal
         number = as_number(_cast(formula(*(_operand(x, common) for x in args)), _DTYPES[kind]))
+        number.is_natural = _is_natural(name, *args)
         if kind is float:
             number.ratio = _ratio(name, *args)
         if kind is float and name in arithmetic.ROUNDED_ONCE and all(map(_is_single, args)):
@@ -154,6 +171,15 @@ def _operand(x: Any, dtype: torch.dtype) -> Tensor:
     if type(x) is not Number:
         return plainly(torch.tensor, x, dtype=dtype)  # type: ignore[no-any-return]
     return x.single if dtype == torch.float32 and x.single is not None else _cast(as_tensor(x), dtype)
+
+
+def _is_natural(name: str, x: Any, *others: Any) -> bool:
+    """As the exponent of the next power of two is."""
+    if name in ("log", "log2", "log10"):
+        return kind_of(x) is int and all(type(base) is not Number and base > 1 for base in others)
+    return name == "bit_length" or (
+        name in ("int", *arithmetic.ROUNDINGS) and getattr(x, "is_natural", False)
+    )
 
 
 def _is_single(x: Any) -> bool:
@@ -236,7 +262,8 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
         if not all(map(is_scalar, args)):  # A tensor or a list then has its turn, as beside a real number.
             is_complex = any(isinstance(x, complex) for x in args)
             return function(*map(frozen, args)) if is_complex else NotImplemented
-        if function is operator.pow and float not in map(_kind, map(example_of, args)) and args[1] < 0:
+        is_power = function is operator.pow and float not in map(_kind, map(example_of, args))
+        if is_power and not getattr(args[1], "is_natural", False) and args[1] < 0:
             args = compute(float, args[0]), args[1]  # The sign decides the type, so that is a branch.
         return compute(function, *args)
 

@@ -88,7 +88,9 @@ class Reader:
     def note(self, what: str, x: Tensor, outcome: bool | None = None) -> bool | None:
         """Returns the side to take, which for one condition is always the same."""
         origin, frames = self.origins.of(x), model_frames()
-        is_test_of_size = outcome is not None and origin.source < Source.VALUES
+        is_test_of_size = (
+            outcome is not None and origin.source < Source.VALUES and not getattr(x, "is_users", False)
+        )
         if origin.source == Source.NOTHING or self._opaque or (is_test_of_size and _is_pytorchs_own(frames)):
             return outcome
         if _is_pytorchs_own(frames) and any(frame.f_code.co_name in _CHECKS_OF_STATE for frame in frames):
@@ -185,8 +187,10 @@ class Reader:
         return result
 
     def _compare(self, original: Method, a: Number, b: Any) -> Any:
-        result = original(a, b)
-        return result if type(result) is not Number or self.may_stand_in(COMPARISON) else bool(result)
+        if type(result := original(a, b)) is not Number:
+            return result
+        result.is_users = not is_in(sys._getframe(2), TORCH)
+        return result if self.may_stand_in(COMPARISON) else bool(result)
 
     def _round(self, name: str, original: Method, x: Tensor) -> Any:
         n = self.number(x) if self.varies(x) else x

@@ -31,17 +31,20 @@ def is_item(stand_in: StandIn) -> bool:
 
 def is_conversion(stand_in: StandIn) -> bool:
     """Libraries expect a size to be a tensor while they are traced, but none of these."""
-    return stand_in.what not in (SIZE, COMPARISON)
+    return stand_in.what not in (SIZE, COMPARISON, SHADOWS)
 
 
 def choices(stand_ins: Sequence[StandIn], has_failed: bool) -> Iterator[Freezes]:
-    """Each of the last few calls before a failure, then all but the sizes, then all."""
-    calls = list(dict.fromkeys(x[:2] for x in reversed(stand_ins)))
+    """Each of the last few calls before a failure, and then ever more."""
+    calls = list(dict.fromkeys(x[:2] for x in reversed(stand_ins) if x.what != SHADOWS))
     for call in calls[:_LONE_TRIES] if has_failed else ():
         yield lambda x, call=call: x[:2] == call  # type: ignore[misc]
-    if any(is_conversion(x) and x.what != SHADOWS for x in stand_ins):
+    if any(map(is_conversion, stand_ins)):
         yield is_conversion
-    if any(x.what != SHADOWS for x in stand_ins):
+    if any(x.what == SIZE for x in stand_ins):
+        yield lambda x: x.what != SHADOWS
+    yield lambda x: x.what == SHADOWS
+    if calls:
         yield lambda _: True
 
 

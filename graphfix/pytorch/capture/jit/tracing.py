@@ -28,6 +28,7 @@ from ..trace import GivesWay, Program, Trace, Tracer, Untraceable, agrees
 from . import patches
 from .arguments import Parameter
 from .built_ins import NAMES, shadowing
+from .constructors import following_constructors
 from .disguise import Disguise
 from .graphs import C, Graph, Node
 from .importer import import_graph
@@ -36,7 +37,7 @@ from .origins import Origins
 from .readings import Reader
 from .rows import LEAST_OPSET_FOR_LISTS, lists_as_rows
 from .scripted import inlining_scripts
-from .stand_ins import COMPARISON, SHADOWS, Freezes, StandIn, choices, fewest, is_conversion, is_item
+from .stand_ins import COMPARISON, Freezes, StandIn, choices, fewest, is_conversion, is_item
 from .tracing_mode import TracingMode
 
 _NEEDS_CONSTANT = re.compile(r"`(\w+)` must be known at conversion time")
@@ -121,7 +122,7 @@ class JitTracer(Tracer):
         if may_be_rank and not self.holds_ranks and any(trace.calls("aten::squeeze") for trace in traces):
             self.holds_ranks = True
             return True
-        followed = [x for x in self.stand_ins if x.what != SHADOWS and not self.freezes(x)]
+        followed = [x for x in self.stand_ins if not self.freezes(x)]
         for kind in (is_item, is_conversion) if isinstance(error, UnresolvedError) else ():
             if any(map(kind, followed)):
                 self._freeze(kind)
@@ -174,6 +175,7 @@ class JitTracer(Tracer):
                     TracingMode(reader, self.holds_ranks, self.constants, self.disguise).active(),
                     shadowing(self.shadows, reader),
                     patches.denying_tracing(self.is_hidden),
+                    following_constructors(),
                     patches.following_numel(),
                     patches.unrolling_vmap(),
                     self.disguise.worn(),

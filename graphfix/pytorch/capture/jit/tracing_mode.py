@@ -19,6 +19,7 @@ from ..shadows import unshadowed
 from ..trace import UNINITIALISED, GivesWay, Source
 from .arguments import Arguments, Parameter
 from .built_ins import SYMBOLIC
+from .constructors import constructed, has_numbers
 from .disguise import Disguise
 from .graphs import C, call, insert, nodes_between, plainly, tensor_type, untraced
 from .mending import preserve_constant, unfreeze_assignment
@@ -84,6 +85,9 @@ class TracingMode(TorchFunctionMode):
             return _SYNONYMS[name](*args)
         if name.lstrip("_") in SYMBOLIC and not isinstance(func, OpOverload | OpOverloadPacket):
             return SYMBOLIC[name.lstrip("_")](*args)
+        if name == "new" and has_numbers(args[1:]):
+            with self:
+                return constructed(args[0].dtype, args[1:])
         if name == "nbytes":
             return self._sizes(args[0].numel()) * args[0].element_size()
         func = _TRACEABLE.get(func, func)
