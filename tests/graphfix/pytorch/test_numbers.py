@@ -14,7 +14,7 @@ import torch.nn.functional as F
 import graphfix
 from graphfix import GraphFixWarning
 
-from ...support import operators
+from ...support import operators, script, session
 from .support import assert_fails, check, is_right, outputs_of, place_of
 
 pytestmark = pytest.mark.usefixtures("only_jit")
@@ -77,8 +77,10 @@ def test_the_results_are_exactly_pythons(opset):
 
     model = followed(function, x, opset=opset)
     assert "If" not in operators(model)
+    runner = session(model)
     for n in [*range(1, 130), 243, 1000, 1024, 2**15 - 1, 2**15, 10**5]:
-        assert outputs_of(model, torch.ones(n, 4))[0].tolist() == of_a_size(torch.ones(n, 4)), n
+        ones = torch.ones(n, 4)
+        assert runner.run(None, {"x0": ones.numpy()})[0].tolist() == of_a_size(ones), n
 
 
 def padded(x):
@@ -214,6 +216,13 @@ def test_a_shadow_serves_as_a_type():
         return ones * int("11", 2) * int.from_bytes(b"\2") + x.to(float).sum() * float("2")
 
     followed(function, x, *OTHERS)
+
+
+def test_a_function_may_be_scripted_while_the_shadows_are_in_place():
+    def scaled(y, n: int, extra: list[float]):
+        return y * root(float(max(n, len(y)))) * math.log(extra[0]) if isinstance(n, int) else y
+
+    followed(lambda x: script(scaled)(x, int(len(x) * 1.5), [len(x) + 0.5]), x, *OTHERS)
 
 
 def test_code_without_source_on_the_other_side_of_a_branch():

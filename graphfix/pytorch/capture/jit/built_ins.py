@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...arrays import is_sparse
 from ..shadows import Namespace, Shadows, placed, shadow_of, with_type
 from . import arithmetic
 from .graphs import C
@@ -37,7 +38,9 @@ def _while_tracing(plain: Callable[..., Any], follow: Callable[..., Any]) -> Cal
 
 
 def _length(reader: Reader, _: Any, x: Any) -> Any:
-    if not (isinstance(x, Tensor) and type(x).__len__ is Tensor.__len__ and x.ndim and reader.varies(x)):
+    if not (isinstance(x, Tensor) and type(x).__len__ is Tensor.__len__ and x.ndim):
+        return None
+    if is_sparse(x) or not reader.varies(x):
         return None
     with C.DisableTorchFunction():
         return reader.stand_in("len()", as_number(x.size(0)))
