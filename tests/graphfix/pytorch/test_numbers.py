@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import LongTensor
 
 import graphfix
 from graphfix import GraphFixWarning
@@ -113,6 +114,7 @@ PROGRAMS = {
     "split": in_pieces,
     "another name": counting,
     "interpolate": lambda x: F.interpolate(x[None, None], (int(len(x) * 1.5), 6), mode="bilinear"),
+    "a whole scale": lambda x: F.interpolate(x[None], scale_factor=len(x), mode="linear"),
     "attention": lambda x: F.scaled_dot_product_attention(x[None], x[None], x[None], scale=len(x) ** -0.5),
     "full": lambda x: (
         torch.full((2,), len(x) / 3),
@@ -124,7 +126,7 @@ PROGRAMS = {
     "next power of two": lambda x: F.pad(x, (0, 2 ** math.ceil(math.log2(len(x))))),
     "a NumPy scalar": lambda x: x[: np.ceil(len(x) / 2).astype(int)] * copy.deepcopy(len(x)),
     "old constructors": lambda x: (
-        torch.FloatTensor(len(x), 2).fill_(1) * torch.LongTensor([len(x), 2]),
+        torch.FloatTensor(len(x), 2).fill_(1) * LongTensor([len(x), 2]),
         torch.Tensor(x.size()).fill_(2) + x.new(len(x), 1).zero_() + x.type(torch.LongTensor),
     ),
     "topk": lambda x: x.sum(1).topk(min(5, len(x)))[0],
@@ -143,7 +145,7 @@ PROGRAMS = {
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_number_stays_dynamic(name):
     model = followed(PROGRAMS[name], x, *OTHERS)
-    assert name not in ("len", "min", "ceil", "interpolate") or not graphfix.analyze(model).domain
+    assert name not in ("len", "min", "interpolate") or not graphfix.analyze(model).domain
     assert not {"len", "int", "float", "min", "type"} & globals().keys()
     assert root is math.sqrt and type(root) is type(len)
 

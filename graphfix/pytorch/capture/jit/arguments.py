@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -32,7 +33,7 @@ class Arguments:
             except TypeError:
                 if not any(map(kind_of, tensors([args, kwargs]).values())):
                     raise
-            args, kwargs = map_numbers(lambda n, k=kind: frozen(n) if kind_of(n) is k else n, (args, kwargs))
+            args, kwargs = map_numbers(partial(_frozen_if, kind), (args, kwargs))
         return self._call(func, name, args, kwargs)
 
     def _call(
@@ -88,6 +89,10 @@ class Arguments:
         elif value.node().kind() in CONVERTERS:
             for inner in range(value.node().inputsSize()):
                 self._freeze(value.node(), inner, given, what)
+
+
+def _frozen_if(kind: type, n: Number) -> Any:
+    return frozen(n) if kind_of(n) is kind else n
 
 
 def _slots(nodes: Sequence[Node]) -> Iterator[tuple[Node, int, Any]]:

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ...arrays import is_sparse
 from ..shadows import Namespace, Shadows, placed, shadow_of, with_type
-from . import arithmetic
+from . import arithmetic, constructors
 from .graphs import C
 from .numbers import Number, as_number, compute, frozen, is_scalar, kind_of, map_numbers
 from .readings import Reader
@@ -43,7 +43,8 @@ def _length(reader: Reader, _: Any, x: Any) -> Any:
     if is_sparse(x) or not reader.varies(x):
         return None
     with C.DisableTorchFunction():
-        return reader.stand_in("len()", as_number(x.size(0)))
+        length: Any = x.size(0)
+        return reader.stand_in("len()", as_number(length))
 
 
 def _function(reader: Reader, plain: Callable[..., Any], *args: Any) -> Any:
@@ -91,6 +92,10 @@ def _attention(*args: Any, **kwargs: Any) -> Any:
     return C._nn.scaled_dot_product_attention(*args, **kwargs)
 
 
+def _is_tensor(_: Reader, __: Any, *args: Any) -> Any:
+    return False if type(args[0]) is Number else None
+
+
 def _isinstance(x: Any, kinds: Any) -> bool:
     return isinstance(kind() if (kind := kind_of(x)) else x, kinds)
 
@@ -112,8 +117,8 @@ BUILT_INS = with_type(
 """By name. One that is a type goes through `shadow_of`."""
 
 _FOLLOWERS: dict[Any, dict[str, Callable[..., Any]]] = {
-    math: dict.fromkeys(arithmetic.MATH, _function),
-    torch: {"is_tensor": lambda _, __, x: False if type(x) is Number else None},
+    math: dict[str, Any].fromkeys(arithmetic.MATH, _function),
+    torch: {"is_tensor": _is_tensor},
     np: {
         "prod": partial(_reduction, operator.mul),
         "sum": partial(_reduction, operator.add),
@@ -126,8 +131,9 @@ _FUNCTIONS = {
     id(getattr(module, name)): _while_tracing(getattr(module, name), follow)
     for module, followers in _FOLLOWERS.items()
     for name, follow in followers.items()
-} | {id(C._nn.scaled_dot_product_attention): _attention}
+}
 """By the identity of the plain one, since a module may import that under any name."""
+_FUNCTIONS |= {id(C._nn.scaled_dot_product_attention): _attention, **constructors.SHADOWS}
 
 SYMBOLIC: dict[str, Callable[..., Any]] = {
     "sym_int": _int,
@@ -155,7 +161,7 @@ def shadowing(shadows: Shadows, reader: Reader) -> Iterator[None]:
     replacements += ((vars(module), functions(vars(module))) for module in (*_FOLLOWERS, torch.nn.functional))
     token = _reader.set(reader)
     try:
-        with placed(replacements):
+        with placed(replacements), constructors.following_tensor():
             yield
     finally:
         _reader.reset(token)

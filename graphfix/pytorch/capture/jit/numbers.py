@@ -177,28 +177,22 @@ def _is_natural(name: str, x: Any, *others: Any) -> bool:
     """As the exponent of the next power of two is."""
     if name in ("log", "log2", "log10"):
         return kind_of(x) is int and all(type(base) is not Number and base > 1 for base in others)
-    return name == "bit_length" or (
-        name in ("int", *arithmetic.ROUNDINGS) and getattr(x, "is_natural", False)
-    )
+    is_rounding = name == "int" or name in arithmetic.ROUNDINGS
+    return name == "bit_length" or (is_rounding and getattr(x, "is_natural", False))
 
 
 def _is_single(x: Any) -> bool:
     if type(x) is Number:
         return x.is_single or kind_of(x) is not float
-    return abs(x) < 2**24 and float(np.float32(x)) == x
+    return bool(abs(x) < 2**24 and float(np.float32(x)) == x)
 
 
 def _ratio(name: str, n: Any, constant: Any = 1, *_: Any) -> tuple[Tensor, int] | None:
     """Of a whole number's product or quotient with a constant of few bits, which is rounded only once."""
     n, constant = (constant, n) if name == "mul" and type(n) is not Number else (n, constant)
-    is_scaled = (
-        name in ("float", "mul", "truediv") and type(constant) in (int, float) and 0 < constant < math.inf
-    )
-    if (
-        not is_scaled
-        or type(n) is not Number
-        or (name == "mul" and float not in (kind_of(n), type(constant)))
-    ):
+    if name not in ("float", "mul", "truediv") or type(n) is not Number or type(constant) not in (int, float):
+        return None
+    if not 0 < constant < math.inf:
         return None
     whole, divisor = (as_tensor(n), 1) if kind_of(n) is int else n.ratio or (n, 0)
     above, below = constant.as_integer_ratio()[:: -1 if name == "truediv" else 1]
@@ -234,8 +228,9 @@ def _call_weakly(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
         return _operand(n, torch.get_default_dtype()) if is_narrowed else n
 
     result = func(*map_numbers(weakened, tuple(args)), **map_numbers(weakened, kwargs))
-    is_widened = isinstance(result, Tensor) and result.dtype == torch.float64 and not is_double
-    return result.to(torch.get_default_dtype()) if is_widened else result
+    is_widened = not (others or is_double) and isinstance(result, Tensor) and result.dtype == torch.float64
+    is_of_floats = is_widened and float in map(kind_of, tensors(given).values())
+    return result.to(torch.get_default_dtype()) if is_of_floats else result
 
 
 def _kind(value: Any) -> type | None:

@@ -210,7 +210,8 @@ class Reader:
         def items(y: Tensor) -> Any:
             if not y.ndim:
                 return self.stand_in("tolist()", self.number(y), place=place)
-            self.note("the length of tolist()", y.size(0))
+            length: Any = y.size(0)
+            self.note("the length of tolist()", length)
             return [items(y.select(0, index)) for index in range(plainly(len, y))]
 
         is_followed = self.varies(x) and plainly(x.numel) <= MAX_ITEMS and not x.is_complex()

@@ -28,7 +28,6 @@ from ..trace import GivesWay, Program, Trace, Tracer, Untraceable, agrees
 from . import patches
 from .arguments import Parameter
 from .built_ins import NAMES, shadowing
-from .constructors import following_constructors
 from .disguise import Disguise
 from .graphs import C, Graph, Node
 from .importer import import_graph
@@ -175,7 +174,6 @@ class JitTracer(Tracer):
                     TracingMode(reader, self.holds_ranks, self.constants, self.disguise).active(),
                     shadowing(self.shadows, reader),
                     patches.denying_tracing(self.is_hidden),
-                    following_constructors(),
                     patches.following_numel(),
                     patches.unrolling_vmap(),
                     self.disguise.worn(),

@@ -23,7 +23,7 @@ from .constructors import constructed, has_numbers
 from .disguise import Disguise
 from .graphs import C, call, insert, nodes_between, plainly, tensor_type, untraced
 from .mending import preserve_constant, unfreeze_assignment
-from .numbers import as_number, as_tensor, example_of, is_integer, map_numbers
+from .numbers import as_number, as_tensor, example_of, is_integer, kind_of, map_numbers
 from .opaque import SparseTensors, call_with_packed, has_packed
 from .readings import Reader
 from .stand_ins import SIZE
@@ -141,9 +141,11 @@ class TracingMode(TorchFunctionMode):
         return type(result)(numbers) if isinstance(result, tuple) else numbers[0]
 
     def _with_size_recomputed(self, x: Tensor, **options: Any) -> dict[str, Any]:
-        """While it is traced, `interpolate` would multiply by its scales in float32."""
+        """While traced, `interpolate` would multiply by its scales in float32, and freeze a whole one."""
         scales = options["scale_factor"]
-        if scales is None or not (options["recompute_scale_factor"] or options["mode"] == "area"):
+        factors = scales if isinstance(scales, list | tuple) else [scales]
+        is_whole = any(map(kind_of, factors)) and all((kind_of(n) or type(n)) is int for n in factors)
+        if scales is None or not (options["recompute_scale_factor"] or options["mode"] == "area" or is_whole):
             return options
         lengths = self._sizes(x.shape)[2:]
         pairs = zip(
