@@ -3,18 +3,20 @@
 From opset 10.
 """
 
+import math
 from collections.abc import Callable
 from typing import Annotated, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, cat, check, full, loop, op, rule, scan, tensor
+from graphfix.language import Dim, Tensor, cat, check, full, loop, minimum, op, rule, scan, tensor
 
 from ..common.constraints import rank
 from ..common.dtypes import aten_type
 from ..common.floats import widened
 
 _Operand: TypeAlias = Annotated[Tensor, rank(2, 3)]
+_LONGEST_RUN = 20
 
 
 @rule("aten::_grouped_mm.default")
@@ -49,17 +51,31 @@ def grouped_mm(
     stacked = mat2 if a.ndim == 2 else a
     check(stacked.shape[0] == offs.shape[0], "`offs` must have an end for each matrix of the stack")
     if a.ndim == 2:
-        joined = _joined(lambda i: _product(part(a, 0, i), mat2.take(i, 0)), edges, 0, [rows, columns], dtype)
-    else:
-        joined = _joined(lambda i: _product(a.take(i, 0), part(mat2, 1, i)), edges, 1, [rows, columns], dtype)
-    return joined
+        return _by_group(lambda i: _product(part(a, 0, i), mat2.take(i, 0)), edges, 0, [rows, columns], dtype)
+    return _by_group(lambda i: _product(a.take(i, 0), part(mat2, 1, i)), edges, 1, [rows, columns], dtype)
+
+
+def joined(piece: Callable[[Dim], Tensor], count: Dim, most: Dim, empty: Tensor, axis: int) -> Tensor:
+    """So many pieces, one after the other along the axis. There are about `most` at most.
+
+    Appending copies all that came before, so many pieces are first joined in runs.
+    """
+    if not isinstance(most, int) or most <= _LONGEST_RUN:
+        return loop(count, lambda i, done: cat([done, piece(i)], axis), empty, unroll=0)
+    length = math.isqrt(most)
+
+    def run(index: Dim) -> Tensor:
+        start = index * length
+        return joined(lambda i: piece(start + i), minimum(count - start, length), 0, empty, axis)
+
+    return joined(run, (count + length - 1) // length, 0, empty, axis)
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
     return widened(a) @ widened(b)
 
 
-def _joined(
+def _by_group(
     product: Callable[[Dim], Tensor], edges: Tensor, axis: int, shape: list[Dim], dtype: np.dtype[np.generic]
 ) -> Tensor:
     """The products of the groups that are not empty, one after the other along the axis."""
@@ -68,8 +84,5 @@ def _joined(
     def zeros(length: Dim) -> Tensor:
         return full([*shape[:axis], length, *shape[axis + 1 :]], 0, dtype)
 
-    def append(index: Dim, done: Tensor) -> Tensor:
-        return cat([done, product(used.take(index, 0)).to(dtype)], axis)
-
-    done = loop(used.shape[0], append, zeros(0), unroll=0)
+    done = joined(lambda i: product(used.take(i, 0)).to(dtype), used.shape[0], edges.shape[0], zeros(0), axis)
     return cat([done, zeros(shape[axis] - edges[-1])], axis).reshape(*shape)

@@ -39,6 +39,37 @@ def test_what_transformers_calls_in_a_program():
     check(lambda *xs: function(*xs), (*FORMS["rows"][0], ends(3, 3, 10)), verify=False)
 
 
+@pytest.mark.parametrize("opset", [10, 17])
+def test_many_groups(opset):
+    def inputs(counts):
+        return rand(int(counts.sum()), 4), rand(40, 4, 8), counts.cumsum(0).int()
+
+    traced, *others = (inputs(torch.randint(3, (40,)) * (torch.arange(40) < n)) for n in (20, 40, 7))
+    model = graphfix.export(
+        lambda a, b, c: torch._grouped_mm(a, b, c), traced, dynamic_axes={"a": [0]}, opset=opset, verify=False
+    )
+    for other in others:
+        assert_same(model, torch._grouped_mm, *other)
+
+
+STACK = torch.nn.Parameter(rand(24, 64, 80), requires_grad=False)
+CHOSEN = {
+    "right": lambda x, ids: x[:, None, None, :64] @ STACK[ids],
+    "left": lambda x, ids: torch.bmm(STACK[ids[:, 0]], x[:, :, None].expand(-1, -1, 3)),
+    "einsum": lambda x, ids: torch.einsum("ti,taoi->tao", x, STACK[ids]),
+}
+
+
+@pytest.mark.parametrize(("form", "opset"), [("right", 10), ("right", 17), ("left", 17), ("einsum", 17)])
+def test_no_matrix_is_copied_for_each_token(form, opset):
+    def function(x):
+        return CHOSEN[form](x, x[:, :48].topk(2).indices - 24)
+
+    model = check(function, *(rand(n, 80) for n in (3, 1, 0, 70)), axes=[0], opset=opset)
+    (stack,) = (x.name for x in model.graph.initializer if len(x.dims) == 3)
+    assert not any(stack in node.input for node in model.graph.node)
+
+
 def test_two_stacks():
     check(lambda a, b: torch._grouped_mm(a, b), (rand(3, 5, 4), rand(3, 4, 8)))
 
