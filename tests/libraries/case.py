@@ -47,6 +47,10 @@ class Case:
     judge: Callable[[list[np.ndarray], list[np.ndarray]], None] = assert_close
     note: str = ""
     """What a reader of the outcome should know, such as an input that is left out."""
+    compare: Callable[[Any], None] | None = None
+    """In place of `others`: runs a session as it sees fit, and asserts that the results are right."""
+    by_dynamo: Callable[[], Any] | None = None
+    """Its own way to export with the dynamo exporter."""
 
 
 @torch.no_grad()

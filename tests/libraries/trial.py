@@ -45,6 +45,8 @@ def _by_graphfix(case, calls):
 
 def _by_dynamo(case, calls):
     """It gets tensors in and out, so that no container stands in its way."""
+    if case.by_dynamo:
+        return case.by_dynamo()
     example = calls[0].example
 
     def flat(*inputs):
@@ -136,8 +138,20 @@ def _compare(case, model, calls):
         session = support.session(model)
     except Exception as error:
         return "fails", _cause(error)
+    if case.compare:
+        return _compare_its_way(case, session)
     verdicts = [_compare_call(case, session, call) for call in calls]
     return max(verdicts, key=lambda verdict: KINDS.index(verdict[0]))
+
+
+def _compare_its_way(case, session):
+    try:
+        case.compare(session)
+    except AssertionError as error:
+        return "WRONG", str(error)
+    except Exception as error:
+        return "guarded" if "guard: " in str(error) else "fails", str(error)
+    return "right", case.note
 
 
 def _compare_call(case, session, call):
