@@ -4,8 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from itertools import pairwise
 
-_NUMBERED = re.compile(r"(\D*)(\d+)(.*)")
+_NUMBERED = re.compile(r"(\D*)([0-9]{1,9})(.*)")
 
 
 def printable(text: str) -> str:
@@ -30,12 +31,17 @@ def listing(names: Iterable[str]) -> str:
     for found in filter(None, map(_NUMBERED.fullmatch, names)):
         series[found[1], found[3]].append(found[2])
     short = {
-        f"{head}{number}{tail}": f"{head}{{{numbers[0]}..{numbers[-1]}}}{tail}"
+        f"{head}{number}{tail}": f"{head}{{{_span(numbers)}}}{tail}"
         for (head, tail), numbers in series.items()
         for number in numbers
         if len(numbers) > 3
     }
     return ", ".join(dict.fromkeys(short.get(name, name) for name in names))
+
+
+def _span(numbers: Sequence[str]) -> str:
+    is_whole = all(int(b) == int(a) + 1 for a, b in pairwise(numbers))
+    return f"{numbers[0]}..{numbers[-1]}" if is_whole else ",".join(numbers)
 
 
 def count(number: int, noun: str) -> str:

@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 import graphfix
 from graphfix.command import main
+from graphfix.text import listing
 from graphfix.wording import for_command, for_python
 
 from ..support import parse
@@ -43,6 +44,11 @@ def test_every_flag_and_own_operator_has_its_words():
     assert len(flags) > 10 and not [flag for flag in flags if "--" in for_python(flag)]
     operators = found_in(r"graphfix::[A-Z]\w+", "rules")
     assert operators and not [name for name in operators if for_command(name) in name]
+
+
+def test_numbered_names_are_listed_as_one():
+    names = [*(f"k_{n}" for n in range(12)), *(f"s_{n}_h" for n in (1, 3, 4, 9)), "x0", "x1", "y"]
+    assert listing(names) == "k_{0..11}, s_{1,3,4,9}_h, x0, x1, y"
 
 
 def test_each_caller_gets_its_own_terms(tmp_path):

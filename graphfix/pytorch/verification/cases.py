@@ -8,7 +8,7 @@ from itertools import chain, islice
 from ...diagnostics import Diagnostics, NotChecked, Warned
 from ...errors import MismatchError
 from ...sessions import RunFailed
-from ...text import count, dimensions
+from ...text import count, dimensions, listing
 from ..arguments import Example
 from ..arrays import has_floats
 from ..capture.assembly import Capture
@@ -40,7 +40,7 @@ Attempt = Callable[[str, Example, bool], Outcome]
 
 def sizes_of(capture: Capture, example: Example) -> str:
     inputs = example.inputs
-    return ", ".join(f"{x.name}: {dimensions(inputs[path].shape)}" for path, x in capture.inputs.items())
+    return listing(f"{x.name}: {dimensions(inputs[path].shape)}" for path, x in capture.inputs.items())
 
 
 class Cases:
