@@ -17,7 +17,7 @@ from .errors import (
 from .report import Problem, Report
 
 if TYPE_CHECKING:
-    from .api import Result, analyze, convert, export, fix
+    from .api import Result, analyze, convert, export, fix, guards
 
 __version__ = "0.1.0"
 __all__ = [
@@ -35,6 +35,7 @@ __all__ = [
     "convert",
     "export",
     "fix",
+    "guards",
 ]
 
 if not TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""`convert`, the two shorthands for it, and `export`."""
+"""`convert`, the two shorthands for it, `export` and `guards`."""
 
 import logging
 import os
@@ -23,7 +23,9 @@ from .frontends.onnx import ModelSource
 from .frontends.program.translation import DEFAULT_OPSET
 from .frontends.pt2 import SavedProgram
 from .frontends.torchscript import TorchScriptExport
-from .passes.context import Fetch, Frontend, Pass, Settings
+from .passes.context import Context, Fetch, Frontend, Pass, Settings
+from .passes.domain import state_domain
+from .passes.read import read
 from .passes.targeting import check_options
 from .progress import status_line
 from .pytorch import why_unusable
@@ -128,6 +130,18 @@ def analyze(model: Source, **options: Unpack[Options]) -> Report:
         return error.report
 
 
+def guards(model: ModelSource) -> list[str]:
+    """What a model that graphfix wrote demands of its inputs: each guard's condition, reason and place."""
+
+    def run(diagnostics: Diagnostics) -> Fetch:
+        settings = _settings({}, None, None)
+        with Context.open(_frontend(model, settings), settings, diagnostics) as context:
+            context.run(read, state_domain)
+        return onnx.ModelProto
+
+    return _reporting(run, for_python, stacklevel=3).report.domain
+
+
 def export(
     model: "Callable[..., Any] | ExportedProgram",
     args: Any = (),
@@ -190,7 +204,10 @@ def export(
         )
         return (programs.run if _is_program(model) else exporting.run)(request, settings, diagnostics)
 
-    return _reporting(run, for_python, stacklevel=3).model
+    result = _reporting(run, for_python, stacklevel=3)
+    for guard in result.report.domain:
+        _log.info("the model only %s", printable(guard))
+    return result.model
 
 
 def report_on(

@@ -61,6 +61,8 @@ class Builder:
         """Simplifying must not narrow the model's domain, nor keep it from running."""
         self.facts = NO_FACTS
         """What the branches that lead here, and the guards so far, make sure of."""
+        self.sides: tuple[tuple[Value, bool], ...] = ()
+        """The condition of each If that the current graph is in, and its outcome there."""
         self._known: dict[Hashable, Any] = {}
         """What is in scope, by call, contents or cache key. The latest entries are the innermost."""
         self._constants: dict[Hashable, Value] = {}
@@ -83,6 +85,17 @@ class Builder:
             self.graph, self.facts = outer, facts
             while len(self._known) > mark:
                 self._known.popitem()
+
+    @contextmanager
+    def on_side(self, graph: Graph, condition: Value, outcome: bool) -> Iterator[None]:
+        """Build into a side of an If."""
+        outer, self.sides, known = self.sides, (*self.sides, (condition, outcome)), condition.aval.condition
+        try:
+            with self.inside(graph):
+                self.assume(known if outcome or known is None else 1 - known)
+                yield
+        finally:
+            self.sides = outer
 
     def assume(self, condition: Size | None) -> None:
         """For the rest of the current graph. The caller sees to it that no result comes of it otherwise."""

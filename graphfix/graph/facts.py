@@ -57,7 +57,7 @@ class Facts:
         for size in self._meaning(symbol, outcome):
             facts = facts and facts._with_natural(size)
         if facts and outcome and symbol.definition[:1] == (IS_ZERO,):
-            facts = replace(facts, zeros=(*facts.zeros, unbounded(symbol.definition[1])))
+            facts = replace(facts, zeros=(*facts.zeros, symbol.definition[1]))
         for condition in self.alternatives:
             facts = facts and facts.given(condition)
         return facts

@@ -3,7 +3,20 @@
 from collections.abc import Iterator
 
 from .facts import AT_LEAST_ZERO, IS_ZERO, NO_FACTS, Facts
-from .sizes import Expr, Size, Symbol, at_least, content, derived, follow, in_order, leading, least, unbounded
+from .sizes import (
+    Expr,
+    Size,
+    Symbol,
+    at_least,
+    content,
+    derived,
+    follow,
+    in_order,
+    leading,
+    least,
+    operands_of,
+    unbounded,
+)
 
 _MAX_SYMBOLS = 64
 
@@ -67,12 +80,19 @@ def select(condition: Size, a: Size, b: Size, facts: Facts = NO_FACTS) -> Size:
     for size in _formulas(a, b) if _is_total(a - b, condition) else ():
         if then.are_equal(size, a) and otherwise.are_equal(size, b):
             return at_least(size, bound)
+    a, b = _as_operand(a, then), _as_operand(b, otherwise)
     if leading(condition)[1] < 0:
         condition, a, b = 1 - condition, b, a
     if a * a == a and b * b == b:  # Conditions, of which `and` and `or` make another.
         return at_least(condition * a + (1 - condition) * b, bound)
     natural = NO_FACTS.is_natural(a) and NO_FACTS.is_natural(b)
     return at_least(derived("where", unbounded(condition), a, b, natural=natural), bound)
+
+
+def _as_operand(size: Size, facts: Facts) -> Size:
+    """An extreme of two sizes as the one that it is here."""
+    operands = map(unbounded, operands_of(size, "min") or operands_of(size, "max"))
+    return next((x for x in operands if facts.are_equal(x, size)), size)
 
 
 def _formulas(a: Size, b: Size) -> Iterator[Size]:

@@ -9,12 +9,15 @@ from .context import Context
 def state_domain(context: Context) -> None:
     """Raises if a guard can never pass, as when sizes outside the domain are pinned."""
     root, texts = context.graph, []
+    bodies = (node.call.graphs["body"] for node in root.all_nodes() if "body" in node.call.graphs)
+    looped = {graph for body in bodies for graph in body.graphs()}
     for graph in root.graphs():
         for node in (node for node in graph.nodes if node.operator == GUARD):
             text, decided = guard_text(node.name), node.call.inputs[1].aval.data
-            if decided is None:
-                texts.append(text if graph is root else f"{text}, where that branch or loop runs")
-            elif decided.array().tolist() == FAILING:
+            fails = decided is not None and decided.array().tolist() == FAILING
+            if decided is None or (fails and graph is not root):
+                texts.append(f"{text}, in each step of its loop" if graph in looped else text)
+            elif fails:
                 raise GraphFixError(
                     f"the model only {text}, and at these sizes that is never so; nothing was written\n"
                     "Pin sizes for which it holds, or export the model again at the sizes that you need."

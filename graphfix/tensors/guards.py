@@ -12,7 +12,7 @@ from ..graph.abstract import AbstractValue
 from ..graph.formulas import formula
 from ..graph.ir import Call, Value
 from ..graph.sizes import UNKNOWN
-from ..standard.guards import FAILING, GUARD, PASSING, UNSTATED, guard_name
+from ..standard.guards import FAILING, GUARD, PASSING, guard_name
 from ..text import printable
 from .functions import cat, where
 from .tensor import Tensor, tensor
@@ -35,15 +35,14 @@ def check(condition: bool | Tensor, message: str) -> None:
         return
     if builder.is_simplifying:
         raise Refusal(f"it is not known that this holds: {message}")
-    domain = formula(test._value, builder.root.inputs)
-    if aval.static_shape is not None and math.prod(aval.static_shape) == 1:
-        test = test.reshape()
-    else:  # Runtimes disagree on the minimum of nothing.
-        test, domain = (~test).to(np.float32).sum() < 0.5, domain and f"all({domain})"
+    is_lone = aval.static_shape is not None and math.prod(aval.static_shape) == 1
+    domain = formula(test._value, builder.root.inputs, builder.sides, is_lone=is_lone)
+    # Runtimes disagree on the minimum of nothing.
+    test = test.reshape() if is_lone else (~test).to(np.float32).sum() < 0.5
     if (key := (test._value.aval.symbol or test._value, message)) not in builder.graph.guards:
         place = builder.name_prefix
         reason = message if message.partition(": ")[0] == place else f"{message}, at {place}"
-        builder.graph.guards[key] = _guard(test, printable(guard_name(domain or UNSTATED, reason)))
+        builder.graph.guards[key] = _guard(test, printable(guard_name(domain, reason)))
     builder.assume(aval.condition)
 
 

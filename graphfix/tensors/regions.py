@@ -48,12 +48,11 @@ def build_branches(
     `models` are the graphs that they replace, if any, and give them their names. With `returns_guards`, any
     guards are carried by a further result rather than by the others.
     """
-    builder, test = current(), condition._value.aval.condition
+    builder = current()
     graphs = [model.blank() if model else Graph("branch") for model in models]
     origin, results = builder.name_prefix, list[list[Operand]]()
     for graph, side in zip(graphs, sides, strict=True):
-        with builder.inside(graph):
-            builder.assume(1 - test if results and test is not None else test)
+        with builder.on_side(graph, condition._value, not results):
             results.append([*side()])
     if returns_guards and any(graph.guards for graph in graphs):
         for graph, own in zip(graphs, results, strict=True):

@@ -125,6 +125,8 @@ def _evaluate(tree: ast.expr, lengths: Mapping[str, int]) -> Any:
             return call(type(unary), a)
         case ast.BoolOp(logic, operands):
             return call(type(logic), *operands)
+        case ast.IfExp(test, a, b):
+            return _evaluate(a if _evaluate(test, lengths) else b, lengths)
         case ast.Call(ast.Name(name), operands):
             return call(name, *operands)
     return lengths[ast.unparse(tree)]

@@ -123,7 +123,10 @@ def test_a_guard_in_a_branch_or_a_loop_acts_only_where_that_runs():
         return loop(x.shape[0], lambda _, state: root(state - 1), y)
 
     result = graphfix.convert(fix(model(), rules=nested))
-    assert all(text.endswith("where that branch or loop runs") for text in result.report.domain)
+    in_branch, in_loop = sorted(result.report.domain, key=lambda text: "loop" in text)
+    assert in_branch.startswith("holds for batch <= 1 or width % 8 == 0 (")
+    assert in_loop.endswith("), in each step of its loop")
+    assert graphfix.guards(result.model) == result.report.domain
     np.testing.assert_array_equal(run(result.model, ones(1, 3) * 5)[0], ones(1, 3) * 2)
     np.testing.assert_array_equal(run(result.model, ones(2, 8) * 5)[0], ones(2, 8))
     assert_fails(result.model, ones(2, 3) * 5, text="width")
@@ -170,7 +173,18 @@ def test_a_pattern_declines_where_it_would_need_a_guard():
         (lambda x, y: op.Ceil(x.shape[1] / 8) < 2.5, "ceil(height / 8.0) < 2.5"),
         (lambda x, y: (x.shape[1] > 2) | (y.amax() < 1), "height > 2 or max(y) < 1.0"),
         (lambda x, y: y > 0, "all(y > 0.0)"),
-        (lambda x, y: op.Tanh(y).sum() > 0, "some inputs"),
+        (lambda x, y: op.Tanh(y).sum() > 0, "sum(tanh(y)) > 0.0"),
+        (lambda x, y: op.Softsign(y).sum() > 0, "sum(<z/Softsign>) > 0.0"),
+        (lambda x, y: op.NonZero(y).shape[1] % 2 == 0, "<z/NonZero>.shape[1] % 2 == 0"),
+        (lambda x, y: x[:, 2:].shape[1] < 9, "max(height - 2, 0) < 9"),
+        (lambda x, y: x[:, :64].shape[1] == y.shape[0], "min(height, 64) == batch"),
+        (lambda x, y: x[:, ::2][:, ::2].shape[1] % 7 == 0, "(height + 3) // 4 % 7 == 0"),
+        (lambda x, y: x.pad(1, 0, x.shape[1] % 3).shape[1] > 8, "height + height % 3 > 8"),
+        (lambda x, y: ~((x.shape[1] > 2) | (x.shape[1] < y.shape[0])), "height <= 2 and height >= batch"),
+        (
+            lambda x, y: cond(x.shape[1] > 4, lambda: x[:, :2], lambda: x.pad(1, 1, 1)).shape[1] < 4,
+            "(2 if height >= 5 else height + 2) < 4",
+        ),
     ],
 )
 @pytest.mark.parametrize("opset", [11, 17])

@@ -1,5 +1,6 @@
 """Results that need no `If`: the same value, a choice of numbers, and a tensor padded, cropped or rolled."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TypeAlias
@@ -186,7 +187,7 @@ def _is_little(node: Node) -> bool:
 
 def _is_small(value: Value) -> bool:
     shape = value.aval.static_shape
-    return shape is not None and np.prod(shape) <= MAX_ELEMENTS and value.aval.dtype in (*_WHOLE, *_FLOATS)
+    return shape is not None and math.prod(shape) <= MAX_ELEMENTS and value.aval.dtype in (*_WHOLE, *_FLOATS)
 
 
 def _is_divisor(value: Value) -> bool:
