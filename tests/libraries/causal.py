@@ -36,7 +36,7 @@ _HEADS = {"mamba_n_heads": 8, "mamba_d_head": 16}
 _INDEXER = {"indexer_n_heads": 2, "indexer_kv_heads": 1, "indexer_head_dim": 16}
 _INDEXER |= {"indexer_budget": 16, "indexer_compress_ratio": 4}
 _FIELDS = {
-    "bailing_hybrid": {"num_local_experts": 16},
+    "bailing_hybrid": {"num_expert_group": 1, "num_experts_per_token": 2},
     "bamba": {"num_hidden_layers": 2, "attn_layer_indices": [1], **_HEADS},
     "dbrx": {"rope_theta": 1e4, "clip_qkv": 8.0},
     "deepseek_v2": {"num_experts_per_tok": 2, "head_dim": 8},
