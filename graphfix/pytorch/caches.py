@@ -12,6 +12,8 @@ from torch import Tensor
 
 from ..diagnostics import Diagnostics, Warned
 from .arguments import Example
+from .axes import DynamicAxes, input_axes
+from .interface import TensorSpecs, input_specs
 from .runner import Call, ModelRunner, are_same
 from .state import NUMBER, State, changed_type
 from .trees import Path, all_leaves, at, children, put, tensors
@@ -19,7 +21,53 @@ from .trees import Path, all_leaves, at, children, put, tensors
 _GATHERING = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
 
 
-def find_state(runner: ModelRunner, example: Example, diagnostics: Diagnostics) -> State:
+def with_found_state(
+    runner: ModelRunner, example: Example, axes: DynamicAxes, diagnostics: Diagnostics
+) -> Example:
+    """A cache that has no tensors yet gets empty ones, if these axes make its length dynamic."""
+    state = _state(runner, example, notes := list[str]())
+    if notes and axes:
+        with suppress(Exception):  # The model may turn the cache away in any way.
+            if allocated := _allocated(runner, example, axes):
+                return allocated
+    diagnostics += map(Warned, notes)
+    return example.with_state(state)
+
+
+def without_fixed_lengths(inputs: TensorSpecs, state: State) -> TensorSpecs:
+    """A pattern may have given the name of a growing axis to one of a tensor that is written in place."""
+    growing = {inputs[path].axes.get(axis) for path, axis in state.grown if path in inputs}
+    return inputs | {
+        path: inputs[path].static_in([axis for axis, label in inputs[path].axes.items() if label in growing])
+        for path in state.changed - state.replaced - {path for path, _ in state.grown}
+    }
+
+
+def _allocated(runner: ModelRunner, example: Example, axes: DynamicAxes) -> Example | None:
+    """The cache as a call fills it, but emptied, if the model takes that for the one it was given."""
+    expected, given = tensors(runner.eager(example)), all_leaves(example.arguments)
+    filled = example.with_inputs(list(example.inputs.values()))
+    with runner.called(example) as call:
+        for root in (root for root in _arguments(example) if _Change(root, example.arguments, call).lost()):
+            put(filled.arguments, root, at(call.arguments, root))
+    state = _state(runner, filled, notes := list[str]())
+    specs = input_axes(input_specs(filled, None, []), axes, ())
+    is_meant = state.grown and all(axis in specs[path].axes for path, axis in state.grown)
+    if notes or not is_meant or not filled.inputs.keys() <= {*example.inputs, *state.changed}:
+        return None
+
+    def empty(path: Path, x: Tensor) -> Tensor:
+        return x.new_zeros([0 if (path, axis) in state.grown else n for axis, n in enumerate(x.shape)])
+
+    for path in state.numbers:
+        put(filled.arguments, path, given.get(path) or 0)
+    inputs = {path: empty(path, x) for path, x in filled.inputs.items()} | example.inputs
+    emptied = filled.with_inputs(list(inputs.values())).with_state(state)
+    results = runner.eager(replace(emptied, state=State()))
+    return emptied if are_same(tensors(results), expected) else None
+
+
+def _state(runner: ModelRunner, example: Example, notes: list[str]) -> State:
     """An argument is state if the call changes it, or returns a changed one of its kind."""
     roots = [path for path in _arguments(example) if list(all_leaves(at(example.arguments, path))) != [()]]
     if not roots:
@@ -31,7 +79,7 @@ def find_state(runner: ModelRunner, example: Example, diagnostics: Diagnostics) 
     for change in changes:
         lost = change.lost()
         if is_incomplete := bool(lost) and _matters(runner, example, change, expected):
-            diagnostics.append(Warned(_warning(change, lost[0])))
+            notes.append(_warning(change, lost[0]))
         state = change.added_to(state, is_incomplete)
     return state
 

@@ -20,7 +20,7 @@ from ..report import Problem
 from ..standard.schemas import NEWEST_OPSET
 from .arguments import Example, bind, is_scripted
 from .axes import DynamicAxes, input_axes, output_axes, unmatched
-from .caches import find_state
+from .caches import with_found_state, without_fixed_lengths
 from .capture import frozen, order
 from .capture.assembly import Capture, assemble
 from .capture.jit.tracing import JitTracer
@@ -63,12 +63,13 @@ def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch
     example = bind(model := unwrapped(request.model), request.args, request.kwargs)
     with ModelRunner(model) as runner:
         _log.info("running the model")
-        state, start = find_state(runner, example, diagnostics), len(diagnostics)
+        axes = {} if request.input_names or request.examples else request.dynamic_axes  # Both fix the inputs.
+        example, start = with_found_state(runner, example, axes, diagnostics), len(diagnostics)
         while True:
             try:
-                return _run(request, runner, example.with_state(state), settings, diagnostics)
+                return _run(request, runner, example, settings, diagnostics)
             except StateFound as found:
-                state = found.state
+                example = example.with_state(found.state)
                 del diagnostics[start:]
 
 
@@ -98,7 +99,7 @@ def _run(
     inputs = input_axes(inputs, request.dynamic_axes, output_names(results, request.output_names), probe)
     inputs = {path: x.static_in(pinned[path]) for path, x in dimensions.named(inputs).items()}
     optional = [label for label, dim in dimensions.by_label.items() if dim.is_optional]
-    inputs = probe(inputs, optional)
+    inputs = probe(without_fixed_lengths(inputs, example.state), optional)
     job = _Job(request, example, expected, further, inputs, dimensions, diagnostics, len(diagnostics))
     first = JitTracer(runner, settings, request.opset)
     if runner.gradients.are_taken:  # The JIT tracer would freeze the sizes and tensors that autograd keeps.

@@ -123,6 +123,26 @@ def test_an_unfilled_cache_draws_advice_and_a_scratch_attribute_none():
     ]
 
 
+def test_an_unfilled_cache_with_a_dynamic_length_goes_in_and_out():
+    def step(x, cache):
+        cache.keys = x[:0] if cache.keys is None else cache.keys
+        return window(x, cache), cache
+
+    empty = Space(seen=0, keys=None, width=5)
+    model = graphfix.export(step, (torch.randn(2), empty), dynamic_axes={**LENGTH, "cache": [0]}, strict=True)
+    assert_follows(model, step, empty, {"keys": torch.zeros(0), "seen": 0})
+
+
+def test_a_pattern_does_not_take_a_fixed_state_for_the_past():
+    def step(x, cache):
+        cache.last.copy_(torch.cat([cache.last, x])[-3:])
+        return window(x, cache) + cache.last.sum()
+
+    cache = Space(seen=3, keys=torch.randn(3), last=torch.randn(3), width=9)
+    model = graphfix.export(step, (torch.randn(2), cache), dynamic_axes={"cache": {0: "past"}}, strict=True)
+    assert [x.type.tensor_type.shape.dim[0].dim_param for x in model.graph.input[1:3]] == ["past", ""]
+
+
 def test_state_that_cannot_be_an_input_draws_a_warning():
     def step(x, cache):
         cache.lengths.append(len(x))
