@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
@@ -95,9 +96,11 @@ def _arguments(case, sizes):
 
 @torch.no_grad()
 def _eager(case, sizes):
+    """On a copy of the modules, since a size may change them for good, as it does a Swin's windows."""
     example = bind(case.model, (), _arguments(case, sizes))
+    model = deepcopy(case.model, {id(x): x for x in case.model.parameters()})
     copy = example.with_inputs([x.clone() for x in example.inputs.values()])
-    return Call(sizes, example, copy.passed_to(case.model))
+    return Call(sizes, example, copy.passed_to(model))
 
 
 def _eager_calls(case):
