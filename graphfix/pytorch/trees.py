@@ -19,6 +19,8 @@ from torch import nn
 from .. import trees
 from ..trees import Path as Path
 
+_PLAIN = {int, float, bool, str, slice, type(None), torch.dtype, torch.device}
+
 
 def leaves(tree: Any) -> Iterator[tuple[Path, Any]]:
     return trees.leaves(children, tree)
@@ -115,7 +117,9 @@ def _is_shared(item: Any) -> bool:
 
 
 def children(tree: Any) -> dict[Any, Any] | None:
-    if isinstance(tree, torch.Tensor):
+    if type(tree) in (list, tuple):  # The tracers ask about each operand of each call.
+        return dict(enumerate(tree))
+    if type(tree) in _PLAIN or isinstance(tree, torch.Tensor):
         return None
     if isinstance(tree, Mapping):
         return dict(tree.items())

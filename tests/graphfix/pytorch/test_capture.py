@@ -470,3 +470,11 @@ def test_an_output_that_is_withheld_from_any_export_draws_a_warning():
 
     with pytest.warns(graphfix.GraphFixWarning, match="returns 'state' in PyTorch, but not while"):
         graphfix.export(forward, torch.randn(2, 3))
+
+
+def test_a_model_that_computes_otherwise_when_traced_is_not_told():
+    def forward(x):
+        return x + 1 if torch.jit.is_tracing() or x.sum() > 0 else x - 1
+
+    x = torch.arange(6.0) - 2.4
+    check(forward, x, -x, examples=[-x])
