@@ -103,7 +103,6 @@ def patches(feed):
         feed.give(name, values, {0: "patches"})
     for name in ("grid_thw", "image_grid_thw"):
         feed.give(name, grid)
-    feed.give("target_sizes", grid[:, 1:])
     for name in ("merge_sizes", "image_merge_sizes"):
         feed.give(name, torch.tensor([2]))
 
@@ -130,7 +129,7 @@ def _medium(feed):
 
 
 def placeholders(feed):
-    """A language model has a special token for each feature of its images or sounds, after its first token."""
+    """A language model gets a special token for each feature of its images or sounds."""
     model, arguments, medium = feed.model, feed.arguments, _medium(feed)
     encode = getattr(model, f"get_{medium}_features")
     wanted = inspect.signature(encode).parameters
@@ -185,10 +184,13 @@ def channels_of_series(feed):
     series(feed, feed.setting("num_input_channels") or 1)
 
 
+def latents(feed):
+    feed.add("latents", torch.randn, "batch", feed.setting("latent_dim", "hidden_size"), "target")
+
+
 def regions(feed):
     for name, width in (("visual_feats", "visual_feat_dim"), ("visual_embeds", "visual_embedding_dim")):
         feed.add(name, torch.randn, "batch", "target", feed.setting(width))
-    feed.add("query_embeds", torch.randn, "batch", "target", feed.setting("hidden_size"))
     feed.add("visual_pos", torch.rand, "batch", "target", 4)
 
 
@@ -201,7 +203,7 @@ def recipes(model):
     """The ways to feed the model that its parameters suggest, the fullest first."""
     takes = (feed := Feed(model, {})).takes
     base = [text] * takes("input_ids") + [decoder] * takes("decoder_input_ids")
-    base += [regions] * any(map(takes, ("visual_feats", "visual_embeds", "query_embeds")))
+    base += [regions] * (takes("visual_feats") or takes("visual_embeds"))
     base += [points] * takes("input_points")
     if takes("grid_thw") or takes("image_grid_thw"):
         media = [patches, square_patches]
@@ -216,7 +218,7 @@ def recipes(model):
     elif takes("past_values"):
         media = [series, channels_of_series]
     else:
-        return [base]
+        return [base + [latents] * takes("latents")]
     medium = _medium(feed)
     has_marks = takes("input_ids") and feed.setting(f"{medium}_token_id", f"{medium}_token_index")
     marks = [placeholders] * bool(has_marks and hasattr(model, f"get_{medium}_features"))

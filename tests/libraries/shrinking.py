@@ -38,6 +38,7 @@ _WIDTH = _named(
     r".*(proj(ect|ection|ector)?|output|input|in|out|latent|model|codevector|conv|tdnn|vit)_dims?",
     r"d_model|n_embd|dim|d_latents|lru_width|num_filters|.*(projection|output|feature)_size|mamba_d_ssm|upsample_groups",
 )
+_FEATURE_MAP = _named(r"backbone_feature_sizes|image_embedding_size")
 _LIMITS = {
     _named(r"(.*_)?(n|num)_(\w+_)?experts|zero_expert_num"): 4,
     _named(r".*experts_per_tok(en)?|moe_(top_?)?k|top_k(_experts)?"): 2,
@@ -88,13 +89,17 @@ def _moved_token(token, moved):
     return token if token < ORDINARY.start else moved.setdefault(token, ORDINARY.stop + len(moved))
 
 
+def _is_width(name):
+    return _WIDTH(name) and not (_INNER_WIDTH(name) or _FEATURE_MAP(name) or "num_channels" in name)
+
+
 def _smaller(name, size, divisor):
     for matches, limit in _LIMITS.items():
         if matches(name):
             return min(size, limit)
     if _INNER_WIDTH(name):
         return min(size, 48)
-    if divisor and (_WIDTH(name) or _HEAD_WIDTH(name)) and size >= 16 and "num_channels" not in name:
+    if divisor and (_is_width(name) or _HEAD_WIDTH(name)) and size >= 16:
         return size // divisor if size % divisor == 0 else size
     return size
 
@@ -111,8 +116,10 @@ def _narrow(fields):
             fields[name] = _each(value, lambda _, count=count: count)
         elif _HEAD_WIDTH(name):
             fields[name] = _each(value, lambda _, name=name: 8 if "qk_rope" in name or "nope" in name else 16)
-        elif _WIDTH(name) and not _INNER_WIDTH(name) and "num_channels" not in name:
+        elif _is_width(name):
             fields[name] = _each(value, lambda x: 64 if x >= 32 else x)
+    if "num_pos_feats" in fields:
+        fields["num_pos_feats"] = 32
     if fields.get("head_dim", 0) is None:
         fields["head_dim"] = 16
     if type(fields.get("rotary_dim")) is int:
@@ -171,5 +178,15 @@ def _fit_rotations(config):
 
 def _shrink_image(fields):
     size, patch = fields.get("image_size"), fields.get("patch_size")
-    if type(patch) is int and patch >= 8 and size:
-        fields["image_size"] = _each(size, lambda x: min(x, 4 * patch))
+    for name in filter(_FEATURE_MAP, fields):
+        fields[name] = _each(fields[name], lambda x: x // 4)
+    if size in (1024, [1024, 1024], (1024, 1024)):  # The models that also state their feature maps' sizes.
+        largest = 256
+    elif type(patch) is int and patch >= 8:
+        largest = 4 * patch
+    elif "depths" in fields and type(fields.get("window_size")) is int:
+        fields["window_size"], largest = 4, 128  # The last stage still fills a window.
+    else:
+        largest = 64
+    if size:
+        fields["image_size"] = _each(size, lambda x: min(x, largest))
