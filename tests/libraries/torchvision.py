@@ -296,6 +296,9 @@ def _pair(height, width, height_1, width_1, contrast, contrast_1):
 
 def _detector(build, contrast):
     model = _keeping_variance(build())
+    for name, weight in model.named_parameters():
+        if "bbox_pred" in name:  # Large moves of the proposals would amplify each rounding.
+            weight.detach().mul_(0.1)
     example, *others = _sizes(
         "height width height_1 width_1 contrast contrast_1",
         (80, 100, 90, 70, contrast, contrast),
