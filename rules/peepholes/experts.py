@@ -42,7 +42,7 @@ def group_in_einsum(x: Tensor, stack: Tensor, choices: Tensor, equation: str) ->
     if not (are_plain and _pays(stack, choices)):
         return None
     tokens, matrix = chosen[:-2], chosen[-2:]
-    inner, outer = matrix if matrix[0] in own else matrix[::-1]
+    inner, outer = sorted(matrix, key=lambda label: label not in own)
     if inner not in own or not set(own) <= {*tokens, inner} or set(result) != {*tokens, outer}:
         return None
     rows = x.permute(*(own.index(label) for label in tokens + inner if label in own))

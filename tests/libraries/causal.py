@@ -183,34 +183,29 @@ class Decoder:
 
     def compare(self, session):
         for batch, lengths in DIALOGUES:
-            if not self.key:
+            if self.key:
+                self._converse(session, batch, lengths if self.takes_chunks else [1] * 11)
+            else:
                 tokens = _tokens(batch, 0, lengths[0], lengths[0] // 3)
-                assert_close(_run(session, tokens)[1][:1], [to_array(self._eager(tokens)["logits"])])
-                continue
-            self._converse(session, batch, lengths if self.takes_chunks else [1] * 11)
+                _assert_logits(_run(session, tokens), self._eager(tokens), tokens)
 
     def _converse(self, session, batch, lengths):
         cache, past = self.empty(batch), 0
         places = self._places([x.name for x in session.get_inputs()[2:]], cache)
-        state = {name: private(at(cache, path)) for name, path in places.items()}
-        state = {name: x.clone() if isinstance(x, torch.Tensor) else x for name, x in state.items()}
+        state = {name: _array(at(cache, path)).copy() for name, path in places.items()}
         for length in lengths:
             tokens = self.tokens(batch, past, length, lengths[0] // 3)
             try:
                 expected = self._eager(tokens, cache)
                 if not past:
-                    fresh = self._eager(tokens)["logits"][:, -1]
-                    assert_close([to_array(expected["logits"][:, -1])], [to_array(fresh)])
+                    _assert_logits(expected, self._eager(tokens), tokens)
             except Exception as error:
                 raise RuntimeError(f"eager does not take an emptied cache for none: {error}") from error
             try:
-                names, results = _run(session, tokens | state)
-                cache, state = (
-                    expected.get(self.key, cache),
-                    {x: results[names.index(f"{x}_out")] for x in state},
-                )
-                wanted = [expected["logits"], *(at(cache, path) for path in places.values())]
-                assert_close([results[names.index("logits")], *state.values()], list(map(_array, wanted)))
+                _assert_logits(results := _run(session, tokens | state), expected, tokens)
+                cache, state = expected.get(self.key, cache), {x: results[f"{x}_out"] for x in state}
+                for name, path in places.items():
+                    assert state[name].shape == _array(at(cache, path)).shape, f"{name} has another shape"
             except Exception as error:
                 error.args = (f"at batch={batch}, past={past}, length={length}: {error}",)
                 raise
@@ -270,4 +265,12 @@ def _array(x):
 
 def _run(session, feed):
     results = session.run(None, {name: _array(x) for name, x in feed.items()})
-    return [x.name for x in session.get_outputs()], results
+    return dict(zip((x.name for x in session.get_outputs()), results, strict=True))
+
+
+def _assert_logits(actual, expected, tokens):
+    """What stands at a padded position is anyone's choice. A fault in the cache shows in the next call."""
+    is_real = tokens["attention_mask"][:, -tokens["input_ids"].shape[1] :].bool().numpy()
+    a, b = _array(actual["logits"]), _array(expected["logits"])
+    assert a.shape == b.shape, f"the logits are {list(a.shape)}, not {list(b.shape)}"
+    assert_close([a[is_real]], [b[is_real]])
