@@ -36,7 +36,7 @@ _INNER_WIDTH = _named(
 _WIDTH = _named(
     r".*(hidden_(size|dim|channel)s?|emb(ed|edding)?_(dim|size)s?|lora_rank|_channels?|_channel_list)(_\w+)?",
     r".*(proj(ect|ection|ector)?|output|input|in|out|latent|model|codevector|conv|tdnn|vit)_dims?",
-    r"d_model|n_embd|dim|d_latents|lru_width|num_filters|.*(projection|output|feature)_size|mamba_d_ssm|upsample_groups",
+    r"d_model|n_embd|dim|d_latents|lru_width|.*(projection|output|feature)_size|mamba_d_ssm|upsample_groups",
 )
 _FEATURE_MAP = _named(r"backbone_feature_sizes|image_embedding_size")
 _LIMITS = {
@@ -46,6 +46,7 @@ _LIMITS = {
     _named(r"num_kv_shared_layers|num_nextn_predict_layers"): 0,
     _named(r"sliding_window(_size)?|attention_window|attention_chunk_size|local_attention|local_radius"): 8,
     _named(r"(mamba_)?chunk_size|(mamba_d_|ssm_)?state(_size)?|index_topk|num_queries|.*num_proposals"): 16,
+    _named(r"num_filters"): 4,
     _named(r"num_conv_pos_embeddings|num_latents|num_query_tokens"): 16,
     _named(r"n_codebooks|num_(codebooks|quantizers)|hc_sinkhorn_iters|num_conv_pos_embedding_groups"): 2,
     _named(r".*vocab(_size)?(_per_layer_input|_base)?|num_hash_buckets"): VOCABULARY,

@@ -93,7 +93,7 @@ def _sizes(model):
         "rows": 4,
         "columns": 6,
     }
-    example |= {"samples": 3840, "frames": frames or setting("max_length") or 100}
+    example |= {"samples": 3840, "frames": frames or setting("max_length") or 200}
     example |= {"steps": setting("context_length") or 64}
     small = {"length": 3, "target": 1, "samples": 1300, "frames": 21, "steps": 32, "rows": 2, "columns": 2}
     large = {
@@ -111,7 +111,7 @@ def _sizes(model):
         {"batch": 1},
         {"batch": 5, "length": 32, "target": 8, "samples": 7680},
         {"batch": 3},
-        {"frames": 200},
+        {"frames": 400},
         {"batch": 1, **small},
         {"batch": 3, **large},
         *({"batch": 1 + index % 2, "height": h, "width": w} for index, (h, w) in enumerate(images)),

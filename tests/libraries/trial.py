@@ -3,6 +3,7 @@
 import time
 import warnings
 from copy import deepcopy
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +36,8 @@ class Call(NamedTuple):
     example: object
     """The bound arguments."""
     result: object
+    redrawn: object
+    """The result with other random numbers, if the model draws any."""
 
 
 def _by_graphfix(case, calls):
@@ -98,9 +101,13 @@ def _arguments(case, sizes):
 def _eager(case, sizes):
     """On a copy of the modules, since a size may change them for good, as it does a Swin's windows."""
     example = bind(case.model, (), _arguments(case, sizes))
-    model = deepcopy(case.model, {id(x): x for x in case.model.parameters()})
-    copy = example.with_inputs([x.clone() for x in example.inputs.values()])
-    return Call(sizes, example, copy.passed_to(model))
+
+    def run():
+        model = deepcopy(case.model, {id(x): x for x in case.model.parameters()})
+        return example.with_inputs([x.clone() for x in example.inputs.values()]).passed_to(model)
+
+    state, result = torch.get_rng_state(), run()
+    return Call(sizes, example, result, result if state.equal(torch.get_rng_state()) else run())
 
 
 def _eager_calls(case):
@@ -164,16 +171,17 @@ def _compare_call(case, session, call):
         actual = session.run(None, {value.name: to_array(x) for value, x in inputs})
     except Exception as error:
         return "guarded" if "guard: " in str(error) else "fails", f"at {where}: {error}"
+    outputs = dict(zip((x.name for x in session.get_outputs()), actual, strict=True))
     try:
-        case.judge(
-            *_paired(dict(zip((x.name for x in session.get_outputs()), actual, strict=True)), call.result)
-        )
+        expected, redrawn = _expected(outputs, call.result), _expected(outputs, call.redrawn)
+        steady = [np.array_equal(a, b, equal_nan=True) for a, b in zip(expected, redrawn, strict=True)]
+        case.judge(list(compress(actual, steady)), list(compress(expected, steady)))
     except AssertionError as error:
         return "WRONG", f"at {where}: {error}"
-    return "right", case.note
+    return "right", case.note if all(steady) else "its random outputs are compared by export alone"
 
 
-def _paired(actual, result):
+def _expected(actual, result):
     """A Python number in the result is an output only if it depends on the inputs, which its name shows."""
     names, expected = list(actual), []
     for path, x in leaves(result):
@@ -183,4 +191,4 @@ def _paired(actual, result):
         elif isinstance(x, int | float) and following.removesuffix("_out").endswith(str(path[-1])):
             expected.append(np.asarray(x, actual[following].dtype))
     assert len(actual) == len(expected), f"{len(actual)} outputs in place of {len(expected)}"
-    return list(actual.values()), expected
+    return expected

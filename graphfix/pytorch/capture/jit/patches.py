@@ -4,11 +4,9 @@ import ctypes
 import gc
 import importlib
 import math
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 from unittest import mock
 
@@ -16,7 +14,6 @@ import torch
 from torch.utils import _pytree as pytree
 
 from ....frontends.program.naming import last_name
-from ..places import LIBRARIES, is_in
 from .graphs import C, Graph, inputs_of, outputs_of
 
 _FUNCTION_BASE = torch.autograd.function._SingleLevelFunction
@@ -33,30 +30,6 @@ def exporting() -> Iterator[None]:
     applying = mock.patch.object(_FUNCTION_BASE, "apply", classmethod(_apply), create=True)
     with mock.patch.object(flags, "_is_onnx_exporting", True), applying:
         yield
-
-
-@dataclass
-class Disguise:
-    """Some models ask `torch.jit.is_tracing()`. That mostly helps, but they may then return less, such as
-    no cache, or compute something else."""
-
-    is_on: bool = False
-    was_asked: bool = False
-
-    def put_on(self) -> bool:
-        """Whether the next trace may differ."""
-        helps, self.is_on = self.was_asked and not self.is_on, self.was_asked
-        return helps
-
-    def active(self) -> AbstractContextManager[object]:
-        plain: Callable[[], bool] = torch.jit.is_tracing
-
-        def is_tracing() -> bool:
-            is_the_model = not is_in(sys._getframe(1), *LIBRARIES)
-            self.was_asked |= is_the_model
-            return plain() and not (is_the_model and self.is_on)
-
-        return mock.patch.object(torch.jit, "is_tracing", is_tracing)
 
 
 @contextmanager

@@ -59,7 +59,6 @@ class JitTracer(Tracer):
     """Whether a list that a script's loop fills is to be its rows."""
     opened: set[type] = field(default_factory=set)
     """The autograd Functions to trace through, though they have a symbolic."""
-    denial: patches.Disguise = field(default_factory=patches.Disguise)
     keys: dict[object, int] = field(default_factory=dict)
     """The key of each `Origin`, in all traces."""
 
@@ -69,8 +68,8 @@ class JitTracer(Tracer):
     def first(self, example: Example, expected: Mapping[Path, Any]) -> Trace:
         """With as little frozen as it takes to get eager's result."""
         self.shadows.cover([self.runner.model, *dict.fromkeys(map(type, self.runner.modules))])
-        trace = self.trace(example)
-        if trace.error is None and trace.lacks(expected) and self.denial.put_on():
+        if (trace := self.trace(example)).error is None and trace.lacks(expected):
+            self.disguise.widen_until(lambda: not self.trace(example).lacks(expected))
             trace = self.trace(example)
         if not agrees(trace, expected):
             trace = self._with_real_numbers(trace, expected)
@@ -124,7 +123,7 @@ class JitTracer(Tracer):
             if any(map(kind, followed)):
                 self._freeze(kind)
                 return True
-        return isinstance(error, MismatchError) and self.denial.put_on()
+        return isinstance(error, MismatchError) and self.disguise.widen()
 
     def trace(
         self, example: Example, forced: Mapping[int, bool] | None = None, garbles: bool = False
@@ -171,7 +170,6 @@ class JitTracer(Tracer):
                     reader.active(),
                     TracingMode(reader, self.holds_ranks, self.constants, self.disguise).active(),
                     shadowing(self.shadows, reader),
-                    self.denial.active(),
                     patches.following_numel(),
                     patches.unrolling_vmap(),
                     self.disguise.worn(),
