@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -22,16 +21,17 @@ from .arguments import Example, bind, is_scripted
 from .axes import DynamicAxes, input_axes, output_axes, unmatched
 from .caches import with_found_state, without_fixed_lengths
 from .capture import frozen, order
-from .capture.assembly import Capture, assemble
+from .capture.assembly import Capture
+from .capture.control.plans import Plans
 from .capture.jit.tracing import JitTracer
-from .capture.paths import explore
 from .capture.trace import Restriction, Trace, Tracer
 from .dimensions import Dimensions, declared
 from .interface import TensorSpecs, input_specs, output_names, pins, tensor_specs
 from .runner import ModelRunner, unwrapped
 from .state import StateFound
 from .trees import Path
-from .verification.examples import resized, variations
+from .verification.examples import resized
+from .verification.neighbours import Neighbours
 from .verification.outputs import verify
 from .verification.probing import without_fixed_axes
 
@@ -122,31 +122,46 @@ class _Job:
     """How many of the diagnostics come before any capture."""
 
     def convert(self, tracer: Tracer) -> Fetch:
-        request, diagnostics = self.request, self.diagnostics
-        while True:  # Each new start has learnt something of the model, which happens only a few times.
+        """Each new start has learnt something or tries for less, which happens only a few times."""
+        failures: list[GraphFixError] = []
+        while True:
             _log.info("tracing")
-            del diagnostics[self.start :]
-            first, notes = tracer.first(self.example, self.expected), list[str]()
-            if not first.outputs:
-                raise GraphFixError("the model returns no tensor. Return tensors, or containers of them.")
-            paths = explore(tracer, first, lambda: chain(self.further, variations(self.example)))
-            outputs = output_specs(first.outputs, self.inputs, request, notes)
-            capture = Capture(tracer, paths, self.inputs, outputs, self.dimensions)
-            notes += _withheld(first, self.expected)
-            diagnostics += map(Warned, notes + interface_warnings(request, capture))
-            check = partial(verify, capture, self.expected, self.further, request.tolerance)
+            del self.diagnostics[self.start :]
+            tracer.plans = Plans(tracer.plans.ambition)
+            traces = [first := tracer.first(self.example, self.expected)]
             try:
-                exported, assumed = assemble(capture, diagnostics)
-                last = partial(
-                    review,
-                    assumed,
-                    check if request.verify else unverified,
-                    is_declared=self.dimensions.implies,
-                )
-                return pipeline.run(Captured(exported), last, tracer.settings, diagnostics)
+                return self._converted(tracer, traces)
             except GraphFixError as error:
-                if not tracer.learn(error, diagnostics.of(Problem), paths.traces):
-                    raise
+                if tracer.learn(error, problems := self.diagnostics.of(Problem), traces):
+                    continue
+                failures.append(error)
+                # An operator that the example itself needs has no rule, whatever becomes of the branches.
+                is_hopeless = any(first.calls(p.operator) for p in problems if p.kind == "missing")
+                if is_hopeless or not tracer.plans.retreat([mark for x in traces for mark in x.marks]):
+                    raise next((x for x in failures if type(x) is type(error)), error) from error.__cause__
+
+    def _converted(self, tracer: Tracer, traces: list[Trace]) -> Fetch:
+        """`traces` has the first, and gets all that go into the model."""
+        (first,), request, diagnostics = traces, self.request, self.diagnostics
+        if not first.outputs:
+            raise GraphFixError("the model returns no tensor. Return tensors, or containers of them.")
+        outputs = output_specs(first.outputs, self.inputs, request, notes := list[str]())
+        capture = Capture(tracer, first, self.inputs, outputs, self.dimensions)
+        try:
+            capture.explore(
+                self.expected, Neighbours(tracer.runner, self.inputs, self.dimensions, self.further)
+            )
+        finally:
+            traces[:] = capture.traces
+        diagnostics += map(
+            Warned, notes + _withheld(first, self.expected) + interface_warnings(request, capture)
+        )
+        exported, assumed = capture.assemble(diagnostics)
+        check = partial(verify, capture, self.expected, self.further, request.tolerance)
+        last = partial(
+            review, assumed, check if request.verify else unverified, is_declared=self.dimensions.implies
+        )
+        return pipeline.run(Captured(exported), last, tracer.settings, diagnostics)
 
 
 def review(
@@ -182,7 +197,7 @@ def output_specs(
 def interface_warnings(request: Request, capture: Capture) -> list[str]:
     warnings = unmatched(request.dynamic_axes, capture.inputs, capture.outputs)
     for path, output in list(capture.outputs.items())[: len(request.output_names or ())]:
-        source, *others = {trace.passed.get(path) for trace in capture.paths.traces}
+        source, *others = {trace.passed.get(path) for trace in capture.traces}
         if source and not others:
             warnings.append(
                 f"the output {output.name!r} is merely the input {capture.inputs[source].name!r}. "

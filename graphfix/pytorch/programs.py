@@ -22,12 +22,11 @@ from ..passes.context import Context, Fetch, Settings
 from .arguments import Example, bind
 from .arrays import to_array
 from .axes import input_axes
-from .capture.assembly import Capture, assemble
+from .capture.assembly import Capture
 from .capture.fx import signature
 from .capture.fx.examples import Symbols, made_up
 from .capture.fx.program import FlatProgram, flattened
-from .capture.paths import Paths
-from .capture.trace import Trace, Tracer
+from .capture.trace import UNSTEERED, Steering, Trace, Tracer
 from .exporting import Request, interface_warnings, output_specs, review, unverified
 from .interface import TensorSpecs, output_names, pins, tensor_specs
 from .runner import ModelRunner
@@ -82,9 +81,9 @@ def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch
         }
         outputs = _output_specs(program, inputs, request, notes)
         tracer = _Traced(runner, settings, request.opset, program, outputs, list(symbols.others(fixed)))
-        capture = Capture(tracer, Paths([tracer.trace(example)]), inputs, outputs)
+        capture = Capture(tracer, tracer.trace(example), inputs, outputs)
         diagnostics += map(Warned, notes + interface_warnings(request, capture))
-        model, assumed = assemble(capture, diagnostics)
+        model, assumed = capture.assemble(diagnostics)
         for spec in islice(inputs.values(), len(program.arguments), None):
             model.graph.initializer.append(numpy_helper.from_array(to_array(spec.example), spec.name))
 
@@ -106,12 +105,10 @@ class _Traced(Tracer):
     def first(self, example: Example, expected: Mapping[Path, Any]) -> Trace:
         return self.trace(example)
 
-    def trace(
-        self, example: Example, forced: Mapping[int, bool] | None = None, garbles: bool = False
-    ) -> Trace:
+    def trace(self, example: Example, steering: Steering = UNSTEERED) -> Trace:
         block, _ = self.flat.program
         results = [block.outputs[position] for (position,) in self.outputs]
-        trace = Trace(example, {}, outputs={path: spec.example for path, spec in self.outputs.items()})
+        trace = Trace(example, outputs={path: spec.example for path, spec in self.outputs.items()})
         trace.imports = lambda: self.flat.program._replace(block=replace(block, outputs=results))
         trace.has_items = any(x.variable.is_number for x in self.flat.arguments) or trace.calls("aten::item")
         if self.runner.model is not self.flat:

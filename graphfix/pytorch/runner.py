@@ -43,7 +43,7 @@ class ModelRunner:
         self._known: set[int] = set()
         self.stores = False
         """Whether a run has left something in the model, such as a cache."""
-        self._snapshot = Snapshot()
+        self.snapshot = Snapshot()
         self.gradients = Gradients()
         self._exit = ExitStack()
         self._exit.callback(self.gradients.restore)
@@ -129,7 +129,7 @@ class ModelRunner:
         if id(x) not in self._known and not hasattr(x, "fake_mode"):  # `torch.cond` compiles with fakes.
             self._known.add(id(x))
             self.weights[name] = x
-            self._snapshot.add(x)
+            self.snapshot.add(x)
             self.gradients.set_aside(x)
 
     def _adopt(self, root: nn.Module, *_: object) -> None:
@@ -159,11 +159,11 @@ class ModelRunner:
         for name, x in (*own, *vars(module).items()):
             if isinstance(x, torch.Tensor):
                 self._add_weight(prefix + name, x)
-        self._snapshot.add(vars(module))
+        self.snapshot.add(vars(module))
 
     def _reset(self) -> None:
         """Undo what a run has stored in the model: a cache would otherwise be traced as a constant."""
-        self.stores |= self._snapshot.restore()
+        self.stores |= self.snapshot.restore()
 
 
 @contextmanager

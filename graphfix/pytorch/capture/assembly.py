@@ -1,37 +1,43 @@
-"""The whole capture: translate the trace of each path, and join all in one model with its weights."""
+"""The whole capture: the tree of all traces, translated into one model with its weights."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
-from itertools import chain
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import onnx
 from onnx import GraphProto, helper, numpy_helper
 
 from ...diagnostics import Diagnostics
-from ...frontends.program.ir import FROZEN, Call, variables
+from ...frontends.program.ir import Block
 from ...frontends.program.translation import model_of, translate
+from ...graph.read import nested_nodes
+from ...graph.write import Names
 from ..arguments import Example
 from ..arrays import to_array
 from ..dimensions import Dimensions
 from ..interface import TensorSpec, TensorSpecs
 from ..runner import ModelRunner
-from .frozen import Assumption, Audit
+from ..trees import Path
+from .control.emission import emit
+from .control.exploration import Exploration, Neighbours
+from .control.grafting import Tree
+from .control.probing import constants, probe
+from .frozen import Guards
 from .fx.decomposition import decomposed
-from .joining import Pool, Route
-from .operands import constant
-from .paths import Paths
 from .trace import Restriction, Trace, Tracer
 
 
-@dataclass(frozen=True)
+@dataclass
 class Capture:
     tracer: Tracer
-    paths: Paths
+    first: Trace
     inputs: TensorSpecs
     outputs: TensorSpecs
     dimensions: Dimensions = field(default_factory=Dimensions)
+
+    def __post_init__(self) -> None:
+        self.exploration = Exploration(self.tracer, self.first)
+        self.guards = Guards(self.exploration)
 
     @property
     def runner(self) -> ModelRunner:
@@ -39,58 +45,59 @@ class Capture:
 
     @property
     def example(self) -> Example:
-        return self.paths.traces[0].example
+        return self.first.example
 
+    @property
+    def traces(self) -> list[Trace]:
+        """Those that the model has parts of, the example's own first."""
+        return self.exploration.tree.traces
 
-def assemble(capture: Capture, diagnostics: Diagnostics) -> tuple[onnx.ModelProto, list[Restriction]]:
-    """The model with placeholders, and what its guards demand."""
-    inputs, outputs, audit = capture.inputs, capture.outputs, Audit(capture.tracer, capture.paths)
-    for trace in capture.paths.traces:
-        block = decomposed(trace.program.block, capture.tracer.settings, diagnostics, trace.restrictions)
-        trace.program = trace.program._replace(block=capture.dimensions.guarded(block, inputs))
-        audit.examine(trace, partial(_translated, trace, inputs), len(inputs))
-    traces = list(filter(audit.is_possible, capture.paths.traces))
-    pool = Pool(spec.name for spec in (*inputs.values(), *outputs.values()))
-    weights = {name: x for trace in traces for name, x in trace.program.weights.items()}
-    stored, routes, assumed = {name: pool.names.unique(name) for name in weights}, [], list[Restriction]()
-    for trace in traces:
-        assumptions = list(audit.assumptions(trace, traces))
-        assumed += [*(assumption.restriction for assumption in assumptions), *trace.restrictions]
-        given = [*(spec.name for spec in inputs.values()), *map(stored.__getitem__, trace.program.weights)]
-        values = pool.add(_translated(trace, inputs, assumptions), given)
-        results = dict(zip([*trace.outputs, *trace.readings], values, strict=True))
-        decisions = [(results[r], bool(r.outcome)) for r in trace.readings if r.is_fork]
-        routes.append(Route(decisions, [results[path] for path in outputs]))
-    graph = pool.join(routes, [spec.declaration() for spec in outputs.values()])
-    graph.input.extend(spec.declaration() for spec in inputs.values())
-    model = model_of(graph, capture.tracer.opset)
-    for name, x in weights.items():
-        array = to_array(x)  # In place, since appending a tensor would copy it once more.
-        tensor = model.graph.initializer.add(
-            name=stored[name], data_type=helper.np_dtype_to_tensor_dtype(array.dtype), dims=array.shape
+    def explore(self, expected: Mapping[Path, Any], neighbours: Neighbours) -> None:
+        self.exploration.run(expected, self._constants, neighbours)
+
+    def assemble(self, diagnostics: Diagnostics) -> tuple[onnx.ModelProto, list[Restriction]]:
+        """The model with placeholders, and what its guards demand."""
+        tree, values = self.exploration.tree, self.exploration.values
+        decided = {key: bool(x) for key, x in values.items() if x is not None and not x.ndim}
+        block, assumed = emit(tree, list(self.outputs), self.guards, decided), self.guards.restrictions
+        assumed += (restriction for trace in tree.traces for restriction in trace.restrictions)
+        graph = self._translated(
+            decomposed(self.tracer.finished(block), self.tracer.settings, diagnostics, assumed)
         )
-        tensor.raw_data = numpy_helper.tobytes_little_endian(array)
-    return model, assumed
+        for declared, spec in zip(graph.output, self.outputs.values(), strict=True):
+            declared.CopyFrom(spec.declaration())
+        names = [declared.name for declared in graph.input[len(self.inputs) :]]
+        del graph.input[len(self.inputs) :]
+        model = model_of(graph, self.tracer.opset)
+        read = {name for node in nested_nodes(graph.node) for name in node.input}
+        for name, (_, x) in (
+            pair for pair in zip(names, tree.weights.values(), strict=True) if pair[0] in read
+        ):
+            array = to_array(x)  # In place, since appending a tensor would copy it once more.
+            tensor = model.graph.initializer.add(
+                name=name, data_type=helper.np_dtype_to_tensor_dtype(array.dtype), dims=array.shape
+            )
+            tensor.raw_data = numpy_helper.tobytes_little_endian(array)
+        return model, assumed
 
+    def _constants(self, tree: Tree) -> dict[int, Any]:
+        readings = {test.reading.key: test.reading for _, test in tree.root.tests()}
+        if all(reading.is_check and not reading.is_turned for reading in readings.values()):
+            return dict.fromkeys(readings)
+        block = emit(tree, list(self.outputs), lambda _, test, __: [probe(test)], {})
+        block = decomposed(self.tracer.finished(block), self.tracer.settings, Diagnostics(), [])
+        model = model_of(self._translated(block), self.tracer.opset)
+        return constants(model, len(self.inputs), self.tracer.settings, readings)
 
-def _translated(trace: Trace, inputs: TensorSpecs, assumptions: Sequence[Assumption] = ()) -> GraphProto:
-    """With a guard for each assumption, and with the weights as further inputs."""
-    block, weights = trace.program
-    witnesses = dict(zip(trace.readings, block.outputs[len(trace.outputs) :], strict=True))
-    demands, calls = defaultdict(list), []
-    for assumption in assumptions:
-        witness = witnesses[assumption.reading]
-        arguments = {"witness": witness, "value": constant(assumption.value)}
-        attributes = {"reason": assumption.restriction.reason, "rounding": float(assumption.rounding)}
-        demands[witness].append(Call(FROZEN, arguments, attributes=attributes))
-    # Each stands as early as it can, or a rule's guard of the same condition would take its place.
-    for call in block.calls:
-        calls += [call, *(demand for x in variables(call.results) for demand in demands.pop(x, ()))]
-    calls += chain(*demands.values())
-    names = [f"given_{index}" for index in range(len(block.inputs))]
-    graph = translate(replace(block, calls=calls), names)
-    for declared, spec in zip(graph.input, inputs.values(), strict=False):
-        declared.type.CopyFrom(spec.declaration().type)
-    for declared, x in zip(graph.input[len(inputs) :], weights.values(), strict=True):
-        declared.type.CopyFrom(TensorSpec("", x, {}).declaration().type)
-    return graph
+    def _translated(self, block: Block) -> GraphProto:
+        """With the weights as further inputs."""
+        given, outputs = ([spec.name for spec in side.values()] for side in (self.inputs, self.outputs))
+        names = Names([*given, *outputs])
+        weights = [
+            TensorSpec(names.unique(name), x, {}) for name, (_, x) in self.exploration.tree.weights.items()
+        ]
+        specs = [*self.inputs.values(), *weights]
+        graph = translate(self.dimensions.guarded(block, self.inputs), [spec.name for spec in specs], outputs)
+        for declared, spec in zip(graph.input, specs, strict=True):
+            declared.CopyFrom(spec.declaration())
+        return graph

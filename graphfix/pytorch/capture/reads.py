@@ -9,6 +9,7 @@ from torch import Tensor
 BRANCH = "a branch"
 INDEX = "a loop count, length or index"
 PIECES = "a loop count or number of pieces"
+FIRST_STEP = "whether a loop has a step"
 LAYOUT = "the layout in memory"
 SQUEEZE = "whether `squeeze` drops an axis"
 

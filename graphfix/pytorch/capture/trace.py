@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import IntEnum
 from functools import cached_property
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -21,6 +20,8 @@ from ..arguments import Example
 from ..arrays import to_array
 from ..runner import ModelRunner
 from ..trees import Path
+from .control.marks import Fork, Mark, Reading
+from .control.plans import Plans
 
 UNINITIALISED = {"empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"}
 SELECTIONS = aten_names("nonzero nonzero_numpy argwhere masked_select _unique2 unique_dim unique_consecutive")
@@ -36,42 +37,6 @@ class Untraceable(GraphFixError):
 
 class GivesWay(Untraceable):
     """The model has a part that this tracer is not made for, and the other is."""
-
-
-class Source(IntEnum):
-    NOTHING = 0
-    """Weights and constants alone."""
-    SIZES = 1
-    COUNTS = 2
-    """A size that depends on values, as after a mask."""
-    VALUES = 3
-    """The inputs' elements, or chance."""
-
-
-class Origin(NamedTuple):
-    source: Source
-    key: int
-    """Equal for values that are computed alike, in any trace of the model."""
-
-
-@dataclass(frozen=True, eq=False)
-class Reading:
-    """Python took the contents of a tensor that may be different in another run."""
-
-    what: str
-    place: str
-    """The user's file and line."""
-    stack: tuple[Hashable, ...]
-    """The instructions that led to it, the innermost first."""
-    origin: Origin
-    witness: torch.Tensor
-    """The tensor as it was then."""
-    outcome: bool | None = None
-    """For a branch, the side that the trace took."""
-
-    @property
-    def is_fork(self) -> bool:
-        return self.outcome is not None and self.origin.source >= Source.COUNTS
 
 
 class Restriction(NamedTuple):
@@ -90,22 +55,36 @@ class Restriction(NamedTuple):
 
 class Program(NamedTuple):
     block: Block
-    """It takes the example's tensors and then the weights, and gives the outputs and then the witnesses."""
+    """It takes the example's tensors and then the weights, and has the trace's marks among its calls."""
     weights: dict[str, torch.Tensor]
 
 
-@dataclass
+class Steering(NamedTuple):
+    forced: Mapping[int, bool] = {}
+    """The sides to take, by the branches' keys."""
+    natural: Mapping[int, Fork] = {}
+    """Those that the example takes itself."""
+    garbles: bool = False
+    """Whether to misspell numbers, which shows if their text matters."""
+
+
+UNSTEERED = Steering()
+
+
+@dataclass(eq=False)
 class Trace:
     example: Example
-    forced: Mapping[int, bool]
-    imports: Callable[[], Program] = field(init=False)
-    """Most traces are only compared with another, and never imported."""
+    steering: Steering = UNSTEERED
+    imports: Callable[[], Program] | None = None
+    """Many traces are never imported, and one that has failed may have nothing to import."""
     outputs: dict[Path, torch.Tensor] = field(default_factory=dict)
     passed: dict[Path, Path] = field(default_factory=dict)
     """The outputs that are merely inputs."""
     keys: list[int] = field(default_factory=list)
     """How each output is computed."""
-    readings: list[Reading] = field(default_factory=list)
+    marks: list[Mark] = field(default_factory=list)
+    tests: list[Reading] = field(default_factory=list)
+    """The branches that had not ended when the run did."""
     restrictions: list[Restriction] = field(default_factory=list)
     """Those that the program asserts itself."""
     has_items: bool = False
@@ -114,12 +93,18 @@ class Trace:
 
     @cached_property
     def program(self) -> Program:
+        assert self.imports
         return self.imports()
 
     @property
-    def decisions(self) -> dict[int, bool]:
-        """The side taken at each branch on a value, in order."""
-        return {reading.origin.key: bool(reading.outcome) for reading in self.readings if reading.is_fork}
+    def readings(self) -> list[Reading]:
+        found = (mark.reading if isinstance(mark, Fork) else mark for mark in self.marks)
+        return [reading for reading in found if isinstance(reading, Reading)]
+
+    @property
+    def outcomes(self) -> list[tuple[int, bool | None]]:
+        """Of each reading, by its key."""
+        return [(reading.key, reading.outcome) for reading in self.readings]
 
     def lacks(self, expected: Mapping[Path, Any]) -> list[Path]:
         """The tensors among eager's results that it does not return."""
@@ -134,19 +119,19 @@ class Tracer(ABC):
     runner: ModelRunner
     settings: Settings
     opset: int
+    plans: Plans = field(default_factory=Plans, kw_only=True)
 
     @abstractmethod
     def first(self, example: Example, expected: Mapping[Path, Any]) -> Trace:
         """The example's own trace. Raises `Untraceable` if there is none."""
 
     @abstractmethod
-    def trace(
-        self, example: Example, forced: Mapping[int, bool] | None = None, garbles: bool = False
-    ) -> Trace:
-        """A failure of the model is not raised, but kept in the trace.
+    def trace(self, example: Example, steering: Steering = UNSTEERED) -> Trace:
+        """A failure of the model is not raised, but kept in the trace."""
 
-        `forced` decides branches, by their keys. `garbles` misspells numbers, to show if their text matters.
-        """
+    def finished(self, block: Block) -> Block:
+        """The block of all traces, with what it has learnt to change in that."""
+        return block
 
     def other_sizes(self) -> Sequence[Sequence[Mapping[int, int]]]:
         """Lengths for each input's dynamic axes that are known to keep the relations between them."""

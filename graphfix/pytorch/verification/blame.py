@@ -22,10 +22,10 @@ from ...verification.runtime import result_runner
 from ...verification.taps import tapped
 from ..arguments import Example
 from ..arrays import as_real, to_array
-from ..capture.assembly import Capture, assemble
+from ..capture.assembly import Capture
+from ..capture.control.plans import Plans
 from ..capture.fx.importer import hint
 from ..capture.jit.graphs import untraced
-from ..capture.paths import Paths
 from ..interface import TensorSpec
 from ..state import State
 from ..trees import tensors
@@ -92,16 +92,16 @@ def _module(
     """The export is repeated, with each module's tensors as outputs."""
     probed = _Probed(capture.runner.model, capture.runner.modules)
     runner = capture.runner.calling(probed)
-    tracer = replace(capture.tracer, runner=runner)
-    example = _unwatched(example)
-    taken = tracer.trace(example).decisions.items()
-    known = max(capture.paths.traces, key=lambda trace: len(trace.decisions.items() & taken))
+    tracer, example = replace(capture.tracer, runner=runner, plans=Plans()), _unwatched(example)
+    # A size that the first example has frozen shows only in that one's trace.
+    first = _unwatched(capture.example)
+    sides = [[side for side in tracer.trace(x).outcomes if side[1] is not None] for x in (example, first)]
     probed.steps.clear()
-    trace = tracer.trace(_unwatched(known.example), known.decisions)
+    trace = tracer.trace(first if sides[0] == sides[1] else example)
     if trace.error is not None:
         return
     outputs = {path: TensorSpec(f"probe/{n}", x, {}) for n, (path, x) in enumerate(trace.outputs.items())}
-    model, _ = assemble(replace(capture, tracer=tracer, paths=Paths([trace]), outputs=outputs), Diagnostics())
+    model, _ = replace(capture, tracer=tracer, first=trace, outputs=outputs).assemble(Diagnostics())
     actual = result_runner(convert_unchecked(context.fork(Captured(model))))(feed)
     for path, expected in runner.eager(example, 0, Choices()).items():
         if path in outputs and gap(actual[outputs[path].name], to_array(expected), tolerance):

@@ -12,13 +12,16 @@ from ...text import count, dimensions, listing
 from ..arguments import Example
 from ..arrays import has_floats
 from ..capture.assembly import Capture
-from .conditions import turning_points
+from ..capture.control.marks import Source
+from .conditions import conditions_in, turning_points
 from .examples import at_sizes, negative_indices, other_flags, random_floats, shuffled, variations
-from .resizing import Axis, Layout, Lengths, Relations
+from .resizing import Layout, Lengths, Relations
 from .stepping import emptied, steps
 
 _MAX_SEARCH = 96
 """How many inputs are tried in search of the paths."""
+_CALLS_TO_A_TRY = 100
+"""A trace counts once more for each so many calls."""
 _MAX_SIZES = 24
 """How many are tried in search of a second size."""
 _MAX_OF_A_KIND = 6
@@ -66,7 +69,7 @@ class Cases:
             self.attempt("negative integers", example, False)
         self._other_paths()
         # What `item()` gives can steer Python in ways that no trace shows, as by `isinstance`.
-        if self.capture.paths.traces[0].has_items:
+        if self.capture.first.has_items:
             for example in islice(other_flags(self.first), _MAX_OF_A_KIND):
                 self.attempt("other small integers", example, False)
 
@@ -126,13 +129,14 @@ class Cases:
 
     def _edges(self) -> None:
         """Each axis at 1, and on both sides of each condition on it."""
-        free = [axis for axis in self.layout.axes if axis not in {*self.relations, *self.layout.held}]
+        free, main = self.layout.free(self.relations), self.capture.traces[0]
+        conditions = conditions_in(main)
         turns = (
             {source: length + source.length - axis.length}
             for axis in self.layout.axes
-            for pair in dict.fromkeys(turning_points(self.capture.paths.traces[0], axis.length))
+            for pair in dict.fromkeys(turning_points(main.program.block, conditions, axis.length))
             for length in pair
-            for source in self._sources(axis, free)
+            for source in self.layout.sources(axis, self.relations)
         )
         for label, wishes in [("an axis of 1", ({a: 1} for a in free)), ("a size near a condition", turns)]:
             cases = ((self.layout.completed(wish, self.relations), self.relations) for wish in wishes)
@@ -157,13 +161,6 @@ class Cases:
                 advice = "Start from a cache that has something in it, and please report this."
                 self.diagnostics.append(Warned(f"onnxruntime fails on an empty past: {cause}. {advice}"))
 
-    def _sources(self, axis: Axis, free: Sequence[Axis]) -> Iterator[Axis]:
-        """Itself if it is free, and else one whose length it follows step by step."""
-        for source in free:
-            if self.layout.completed({source: source.length + 1}, self.relations)[axis] == axis.length + 1:
-                yield source
-                return
-
     def _untried(self, cases: Iterable[tuple[Lengths, Relations]]) -> Iterator[tuple[Lengths, Relations]]:
         most = max(_MODEST, 16 * sum(x.numel() for x in self.first.inputs.values()))
 
@@ -187,23 +184,24 @@ class Cases:
         return self.attempt(label, random_floats(plain, 3, least=self.least, like=self.first), False)
 
     def _other_paths(self) -> None:
-        """Vary the inputs, and then those that reached a new path, until each path is reached."""
-        tracer, traces = self.capture.tracer, self.capture.paths.traces
-        missing = {tuple(trace.decisions.items()) for trace in traces[1:]}
-        seeds = [self.first, *self.examples]
+        """The examples on which sides were found. For sides on values, variations of all that served."""
+        tracer, traces = self.capture.tracer, self.capture.traces
+        found = {id(t.example): t.example for t in traces if t.example is not self.first}
+        for example in found.values():
+            self.attempt(f"another side of a branch ({sizes_of(self.capture, example)})", example, False)
+        tests = [test for _, test in self.capture.exploration.tree.root.tests() if len(test.outcomes) > 1]
+        sides = {(t.reading.key, o) for t in tests if t.reading.source >= Source.COUNTS for o in t.outcomes}
+        missing, seeds = sides.difference(traces[0].outcomes), [self.first, *self.examples]
         varied = (example for seed in seeds for example in (seed, *variations(seed)))
-        candidates = chain(islice(varied, 1), self.reached, varied)
-        for example in islice(candidates, 1, _MAX_SEARCH if missing else 0):
-            trace = tracer.trace(example)
-            path = tuple(trace.decisions.items())
-            sides = ", ".join(f"{str(r.outcome).lower()} at {r.place}" for r in trace.readings if r.is_fork)
-            label = f"the path that is {sides}"
-            if path in missing and self.attempt(label, example, True) is Outcome.COMPARED:
-                missing.remove(path)
+        candidates, misses = islice(chain(islice(varied, 1), self.reached, varied), 1, None), 0
+        cost = 1 + len(traces[0].program.block.calls) // _CALLS_TO_A_TRY
+        while missing and misses < _MAX_SEARCH and (example := next(candidates, None)):
+            trace, misses = tracer.trace(example), misses + cost
+            new = [r for r in trace.readings if (r.key, r.outcome) in missing]
+            places = ", ".join(dict.fromkeys(f"{str(r.outcome).lower()} at {r.place}" for r in new))
+            if new and self.attempt(f"the path that is {places}", example, True) is Outcome.COMPARED:
+                missing.difference_update(trace.outcomes)
                 seeds.append(example)
-                if not missing:
-                    return
         if missing:
-            self.diagnostics.append(
-                NotChecked(f"{count(len(missing), 'path')} of {len(traces)}, which no input reached")
-            )
+            unreached = f"{count(len(missing), 'side')} of the {len(sides)} of its branches on values"
+            self.diagnostics.append(NotChecked(f"{unreached}, which no input reached"))

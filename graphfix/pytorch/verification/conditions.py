@@ -1,14 +1,15 @@
 """The lengths at which a model's conditions on its sizes turn."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from ...frontends.program.ir import ASSERT, Operand, Variable, variables
+from ...frontends.program.ir import ASSERT, Block, Operand, Variable, variables
+from ..capture.control.marks import MARK, Reading, Source
 from ..capture.trace import Trace
 
 _REACH = 1100
@@ -25,6 +26,7 @@ _OPERATORS |= {
 }
 _OPERATORS |= {"and_": np.logical_and, "or_": np.logical_or, "truediv": operator.truediv}
 _OPERATORS |= {"ceil": np.ceil, "floor": np.floor, "int": np.trunc, "min": np.minimum, "max": np.maximum}
+_OPERATORS |= {"minimum": np.minimum, "maximum": np.maximum}
 _OPERATORS |= {
     "add": lambda a, b, alpha=1: a + alpha * b,
     "sub": lambda a, b, alpha=1: a - alpha * b,
@@ -36,17 +38,25 @@ _NO_TURN = (LookupError, TypeError, ValueError, ArithmeticError, RuntimeError)
 _COPIES = {"pos", "bool", "float", "clone", "to", "reshape", "detach", "contiguous"}
 
 
-def turning_points(trace: Trace, length: int) -> Iterator[tuple[int, int]]:
+def conditions_in(trace: Trace) -> list[Operand]:
+    """Those of its branches on sizes, and of its program's own."""
+    keys = [isinstance(r := getattr(mark, "reading", mark), Reading) and r for mark in trace.marks]
+    found = []
+    for call in trace.program.block.all_calls():
+        if call.operator in ("prim::If", ASSERT):
+            found.append(call.arguments["condition"])
+        elif call.operator == MARK and (reading := keys[call.attributes["index"]]):
+            found += call.inputs[:1] if reading.outcome is not None and reading.source < Source.COUNTS else []
+    return found
+
+
+def turning_points(block: Block, conditions: Sequence[Operand], length: int) -> Iterator[tuple[int, int]]:
     """For each condition on an axis of this length, the nearest length on its other side, and the one before.
 
     These are guesses: a size inside the model is taken to follow that axis if it divides its length.
     """
-    block = trace.program.block
-    witnesses = zip(trace.readings, block.outputs[len(trace.outputs) :], strict=False)
-    conditions = [x for reading, x in witnesses if reading.outcome is not None and not reading.is_fork]
-    conditions += [c.arguments["condition"] for c in block.all_calls() if c.operator in ("prim::If", ASSERT)]
     producers = {x: call for call in block.all_calls() for x in variables(call.results)}
-    lengths = np.arange(1, max(_REACH, 4 * length))
+    lengths = np.arange(max(_REACH, 4 * length))
 
     @cache
     def evaluate(x: Operand) -> Any:
@@ -58,12 +68,14 @@ def turning_points(trace: Trace, length: int) -> Iterator[tuple[int, int]]:
         name, operands = producers[x].operator.rpartition("::")[2], list[Any](producers[x].arguments.values())
         if name in ("size", "sym_size", "len"):
             size = operands[0].sizes[operands[1] if operands[1:] else 0]
-            follows = size == length or (size > 1 and length % size == 0)
-            return lengths * size // length if follows else size
+            follows = size == length or (size > 1 and length and length % size == 0)
+            return (lengths * size // length if length else lengths) if follows else size
+        if producers[x].operator == MARK:
+            return evaluate(operands[producers[x].results.index(x)])
         return evaluate(operands[0]) if name in _COPIES else _OPERATORS[name](*map(evaluate, operands))
 
-    for condition in conditions if length else ():
+    for condition in conditions:
         with suppress(*_NO_TURN), np.errstate(all="ignore"):
             sides = np.broadcast_to(evaluate(condition) != 0, lengths.shape)
-            nearest = min(lengths[sides != sides[length - 1]].tolist(), key=lambda n: abs(n - length))
+            nearest = min(lengths[sides != sides[length]].tolist(), key=lambda n: (not n, abs(n - length)))
             yield nearest, nearest + (1 if nearest < length else -1)

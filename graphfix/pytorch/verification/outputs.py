@@ -82,8 +82,8 @@ class _Outputs:
         self.runner, self.tally = result_runner(context), Tally()
         own = {"new_empty_strided"} if capture.runner.gradients.are_taken else set()  # Autograd fills these.
         allocations = [f"aten::{name}" for name in UNINITIALISED - own]
-        self.allocates = any(trace.calls(*allocations) for trace in capture.paths.traces)
-        calls = (call for trace in capture.paths.traces for call in trace.program.block.all_calls())
+        self.allocates = any(trace.calls(*allocations) for trace in capture.traces)
+        calls = (call for trace in capture.traces for call in trace.program.block.all_calls())
         self.quantises = any(QUANTISING.match(call.operator) for call in calls)
 
     def given(self, label: str, example: Example, expected: Results) -> None:
@@ -115,11 +115,8 @@ class _Outputs:
 
     def _takes_a_frozen_side(self, example: Example) -> bool:
         """Then a guard fails, although the runtime may come to another node first that fails too."""
-        sides = {(r.origin, r.outcome) for trace in self.capture.paths.traces for r in trace.readings}
-        if all(outcome is None for _, outcome in sides):
-            return False
-        taken = [r for r in self.capture.tracer.trace(example).readings if r.outcome is not None]
-        return any((r.origin, not r.outcome) in sides and (r.origin, r.outcome) not in sides for r in taken)
+        excluded = self.capture.guards.excluded
+        return bool(excluded) and not excluded.isdisjoint(self.capture.tracer.trace(example).outcomes)
 
     def _compare(self, label: str, example: Example, expected: Results) -> None:
         inputs, outputs = example.inputs, self.capture.outputs

@@ -91,6 +91,18 @@ class Layout:
             wish = {axis: _GROWTHS[growth](axis.length, ranks.get(axis, 0)) for axis in varied}
             yield self.completed(wish, guesses[guess]), guesses[guess]
 
+    def free(self, relations: Relations) -> list[Axis]:
+        return [axis for axis in self.axes if axis not in {*relations, *self.held}]
+
+    def sources(self, axis: Axis, relations: Relations) -> list[Axis]:
+        """Itself if it is free, and else one whose length it follows step by step."""
+        leads = (
+            a
+            for a in self.free(relations)
+            if self.completed({a: a.length + 1}, relations)[axis] == axis.length + 1
+        )
+        return list(islice(leads, 1))
+
     def completed(self, wish: Lengths, relations: Relations) -> Lengths:
         lengths: Lengths = {}
         for axis in self.axes:

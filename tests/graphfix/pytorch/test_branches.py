@@ -10,7 +10,7 @@ from torch import nn
 
 import graphfix
 from graphfix import GraphFixWarning
-from graphfix.pytorch.capture.paths import MAX_PATHS
+from graphfix.pytorch.capture.control.exploration import MAX_TRACES
 
 from ...support import operators
 from .support import assert_fails, assert_same, check, is_right, names, place_of
@@ -49,10 +49,11 @@ def test_each_side_is_verified(caplog):
     assert sum("checked: against PyTorch on the path" in message for message in caplog.messages) == 2
 
 
-def test_one_condition_is_one_branch_however_often_it_is_asked():
+def test_one_condition_is_one_branch_until_its_sides_merge():
     def layers(x, flag):
+        mask = None if flag else x > 1
         for _ in range(12):
-            x = x.sin() if flag else x.cos()
+            x = x.sin() if flag else x.cos() * mask
         return x
 
     assert operators(check(layers, (x, YES), (x, NO)))["If"] == 1
@@ -163,22 +164,37 @@ def test_sides_that_return_different_things():
 
 
 def gates(x, flags):
-    for index in range(flags.shape[0]):
+    for index in range(len(flags)):
         if flags[index]:
             x = x * 2 + index
     return x
 
 
+def chosen(x, flags):
+    """The list keeps the sides of all branches apart."""
+    steps = [index for index in range(len(flags)) if flags[index]]
+    for index in steps:
+        x = x * 2 + index
+    return x
+
+
+def test_independent_branches_add_up():
+    model = graphfix.export(gates, (x, torch.ones(40, dtype=bool)), verify=False)
+    assert operators(model)["If"] <= 40
+    for _ in range(12):
+        assert_same(model, gates, x, torch.rand(40) < 0.5)
+
+
 def test_all_paths_up_to_the_limit():
-    count = int(np.log2(MAX_PATHS))
-    model = graphfix.export(gates, (x, torch.ones(count, dtype=bool)), verify=False)
+    count = int(np.log2(MAX_TRACES))
+    model = graphfix.export(chosen, (x, torch.ones(count, dtype=bool)), verify=False)
     for flags in itertools.product([True, False], repeat=count):
-        assert_same(model, gates, x, torch.tensor(flags))
+        assert_same(model, chosen, x, torch.tensor(flags))
 
 
 def test_past_the_limit():
-    with pytest.warns(GraphFixWarning, match=f"{place_of(gates, 'if')}.*more than {MAX_PATHS} paths"):
-        model = graphfix.export(gates, (x, flags := torch.ones(9, dtype=bool)))
-    assert_same(model, gates, x, flags)
-    outcomes = [is_right(model, gates, x, torch.rand(9) < 0.8) for _ in range(12)]
-    assert set(outcomes) == {True, False}
+    with pytest.warns(GraphFixWarning, match=f"{place_of(chosen, ' if ')}.*more than {MAX_TRACES} paths"):
+        model = graphfix.export(chosen, (x, flags := torch.ones(6, dtype=bool)), verify=False)
+    assert_same(model, chosen, x, flags)
+    everything = itertools.product([True, False], repeat=6)
+    assert {is_right(model, chosen, x, torch.tensor(flags)) for flags in everything} == {True, False}

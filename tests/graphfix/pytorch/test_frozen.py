@@ -23,7 +23,9 @@ OTHERS = [x[:1], x[:2], x.repeat(3, 1) - 1, x.repeat(9, 1), x.flip(0, 1), x * 1e
 
 
 def halving(x):
-    while x.max() > 1:
+    for _ in range(100):
+        if x.max() <= 1:
+            break
         x = x / 2
     return x
 
@@ -31,18 +33,13 @@ def halving(x):
 def by_size(x):
     if x.shape[0] > 2:
         return x * 2
-    return x
-
-
-def by_two_sizes(x):
-    if x.shape[0] > 8 and x.shape[0] * x.shape[1] > 99:
-        return x * 2
-    return x
+    return x @ x
 
 
 def looping(x):
-    for _ in range(x.shape[0]):
-        x = x * 2
+    layers = [torch.sin, torch.cos] * 20
+    for index in range(x.shape[0]):
+        x = layers[index](x)
     return x
 
 
@@ -54,21 +51,9 @@ def looked_up(x):
     return x * {0: 5, 11: 7}[x.argmax().item()]
 
 
-def by_both(x):
-    tall, taller = bool(x.shape[0] > 4), bool(x.shape[0] > 8)
-    return x * 2 if tall and taller else x
-
-
 # The function, a word of its line, and what the warning says.
 FROZEN = {
-    "size branch": (
-        by_size,
-        "if",
-        "a branch on a dynamic size is frozen, so the model only holds for n > 2,",
-    ),
-    "two size branches": (by_two_sizes, "if", "holds for n <= 8"),
-    "branches that matter only together": (by_both, "bool", "holds for n <= 4"),
-    "equal by chance": (lambda x: x * (len(x) if x.shape[0] > 4 else 3), "len", "holds for n <= 4"),
+    "size branch": (by_size, "if", "a branch on a dynamic size is frozen, as its other side fails.* n > 2,"),
     "key": (lambda x: x * {3: 5}.get(x.argmax().item(), 1), "get", "a key"),
     "key that is found": (looked_up, "item", "a key, taken from a tensor's value"),
     "size as a key": (lambda x: x * {2: 5}.get(x.shape[0], 1), "get", "a key in a table.*n == 3"),
@@ -79,9 +64,10 @@ FROZEN = {
     "text that misses": (lambda x: x * {"2": 5}.get(str(x.shape[0]), 1), "get", "the text of a number"),
     "text of a scalar": (lambda x: x * {"0": 5}.get(f"{x.argmax()}", 1), "get", "the text of a number"),
     "float in a set": (lambda x: x * (x.max().item() in {1.0, 2.0}), "in {", "a key"),
-    "same size": (lambda x: x * x.is_same_size(torch.ones(3, 4)), "same", "holds for n == 3"),
+    "range": (lambda x: x * sum(range(len(x))), "range", "a loop count, length or index.*n == 3"),
+    "start": (lambda x: x * next(enumerate("a", start=len(x)))[0], "start", "a loop count.*n == 3"),
     "pieces": (lambda x: torch.cat(torch.split(x, 2)[::-1]), "split", "number of pieces"),
-    "loop count": (looping, "for", "a loop count, length.*holds for n == 3"),
+    "loop count": (looping, "for", "a loop count, length.*holds for n == 3.*torch.while_loop"),
     "iteration": (iterating, "for", "number of pieces"),
     "length of a list": (lambda x: x * len((x[:, 0] * 0).tolist()), "tolist", "holds for n == 3"),
     "numpy": (lambda x: torch.from_numpy(np.tanh(x.numpy())), "numpy", r"numpy\(\)"),
@@ -102,10 +88,10 @@ def test_what_is_frozen_is_guarded_and_named_by_its_line(name, opset):
 
 
 def test_a_loop_until_a_condition_is_guarded_past_its_last_path():
-    with pytest.warns(GraphFixWarning, match=f"{place_of(halving, 'while')} .*more than 32 paths"):
+    with pytest.warns(GraphFixWarning, match=f"{place_of(halving, 'if')} a loop until.*torch.while_loop"):
         model = graphfix.export(halving, x, verify=False)
     assert_same(model, halving, x * 1e5)
-    assert_fails(model, x * 1e14, text=place_of(halving, "while"))
+    assert_fails(model, x * 1e14, text=place_of(halving, "if"))
 
 
 def test_a_computed_number_of_pieces():
@@ -157,13 +143,13 @@ def test_a_distribution_checks_its_arguments():
     assert_fails(model, -x, text="raises")
 
 
-def test_a_size_that_decides_which_value_is_tested_is_guarded():
+def test_a_size_that_decides_which_value_is_tested_is_followed():
     def compare(a, b):
         return a * 2 if torch.equal(a, b) else a
 
-    with pytest.warns(GraphFixWarning, match="holds for n == m"):
-        model = graphfix.export(compare, (x, -x), dynamic_axes={"a": {0: "n"}, "b": {0: "m"}})
-    assert not is_right(model, compare, x[:1].repeat(3, 1), x[:1])
+    model = graphfix.export(compare, (x, -x), dynamic_axes={"a": {0: "n"}, "b": {0: "m"}})
+    for pair in [(x[:1].repeat(3, 1), x[:1]), (x, x), (x[:2], x[1:])]:
+        assert_same(model, compare, *pair)
 
 
 def test_a_whole_tensor_is_not_frozen():

@@ -21,7 +21,7 @@ from graphfix import GraphFixError, GraphFixWarning
 from ... import networks
 from ...support import operators, script
 from . import test_interface
-from .support import IMAGE, assert_fails, assert_same, check, is_right, names, place_of
+from .support import IMAGE, assert_fails, assert_same, check, names
 
 x = torch.linspace(0.5, 2, 12).reshape(3, 4)
 OTHERS = [x[:1], x[:2] - 3, x.repeat(9, 1) * 2, x - 1e-6]
@@ -159,13 +159,11 @@ def test_an_ordinary_export_does_not_import_the_compiler():
 class TestWithoutTheJitTracer:
     @pytest.mark.parametrize("size", [0, 1])
     @pytest.mark.parametrize("example", [x, x[:1]], ids=["3", "1"])
-    def test_a_branch_on_a_size_is_guarded_at_0_and_1_too(self, size, example):
+    def test_a_branch_on_a_size_is_followed_at_0_and_1_too(self, size, example):
         def function(x):
             return x + 1 if x.shape[0] == size else x * 2
 
-        with pytest.warns(GraphFixWarning, match=f"{place_of(function, 'if')} a branch on a dynamic size"):
-            model = check(function, example, axes=[0])
-        assert not all([is_right(model, function, x[:n]) for n in range(3)])  # noqa: C419, as each asserts.
+        check(function, example, x[:0], x[:1], x[:2], axes=[0])
 
     def test_branches_on_values(self):
         def function(x, mode):
@@ -213,8 +211,7 @@ class TestWithoutTheJitTracer:
 
     def test_llama(self):
         network = networks.llama(vocab_size=50, num_attention_heads=2, **SMALL)
-        with pytest.warns(GraphFixWarning, match="a branch on a dynamic size"):  # As under the JIT tracer.
-            check(network, tokens(1, 7), tokens(1, 2), axes=[0, 1])
+        check(network, tokens(1, 7), tokens(1, 2), tokens(3, 1), axes=[0, 1])
 
     @pytest.mark.parametrize("name", SAMPLES)
     def test_the_samples(self, name):

@@ -9,8 +9,9 @@ from torch.fx.node import map_arg
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from ...arrays import digest
+from ..control.marks import Origin, Source
 from ..operands import written
-from ..trace import SELECTIONS, Origin, Source
+from ..trace import SELECTIONS
 
 _SIZE_QUERIES = ("aten::sym_size", "aten::sym_numel", "aten::sym_stride", "aten::sym_storage_offset")
 

@@ -14,6 +14,8 @@ from torch._ops import OperatorBase, OpOverloadPacket
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
 
+from ..control.flow import Flow
+from ..control.marks import Source
 from ..places import GRAPHFIX, TORCH, is_in, model_frames, user_place
 from ..reads import (
     BRANCH,
@@ -29,14 +31,13 @@ from ..reads import (
 )
 from ..shadows import Shadows, unshadowed
 from ..statements import PRINTERS, bare_call
-from ..trace import PRINTED, Reading, Source
+from ..trace import PRINTED
 from .recording import Recorder, untraced
 from .symbolic import NUMBERS
 
 ITEMS, COMPARISONS = "items", "comparisons"
 """What gives a symbol, unless the model needs a real number or bool there."""
 
-_MAX_FORCED_TESTS = 10_000
 
 _OF_NUMBERS = {"__bool__": BRANCH, "__int__": "int()", "__float__": "float()", "__index__": INDEX}
 _OF_TENSORS = _OF_NUMBERS | {"__complex__": "complex()", "item": "item()", "tolist": "tolist()"}
@@ -46,20 +47,10 @@ _GO_BETWEENS = [TORCH + name for name in ("__init__", "_tensor.", "overrides")]
 
 
 class Reader(TorchFunctionMode):
-    def __init__(
-        self,
-        recorder: Recorder,
-        shadows: Shadows,
-        forced: Mapping[int, bool],
-        garbles: bool,
-        frozen: Collection[str],
-    ) -> None:
+    def __init__(self, recorder: Recorder, shadows: Shadows, flow: Flow, frozen: Collection[str]) -> None:
         super().__init__()
-        self.recorder, self.shadows, self.forced, self.garbles = recorder, shadows, forced, garbles
-        self.readings: dict[tuple[int, str], Reading] = {}
-        self.witnesses: list[Any] = []
-        """The traced tensor or number of each reading."""
-        self.frozen, self.has_items, self._tests = frozen, False, 0
+        self.recorder, self.shadows, self.flow, self.frozen = recorder, shadows, flow, frozen
+        self.garbles, self.has_items = flow.trace.steering.garbles, False
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -131,22 +122,21 @@ class Reader(TorchFunctionMode):
         if (origin := self.recorder.origin(x)).source == Source.NOTHING:
             return outcome
         way = user_place() if what == PRINTED else what if outcome is not None else ""
-        if (key := (origin.key, way)) not in self.readings:
-            frames = [frame for frame in model_frames() if not is_in(frame, TORCH, GRAPHFIX)]
-            stack, real = tuple((frame.f_code, frame.f_lasti) for frame in frames), self.recorder.example(x)
-            with untraced():
-                witness = _witness(real, origin.source)
-            outcome = outcome if outcome is None else self.forced.get(origin.key, outcome)
-            self.readings[key] = Reading(what, user_place(), stack, origin, witness, outcome)
-            self.witnesses.append(x.clone() if isinstance(x, Tensor) else x)
-            if frames and not self.readings[key].is_fork:
+
+        def witness() -> tuple[Any, Tensor]:
+            frames, real = (
+                [f for f in model_frames() if not is_in(f, TORCH, GRAPHFIX)],
+                self.recorder.example(x),
+            )
+            if frames and (outcome is None or origin.source < Source.COUNTS):
                 self.shadows.consider(frames[0])
-        return self.readings[key].outcome
+            traced = x.clone() if isinstance(x, Tensor) else x
+            with untraced():
+                return traced, _witness(real, origin.source)
+
+        return self.flow.read(what, way, origin, outcome, witness)
 
     def _branch(self, x: Any) -> bool:
-        self._tests += bool(self.forced)
-        if self._tests > _MAX_FORCED_TESTS:
-            raise RuntimeError("a loop does not end")
         real = self.recorder.example(x)
         with untraced():
             outcome = bool(real)

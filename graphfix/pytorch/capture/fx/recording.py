@@ -28,7 +28,8 @@ from ....frontends.program.emitter import Emitter
 from ....frontends.program.exported.expressions import evaluate, parse
 from ....frontends.program.exported.higher_order import lowered
 from ....frontends.program.ir import Block, Variable
-from ..trace import UNINITIALISED, Origin, Source
+from ..control.marks import Origin, Source
+from ..trace import UNINITIALISED
 from .importer import import_graph
 from .origins import Origins, operator_of, targets
 from .symbolic import NUMBERS, Guard, Symbols

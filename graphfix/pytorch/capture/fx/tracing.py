@@ -21,12 +21,14 @@ from ....text import gist
 from ...arguments import Example
 from ...arrays import is_sparse
 from ...trees import Path, leaves
+from ..control.plans import Ambition
 from ..jit.patches import exporting
 from ..operands import Weights
 from ..shadows import Namespace, Shadows, placed
-from ..trace import Program, Restriction, Trace, Tracer, Untraceable, agrees
+from ..trace import UNSTEERED, Program, Restriction, Steering, Trace, Tracer, Untraceable, agrees
 from .built_ins import BUILT_INS
 from .differentiation import GradientRecorder
+from .marking import OutputFlow, with_marks
 from .readings import COMPARISONS, ITEMS, Reader, as_tensor
 from .recording import Recorder, untraced
 from .symbolic import NUMBERS, Guard
@@ -88,17 +90,16 @@ class FxTracer(Tracer):
             return True
         return False
 
-    def trace(
-        self, example: Example, forced: Mapping[int, bool] | None = None, garbles: bool = False
-    ) -> Trace:
-        trace, gradients = Trace(example, forced or {}), self.runner.gradients
+    def trace(self, example: Example, steering: Steering = UNSTEERED) -> Trace:
+        trace, gradients = Trace(example, steering), self.runner.gradients
+        self.plans.ambition = min(self.plans.ambition, Ambition.SIZES)  # No value can be swapped for another.
         recorder = (
             GradientRecorder(self.keys, self.broadcasts) if gradients.are_taken else Recorder(self.keys)
         )
 
         def run(*inputs: torch.Tensor) -> list[Any]:
             given = {recorder.origin(x): path for path, x in zip(example.inputs, inputs, strict=True)}
-            reader = Reader(recorder, self.shadows, trace.forced, garbles, self.frozen)
+            reader = Reader(recorder, self.shadows, flow := OutputFlow(trace, self.plans), self.frozen)
             try:
                 with (
                     reader.active(),
@@ -109,7 +110,8 @@ class FxTracer(Tracer):
                     marked = gradients.marked(list(example.inputs), inputs)
                     result = example.with_inputs(marked).passed_to(self.runner.model)
             finally:
-                trace.readings, trace.has_items = list(reader.readings.values()), reader.has_items
+                flow.end()
+                trace.has_items = reader.has_items
             found = {path: x for path, x in leaves(result) if isinstance(x, (torch.Tensor, *NUMBERS))}
             found = found or {path: as_tensor(x) for path, x in leaves(result) if isinstance(x, int | float)}
             origins = {path: recorder.origin(x) for path, x in found.items()}
@@ -119,7 +121,7 @@ class FxTracer(Tracer):
             examples = list(map(recorder.example, outputs))
             with untraced():
                 trace.outputs = dict(zip(found, map(as_tensor, examples), strict=True))
-            return [*outputs, *reader.witnesses]
+            return [*outputs, *flow.witnesses]
 
         inputs = [x.detach().clone() for x in example.inputs.values()]
         # Only the compiler finds what the body of a higher-order operator closes over.
@@ -131,16 +133,16 @@ class FxTracer(Tracer):
             except Exception as error:
                 trace.error = error
         trace.restrictions = list(dict.fromkeys(map(_restriction, recorder.symbols.assumed)))
-        trace.imports = lambda: self._imported(recorder)
+        trace.imports = None if trace.error else lambda: self._imported(recorder, len(trace.marks))
         return trace
 
-    def _imported(self, recorder: Recorder) -> Program:
+    def _imported(self, recorder: Recorder, marks: int) -> Program:
         weights, known = Weights(self.runner.weights), dict[str, Variable]()
         for node in recorder.module.graph.find_nodes(op="get_attr"):
             x = operator.attrgetter(node.target)(recorder.module)
             if isinstance(x, torch.Tensor) and not is_sparse(x):
                 known[node.target] = known.get(node.target) or weights.variable(x)
-        block = recorder.block(lambda guard: _restriction(guard).reason, known)
+        block = with_marks(recorder.block(lambda guard: _restriction(guard).reason, known), marks)
         return Program(replace(block, inputs=[*block.inputs, *weights.variables.values()]), weights.used)
 
     @contextmanager

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ...arrays import is_sparse
 from ..shadows import Namespace, Shadows, placed, shadow_of, with_type
-from . import arithmetic, constructors
+from . import arithmetic, constructors, series
 from .graphs import C
 from .numbers import Number, as_number, compute, frozen, is_scalar, kind_of, map_numbers
 from .readings import Reader
@@ -101,6 +101,7 @@ def _isinstance(x: Any, kinds: Any) -> bool:
 
 
 _int, _float = (_while_tracing(kind, _function) for kind in (int, float))
+_enumerate = _while_tracing(enumerate, series.numbered)
 _min, _max = (_while_tracing(plain, _extreme) for plain in (min, max))
 
 BUILT_INS = with_type(
@@ -111,6 +112,9 @@ BUILT_INS = with_type(
         "min": _min,
         "max": _max,
         "isinstance": _isinstance,
+        "range": shadow_of(range, _while_tracing(range, series.counted)),
+        "enumerate": shadow_of(enumerate, lambda iterable, start=0: _enumerate(iterable, start)),
+        "zip": shadow_of(zip, _while_tracing(zip, series.zipped)),
     },
     lambda *args, **kwargs: kind_of(args[0]) or type(*args, **kwargs),
 )

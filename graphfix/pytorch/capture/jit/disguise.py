@@ -15,9 +15,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..control.marks import Source
 from ..places import LIBRARIES, is_in, model_frames
 from ..shadows import placed
-from ..trace import Source
 from .graphs import C
 from .numbers import is_integer
 from .origins import Origins

@@ -23,6 +23,7 @@ from ....frontends.program.ir import (
 )
 from ....graph.data import numpy_dtype
 from ...arrays import element_type
+from ..control.marks import MARK
 from ..operands import Weights, written
 from ..packed import Unpacker, is_packed
 from ..trace import Program
@@ -102,6 +103,10 @@ class Importer(Emitter):
                 return control.loop(self, node, *operands)
             case "RaiseException", _:
                 raise control.Raised(node)
+            case "Print", _ if node.hasAttribute("index"):
+                results, index = list(map(_variable, graphs.outputs_of(node))), {"index": node.i("index")}
+                self.calls.append(Call(MARK, positional(operands), results, attributes=index))
+                return results
             case "warn" | "Print", _:
                 return []
             case "ListConstruct" | "TupleConstruct", _:

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from ...arrays import is_sparse
 from ...trees import tensors
+from ..control.marks import Source
 from ..packed import is_packed
-from ..trace import Source
 from . import graphs
 from .graphs import C
 from .origins import Origins

@@ -4,12 +4,14 @@ import torch
 
 from ...arrays import digest, is_sparse
 from ...trees import tensors
+from ..control.marks import Origin, Source
 from ..operands import Weights
 from ..packed import fingerprint, is_packed
-from ..trace import SELECTIONS, Origin, Source
+from ..trace import SELECTIONS
 from . import graphs
 from .graphs import Block, C, Graph, JitValue, Node
 
+MARK = "prim::Print"
 _SIZE_QUERIES = {"aten::size", "aten::numel", "aten::dim", "aten::stride", "aten::storage_offset"}
 _SIZE_QUERIES |= {"aten::_shape_as_tensor"}
 
@@ -61,6 +63,13 @@ class Origins:
     def _visit(self, node: Node) -> None:
         inputs, outputs = graphs.inputs_of(node), graphs.outputs_of(node)
         operands = tuple(map(self._latest, inputs))
+        if node.kind() == MARK:  # Each result has its own operand, and the first decides.
+            for value, given, operand in zip(outputs, inputs, operands, strict=False):
+                self._known[value] = self._origin(
+                    max(operands[0].source, operand.source), node.i("index"), operand
+                )
+                self._selections.update([value] if given in self._selections else [])
+            return
         source = max((operand.source for operand in operands), default=Source.NOTHING)
         detail = _details(node, self._weights)
         if node.kind() in _SIZE_QUERIES:

@@ -5,7 +5,7 @@ import gc
 import math
 import operator
 import sys
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from types import FrameType
@@ -15,25 +15,25 @@ from unittest import mock
 import torch
 from torch import Tensor
 
+from ..control.bytecode import point_of
+from ..control.marks import Reading, Source
 from ..places import GRAPHFIX, LIBRARIES, TORCH, is_in, model_frames, user_place
 from ..reads import BRANCH, GARBLE, INDEX, MAX_ITEMS
 from ..shadows import Shadows
 from ..statements import PRINTERS, bare_call
-from ..trace import PRINTED, Reading, Source
+from ..trace import PRINTED
 from .graphs import C, plainly
+from .loops import Series, follows_while
+from .merging import MergingFlow
 from .numbers import Number, as_number, as_tensor, example_of, kind_of
-from .origins import Origins
 from .stand_ins import COMPARISON, SHADOWS, SIZE, Freezes, StandIn
 
 Method: TypeAlias = Callable[..., Any]
-_Key: TypeAlias = tuple[int, str]
-"""A value's origin, and the way of reading it if that may turn out not to matter."""
 
 _GO_BETWEENS = [TORCH + name for name in ("__init__", "_tensor", "overrides", "_functorch")]
 _LAYERS = [TORCH + name for name in ("functional", "nn")]
 _CHECKS_OF_STATE = ("get_expected_hidden_size", "get_expected_cell_size")
 """A recurrent layer reads the batch size of a packed sequence there, only to check its state."""
-_MAX_FORCED_TESTS = 100_000
 
 _CONVERSIONS = {"__int__": "int()", "__float__": "float()", "__complex__": "complex()", "__index__": INDEX}
 _CONVERSIONS |= {"numpy": "numpy()", "__dlpack__": "from_dlpack()"}
@@ -45,19 +45,16 @@ _ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow"]
 class Reader:
     """Replaces the methods by which Python reads a tensor."""
 
-    def __init__(
-        self, origins: Origins, forced: Mapping[int, bool], freezes: Freezes, garbles: bool, shadows: Shadows
-    ) -> None:
-        self.origins, self.forced, self.freezes, self.garbles = origins, forced, freezes, garbles
-        self.shadows = shadows
-        self.readings: dict[_Key, Reading] = {}
+    def __init__(self, flow: MergingFlow, freezes: Freezes, shadows: Shadows) -> None:
+        self.flow, self.origins, self.freezes, self.shadows = flow, flow.origins, freezes, shadows
+        self.garbles = flow.trace.steering.garbles
         self._hashed: dict[int, Tensor] = {}
         """The sizes that were looked for in a dict or a set."""
         self._lookups: list[tuple[FrameType, int, Tensor]] = []
         """Those of them whose instruction may still be running, after its frame and position."""
         self._memoised: list[Tensor] = []
         self.stand_ins: list[StandIn] = []
-        self._tests, self._opaque = 0, False
+        self._opaque = False
         self._precision = torch.float64
         """That of the coarsest tensor from which a float has been taken."""
         self._floats: list[Tensor] | None = None
@@ -72,6 +69,7 @@ class Reader:
             "__format__": self._text,
             "__hash__": self._hash,
             "__bool__": self._branch,
+            "__iter__": self._rows,
             "item": self._item,
             "tolist": self._items,
             **{f"__{name}__": partial(self._round, name) for name in ("floor", "ceil")},
@@ -95,22 +93,36 @@ class Reader:
             return outcome
         if _is_pytorchs_own(frames) and any(frame.f_code.co_name in _CHECKS_OF_STATE for frame in frames):
             return outcome
+        if outcome is not None and follows_while(self.flow, x, outcome):
+            return outcome
         way = user_place() if what == PRINTED else what if outcome is not None or what == _SIZE_AS_KEY else ""
-        if (key := (origin.key, way)) not in self.readings:
-            outcome = outcome if outcome is None else self.forced.get(origin.key, outcome)
-            if kind_of(x) is float and origin.source == Source.VALUES and outcome is None:
-                x = x.to(self._precision)  # A runtime computes it no more exactly.
-            witness = (x if outcome is None else x.reshape(()).bool()).clone()
+
+        def witness() -> tuple[Tensor, Tensor]:
+            is_coarse = kind_of(x) is float and origin.source == Source.VALUES and outcome is None
+            y = x.to(self._precision) if is_coarse else x  # A runtime computes it no more exactly.
             if outcome is None:
                 self.shadows.consider(next((f for f in frames if not is_in(f, *LIBRARIES)), frames[0]))
-            self.readings[key] = Reading(what, user_place(), _stack(frames), origin, witness, outcome)
-        return self.readings[key].outcome
+            y = as_tensor((y if outcome is None else y.reshape(()).bool()).clone())
+            return y, y
 
-    def findings(self) -> list[Reading]:
+        return self.flow.read(what, way, origin, outcome, witness)
+
+    def forget_cached_keys(self) -> None:
         """Once the model has returned. A size that it has stored as a key only serves a cache."""
         cached = [*self._memoised, *_stored_as_keys(list(self._hashed.values()))]
-        stored = {self.origins.of(x).key for x in cached}
-        return [r for r in self.readings.values() if r.what != _SIZE_AS_KEY or r.origin.key not in stored]
+        stored, marks = {self.origins.of(x).key for x in cached}, self.flow.trace.marks
+        for index, mark in enumerate(marks):
+            if isinstance(mark, Reading) and mark.what == _SIZE_AS_KEY and mark.origin.key in stored:
+                marks[index] = None
+
+    def has_rows(self, x: object) -> bool:
+        """Whether a `for` through it may have another length in another run."""
+        return type(x) is Series or (isinstance(x, Tensor) and bool(x.ndim) and self.varies(x))
+
+    def series(self, x: Tensor | Series) -> Series:
+        if isinstance(x, Series):
+            return x
+        return Series(self.flow, self.note, x.shape[0], partial(x.select, 0), partial(x.unbind, 0))
 
     def notice_memoisers(self) -> None:
         """An instruction that hashes a size and then runs the model's code calls an `lru_cache`. That may
@@ -168,10 +180,11 @@ class Reader:
         return not self.freezes(stand_in)
 
     def _branch(self, original: Method, x: Tensor) -> bool:
-        self._tests += bool(self.forced)
-        if self._tests > _MAX_FORCED_TESTS:
-            raise RuntimeError("a loop does not end")
         return bool(self.note(BRANCH, x, plainly(original, x)))
+
+    def _rows(self, original: Method, x: Tensor) -> Any:
+        is_looped = point_of(sys._getframe(2)).starts_loop
+        return iter(self.series(x)) if is_looped and self.has_rows(x) else original(x)
 
     def _convert(self, what: str, original: Method, x: Tensor, *args: Any, **kwargs: Any) -> Any:
         result = plainly(original, x, *args, **kwargs)
@@ -262,10 +275,6 @@ def _stored_as_keys(sizes: list[Tensor]) -> list[Tensor]:
     tables = (table for table in gc.get_referrers(*sizes, *holders) if isinstance(table, dict))
     keys = {id(x) for table in tables for key in table for x in (key if isinstance(key, tuple) else [key])}
     return [x for x in sizes if id(x) in keys]
-
-
-def _stack(frames: Sequence[FrameType]) -> tuple[Hashable, ...]:
-    return tuple((frame.f_code, frame.f_lasti) for frame in frames if not is_in(frame, GRAPHFIX))
 
 
 def _is_pytorchs_own(frames: Sequence[FrameType]) -> bool:

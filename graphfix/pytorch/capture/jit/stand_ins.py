@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from ..trace import Source
+from ..control.marks import Source
 
 SIZE, COMPARISON, SHADOWS = "a size", "a comparison", "shadows"
 

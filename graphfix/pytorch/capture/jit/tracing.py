@@ -3,14 +3,14 @@
 import re
 import traceback
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from ....errors import GraphFixError, MismatchError, UnresolvedError
-from ....frontends.program.ir import Call, Operand, Variable
+from ....frontends.program.ir import Block, Call, Operand, Variable
 from ....passes.validate.checks import InvalidResult
 from ....report import Problem
 from ....standard.schemas import schema
@@ -24,13 +24,16 @@ from ..packed import packed_names
 from ..places import TORCH, is_in
 from ..shadows import Shadows
 from ..symbolics import as_values, registered, run_symbolic
-from ..trace import GivesWay, Program, Trace, Tracer, Untraceable, agrees
+from ..trace import UNSTEERED, GivesWay, Program, Steering, Trace, Tracer, Untraceable, agrees
 from . import patches
 from .arguments import Parameter
 from .built_ins import NAMES, shadowing
 from .disguise import Disguise
 from .graphs import C, Graph, Node
 from .importer import import_graph
+from .loops import JoiningRows
+from .marking import keep_alive
+from .merging import MergingFlow
 from .numbers import as_tensor
 from .origins import Origins
 from .readings import Reader
@@ -125,18 +128,21 @@ class JitTracer(Tracer):
                 return True
         return isinstance(error, MismatchError) and self.disguise.widen()
 
-    def trace(
-        self, example: Example, forced: Mapping[int, bool] | None = None, garbles: bool = False
-    ) -> Trace:
-        """One that lacked shadows or a disguise is made again, so that all read a line alike."""
-
-        def changes() -> tuple[int, int]:
-            return len(self.shadows.namespaces), len(self.disguise.functions)
-
+    def trace(self, example: Example, steering: Steering = UNSTEERED) -> Trace:
+        """One that has learnt something is made again, and the others too, so that all read a line alike."""
         while True:
-            before, trace = changes(), self._trace(example, forced or {}, garbles)
-            if before == changes() and not self._learns_of_a_flag(trace.error):
+            before, trace = self._knowledge(), self._trace(example, steering)
+            if before == self._knowledge() and not self._learns_of_a_flag(trace.error):
                 return trace
+            self.plans.revision += bool(self.plans.revision)
+
+    def finished(self, block: Block) -> Block:
+        return lists_as_rows(block) if self.stacks_lists else block
+
+    def _knowledge(self) -> object:
+        """What needs shadows or a disguise, and which of the model's containers a run may change."""
+        changed = self.plans.revision and len(self.runner.snapshot.changed)
+        return len(self.shadows.namespaces), len(self.disguise.functions), changed
 
     def _learns_of_a_flag(self, error: Exception | None) -> bool:
         """PyTorch takes no tensor for a bool, so the latest comparison is to be a branch."""
@@ -150,20 +156,22 @@ class JitTracer(Tracer):
         former = self.freezes
         self.freezes = lambda x: former(x) or more(x)
 
-    def _trace(self, example: Example, forced: Mapping[int, bool], garbles: bool) -> Trace:
-        trace, examples = Trace(example, forced), list(example.inputs.values())
-
+    def _trace(self, example: Example, steering: Steering) -> Trace:
+        trace, examples = Trace(example, steering), list(example.inputs.values())
         weights, started = Weights(self.runner.weights), False
 
         def run(*inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
             nonlocal started
             started = True
-            origins = Origins(C._get_tracing_state().graph(), self.keys, weights)
-            reader = Reader(origins, trace.forced, self.freezes, garbles, self.shadows)
+            state = C._get_tracing_state()
+            origins = Origins(state.graph(), self.keys, weights)
             given = [
                 torch.view_as_complex(x) if like.is_complex() else x
                 for x, like in zip(inputs, examples, strict=True)
             ]
+            call = example.with_inputs(given)
+            flow = MergingFlow(trace, self.plans, origins, self.runner.snapshot, call.arguments)
+            reader = Reader(flow, self.freezes, self.shadows)
             origins.admit(self.runner.weights)
             try:
                 with (
@@ -175,19 +183,30 @@ class JitTracer(Tracer):
                     self.disguise.worn(),
                     inlining_scripts(origins.admit),
                     patches.opening_functions(self._opens, reader.opaque),
+                    JoiningRows() if self.plans.loops else nullcontext(),
+                    flow.active(),
                 ):
-                    returned = example.with_inputs(given).passed_to(self.runner.model)
+                    returned = call.passed_to(self.runner.model)
                     found = tensors(returned) or _numbers(returned)
                     arguments = zip(example.inputs, given, strict=True)
                     untouched = {id(x): path for path, x in arguments if not x._version}
                     trace.passed = {path: untouched[id(x)] for path, x in found.items() if id(x) in untouched}
                     trace.outputs = {path: as_tensor(x).clone() for path, x in found.items()}
+            except GraphFixError:
+                raise
+            except Exception as error:
+                if not self.plans.revision or _is_from_the_compiler(error):
+                    raise
+                trace.error, trace.outputs = error, {}  # The sides that it has finished still serve.
+                C._set_tracing_state(state)
             finally:
-                trace.readings, self.stand_ins = reader.findings(), reader.stand_ins
-                trace.has_items = any(map(is_item, reader.stand_ins))
-            results = [*trace.outputs.values(), *(reading.witness for reading in trace.readings)]
+                self.stand_ins, trace.has_items = reader.stand_ins, any(map(is_item, reader.stand_ins))
+            reader.forget_cached_keys()
             trace.keys = [origins.of(x).key for x in trace.outputs.values()]
-            return tuple(map(as_real, results))
+            results = tuple(map(as_real, trace.outputs.values()))
+            if self.plans.revision:
+                keep_alive(state.graph(), state.graph().block())
+            return results
 
         inputs = [as_real(x.detach()).clone() for x in examples]
         with self.runner.running(), patches.exporting(), patches.naming(self.runner.modules):
@@ -200,13 +219,12 @@ class JitTracer(Tracer):
             except Exception as error:
                 if not started or _is_from_the_compiler(error):
                     raise GivesWay(f"the JIT tracer cannot run this model: {gist(error)}") from error
-                trace.error = error
+                trace.error = trace.error or error
         return trace
 
     def _imported(self, graph: Graph) -> Program:
         weights = Weights(self.runner.weights, packed_names(self.runner.modules))
-        program = import_graph(graph, weights, self._symbolic)
-        return program._replace(block=lists_as_rows(program.block)) if self.stacks_lists else program
+        return import_graph(graph, weights, self._symbolic)
 
     def _opens(self, function: type) -> bool:
         return function in self.opened or not hasattr(function, "symbolic")

@@ -13,10 +13,11 @@ from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch.overrides import TorchFunctionMode
 
 from ...trees import leaves, tensors
+from ..control.marks import Source
 from ..places import user_place
 from ..reads import LAYOUT, PIECES, PREDICATES, SQUEEZE, squeezable_axes, step_and_axis
 from ..shadows import unshadowed
-from ..trace import UNINITIALISED, GivesWay, Source
+from ..trace import UNINITIALISED, GivesWay
 from .arguments import Arguments, Parameter
 from .built_ins import SYMBOLIC
 from .constructors import constructed, has_numbers

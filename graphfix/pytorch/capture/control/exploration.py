@@ -1,0 +1,306 @@
+"""Tracing until the tree has each side that a run may take, or a reason why it lacks one."""
+
+import dis
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import chain, count, islice
+from typing import Any, NamedTuple, TypeAlias
+
+from ....errors import GraphFixError
+from ....frontends.program.ir import Variable
+from ....text import gist
+from ...arguments import Example
+from ...arrays import digest
+from ...trees import Path
+from ..statements import bare_call
+from ..trace import PRINTED, UNSTEERED, Steering, Trace, Tracer, agrees
+from .grafting import Tree
+from .marks import END, Fork, Reading, Site, Source, Step
+from .parsing import Escape
+from .plans import Ambition, Plans
+from .review import is_doubtful, review
+from .tree import Branch, Loop, Scope, Test
+
+MAX_TRACES = 32
+"""That go into one model. Branches that merge share theirs, so this limits those that do not."""
+_MAX_EPOCHS = 48
+"""After so many new starts, it tries for less."""
+_MAX_SEARCH, _MAX_SEARCH_IF_DOUBTFUL = 24, 3
+_MAX_FAILURES_AT_A_SITE = 3
+
+Side: TypeAlias = tuple[int, bool]
+"""A branch's key and an outcome. A loop's body counts as its true side."""
+Values: TypeAlias = Mapping[int, Any]
+"""By key, what a reading gives in every run, or None if that may vary."""
+Neighbours: TypeAlias = Callable[[Trace, Reading, Variable], Iterable[Example]]
+"""Other examples, on which this reading of this variable may come out otherwise. The likeliest are first."""
+
+_log = logging.getLogger("graphfix")
+
+
+class _Revised(Exception):
+    """The plans have changed, so the traces do not fit together."""
+
+
+class _Gap(NamedTuple):
+    scope: Scope
+    test: Test
+    outcome: bool
+    way: Mapping[int, bool]
+    """The outcomes that lead to it."""
+
+    @property
+    def side(self) -> Side:
+        return self.test.reading.key, self.outcome
+
+
+@dataclass
+class Exploration:
+    """Until it is run, it has the first trace alone, with all its readings frozen."""
+
+    tracer: Tracer
+    first: Trace
+    values: dict[int, Any] = field(default_factory=dict)
+    raising: set[Side] = field(default_factory=set)
+    """The sides on which the model only raises."""
+    missing: dict[Side, str] = field(default_factory=dict)
+    """Those that could not be traced, and why."""
+
+    def __post_init__(self) -> None:
+        self._unforceable = defaultdict[tuple[Site, bool], dict[int, str]](dict)
+        self._useful: list[Example] = []
+        self._idle: dict[Site, bool] = {}
+        self._sites: set[Site] = set()
+        """Those that a probe has shown."""
+        self.tree = self._planted(self.first)
+
+    @property
+    def plans(self) -> Plans:
+        return self.tracer.plans
+
+    def run(
+        self, expected: Mapping[Path, Any], probe: Callable[[Tree], Values], neighbours: Neighbours
+    ) -> None:
+        """`probe` tells which of a tree's readings may vary."""
+        self._neighbours = neighbours
+        for epoch in count(1):
+            self._revision, self._forks = self.plans.revision, defaultdict[int, dict[object, Fork]](dict)
+            self._tried: set[object] = set()
+            try:
+                if epoch > 1:
+                    self.tree = self._planted(self._main(expected))
+                self._complete(probe)
+                return
+            except Escape as escape:
+                self.plans.follow(escape.cause) if escape.cause else None
+                self.plans.give_up(escape.reading) if self.plans.revision == self._revision else None
+            except _Revised:
+                pass
+            self.plans.constant = self._sites - self.plans.varying
+            if epoch % _MAX_EPOCHS == 0:
+                self._retreat(Ambition(max(self.plans.ambition - 1, 0)))
+
+    def _planted(self, main: Trace) -> Tree:
+        return Tree(main, self.tracer.opset, self.is_idle, lambda side: is_doubtful(side, self.values))
+
+    def is_idle(self, trace: Trace, reading: Reading) -> bool:
+        """Whether it is the text of a number that changes nothing, being only printed, say."""
+        # Garbling shows that a text is found in a table, but not that another one would be.
+        if reading.what != PRINTED or not (self.tracer.runner.stores or bare_call(reading.place)):
+            return False
+        if reading.site not in self._idle:
+            other = self.tracer.trace(trace.example, trace.steering._replace(garbles=True))
+            is_alike = (other.keys, other.outcomes) == (trace.keys, trace.outcomes)
+            texts = (r for r in trace.readings if r.what == PRINTED)
+            self._idle |= {r.site: is_alike and other.error is None for r in texts}
+        return self._idle[reading.site]
+
+    def _complete(self, probe: Callable[[Tree], Values]) -> None:
+        probed = None
+        while True:
+            if gaps := list(self._gaps(self.tree.root, {})):
+                self._fill(gaps)
+            elif probed == self.tree.version:
+                return
+            else:
+                probed = self.tree.version
+                self.values |= probe(self.tree)
+                self._sites |= {test.reading.site for _, test in self.tree.root.tests()}
+                review(self)
+                self._check_plans()
+
+    def _main(self, expected: Mapping[Path, Any]) -> Trace:
+        """The example's own trace. If a stand-in has spoilt it, the latest is given up."""
+        if agrees(trace := self._trace(self.first.example, UNSTEERED), expected):
+            return trace
+        for mark in reversed(trace.marks):
+            if isinstance(mark, Step):
+                self.plans.give_up(mark.reading)
+            elif isinstance(mark, Fork) and mark.numbers:
+                self.plans.stiffen(mark, mark.numbers)
+            self._check_plans()
+        if self.plans.ambition >= Ambition.MERGES:
+            self._retreat(Ambition.SIZES)
+            raise _Revised
+        return trace if trace.error is None else self.first
+
+    def _retreat(self, ambition: Ambition) -> None:
+        self.plans.ambition = ambition
+        self.plans.revision += 1
+
+    def _trace(self, example: Example, steering: Steering) -> Trace:
+        _log.info("tracing")
+        trace, time = self.tracer.trace(example, steering), 0
+        for index, fork in enumerate(trace.marks):
+            if not isinstance(fork, Fork) or index < time or (fork.merge == END and trace.error):
+                continue
+            known = self._forks[fork.reading.key]
+            for other in list(known.values()):
+                if (point := self.plans.reconcile(other, fork)) != fork.merge:
+                    time = fork.times.get(point, END)  # Until then, the sides' environments differ.
+            known.setdefault(fork.reading.outcome, fork)
+        self._check_plans()
+        return trace
+
+    def _check_plans(self) -> None:
+        if self.plans.revision != self._revision:
+            raise _Revised
+
+    def wanted(self, test: Test) -> list[bool]:
+        """The outcomes that a run may have there."""
+        reading, value = test.reading, self.values.get(test.reading.key)
+        if value is not None:
+            return [bool(value)]
+        is_likely = reading.site in self.plans.varying or reading.source == Source.VALUES
+        return [True, False] if reading.key in self.values or is_likely else [bool(reading.outcome)]
+
+    def _gaps(self, scope: Scope, way: Mapping[int, bool]) -> Iterator[_Gap]:
+        for test in scope.items:
+            if isinstance(test, Loop) and test.body:
+                yield from self._gaps(test.body, way)
+            elif isinstance(test, Loop) and (test.reading.key, True) not in self.missing:
+                yield _Gap(scope, test, True, way)
+            for outcome in self.wanted(test) if isinstance(test, Branch) else ():
+                gap, side = _Gap(scope, test, outcome, way), test.sides.get(outcome)
+                is_settled = gap.side in self.raising or gap.side in self.missing
+                is_urgent = test.reading.key in self.values or not self._why_unforceable(gap)
+                if not is_settled and is_urgent and (side is None or self.tree.is_doubtful(side)):
+                    yield gap
+                elif side:
+                    yield from self._gaps(side, {**way, test.reading.key: outcome})
+
+    def _fill(self, gaps: list[_Gap]) -> None:
+        gap = gaps[0]
+        if len(self.tree.traces) >= MAX_TRACES:
+            self.missing |= {gap.side: f"the model has more than {MAX_TRACES} paths" for gap in gaps}
+        elif self._may_force(gap):
+            self._force([other for other in gaps if self._may_force(other)])
+        elif not self._search(gap):
+            self.missing[gap.side] = self._why_unforceable(gap) or "no input was found that gets there"
+
+    def _may_force(self, gap: _Gap) -> bool:
+        is_new = isinstance(gap.test, Branch) and gap.outcome not in gap.test.sides
+        return is_new and not self._why_unforceable(gap)
+
+    def _why_unforceable(self, gap: _Gap) -> str | None:
+        failures = self._unforceable[gap.test.reading.site, gap.outcome]
+        is_common = len(failures) >= _MAX_FAILURES_AT_A_SITE
+        return next(iter(failures.values())) if is_common else failures.get(gap.test.reading.key)
+
+    def _force(self, gaps: list[_Gap]) -> None:
+        """The first gap's example, with as many branches turned as one run can take."""
+        gap, base, forced = gaps[0], gaps[0].scope.trace, dict[int, bool]()
+        for other in (other for other in gaps if other.scope.trace.example is base.example):
+            wish = {**other.way, other.test.reading.key: other.outcome}
+            forced |= (
+                wish if all(forced.get(key, outcome) == outcome for key, outcome in wish.items()) else {}
+            )
+        natural = {mark.reading.key: mark for mark in base.marks if isinstance(mark, Fork)}
+        trace = self._trace(base.example, Steering(self._avoiding() | forced, natural))
+        raised, is_alike = len(self.raising), self._graft(trace)
+        if not is_alike and self.tree.has_diverged and (latest := self.tree.latest) and latest.merge != END:
+            raise Escape(latest.reading)
+        if trace.error is not None and _is_deliberate(trace.error):
+            self._blame(trace, gaps)
+        if self._is_open(gap) and raised == len(self.raising):
+            failure = f"its other side fails on the example ({gist(trace.error)})" if trace.error else None
+            why = self.tree.unfit.get(gap.side, failure)
+            why = why or "only an input that changes another frozen value gets past it"
+            self._unforceable[gap.test.reading.site, gap.outcome][gap.test.reading.key] = why
+            self.missing |= {gap.side: why} if gap.side in self.tree.unfit else {}
+
+    def _search(self, gap: _Gap) -> bool:
+        """For an example that takes the side itself, or on which it works."""
+        base, reading = gap.scope.trace, gap.test.reading
+        on_values = {
+            test.reading.key for _, test in self.tree.root.tests() if test.reading.source >= Source.COUNTS
+        }
+        wish = {**gap.way, reading.key: gap.outcome}
+        forced = {key: outcome for key, outcome in wish.items() if key in on_values}
+        examples = chain(self._useful, self._neighbours(base, reading, gap.test.witness))
+        is_doubtful = isinstance(gap.test, Branch) and gap.outcome in gap.test.sides
+        for example in islice(
+            examples, len(self._useful) + (_MAX_SEARCH_IF_DOUBTFUL if is_doubtful else _MAX_SEARCH)
+        ):
+            attempt = (*((x.shape, digest(x)) for x in example.inputs.values()), *forced.items())
+            if attempt in self._tried:
+                continue
+            self._tried.add(attempt)
+            version = self.tree.version
+            try:
+                self._graft(self._trace(example, Steering(forced)))
+            except _Revised:
+                version = -1
+                raise
+            finally:
+                if version != self.tree.version and not any(example is x for x in self._useful):
+                    self._useful.append(example)
+            if not self._is_open(gap):
+                return True
+        return False
+
+    def _graft(self, trace: Trace) -> bool:
+        if trace.error is None:
+            return self.tree.graft(trace)
+        with suppress(GraphFixError):  # The sides that it had finished still serve.
+            return trace.imports is not None and self.tree.graft(trace)
+        return False
+
+    def _is_open(self, gap: _Gap) -> bool:
+        if isinstance(gap.test, Branch):
+            return (side := gap.test.sides.get(gap.outcome)) is None or self.tree.is_doubtful(side)
+        return not gap.test.scopes
+
+    def _avoiding(self) -> dict[int, bool]:
+        return {key: not outcome for key, outcome in self.raising}
+
+    def _blame(self, trace: Trace, gaps: list[_Gap]) -> None:
+        """The last test that could have gone otherwise. The same one in other layers raises too."""
+        known = {(t.reading.key, o) for _, t in self.tree.root.tests() for o in t.outcomes}
+        for reading in reversed(trace.tests):
+            if (side := (reading.key, bool(reading.outcome))) in known:
+                return
+            self.raising.add(side)
+            for own in (gap for gap in gaps if gap.side == side):
+                alike = (g for g in gaps if (g.scope, g.test.reading.site) == (own.scope, reading.site))
+                self.raising.update(gap.side for gap in alike if gap.outcome == own.outcome)
+            is_fixed = reading.is_check or (reading.site in self.plans.constant and not reading.is_turned)
+            if not is_fixed and (reading.key, not reading.outcome) not in self.raising:
+                return
+
+
+def _is_deliberate(error: Exception) -> bool:
+    """Whether it comes from a `raise` or an `assert` of the model's, rather than from an operator."""
+    if (entry := error.__traceback__) is None or isinstance(error.__cause__, SystemExit):
+        return entry is not None
+    while entry.tb_next is not None:
+        entry = entry.tb_next
+    frame = entry.tb_frame
+    module = frame.f_globals.get("__name__", "")
+    from_operator = module.startswith(("torch.", "graphfix.")) and not module.startswith(
+        "torch.distributions"
+    )
+    return dis.opname[frame.f_code.co_code[entry.tb_lasti]] == "RAISE_VARARGS" and not from_operator

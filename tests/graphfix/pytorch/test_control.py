@@ -1,0 +1,398 @@
+"""Python's branches on sizes, and its loops, are followed: right at every size, with no warning."""
+
+import sys
+from dataclasses import dataclass
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import graphfix
+from graphfix import GraphFixWarning
+
+from ...support import operators
+from .support import assert_fails, assert_same, check, is_right, place_of
+
+pytestmark = pytest.mark.usefixtures("only_jit")
+
+SIZES = [1, 2, 3, 4, 6, 8, 9, 16, 17, 33, 300]
+
+
+def rows(count):
+    return torch.randn(count, 4, generator=torch.Generator().manual_seed(count))
+
+
+def follows(function, traced=5, **options):
+    return check(function, rows(traced), *map(rows, SIZES), axes=[0], **options)
+
+
+def threshold(x):
+    return x * 2 if x.shape[0] > 256 else x + 1
+
+
+def padded(x):
+    pad = 0
+    if x.shape[0] % 8:
+        pad = 8 - x.shape[0] % 8
+        x = F.pad(x, (0, 0, 0, pad))
+    y = x.view(-1, 8, 4).softmax(1).view(-1, 4)
+    if pad > 0:
+        y = y[:-pad]
+    return y
+
+
+def to_multiple(x, k):
+    if x.shape[0] % k == 0:
+        return x
+    return F.pad(x, (0, 0, 0, k - x.shape[0] % k))
+
+
+def residual(x):
+    """The helper may return the very tensor that its caller also holds."""
+    for k in (2, 3, 4, 5, 3, 2):
+        x = to_multiple(x, k).view(-1, k, 4).softmax(1).flatten(0, 1)[: len(x)] + x
+    return x
+
+
+def only_at_one(x):
+    y = x.view(4).sin()[None] if x.shape[0] == 1 else x.cumsum(0)
+    return y * 2
+
+
+def squeezed(x):
+    return (x.squeeze(0).softmax(0)[None] if len(x) == 1 else x.cumsum(0)) * 2
+
+
+def optional(x):
+    mean = None if x.shape[0] == 1 else x.mean(0)
+    for _ in range(3):
+        x = x.sin() if mean is None else x.sin() + mean
+    return x
+
+
+def in_place(x):
+    y, flags = x * 2, torch.zeros(3)
+    column = y[:, 0]
+    if x.shape[0] > 4:
+        y += 1
+    if x.shape[0] > 8:
+        flags[0] = 1
+    if flags.sum() > 0:
+        y = y * 3
+    return y, column
+
+
+def written_afterwards(x):
+    y = z = x * 2
+    if x.shape[0] > 4:
+        z = z + 1
+    z += 1
+    return y, z
+
+
+def shifted(x):
+    shift = [2, 1]
+    if x.shape[0] <= 4:
+        shift[0] = 0
+    if x.shape[0] <= 2:
+        shift[1] = 0
+    if sum(shift) > 0:
+        x = x.roll(shift, (0, 1))
+    return x.cumsum(0)
+
+
+def as_index(x):
+    k = 0
+    if x.shape[0] > 4:
+        k = 1
+    return x * [2.0, 3.0][k]
+
+
+def dependent(x):
+    """Each branch alone would show too little of the other."""
+    factor = 2 if x.shape[0] % 2 else 3
+    if x.shape[0] > 8:
+        x = x * factor
+    return x
+
+
+def flags(x):
+    tall, taller = bool(x.shape[0] > 4), bool(x.shape[0] > 8)
+    return x * 2 if tall and taller is True else x
+
+
+def chosen_function(x):
+    activation = torch.sin if x.shape[0] % 2 else torch.cos
+    return activation(x) + 1
+
+
+def through_a_closure(x):
+    scale = 1.0
+
+    def apply(y):
+        return y * scale
+
+    if x.shape[0] > 8:
+        scale = 0.5
+    return apply(x)
+
+
+@dataclass
+class Box:
+    held: torch.Tensor
+
+    def fill(self, x):
+        if x.shape[0] % 3 == 0:
+            self.held = x.mean(0)
+
+
+def through_an_object(x):
+    box = Box(x[0])
+    box.fill(x)
+    return x + box.held
+
+
+def in_a_with(x):
+    with torch.no_grad():
+        for y in [x * 2, x * 3] if x.shape[0] > 6 else [x]:
+            x = x + y
+    return x
+
+
+def in_a_comprehension(x):
+    return torch.stack([x * k if x.shape[0] > k else -x for k in (2, 6)])
+
+
+def other_ranks(x):
+    return (x[0] if x.shape[0] == 1 else x).softmax(0).flatten()
+
+
+BRANCHES = [threshold, padded, residual, only_at_one, squeezed, optional, in_place, written_afterwards]
+BRANCHES += [shifted, as_index, dependent, flags, chosen_function, through_a_closure, through_an_object]
+BRANCHES += [in_a_with, in_a_comprehension, other_ranks]
+
+
+@pytest.mark.parametrize("function", BRANCHES)
+def test_a_branch_on_a_size(function):
+    follows(function)
+
+
+@pytest.mark.parametrize("function", BRANCHES)
+def test_a_branch_from_an_axis_of_one_at_the_oldest_opset(function):
+    follows(function, traced=1, opset=10 if function is not in_place else 11, verify=False)
+
+
+def test_forty_branches_add_up():
+    def many(x):
+        for k in range(2, 42):
+            x = x.sin() + k if x.shape[0] % k == 0 else x - 1
+        return x
+
+    assert operators(follows(many, verify=False))["Sin"] == 40
+
+
+def test_a_branch_that_bounds_decide_costs_nothing():
+    shapes = {"x": {0: torch.export.Dim("n", max=200)}}
+    assert "If" not in operators(graphfix.export(threshold, rows(5), dynamic_shapes=shapes))
+
+
+def test_a_branch_whose_sides_compute_the_same_disappears():
+    def same(x):
+        return x.sin() if x.shape[0] > 8 else torch.sin(x)
+
+    assert operators(follows(same, fold=False)).keys() <= {"Sin", "Identity"}
+
+
+class Table(nn.Module):
+    """It lengthens its table on demand."""
+
+    def __init__(self):
+        super().__init__()
+        self.length, self.table = 8, torch.arange(8.0)
+
+    def forward(self, x):
+        if x.shape[0] > self.length:
+            self.length, self.table = x.shape[0], torch.arange(x.shape[0]).float()
+        return x + self.table[: x.shape[0], None]
+
+
+def test_a_side_that_changes_its_module():
+    model = graphfix.export(module := Table(), rows(5), dynamic_axes={"x": [0]})
+    assert (type(module.length), len(module.table)) == (int, 8)
+    for count in SIZES:
+        assert_same(model, Table(), rows(count))
+
+
+def test_a_side_that_raises_only_with_another():
+    def picky(x):
+        if x.shape[0] > 20 and x.shape[0] % 2:
+            raise ValueError("long and odd")
+        torch._check(x.shape[0] < 100)
+        return x + 1
+
+    model = check(picky, rows(5), rows(22), axes=[0])
+    assert_fails(model, rows(21), text=place_of(picky, "if"))
+    assert_fails(model, rows(100), text=place_of(picky, "_check"))
+
+
+def test_a_side_without_a_rule_is_guarded():
+    def exotic(x):
+        return torch.linalg.eigvals(x[:4]).real if x.shape[0] > 8 else x[0]
+
+    with pytest.warns(GraphFixWarning, match="does not convert with its other side.*n0 <= 8"):
+        assert_fails(check(exotic, rows(5), rows(2), axes=[0]), rows(9))
+
+
+def test_state_that_no_frame_shows():
+    """The sides differ only in how far a generator has come."""
+
+    def hidden(x):
+        factors = (k for k in (2, 3, 4))
+        if x.shape[0] > 8:
+            next(factors)
+        return x * next(factors)
+
+    follows(hidden, verify=False)
+
+
+def test_a_debuggers_trace_function_is_put_back():
+    def debugger(*_):
+        return None
+
+    former = sys.gettrace()
+    sys.settrace(debugger)
+    try:
+        graphfix.export(threshold, rows(5), dynamic_axes={"x": [0]}, verify=False)
+        assert sys.gettrace() is debugger
+    finally:
+        sys.settrace(former)
+
+
+def scan(x):
+    state, states = torch.zeros(4), []
+    for index in range(x.shape[0]):
+        state = (state * 0.5 + x[index]).tanh()
+        states.append(state)
+    return torch.stack(states, 1), state
+
+
+def written(x):
+    state, out = torch.zeros(4), torch.zeros_like(x)
+    for index in reversed(range(len(x))):
+        state = (state * 0.5 + x[index]).tanh()
+        out[index] = state
+    return out
+
+
+def chunks(x):
+    pieces = [x[:1]]
+    for start in range(0, x.shape[0], 4):
+        pieces.append(x[start : start + 4].softmax(0))
+    pieces.append(x[:2])
+    return torch.cat(pieces)
+
+
+def alternating(x):
+    """Its first step is unlike the others."""
+    total = 0
+    for index, row in enumerate(x):
+        total = total + row * index if index % 2 else total - row
+    return total
+
+
+def first_is_none(x):
+    state, states = None, []
+    for a, b in zip(x, x.flip(0)):  # noqa: B905
+        state = a if state is None else state.tanh() + b
+        states.append(state)
+    return torch.stack(states)
+
+
+def no_step_on_the_example(x):
+    for index in range(x.shape[0] // 8):
+        x = x.sin() + index
+    return x
+
+
+def nested(x):
+    total = x.new_zeros(4)
+    for outer in range(min(len(x), 9)):
+        for inner in range(outer):
+            total = total + x[outer] * x[inner]
+    return total
+
+
+def fresh_in_each_step(x):
+    total = x[0]
+    for row in x[: len(x) // 4]:
+        own = torch.tensor([1.0, 2, 3, 4])
+        own += row
+        total = total + own
+    return total
+
+
+def selected(x):
+    out = torch.zeros_like(x)
+    for (index,) in (x[:, 0] > 0).nonzero():
+        out[index] = x[index] * 2
+    return out
+
+
+def halving(x):
+    steps = 0
+    while not x.abs().max() < 0.5:
+        x, steps = x / 2, steps + 1
+    return x + steps
+
+
+def until_the_end(x):
+    start, pieces = 0, []
+    while start < x.shape[0]:
+        pieces.append(x[start : start + 4].softmax(0))
+        start += 4
+    return torch.cat(pieces)
+
+
+LOOPS = [scan, written, chunks, alternating, first_is_none, no_step_on_the_example, nested]
+LOOPS += [fresh_in_each_step, selected, halving, until_the_end]
+
+
+@pytest.mark.parametrize("function", LOOPS)
+def test_a_loop(function):
+    assert "Loop" in operators(follows(function))
+
+
+@pytest.mark.parametrize("function", [scan, written, alternating, first_is_none, halving, until_the_end])
+def test_a_loop_from_one_step_at_an_old_opset(function):
+    follows(function, traced=1, opset=11, verify=False)
+
+
+def counted(x):
+    items = []
+    for row in x:
+        items.append(row * 2)
+    return torch.stack(items) / len(items)
+
+
+def looking_back(x):
+    items = [x[0]]
+    for row in x:
+        items.append(items[-1] + row)
+    return torch.stack(items[:4])
+
+
+def same_tensor_in_each_row(x):
+    state, items = torch.zeros(4), []
+    for row in x:
+        state += row
+        items.append(state)
+    return torch.stack(items)
+
+
+@pytest.mark.parametrize("traced", [1, 5])
+@pytest.mark.parametrize("function", [counted, looking_back, same_tensor_in_each_row])
+def test_a_loop_whose_list_is_read_otherwise_is_guarded(function, traced):
+    with pytest.warns(GraphFixWarning, match=f"{place_of(function, 'for')}.*torch.while_loop"):
+        model = check(function, rows(traced), axes=[0], verify=False)
+    assert not any(is_right(model, function, rows(count)) for count in (2, 6))
