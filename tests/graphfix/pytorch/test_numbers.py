@@ -145,7 +145,7 @@ PROGRAMS = {
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_number_stays_dynamic(name):
     model = followed(PROGRAMS[name], x, *OTHERS)
-    assert name not in ("len", "min", "interpolate") or not graphfix.analyze(model).domain
+    assert name not in ("len", "min", "ceil", "interpolate") or not graphfix.analyze(model).domain
     assert not {"len", "int", "float", "min", "type"} & globals().keys()
     assert root is math.sqrt and type(root) is type(len)
 
