@@ -1,5 +1,6 @@
 """The lengths at which a model's conditions on its sizes turn."""
 
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -58,6 +59,11 @@ def turning_points(block: Block, conditions: Sequence[Operand], length: int) -> 
     producers = {x: call for call in block.all_calls() for x in variables(call.results)}
     lengths = np.arange(max(_REACH, 4 * length))
 
+    def following(size: int) -> Any:
+        if size == length:
+            return lengths
+        return lengths * size // length if size > 1 and length and length % size == 0 else size
+
     @cache
     def evaluate(x: Operand) -> Any:
         """At each of those lengths. Raises if it is no plain arithmetic on sizes."""
@@ -67,9 +73,9 @@ def turning_points(block: Block, conditions: Sequence[Operand], length: int) -> 
             return x.data.item()
         name, operands = producers[x].operator.rpartition("::")[2], list[Any](producers[x].arguments.values())
         if name in ("size", "sym_size", "len"):
-            size = operands[0].sizes[operands[1] if operands[1:] else 0]
-            follows = size == length or (size > 1 and length and length % size == 0)
-            return (lengths * size // length if length else lengths) if follows else size
+            return following(operands[0].sizes[operands[1] if operands[1:] else 0])
+        if name in ("numel", "sym_numel"):
+            return math.prod(map(following, operands[0].sizes))
         if producers[x].operator == MARK:
             return evaluate(operands[producers[x].results.index(x)])
         return evaluate(operands[0]) if name in _COPIES else _OPERATORS[name](*map(evaluate, operands))

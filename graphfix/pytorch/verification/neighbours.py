@@ -46,10 +46,11 @@ class Neighbours:
             if axis in layout.past and not length:
                 yield emptied(example, layout, guesses[0], layout.past)
             for guess in guesses:
-                wishes = ({a: length + a.length - axis.length} for a in layout.sources(axis, guess))
-                yield from (
-                    x for wish in wishes for x in self._at(example, layout, layout.completed(wish, guess))
-                )
+                for source in layout.sources(axis, guess):
+                    lengths = layout.completed({source: length + source.length - axis.length}, guess)
+                    yield from self._at(example, layout, lengths)
+        if turns and not any(length for _, length in turns):
+            return  # Only an empty tensor takes that side.
         for lengths in _lengths(layout, guesses):
             yield from self._at(example, layout, lengths)
         if reading.source < Source.COUNTS:
@@ -74,4 +75,5 @@ def _lengths(layout: Layout, guesses: Sequence[Relations]) -> Iterator[Lengths]:
     for varied in (free, *([axis] for axis in free)):
         for factor in (4, 1 / 4):
             yield layout.completed({axis: math.ceil(axis.length * factor) for axis in varied}, guesses[0])
+    yield from (layout.completed({axis: 0}, guesses[0]) for axis in free)
     yield from (lengths for lengths, _ in layout.grown(free, guesses))

@@ -89,7 +89,7 @@ class _Emission:
             return
         differing = []
         for result, a, b in zip(results, *(block.outputs for block in blocks), strict=True):
-            if self.aliases(a) is self.aliases(b) and self.aliases(a) not in blocks[0].defines():
+            if self.aliases(a) is self.aliases(b):
                 self.aliases[result] = a
             else:
                 differing.append((self._either(result, a, b), a, b))

@@ -88,7 +88,7 @@ class Exploration:
         self._neighbours = neighbours
         for epoch in count(1):
             self._revision, self._forks = self.plans.revision, defaultdict[int, dict[object, Fork]](dict)
-            self._tried: set[object] = set()
+            self._tried: dict[object, set[Side]] = {}
             try:
                 if epoch > 1:
                     self.tree = self._planted(self._main(expected))
@@ -198,8 +198,8 @@ class Exploration:
             self.missing |= {gap.side: f"the model has more than {MAX_TRACES} paths" for gap in gaps}
         elif self._may_force(gap):
             self._force([other for other in gaps if self._may_force(other)])
-        elif not self._search(gap):
-            self.missing[gap.side] = self._why_unforceable(gap) or "no input was found that gets there"
+        else:
+            self._search(gap)
 
     def _may_force(self, gap: _Gap) -> bool:
         is_new = isinstance(gap.test, Branch) and gap.outcome not in gap.test.sides
@@ -232,35 +232,38 @@ class Exploration:
             self._unforceable[gap.test.reading.site, gap.outcome][gap.test.reading.key] = why
             self.missing |= {gap.side: why} if gap.side in self.tree.unfit else {}
 
-    def _search(self, gap: _Gap) -> bool:
+    def _search(self, gap: _Gap) -> None:
         """For an example that takes the side itself, or on which it works."""
         base, reading = gap.scope.trace, gap.test.reading
-        on_values = {
-            test.reading.key for _, test in self.tree.root.tests() if test.reading.source >= Source.COUNTS
-        }
-        wish = {**gap.way, reading.key: gap.outcome}
-        forced = {key: outcome for key, outcome in wish.items() if key in on_values}
-        examples = chain(self._useful, self._neighbours(base, reading, gap.test.witness))
-        is_doubtful = isinstance(gap.test, Branch) and gap.outcome in gap.test.sides
-        for example in islice(
-            examples, len(self._useful) + (_MAX_SEARCH_IF_DOUBTFUL if is_doubtful else _MAX_SEARCH)
-        ):
+        on_values = {x.reading.key for _, x in self.tree.root.tests() if x.reading.source >= Source.COUNTS}
+        forced = {key: side for key, side in (*gap.way.items(), gap.side) if key in on_values}
+        limit = _MAX_SEARCH_IF_DOUBTFUL if gap.outcome in gap.test.outcomes else _MAX_SEARCH
+        failures = []
+        for example in chain(self._useful, islice(self._neighbours(base, reading, gap.test.witness), limit)):
             attempt = (*((x.shape, digest(x)) for x in example.inputs.values()), *forced.items())
-            if attempt in self._tried:
-                continue
-            self._tried.add(attempt)
-            version = self.tree.version
-            try:
-                self._graft(self._trace(example, Steering(forced)))
-            except _Revised:
-                version = -1
-                raise
-            finally:
-                if version != self.tree.version and not any(example is x for x in self._useful):
-                    self._useful.append(example)
+            if attempt not in self._tried:
+                self._tried[attempt] = self._try(example, forced)
             if not self._is_open(gap):
-                return True
-        return False
+                return
+            failures += [example] if gap.side in self._tried[attempt] else []
+        # Nothing is lost with the empty inputs that the model does not take either.
+        if failures and all(any(not x.numel() for x in example.inputs.values()) for example in failures):
+            self.raising.add(gap.side)
+        else:
+            self.missing[gap.side] = self._why_unforceable(gap) or "no input was found that gets there"
+
+    def _try(self, example: Example, forced: Mapping[int, bool]) -> set[Side]:
+        """Returns the sides that the example took itself, if it failed."""
+        version = self.tree.version
+        try:
+            self._graft(trace := self._trace(example, Steering(forced)))
+        except _Revised:
+            version = -1
+            raise
+        finally:
+            if version != self.tree.version and not any(example is x for x in self._useful):
+                self._useful.append(example)
+        return {(r.key, bool(r.outcome)) for r in trace.readings if trace.error and not r.is_turned}
 
     def _graft(self, trace: Trace) -> bool:
         if trace.error is None:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -14,20 +13,6 @@ from ..trace import Trace
 from .marks import Fork, Reading
 from .parsing import Escape, Parser
 from .tree import Aliases, Branch, Loop, Scope, Test, reads, signature
-
-_OF_SIZES = ("python::", "aten::size", "aten::sym_size", "aten::numel")
-
-
-@dataclass
-class _Spares:
-    """The calls of a trace that the tree lacks, since the tracer writes some only for a later use."""
-
-    calls: dict[Variable, Call] = field(default_factory=dict)
-    stale: set[Call] = field(default_factory=set)
-    """Those that a write has followed."""
-
-    def note_write(self) -> None:
-        self.stale.update(call for call in self.calls.values() if not call.operator.startswith(_OF_SIZES))
 
 
 class Tree:
@@ -63,7 +48,7 @@ class Tree:
         """Returns whether the trace, as far as it came, is like the tree outside its new parts."""
         root = self._parsed(trace)
         self.latest, self.has_diverged = None, True
-        return self._graft(self.root, root, _Spares())
+        return self._graft(self.root, root)
 
     def _parsed(self, trace: Trace) -> Scope:
         block, weights = trace.program
@@ -75,38 +60,50 @@ class Tree:
 
     def _repeat(self, loop: Loop, step: Scope) -> None:
         self._differing = None
-        if not (loop.body and self._graft(loop.body, step, _Spares())):
+        if not (loop.body and self._graft(loop.body, step)):
             raise Escape(loop.reading, self._differing)
 
-    def _graft(self, known: Scope, new: Scope, spares: _Spares) -> bool:
-        calls, tests = defaultdict[Hashable, deque[Call]](deque), dict[int, Test]()
-        for item in known.items:
-            if isinstance(item, Call):
-                calls[signature(item, self.aliases)].append(item)
-            else:
-                tests[item.reading.key] = item
-        for item in new.items:
-            if isinstance(item, Test):
-                if not self._graft_test(tests.get(item.reading.key), item, new.trace, spares):
-                    return False
-            elif twins := calls[signature(item, self.aliases)]:
-                twin = twins.popleft()
-                for x, other in zip(_own(item), _own(twin), strict=True):
+    def _graft(self, known: Scope, new: Scope) -> bool:
+        """Both have the same tests, with calls before each."""
+        stretches, is_alike = _stretches(known), True
+        for (calls, test), (others, other) in zip(stretches, _stretches(new), strict=False):
+            is_alike = self._graft_calls(calls, others) and self._graft_test(test, other, new.trace)
+            if not is_alike:
+                break
+        known.items = [item for calls, test in stretches for item in (*calls, test) if item]
+        return is_alike and all(self._are_same(x, known.results.get(path)) for path, x in new.results.items())
+
+    def _graft_calls(self, known: list[Call], new: list[Call]) -> bool:
+        """The tree gains those that it lacks, since the tracer writes some only for a later use."""
+        twins, gained, position = (
+            defaultdict[Hashable, deque[int]](deque),
+            defaultdict[int, list[Call]](list),
+            0,
+        )
+        for index, call in enumerate(known):
+            twins[signature(call, self.aliases)].append(index)
+        for call in new:
+            if places := twins[signature(call, self.aliases)]:
+                position = max(position, (place := places.popleft()) + 1)
+                for x, other in zip(_own(call), _own(known[place]), strict=True):
                     self.aliases.unite(x, other)
-                spares.note_write() if item.writes else None
-            elif item.writes:
+            elif call.writes:
                 return False
             else:
-                spares.calls |= dict.fromkeys(variables(item.results), item)
-        return all(self._are_same(x, known.results.get(path)) for path, x in new.results.items())
+                gained[position].append(call)
+        known[:] = [x for index, call in enumerate([*known, None]) for x in (*gained[index], call) if x]
+        return True
 
-    def _graft_test(self, known: Test | None, new: Test, trace: Trace, spares: _Spares) -> bool:
-        if known is None or type(known) is not type(new) or not self._are_same(known.witness, new.witness):
-            return type(new) is Test and self.is_idle(trace, new.reading)
+    def _graft_test(self, known: Test | None, new: Test | None, trace: Trace) -> bool:
+        if known is None or new is None:
+            return known is new
+        is_twin = (type(known), known.reading.key) == (type(new), new.reading.key)
+        if not is_twin or not self._are_same(known.witness, new.witness):
+            return False
         if isinstance(known, Branch) and isinstance(new, Branch):
-            is_alike = all(self._graft_side(known, *side, spares) for side in new.sides.items())
+            is_alike = all(self._graft_side(known, *side) for side in new.sides.items())
         elif isinstance(known, Loop) and isinstance(new, Loop):
-            is_alike = self._graft_loop(known, new, spares)
+            is_alike = self._graft_loop(known, new)
         else:
             is_alike = _have_read_alike(known.reading, new.reading) or self.is_idle(trace, new.reading)
             self.has_diverged, self._differing = (
@@ -117,18 +114,19 @@ class Tree:
             self.aliases.unite(new.results[path], known.results[path])
         return is_alike
 
-    def _graft_side(self, branch: Branch, outcome: bool, side: Scope, spares: _Spares) -> bool:
+    def _graft_side(self, branch: Branch, outcome: bool, side: Scope) -> bool:
         old = branch.sides.get(outcome)
         if old and (self.is_doubtful(side) or not self.is_doubtful(old)):
-            return self._graft(old, side, spares)
+            return self._graft(old, side)
         if (other := branch.sides.get(not outcome)) and (why := self._difference(other, side)):
             self.unfit[branch.reading.key, outcome] = f"its sides return {why}"
-        elif self._adopt(side, spares):
+        else:
             branch.sides[outcome], self.latest = side, side.fork
+            self._note(side)
         self.has_diverged &= branch.sides.get(outcome) is side
         return branch.sides.get(outcome) is side
 
-    def _graft_loop(self, known: Loop, new: Loop, spares: _Spares) -> bool:
+    def _graft_loop(self, known: Loop, new: Loop) -> bool:
         if known.initial.keys() != new.initial.keys():
             return False
         for key in known.collections.keys() & new.collections.keys():
@@ -136,25 +134,15 @@ class Tree:
         if known.body and new.body:
             for path, x in new.inputs.items():
                 self.aliases.unite(x, known.inputs[path])
-            return self._graft(known.body, new.body, spares)
-        if new.body and self._adopt(new.body, spares):
+            return self._graft(known.body, new.body)
+        if new.body:
             known.body, known.inputs = new.body, new.inputs
-        return new.body in (None, known.body)
-
-    def _adopt(self, scope: Scope, spares: _Spares) -> bool:
-        """It takes with it the spare calls that it needs, if they give the same there."""
-        needed, pending = set[Call](), list(scope.reads())
-        for x in pending:
-            if (call := spares.calls.get(x)) and call not in needed:
-                needed.add(call)
-                pending += reads(call)
-        if not needed.isdisjoint(spares.stale):
-            return False
-        scope.items[:0] = (call for call in dict.fromkeys(spares.calls.values()) if call in needed)
-        spares.note_write() if any(call.writes for call in scope.calls()) else None
-        self.version += 1
-        self.traces += [] if any(trace is scope.trace for trace in self.traces) else [scope.trace]
+            self._note(new.body)
         return True
+
+    def _note(self, scope: Scope) -> None:
+        self.version += 1
+        self.traces += [] if scope.trace in self.traces else [scope.trace]
 
     def _are_same(self, a: object, b: object) -> bool:
         return signature(a, self.aliases) == signature(b, self.aliases)
@@ -174,6 +162,17 @@ class Tree:
         return (
             "tensors of different types" if any(len({x.dtype, y.dtype} - {0}) > 1 for x, y in pairs) else None
         )
+
+
+def _stretches(scope: Scope) -> list[tuple[list[Call], Test | None]]:
+    found, calls = list[tuple[list[Call], Test | None]](), list[Call]()
+    for item in scope.items:
+        if isinstance(item, Test):
+            found.append((calls, item))
+            calls = []
+        else:
+            calls.append(item)
+    return [*found, (calls, None)]
 
 
 def _own(call: Call) -> list[Variable]:

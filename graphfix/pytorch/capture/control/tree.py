@@ -33,12 +33,6 @@ class Scope:
         scopes = [self, *(inner for _, test in self.tests() for inner in test.scopes)]
         return (item for scope in scopes for item in scope.items if isinstance(item, Call))
 
-    def reads(self) -> Iterator[Variable]:
-        """Its own variables too."""
-        for item in self.items:
-            yield from reads(item) if isinstance(item, Call) else item.reads()
-        yield from variables([*self.results.values()])
-
 
 @dataclass(eq=False)
 class Test:
@@ -56,11 +50,6 @@ class Test:
     def outcomes(self) -> list[bool]:
         """Those that the tree goes on with."""
         return [] if self.reading.outcome is None else [self.reading.outcome]
-
-    def reads(self) -> Iterator[Variable]:
-        yield self.witness
-        for scope in self.scopes:
-            yield from scope.reads()
 
 
 @dataclass(eq=False)
@@ -101,10 +90,6 @@ class Loop(Test):
     @property
     def scopes(self) -> list[Scope]:
         return [self.body] if self.body else []
-
-    def reads(self) -> Iterator[Variable]:
-        yield from super().reads()
-        yield from variables([*self.initial.values(), *(x.start for x in self.collections.values())])
 
 
 class Aliases(dict[Variable, Operand]):
