@@ -200,12 +200,15 @@ def test_sizes_that_must_be_plain_numbers():
     check(tables, *map(torch.randn, SIZES[:1]))
 
 
-def test_a_squeeze_keeps_the_examples_rank_only_if_a_rule_needs_one():
+def test_a_squeeze_is_a_branch_if_a_rule_needs_one_rank():
     pair, single = torch.randn(2, 1, 6), torch.randn(1, 1, 6)
     squeezed = graphfix.export(lambda x: x.squeeze() * 2, pair, dynamic_axes={"x": [0]})
     assert session(squeezed).run(None, {"x": to_array(single)})[0].shape == (6,)
-    with pytest.warns(graphfix.GraphFixWarning, match="whether `squeeze` drops an axis"):
-        check(lambda x: fft.fft(x.squeeze()).abs(), pair, torch.randn(5, 1, 6), axes=[0])
+    for example in (pair, single):
+        model = check(lambda x: fft.fft(x.squeeze()).abs(), example, axes=[0], strict=True)
+        for x in (single, pair, torch.randn(5, 1, 6)):
+            (actual,) = session(model).run(None, {"x0": to_array(x)})
+            torch.testing.assert_close(torch.from_numpy(actual), fft.fft(x.squeeze()).abs())
 
 
 def test_random_complex_values():

@@ -227,14 +227,12 @@ def test_a_size_that_depends_on_values_is_dynamic_without_dynamic_axes():
         assert_fails(graphfix.export(lambda x: x * sum(range(len(x[x > 1]))), x), x + 1)
 
 
-@pytest.mark.filterwarnings("ignore::graphfix.GraphFixWarning")
 @pytest.mark.parametrize(("traced", "alike", "other"), [(5, 7, 3), (3, 2, 5)])
 def test_a_power_of_a_size_does_not_vanish_where_the_exponent_is_negative(traced, alike, other):
     def scaled(x):
         return x * 2 ** (x.shape[0] - 4)
 
-    model = check(scaled, torch.randn(traced), torch.randn(alike), axes=[0], verify=False)
-    assert is_right(model, scaled, torch.randn(other)) or graphfix.analyze(model).domain
+    check(scaled, *map(torch.randn, (traced, alike, other)), axes=[0], strict=True)
 
 
 def test_a_power_of_a_size_itself_needs_no_guard():

@@ -16,7 +16,7 @@ import graphfix
 from graphfix import GraphFixWarning
 
 from ...support import operators, script, session
-from .support import assert_fails, check, is_right, outputs_of, place_of
+from .support import assert_fails, check, outputs_of, place_of
 
 pytestmark = pytest.mark.usefixtures("only_jit")
 
@@ -162,7 +162,8 @@ def test_an_example_axis_of_1_stays_dynamic():
         y.transpose(0, 1).reshape(-1).mul_(2)  # It is a view on the example, and a copy elsewhere.
         flat = x.transpose(0, 1).contiguous().view(-1)
         products = x[0] @ x.mT, torch.einsum("...d,...d", x[:1], x), x[:, :1].expand_as(x) * x[:1]
-        return y, flat, *products, assigned(x), x.mean(2, True).squeeze(-1), x[x[:, 0, 0].argsort()]
+        pooled = x.mean(1, True).squeeze().softmax(-1).view(len(x), -1)
+        return y, flat, pooled, *products, assigned(x), x.mean(2, True).squeeze(-1), x[x[:, 0, 0].argsort()]
 
     followed(function, *(torch.randn(*sizes, 4) for sizes in [(1, 1), (3, 5), (1, 3), (2, 1)]), axes=[0, 1])
 
@@ -244,13 +245,11 @@ def test_a_bool_argument_is_a_branch():
     followed(total, x, -x, -x.flip(0), x.repeat(2, 1))
 
 
-@pytest.mark.filterwarnings("ignore::graphfix.GraphFixWarning")
 def test_a_comparison_that_pytorch_branches_on_is_not_taken_for_its_own_check():
     def function(x):
         return F.interpolate(x[None], 7, mode="linear", align_corners=len(x) > 2)
 
-    model = check(function, x, axes=[0], verify=False)
-    assert is_right(model, function, x[:2]) or graphfix.analyze(model).domain
+    followed(function, x, *OTHERS)
 
 
 def test_only_the_argument_that_a_rule_needs_is_frozen():

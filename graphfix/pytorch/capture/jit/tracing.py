@@ -57,7 +57,7 @@ class JitTracer(Tracer):
     shadows: Shadows = field(default_factory=lambda: Shadows(NAMES))
     disguise: Disguise = field(default_factory=Disguise)
     holds_ranks: bool = False
-    """Whether `squeeze` is to give the example's rank at every size."""
+    """Whether `squeeze` is a branch, whose sides have one rank each."""
     stacks_lists: bool = False
     """Whether a list that a script's loop fills is to be its rows."""
     opened: set[type] = field(default_factory=set)

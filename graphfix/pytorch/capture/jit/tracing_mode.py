@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from ...trees import leaves, tensors
 from ..control.marks import Source
 from ..places import user_place
-from ..reads import LAYOUT, PIECES, PREDICATES, SQUEEZE, squeezable_axes, step_and_axis
+from ..reads import LAYOUT, PIECES, PREDICATES, squeezable_axes, step_and_axis
 from ..shadows import unshadowed
 from ..trace import UNINITIALISED, GivesWay
 from .arguments import Arguments, Parameter
@@ -156,11 +156,10 @@ class TracingMode(TorchFunctionMode):
         return options | {"size": size, "scale_factor": None, "recompute_scale_factor": None}
 
     def _squeezed(self, input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
-        """Without the axes that have length 1 in the example, whatever they have in another run."""
+        """By a branch for each axis, so that what follows has one rank on each side."""
         for axis in squeezable_axes(input, dim):
-            is_one: Any = input.shape[axis] == 1
-            self.reader.note(SQUEEZE, is_one)
-            input = input.select(axis, 0) if plainly(bool, is_one) else input
+            if self._sizes(input.size(axis)) == 1:
+                input = input.select(axis, 0)
         return input
 
     def _note_number(self, name: str, arguments: Any) -> None:
