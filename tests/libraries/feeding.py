@@ -146,6 +146,12 @@ def placeholders(feed):
     feed.give("mm_token_type_ids", (ids == token).long(), feed.axes["input_ids"])
 
 
+def positions(feed):
+    """In time, height and width. Without them the model goes through its tokens one by one in Python."""
+    batch, length = feed.arguments["input_ids"].shape
+    feed.give("position_ids", torch.randint(0, length, (3, batch, length)), {1: "batch", 2: "length"})
+
+
 def waveform(feed, *channels):
     feed.add("input_values", torch.randn, "batch", *channels, "samples")
     for name in ("padding_mask", *["attention_mask"] * ("input_ids" not in feed.arguments)):
@@ -222,4 +228,5 @@ def recipes(model):
     medium = _medium(feed)
     has_marks = takes("input_ids") and feed.setting(f"{medium}_token_id", f"{medium}_token_index")
     marks = [placeholders] * bool(has_marks and hasattr(model, f"get_{medium}_features"))
+    marks += [positions] * bool(marks and takes("image_grid_thw") and hasattr(model, "get_rope_index"))
     return [[*base, step, *marks] for step in media] + [base] * takes("input_ids")
