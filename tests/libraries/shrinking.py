@@ -5,7 +5,7 @@ import re
 from transformers import PretrainedConfig
 
 VOCABULARY = 160
-ORDINARY = range(10, 100)
+ORDINARY = range(10, 30)
 """The tokens that mean nothing special. Larger special ones are moved to just above."""
 
 
@@ -52,6 +52,7 @@ _LIMITS = {
     _named(r".*vocab(_size)?(_per_layer_input|_base)?|num_hash_buckets"): VOCABULARY,
     _named(r"max_position_embeddings|n_positions|max_seq_len"): 4096,
 }
+_UNSET = {"head_dim": 16, "vocab_size": VOCABULARY}
 _SPECIAL_TOKEN = _named(r".*(token_(id|index)|_(start|end|patch|newline|bos|eos|pad)_id)s?")
 
 
@@ -121,8 +122,7 @@ def _narrow(fields):
             fields[name] = _each(value, lambda x: 64 if x >= 32 else x)
     if "num_pos_feats" in fields:
         fields["num_pos_feats"] = 32
-    if fields.get("head_dim", 0) is None:
-        fields["head_dim"] = 16
+    fields |= {name: size for name, size in _UNSET.items() if fields.get(name, 0) is None}
     if type(fields.get("rotary_dim")) is int:
         fields["rotary_dim"] = 8
 
@@ -135,7 +135,7 @@ def _drop_layers(fields):
     lists = {name: x for name, x in fields.items() if isinstance(x, list | tuple) and x}
     stages = [name for name in lists if _STAGES(name) and type(lists[name][0]) is int]
     for name in stages:
-        fields[name] = [min(n, 1 if index else 2) for index, n in enumerate(lists[name])]
+        fields[name] = type(lists[name])(min(n, 1 if index else 2) for index, n in enumerate(lists[name]))
     for name, count in counts.items():
         if count > 1 and not any(count == len(lists[stage]) for stage in stages):
             fields[name] = _keep_layers(fields, lists, count)
@@ -162,7 +162,7 @@ def _keep_layers(fields, lists, count):
     kept = list(kinds.values())[:4]
     if len(kept) == 1 and any(map(fields.get, _UNEVEN)):
         kept.append(1)
-    fields |= {name: [x[index] for index in kept] for name, x in per_layer.items()}
+    fields |= {name: type(x)(x[index] for index in kept) for name, x in per_layer.items()}
     fields |= {name: [new for new, old in enumerate(kept) if old in x] for name, x in picked.items()}
     return len(kept)
 
