@@ -66,6 +66,8 @@ class Steering(NamedTuple):
     """Those that the example takes itself."""
     garbles: bool = False
     """Whether to misspell numbers, which shows if their text matters."""
+    selects: bool | None = None
+    """Whether each mask is made to select something, or nothing. No input at hand may bring that about."""
 
 
 UNSTEERED = Steering()

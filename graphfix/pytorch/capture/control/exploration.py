@@ -219,18 +219,29 @@ class Exploration:
                 wish if all(forced.get(key, outcome) == outcome for key, outcome in wish.items()) else {}
             )
         natural = {mark.reading.key: mark for mark in base.marks if isinstance(mark, Fork)}
-        trace = self._trace(base.example, Steering(self._avoiding() | forced, natural))
+        trace = self._trace(
+            base.example, Steering(self._avoiding() | forced, natural, selects=base.steering.selects)
+        )
         raised, is_alike = len(self.raising), self._graft(trace)
         if not is_alike and self.tree.has_diverged and (latest := self.tree.latest) and latest.merge != END:
             raise Escape(latest.reading)
         if trace.error is not None and _is_deliberate(trace.error):
             self._blame(trace, gaps)
+        elif trace.error is not None and gap.test.reading.source == Source.COUNTS:
+            self._steer_masks(gap)
         if self._is_open(gap) and raised == len(self.raising):
             failure = f"its other side fails on the example ({gist(trace.error)})" if trace.error else None
             why = self.tree.unfit.get(gap.side, failure)
             why = why or "only an input that changes another frozen value gets past it"
             self._unforceable[gap.test.reading.site, gap.outcome][gap.test.reading.key] = why
             self.missing |= {gap.side: why} if gap.side in self.tree.unfit else {}
+
+    def _steer_masks(self, gap: _Gap) -> None:
+        """A side for no boxes may only run if there are really none, and one for some if there are some."""
+        forced = self._avoiding() | dict((*gap.way.items(), gap.side))
+        for selects in (False, True):
+            if self._is_open(gap):
+                self._graft(self._trace(gap.scope.trace.example, Steering(forced, selects=selects)))
 
     def _search(self, gap: _Gap) -> None:
         """For an example that takes the side itself, or on which it works."""

@@ -111,14 +111,17 @@ def loop(importer: Importer, node: Node, count: Operand, condition: Operand, *st
 
 
 def _require_same_types(importer: Importer, sides: Sequence[Block], pairs: Sequence[Sequence[Any]]) -> None:
-    """What follows a branch has the types of the side that the example took."""
+    """What follows a branch has the types of the side that the example took.
+
+    Both sides demand them, so that the calls are the same in a trace whose example takes the other.
+    """
     outer = importer.calls
     for pair in pairs:
         for side, x, other in zip(sides, pair, pair[::-1], strict=True):
             are_tensors = all(isinstance(y, Variable) and not y.is_number for y in pair)
-            if are_tensors and other.dtype in ATEN_CODES and x.dtype != other.dtype and x.data is None:
+            if are_tensors and (dtype := other.dtype or x.dtype) in ATEN_CODES and x.data is None:
                 importer.calls = side.calls
-                importer.require_type(x, other.dtype)
+                importer.require_type(x, dtype)
     importer.calls = outer
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch.overrides import TorchFunctionMode
 
-from ...trees import leaves, tensors
+from ...trees import leaves, map_tensors, tensors
 from ..control.marks import Source
 from ..places import user_place
 from ..reads import LAYOUT, PIECES, PREDICATES, squeezable_axes, step_and_axis
@@ -43,6 +43,7 @@ _TRACEABLE: dict[Any, Any] = {
 _CELLS = ("lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell")
 """The tracer would record their insides, which write in place to each gate."""
 _MAY_RETURN_SELF = ("contiguous", "sum_to_size")
+_SELECTING = ("nonzero", "argwhere", "where", "masked_select", "__getitem__", "__setitem__")
 _SPLITS = ("chunk", "tensor_split", "hsplit", "vsplit", "dsplit")
 
 
@@ -107,6 +108,8 @@ class TracingMode(TorchFunctionMode):
             preserve_constant(target)
         if name in ("resize_", "resize_as_"):
             return _resize(*args, **kwargs) if name == "resize_" else _resize_as(*args, **kwargs)
+        if name in _SELECTING and (selects := self.reader.flow.trace.steering.selects) is not None:
+            args = map_tensors(partial(self._steered, selects), args)
         if name == "__setitem__":
             return _assign(*args)
         if name == "__getitem__":
@@ -154,6 +157,16 @@ class TracingMode(TorchFunctionMode):
         )
         size = [SYMBOLIC["sym_int"](length * scale) for length, scale in pairs]
         return options | {"size": size, "scale_factor": None, "recompute_scale_factor": None}
+
+    def _steered(self, selects: bool, x: Tensor) -> Tensor:
+        """For a mask that depends on values, the same value of the trace with other contents."""
+        if x.dtype != torch.bool or not x.ndim or self.origins.of(x).source != Source.VALUES:
+            return x
+        with untraced():
+            mask = x.contiguous() & selects
+            mask.view(-1)[:2] = selects  # A lone one might be squeezed or broadcast.
+        C._set_value_trace(mask, C._get_value_trace(x))
+        return mask
 
     def _squeezed(self, input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
         """By a branch for each axis, so that what follows has one rank on each side."""
