@@ -191,7 +191,7 @@ class Decoder:
 
     def _converse(self, session, batch, lengths):
         cache, past = self.empty(batch), 0
-        places = self._places([x.name for x in session.get_inputs()[2:]], cache)
+        places = self._places({x.name for x in session.get_inputs()} - _tokens(1, 0, 1).keys(), cache)
         state = {name: _array(at(cache, path)).copy() for name, path in places.items()}
         for length in lengths:
             tokens = self.tokens(batch, past, length, lengths[0] // 3)

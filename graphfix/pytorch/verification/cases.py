@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum, auto
-from itertools import chain, islice
+from itertools import islice
 
 from ...diagnostics import Diagnostics, NotChecked, Warned
 from ...errors import MismatchError
@@ -13,7 +13,7 @@ from ..arguments import Example
 from ..arrays import has_floats
 from ..capture.assembly import Capture
 from ..capture.control.marks import Source
-from .conditions import conditions_in, turning_points
+from .conditions import conditions_in, from_free_values, turning_points
 from .examples import at_sizes, negative_indices, other_flags, random_floats, shuffled, variations
 from .resizing import Layout, Lengths, Relations
 from .stepping import emptied, steps
@@ -57,8 +57,6 @@ class Cases:
         self.guesses = self.layout.guesses()
         self.relations: Relations = self.guesses[0]
         self.tried = {tuple(axis.length for axis in self.layout.axes)}
-        self.reached: list[Example] = []
-        """With other states, which may take other paths."""
 
     def run(self) -> None:
         self._random()
@@ -149,12 +147,10 @@ class Cases:
             label = f"its own state ({sizes_of(self.capture, example)})"
             if self.attempt(label, example, False) is not Outcome.COMPARED:
                 break
-            self.reached.append(example)
         if any(axis.length for axis in self.layout.past):
             example = emptied(self.first, self.layout, self.relations, self.layout.past)
             try:
-                if self.attempt("an empty past", example, False) is Outcome.COMPARED:
-                    self.reached.append(example)
+                self.attempt("an empty past", example, False)
             except MismatchError as error:
                 if not isinstance(cause := error.__cause__, RunFailed):
                     raise
@@ -190,10 +186,15 @@ class Cases:
         for example in found.values():
             self.attempt(f"another side of a branch ({sizes_of(self.capture, example)})", example, False)
         tests = [test for _, test in self.capture.exploration.tree.root.tests() if len(test.outcomes) > 1]
+        if (
+            self.first.state.places
+        ):  # Only the steps change a cache's counters, and those are compared already.
+            steerable = {x for trace in traces for x in from_free_values(trace)}
+            tests = [t for t in tests if t.witness in steerable or t.reading.source == Source.COUNTS]
         sides = {(t.reading.key, o) for t in tests if t.reading.source >= Source.COUNTS for o in t.outcomes}
         missing, seeds = sides.difference(traces[0].outcomes), [self.first, *self.examples]
         varied = (example for seed in seeds for example in (seed, *variations(seed)))
-        candidates, misses = islice(chain(islice(varied, 1), self.reached, varied), 1, None), 0
+        candidates, misses = islice(varied, 1, None), 0
         cost = 1 + len(traces[0].program.block.calls) // _CALLS_TO_A_TRY
         while missing and misses < _MAX_SEARCH and (example := next(candidates, None)):
             trace, misses = tracer.trace(example), misses + cost

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ...frontends.program.ir import ASSERT, Block, Operand, Variable, variables
+from ...frontends.program.ir import ASSERT, Block, Operand, Variable, aten_names, variables
 from ..capture.control.marks import MARK, Reading, Source
 from ..capture.trace import Trace
+from .examples import free_inputs
 
 _REACH = 1100
 """Lengths are tried up to this, or to four times the example's."""
@@ -36,6 +37,7 @@ _OPERATORS |= {
 }
 _NO_TURN = (LookupError, TypeError, ValueError, ArithmeticError, RuntimeError)
 """The condition is no plain arithmetic on sizes, or has one side only."""
+_SIZES = aten_names("size sym_size numel sym_numel")
 _COPIES = {"pos", "bool", "float", "clone", "to", "reshape", "detach", "contiguous"}
 
 
@@ -48,6 +50,17 @@ def conditions_in(trace: Trace) -> list[Operand]:
             found.append(call.arguments["condition"])
         elif call.operator == MARK and (reading := keys[call.attributes["index"]]):
             found += call.inputs[:1] if reading.outcome is not None and reading.source < Source.COUNTS else []
+    return found
+
+
+def from_free_values(trace: Trace) -> set[Variable]:
+    """The variables that are computed from the elements of the free inputs, rather than from sizes."""
+    block, free = trace.program.block, dict(free_inputs(trace.example))
+    found = {x for path, x in zip(trace.example.inputs, block.inputs, strict=False) if path in free}
+    for call in block.calls:
+        reads = (x for inner in call.all_calls() for x in inner.inputs)
+        if call.operator not in _SIZES and not found.isdisjoint(reads):
+            found.update(variables([*call.results, *(call.arguments[name] for name in call.writes)]))
     return found
 
 

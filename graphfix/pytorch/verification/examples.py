@@ -99,7 +99,7 @@ def negative_indices(example: Example) -> Iterator[Example]:
 
 def variations(example: Example) -> Iterator[Example]:
     """Examples that are likely to take other branches. Flags change first."""
-    inputs = sorted(_free(example), key=lambda item: item[1].numel())
+    inputs = sorted(free_inputs(example), key=lambda item: item[1].numel())
     for others in zip_longest(*(_other_values(x.detach()) for _, x in inputs)):
         for (path, x), other in zip(inputs, others, strict=True):
             if other is not None and not torch.equal(other, x):
@@ -109,12 +109,13 @@ def variations(example: Example) -> Iterator[Example]:
 
 def other_flags(example: Example) -> Iterator[Example]:
     """With one integer input of a single element changed."""
-    for step, (path, x) in product((1, 2, -1), _free(example)):
+    for step, (path, x) in product((1, 2, -1), free_inputs(example)):
         if x.numel() == 1 and x.dtype in (torch.int32, torch.int64) and int(x) + step > 0:
             yield example.with_input(path, x + step)
 
 
-def _free(example: Example) -> list[tuple[Path, torch.Tensor]]:
+def free_inputs(example: Example) -> list[tuple[Path, torch.Tensor]]:
+    """Those whose values may be varied alone."""
     return [(path, x) for path, x in example.inputs.items() if not _is_tally(example, path, x)]
 
 
