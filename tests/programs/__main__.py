@@ -46,7 +46,7 @@ def _outcomes(seeds, *options):
     default="function",
     help="Pass the function itself, torch.export's program of it, or that program in Core ATen.",
 )
-@click.option("--branches", is_flag=True, help="Let the programs branch on sizes.")
+@click.option("--branches/--straight", default=True, help="Whether the programs branch and loop on sizes.")
 @click.option("--verify", is_flag=True, help="Leave export's own verification on.")
 def main(count, first, capture, branches, verify):
     seeds, runs, start = defaultdict(lambda: defaultdict(list)), Counter(), time.monotonic()

@@ -1,5 +1,6 @@
 """A Python function under construction. Each new line is run at once, so that the next can suit it."""
 
+import math
 import random
 import warnings
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 _MAX_ELEMENTS, _MAX_RANK = 3000, 5
 _FILLS = ("fill_", "zero_")
+IMPORTS = {"torch": torch, "math": math, "F": torch.nn.functional}
 
 
 class Unfit(Exception):
@@ -30,6 +32,8 @@ class Source:
         """Every line must run on each of the feeds. The first is the example."""
         self.draws, self.feeds, self.lines = draws, feeds, []
         self.runs = [dict(feed) for feed in feeds]
+        self.definitions = []
+        """Helper functions and modules, which come before the program."""
 
     def pick(self, *options):
         return self.draws.choice(options)
@@ -42,7 +46,7 @@ class Source:
 
     def tensor(self, fits=lambda x: True):
         """The name of one that fits, more often a recent one."""
-        names = [name for name, x in self.runs[0].items() if fits(x)]
+        names = [name for name, x in self.runs[0].items() if torch.is_tensor(x) and fits(x)]
         require(names)
         return self.draws.choices(names, range(2, len(names) + 2))[0]
 
@@ -50,23 +54,34 @@ class Source:
         require(rank := self[name].ndim)
         return self.draws.randrange(-rank, rank)
 
-    def fresh(self):
-        return f"v{len(self.lines)}"
+    def named(self, kind):
+        """The names of the Python values of this type."""
+        return [name for name, x in self.runs[0].items() if type(x) is kind]
 
-    def add(self, line):
-        lines = [*self.lines, line]
+    def fresh(self, letter="v"):
+        return f"{letter}{len(self.lines)}"
+
+    def trial(self, line, definition=""):
+        """The variables after this further line, for each feed."""
         try:
-            runs = [_run(lines, feed) for feed in self.feeds]
+            runs = [_run([*self.definitions, definition], [*self.lines, line], feed) for feed in self.feeds]
         except Exception as error:  # PyTorch's errors share no base class.
             raise Unfit from error
         for name, x in runs[0].items():
-            require(x.numel() <= _MAX_ELEMENTS and x.ndim <= _MAX_RANK)
-            require(all(run[name].ndim == x.ndim for run in runs))
-        self.lines, self.runs = lines, runs
+            if torch.is_tensor(x):
+                require(x.numel() <= _MAX_ELEMENTS and x.ndim <= _MAX_RANK)
+                require(all(name in run and run[name].ndim == x.ndim for run in runs))
+        return runs
 
-    def text(self, results):
-        lines = [*"\n".join(self.lines).splitlines(), f"return {', '.join(results)},"]
-        return "\n    ".join([f"def program({', '.join(self.feeds[0])}):", *lines]) + "\n"
+    def add(self, line, definition=""):
+        self.runs = self.trial(line, definition)
+        self.lines.append(line)
+        self.definitions += [definition] if definition else []
+
+    def text(self, *ending):
+        lines = "\n".join([*self.lines, *ending]).splitlines()
+        program = "\n    ".join([f"def program({', '.join(self.feeds[0])}):", *lines])
+        return "\n\n".join([*self.definitions, program]) + "\n"
 
 
 @contextmanager
@@ -78,11 +93,13 @@ def refusing_deprecated():
         raise Undefined(seen[0].message)
 
 
-def _run(lines, feed):
-    names = {name: x.clone() for name, x in feed.items()}
+def _run(definitions, lines, feed):
+    """The variables, but for those of a loop or a side, whose names start with an underscore."""
+    names, module = {name: x.clone() for name, x in feed.items()}, dict(IMPORTS)
     with refusing_deprecated():
-        exec("\n".join(lines), {"torch": torch}, names)
-    return names
+        exec("\n".join(definitions), module)
+        exec("\n".join(lines), module, names)
+    return {name: x for name, x in names.items() if not name.startswith("_")}
 
 
 class DefinedWrites(TorchDispatchMode):

@@ -15,6 +15,12 @@ def size(s, x=None):
 
 def integer(s):
     n = size(s)
+    if (variables := s.named(int)) and s.chance(0.5):
+        return s.pick(*variables)
+    if s.chance(0.2):
+        k = s.pick(2, 3, 4)
+        calls = [f"min({n}, {k})", f"max({n}, {size(s)})", f"len({s.tensor(lambda x: x.ndim)})"]
+        return s.pick(*calls, f"int({n} * 1.5)", f"math.ceil({n} / {k})")
     forms = [f"{n} // 2", f"({n} - 1)", f"({n} + 1) // 2", f"-{n} // 2", f"{n} % 3", f"({n} - {size(s)})"]
     return s.pick(n, n, f"({s.pick(*forms)})", f"{s.tensor()}.numel()")
 
@@ -255,11 +261,6 @@ def turned(s, x):
     return x + s.pick(
         f".unsqueeze_({a})", f".transpose_({a}, {b})", ".t_()", f".unsqueeze_({a}).squeeze_({a})"
     )
-
-
-def branched(s, x):
-    test = s.pick(f"{size(s)} > {s.pick(1, 2, 3)}", f"{size(s)} % 2 == 0", f"{size(s)} == {size(s)}")
-    return f"if {test}:\n    {s.pick(updated, assigned)(s, x)}"
 
 
 def ending(s, x):

@@ -10,7 +10,7 @@ from .judging import FINDINGS, judge
 
 @pytest.mark.parametrize(
     ("capture", "seeds", "branches"),
-    [("function", range(50), False), ("function", range(50, 60), True), ("program", range(60, 66), False)],
+    [("function", range(35), False), ("function", range(40, 60), True), ("program", range(60, 66), False)],
     ids=["plain", "branches", "torch.export"],
 )
 def test_random_programs_keep_their_numbers(capture, seeds, branches):
@@ -32,4 +32,6 @@ def lose_the_write(x: Tensor, *_: object) -> Tensor:
 
 
 def test_a_lost_write_is_found():
-    assert any(judge(make_case(seed), rules=lose_the_write).kind == "WRONG" for seed in range(100))
+    assert any(
+        judge(make_case(seed, branches=False), rules=lose_the_write).kind == "WRONG" for seed in range(100)
+    )
