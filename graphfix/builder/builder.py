@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from ..graph.abstract import AbstractValue, Avals
 from ..graph.data import Array
 from ..graph.facts import NO_FACTS
 from ..graph.ir import Call, Graph, Node, Value
-from ..graph.sizes import Size
+from ..graph.sizes import Size, at_least
 from ..graph.weights import Store
 from ..standard.evaluation import SMALL_CONSTANT, evaluate, is_pure
 from ..standard.inference import infer
@@ -112,6 +113,17 @@ class Builder:
         ):
             return condition
         return self.literal(np.full(aval.static_shape or (), known, bool))
+
+    def restate(self, value: Value, shape: Sequence[Size]) -> bool:
+        """Whether the newest node's result has this shape, by the facts. It then takes these formulas."""
+        own, nodes = value.aval.shape, self.graph.nodes
+        if own is None or len(own) != len(shape) or not nodes or value.producer is not nodes[-1]:
+            return False
+        if any(isinstance(a, int) != isinstance(b, int) for a, b in zip(own, shape, strict=True)):
+            return False
+        if is_equal := all(map(self.facts.are_equal, own, shape)):
+            value.aval = replace(value.aval, shape=tuple(at_least(size, 0) for size in shape))
+        return is_equal
 
     def emit(self, call: Call) -> Sequence[Value]:
         """The call's outputs: values that exist already, constants, or legal new nodes."""

@@ -17,7 +17,7 @@ from ..errors import Refusal
 from ..graph.abstract import AbstractValue
 from ..graph.data import Array, numpy_dtype
 from ..graph.ir import Call, Value
-from ..graph.sizes import Size, is_natural
+from ..graph.sizes import Size, is_natural, is_positive
 from ..standard.reshaping import is_literal
 from ..standard.schemas import RULE_OPSET, make_attribute
 from ..standard.versions import NEGATIVE_SINCE
@@ -192,7 +192,7 @@ class Tensor:
 
     def reshape(self, *shape: Dim) -> Tensor:
         sizes, old = list(map(size_of, shape)), self._value.aval.shape
-        if old is not None and sizes == list(old):
+        if old is not None and (sizes == list(old) or current().restate(self._value, sizes)):
             return self
         if 0 in sizes:  # To Reshape, 0 means "as in the input".
             return tensor(0, self.dtype).expand(*shape)
@@ -220,6 +220,11 @@ class Tensor:
 
     def unflatten(self, axis: int, *sizes: Dim) -> Tensor:
         axis, shape = self.axis(axis), self.shape
+        given = [n for n in sizes if not (isinstance(n, int) and n == -1)]
+        may_be_empty = not is_positive(*self._sizes[axis + 1 :])  # Beside a 0, Reshape cannot work out a -1.
+        if len(given) == len(sizes) - 1 and may_be_empty and is_positive(*map(size_of, given)):
+            rest = shape[axis] // product(given)
+            sizes = tuple(rest if isinstance(n, int) and n == -1 else n for n in sizes)
         return self.reshape(*shape[:axis], *sizes, *shape[axis + 1 :])
 
     def unsqueeze(self, *axes: int) -> Tensor:

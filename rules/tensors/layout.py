@@ -16,7 +16,6 @@ from graphfix.language import (
     maximum,
     op,
     rule,
-    sizes,
     surely,
     tensor,
 )
@@ -180,10 +179,7 @@ def _rolled(x: Tensor, shift: Dim, axis: int) -> Tensor:
     cut = -shift % maximum(size, 1)
     if surely(cut == 0):
         return x
-    joined = cat([x.narrow(axis, cut, size - cut), x.narrow(axis, 0, cut)], axis)
-    return (
-        joined if sizes(joined) == sizes(x) else op.Reshape(joined, op.Shape(x))
-    )  # So that its sizes are known.
+    return cat([x.narrow(axis, cut, size - cut), x.narrow(axis, 0, cut)], axis).reshape(*x.shape)
 
 
 def _roll_by_half(x: AnyTensor, dims: Sequence[int] | None, direction: int) -> AnyTensor:
