@@ -57,6 +57,8 @@ class Builder:
         self.budget = OperationBudget()
         self.name_prefix = ""
         """The name under which new nodes go."""
+        self.place = ""
+        """The user's file and line that they come from, if that is known."""
         self.has_fusibles = False
         self.is_simplifying = False
         """Simplifying must not narrow the model's domain, nor keep it from running."""

@@ -40,8 +40,8 @@ def check(condition: bool | Tensor, message: str) -> None:
     # Runtimes disagree on the minimum of nothing.
     test = test.reshape() if is_lone else (~test).to(np.float32).sum() < 0.5
     if (key := (test._value.aval.symbol or test._value, message)) not in builder.graph.guards:
-        place = builder.name_prefix
-        reason = message if message.partition(": ")[0] == place else f"{message}, at {place}"
+        node, line = builder.name_prefix, builder.place and f"{builder.place}: "
+        reason = message if message.partition(": ")[0] == node else f"{line}{message}, at {node}"
         builder.graph.guards[key] = _guard(test, printable(guard_name(domain, reason)))
     builder.assume(aval.condition)
 

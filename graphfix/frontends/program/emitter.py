@@ -11,6 +11,7 @@ class Emitter:
 
     scope: str = ""
     calls: list[Call] = field(default_factory=list)
+    place: str = field(default="", kw_only=True)
 
     def aten(self, name: str, x: Operand, /, **arguments: Operand) -> Variable:
         """`name` is as `sum.dim_IntList`, and `x` is the argument `self`."""
@@ -38,5 +39,7 @@ class Emitter:
 
     def call(self, name: str, arguments: dict[str, Operand], result: Variable) -> Variable:
         operator, _, overload = name.partition(".")
-        self.calls.append(Call(operator, arguments, [result], overload or "default", self.scope))
+        self.calls.append(
+            Call(operator, arguments, [result], overload or "default", self.scope, place=self.place)
+        )
         return result

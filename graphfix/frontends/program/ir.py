@@ -89,6 +89,8 @@ class Call:
     writes: Sequence[str] = ()
     """The arguments that it overwrites."""
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    place: str = ""
+    """The user's file and line, if the capture knows them."""
 
     @property
     def blocks(self) -> list[Block]:

@@ -104,7 +104,7 @@ class _Translation:
         if call.operator in GUARDS:  # Its reason starts with the user's line, which makes a better name.
             node.name = attributes["reason"].partition(": ")[0]
         if overload:
-            node.overload = overload.name
+            node.overload, node.doc_string = overload.name, call.place
         for whole, items in zip(node.output, lists, strict=False):
             if isinstance(items, list) and items:
                 self._node("prim::ListUnpack", [whole], items)

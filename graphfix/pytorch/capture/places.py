@@ -1,6 +1,7 @@
 """Where in the user's code a capture is."""
 
 import os
+import re
 import sys
 import traceback
 from itertools import takewhile
@@ -17,6 +18,7 @@ GRAPHFIX = f"{Path(__file__).parents[2]}{os.sep}"
 LIBRARIES = [TORCH, GRAPHFIX, f"{Path(np.__file__).parent}{os.sep}"]
 _GENERATED = "<eval_with_key>"
 """The code of an FX graph."""
+_FRAME = re.compile(r'^(?:\s*File "(.+)", line (\d+)|(\S.*)\((\d+)\): )', re.MULTILINE)
 
 
 def model_frames() -> list[FrameType]:
@@ -35,3 +37,12 @@ def user_place() -> str:
     frames = takewhile(lambda frame: frame.f_globals.get("__name__") != "logging", outermost_first)
     places = [f"{f.f_code.co_filename}:{f.f_lineno}" for f in frames if not is_in(f, *LIBRARIES, _GENERATED)]
     return places[-1] if places else "the model"
+
+
+def place_in(stack: str) -> str:
+    """The user's line, or nothing, from what a JIT node says of its source, innermost first."""
+    for frame in _FRAME.finditer(stack.partition(f": {Example.passed_to.__name__}\n")[0]):
+        file, line = filter(None, frame.groups())
+        if not file.startswith((*LIBRARIES, _GENERATED)):
+            return f"{file}:{line}"
+    return ""

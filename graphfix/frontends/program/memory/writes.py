@@ -36,7 +36,7 @@ def without_writes(block: Block) -> Block:
 
 def _rewritten(memory: Memory, block: Block) -> Block:
     for whole in block.calls:
-        memory.out.scope = whole.scope
+        memory.out.scope, memory.out.place = whole.scope, whole.place
         for call in unrolled(whole):
             control = {"prim::If": _branch, "prim::Loop": _loop}.get(call.operator)
             (control or (_write if call.writes else Memory.compute))(memory, call)

@@ -26,6 +26,7 @@ from ...arrays import element_type
 from ..control.marks import MARK
 from ..operands import Weights, written
 from ..packed import Unpacker, is_packed
+from ..places import place_in
 from ..trace import Program
 from . import control, graphs
 from .containers import METHODS, UNDECIDED, UNSET, Aliases, Maybe, Phi, RunTimeList, is_known
@@ -210,7 +211,8 @@ class Importer(Emitter):
         names = [formal.name for formal in schema.arguments] if schema else map(str, range(len(given)))
         attributes = {key: node.i(key) for key in node.attributeNames()} if name == "ConstantChunk" else {}
         arguments = dict(zip(names, given, strict=False))
-        self.calls.append(Call(kind, arguments, results, overload, self.scope, writes, attributes))
+        place = place_in(node.sourceRange())
+        self.calls.append(Call(kind, arguments, results, overload, self.scope, writes, attributes, place))
         is_list = [x.type().kind() == "ListType" for x in outputs]
         return [
             RunTimeList(x) if listed and isinstance(x, Variable) else x
