@@ -2,8 +2,6 @@
 
 import inspect
 import math
-import operator
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -19,7 +17,6 @@ from .interface import TensorSpecs
 from .trees import Path, children, tensors
 
 _REASON = "`dynamic_shapes` says so"
-_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 class Dimension(NamedTuple):
@@ -85,15 +82,6 @@ class Dimensions:
         for dim in sorted(dims, key=lambda dim: dim.label != dim.root):
             roots.setdefault(dim.root, dim.nearest_root(lengths[dim.label]))
         return {dim.label: int(dim.length(roots[dim.root])) for dim in dims}
-
-    def implies(self, guard: str) -> bool:
-        """Whether the bounds alone meet this guard, so that it turns away nothing more."""
-        found = re.match(r"holds for (\w+) (<=?|>=?|!=) (\d+) \(", guard)
-        if not found or not (dim := self.by_label.get(found[1])):
-            return False
-        low, high, n = dim.length(dim.low), dim.length(dim.high), int(found[3])
-        compare = _COMPARISONS.get(found[2])
-        return compare(low, n) and compare(high, n) if compare else not low <= n <= high
 
 
 def declared(shapes: Any, example: Example, inputs: TensorSpecs) -> Dimensions:

@@ -158,9 +158,7 @@ class _Job:
         )
         exported, assumed = capture.assemble(diagnostics)
         check = partial(verify, capture, self.expected, self.further, request.tolerance)
-        last = partial(
-            review, assumed, check if request.verify else unverified, is_declared=self.dimensions.implies
-        )
+        last = partial(review, assumed, check if request.verify else unverified)
         return pipeline.run(Captured(exported), last, tracer.settings, diagnostics)
 
 
@@ -168,10 +166,9 @@ def review(
     assumed: Sequence[Restriction],
     check: Pass,
     context: Context,
-    is_declared: Callable[[str], bool] = lambda _: False,
 ) -> None:
     """Only now is it known which guards remain."""
-    domain = [guard for guard in context.diagnostics.of(Guarded) if not is_declared(guard)]
+    domain = context.diagnostics.of(Guarded)
     context.diagnostics += map(Warned, frozen.warnings(assumed, domain).values())
     check(context)
 

@@ -13,8 +13,6 @@ GUARD = "graphfix::guard"
 """The `Node.operator` of such a Reshape, by which no pattern takes it for an ordinary one."""
 PASSING, FAILING = [1, 1], [2, 2]
 """OpenVINO ignores the shape of a 1-D result, and OpenCV forgives one that starts with 1."""
-UNSTATED = "some inputs"
-"""The domain of a condition that has no short formula."""
 RAISES = "the model raises otherwise"
 """The reason for a guard that turns away nothing that the source takes."""
 

@@ -5,8 +5,10 @@ Exits 1 on a wrong result or a crash. Ctrl-C prints the counts so far.
 """
 
 import logging
+import signal
 import sys
 import time
+import traceback
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -18,9 +20,27 @@ from .cases import make_case
 from .judging import FINDINGS, GOOD, Outcome, judge
 
 
+_MAX_SECONDS = 10
+
+
+class _Hang(BaseException):
+    """No handler in graphfix takes it for a failed trace."""
+
+
+def _give_up(*_):
+    raise _Hang
+
+
 def _outcome(seed, branches, capture, verify):
     logging.disable(logging.WARNING)  # torch.export warns of each axis of 1.
-    return judge(make_case(seed, branches), capture, verify=verify)
+    signal.signal(signal.SIGPROF, _give_up)
+    signal.setitimer(signal.ITIMER_PROF, _MAX_SECONDS)
+    try:
+        return judge(make_case(seed, branches), capture, verify=verify)
+    except _Hang:
+        return Outcome("crash", f"over {_MAX_SECONDS} s of CPU", traceback.format_exc(-12))
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 def _outcomes(seeds, *options):

@@ -6,7 +6,7 @@ import torch
 
 from ...errors import GraphFixError
 from ...frontends.program.ir import FROZEN, Call
-from ...standard.guards import RAISES, UNSTATED
+from ...standard.guards import RAISES
 from ...text import shorten
 from .control.exploration import Exploration
 from .control.flow import MAX_DEPTH
@@ -86,9 +86,7 @@ def warnings(restrictions: Sequence[Restriction], domain: Sequence[str]) -> dict
         ending = f" ({restriction.reason})"
         found = (text.partition(ending)[0] for text in domain if ending in text)
         if conditions := list(dict.fromkeys(text.removeprefix("holds for ") for text in found)):
-            stated = shorten(
-                " and ".join(conditions).replace(UNSTATED, "inputs that read as the example does"), 300
-            )
+            stated = shorten(" and ".join(conditions), 300)
             effect = f"so the model only holds for {stated}, and fails on others"
             messages[restriction] = f"{restriction.place}: {restriction.cause}, {effect}. {restriction.cure}"
     return messages

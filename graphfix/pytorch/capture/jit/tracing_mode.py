@@ -26,6 +26,7 @@ from .graphs import C, call, insert, nodes_between, plainly, tensor_type, untrac
 from .mending import preserve_constant, unfreeze_assignment
 from .numbers import as_number, as_tensor, example_of, is_integer, kind_of, map_numbers
 from .opaque import SparseTensors, call_with_packed, has_packed
+from .pieces import CUTS, wanted_piece, with_piece
 from .readings import Reader
 from .stand_ins import SIZE
 
@@ -115,9 +116,10 @@ class TracingMode(TorchFunctionMode):
         if name == "__getitem__":
             args = _with_flags_as_masks(*args)
         self._note_unfollowed(name, [*args, *kwargs.values()])
-        if name in ("unbind", "split"):
+        piece = wanted_piece(name, *args, **kwargs) if name in CUTS and args else None
+        if name in ("unbind", "split") and piece is None:
             self._note_count(name, *args, **kwargs)
-            func = _split if name == "split" else func
+        func = _split if name == "split" else func
         if name in _MAY_RETURN_SELF:
             func = partial(_under_another_name, func)
         if name in _LAYOUT_QUERIES:
@@ -126,6 +128,8 @@ class TracingMode(TorchFunctionMode):
             result = call_with_packed(getattr(torch.ops.aten, name), args, kwargs)
         else:
             result = self.arguments.call(func, name, *_with_lists_spelt_out(name, args, kwargs))
+        if piece is not None:
+            result = with_piece(result, piece, name, *args, **kwargs)
         if isinstance(func, OpOverload | OpOverloadPacket) and isinstance(result, int | float):
             self._note_number(name, [args, kwargs])
         if name in ("to", "float"):
