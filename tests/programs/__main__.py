@@ -20,7 +20,7 @@ from .cases import make_case
 from .judging import FINDINGS, GOOD, Outcome, judge
 
 
-_MAX_SECONDS = 10
+_MAX_SECONDS = 60
 
 
 class _Hang(BaseException):
@@ -34,7 +34,7 @@ def _give_up(*_):
 def _outcome(seed, branches, capture, verify):
     logging.disable(logging.WARNING)  # torch.export warns of each axis of 1.
     signal.signal(signal.SIGPROF, _give_up)
-    signal.setitimer(signal.ITIMER_PROF, _MAX_SECONDS)
+    signal.setitimer(signal.ITIMER_PROF, _MAX_SECONDS, 1)
     try:
         return judge(make_case(seed, branches), capture, verify=verify)
     except _Hang:

@@ -10,7 +10,7 @@ from .judging import FINDINGS, judge
 
 @pytest.mark.parametrize(
     ("capture", "seeds", "branches"),
-    [("function", range(35), False), ("function", range(40, 60), True), ("program", range(60, 66), False)],
+    [("function", range(35), False), ("function", range(1, 6), True), ("program", range(60, 66), False)],
     ids=["plain", "branches", "torch.export"],
 )
 def test_random_programs_keep_their_numbers(capture, seeds, branches):

@@ -51,7 +51,7 @@ class Captured(OnnxModel):
 def _as_declared(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> Sequence[Argument] | None:
     """A rule cannot tell `half += float` from a sum, but the capture has the type of each result."""
     why = walk.why_illegal(node, operands) if node.operator.startswith(("aten::", "graphfix::")) else None
-    walk.builder.place = node.source.doc_string if why and node.source else ""
+    walk.builder.place = node.source.doc_string if why is not None and node.source else ""
     if why is None:
         return None
     start = len(walk.builder.graph.nodes)

@@ -44,5 +44,5 @@ def place_in(stack: str) -> str:
     for frame in _FRAME.finditer(stack.partition(f": {Example.passed_to.__name__}\n")[0]):
         file, line = filter(None, frame.groups())
         if not file.startswith((*LIBRARIES, _GENERATED)):
-            return f"{file}:{line}"
+            return f"{Path(file).name}:{line}"
     return ""
