@@ -5,6 +5,7 @@ import math
 import numbers
 from math import ceil
 from math import sqrt as root
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from torch import LongTensor
 
 import graphfix
 from graphfix import GraphFixWarning
+from graphfix.pytorch.capture.control.plans import Plans
 
 from ...support import operators, script, session
 from .support import assert_fails, check, outputs_of, place_of
@@ -232,6 +234,13 @@ def test_code_without_source_on_the_other_side_of_a_branch():
     namespace = {}
     exec("def half(n): return max(int(n / 2), 1)", namespace)
     followed(lambda x: x * namespace["half"](x.shape[0]) if x.sum() < 0 else x, x, -x.repeat(3, 1), -x[:1])
+
+
+def test_extremes_in_a_module_that_the_model_does_not_import_are_no_branches():
+    namespace = {}
+    exec("def window(x): return x[max(x.shape[0] - 5, 0) : min(x.shape[0], 20)]", namespace)
+    with mock.patch.object(Plans, "follow", side_effect=AssertionError):
+        followed(lambda x: namespace["window"](x), x, *OTHERS)
 
 
 def test_a_bool_argument_is_a_branch():

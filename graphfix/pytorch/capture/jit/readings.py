@@ -37,6 +37,8 @@ _CHECKS_OF_STATE = ("get_expected_hidden_size", "get_expected_cell_size")
 
 _CONVERSIONS = {"__int__": "int()", "__float__": "float()", "__complex__": "complex()", "__index__": INDEX}
 _CONVERSIONS |= {"numpy": "numpy()", "__dlpack__": "from_dlpack()"}
+_BRANCHING = {"min", "max"}
+"""Without their shadows, each comparison that they make is a branch."""
 _SIZE_AS_KEY = "a key in a table"
 _COMPARISONS = ["__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"]
 _ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow"]
@@ -100,8 +102,9 @@ class Reader:
         def witness() -> tuple[Tensor, Tensor]:
             is_coarse = kind_of(x) is float and origin.source == Source.VALUES and outcome is None
             y = x.to(self._precision) if is_coarse else x  # A runtime computes it no more exactly.
-            if outcome is None:
-                self.shadows.consider(next((f for f in frames if not is_in(f, *LIBRARIES)), frames[0]))
+            caller = next((f for f in frames if not is_in(f, *LIBRARIES)), frames[0])
+            if outcome is None or not _BRANCHING.isdisjoint(caller.f_code.co_names):
+                self.shadows.consider(caller)
             y = as_tensor((y if outcome is None else y.reshape(()).bool()).clone())
             return y, y
 
