@@ -49,7 +49,7 @@ def _piece(x: Tensor, axis: int, name: str, given: Any, index: int) -> Tensor:
     length: Any = x.shape[axis]
     step = (length + (given - 1)) // given if name == "chunk" else torch.as_tensor(as_tensor(given))
     start = step * index if index >= 0 else (length.clamp(min=1) - 1) // step.clamp(min=1) * step
-    size = torch.minimum(step, length - start)
+    size: Any = torch.minimum(step, length - start)
     if index > 0:  # Only the chunks of an empty axis are empty. `narrow` fails at a size of -1.
         size = size - ((size == 0) & (length > 0) if name == "chunk" else size == 0).long()
     return x.narrow(axis, start, size)
