@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 import graphfix
+from graphfix.frontends.program.naming import default_names
 from graphfix.pytorch.arguments import bind
 from graphfix.pytorch.arrays import to_array
 from graphfix.pytorch.trees import leaves, tensors
@@ -98,16 +99,16 @@ def _arguments(case, sizes):
 
 
 @torch.no_grad()
-def _eager(case, sizes):
+def _run(case, example):
     """On a copy of the modules, since a size may change them for good, as it does a Swin's windows."""
+    model = deepcopy(case.model, {id(x): x for x in case.model.parameters()})
+    return example.with_inputs([x.clone() for x in example.inputs.values()]).passed_to(model)
+
+
+def _eager(case, sizes):
     example = bind(case.model, (), _arguments(case, sizes))
-
-    def run():
-        model = deepcopy(case.model, {id(x): x for x in case.model.parameters()})
-        return example.with_inputs([x.clone() for x in example.inputs.values()]).passed_to(model)
-
-    state, result = torch.get_rng_state(), run()
-    return Call(sizes, example, result, result if state.equal(torch.get_rng_state()) else run())
+    state, result = torch.get_rng_state(), _run(case, example)
+    return Call(sizes, example, result, result if state.equal(torch.get_rng_state()) else _run(case, example))
 
 
 def _eager_calls(case):
@@ -151,7 +152,7 @@ def _compare(case, model, calls):
     if case.compare:
         return _compare_its_way(case, session)
     verdicts = [_compare_call(case, session, call) for call in calls]
-    return max(verdicts, key=lambda verdict: KINDS.index(verdict[0]))
+    return max(verdicts, key=lambda verdict: (KINDS.index(verdict[0]), len(verdict[1])))
 
 
 def _compare_its_way(case, session):
@@ -177,8 +178,33 @@ def _compare_call(case, session, call):
         steady = [np.array_equal(a, b, equal_nan=True) for a, b in zip(expected, redrawn, strict=True)]
         case.judge(list(compress(actual, steady)), list(compress(expected, steady)))
     except AssertionError as error:
+        if _hangs_on_rounding(case, call):
+            return "right", f"not compared at {where}, where eager's own result hangs on a rounding"
         return "WRONG", f"at {where}: {error}"
     return "right", case.note if all(steady) else "its random outputs are compared by export alone"
+
+
+def _hangs_on_rounding(case, call):
+    """Whether eager fails its own comparison if its floats move by a few units in the last place, as when
+    two scores before a `topk` tie."""
+
+    def arrays(result):
+        return list(map(to_array, tensors(result).values()))
+
+    def nudged(x):
+        return x * (1 + 1e-6 * torch.randn_like(x)) if x.is_floating_point() else x
+
+    try:
+        case.judge(arrays(call.redrawn), arrays(call.result))
+    except AssertionError:
+        return False  # It is random, so any second run differs.
+    for _ in range(4):
+        other = _run(case, call.example.with_inputs(list(map(nudged, call.example.inputs.values()))))
+        try:
+            case.judge(arrays(other), arrays(call.result))
+        except AssertionError:
+            return True
+    return False
 
 
 def _expected(actual, result):
@@ -186,9 +212,10 @@ def _expected(actual, result):
     names, expected = list(actual), []
     for path, x in leaves(result):
         following = "".join(names[len(expected) :][:1])
+        (own,) = default_names([path], "output")
         if isinstance(x, torch.Tensor):
             expected.append(to_array(x))
-        elif isinstance(x, int | float) and following.removesuffix("_out").endswith(str(path[-1])):
+        elif isinstance(x, int | float) and following.removesuffix("_out").endswith(own):
             expected.append(np.asarray(x, actual[following].dtype))
     assert len(actual) == len(expected), f"{len(actual)} outputs in place of {len(expected)}"
     return expected
