@@ -19,7 +19,6 @@ import click
 from .cases import make_case
 from .judging import FINDINGS, GOOD, Outcome, judge
 
-
 _MAX_SECONDS = 60
 
 
