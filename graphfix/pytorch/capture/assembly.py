@@ -8,7 +8,8 @@ import onnx
 from onnx import GraphProto, helper, numpy_helper
 
 from ...diagnostics import Diagnostics
-from ...frontends.program.ir import Block
+from ...frontends.program.emitter import Emitter
+from ...frontends.program.ir import Block, Call
 from ...frontends.program.translation import model_of, translate
 from ...graph.read import nested_nodes
 from ...graph.write import Names
@@ -85,6 +86,7 @@ class Capture:
         if all(reading.is_check and not reading.is_turned for reading in readings.values()):
             return dict.fromkeys(readings)
         block = emit(tree, list(self.outputs), lambda _, test, __: [probe(test)], {})
+        block.calls[:0] = _not_empty(block, self.inputs)
         block = decomposed(self.tracer.finished(block), self.tracer.settings, Diagnostics(), [])
         model = model_of(self._translated(block), self.tracer.opset)
         return constants(model, len(self.inputs), self.tracer.settings, readings)
@@ -101,3 +103,12 @@ class Capture:
         for declared, spec in zip(graph.input, specs, strict=True):
             declared.CopyFrom(spec.declaration())
         return graph
+
+
+def _not_empty(block: Block, inputs: TensorSpecs) -> list[Call]:
+    """Much is known only then, such as that a mask does not broadcast a length away."""
+    out = Emitter()
+    for x, spec in zip(block.inputs, inputs.values(), strict=False):
+        for axis in (axis for axis in spec.axes if spec.example.shape[axis]):
+            out.require(out.python("gt", out.size(x, axis), 0), "a probe: no axis is empty")
+    return out.calls

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ...frontends.program.ir import ASSERT, Block, Operand, Variable, aten_names, variables
+from ...frontends.program.ir import ASSERT, Block, Call, Operand, Variable, aten_names, variables
 from ..capture.control.marks import MARK, Reading, Source
 from ..capture.trace import Trace
 from .examples import free_inputs
@@ -69,7 +70,7 @@ def turning_points(block: Block, conditions: Sequence[Operand], length: int) -> 
 
     These are guesses: a size inside the model is taken to follow that axis if it divides its length.
     """
-    producers = {x: call for call in block.all_calls() for x in variables(call.results)}
+    producers = _producers(block)
     lengths = np.arange(max(_REACH, 4 * length))
 
     def following(size: int) -> Any:
@@ -98,3 +99,12 @@ def turning_points(block: Block, conditions: Sequence[Operand], length: int) -> 
             sides = np.broadcast_to(evaluate(condition) != 0, lengths.shape)
             nearest = min(lengths[sides != sides[length]].tolist(), key=lambda n: (not n, abs(n - length)))
             yield nearest, nearest + (1 if nearest < length else -1)
+
+
+_PRODUCERS = WeakKeyDictionary[Block, dict[Variable, Call]]()
+
+
+def _producers(block: Block) -> dict[Variable, Call]:
+    if block not in _PRODUCERS:
+        _PRODUCERS[block] = {x: call for call in block.all_calls() for x in variables(call.results)}
+    return _PRODUCERS[block]

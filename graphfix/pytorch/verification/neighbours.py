@@ -20,6 +20,8 @@ from .stepping import emptied, steps
 _MODEST = 2**20
 """So many elements are never too many to try."""
 _MAX_GUESSES, _MAX_VARIATIONS = 3, 12
+_SHORT = 2
+"""Models take other paths for a single step or an empty past, which often fail on longer inputs."""
 
 
 @dataclass(frozen=True)
@@ -30,31 +32,46 @@ class Neighbours:
     given: Sequence[Example]
     """The user's further examples, which come first."""
 
-    def __call__(self, trace: Trace, reading: Reading, condition: Variable) -> Iterator[Example]:
-        example = trace.example
-        inputs = {path: replace(spec, example=example.inputs[path]) for path, spec in self.inputs.items()}
-        layout = Layout(inputs, example.state)
-        guesses = layout.guesses()[:_MAX_GUESSES]
+    def obvious(self, trace: Trace, conditions: Sequence[Variable]) -> Iterator[Example]:
+        layout = self._layout(trace.example)
+        turns = [
+            (axis, n) for axis, n in _turns(trace, layout, conditions) if n <= _SHORT and axis.length != n
+        ]
+        for axis, length in (turn for turn in turns if turn[1] or turn[0] in layout.past):
+            yield from islice(self._turned(trace.example, layout, axis, length), 1)
+
+    def turns_at_zero(self, trace: Trace, condition: Variable) -> bool:
+        return any(not length for _, length in _turns(trace, self._layout(trace.example), [condition]))
+
+    def all(self, trace: Trace, reading: Reading, condition: Variable) -> Iterator[Example]:
+        example, layout = trace.example, self._layout(trace.example)
+        guesses, turns = layout.guesses()[:_MAX_GUESSES], _turns(trace, layout, [condition])
         yield from self.given
         if reading.source >= Source.COUNTS:
             yield from steps(self.runner, example, layout, guesses[0])
             yield from islice(variations(example), _MAX_VARIATIONS)
-        turns = [
-            (a, n) for a in layout.axes for n, _ in turning_points(trace.program.block, [condition], a.length)
-        ]
         for axis, length in turns:
-            if axis in layout.past and not length:
-                yield emptied(example, layout, guesses[0], layout.past)
-            for guess in guesses:
-                for source in layout.sources(axis, guess):
-                    lengths = layout.completed({source: length + source.length - axis.length}, guess)
-                    yield from self._at(example, layout, lengths)
+            yield from self._turned(example, layout, axis, length)
         if turns and not any(length for _, length in turns):
             return  # Only an empty tensor takes that side.
         for lengths in _lengths(layout, guesses):
             yield from self._at(example, layout, lengths)
         if reading.source < Source.COUNTS:
             yield from steps(self.runner, example, layout, guesses[0])
+
+    def _layout(self, example: Example) -> Layout:
+        inputs = {path: replace(spec, example=example.inputs[path]) for path, spec in self.inputs.items()}
+        return Layout(inputs, example.state)
+
+    def _turned(self, example: Example, layout: Layout, axis: Axis, length: int) -> Iterator[Example]:
+        """With this axis at this length, and the others as they may follow."""
+        guesses = layout.guesses()[:_MAX_GUESSES]
+        if axis in layout.past and not length:
+            yield emptied(example, layout, guesses[0], layout.past)
+        for guess in guesses:
+            for source in layout.sources(axis, guess):
+                lengths = layout.completed({source: length + source.length - axis.length}, guess)
+                yield from self._at(example, layout, lengths)
 
     def _at(self, example: Example, layout: Layout, lengths: Lengths) -> Iterator[Example]:
         """If those are valid, and not too large."""
@@ -66,6 +83,13 @@ class Neighbours:
         is_modest = elements <= max(_MODEST, 16 * sum(x.numel() for x, _ in pairs))
         if is_new and is_modest and min(lengths.values()) >= 0:
             yield at_sizes(example, sizes)
+
+
+def _turns(trace: Trace, layout: Layout, conditions: Sequence[Variable]) -> list[tuple[Axis, int]]:
+    block = trace.program.block
+    return list(
+        dict.fromkeys((a, n) for a in layout.axes for n, _ in turning_points(block, conditions, a.length))
+    )
 
 
 def _lengths(layout: Layout, guesses: Sequence[Relations]) -> Iterator[Lengths]:

@@ -46,6 +46,23 @@ class Point(NamedTuple):
                 offsets += [] if routine.is_in_comprehension(index) else [routine.steps[index].offset]
         return offsets
 
+    @lru_cache(maxsize=1024)  # noqa: B019
+    def assigned_before(self, offset: int) -> set[str]:
+        """The locals that a run from here may assign before it comes there."""
+        routine, reached = self.routine, [self.position]
+        for index in reached:
+            following = (x for x in routine.successors[index] if routine.offsets[x] != offset)
+            reached += set(following).difference(reached)
+        return {name for index in reached for access, name in routine.accesses(index) if access == "STORE"}
+
+    @property
+    def assigned_in_loop(self) -> set[str]:
+        """For the start of a `for`."""
+        if not self.starts_loop:
+            return set()
+        header = self.routine.skipped(self.position + 1)
+        return Point(self.routine, header + 1).assigned_before(self.routine.offsets[self.position + 1])
+
     @property
     def jump(self) -> int | None:
         """The conditional jump that takes the bool which is asked for here."""
@@ -143,6 +160,14 @@ class Routine:
             index += 1
         return index
 
+    def accesses(self, index: int) -> list[tuple[str, str]]:
+        """Of locals, as `("LOAD", "x")`. One instruction may have two."""
+        step = self.steps[index]
+        if "_FAST" not in step.opname:
+            return []
+        names = step.argval if isinstance(step.argval, tuple) else [step.argval]
+        return list(zip(re.findall(r"(LOAD|STORE|DELETE)_FAST", step.opname), names, strict=False))
+
     def may_return(self, index: int) -> bool:
         return self._postdominators[index] != -1
 
@@ -206,11 +231,9 @@ class Routine:
         while live != before:
             before = list(live)
             for index in reversed(range(len(live))):
-                step, handler = self.steps[index], self._handlers.get(index, ())[:1]
+                handler = self._handlers.get(index, ())[:1]
                 names = frozenset().union(*(live[other] for other in (*self.successors[index], *handler)))
-                operands = step.argval if isinstance(step.argval, tuple) else [step.argval]
-                accesses = zip(re.findall(r"(LOAD|STORE|DELETE)_FAST", step.opname), operands, strict=False)
-                for access, name in reversed(list(accesses)):
+                for access, name in reversed(self.accesses(index)):
                     names = names | {name} if access == "LOAD" else names - {name}
                 live[index] = names | cells
         return live

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from types import CellType, FrameType, FunctionType, MemberDescriptorType, MethodType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -62,13 +63,29 @@ Outline: TypeAlias = Mapping[Path, Leaf]
 """An environment without its tensors."""
 
 
+Globals: TypeAlias = dict[tuple[int, str], dict[str, Any]]
+"""Each global that is watched, by its namespace's identity and its name, with that namespace."""
+
+
+def globals_of(frames: Sequence[FrameType]) -> Globals:
+    """Those that their code names, and that are plain data."""
+    own = (frame for frame in frames if not is_in(frame, *LIBRARIES))
+    named = ((name, frame.f_globals) for frame in own for name in frame.f_code.co_names)
+    return {(id(home), name): home for name, home in named if type(home.get(name, ...)) in _GLOBAL_DATA}
+
+
 class Change(NamedTuple):
     before: Outline
     after: Outline
 
     @property
     def paths(self) -> set[Path]:
-        return {path for path, leaf in self.after.items() if self.before.get(path) != leaf}
+        return {path for path in self.known if self.before.get(path) != self.after[path]}
+
+    @property
+    def known(self) -> set[Path]:
+        """Those afterwards, without the globals that were not watched before."""
+        return {path for path in self.after if path[0] != _GLOBALS or path[:3] in self.before}
 
 
 @dataclass(frozen=True)
@@ -91,17 +108,16 @@ class Environment:
         frames: Sequence[FrameType],
         roots: Mapping[Hashable, Any],
         fixed: Container[int],
-        scopes: Sequence[FrameType] = (),
+        scopes: Globals,
     ) -> None:
         self.outline: dict[Path, Leaf] = {}
         self.values: dict[Path, Any] = {}
         self._fixed, self._seen = fixed, dict[int, Path]()
         for name, root in roots.items():
             self._visit((name,), root)
-        for frame in (frame for frame in scopes if not is_in(frame, *LIBRARIES)):
-            for name in frame.f_code.co_names:
-                if type(x := frame.f_globals.get(name, ...)) in _GLOBAL_DATA:
-                    self._visit((_GLOBALS, id(frame.f_globals), name), x)
+        for (_, name), namespace in scopes.items():
+            if type(x := namespace.get(name, ...)) in _GLOBAL_DATA:
+                self._visit((_GLOBALS, id(namespace), name), x)
         for depth, frame in enumerate(reversed(frames)):
             self.values[depth,], live = frame, point_of(frame).live
             for name, x in list(frame.f_locals.items()):
@@ -150,7 +166,7 @@ def differences(a: Change, b: Change, rigid: Container[Path]) -> set[Path] | Non
 
     A Python number that differs becomes a stand-in, unless it is `rigid`. A bool never does, for `is True`.
     """
-    if (a.after.keys() ^ b.after.keys()) - (a.before.keys() ^ b.before.keys()):
+    if (a.known ^ b.known) - (a.before.keys() ^ b.before.keys()):
         return None
     found = set()
     for path in a.paths | b.paths:
@@ -214,6 +230,7 @@ def _children(x: Any) -> dict[Hashable, Any]:
     return found
 
 
+@lru_cache(maxsize=1024)
 def _attributes(kind: type) -> list[str]:
     members = (pair for base in kind.__mro__ if "__slots__" in vars(base) for pair in vars(base).items())
     slots = [name for name, member in members if isinstance(member, MemberDescriptorType)]

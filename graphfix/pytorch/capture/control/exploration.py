@@ -3,11 +3,11 @@
 import dis
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, count, islice
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from ....errors import GraphFixError
 from ....frontends.program.ir import Variable
@@ -28,21 +28,48 @@ MAX_TRACES = 32
 """That go into one model. Branches that merge share theirs, so this limits those that do not."""
 _MAX_EPOCHS = 48
 """After so many new starts, it tries for less."""
-_MAX_SEARCH, _MAX_SEARCH_IF_DOUBTFUL = 24, 3
-_MAX_FAILURES_AT_A_SITE = 3
+_MAX_SEARCH, _MAX_SEARCH_IF_OPTIONAL = 24, 3
+_MAX_FAILURES_AT_A_SITE = 2
 
 Side: TypeAlias = tuple[int, bool]
 """A branch's key and an outcome. A loop's body counts as its true side."""
 Values: TypeAlias = Mapping[int, Any]
 """By key, what a reading gives in every run, or None if that may vary."""
-Neighbours: TypeAlias = Callable[[Trace, Reading, Variable], Iterable[Example]]
-"""Other examples, on which this reading of this variable may come out otherwise. The likeliest are first."""
 
 _log = logging.getLogger("graphfix")
 
 
+class Neighbours(Protocol):
+    """Other examples, on which a trace's readings of these variables may come out otherwise."""
+
+    def obvious(self, trace: Trace, conditions: Sequence[Variable]) -> Iterable[Example]:
+        """The few that need no search, such as one with a length of 1."""
+
+    def turns_at_zero(self, trace: Trace, condition: Variable) -> bool:
+        """Whether it seems to ask if an axis is empty."""
+
+    def all(self, trace: Trace, reading: Reading, condition: Variable) -> Iterable[Example]:
+        """The likeliest first."""
+
+
 class _Revised(Exception):
     """The plans have changed, so the traces do not fit together."""
+
+
+class _Recipe(NamedTuple):
+    example: Example
+    forced: Mapping[int, bool]
+    selects: bool | None = None
+
+    @property
+    def key(self) -> Hashable:
+        inputs = ((x.shape, digest(x)) for x in self.example.inputs.values())
+        return *inputs, *sorted(self.forced.items()), self.selects
+
+    def steering(self, bases: Sequence[Trace]) -> Steering:
+        """`bases` has an earlier trace of the example, if there is one."""
+        forks = (mark for base in bases for mark in base.marks if isinstance(mark, Fork))
+        return Steering(self.forced, {fork.reading.key: fork for fork in forks}, selects=self.selects)
 
 
 class _Gap(NamedTuple):
@@ -68,10 +95,13 @@ class Exploration:
     """The sides on which the model only raises."""
     missing: dict[Side, str] = field(default_factory=dict)
     """Those that could not be traced, and why."""
+    if_empty: set[Side] = field(default_factory=set)
+    """Those that only an empty input takes."""
 
     def __post_init__(self) -> None:
         self._unforceable = defaultdict[tuple[Site, bool], dict[int, str]](dict)
-        self._useful: list[Example] = []
+        self._recipes: list[_Recipe] = []
+        """The traces that have served, which each new start makes first."""
         self._idle: dict[Site, bool] = {}
         self._sites: set[Site] = set()
         """Those that a probe has shown."""
@@ -90,8 +120,10 @@ class Exploration:
             self._revision, self._forks = self.plans.revision, defaultdict[int, dict[object, Fork]](dict)
             self._tried: dict[object, set[Side]] = {}
             try:
+                if epoch == 2:
+                    self._recipes += (_Recipe(example, {}) for example in self._obvious())
                 if epoch > 1:
-                    self.tree = self._planted(self._main(expected))
+                    self._replay(expected)
                 self._complete(probe)
                 return
             except Escape as escape:
@@ -128,15 +160,47 @@ class Exploration:
             else:
                 probed = self.tree.version
                 self.values |= probe(self.tree)
+                self._note_empty_sides()
                 self._sites |= {test.reading.site for _, test in self.tree.root.tests()}
                 review(self)
                 self._check_plans()
 
-    def _main(self, expected: Mapping[Path, Any]) -> Trace:
-        """The example's own trace. If a stand-in has spoilt it, the latest is given up."""
-        if agrees(trace := self._trace(self.first.example, UNSTEERED), expected):
-            return trace
-        for mark in reversed(trace.marks):
+    def _note_empty_sides(self) -> None:
+        """The probe takes no axis to be empty. A side for one that is, is traced if an example takes it."""
+        for scope, test in self.tree.root.tests():
+            reading, value = test.reading, self.values[test.reading.key]
+            if value is None or reading.outcome is None or reading.is_check:
+                continue
+            has_other = (not value) in test.outcomes and not any(
+                x.fork.reading.is_turned for x in test.scopes if x.fork
+            )
+            if has_other or self._neighbours.turns_at_zero(scope.trace, test.witness):
+                self.values[reading.key] = None
+                self.if_empty.add((reading.key, not value))
+
+    def _obvious(self) -> Iterable[Example]:
+        tests = (test for _, test in self.tree.root.tests() if test.reading.site in self.plans.varying)
+        return self._neighbours.obvious(self.first, [test.witness for test in tests])
+
+    def _replay(self, expected: Mapping[Path, Any]) -> None:
+        """All are traced before any is grafted, so that one start learns as much as it can."""
+        main = self._trace(self.first.example, UNSTEERED)
+        self._check_plans()
+        if not agrees(main, expected):
+            self._give_up_a_stand_in(main)
+        traces = [main if main.error is None else self.first]
+        for recipe in self._recipes:
+            bases = [trace for trace in traces if trace.example is recipe.example]
+            traces.append(self._trace(recipe.example, recipe.steering(bases[:1])))
+        self._reconcile(traces)
+        self.tree = self._planted(traces[0])
+        recipes, self._recipes = self._recipes, []
+        for recipe, trace in zip(recipes, traces[1:], strict=True):
+            self._graft(recipe, trace)
+
+    def _give_up_a_stand_in(self, main: Trace) -> None:
+        """The latest, as one of them has spoilt the example's own trace."""
+        for mark in reversed(main.marks):
             if isinstance(mark, Step):
                 self.plans.give_up(mark.reading)
             elif isinstance(mark, Fork) and mark.numbers:
@@ -145,7 +209,6 @@ class Exploration:
         if self.plans.ambition >= Ambition.MERGES:
             self._retreat(Ambition.SIZES)
             raise _Revised
-        return trace if trace.error is None else self.first
 
     def _retreat(self, ambition: Ambition) -> None:
         self.plans.ambition = ambition
@@ -153,17 +216,20 @@ class Exploration:
 
     def _trace(self, example: Example, steering: Steering) -> Trace:
         _log.info("tracing")
-        trace, time = self.tracer.trace(example, steering), 0
-        for index, fork in enumerate(trace.marks):
-            if not isinstance(fork, Fork) or index < time or (fork.merge == END and trace.error):
-                continue
-            known = self._forks[fork.reading.key]
-            for other in list(known.values()):
-                if (point := self.plans.reconcile(other, fork)) != fork.merge:
-                    time = fork.times.get(point, END)  # Until then, the sides' environments differ.
-            known.setdefault(fork.reading.outcome, fork)
+        return self.tracer.trace(example, steering)
+
+    def _reconcile(self, traces: Sequence[Trace]) -> None:
+        for trace in traces:
+            time = 0
+            for index, fork in enumerate(trace.marks):
+                if not isinstance(fork, Fork) or index < time or (fork.merge == END and trace.error):
+                    continue
+                known = self._forks[fork.reading.key]
+                for other in list(known.values()):
+                    if (point := self.plans.reconcile(other, fork)) != fork.merge:
+                        time = fork.times.get(point, END)  # Until then, the sides' environments differ.
+                known.setdefault(fork.reading.outcome, fork)
         self._check_plans()
-        return trace
 
     def _check_plans(self) -> None:
         if self.plans.revision != self._revision:
@@ -203,7 +269,7 @@ class Exploration:
 
     def _may_force(self, gap: _Gap) -> bool:
         is_new = isinstance(gap.test, Branch) and gap.outcome not in gap.test.sides
-        return is_new and not self._why_unforceable(gap)
+        return is_new and gap.side not in self.if_empty and not self._why_unforceable(gap)
 
     def _why_unforceable(self, gap: _Gap) -> str | None:
         failures = self._unforceable[gap.test.reading.site, gap.outcome]
@@ -218,70 +284,75 @@ class Exploration:
             forced |= (
                 wish if all(forced.get(key, outcome) == outcome for key, outcome in wish.items()) else {}
             )
-        natural = {mark.reading.key: mark for mark in base.marks if isinstance(mark, Fork)}
-        trace = self._trace(
-            base.example, Steering(self._avoiding() | forced, natural, selects=base.steering.selects)
-        )
-        raised, is_alike = len(self.raising), self._graft(trace)
-        if not is_alike and self.tree.has_diverged and (latest := self.tree.latest) and latest.merge != END:
-            raise Escape(latest.reading)
+        raised = len(self.raising)
+        trace = self._try(_Recipe(base.example, self._avoiding() | forced, base.steering.selects), [base])
         if trace.error is not None and _is_deliberate(trace.error):
             self._blame(trace, gaps)
-        elif trace.error is not None and gap.test.reading.source == Source.COUNTS:
-            self._steer_masks(gap)
-        if self._is_open(gap) and raised == len(self.raising):
-            failure = f"its other side fails on the example ({gist(trace.error)})" if trace.error else None
-            why = self.tree.unfit.get(gap.side, failure)
+        if raised < len(self.raising):
+            return
+        failure = f"its other side fails on the example ({gist(trace.error)})" if trace.error else None
+        inside = [other for test in trace.tests for other in gaps if other.side == (test.key, test.outcome)]
+        failed = inside[-1] if failure and inside else gap
+        if failure and failed.test.reading.source == Source.COUNTS:
+            self._steer_masks(failed)
+        if self._is_open(failed):
+            why = self.tree.unfit.get(failed.side, failure)
             why = why or "only an input that changes another frozen value gets past it"
-            self._unforceable[gap.test.reading.site, gap.outcome][gap.test.reading.key] = why
-            self.missing |= {gap.side: why} if gap.side in self.tree.unfit else {}
+            self._unforceable[failed.test.reading.site, failed.outcome][failed.test.reading.key] = why
+            self.missing |= {failed.side: why} if failed.side in self.tree.unfit else {}
 
     def _steer_masks(self, gap: _Gap) -> None:
         """A side for no boxes may only run if there are really none, and one for some if there are some."""
         forced = self._avoiding() | dict((*gap.way.items(), gap.side))
         for selects in (False, True):
             if self._is_open(gap):
-                self._graft(self._trace(gap.scope.trace.example, Steering(forced, selects=selects)))
+                self._try(_Recipe(gap.scope.trace.example, forced, selects))
 
     def _search(self, gap: _Gap) -> None:
         """For an example that takes the side itself, or on which it works."""
         base, reading = gap.scope.trace, gap.test.reading
         on_values = {x.reading.key for _, x in self.tree.root.tests() if x.reading.source >= Source.COUNTS}
         forced = {key: side for key, side in (*gap.way.items(), gap.side) if key in on_values}
-        limit = _MAX_SEARCH_IF_DOUBTFUL if gap.outcome in gap.test.outcomes else _MAX_SEARCH
-        failures = []
-        for example in chain(self._useful, islice(self._neighbours(base, reading, gap.test.witness), limit)):
-            attempt = (*((x.shape, digest(x)) for x in example.inputs.values()), *forced.items())
-            if attempt not in self._tried:
-                self._tried[attempt] = self._try(example, forced)
+        is_optional = gap.outcome in gap.test.outcomes or gap.side in self.if_empty
+        limit = _MAX_SEARCH_IF_OPTIONAL if is_optional else _MAX_SEARCH
+        served, failures = [recipe.example for recipe in self._recipes if forced], list[Example]()
+        for example in chain(served, islice(self._neighbours.all(base, reading, gap.test.witness), limit)):
+            if (recipe := _Recipe(example, forced)).key not in self._tried:
+                self._try(recipe)
             if not self._is_open(gap):
                 return
-            failures += [example] if gap.side in self._tried[attempt] else []
+            failures += [example] if gap.side in self._tried[recipe.key] else []
         # Nothing is lost with the empty inputs that the model does not take either.
         if failures and all(any(not x.numel() for x in example.inputs.values()) for example in failures):
             self.raising.add(gap.side)
         else:
             self.missing[gap.side] = self._why_unforceable(gap) or "no input was found that gets there"
 
-    def _try(self, example: Example, forced: Mapping[int, bool]) -> set[Side]:
-        """Returns the sides that the example took itself, if it failed."""
-        version = self.tree.version
+    def _try(self, recipe: _Recipe, bases: Sequence[Trace] = ()) -> Trace:
+        trace = self._trace(recipe.example, recipe.steering(bases))
         try:
-            self._graft(trace := self._trace(example, Steering(forced)))
+            self._reconcile([trace])
         except _Revised:
-            version = -1
+            self._recipes.append(recipe)
             raise
-        finally:
-            if version != self.tree.version and not any(example is x for x in self._useful):
-                self._useful.append(example)
-        return {(r.key, bool(r.outcome)) for r in trace.readings if trace.error and not r.is_turned}
+        self._graft(recipe, trace)
+        return trace
 
-    def _graft(self, trace: Trace) -> bool:
+    def _graft(self, recipe: _Recipe, trace: Trace) -> None:
+        """`_tried` gets the sides that the example has taken itself, if it has failed."""
+        natural = (reading for reading in trace.readings if trace.error and not reading.is_turned)
+        self._tried[recipe.key] = {(reading.key, bool(reading.outcome)) for reading in natural}
+        version, is_alike = self.tree.version, True
         if trace.error is None:
-            return self.tree.graft(trace)
-        with suppress(GraphFixError):  # The sides that it had finished still serve.
-            return trace.imports is not None and self.tree.graft(trace)
-        return False
+            is_alike = self.tree.graft(trace)
+        elif trace.imports:
+            with suppress(GraphFixError):  # The sides that it has finished still serve.
+                self.tree.graft(trace)
+        self._recipes += [recipe] if version != self.tree.version else []
+        # On the same example, only state that no environment shows can make it go on otherwise.
+        latest = self.tree.latest if not is_alike and self.tree.has_diverged else None
+        if latest and latest.reading.is_turned and latest.merge != END:
+            raise Escape(latest.reading)
 
     def _is_open(self, gap: _Gap) -> bool:
         if isinstance(gap.test, Branch):

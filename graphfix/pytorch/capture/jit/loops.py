@@ -97,8 +97,10 @@ class _Loop:
         self.frames, self.outer, self.lists = running_frames()[:1], flow.levels[-1], list[Rows]()
         self.steps, self.is_over, self.is_spoilt = 0, False, False
         self._before: Outline = {}
-        self._replace_lists(environment := flow.environment(self.frames))
-        carried = flow.plans.paths(reading)
+        self._replace_lists(environment := flow.environment())
+        here, outline = (len(reading.site) - 1,), environment.outline
+        likely = {(*here, name) for name in reading.site[0].assigned_in_loop} & outline.keys()
+        carried = flow.plans.paths(reading) | {path for path in likely if outline[path].is_traced}
         self.paths = tuple(
             path for path, leaf in environment.outline.items() if path in carried and leaf.kind
         )
@@ -108,7 +110,7 @@ class _Loop:
         flow = self.flow
         if self.is_spoilt:
             return None
-        environment = flow.environment(self.frames)
+        environment = flow.environment()
         if self.steps:
             while flow.levels.pop().owner is not self:
                 self.give_up()
@@ -121,7 +123,7 @@ class _Loop:
         flow.put(environment, dict(zip(self.paths, results, strict=True)))
         self.steps, self.is_over = self.steps + goes_on, not goes_on
         if goes_on:
-            self._before = flow.environment(self.frames).outline
+            self._before = flow.environment().outline
             flow.levels.append(Level(flow.plans.key(self.reading.key), self))
         return position  # type: ignore[no-any-return]
 
@@ -155,7 +157,9 @@ class _Loop:
         elif found is None and not self.plan.peels and self.steps == 1:
             self.plan.peels = True
             plans.revision += 1
-        elif found is not None and (grown - self.plan.lists or found - plans.paths(self.reading)):
+        elif found is not None and (
+            grown - self.plan.lists or found - plans.paths(self.reading) - set(self.paths)
+        ):
             self.plan.lists |= grown
             plans.add_paths(self.reading, found)
             plans.revision += 1

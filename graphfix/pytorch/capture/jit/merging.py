@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from ...snapshot import Snapshot
-from ..control.environment import Change, Environment, Outline, Path, differences
+from ..control.environment import Change, Environment, Globals, Outline, Path, differences, globals_of
 from ..control.flow import Flow, running_frames
 from ..control.marks import END, Fork, Merge, Site
 from ..control.plans import Ambition, Plans
@@ -48,6 +48,9 @@ class MergingFlow(Flow):
         self._watches: list[_Watch] = []
         self._sites: set[Site] = set()
         self._numbers: list[tuple[Any, Hashable]] = []
+        self._globals: Globals = {}
+        self._now: Environment | None = None
+        """That at the statement which is beginning, for all watches."""
         self._former = sys.gettrace()
 
     @contextmanager
@@ -67,10 +70,10 @@ class MergingFlow(Flow):
     def write(self, index: int, operands: Sequence[Any], like: Sequence[Any]) -> list[Any]:
         return write_mark(self.origins, index, operands, like)
 
-    def environment(self, scopes: Sequence[FrameType]) -> Environment:
-        """With the globals that those frames name."""
+    def environment(self) -> Environment:
+        self._globals |= globals_of(frames := running_frames())
         with untraced(), C.DisableTorchFunction():
-            return Environment(running_frames(), self._roots, self.modules.containers, scopes)
+            return Environment(frames, self._roots, self.modules.containers, self._globals)
 
     def put(self, environment: Environment, values: Mapping[Path, Any]) -> None:
         with C.DisableTorchFunction():
@@ -83,17 +86,18 @@ class MergingFlow(Flow):
         site, frames = fork.reading.site, running_frames()
         if self.plans.ambition < Ambition.MERGES or self.plans.merges.get(site) == END:
             return
-        is_first = site in self.plans.varying and site not in self._sites
+        is_first = site in self.plans.varying and site not in self._sites and site not in self.plans.merges
         looks_ahead = is_first or fork.reading.key in self.plans.searching
         self._sites.add(site)
-        self._watches.append(_Watch(fork, condition, frames, self.environment(frames).outline, looks_ahead))
+        self._watches.append(_Watch(fork, condition, frames, self.environment().outline, looks_ahead))
         for frame in frames:
             frame.f_trace = self._event
         sys.settrace(_ignore)
 
     def _event(self, frame: FrameType, event: str, _: Any) -> Any:
+        self._now = None
         for watch in self._watches[::-1] if event == "line" else ():
-            depth = next((depth for depth, own in enumerate(watch.frames) if own is frame), None)
+            depth = next((depth for depth, own in enumerate(watch.frames) if own is frame), -1)
             point = _merge_points(watch.fork.reading.site).get((depth, frame.f_lasti), -1)
             if point >= watch.next and C._get_tracing_state():
                 watch.next = point + 1
@@ -108,11 +112,12 @@ class MergingFlow(Flow):
             return
         may_merge = self.levels[-1].owner is fork
         if may_merge or fork.merge != END:
-            environment = self.environment(watch.frames)
+            environment = self._now = self._now or self.environment()
             fork.changes[point] = Change(watch.before, environment.outline)
             fork.times[point] = len(self.trace.marks)
         if may_merge:
             self._merge(watch, point, environment)
+            self._now = None if fork.paths else environment
             if not watch.looks_ahead:
                 self._watches.remove(watch)
 
@@ -120,7 +125,13 @@ class MergingFlow(Flow):
         """A turned side goes on with what the example's own side has left, as the example needs that."""
         fork, outline = watch.fork, environment.outline
         reading, change = fork.reading, fork.changes[point]
-        wanted = {path for path in change.paths if outline[path].is_traced} | self.plans.paths(reading, point)
+        # The other side is likely to change the locals that it assigns.
+        depth, offset = list(_merge_points(reading.site))[point]
+        likely = {
+            (len(reading.site) - 1 - depth, name) for name in reading.site[depth].assigned_before(offset)
+        }
+        wanted = {path for path in change.paths | (likely & outline.keys()) if outline[path].is_traced}
+        wanted |= self.plans.paths(reading, point)
         natural = self.trace.steering.natural.get(reading.key) if reading.is_turned else None
         contents = natural.values if natural and natural.merge == point else {}
         if natural and contents:
@@ -141,7 +152,7 @@ class MergingFlow(Flow):
 
 
 @lru_cache(maxsize=1024)
-def _merge_points(site: Site) -> dict[tuple[int | None, int], int]:
+def _merge_points(site: Site) -> dict[tuple[int, int], int]:
     """By the frame and the offset in it, the index of each: those of the innermost frame come first."""
     places = ((depth, offset) for depth, point in enumerate(site) for offset in point.merges)
     return {place: index for index, place in enumerate(places)}
