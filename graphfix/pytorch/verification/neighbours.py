@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -20,8 +21,6 @@ from .stepping import emptied, steps
 _MODEST = 2**20
 """So many elements are never too many to try."""
 _MAX_GUESSES, _MAX_VARIATIONS = 3, 12
-_SHORT = 2
-"""Models take other paths for a single step or an empty past, which often fail on longer inputs."""
 
 
 @dataclass(frozen=True)
@@ -33,12 +32,11 @@ class Neighbours:
     """The user's further examples, which come first."""
 
     def obvious(self, trace: Trace, conditions: Sequence[Variable]) -> Iterator[Example]:
+        """Models take other paths for a single step or an empty past, which often fail on longer inputs."""
         layout = self._layout(trace.example)
-        turns = [
-            (axis, n) for axis, n in _turns(trace, layout, conditions) if n <= _SHORT and axis.length != n
-        ]
-        for axis, length in (turn for turn in turns if turn[1] or turn[0] in layout.past):
-            yield from islice(self._turned(trace.example, layout, axis, length), 1)
+        for axis, length in _turns(trace, layout, conditions):
+            if length == 1 or (length, axis.length) == (2, 1) or (not length and axis in layout.past):
+                yield from islice(filter(self._runs, self._turned(trace.example, layout, axis, length)), 1)
 
     def turns_at_zero(self, trace: Trace, condition: Variable) -> bool:
         return any(not length for _, length in _turns(trace, self._layout(trace.example), [condition]))
@@ -59,6 +57,12 @@ class Neighbours:
         if reading.source < Source.COUNTS:
             yield from steps(self.runner, example, layout, guesses[0])
 
+    def _runs(self, example: Example) -> bool:
+        with suppress(Exception):  # The model may turn it away in any way.
+            self.runner.eager(example)
+            return True
+        return False
+
     def _layout(self, example: Example) -> Layout:
         inputs = {path: replace(spec, example=example.inputs[path]) for path, spec in self.inputs.items()}
         return Layout(inputs, example.state)
@@ -67,7 +71,7 @@ class Neighbours:
         """With this axis at this length, and the others as they may follow."""
         guesses = layout.guesses()[:_MAX_GUESSES]
         if axis in layout.past and not length:
-            yield emptied(example, layout, guesses[0], layout.past)
+            yield from (emptied(example, layout, guess, layout.past) for guess in guesses)
         for guess in guesses:
             for source in layout.sources(axis, guess):
                 lengths = layout.completed({source: length + source.length - axis.length}, guess)

@@ -26,7 +26,7 @@ from .bytecode import point_of
 Path: TypeAlias = tuple[Hashable, ...]
 
 _NUMBERS = (bool, int, float)
-_PLAIN = (str, bytes, complex, range, type(None), type(...), torch.dtype, torch.device, np.generic)
+_PLAIN = (str, bytes, complex, range, type(...), torch.dtype, torch.device, np.generic)
 _GLOBAL_DATA = (*_NUMBERS, str, type(None), dict, list, set)
 _GLOBALS = "globals"
 _MAX_DEPTH, _MAX_LENGTH = 16, 4096
@@ -188,6 +188,8 @@ def differences(a: Change, b: Change, rigid: Container[Path]) -> set[Path] | Non
 
 def _leaf(x: Any) -> Leaf | None:
     """None for what is to be looked into."""
+    if x is None or type(x) is str:
+        return Leaf((type(x), x))
     if isinstance(x, torch.Tensor):
         is_plain = x.layout == torch.strided and not x.is_quantized
         kind = kind_of(x) or (x.dtype, x.ndim)
@@ -203,7 +205,8 @@ def _leaf(x: Any) -> Leaf | None:
     if type(x).__module__.startswith("graphfix.") or is_code(x):
         return Leaf(_Same(x))
     if isinstance(x, FunctionType):
-        return Leaf(_Same(x)) if x.__code__.co_filename.startswith(tuple(LIBRARIES)) else None
+        is_lasting = "__wrapped__" in vars(x) or x.__code__.co_filename.startswith(tuple(LIBRARIES))
+        return Leaf(_Same(x)) if is_lasting else None
     if isinstance(x, Iterator):
         return Leaf((_Same(x), operator.length_hint(x)))
     if isinstance(x, dict | list | tuple | deque):

@@ -151,6 +151,7 @@ class Exploration:
         return self._idle[reading.site]
 
     def _complete(self, probe: Callable[[Tree], Values]) -> None:
+        """What has been probed is filled in first, since a new side may show more to probe."""
         probed = None
         while True:
             if gaps := list(self._gaps(self.tree.root, {})):
@@ -240,8 +241,8 @@ class Exploration:
         reading, value = test.reading, self.values.get(test.reading.key)
         if value is not None:
             return [bool(value)]
-        is_likely = reading.site in self.plans.varying or reading.source == Source.VALUES
-        return [True, False] if reading.key in self.values or is_likely else [bool(reading.outcome)]
+        may_vary = reading.key in self.values or reading.source == Source.VALUES
+        return [True, False] if may_vary else [bool(reading.outcome)]
 
     def _gaps(self, scope: Scope, way: Mapping[int, bool]) -> Iterator[_Gap]:
         for test in scope.items:
@@ -252,8 +253,7 @@ class Exploration:
             for outcome in self.wanted(test) if isinstance(test, Branch) else ():
                 gap, side = _Gap(scope, test, outcome, way), test.sides.get(outcome)
                 is_settled = gap.side in self.raising or gap.side in self.missing
-                is_urgent = test.reading.key in self.values or not self._why_unforceable(gap)
-                if not is_settled and is_urgent and (side is None or self.tree.is_doubtful(side)):
+                if not is_settled and (side is None or self.tree.is_doubtful(side)):
                     yield gap
                 elif side:
                     yield from self._gaps(side, {**way, test.reading.key: outcome})
