@@ -132,7 +132,7 @@ class Facts:
         if function == "broadcast":  # It is the first, unless that is 1.
             is_one = (facts := self._noting(sizes[0] - 1)) and facts._noting(1 - sizes[0])
             return [(self, sizes[0]), *((is_one, size) for size in sizes[1:])]
-        return [(self, size) for size in sizes] if function == "or" else []
+        return [(self, sizes[0]), (self._noting(-sizes[0]), sizes[1])] if function == "or" else []
 
     def _on_side(self, condition: Size) -> Facts | None:
         """A part of `given` that starts no proof of its own, which could lead down a long chain of them."""

@@ -1,6 +1,6 @@
 """The whole capture: the tree of all traces, translated into one model with its weights."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -86,7 +86,7 @@ class Capture:
         if all(reading.is_check and not reading.is_turned for reading in readings.values()):
             return dict.fromkeys(readings)
         block = emit(tree, list(self.outputs), lambda _, test, __: [probe(test)], {})
-        block.calls[:0] = _not_empty(block, self.inputs)
+        block.calls[:0] = _not_empty(block, self.inputs, [x.example for x in tree.traces if x.error is None])
         block = decomposed(self.tracer.finished(block), self.tracer.settings, Diagnostics(), [])
         model = model_of(self._translated(block), self.tracer.opset)
         return constants(model, len(self.inputs), self.tracer.settings, readings)
@@ -105,10 +105,10 @@ class Capture:
         return graph
 
 
-def _not_empty(block: Block, inputs: TensorSpecs) -> list[Call]:
-    """Much is known only then, such as that a mask does not broadcast a length away."""
-    out = Emitter()
-    for x, spec in zip(block.inputs, inputs.values(), strict=False):
-        for axis in (axis for axis in spec.axes if spec.example.shape[axis]):
+def _not_empty(block: Block, inputs: TensorSpecs, examples: Sequence[Example]) -> list[Call]:
+    """Of the axes that are empty in no example. Only then is it known what a mask broadcasts to."""
+    out, others = Emitter(), [example.inputs for example in examples]
+    for x, (path, spec) in zip(block.inputs, inputs.items(), strict=False):
+        for axis in (axis for axis in spec.axes if all(other[path].shape[axis] for other in others)):
             out.require(out.python("gt", out.size(x, axis), 0), "a probe: no axis is empty")
     return out.calls

@@ -77,6 +77,8 @@ UNSTEERED = Steering()
 class Trace:
     example: Example
     steering: Steering = UNSTEERED
+    revision: int = 0
+    """Of the plans, when it began."""
     imports: Callable[[], Program] | None = None
     """Many traces are never imported, and one that has failed may have nothing to import."""
     outputs: dict[Path, torch.Tensor] = field(default_factory=dict)

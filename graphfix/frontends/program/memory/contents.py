@@ -17,6 +17,16 @@ _OF_LISTS = ("graphfix::Item", "graphfix::Append", "graphfix::Part", "graphfix::
 _OF_INDEXING = ("aten::select", "aten::slice", "aten::unsqueeze", "aten::alias")
 
 
+class DoubtfulWrite(GraphFixError):
+    def __init__(self, tensors: set[Variable]) -> None:
+        super().__init__(
+            "the model writes in place to a tensor that a resize, or a script's branch, loop or list, "
+            "may have given another name, and then reads that other; nothing was written\n"
+            "Write to a `clone()` instead."
+        )
+        self.tensors = tensors
+
+
 @dataclass
 class Memory:
     """A write goes up from view to base, as far as the root. A view whose base has changed is taken again.
@@ -128,11 +138,7 @@ class Memory:
 
     def _latest(self, x: Variable) -> Variable:
         if x in self.doubtful:
-            raise GraphFixError(
-                "the model writes in place to a tensor that a resize, or a script's branch, loop or list, "
-                "may have given another name, and then reads that other; nothing was written\n"
-                "Write to a `clone()` instead."
-            )
+            raise DoubtfulWrite({x, *self.doubles[x]})
         if (view := self.layouts.views.get(x)) is None:
             return self.contents.get(x, x)
         if (key := (x, base := self._latest(view.base))) not in self.taken:

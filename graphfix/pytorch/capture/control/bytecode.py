@@ -14,6 +14,7 @@ _NO_FALL_THROUGH = (*_RETURNS, "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD", "JUMP
 _PREFIXES = ("EXTENDED_ARG", "PRECALL", "TO_BOOL", "NOP")
 """They are part of the next instruction, which does their work in one run or another."""
 _HOPS, _MAX_HOPS = ("EXTENDED_ARG", "NOT_TAKEN", "JUMP_FORWARD", "JUMP_BACKWARD"), 4
+_TEST = re.compile(r"POP_JUMP_\w*IF_(TRUE|FALSE)")
 _COLLECTING = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _INTROSPECTION = {"locals", "vars", "eval", "exec"}
@@ -70,7 +71,7 @@ class Point(NamedTuple):
         # Since Python 3.13 a comparison asks itself. One of tuples does so for each item.
         if sys.version_info >= (3, 13) and steps[index].argval in ("<", "<=", ">", ">="):
             index = self.routine.skipped(index + 1)
-        return index if re.fullmatch(r"POP_JUMP_\w*IF_(TRUE|FALSE)", steps[index].opname) else None
+        return index if _TEST.fullmatch(steps[index].opname) else None
 
     def side(self, outcome: bool) -> int | None:
         """Where a test goes on."""
@@ -203,6 +204,16 @@ class Routine:
             + ([self._at(step.argval)] if step.opcode in dis.hasjrel else [])
             for index, step in enumerate(self.steps)
         ]
+
+    @cached_property
+    def flags(self) -> set[str]:
+        """The locals that are only ever tested for their truth."""
+        others = set(self.code.co_cellvars)
+        for index in range(len(self.steps)):
+            loads = [name for access, name in self.accesses(index) if access == "LOAD"]
+            is_test = bool(loads) and _TEST.fullmatch(self.steps[self.skipped(index + 1)].opname)
+            others.update(loads[:-1] if is_test else loads)
+        return set(self.code.co_varnames) - others
 
     @cached_property
     def tests(self) -> list[int]:

@@ -145,10 +145,16 @@ class Environment:
         """Whether another path leads to the container at this one."""
         return Leaf(path) in self.outline.values()
 
+    def _is_only_tested(self, path: Path) -> bool:
+        """No stand-in may replace a bool that `is True` could see."""
+        frame = self.values.get(path[:-1])
+        return isinstance(frame, FrameType) and path[-1] in point_of(frame).routine.flags
+
     def _visit(self, path: Path, x: Any) -> None:
         self.values[path] = x
         if (leaf := _leaf(x)) is not None:
-            self.outline[path] = leaf._replace(kind=None) if path[0] == _GLOBALS else leaf
+            is_fixed = path[0] == _GLOBALS or (type(x) is bool and not self._is_only_tested(path))
+            self.outline[path] = leaf._replace(kind=None) if is_fixed else leaf
         elif len(path) > _MAX_DEPTH or (len(path) > 1 and id(x) in self._fixed):
             self.outline[path] = Leaf(_Same(x))
         elif not isinstance(x, tuple | slice) and self._seen.setdefault(id(x), path) != path:
@@ -164,7 +170,7 @@ class Environment:
 def differences(a: Change, b: Change, rigid: Container[Path]) -> set[Path] | None:
     """The paths at which an `If` must choose between these two, or None if it cannot.
 
-    A Python number that differs becomes a stand-in, unless it is `rigid`. A bool never does, for `is True`.
+    A Python number that differs becomes a stand-in, unless it is `rigid`.
     """
     if (a.known ^ b.known) - (a.before.keys() ^ b.before.keys()):
         return None
@@ -180,7 +186,7 @@ def differences(a: Change, b: Change, rigid: Container[Path]) -> set[Path] | Non
             earlier = {
                 leaf for leaf in (a.before.get(path), b.before.get(path)) if leaf and not leaf.is_traced
             }
-            if path in rigid or len(earlier) > 1 or x.kind is bool:
+            if path in rigid or len(earlier) > 1:
                 return None
         found.add(path)
     return found

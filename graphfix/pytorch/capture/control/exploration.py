@@ -11,12 +11,13 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from ....errors import GraphFixError
 from ....frontends.program.ir import Variable
+from ....frontends.program.memory.contents import DoubtfulWrite
 from ....text import gist
 from ...arguments import Example
 from ...arrays import digest
 from ...trees import Path
 from ..statements import bare_call
-from ..trace import PRINTED, UNSTEERED, Steering, Trace, Tracer, agrees
+from ..trace import PRINTED, Steering, Trace, Tracer, agrees
 from .grafting import Tree
 from .marks import END, Fork, Reading, Site, Source, Step
 from .parsing import Escape
@@ -102,9 +103,8 @@ class Exploration:
         self._unforceable = defaultdict[tuple[Site, bool], dict[int, str]](dict)
         self._recipes: list[_Recipe] = []
         """The traces that have served, which each new start makes first."""
+        self._traces: dict[Hashable, Trace] = {}
         self._idle: dict[Site, bool] = {}
-        self._sites: set[Site] = set()
-        """Those that a probe has shown."""
         self.tree = self._planted(self.first)
 
     @property
@@ -131,7 +131,10 @@ class Exploration:
                 self.plans.give_up(escape.reading) if self.plans.revision == self._revision else None
             except _Revised:
                 pass
-            self.plans.constant = self._sites - self.plans.varying
+            if epoch == 1:
+                self.plans.constant = {reading.site for reading in self.first.readings} - self.plans.varying
+            kept = {recipe.key for recipe in (_Recipe(self.first.example, {}), *self._recipes)}
+            self._traces = {key: trace for key, trace in self._traces.items() if key in kept}
             if epoch % _MAX_EPOCHS == 0:
                 self._retreat(Ambition(max(self.plans.ambition - 1, 0)))
 
@@ -160,11 +163,19 @@ class Exploration:
                 return
             else:
                 probed = self.tree.version
-                self.values |= probe(self.tree)
+                self.values |= self._probed(probe)
                 self._note_empty_sides()
-                self._sites |= {test.reading.site for _, test in self.tree.root.tests()}
                 review(self)
                 self._check_plans()
+
+    def _probed(self, probe: Callable[[Tree], Values]) -> Values:
+        try:
+            return probe(self.tree)
+        except DoubtfulWrite as error:  # The result of a branch may be another tensor, or may not.
+            for _, test in self.tree.root.tests():
+                if not error.tensors.isdisjoint(test.results.values()):
+                    raise Escape(test.reading) from error
+            raise
 
     def _note_empty_sides(self) -> None:
         """The probe takes no axis to be empty. A side for one that is, is traced if an example takes it."""
@@ -185,14 +196,15 @@ class Exploration:
 
     def _replay(self, expected: Mapping[Path, Any]) -> None:
         """All are traced before any is grafted, so that one start learns as much as it can."""
-        main = self._trace(self.first.example, UNSTEERED)
+        main = self._trace(_Recipe(self.first.example, {}))
         self._check_plans()
         if not agrees(main, expected):
             self._give_up_a_stand_in(main)
         traces = [main if main.error is None else self.first]
         for recipe in self._recipes:
-            bases = [trace for trace in traces if trace.example is recipe.example]
-            traces.append(self._trace(recipe.example, recipe.steering(bases[:1])))
+            traces.append(
+                self._trace(recipe, [trace for trace in traces if trace.example is recipe.example][:1])
+            )
         self._reconcile(traces)
         self.tree = self._planted(traces[0])
         recipes, self._recipes = self._recipes, []
@@ -213,11 +225,16 @@ class Exploration:
 
     def _retreat(self, ambition: Ambition) -> None:
         self.plans.ambition = ambition
-        self.plans.revision += 1
+        self.plans.revise()
 
-    def _trace(self, example: Example, steering: Steering) -> Trace:
-        _log.info("tracing")
-        return self.tracer.trace(example, steering)
+    def _trace(self, recipe: _Recipe, bases: Sequence[Trace] = ()) -> Trace:
+        """An earlier one serves again, if the plans have changed for nothing in it."""
+        trace = self._traces.get(key := recipe.key)
+        is_spoilt = trace and trace.error and recipe.forced  # Its bases may give it better values now.
+        if trace is None or is_spoilt or not self.plans.is_current(trace.marks, trace.revision):
+            _log.info("tracing")
+            trace = self._traces[key] = self.tracer.trace(recipe.example, recipe.steering(bases))
+        return trace
 
     def _reconcile(self, traces: Sequence[Trace]) -> None:
         for trace in traces:
@@ -329,7 +346,7 @@ class Exploration:
             self.missing[gap.side] = self._why_unforceable(gap) or "no input was found that gets there"
 
     def _try(self, recipe: _Recipe, bases: Sequence[Trace] = ()) -> Trace:
-        trace = self._trace(recipe.example, recipe.steering(bases))
+        trace = self._trace(recipe, bases)
         try:
             self._reconcile([trace])
         except _Revised:

@@ -81,6 +81,8 @@ class Fork:
     """What the side has done by each of the merge points, as far as they were watched."""
     times: dict[int, int] = field(default_factory=dict)
     """How many marks there were by then."""
+    looks_ahead: bool = False
+    """Whether it is watched behind the merge point that it takes, to find a better one."""
     has_seen_all: bool = False
     merge: int = END
     paths: tuple[Path, ...] = ()

@@ -46,10 +46,32 @@ class Plans:
     """The numbers that must stay Python's own."""
     loops: dict[Site, LoopPlan | None] = field(default_factory=dict)
     """None for one that has to be unrolled."""
+    _revised: dict[Site | None, int] = field(default_factory=dict)
+    """The revision at which the plan for a site, or that for all, has last changed."""
     _keys: dict[Hashable, int] = field(default_factory=dict)
 
     def key(self, *description: Hashable) -> int:
         return self._keys.setdefault(description, len(self._keys) + 1)
+
+    def revise(self, site: Site | None = None) -> None:
+        self._revised[site] = self.revision = self.revision + 1
+
+    def is_current(self, marks: Sequence[Mark], revision: int) -> bool:
+        """Whether a trace with these marks, begun at that revision, would come out the same now."""
+        forks = [mark for mark in marks if isinstance(mark, Fork)]
+        readings = [getattr(mark, "reading", mark) for mark in marks if not isinstance(mark, Fork)]
+        sites = [None, *(reading.site for reading in readings if isinstance(reading, Reading))]
+        is_unchanged = bool(revision) and all(self._revised.get(site, 0) <= revision for site in sites)
+        return is_unchanged and all(map(self._is_as_planned, forks))
+
+    def _is_as_planned(self, fork: Fork) -> bool:
+        reading = fork.reading
+        is_blind = reading.key in self.searching and not fork.looks_ahead
+        if not self.forks(reading) or fork.merge < self.merges.get(reading.site, 0) or is_blind:
+            return False
+        after = fork.changes[fork.merge].after if fork.merge != END else {}
+        wanted = {path for path in self.paths(reading, fork.merge) if path in after and after[path].kind}
+        return wanted <= set(fork.paths) and self.rigid[reading.site].isdisjoint(fork.numbers)
 
     def paths(self, reading: Reading, point: int = 0) -> set[Path]:
         """What a branch changes by this merge point, or what a loop does."""
@@ -73,11 +95,11 @@ class Plans:
         """It may come out otherwise in another run, but was traced as a plain reading."""
         if self._may_repeat(reading) and reading.site not in self.loops:
             self.loops[reading.site] = LoopPlan()
-            self.revision += 1
+            self.revise(reading.site)
         elif self.may_fork(reading) and reading.site not in self.varying:
             self.constant.discard(reading.site)
             self.varying.add(reading.site)
-            self.revision += 1
+            self.revise(reading.site)
 
     def _may_repeat(self, reading: Reading) -> bool:
         return self.ambition >= Ambition.LOOPS and reading.is_loop
@@ -87,6 +109,7 @@ class Plans:
         site, key, start = a.reading.site, a.reading.key, max(a.merge, b.merge)
         for point in sorted(point for point in a.changes.keys() & b.changes.keys() if point >= start):
             if (paths := differences(a.changes[point], b.changes[point], self.rigid[site])) is not None:
+                self.searching.discard(key)
                 is_there = a.merge == b.merge == point
                 fits = is_there and set(a.paths) == set(b.paths) >= paths
                 if not fits:
@@ -96,7 +119,7 @@ class Plans:
             later = max(a.changes.keys() & b.changes.keys() | {start}) + 1
             point = END if start == END or (a.has_seen_all and b.has_seen_all) else later
             fits = a.merge == b.merge == END
-            self.searching.add(key)
+            self.searching.update([] if point == END else [key])
         self.merges[site] = max(point, self.merges.get(site, 0))
         self.revision += not fits
         return point
@@ -107,7 +130,7 @@ class Plans:
             self.loops[reading.site] = None
         else:
             self.merges[reading.site] = END
-        self.revision += 1
+        self.revise(reading.site)
 
     def stiffen(self, fork: Fork, paths: Sequence[Path]) -> None:
         self.rigid[fork.reading.site].update(paths)

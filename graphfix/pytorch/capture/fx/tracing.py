@@ -91,7 +91,7 @@ class FxTracer(Tracer):
         return False
 
     def trace(self, example: Example, steering: Steering = UNSTEERED) -> Trace:
-        trace, gradients = Trace(example, steering), self.runner.gradients
+        trace, gradients = Trace(example, steering, self.plans.revision), self.runner.gradients
         self.plans.ambition = min(self.plans.ambition, Ambition.SIZES)  # No value can be swapped for another.
         recorder = (
             GradientRecorder(self.keys, self.broadcasts) if gradients.are_taken else Recorder(self.keys)

@@ -156,13 +156,13 @@ class _Loop:
             self.give_up()
         elif found is None and not self.plan.peels and self.steps == 1:
             self.plan.peels = True
-            plans.revision += 1
+            plans.revise(self.reading.site)
         elif found is not None and (
             grown - self.plan.lists or found - plans.paths(self.reading) - set(self.paths)
         ):
             self.plan.lists |= grown
             plans.add_paths(self.reading, found)
-            plans.revision += 1
+            plans.revise(self.reading.site)
         elif found is not None and not grown and found <= set(self.paths):
             return True
         else:

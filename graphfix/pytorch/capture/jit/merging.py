@@ -28,13 +28,12 @@ from .origins import Origins
 
 @dataclass(eq=False)
 class _Watch:
-    """Over the merge points of one fork. It may go on behind the one that is taken, to find a better one."""
+    """Over the merge points of one fork."""
 
     fork: Fork
     condition: Tensor
     frames: list[FrameType]
     before: Outline
-    looks_ahead: bool
     next: int = 0
 
 
@@ -86,10 +85,10 @@ class MergingFlow(Flow):
         site, frames = fork.reading.site, running_frames()
         if self.plans.ambition < Ambition.MERGES or self.plans.merges.get(site) == END:
             return
-        is_first = site in self.plans.varying and site not in self._sites and site not in self.plans.merges
-        looks_ahead = is_first or fork.reading.key in self.plans.searching
+        is_new = site in self.plans.varying and site not in self.plans.merges and site not in self._sites
+        fork.looks_ahead = is_new or fork.reading.key in self.plans.searching
         self._sites.add(site)
-        self._watches.append(_Watch(fork, condition, frames, self.environment().outline, looks_ahead))
+        self._watches.append(_Watch(fork, condition, frames, self.environment().outline))
         for frame in frames:
             frame.f_trace = self._event
         sys.settrace(_ignore)
@@ -118,7 +117,7 @@ class MergingFlow(Flow):
         if may_merge:
             self._merge(watch, point, environment)
             self._now = None if fork.paths else environment
-            if not watch.looks_ahead:
+            if not fork.looks_ahead:
                 self._watches.remove(watch)
 
     def _merge(self, watch: _Watch, point: int, environment: Environment) -> None:

@@ -134,7 +134,7 @@ class JitTracer(Tracer):
             before, trace = self._knowledge(), self._trace(example, steering)
             if before == self._knowledge() and not self._learns_of_a_flag(trace.error):
                 return trace
-            self.plans.revision += bool(self.plans.revision)
+            self.plans.revise() if self.plans.revision else None
 
     def finished(self, block: Block) -> Block:
         return lists_as_rows(block) if self.stacks_lists else block
@@ -157,7 +157,7 @@ class JitTracer(Tracer):
         self.freezes = lambda x: former(x) or more(x)
 
     def _trace(self, example: Example, steering: Steering) -> Trace:
-        trace, examples = Trace(example, steering), list(example.inputs.values())
+        trace, examples = Trace(example, steering, self.plans.revision), list(example.inputs.values())
         weights, started = Weights(self.runner.weights), False
 
         def run(*inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
