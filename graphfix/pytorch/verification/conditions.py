@@ -65,13 +65,15 @@ def from_free_values(trace: Trace) -> set[Variable]:
     return found
 
 
-def turning_points(block: Block, conditions: Sequence[Operand], length: int) -> Iterator[tuple[int, int]]:
+def turning_points(
+    block: Block, conditions: Sequence[Operand], length: int, reach: int = _REACH
+) -> Iterator[tuple[int, int]]:
     """For each condition on an axis of this length, the nearest length on its other side, and the one before.
 
     These are guesses: a size inside the model is taken to follow that axis if it divides its length.
     """
     producers = _producers(block)
-    lengths = np.arange(max(_REACH, 4 * length))
+    lengths = np.arange(max(reach, 4 * length))
 
     def following(size: int) -> Any:
         if size == length:
@@ -89,7 +91,8 @@ def turning_points(block: Block, conditions: Sequence[Operand], length: int) -> 
         if name in ("size", "sym_size", "len"):
             return following(operands[0].sizes[operands[1] if operands[1:] else 0])
         if name in ("numel", "sym_numel"):
-            return math.prod(map(following, operands[0].sizes))
+            sizes = operands[0].sizes  # Beside the axis itself, a batch divides its length only by chance.
+            return math.prod(n if length in sizes and n != length else following(n) for n in sizes)
         if producers[x].operator == MARK:
             return evaluate(operands[producers[x].results.index(x)])
         return evaluate(operands[0]) if name in _COPIES else _OPERATORS[name](*map(evaluate, operands))

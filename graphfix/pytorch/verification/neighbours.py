@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, product
 
 from ...frontends.program.ir import Variable
 from ..arguments import Example
@@ -21,6 +21,7 @@ from .stepping import emptied, steps
 _MODEST = 2**20
 """So many elements are never too many to try."""
 _MAX_GUESSES, _MAX_VARIATIONS = 3, 12
+_LONGEST_PAST = 8200
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,20 @@ class Neighbours:
             yield from self._turned(example, layout, axis, length)
         if turns and not any(length for _, length in turns):
             return  # Only an empty tensor takes that side.
+        yield from self._after_a_long_past(trace, layout, condition)
         for lengths in _lengths(layout, guesses):
             yield from self._at(example, layout, lengths)
         if reading.source < Source.COUNTS:
             yield from steps(self.runner, example, layout, guesses[0])
+
+    def _after_a_long_past(self, trace: Trace, layout: Layout, condition: Variable) -> Iterator[Example]:
+        """A past costs little, so it may grow further than other axes, as beyond a window."""
+        guess = layout.guesses()[0]
+        for past, axis in product(layout.past.intersection(layout.free(guess)), layout.axes):
+            for length, _ in turning_points(trace.program.block, [condition], axis.length, _LONGEST_PAST):
+                lengths = layout.completed({past: length + past.length - axis.length}, guess)
+                if lengths[axis] == length > axis.length:
+                    yield at_sizes(trace.example, layout.sizes(lengths))
 
     def _runs(self, example: Example) -> bool:
         with suppress(Exception):  # The model may turn it away in any way.

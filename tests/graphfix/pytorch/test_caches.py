@@ -143,6 +143,19 @@ def test_a_pattern_does_not_take_a_fixed_state_for_the_past():
     assert [x.type.tensor_type.shape.dim[0].dim_param for x in model.graph.input[1:3]] == ["past", ""]
 
 
+def test_the_sides_for_an_empty_past_and_for_a_long_one():
+    def step(x, cache):
+        old = cache.keys.topk(2000).values if cache.keys.shape[1] > 2000 else cache.keys
+        seen = cache.keys.view(2, -1).shape[1] if cache.keys.numel() else 1
+        cache.keys = torch.cat([cache.keys, x.expand(2, -1) * seen], 1)
+        return old.sum() + x, cache
+
+    axes, empty = {**LENGTH, "keys": [1]}, torch.zeros(2, 0)
+    model = graphfix.export(step, (torch.randn(5), Space(keys=torch.randn(2, 6))), dynamic_axes=axes)
+    assert not graphfix.guards(model)
+    assert_follows(model, step, Space(keys=empty), {"keys": empty}, (2, 2100, 1))
+
+
 def test_state_that_cannot_be_an_input_draws_a_warning():
     def step(x, cache):
         cache.lengths.append(len(x))
