@@ -3,8 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import onnx
 
+from ....builder.builder import current
 from ....diagnostics import Diagnostics
 from ....engine.rules import BUILT_IN, Rule, RuleSet
 from ....frontends.program import Captured
@@ -44,10 +46,9 @@ def constants(
 
     def note(x: Tensor, *, reason: str) -> bool:
         key, value = int(reason), value_of(x)
-        if value.aval.data is not None:
-            contents = x.numpy()
-        else:
-            contents = None if _varies(value, weights, varies) else readings[key].witness
+        contents = x.numpy() if value.aval.data is not None else _decided(value, readings[key])
+        if contents is None and not _varies(value, weights, varies):
+            contents = readings[key].witness
         found[key] = None if key in found and found[key] is None else contents
         return True
 
@@ -57,6 +58,18 @@ def constants(
     with Context.open(Captured(model), settings, Diagnostics()) as context:
         context.run(read, tie_axes, legalise)
     return {key: found.get(key) for key in readings}
+
+
+def _decided(value: Value, reading: Reading) -> Any:
+    """What the branches around it leave of a condition or a size, which may be computed outside them."""
+    facts, aval = current().facts, value.aval
+    if aval.condition is not None:
+        outcome = facts.decided(aval.condition)
+        return np.array(bool(outcome)) if isinstance(outcome, int) else None
+    is_size = aval.elements is not None and aval.shape == () and not reading.witness.is_floating_point()
+    return (
+        reading.witness if is_size and facts.are_equal(aval.elements.item(), int(reading.witness)) else None
+    )
 
 
 def _varies(value: Value, weights: set[str], known: dict[Value, bool]) -> bool:
