@@ -154,6 +154,22 @@ def test_roi_align(kind, ratio, data):
         np.testing.assert_allclose(actual, function(x, rois), atol=2e-5, strict=True)
 
 
+@pytest.mark.parametrize("opset", [10, 16])
+def test_roi_align_with_a_scale_that_the_run_gives(opset):
+    align = custom(
+        "torchvision::roi_align",
+        lambda x, rois, scale, *_: detection.roi_align(x, rois, (2, 3), scale, 2, True),
+    )
+
+    def function(x, rois, scale):
+        return align(x, rois, scale, *map(torch.tensor, (2, 3, 2, True)))
+
+    x, rois = torch.randn(2, 3, 8, 9), regions(6, False)
+    fixed = fix(export(function, x, rois, torch.tensor(0.5), opset=opset))
+    (actual,) = run(fixed, x, rois, scale := torch.tensor(0.25))
+    np.testing.assert_allclose(actual, function(x, rois, scale), atol=2e-5, strict=True)
+
+
 def nms(iou_threshold):
     return custom(
         "mmdeploy::NMSRotated",
