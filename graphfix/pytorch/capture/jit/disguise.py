@@ -63,7 +63,7 @@ class Disguise:
         def answering(ask: Callable[[], Any], in_eager: Any) -> Callable[[], Any]:
             return lambda: in_eager if _asker(sys._getframe(1), functions).f_code in functions else ask()
 
-        def is_tracing(ask: Callable[[], bool] = torch.jit.is_tracing) -> bool:
+        def is_tracing(ask: Callable[[], bool] = vars(torch.jit)["is_tracing"]) -> bool:
             if not is_in(frame := _asker(sys._getframe(1), functions), *LIBRARIES):
                 self.askers[frame.f_code] = None
             return ask()
