@@ -59,14 +59,15 @@ class Disguise:
     @contextmanager
     def worn(self) -> Iterator[None]:
         functions = frozenset(self.functions)
+        plain: Callable[[], bool] = vars(torch.jit)["is_tracing"]
 
         def answering(ask: Callable[[], Any], in_eager: Any) -> Callable[[], Any]:
             return lambda: in_eager if _asker(sys._getframe(1), functions).f_code in functions else ask()
 
-        def is_tracing(ask: Callable[[], bool] = vars(torch.jit)["is_tracing"]) -> bool:
+        def is_tracing() -> bool:
             if not is_in(frame := _asker(sys._getframe(1), functions), *LIBRARIES):
                 self.askers[frame.f_code] = None
-            return ask()
+            return plain()
 
         answers = {name: answering(getattr(C, name), x) for name, x in _QUESTIONS.items() if functions}
         with placed([(vars(C), answers), (vars(torch.jit), {"is_tracing": is_tracing})]):
