@@ -21,10 +21,14 @@ def write_draft(context: Context) -> None:
     context.diagnostics.append(Statistics(bytes_after=size))
 
 
+class StrictFailure(GraphFixError):
+    """The result is sound, but has a warning."""
+
+
 def save(context: Context) -> None:
     if context.settings.strict and (warnings := context.diagnostics.of(Warned)):
         heading = "a warning is a failure under --strict; nothing was written"
-        raise GraphFixError("\n".join([heading, *warnings]))
+        raise StrictFailure("\n".join([heading, *warnings]))
     written, model = context.draft, onnx.ModelProto()
     if context.settings.returns_model and not (written and written.has_weights):
         model = with_weights(context.serialised, context.store)  # The output may be the input.

@@ -15,6 +15,7 @@ from ..errors import GraphFixError
 from ..frontends.program import Captured
 from ..frontends.program.translation import OLDEST_OPSET
 from ..passes.context import Context, Fetch, Pass, Settings
+from ..passes.save import StrictFailure
 from ..report import Problem
 from ..standard.schemas import NEWEST_OPSET
 from .arguments import Example, bind, is_scripted
@@ -131,6 +132,8 @@ class _Job:
             traces = [first := tracer.first(self.example, self.expected)]
             try:
                 return self._converted(tracer, traces)
+            except StrictFailure:  # Trying for less would only guard more.
+                raise
             except GraphFixError as error:
                 if tracer.learn(error, problems := self.diagnostics.of(Problem), traces):
                     continue

@@ -481,3 +481,13 @@ def test_a_model_that_computes_otherwise_when_traced_is_not_told():
 
     x = torch.arange(6.0) - 2.4
     check(forward, x, -x, examples=[-x])
+
+
+@pytest.mark.parametrize("asserting", [torch._check_tensor_all, lambda x: torch._check(x.all().item())])
+def test_pytorchs_own_assertion_is_a_guard_without_a_warning(asserting):
+    def forward(x):
+        asserting(x.abs() < 1e30)
+        return x + 1
+
+    model = check(forward, torch.randn(2, 3), torch.randn(4, 3), axes=[0])
+    assert_fails(model, torch.full((2, 3), 1e31), text="the model raises otherwise")

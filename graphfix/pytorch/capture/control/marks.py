@@ -6,6 +6,7 @@ import sys
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
+from inspect import isfunction
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import torch
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 MARK = "graphfix::Mark"
 END = sys.maxsize
 """As a merge point, the model's return."""
+_ASSERTIONS = {x.__code__ for n, x in vars(torch).items() if n.startswith("_check") and isfunction(x)}
+"""`torch._check` and its kin."""
 
 Site: TypeAlias = tuple[Point, ...]
 """The instructions that led to a place, the innermost first. The layers of a stack share theirs."""
@@ -64,7 +67,10 @@ class Reading:
     @property
     def is_check(self) -> bool:
         """Whether it is a branch whose other side plainly only raises."""
-        return self.outcome is not None and bool(self.site) and self.site[0].raises_if(not self.outcome)
+        if self.outcome is None or not self.site:
+            return False
+        is_asserted = self.outcome and self.site[0].routine.code in _ASSERTIONS
+        return is_asserted or self.site[0].raises_if(not self.outcome)
 
     @cached_property
     def is_loop(self) -> bool:
