@@ -65,7 +65,7 @@ class Guards:
         if reading.what == FIRST_STEP and reading.witness:
             return "a loop must have a step", None
         if reading.outcome is None:
-            is_loop |= reading.is_loop or any(point.is_in_loop_header for point in reading.site[:1])
+            is_loop |= any(point.leads_to_loop for point in reading.site[:1])
             return f"{reading.what}, taken from {source}, is frozen", _FOR_LOOPS if is_loop else cure
         if reading.is_check or (side := (reading.key, not reading.outcome)) in exploration.raising:
             return RAISES, None

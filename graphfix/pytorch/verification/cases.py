@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum, auto
-from itertools import islice
+from itertools import islice, takewhile
 
 from ...diagnostics import Diagnostics, NotChecked, Warned
 from ...errors import MismatchError
@@ -196,7 +196,7 @@ class Cases:
         varied = (example for seed in seeds for example in (seed, *variations(seed)))
         candidates, misses = islice(varied, 1, None), 0
         cost = 1 + len(traces[0].program.block.calls) // _CALLS_TO_A_TRY
-        while missing and misses < _MAX_SEARCH and (example := next(candidates, None)):
+        for example in takewhile(lambda _: missing and misses < _MAX_SEARCH, candidates):
             trace, misses = tracer.trace(example), misses + cost
             new = [r for r in trace.readings if (r.key, r.outcome) in missing]
             places = ", ".join(dict.fromkeys(f"{str(r.outcome).lower()} at {r.place}" for r in new))

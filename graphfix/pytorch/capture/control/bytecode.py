@@ -6,6 +6,7 @@ import re
 import sys
 from bisect import bisect_right
 from functools import cached_property, lru_cache
+from itertools import takewhile
 from types import CodeType, FrameType
 from typing import NamedTuple
 
@@ -134,6 +135,16 @@ class Point(NamedTuple):
         header = routine.skipped(self.position + 1)
         is_statement = routine.steps[header].opname == "FOR_ITER" and not routine.is_in_comprehension(header)
         return is_statement and header in routine.postdominators_of(header + 1)
+
+    @property
+    def leads_to_loop(self) -> bool:
+        """Whether its statement goes on to iterate, in whatever way."""
+        routine = self.routine
+        rest = takewhile(
+            lambda index: routine.depths.get(index, 0) > routine.base(self.position),
+            routine.postdominators_of(self.position),
+        )
+        return any(routine.steps[index].opname == "GET_ITER" for index in (self.position, *rest))
 
     @property
     def is_in_loop_header(self) -> bool:

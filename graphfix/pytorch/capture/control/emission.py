@@ -127,8 +127,8 @@ class _Emission:
                 carried.append(_accumulated(out, inner, collection, item, loop.inputs[()]))
         body.inputs = [loop.inputs[()], *(x.argument for x in carried)]
         body.outputs = [again if is_while else True, *(x.following for x in carried), *rows.values()]
-        control = (None, loop.witness) if is_while else (loop.witness, None)
-        out.loop(*control, [x.initial for x in carried], body, [*(x.result for x in carried), *rows])
+        count, condition = (None, loop.witness) if is_while else (loop.witness, None)
+        out.loop(count, condition, [x.initial for x in carried], body, [*(x.result for x in carried), *rows])
         out.calls += after.calls
 
 
@@ -175,7 +175,7 @@ def pruned(block: Block) -> Block:
     for call in reversed(block.calls):
         if call.operator == "prim::If":
             kept = [index for index, x in enumerate(call.results) if not live.isdisjoint(variables(x))]
-            sides = {
+            sides: dict[str, Operand] = {
                 name: pruned(replace(x, outputs=[x.outputs[index] for index in kept]))
                 for name, x in call.arguments.items()
                 if isinstance(x, Block)

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from types import CellType, FrameType, FunctionType, MemberDescriptorType, MethodType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 import torch
@@ -50,7 +50,7 @@ class Leaf(NamedTuple):
     """What stands at one path. That of a container is its type and its keys."""
 
     value: object
-    kind: Hashable = None
+    kind: object = None
     """A number's type, or a tensor's type and rank. None is for what no `If` can give."""
     version: int = 0
 
@@ -233,7 +233,7 @@ def _children(x: Any) -> dict[Hashable, Any]:
     found: dict[Hashable, Any] = dict(enumerate(x)) if isinstance(x, list | deque) else {}
     for index, (key, item) in enumerate(dict.items(x) if isinstance(x, dict) else ()):
         found[key if type(key) in (str, int) else _Position(index)] = item
-    for name in ("cell_contents",) if isinstance(x, CellType) else _attributes(type(x)):
+    for name in ("cell_contents",) if isinstance(x, CellType) else _attributes(cast(Hashable, type(x))):
         with suppress(AttributeError, ValueError):  # It is not set.
             found[_Attribute(name)] = object.__getattribute__(x, name)
     return found

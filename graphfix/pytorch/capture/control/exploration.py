@@ -27,8 +27,8 @@ from .tree import Branch, Loop, Scope, Test
 
 MAX_TRACES = 32
 """That go into one model. Branches that merge share theirs, so this limits those that do not."""
-_MAX_EPOCHS = 48
-"""After so many new starts, it tries for less."""
+_MAX_ATTEMPTS, _MAX_EPOCHS = 160, 32
+"""After so many traces in all it seeks no more sides, and after so many new starts it tries for less."""
 _MAX_SEARCH, _MAX_SEARCH_IF_OPTIONAL = 24, 3
 _MAX_FAILURES_AT_A_SITE = 2
 
@@ -104,6 +104,7 @@ class Exploration:
         self._recipes: list[_Recipe] = []
         """The traces that have served, which each new start makes first."""
         self._traces: dict[Hashable, Trace] = {}
+        self._attempts = 0
         self._idle: dict[Site, bool] = {}
         self.tree = self._planted(self.first)
 
@@ -233,6 +234,7 @@ class Exploration:
         is_spoilt = trace and trace.error and recipe.forced  # Its bases may give it better values now.
         if trace is None or is_spoilt or not self.plans.is_current(trace.marks, trace.revision):
             _log.info("tracing")
+            self._attempts += 1
             trace = self._traces[key] = self.tracer.trace(recipe.example, recipe.steering(bases))
         return trace
 
@@ -267,17 +269,17 @@ class Exploration:
                 yield from self._gaps(test.body, way)
             elif isinstance(test, Loop) and (test.reading.key, True) not in self.missing:
                 yield _Gap(scope, test, True, way)
-            for outcome in self.wanted(test) if isinstance(test, Branch) else ():
-                gap, side = _Gap(scope, test, outcome, way), test.sides.get(outcome)
-                is_settled = gap.side in self.raising or gap.side in self.missing
-                if not is_settled and (side is None or self.tree.is_doubtful(side)):
-                    yield gap
-                elif side:
-                    yield from self._gaps(side, {**way, test.reading.key: outcome})
+            elif isinstance(test, Branch):
+                for outcome in self.wanted(test):
+                    gap, side = _Gap(scope, test, outcome, way), test.sides.get(outcome)
+                    if gap.side not in self.raising and gap.side not in self.missing and self._is_open(gap):
+                        yield gap
+                    elif side:
+                        yield from self._gaps(side, {**way, test.reading.key: outcome})
 
     def _fill(self, gaps: list[_Gap]) -> None:
         gap = gaps[0]
-        if len(self.tree.traces) >= MAX_TRACES:
+        if len(self.tree.traces) >= MAX_TRACES or self._attempts >= _MAX_ATTEMPTS:
             self.missing |= {gap.side: f"the model has more than {MAX_TRACES} paths" for gap in gaps}
         elif self._may_force(gap):
             self._force([other for other in gaps if self._may_force(other)])

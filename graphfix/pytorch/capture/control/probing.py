@@ -66,10 +66,9 @@ def _decided(value: Value, reading: Reading) -> Any:
     if aval.condition is not None:
         outcome = facts.decided(aval.condition)
         return np.array(bool(outcome)) if isinstance(outcome, int) else None
-    is_size = aval.elements is not None and aval.shape == () and not reading.witness.is_floating_point()
-    return (
-        reading.witness if is_size and facts.are_equal(aval.elements.item(), int(reading.witness)) else None
-    )
+    if aval.elements is None or aval.shape != () or reading.witness.is_floating_point():
+        return None
+    return reading.witness if facts.are_equal(aval.elements.item(), int(reading.witness)) else None
 
 
 def _varies(value: Value, weights: set[str], known: dict[Value, bool]) -> bool:

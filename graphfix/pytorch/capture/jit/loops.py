@@ -38,7 +38,8 @@ class Series:
         plan = plans.loops.get(site) if plans.ambition >= Ambition.LOOPS else None
         steps = example_of(self.count) - bool(plan and plan.peels)
         if plan is None or type(self.count) is not Number or steps < 0:
-            return iter(self.plain())
+            items: Iterable[Any] = self.plain()
+            return iter(items)
         if plan.peels:
             self.note(FIRST_STEP, self.count > 0)
         count = compute(max, self.count - 1, 0) if plan.peels else self.count
@@ -105,7 +106,7 @@ class _Loop:
             path for path, leaf in environment.outline.items() if path in carried and leaf.kind
         )
 
-    def advance(self, control: Number, goes_on: bool) -> Number | None:
+    def advance(self, control: Tensor, goes_on: bool) -> Number | None:
         """End the step that is running, and start the next. Returns its index, unless the plan has failed."""
         flow = self.flow
         if self.is_spoilt:
