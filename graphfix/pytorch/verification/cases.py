@@ -194,10 +194,9 @@ class Cases:
         sides = {(t.reading.key, o) for t in tests if t.reading.source >= Source.COUNTS for o in t.outcomes}
         missing, seeds = sides.difference(traces[0].outcomes), [self.first, *self.examples]
         varied = (example for seed in seeds for example in (seed, *variations(seed)))
-        candidates, misses = islice(varied, 1, None), 0
         cost = 1 + len(traces[0].program.block.calls) // _CALLS_TO_A_TRY
-        for example in takewhile(lambda _: missing and misses < _MAX_SEARCH, candidates):
-            trace, misses = tracer.trace(example), misses + cost
+        for example in takewhile(lambda _: missing, islice(varied, 1, 2 + _MAX_SEARCH // cost)):
+            trace = tracer.trace(example)
             new = [r for r in trace.readings if (r.key, r.outcome) in missing]
             places = ", ".join(dict.fromkeys(f"{str(r.outcome).lower()} at {r.place}" for r in new))
             if new and self.attempt(f"the path that is {places}", example, True) is Outcome.COMPARED:

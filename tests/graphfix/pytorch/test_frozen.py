@@ -112,7 +112,7 @@ def test_a_guard_is_a_failure_under_strict_only_if_it_loses_inputs(tmp_path):
         return x * 2
 
     assert_fails(check(even, x, x[:, :2], axes=[1], strict=True), x[:, :3], text="n1 % 2 == 0")
-    with pytest.raises(GraphFixError, match="holds for x.shape.0. > 2"):
+    with pytest.raises(GraphFixError, match=r"holds for x.shape\[0\] > 2"):
         graphfix.export(by_size, x, tmp_path / "m.onnx", dynamic_axes={"x": [0]}, strict=True)
     assert not list(tmp_path.iterdir())
 
