@@ -150,7 +150,9 @@ class Cases:
         if any(axis.length for axis in self.layout.past):
             example = emptied(self.first, self.layout, self.relations, self.layout.past)
             try:
-                self.attempt("an empty past", example, False)
+                if self.attempt("an empty past", example, False) is Outcome.OUTSIDE:
+                    advice = "Give one in `examples`, or start from a cache that has something in it."
+                    self.diagnostics.append(Warned(f"the model fails a guard on an empty past. {advice}"))
             except MismatchError as error:
                 if not isinstance(cause := error.__cause__, RunFailed):
                     raise

@@ -43,7 +43,8 @@ def at_sizes(example: Example, sizes: Sequence[Sizes]) -> Example:
     for old, new in sorted(changes):
         pairs = zip(example.inputs, others, strict=True)
         others = [
-            x if new >= old or _is_tally(example, path, x) else within(x, old, new) for path, x in pairs
+            x if not 0 < new < old or _is_tally(example, path, x) else within(x, old, new)
+            for path, x in pairs
         ]
     return example.with_inputs(others)
 
