@@ -72,9 +72,12 @@ def image(feed):
     feed.add("pixel_values", torch.randn, "batch", channels, "height", "width")
     feed.add("pixel_mask", _pixel_mask, "batch", "height", "width")
     feed.give("interpolate_pos_encoding", True)
-    if feed.takes("image_sizes"):
-        sizes = [[feed.sizes["height"], feed.sizes["width"]]] * feed.sizes["batch"]
-        feed.give("image_sizes", torch.tensor(sizes), {0: "batch"})
+
+
+def image_and_sizes(feed):
+    image(feed)
+    sizes = [[feed.sizes["height"], feed.sizes["width"]]] * feed.sizes["batch"]
+    feed.give("image_sizes", torch.tensor(sizes), {0: "batch"})
 
 
 def _pixel_mask(batch, height, width):
@@ -216,7 +219,7 @@ def recipes(model):
     elif takes("spatial_shapes"):
         media = [padded_patches]
     elif takes("pixel_values") or takes("pixel_values_videos"):
-        media = [image] * takes("pixel_values") + [tiles]
+        media = [image] * takes("pixel_values") + [image_and_sizes] * takes("image_sizes") + [tiles]
     elif takes("input_features"):
         media = [spectrogram, transposed_spectrogram]
     elif takes("input_values"):

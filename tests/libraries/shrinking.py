@@ -46,7 +46,7 @@ _LIMITS = {
     _named(r"num_kv_shared_layers|num_nextn_predict_layers"): 0,
     _named(r"sliding_window(_size)?|attention_window|attention_chunk_size|local_attention|local_radius"): 8,
     _named(r"(mamba_)?chunk_size|(mamba_d_|ssm_)?state(_size)?|index_topk|num_queries|.*num_proposals"): 16,
-    _named(r"num_filters"): 4,
+    _named(r"num_filters|mm_tokens_per_image"): 4,
     _named(r"num_conv_pos_embeddings|num_latents|num_query_tokens"): 16,
     _named(r"n_codebooks|num_(codebooks|quantizers)|hc_sinkhorn_iters|num_conv_pos_embedding_groups"): 2,
     _named(r".*vocab(_size)?(_per_layer_input|_base)?|num_hash_buckets"): VOCABULARY,
