@@ -396,3 +396,14 @@ def test_a_loop_whose_list_is_read_otherwise_is_guarded(function, traced):
     with pytest.warns(GraphFixWarning, match=f"{place_of(function, 'for')}.*torch.while_loop"):
         model = check(function, rows(traced), axes=[0], verify=False)
     assert not any(is_right(model, function, rows(count)) for count in (2, 6))
+
+
+def test_a_side_is_found_behind_a_check_that_no_generated_input_passes():
+    def forward(x):
+        torch._check_tensor_all((x > 100).sum() == 4)
+        return x.view(2) if x.shape[1] == 1 else x.sum(1)
+
+    def marked(length):
+        return F.pad(torch.full((2, 2), 101.0), (0, length - 2))
+
+    check(forward, marked(5), marked(9), axes=[1])

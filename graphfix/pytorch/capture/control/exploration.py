@@ -335,6 +335,9 @@ class Exploration:
         is_optional = gap.outcome in gap.test.outcomes or gap.side in self.if_empty
         limit = _MAX_SEARCH_IF_OPTIONAL if is_optional else _MAX_SEARCH
         served, failures = [recipe.example for recipe in self._recipes if forced], list[Example]()
+        # Resizing an input may spoil its values, as it does the count of the tokens that stand for an image.
+        checks = (r for r in base.readings if r.is_check and r.source >= Source.COUNTS > reading.source)
+        forced |= {r.key: bool(r.outcome) for r in checks}
         for example in chain(served, islice(self._neighbours.all(base, reading, gap.test.witness), limit)):
             if (recipe := _Recipe(example, forced)).key not in self._tried:
                 self._try(recipe)
