@@ -17,6 +17,7 @@ class Feed:
     sizes: dict[str, int]
     arguments: dict = field(default_factory=dict)
     axes: dict = field(default_factory=dict)
+    note: str = ""
 
     def takes(self, name):
         return name in inspect.signature(self.model.forward).parameters
@@ -35,7 +36,7 @@ class Feed:
     def give(self, name, value, axes=None):
         if self.takes(name):
             self.arguments[name] = value
-            self.axes |= {name: axes} if axes else {}
+            self.axes |= {name: dict(axes)} if axes else {}
 
 
 def image_size(model):
@@ -139,14 +140,20 @@ def placeholders(feed):
     with torch.no_grad():
         found = encode(**{name: x for name, x in arguments.items() if name in wanted})
     features = getattr(found, "pooler_output", found)
+    is_single = isinstance(features, list | tuple)
+    if is_single:  # The result has a tensor for each image, and an ONNX model has a fixed number of outputs.
+        features, feed.note = features[:1], f"one {medium}"
+        for name in (name for name in wanted if feed.axes.get(name, {}).get(0) == "batch"):
+            arguments[name] = arguments[name][:1]
+            del feed.axes[name][0]
     count = sum(x.numel() for x in features) // model.get_input_embeddings().weight.shape[1]
     ids = arguments["input_ids"]
-    rows = 1 if "image_grid_thw" in arguments else len(ids)
+    rows = 1 if is_single or "image_grid_thw" in arguments else len(ids)
     marks = _tokens(len(ids), count // rows)
     marks[:rows] = token = feed.setting(f"{medium}_token_id", f"{medium}_token_index")
     arguments["input_ids"] = ids = torch.cat([ids[:, :1], marks, ids[:, 1:]], 1)
     arguments["attention_mask"] = torch.cat([torch.ones_like(marks), arguments["attention_mask"]], 1)
-    feed.give("mm_token_type_ids", (ids == token).long(), feed.axes["input_ids"])
+    feed.give("mm_token_type_ids", (ids == token).long(), {0: "batch", 1: "length"})
 
 
 def positions(feed):

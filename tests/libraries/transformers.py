@@ -77,7 +77,9 @@ def _case(model, recipe):
     # The number of patches follows from the values of another input, which `export` cannot guess.
     further = [whole(**{**example, "rows": 6}).arguments] if "patches" in used else []
     options = {"examples": further}
-    return Case(model, lambda **sizes: whole(**sizes).arguments, feed.axes, example, others, options)
+    return Case(
+        model, lambda **sizes: whole(**sizes).arguments, feed.axes, example, others, options, note=feed.note
+    )
 
 
 def _sizes(model):
