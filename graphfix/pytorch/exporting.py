@@ -28,15 +28,13 @@ from .capture.jit.tracing import JitTracer
 from .capture.trace import Restriction, Trace, Tracer
 from .dimensions import Dimensions, declared
 from .interface import TensorSpecs, input_specs, output_names, pins, tensor_specs
-from .runner import ModelRunner, unwrapped
+from .runner import STATE, ModelRunner, unwrapped
 from .state import StateFound
 from .trees import Path
 from .verification.examples import resized
 from .verification.neighbours import Neighbours
 from .verification.outputs import verify
 from .verification.probing import without_fixed_axes
-
-_STATE = "state"
 
 _log = logging.getLogger("graphfix")
 
@@ -62,7 +60,7 @@ class Request:
 
 def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch:
     example = bind(model := unwrapped(request.model), request.args, request.kwargs)
-    with ModelRunner(model) as runner:
+    with ModelRunner(model, STATE in settings.vouch) as runner:
         _log.info("running the model")
         axes = {} if request.input_names or request.examples else request.dynamic_axes  # Both fix the inputs.
         example, start = with_found_state(runner, example, axes, diagnostics), len(diagnostics)
@@ -85,16 +83,10 @@ def _run(
     inputs = {path: replace(x, example=resized(x.example, pinned[path])) for path, x in inputs.items()}
     example = example.with_inputs([spec.example for spec in inputs.values()])
     further = [_further(model, args, example) for args in request.examples]
-    vouched = settings.vouch
-    settings = replace(settings, input_shapes={}, vouch=vouched - {_STATE})
+    settings = replace(settings, input_shapes={}, vouch=settings.vouch - {STATE})
 
     expected = runner.expect(example, "the example")
-    if _STATE not in vouched and runner.keeps_state(example):
-        raise GraphFixError(
-            "the model keeps state from one call to the next, but an ONNX model cannot; nothing was "
-            "written\nPass the state in and out as tensors. If every run is to start from the present "
-            f'state, pass vouch="{_STATE}".'
-        )
+    runner.refuse_state(example)
     probe = partial(without_fixed_axes, runner=runner, example=example)
     results = [path for path, x in expected.items() if isinstance(x, torch.Tensor)]
     inputs = input_axes(inputs, request.dynamic_axes, output_names(results, request.output_names), probe)

@@ -72,7 +72,7 @@ def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch
         seeds = [at_sizes(x, _merged(sizes, pinned)) for sizes in choices for x in seeds]
     further = [_given(program, args) for args in request.examples]
 
-    with ModelRunner(program) as runner:
+    with ModelRunner(program, may_keep_state=True) as runner:
         example = _first_that_runs(runner, seeds) if request.verify else seeds[0]
         static = _merged(symbols.sizes(fixed), pinned)
         inputs = {

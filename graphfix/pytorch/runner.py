@@ -20,6 +20,9 @@ from .gradients import Gradients
 from .snapshot import Snapshot
 from .trees import Path, leaves, tensors
 
+STATE = "state"
+"""What a user vouches for, to export a model that keeps state."""
+
 
 class Call(NamedTuple):
     """One that has returned. It was given copies of the example's tensors and containers."""
@@ -35,8 +38,8 @@ class ModelRunner:
     The modules that a plain function calls are taken into the same care when it first calls them.
     """
 
-    def __init__(self, model: Callable[..., Any]) -> None:
-        self.model = model
+    def __init__(self, model: Callable[..., Any], may_keep_state: bool = False) -> None:
+        self.model, self.may_keep_state = model, may_keep_state
         self.modules: dict[nn.Module, str] = {}
         """Each module that is known, with its name."""
         self.weights: dict[str, torch.Tensor] = {}
@@ -110,13 +113,18 @@ class ModelRunner:
                 return self.expect(example, label)
             raise GraphFixError(f"the model fails on {label}, in PyTorch itself: {gist(error)}") from error
 
-    def keeps_state(self, example: Example) -> bool:
-        """Whether a second call gives other results than the first, because of what that left behind."""
-        if not self.stores:
-            return False
+    def refuse_state(self, example: Example) -> None:
+        """Raises if a second call gives other results than the first, because of what that left behind."""
+        if self.may_keep_state or not self.stores:
+            return
         with self.running(), mock.patch.object(self, "_reset"):
             first, second = (tensors(self.eager(example)) for _ in range(2))
-        return not are_same(first, second)
+        if not are_same(first, second):
+            raise GraphFixError(
+                "the model keeps state from one call to the next, but an ONNX model cannot; nothing was "
+                "written\nPass the state in and out as tensors. If every run is to start from the present "
+                f'state, pass vouch="{STATE}".'
+            )
 
     def _discover(self, x: object) -> None:
         """A function may use a parameter that belongs to no module."""

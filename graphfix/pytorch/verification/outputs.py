@@ -103,6 +103,7 @@ class _Outputs:
             return Outcome.REJECTED
         if not (admits_nan or self.gives_nan) and _has_nan(expected):
             return Outcome.REJECTED
+        self.capture.runner.refuse_state(example)  # It may read its state only in a single step, say.
         try:
             self._compare(label, example, expected)
         except OutsideDomain:

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import graphfix
-from graphfix import GraphFixWarning
+from graphfix import GraphFixError, GraphFixWarning
 from graphfix.pytorch.arrays import to_array
 
 from ...support import session
@@ -154,6 +154,20 @@ def test_the_sides_for_an_empty_past_and_for_a_long_one():
     model = graphfix.export(step, (torch.randn(5), Space(keys=torch.randn(2, 6))), dynamic_axes=axes)
     assert not graphfix.guards(model)
     assert_follows(model, step, Space(keys=empty), {"keys": empty}, (2, 2100, 1))
+
+
+def test_state_in_a_module_that_only_a_step_reads_is_refused():
+    class Recurrent(torch.nn.Module):
+        last = torch.zeros(1)
+
+        def forward(self, x):
+            result = x + self.last if x.shape[0] == 1 else x.cumsum(0)
+            self.last = result[-1:]
+            return result
+
+    with pytest.raises(GraphFixError, match="keeps state"):
+        graphfix.export(Recurrent(), torch.randn(3), dynamic_axes=LENGTH)
+    graphfix.export(Recurrent(), torch.randn(3), dynamic_axes=LENGTH, vouch="state")
 
 
 def test_state_that_cannot_be_an_input_draws_a_warning():
