@@ -28,7 +28,7 @@ from .capture.jit.tracing import JitTracer
 from .capture.trace import Restriction, Trace, Tracer
 from .dimensions import Dimensions, declared
 from .interface import TensorSpecs, input_specs, output_names, pins, tensor_specs
-from .runner import STATE, ModelRunner, unwrapped
+from .runner import STATE, KeepsState, ModelRunner, unwrapped
 from .state import StateFound
 from .trees import Path
 from .verification.examples import resized
@@ -124,7 +124,7 @@ class _Job:
             traces = [first := tracer.first(self.example, self.expected)]
             try:
                 return self._converted(tracer, traces)
-            except StrictFailure:  # Trying for less would only guard more.
+            except (StrictFailure, KeepsState):  # Trying for less would only guard more.
                 raise
             except GraphFixError as error:
                 if tracer.learn(error, problems := self.diagnostics.of(Problem), traces):

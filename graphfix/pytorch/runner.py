@@ -24,6 +24,10 @@ STATE = "state"
 """What a user vouches for, to export a model that keeps state."""
 
 
+class KeepsState(GraphFixError):
+    """The model has state that is not in its arguments."""
+
+
 class Call(NamedTuple):
     """One that has returned. It was given copies of the example's tensors and containers."""
 
@@ -120,7 +124,7 @@ class ModelRunner:
         with self.running(), mock.patch.object(self, "_reset"):
             first, second = (tensors(self.eager(example)) for _ in range(2))
         if not are_same(first, second):
-            raise GraphFixError(
+            raise KeepsState(
                 "the model keeps state from one call to the next, but an ONNX model cannot; nothing was "
                 "written\nPass the state in and out as tensors. If every run is to start from the present "
                 f'state, pass vouch="{STATE}".'

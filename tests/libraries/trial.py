@@ -13,6 +13,7 @@ import graphfix
 from graphfix.frontends.program.naming import default_names
 from graphfix.pytorch.arguments import bind
 from graphfix.pytorch.arrays import to_array
+from graphfix.pytorch.runner import KeepsState
 from graphfix.pytorch.trees import leaves, tensors
 
 from .. import support
@@ -133,7 +134,7 @@ def _kind_of_failure(error, exporter):
         return "refused"
     if isinstance(error, graphfix.GraphFixError) and "strict" in str(error).partition("\n")[0]:
         return "guarded"
-    is_explained = type(error) in (graphfix.GraphFixError, graphfix.UnresolvedError)
+    is_explained = type(error) in (graphfix.GraphFixError, graphfix.UnresolvedError, KeepsState)
     return "refused" if is_explained and "bug in graphfix" not in str(error) else "fails"
 
 
