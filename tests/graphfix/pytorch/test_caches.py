@@ -1,6 +1,7 @@
 """State that a call hands on to the next in its arguments: tensors, counters and flags."""
 
 import copy
+import math
 from types import SimpleNamespace as Space
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from graphfix import GraphFixError, GraphFixWarning
 from graphfix.pytorch.arrays import to_array
 
 from ...support import session
-from .support import names
+from .support import assert_same, names
 
 LENGTH = {"x": {0: "length"}}
 
@@ -168,6 +169,20 @@ def test_state_in_a_module_that_only_a_step_reads_is_refused():
     with pytest.raises(GraphFixError, match="keeps state"):
         graphfix.export(Recurrent(), torch.randn(3), dynamic_axes=LENGTH)
     graphfix.export(Recurrent(), torch.randn(3), dynamic_axes=LENGTH, vouch="state")
+
+
+def test_a_single_step_that_an_outer_branch_rules_out_without_a_proof():
+    def function(x):
+        mask = None if x.shape[0] == 1 else x.abs()
+        y = x * 2
+        if mask is not None:
+            y = (y * mask).repeat(x.shape[0])[: int(math.sqrt(x.shape[0] ** 2))]
+        y = y.view(1) + 1 if y.shape[0] == 1 else y
+        return y if mask is None else y + 1
+
+    model = graphfix.export(function, torch.randn(3), dynamic_axes=LENGTH, strict=True)
+    for n in (1, 2, 9):
+        assert_same(model, function, torch.randn(n))
 
 
 def test_state_that_cannot_be_an_input_draws_a_warning():

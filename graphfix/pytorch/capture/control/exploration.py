@@ -338,6 +338,12 @@ class Exploration:
         # Resizing an input may spoil its values, as it does the count of the tokens that stand for an image.
         checks = (r for r in base.readings if r.is_check and r.source >= Source.COUNTS > reading.source)
         forced |= {r.key: bool(r.outcome) for r in checks}
+        # An outer branch may rule the side out without a proof. It then works on that one's other examples.
+        strays = (x for x in self.tree.traces if any(gap.way.get(k, side) != side for k, side in x.outcomes))
+        for other in [] if is_optional else [x for x in strays if x.example is not base.example][:2]:
+            self._try(_Recipe(other.example, dict(gap.way)))
+            if not self._is_open(gap):
+                return
         for example in chain(served, islice(self._neighbours.all(base, reading, gap.test.witness), limit)):
             if (recipe := _Recipe(example, forced)).key not in self._tried:
                 self._try(recipe)
