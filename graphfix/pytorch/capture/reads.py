@@ -10,6 +10,7 @@ BRANCH = "a branch"
 INDEX = "a loop count, length or index"
 PIECES = "a loop count or number of pieces"
 FIRST_STEP = "whether a loop has a step"
+FAILURE = "the failure of a call that the model catches"
 LAYOUT = "the layout in memory"
 SQUEEZE = "whether `squeeze` drops an axis"
 

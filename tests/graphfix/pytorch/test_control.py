@@ -1,5 +1,6 @@
 """Python's branches on sizes, and its loops, are followed: right at every size, with no warning."""
 
+import itertools
 import sys
 from dataclasses import dataclass
 
@@ -407,3 +408,108 @@ def test_a_side_is_found_behind_a_check_that_no_generated_input_passes():
         return F.pad(torch.full((2, 2), 101.0), (0, length - 2))
 
     check(forward, marked(5), marked(9), axes=[1])
+
+
+class Counter:
+    steps = 0
+
+    def __call__(self):
+        self.steps += 1
+        return 1.0 if self.steps <= 20 else 0.1
+
+
+def by_a_callable(x):
+    rate, total = Counter(), x[0]
+    for row in x:
+        total = total + row * rate()
+    return total
+
+
+def by_a_class(x):
+    Counter.steps, total = 0, x[0]
+    for row in x:
+        total, Counter.steps = total + row, Counter.steps + 1
+    steps, Counter.steps = Counter.steps, 0
+    return total / steps
+
+
+def by_a_generator(x):
+    rates, total = (1.0 if k < 3 else 0.1 for k in itertools.count()), x[0]
+    for row in x:
+        total = total + row * next(rates)
+    return total
+
+
+def by_a_cycle(x):
+    signs, total = itertools.cycle([1, -1]), x[0]
+    for row in x:
+        total = total + row * next(signs)
+    return total
+
+
+def by_a_local_module(x):
+    activation = nn.LeakyReLU(0.1)
+    if len(x) % 2 == 0:
+        activation.negative_slope = 0.5
+    return activation(x) if len(x) > 8 else x
+
+
+def by_identity(x):
+    y = F.pad(x, (0, 0, 0, 1)) if len(x) % 2 else x
+    z = y.cumsum(0)
+    return z if y is x else z[:-1]
+
+
+def by_a_later_write(x):
+    y, items = x * 1, []
+    for index in range(len(y)):
+        items += [y[index]]
+    if len(x) > 100:
+        y.mul_(2)
+    return torch.stack(items)
+
+
+def by_a_write_in_the_next_step(x):
+    state, items = x[0] * 1, []
+    for row in x:
+        state += 1
+        state = state * row
+        items.append(state)
+    return torch.stack(items)
+
+
+def by_a_caught_error(x):
+    try:
+        y = x[7]
+    except IndexError:
+        y = x[0]
+    try:
+        return y + x.view(-1, 8).sum()
+    except RuntimeError:
+        return y
+
+
+HIDDEN = [by_a_callable, by_a_class, by_a_generator, by_a_cycle, by_a_local_module, by_identity]
+HIDDEN += [by_a_later_write, by_a_write_in_the_next_step, by_a_caught_error]
+
+
+@pytest.mark.filterwarnings("ignore::graphfix.GraphFixWarning")
+@pytest.mark.parametrize("function", HIDDEN)
+def test_state_beside_the_locals_is_never_frozen_in_silence(function):
+    model = check(function, rows(1), axes=[0], verify=False)
+    for count in SIZES:
+        is_right(model, function, rows(count))
+
+
+def test_no_stand_in_is_left_in_a_closure():
+    steps = 0
+
+    def counting(x):
+        nonlocal steps
+        steps = 0
+        for row in x:
+            x, steps = x + row, steps + 1
+        return x / steps
+
+    graphfix.export(counting, rows(5), dynamic_axes={"x": [0]}, verify=False)
+    assert type(steps) is int

@@ -227,6 +227,15 @@ class Routine:
         return set(self.code.co_varnames) - others
 
     @cached_property
+    def identified(self) -> set[str]:
+        """The locals that `is` compares with something other than a constant."""
+        tests = (index for index, step in enumerate(self.steps) if step.opname == "IS_OP")
+        open_ = (index for index in tests if self.steps[index - 1].opname != "LOAD_CONST")
+        return {
+            name for index in open_ for other in (index - 2, index - 1) for _, name in self.accesses(other)
+        }
+
+    @cached_property
     def tests(self) -> list[int]:
         return [index for index, step in enumerate(self.steps) if step.opname.startswith("POP_JUMP")]
 

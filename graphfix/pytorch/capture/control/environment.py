@@ -1,18 +1,29 @@
-"""All that the running model can still read: its frames' live locals, and what they and its modules hold.
+"""What the running model can still read: its live locals, its globals, and what they and its modules hold.
 
 Two sides of a branch may be merged where their environments differ in tensors and numbers alone.
 """
 
 import ctypes
+import functools
+import itertools
 import operator
+import pickle
+import random
 import sys
 import weakref
 from collections import deque
 from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
-from types import CellType, FrameType, FunctionType, MemberDescriptorType, MethodType
+from types import (
+    CellType,
+    FrameType,
+    FunctionType,
+    GeneratorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -29,7 +40,8 @@ _NUMBERS = (bool, int, float)
 _PLAIN = (str, bytes, complex, range, type(...), torch.dtype, torch.device, np.generic)
 _GLOBAL_DATA = (*_NUMBERS, str, type(None), dict, list, set)
 _GLOBALS = "globals"
-_MAX_DEPTH, _MAX_LENGTH = 16, 4096
+_READ_ONLY = "read only"
+_MAX_DEPTH, _MAX_LENGTH, _MAX_GLOBAL_DEPTH, _MAX_GLOBAL_LENGTH = 16, 4096, 6, 16
 """What lies deeper or is longer is taken to be a table that does not change."""
 
 
@@ -68,10 +80,18 @@ Globals: TypeAlias = dict[tuple[int, str], dict[str, Any]]
 
 
 def globals_of(frames: Sequence[FrameType]) -> Globals:
-    """Those that their code names, and that are plain data."""
-    own = (frame for frame in frames if not is_in(frame, *LIBRARIES))
-    named = ((name, frame.f_globals) for frame in own for name in frame.f_code.co_names)
-    return {(id(home), name): home for name, home in named if type(home.get(name, ...)) in _GLOBAL_DATA}
+    """Those that their code names, and the plain data of their modules, which a helper there may change."""
+    found: Globals = {}
+    for frame in (frame for frame in frames if not is_in(frame, *LIBRARIES)):
+        home = frame.f_globals
+        named = (name for name in frame.f_code.co_names if name in home and not _is_program(home[name]))
+        data = (name for name, x in home.items() if type(x) in _GLOBAL_DATA and not name.startswith("__"))
+        found |= {(id(home), name): home for name in (*named, *data)}
+    return found
+
+
+def _is_program(x: object) -> bool:
+    return issubclass(type(x), FunctionType | ModuleType)
 
 
 class Change(NamedTuple):
@@ -116,8 +136,7 @@ class Environment:
         for name, root in roots.items():
             self._visit((name,), root)
         for (_, name), namespace in scopes.items():
-            if type(x := namespace.get(name, ...)) in _GLOBAL_DATA:
-                self._visit((_GLOBALS, id(namespace), name), x)
+            self._visit((_GLOBALS, id(namespace), name), _data_of(namespace.get(name)))
         for depth, frame in enumerate(reversed(frames)):
             self.values[depth,], live = frame, point_of(frame).live
             for name, x in list(frame.f_locals.items()):
@@ -141,22 +160,36 @@ class Environment:
         else:
             holder[key] = x
 
+    def current(self, path: Path) -> object:
+        """What stands there by now, if its holder is a container that can change."""
+        holder = self.values[path[:-1]]
+        if isinstance(holder, FrameType):  # A `nonlocal` is in a cell that outlives the frame.
+            return holder.f_locals.get(str(path[-1])) if path[-1] in holder.f_code.co_freevars else None
+        return None if isinstance(holder, tuple | slice) else _children(holder).get(path[-1])
+
     def is_shared(self, path: Path) -> bool:
         """Whether another path leads to the container at this one."""
         return Leaf(path) in self.outline.values()
 
-    def _is_only_tested(self, path: Path) -> bool:
-        """No stand-in may replace a bool that `is True` could see."""
-        frame = self.values.get(path[:-1])
-        return isinstance(frame, FrameType) and path[-1] in point_of(frame).routine.flags
+    def _may_replace(self, path: Path, x: object) -> bool:
+        """A global outlives the run, and `is` would tell a new value from the old."""
+        routine = (
+            point_of(frame).routine if isinstance(frame := self.values.get(path[:-1]), FrameType) else None
+        )
+        if type(x) is bool:
+            return routine is not None and path[-1] in routine.flags
+        is_compared = routine is not None and path[-1] in routine.identified
+        return path[0] != _GLOBALS and not is_compared and _READ_ONLY not in path
 
     def _visit(self, path: Path, x: Any) -> None:
         self.values[path] = x
+        is_far = len(path) > (_MAX_GLOBAL_DEPTH if path[0] == _GLOBALS else _MAX_DEPTH)
         if (leaf := _leaf(x)) is not None:
-            is_fixed = path[0] == _GLOBALS or (type(x) is bool and not self._is_only_tested(path))
-            self.outline[path] = leaf._replace(kind=None) if is_fixed else leaf
-        elif len(path) > _MAX_DEPTH or (len(path) > 1 and id(x) in self._fixed):
-            self.outline[path] = Leaf(_Same(x))
+            self.outline[path] = (
+                leaf._replace(kind=None) if leaf.kind and not self._may_replace(path, x) else leaf
+            )
+        elif is_far or (len(path) > 1 and id(x) in self._fixed) or (path[0] == _GLOBALS and _is_table(x)):
+            self.outline[path] = Leaf((_Same(x), len(x) if _is_table(x) else 0))
         elif not isinstance(x, tuple | slice) and self._seen.setdefault(id(x), path) != path:
             self.outline[path] = Leaf(self._seen[id(x)])
         else:
@@ -192,6 +225,19 @@ def differences(a: Change, b: Change, rigid: Container[Path]) -> set[Path] | Non
     return found
 
 
+def _data_of(x: object) -> object:
+    """Of a class, its own attributes that are plain data."""
+    if not issubclass(type(x), type):
+        return x
+    return tuple(
+        (key, item) for key, item in vars(x).items() if type(item) in _GLOBAL_DATA and key[:2] != "__"
+    )
+
+
+def _is_table(x: Any) -> bool:
+    return isinstance(x, dict | list | tuple) and len(x) > _MAX_GLOBAL_LENGTH
+
+
 def _leaf(x: Any) -> Leaf | None:
     """None for what is to be looked into."""
     if x is None or type(x) is str:
@@ -208,17 +254,22 @@ def _leaf(x: Any) -> Leaf | None:
         return Leaf(frozenset(item if isinstance(item, str | int) else _Same(item) for item in x))
     if isinstance(x, np.ndarray) and x.size <= _MAX_LENGTH:
         return Leaf((x.dtype, x.shape, x.tobytes()))
-    if type(x).__module__.startswith("graphfix.") or is_code(x):
+    if type(x).__module__.startswith("graphfix.") or (is_code(x) and not isinstance(x, torch.nn.Module)):
         return Leaf(_Same(x))
     if isinstance(x, FunctionType):
         is_lasting = "__wrapped__" in vars(x) or x.__code__.co_filename.startswith(tuple(LIBRARIES))
         return Leaf(_Same(x)) if is_lasting else None
-    if isinstance(x, Iterator):
-        return Leaf((_Same(x), operator.length_hint(x)))
+    if isinstance(x, random.Random | np.random.RandomState | np.random.Generator):
+        return Leaf((_Same(x), pickle.dumps(x)))
+    if isinstance(x, Iterator) and type(x) is not GeneratorType and not type(x).__dictoffset__:
+        remaining = operator.length_hint(x, -1)  # One that does not tell may have moved on at any time.
+        return Leaf(
+            (_Same(x), repr(x) if type(x) is itertools.count else _Same([]) if remaining < 0 else remaining)
+        )
     if isinstance(x, dict | list | tuple | deque):
         return None if len(x) <= _MAX_LENGTH else Leaf((_Same(x), len(x)))
-    is_open = isinstance(x, slice | CellType | MethodType) or hasattr(type(x), "__slots__")
-    return None if is_open or (type(x).__dictoffset__ and not callable(x)) else Leaf(_Same(x))
+    is_open = isinstance(x, slice | CellType | MethodType | GeneratorType) or hasattr(type(x), "__slots__")
+    return None if is_open or type(x).__dictoffset__ else Leaf(_Same(x))
 
 
 def _children(x: Any) -> dict[Hashable, Any]:
@@ -226,6 +277,10 @@ def _children(x: Any) -> dict[Hashable, Any]:
         return dict(enumerate((x.start, x.stop, x.step)))
     if isinstance(x, tuple):
         return dict(enumerate(x))
+    if isinstance(x, GeneratorType):
+        return {_READ_ONLY: x.gi_frame and (x.gi_frame.f_lasti, dict(x.gi_frame.f_locals))}
+    if isinstance(x, functools.partial):
+        return {_READ_ONLY: (x.func, x.args, x.keywords)}
     if isinstance(x, MethodType):
         return {"self": x.__self__}
     if isinstance(x, FunctionType):
@@ -239,7 +294,7 @@ def _children(x: Any) -> dict[Hashable, Any]:
     return found
 
 
-@lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=1024)
 def _attributes(kind: type) -> list[str]:
     members = (pair for base in kind.__mro__ if "__slots__" in vars(base) for pair in vars(base).items())
     slots = [name for name, member in members if isinstance(member, MemberDescriptorType)]

@@ -280,7 +280,8 @@ class Exploration:
     def _fill(self, gaps: list[_Gap]) -> None:
         gap = gaps[0]
         if len(self.tree.traces) >= MAX_TRACES or self._attempts >= _MAX_ATTEMPTS:
-            self.missing |= {gap.side: f"the model has more than {MAX_TRACES} paths" for gap in gaps}
+            why = f"the model has more than {MAX_TRACES} paths, or takes over {_MAX_ATTEMPTS} traces"
+            self.missing |= {gap.side: why for gap in gaps}
         elif self._may_force(gap):
             self._force([other for other in gaps if self._may_force(other)])
         else:

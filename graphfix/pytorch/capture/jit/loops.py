@@ -98,6 +98,7 @@ class _Loop:
         self.frames, self.outer, self.lists = running_frames()[:1], flow.levels[-1], list[Rows]()
         self.steps, self.is_over, self.is_spoilt = 0, False, False
         self._before: Outline = {}
+        self._given: dict[Path, tuple[Tensor, int]] = {}
         self._replace_lists(environment := flow.environment())
         here, outline = (len(reading.site) - 1,), environment.outline
         likely = {(*here, name) for name in reading.site[0].assigned_in_loop} & outline.keys()
@@ -122,6 +123,7 @@ class _Loop:
         step = Step(self.reading, self.paths, is_last=not goes_on)
         position, *results = flow.mark(step, [control, *values], [self.steps, *values])
         flow.put(environment, dict(zip(self.paths, results, strict=True)))
+        self._given = {path: (x, x._version) for path, x in zip(self.paths, results, strict=True)}
         self.steps, self.is_over = self.steps + goes_on, not goes_on
         if goes_on:
             self._before = flow.environment().outline
@@ -149,10 +151,8 @@ class _Loop:
         grown = {path for path in Change(before, after).paths if _has_grown(path, before, environment)}
         change = Change(_without(grown, before), _without(grown, after))
         found = differences(Change(change.before, change.before), change, ())
-        written = (
-            path for path in change.paths if path in before and before[path].value == after[path].value
-        )
-        changing = [environment.values[path] for path in written]
+        written = (path for path, (x, version) in self._given.items() if x._version != version)
+        changing = [environment.values.get(path) for path in written]
         if any(rows.steps != self.steps or rows.ends_in(changing) for rows in self.lists):
             self.give_up()
         elif found is None and not self.plan.peels and self.steps == 1:
@@ -177,24 +177,35 @@ class Rows(list[Any]):
     def __init__(self, items: Iterable[Any], loop: _Loop, path: Path) -> None:
         super().__init__(items)
         self.loop, self.path, self.start, self.steps = loop, path, super().__len__(), 0
+        self.versions: list[tuple[Tensor, int]] = []
+        """A Loop copies each item, so none may be written to afterwards."""
 
     def append(self, item: Any) -> None:
         loop, level = self.loop, self.loop.flow.levels[-1]
         if level.owner is loop and isinstance(item, Tensor) and type(item) is not Number:
             loop.flow.mark(Row(self.path), [item])
             self.steps += 1
+            self.versions.append((item, item._version))
         elif not (loop.is_over and level is loop.outer):
             loop.give_up()
         super().append(item)
 
-    def ends_in(self, tensors: Sequence[Tensor]) -> bool:
+    def extend(self, items: Iterable[Any]) -> None:
+        for item in items:
+            self.append(item)
+
+    def __iadd__(self, items: Iterable[Any]) -> "Rows":  # type: ignore[misc]
+        self.extend(items)
+        return self
+
+    def ends_in(self, tensors: Sequence[object]) -> bool:
         """Whether its last item shares memory with one of these."""
         with untraced(), C.DisableTorchFunction():
             memory = list.__getitem__(self, -1).untyped_storage().data_ptr()
             return any(x.untyped_storage().data_ptr() == memory for x in tensors if isinstance(x, Tensor))
 
     def joined(self) -> list[Any]:
-        if self.loop.is_over:
+        if self.loop.is_over and all(x._version == version for x, version in self.versions):
             self.loop.flow.mark(
                 Join(self.loop.reading, self.path, slice(self.start, self.start + self.steps)), []
             )

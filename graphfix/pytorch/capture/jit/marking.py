@@ -36,7 +36,7 @@ def keep_alive(graph: Graph, block: Block) -> None:
         if node.kind() == "prim::TracedModuleForward":
             keep_alive(graph, blocks_of(node)[0])
         elif not node.outputsSize() and not node.kind().startswith("prim::"):
-            node.destroy()  # The call that has failed.
+            node.destroy()  # A call that has failed.
         elif node.kind() not in _CONVERSIONS and not node.hasUses():
             unread += outputs_of(node)
     graph.create(MARK, unread, 0).insertBefore(block.returnNode())

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -46,8 +46,9 @@ class MergingFlow(Flow):
         self._roots: dict[Hashable, Any] = {**modules.changed, "arguments": arguments}
         self._watches: list[_Watch] = []
         self._sites: set[Site] = set()
-        self._numbers: list[tuple[Any, Hashable]] = []
+        self._numbers: dict[object, tuple[Environment, Path]] = {}
         self._globals: Globals = {}
+        self._routines: set[CodeType] = set()
         self._now: Environment | None = None
         """That at the statement which is beginning, for all watches."""
         self._former = sys.gettrace()
@@ -62,15 +63,17 @@ class MergingFlow(Flow):
                 watch.fork.has_seen_all = sys.exception() is None
             self._watches = []
             self.end()
-            for holder, key in self._numbers:  # It may outlive the run.
-                if type(holder) is dict and type(holder.get(key)) is Number:
-                    holder[key] = example_of(holder[key])
+            for environment, path in self._numbers.values():  # Its holder may outlive the run.
+                if type(x := environment.current(path)) is Number:
+                    environment.put(path, example_of(x))
 
     def write(self, index: int, operands: Sequence[Any], like: Sequence[Any]) -> list[Any]:
         return write_mark(self.origins, index, operands, like)
 
     def environment(self) -> Environment:
-        self._globals |= globals_of(frames := running_frames())
+        frames = running_frames()
+        self._globals |= globals_of([frame for frame in frames if frame.f_code not in self._routines])
+        self._routines.update(frame.f_code for frame in frames)
         with untraced(), C.DisableTorchFunction():
             return Environment(frames, self._roots, self.modules.containers, self._globals)
 
@@ -78,7 +81,7 @@ class MergingFlow(Flow):
         with C.DisableTorchFunction():
             for path, x in values.items():
                 if type(environment.values[path]) in (int, float, bool):
-                    self._numbers.append((environment.values[path[:-1]], path[-1]))
+                    self._numbers[id(environment.values[path[:-1]]), path[-1]] = environment, path
                 environment.put(path, x)
 
     def opened(self, fork: Fork, condition: Any) -> None:

@@ -1,6 +1,6 @@
 """Helping the tracer over the calls that it would take for constants without a word."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from itertools import starmap
@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from ...trees import leaves, map_tensors, tensors
 from ..control.marks import Source
 from ..places import user_place
-from ..reads import LAYOUT, PIECES, PREDICATES, squeezable_axes, step_and_axis
+from ..reads import FAILURE, LAYOUT, PIECES, PREDICATES, squeezable_axes, step_and_axis
 from ..shadows import unshadowed
 from ..trace import UNINITIALISED, GivesWay
 from .arguments import Arguments, Parameter
@@ -76,7 +76,25 @@ class TracingMode(TorchFunctionMode):
         self.reader.notice_memoisers()
         if has_packed(args):
             return call_with_packed(func, args, kwargs)
-        return self.sparse.call(self._follow, func, args, kwargs)
+        state = C._get_tracing_state()
+        mark = state.graph().insertPoint().prev()
+        try:
+            return self.sparse.call(self._follow, func, args, kwargs)
+        except (RuntimeError, IndexError, ValueError) as error:
+            C._set_tracing_state(state)  # The tracer has switched itself off, and left half a node.
+            for node in nodes_between(mark, state.graph().insertPoint()):
+                if not node.outputsSize() and not node.kind().startswith("prim::"):
+                    node.destroy()
+            self._note_failure(error, tensors([args, kwargs]).values())
+            raise
+
+    def _note_failure(self, error: Exception, operands: Iterable[Tensor]) -> None:
+        """The model may catch it and go on, which is right only where the call fails as it did here."""
+        for x in operands:
+            if isinstance(error, torch.linalg.LinAlgError) or is_integer(x):
+                self.reader.note(FAILURE, x)
+            for size in tensors(x.shape).values():
+                self.reader.note(FAILURE, size)
 
     def _follow(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         name = getattr(func, "__name__", "")
