@@ -72,7 +72,7 @@ class Guards:
         if reading.site and reading.site[0].ends_loop:
             return f"a loop until a condition on {source} is followed for a few steps only", _FOR_LOOPS
         if side in exploration.if_empty:
-            return "no empty input was found on which the model runs", None
+            return "a side for an empty input was not traced", None
         why = exploration.missing.get(side)
         if not why and exploration.plans.may_fork(reading) and exploration.values.get(reading.key) is None:
             why = f"it lies within {MAX_DEPTH} others"

@@ -29,7 +29,7 @@ OTHERS = [x[:1], x[:2] - 3, x.repeat(9, 1) * 2, x.repeat(4, 1) + 0.25]
 def followed(function, *inputs, **options):
     """Right on each input, with no warning, and no guard but an operator's own."""
     model = check(function, *inputs, **{"axes": [0], "strict": True, "verify": False} | options)
-    assert not [guard for guard in graphfix.analyze(model).domain if ".py:" in guard]
+    assert not [guard for guard in graphfix.analyze(model).domain if ", at /" not in guard]
     return model
 
 

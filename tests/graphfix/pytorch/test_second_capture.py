@@ -165,6 +165,13 @@ class TestWithoutTheJitTracer:
 
         check(function, example, x[:0], x[:1], x[:2], axes=[0])
 
+    def test_a_flag_that_only_the_other_side_passes_on(self):
+        def function(x):
+            y = x[None]
+            return F.scaled_dot_product_attention(y, y, y, is_causal=len(x) > 1) if len(x) < 3 else y
+
+        check(function, x, x[:1], x[:2], axes=[0])
+
     def test_branches_on_values(self):
         def function(x, mode):
             if mode.item() == 2:
@@ -209,6 +216,7 @@ class TestWithoutTheJitTracer:
         network = networks.vit(image_size=16, patch_size=8, num_attention_heads=2, **SMALL)
         check(network, torch.randn(1, 3, 16, 16), torch.randn(3, 3, 16, 16), axes=[0])
 
+    @pytest.mark.slow_model
     def test_llama(self):
         network = networks.llama(vocab_size=50, num_attention_heads=2, **SMALL)
         check(network, tokens(1, 7), tokens(1, 2), tokens(3, 1), axes=[0, 1])

@@ -189,7 +189,7 @@ def test_a_node_may_fail_outside_the_domain_before_the_guard_does():
         return y
 
     graphfix.export(turned, x, dynamic_axes={"x": [0]}, rules=three_rows)
-    with pytest.raises(MismatchError, match=r"further example 1 .* == 3 \(it has three rows"):
+    with pytest.raises(MismatchError, match=r"further example 1 .* == 3 \(.* it has three rows"):
         graphfix.export(turned, x, dynamic_axes={"x": [0]}, rules=three_rows, examples=[x[:2]])
 
 

@@ -52,9 +52,6 @@ class FxTracer(Tracer):
     def first(self, example: Example, expected: Mapping[Path, Any]) -> Trace:
         """With as many built-ins shadowed as leave eager's result as it is."""
         trace = self.trace(example)
-        if isinstance(trace.error, TypeError) and "SymBool" in str(trace.error):
-            self.frozen.add(COMPARISONS)
-            trace = self.trace(example)
         if trace.has_items and not agrees(trace, expected):
             self.frozen.add(ITEMS)
             trace = self.trace(example)
@@ -91,6 +88,15 @@ class FxTracer(Tracer):
         return False
 
     def trace(self, example: Example, steering: Steering = UNSTEERED) -> Trace:
+        """If PyTorch takes no symbol for a bool somewhere, comparisons are branches from then on."""
+        error = (trace := self._trace(example, steering)).error
+        if COMPARISONS in self.frozen or not (isinstance(error, TypeError) and "SymBool" in str(error)):
+            return trace
+        self.frozen.add(COMPARISONS)
+        self.plans.revise() if self.plans.revision else None
+        return self._trace(example, steering)
+
+    def _trace(self, example: Example, steering: Steering) -> Trace:
         trace, gradients = Trace(example, steering, self.plans.revision), self.runner.gradients
         self.plans.ambition = min(self.plans.ambition, Ambition.SIZES)  # No value can be swapped for another.
         recorder = (
