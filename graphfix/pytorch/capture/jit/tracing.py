@@ -131,17 +131,18 @@ class JitTracer(Tracer):
     def trace(self, example: Example, steering: Steering = UNSTEERED) -> Trace:
         """One that has learnt something is made again, and the others too, so that all read a line alike."""
         while True:
-            before, trace = self._knowledge(), self._trace(example, steering)
-            if before == self._knowledge() and not self._learns_of_a_flag(trace.error):
+            lasting = set(self.runner.snapshot.containers)  # A run may make modules of its own.
+            before, trace = self._knowledge(lasting), self._trace(example, steering)
+            if before == self._knowledge(lasting) and not self._learns_of_a_flag(trace.error):
                 return trace
             self.plans.revise() if self.plans.revision else None
 
     def finished(self, block: Block) -> Block:
         return lists_as_rows(block) if self.stacks_lists else block
 
-    def _knowledge(self) -> object:
+    def _knowledge(self, containers: set[int]) -> object:
         """What needs shadows or a disguise, and which of the model's containers a run may change."""
-        changed = self.plans.revision and len(self.runner.snapshot.changed)
+        changed = self.plans.revision and containers & self.runner.snapshot.changed.keys()
         return len(self.shadows.namespaces), len(self.disguise.functions), changed
 
     def _learns_of_a_flag(self, error: Exception | None) -> bool:
