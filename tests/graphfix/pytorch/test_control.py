@@ -92,6 +92,20 @@ def written_afterwards(x):
     return y, z
 
 
+def unless_short(x, count):
+    if x.shape[0] == 1:
+        return x.to(x.dtype)
+    return x + x if count > 3 else x
+
+
+def itself_at_other_strides(x):
+    """Only one side needs the count, and the example of the other has its own strides."""
+    y = x.mT * 1
+    z = unless_short(y.mT, x.shape[0])
+    y *= 0
+    return z + 1
+
+
 def shifted(x):
     shift = [2, 1]
     if x.shape[0] <= 4:
@@ -171,7 +185,7 @@ def other_ranks(x):
 
 BRANCHES = [threshold, padded, residual, only_at_one, squeezed, optional, in_place, written_afterwards]
 BRANCHES += [shifted, as_index, dependent, flags, chosen_function, through_a_closure, through_an_object]
-BRANCHES += [in_a_with, in_a_comprehension, other_ranks]
+BRANCHES += [in_a_with, in_a_comprehension, other_ranks, itself_at_other_strides]
 
 
 @pytest.mark.parametrize("function", BRANCHES)

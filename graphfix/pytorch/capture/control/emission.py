@@ -34,7 +34,7 @@ def emit(tree: Tree, outputs: Sequence[Path], annotate: Annotate, decided: Mappi
     emission = _Emission(tree, annotate, decided)
     block = emission.block(tree.root, outputs)
     block.inputs = [*tree.inputs, *(x for x, _ in tree.weights.values())]
-    return pruned(emission.renamed(block))
+    return pruned(emission.renamed(block, keeps_examples=True))
 
 
 class _Carried(NamedTuple):
@@ -68,14 +68,28 @@ class _Emission:
                 self._branch(out, item, inner)
         return Block([], out.calls, [scope.results[path] for path in paths])
 
-    def renamed(self, block: Block) -> Block:
-        def operand(x: Any) -> Any:
-            return self.renamed(x) if isinstance(x, Block) else substituted(x, self.aliases)
+    def renamed(self, block: Block, keeps_examples: bool = False) -> Block:
+        """What follows compares the sizes and strides of a call's operands and results, so a call that was
+        traced on another example may keep its operands, as aliases."""
+        out = Emitter()
 
-        calls = [
-            replace(c, arguments={key: operand(x) for key, x in c.arguments.items()}) for c in block.calls
-        ]
-        return Block(block.inputs, calls, operand(block.outputs))
+        def own(x: Variable) -> Operand:
+            known = self.aliases(x)
+            is_tensor = isinstance(known, Variable) and x.sizes and x.rank == known.rank and x.data is None
+            if not (keeps_examples and is_tensor) or (x.sizes, x.strides) == (known.sizes, known.strides):
+                return known  # type: ignore[no-any-return]
+            return out.call("aten::alias", {"self": known}, x.like())
+
+        def operand(call: Call, name: str) -> Any:
+            if isinstance(x := call.arguments[name], Block):
+                return self.renamed(x, keeps_examples)
+            return substituted(x, self.aliases if name in call.writes or call.blocks else own)
+
+        for call in block.calls:
+            out.scope = call.scope
+            arguments = {name: operand(call, name) for name in call.arguments}
+            out.calls.append(replace(call, arguments=arguments))
+        return Block(block.inputs, out.calls, substituted(block.outputs, self.aliases))
 
     def _branch(self, out: Emitter, branch: Branch, sides: Sequence[Scope]) -> None:
         ordered = sides if len(sides) == 1 else [branch.sides[True], branch.sides[False]]

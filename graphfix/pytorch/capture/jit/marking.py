@@ -10,7 +10,7 @@ from .numbers import Number, as_number
 from .origins import MARK, Origins
 
 _NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64}
-_CONVERSIONS = {"prim::Constant", "prim::NumToTensor", "aten::size", "aten::Int", "aten::ScalarImplicit"}
+_CONVERSIONS = {"prim::Constant", "aten::Int", "aten::ScalarImplicit"}
 
 
 def write_mark(origins: Origins, index: int, operands: Sequence[Any], like: Sequence[Any]) -> list[Any]:
