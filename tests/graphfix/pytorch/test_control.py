@@ -251,6 +251,18 @@ def test_a_side_that_raises_only_with_another():
     assert_fails(model, rows(100), text=place_of(picky, "_check"))
 
 
+def test_a_message_behind_a_branch_needs_no_guard():
+    def insist(condition, message):
+        assert condition, message
+
+    def checked(x):
+        x = x.sin() if len(x) > 8 else x
+        insist(len(x) < 999, f"{len(x)} rows")
+        return x
+
+    follows(checked)
+
+
 def test_a_side_without_a_rule_is_guarded():
     def exotic(x):
         return torch.linalg.eigvals(x[:4]).real if x.shape[0] > 8 else x[0]

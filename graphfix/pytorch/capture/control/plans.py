@@ -39,6 +39,8 @@ class Plans:
     """The branches that have come out alike in every run, which stay plain readings."""
     merges: dict[Site, int] = field(default_factory=dict)
     """The earliest merge point that may serve."""
+    compared: set[Site] = field(default_factory=set)
+    """The branches of which both sides have been seen."""
     searching: set[int] = field(default_factory=set)
     """The keys of the forks that are to watch all their merge points."""
     _paths: defaultdict[Hashable, set[Path]] = field(default_factory=lambda: defaultdict(set))
@@ -120,6 +122,7 @@ class Plans:
             point = END if start == END or (a.has_seen_all and b.has_seen_all) else later
             fits = a.merge == b.merge == END
             self.searching.update([] if point == END else [key])
+        self.compared.update([site] if a.reading.outcome != b.reading.outcome else [])
         self.merges[site] = max(point, self.merges.get(site, 0))
         self.revision += not fits
         return point

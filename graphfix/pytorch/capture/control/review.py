@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ....frontends.program.ir import Call, Variable, variables
+from ..trace import PRINTED
 from .environment import Path
 from .marks import END, Fork, Source
 from .tree import Branch, Loop, Scope, Test
@@ -35,6 +36,7 @@ def is_doubtful(side: Scope, values: Mapping[int, Any]) -> bool:
 class _Review:
     def __init__(self, exploration: Exploration) -> None:
         self.exploration, self.plans, self.aliases = exploration, exploration.plans, exploration.tree.aliases
+        self.revision = self.plans.revision
         self.producers: dict[Variable, Call] = {}
         self.numbers: dict[Variable, tuple[Fork, Path]] = {}
         """The results of branches that were Python's own numbers."""
@@ -72,6 +74,8 @@ class _Review:
             if reading.is_check or (reading.key, not reading.outcome) in self.exploration.raising:
                 return value is None
             self.plans.follow(reading)
+        elif value is None and reading.what == PRINTED and self.plans.revision != self.revision:
+            return True  # The next traces will show whether it matters.
         elif value is None and not self.exploration.is_idle(scope.trace, reading):
             revision = self.plans.revision
             self.plans.follow(reading)

@@ -88,7 +88,7 @@ class MergingFlow(Flow):
         site, frames = fork.reading.site, running_frames()
         if self.plans.ambition < Ambition.MERGES or self.plans.merges.get(site) == END:
             return
-        is_new = site in self.plans.varying and site not in self.plans.merges and site not in self._sites
+        is_new = site in self.plans.varying and site not in self.plans.compared and site not in self._sites
         fork.looks_ahead = is_new or fork.reading.key in self.plans.searching
         self._sites.add(site)
         self._watches.append(_Watch(fork, condition, frames, self.environment().outline))
