@@ -102,6 +102,7 @@ def turning_points(
             sides = np.broadcast_to(evaluate(condition) != 0, lengths.shape)
             nearest = min(lengths[sides != sides[length]].tolist(), key=lambda n: (not n, abs(n - length)))
             yield nearest, nearest + (1 if nearest < length else -1)
+            yield from [(0, 1)] if nearest and sides[0] != sides[length] else []
 
 
 _PRODUCERS = WeakKeyDictionary[Block, dict[Variable, Call]]()

@@ -42,6 +42,11 @@ class Neighbours:
     def turns_at_zero(self, trace: Trace, condition: Variable) -> bool:
         return any(not length for _, length in _turns(trace, self._layout(trace.example), [condition]))
 
+    def empty(self, trace: Trace, condition: Variable) -> Iterator[Example]:
+        layout = self._layout(trace.example)
+        for axis in (axis for axis, length in _turns(trace, layout, [condition]) if not length):
+            yield from self._turned(trace.example, layout, axis, 0)
+
     def all(self, trace: Trace, reading: Reading, condition: Variable) -> Iterator[Example]:
         example, layout = trace.example, self._layout(trace.example)
         guesses, turns = layout.guesses()[:_MAX_GUESSES], _turns(trace, layout, [condition])

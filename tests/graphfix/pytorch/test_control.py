@@ -263,6 +263,21 @@ def test_a_message_behind_a_branch_needs_no_guard():
     follows(checked)
 
 
+def test_a_failed_index_leaves_nothing_to_the_next_trace():
+    def middle(x):
+        y = x[x.shape[0] // 2 + 1] if len(x) > 2 else x[len(x) - 1]
+        return y + x[len(x) - 1]
+
+    follows(middle, traced=2)
+
+
+def test_a_side_that_only_an_empty_input_takes():
+    def padded_if_empty(x):
+        return x * 2 if len(x) > 1 or len(x) == 1 else x.new_ones(1, 4)
+
+    check(padded_if_empty, rows(5), rows(1), rows(0), axes=[0])
+
+
 def test_a_side_without_a_rule_is_guarded():
     def exotic(x):
         return torch.linalg.eigvals(x[:4]).real if x.shape[0] > 8 else x[0]
@@ -381,8 +396,17 @@ def until_the_end(x):
     return torch.cat(pieces)
 
 
+def comprehended(x):
+    return torch.stack([row.cumsum(0) * index for index, row in enumerate(x)], 1)
+
+
+def comprehended_in_pieces(x):
+    pieces = [x[start : start + 3].softmax(0) for start in range(0, len(x), 3)]
+    return torch.cat(pieces)
+
+
 LOOPS = [scan, written, chunks, alternating, first_is_none, no_step_on_the_example, nested]
-LOOPS += [fresh_in_each_step, selected, halving, until_the_end]
+LOOPS += [fresh_in_each_step, selected, halving, until_the_end, comprehended, comprehended_in_pieces]
 
 
 @pytest.mark.parametrize("function", LOOPS)
@@ -417,8 +441,19 @@ def same_tensor_in_each_row(x):
     return torch.stack(items)
 
 
+def comprehended_and_cut(x):
+    return torch.stack([row * 2 for row in x][:5])
+
+
+def one_tensor_repeated(x):
+    total = x.sum(0)
+    return torch.stack([total for _ in range(len(x))])
+
+
 @pytest.mark.parametrize("traced", [1, 5])
-@pytest.mark.parametrize("function", [counted, looking_back, same_tensor_in_each_row])
+@pytest.mark.parametrize(
+    "function", [counted, looking_back, same_tensor_in_each_row, comprehended_and_cut, one_tensor_repeated]
+)
 def test_a_loop_whose_list_is_read_otherwise_is_guarded(function, traced):
     with pytest.warns(GraphFixWarning, match=f"{place_of(function, 'for')}.*torch.while_loop"):
         model = check(function, rows(traced), axes=[0], verify=False)

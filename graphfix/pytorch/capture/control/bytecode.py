@@ -10,6 +10,8 @@ from itertools import takewhile
 from types import CodeType, FrameType
 from typing import NamedTuple
 
+from .comprehensions import joined_at
+
 _RETURNS = ("RETURN_VALUE", "RETURN_CONST")
 _NO_FALL_THROUGH = (*_RETURNS, "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD")
 _PREFIXES = ("EXTENDED_ARG", "PRECALL", "TO_BOOL", "NOP")
@@ -60,7 +62,7 @@ class Point(NamedTuple):
     @property
     def assigned_in_loop(self) -> set[str]:
         """For the start of a `for`."""
-        if not self.starts_loop:
+        if not self.starts_statement:
             return set()
         header = self.routine.skipped(self.position + 1)
         return Point(self.routine, header + 1).assigned_before(self.routine.offsets[self.position + 1])
@@ -128,6 +130,10 @@ class Point(NamedTuple):
 
     @property
     def starts_loop(self) -> bool:
+        return self.starts_statement or self.starts_comprehension
+
+    @property
+    def starts_statement(self) -> bool:
         """Whether it takes the iterator of a `for` statement that has no `break` or `return`."""
         routine = self.routine
         if routine.steps[self.position].opname != "GET_ITER" or routine.code.co_flags & _SUSPENDS:
@@ -135,6 +141,16 @@ class Point(NamedTuple):
         header = routine.skipped(self.position + 1)
         is_statement = routine.steps[header].opname == "FOR_ITER" and not routine.is_in_comprehension(header)
         return is_statement and header in routine.postdominators_of(header + 1)
+
+    @property
+    def starts_comprehension(self) -> bool:
+        """Whether it takes the iterator of a comprehension whose list is only stacked or concatenated."""
+        step = self.routine.steps[self.position]
+        node = joined_at(self.routine.code.co_filename, step.positions) if step.opname == "GET_ITER" else None
+        if not (node and step.positions):
+            return False
+        start = step.positions.lineno, step.positions.col_offset
+        return any(start == (x.lineno, x.col_offset) for x in (node, node.generators[0].iter))
 
     @property
     def leads_to_loop(self) -> bool:
@@ -148,7 +164,7 @@ class Point(NamedTuple):
 
     @property
     def is_in_loop_header(self) -> bool:
-        """Whether it is in the expression that such a `for` runs through."""
+        """Whether it is in the expression that a loop runs through."""
         for index in self.routine.postdominators_of(self.position):
             if Point(self.routine, index).starts_loop:
                 return True

@@ -49,6 +49,9 @@ class Neighbours(Protocol):
     def turns_at_zero(self, trace: Trace, condition: Variable) -> bool:
         """Whether it seems to ask if an axis is empty."""
 
+    def empty(self, trace: Trace, condition: Variable) -> Iterable[Example]:
+        """With such an axis empty."""
+
     def all(self, trace: Trace, reading: Reading, condition: Variable) -> Iterable[Example]:
         """The likeliest first."""
 
@@ -353,7 +356,9 @@ class Exploration:
             self._try(_Recipe(other.example, dict(gap.way)))
             if not self._is_open(gap):
                 return
-        for example in chain(served, islice(self._neighbours.all(base, reading, gap.test.witness), limit)):
+        empty = self._neighbours.empty(base, gap.test.witness) if gap.side in self.if_empty else ()
+        others = chain(empty, self._neighbours.all(base, reading, gap.test.witness))
+        for example in chain(served, islice(others, limit)):
             if (recipe := _Recipe(example, forced)).key not in self._tried:
                 self._try(recipe)
             if not self._is_open(gap):

@@ -13,6 +13,7 @@ from .environment import Path
 from .marks import MARK, Fork, Join, Merge, Reading, Row, Step
 from .tree import Aliases, Branch, Collection, Loop, Scope, Test, reads
 
+_JOINS = aten_names("stack cat concat concatenate")
 _MAY_RETURN_SELF = aten_names(
     "contiguous to type_as cpu flatten resolve_conj resolve_neg conj real positive ravel atleast_1d "
     "atleast_2d atleast_3d dropout feature_dropout alpha_dropout feature_alpha_dropout detach_"
@@ -40,6 +41,8 @@ class Parser:
         self.closed: dict[Scope, Test] = {}
         self.loops: dict[Reading, Loop] = {}
         self.conversions: dict[tuple[str, Variable], Call] = {}
+        self.unjoined: dict[Loop, list[Scope]] = {}
+        """The comprehensions whose lists are yet to be used, with their steps."""
         self.join: Join | None = None
         self.constants: dict[Variable, Scope | None] = {}
         """Each with the step of a loop in which it is first read."""
@@ -50,11 +53,15 @@ class Parser:
         for call in block.calls:
             if call.operator == MARK:
                 self._mark(call)
-            elif self.join and call.operator in ("aten::stack", "aten::cat"):
+            elif self.join and call.operator in _JOINS:
                 self._join(call, self.join)
+            elif join := self._comprehension(call):
+                self._join(call, join)
             elif not self._is_repeated(call):
                 self._add(call)
         if self.trace.error is None:
+            for loop in self.unjoined:
+                raise Escape(loop.reading)
             self._reach(list(variables(block.outputs)))
             results: dict[Path, Any] = dict(zip(self.trace.outputs, block.outputs, strict=True))
             while len(self.open) > 1:
@@ -63,6 +70,19 @@ class Parser:
                 results = test.results = {path: x.like() for path, x in results.items()}
             root.results = results
         return root
+
+    def _comprehension(self, call: Call) -> Join | None:
+        """If the call takes one item from each step of a comprehension, and nothing else."""
+        for loop in self.unjoined if call.writes else ():
+            raise Escape(loop.reading)  # An item may be a view of what it changes.
+        items = list(variables(call.arguments.get("tensors"))) if call.operator in _JOINS else []
+        for loop, steps in self.unjoined.items() if items else ():
+            homes = [self.homes.get(x, (None,))[0] for x in items]
+            if homes == steps and len({self.aliases(x) for x in items}) == 1:
+                for step, x in zip(self.unjoined.pop(loop), items, strict=True):
+                    step.results[(), Row] = x
+                return Join(loop.reading, (), slice(0, len(items)))
+        return None
 
     def _is_repeated(self, call: Call) -> bool:
         """The tracer converts a number once for each use, so each step would have its own."""
@@ -149,6 +169,7 @@ class Parser:
         else:
             self.open[-1][0].items.append(loop := Loop(step.reading, operands[0], initial=given))
             self.loops[step.reading] = loop
+            self.unjoined |= {loop: []} if step.reading.site[0].starts_comprehension else {}
         fresh = dict(zip(((), *step.paths), results, strict=True))
         if step.is_last:
             loop.results = {path: fresh[path] for path in step.paths}
@@ -157,6 +178,7 @@ class Parser:
         for path, x in fresh.items():
             self.aliases.unite(x, loop.inputs[path]) if loop.body else None
         self.open.append((Scope(self.trace), loop))
+        self.unjoined.get(loop, []).append(self.open[-1][0])
         self.homes |= {x: (self.open[-1][0], Call(MARK, {})) for x in loop.inputs.values()}
 
     def _close(self, results: dict[Path, Any]) -> Test:

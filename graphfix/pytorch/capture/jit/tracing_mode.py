@@ -85,6 +85,7 @@ class TracingMode(TorchFunctionMode):
             for node in nodes_between(mark, state.graph().insertPoint()):
                 if not node.outputsSize() and not node.kind().startswith("prim::"):
                     node.destroy()
+            _drop_indices()
             self._note_failure(error, tensors([args, kwargs]).values())
             raise
 
@@ -218,6 +219,12 @@ class TracingMode(TorchFunctionMode):
     def _is_traced(self, data: Any) -> bool:
         plain = all(isinstance(leaf, Tensor | int | float | complex) for _, leaf in leaves(data))
         return plain and any(self.origins.of(x).source != Source.NOTHING for x in tensors(data).values())
+
+
+def _drop_indices() -> None:
+    """Indexing gives the tracer its numbers before it checks them, and the next call would get those."""
+    x = plainly(torch.zeros, 1)
+    torch.ops.aten.select.int(torch.ops.aten.slice.Tensor(x, 0, 0, 1, 1), 0, 0)
 
 
 def _layout(query: str, x: Tensor, dim: int | None = None) -> Any:
