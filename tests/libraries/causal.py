@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 import torch
 import transformers
+from torch.overrides import TorchFunctionMode
 from transformers import CONFIG_MAPPING, AutoModelForCausalLM, DynamicCache
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 from transformers.models.llama import modeling_llama  # noqa: F401  It loads what most models need.
@@ -97,6 +98,18 @@ def _tokens(batch, past, length, padding=0):
         "input_ids": torch.randint(ORDINARY.start, ORDINARY.stop, (batch, length)),
         "attention_mask": mask,
     }
+
+
+class _FirstOfTies(TorchFunctionMode):
+    """PyTorch leaves open which of equal scores `topk` takes. ONNX takes the first."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        return (_topk if func in (torch.topk, torch.Tensor.topk) else func)(*args, **(kwargs or {}))
+
+
+def _topk(input, k, dim=-1, largest=True, sorted=True):
+    ordered = input.sort(dim=dim, descending=largest, stable=True)
+    return torch.return_types.topk([x.narrow(dim, 0, k) for x in ordered])
 
 
 @dataclass
@@ -259,7 +272,8 @@ class Decoder:
 
     @torch.no_grad()
     def _eager(self, tokens, cache=None):
-        return self.model(**tokens, **({} if cache is None else {self.key: cache}), use_cache=True)
+        with _FirstOfTies():
+            return self.model(**tokens, **({} if cache is None else {self.key: cache}), use_cache=True)
 
     def _cache_axes(self):
         """One entry, as a user would write it, wherever the cache has the usual layout."""
