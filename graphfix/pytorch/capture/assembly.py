@@ -20,9 +20,12 @@ from ..interface import TensorSpec, TensorSpecs
 from ..runner import ModelRunner
 from ..trees import Path
 from .control.emission import emit
-from .control.exploration import Exploration, Neighbours
+from .control.exploration import explore
+from .control.findings import Findings
 from .control.grafting import Tree
+from .control.growth import Growth
 from .control.probing import constants, probe
+from .control.search import Neighbours
 from .frozen import Guards
 from .fx.decomposition import decomposed
 from .trace import Restriction, Trace, Tracer
@@ -37,8 +40,8 @@ class Capture:
     dimensions: Dimensions = field(default_factory=Dimensions)
 
     def __post_init__(self) -> None:
-        self.exploration = Exploration(self.tracer, self.first)
-        self.guards = Guards(self.exploration)
+        self.growth = Growth(self.tracer, self.first, Findings())
+        self.guards = Guards(self.growth)
 
     @property
     def runner(self) -> ModelRunner:
@@ -51,14 +54,14 @@ class Capture:
     @property
     def traces(self) -> list[Trace]:
         """Those that the model has parts of, the example's own first."""
-        return self.exploration.tree.traces
+        return self.growth.tree.traces
 
     def explore(self, expected: Mapping[Path, Any], neighbours: Neighbours) -> None:
-        self.exploration.run(expected, self._constants, neighbours)
+        explore(self.growth, expected, self._constants, neighbours)
 
     def assemble(self, diagnostics: Diagnostics) -> tuple[onnx.ModelProto, list[Restriction]]:
         """The model with placeholders, and what its guards demand."""
-        tree, values = self.exploration.tree, self.exploration.values
+        tree, values = self.growth.tree, self.growth.findings.values
         decided = {key: bool(x) for key, x in values.items() if x is not None and not x.ndim}
         block, assumed = emit(tree, list(self.outputs), self.guards, decided), self.guards.restrictions
         assumed += (restriction for trace in tree.traces for restriction in trace.restrictions)
@@ -95,9 +98,7 @@ class Capture:
         """With the weights as further inputs."""
         given, outputs = ([spec.name for spec in side.values()] for side in (self.inputs, self.outputs))
         names = Names([*given, *outputs])
-        weights = [
-            TensorSpec(names.unique(name), x, {}) for name, (_, x) in self.exploration.tree.weights.items()
-        ]
+        weights = [TensorSpec(names.unique(name), x, {}) for name, (_, x) in self.growth.tree.weights.items()]
         specs = [*self.inputs.values(), *weights]
         graph = translate(self.dimensions.guarded(block, self.inputs), [spec.name for spec in specs], outputs)
         for declared, spec in zip(graph.input, specs, strict=True):

@@ -8,8 +8,8 @@ from ...errors import GraphFixError
 from ...frontends.program.ir import FROZEN, Call
 from ...standard.guards import RAISES
 from ...text import shorten
-from .control.exploration import Exploration
 from .control.flow import MAX_DEPTH
+from .control.growth import Growth
 from .control.marks import Reading, Source
 from .control.plans import Ambition
 from .control.tree import Branch, Loop, Scope, Test
@@ -36,8 +36,8 @@ _FOR_LOOPS = "Write it with `torch.while_loop`, or script that part."
 class Guards:
     """The guard of each reading that the model does not follow."""
 
-    def __init__(self, exploration: Exploration) -> None:
-        self.exploration = exploration
+    def __init__(self, growth: Growth) -> None:
+        self.growth, self.findings = growth, growth.findings
         self.restrictions: list[Restriction] = []
         self.excluded: set[tuple[int, bool]] = set()
         """The sides on which a guard fails, by key and outcome."""
@@ -45,8 +45,8 @@ class Guards:
     def __call__(self, scope: Scope, test: Test, inner: Sequence[Scope]) -> list[Call]:
         reading = inner[0].fork.reading if inner and inner[0].fork else test.reading
         is_followed = len(inner) == (2 if isinstance(test, Branch) else 1)
-        may_vary = self.exploration.values.get(reading.key) is None
-        if is_followed or (may_vary and self.exploration.is_idle(scope.trace, reading)):
+        may_vary = self.findings.values.get(reading.key) is None
+        if is_followed or (may_vary and self.growth.is_idle(scope.trace, reading)):
             return []
         cause, cure = self._why(reading, isinstance(test, Loop))
         if reading.source == Source.VALUES and reading.witness.numel() > _MAX_FROZEN_VALUES:
@@ -61,22 +61,22 @@ class Guards:
         return [Call(FROZEN, {"witness": test.witness, "value": constant(value)}, attributes=attributes)]
 
     def _why(self, reading: Reading, is_loop: bool) -> tuple[str, str | None]:
-        (source, cure), exploration = _WORDING[reading.source], self.exploration
+        (source, cure), findings, plans = _WORDING[reading.source], self.findings, self.growth.plans
         if reading.what == FIRST_STEP and reading.witness:
             return "a loop must have a step", None
         if reading.outcome is None:
             is_loop |= any(point.leads_to_loop for point in reading.site[:1])
             return f"{reading.what}, taken from {source}, is frozen", _FOR_LOOPS if is_loop else cure
-        if reading.is_check or (side := (reading.key, not reading.outcome)) in exploration.raising:
+        if reading.is_check or (side := (reading.key, not reading.outcome)) in findings.raising:
             return RAISES, None
         if reading.site and reading.site[0].ends_loop:
             return f"a loop until a condition on {source} is followed for a few steps only", _FOR_LOOPS
-        if side in exploration.if_empty:
+        if side in findings.if_empty:
             return "a side for an empty input was not traced", None
-        why = exploration.missing.get(side)
-        if not why and exploration.plans.may_fork(reading) and exploration.values.get(reading.key) is None:
+        why = findings.missing.get(side)
+        if not why and plans.may_fork(reading) and findings.values.get(reading.key) is None:
             why = f"it lies within {MAX_DEPTH} others"
-        elif not why and exploration.plans.ambition < Ambition.SIZES:
+        elif not why and plans.ambition < Ambition.SIZES:
             why = "the model does not convert with its other side"
         return f"a branch on {source} is frozen{f', as {why}' if why else ''}", _FOR_BRANCHES
 

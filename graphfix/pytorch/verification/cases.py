@@ -187,7 +187,7 @@ class Cases:
         found = {id(t.example): t.example for t in traces if t.example is not self.first}
         for example in found.values():
             self.attempt(f"another side of a branch ({sizes_of(self.capture, example)})", example, False)
-        tests = [test for _, test in self.capture.exploration.tree.root.tests() if len(test.outcomes) > 1]
+        tests = [test for _, test in self.capture.growth.tree.root.tests() if len(test.outcomes) > 1]
         if (
             self.first.state.places
         ):  # Only the steps change a cache's counters, and those are compared already.

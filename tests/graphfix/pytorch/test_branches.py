@@ -10,7 +10,7 @@ from torch import nn
 
 import graphfix
 from graphfix import GraphFixWarning
-from graphfix.pytorch.capture.control.exploration import MAX_TRACES
+from graphfix.pytorch.capture.control.search import MAX_TRACES
 
 from ...support import operators
 from .support import assert_fails, assert_same, check, is_right, names, place_of

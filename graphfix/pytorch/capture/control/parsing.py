@@ -111,8 +111,8 @@ class Parser:
     def _note_constants(self, call: Call) -> None:
         """One that a step makes and then writes to must be new in each step."""
         step = next((scope for scope, test in reversed(self.open) if isinstance(test, Loop)), None)
-        for x in call.inputs:
-            self.constants.setdefault(x, step) if x.data is not None else None
+        for x in (x for x in call.inputs if x.data is not None):
+            self.constants.setdefault(x, step)
         for x in map(self._root, variables([call.arguments[name] for name in call.writes]) if step else ()):
             if home := self.constants.pop(x, None):
                 self.aliases[x] = own = x.like()
@@ -176,7 +176,7 @@ class Parser:
             return
         loop.inputs = loop.inputs or fresh
         for path, x in fresh.items():
-            self.aliases.unite(x, loop.inputs[path]) if loop.body else None
+            self.aliases.unite(x, loop.inputs[path])
         self.open.append((Scope(self.trace), loop))
         self.unjoined.get(loop, []).append(self.open[-1][0])
         self.homes |= {x: (self.open[-1][0], Call(MARK, {})) for x in loop.inputs.values()}

@@ -58,6 +58,10 @@ class Plans:
     def revise(self, site: Site | None = None) -> None:
         self._revised[site] = self.revision = self.revision + 1
 
+    def lower(self, ambition: Ambition) -> None:
+        self.ambition = ambition
+        self.revise()
+
     def is_current(self, marks: Sequence[Mark], revision: int) -> bool:
         """Whether a trace with these marks, begun at that revision, would come out the same now."""
         forks = [mark for mark in marks if isinstance(mark, Fork)]

@@ -1,42 +1,23 @@
 """What the plans should do otherwise, once it is known which readings vary."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
 
 from ....frontends.program.ir import Call, Variable, variables
 from ..trace import PRINTED
 from .environment import Path
-from .marks import END, Fork, Source
+from .growth import Growth
+from .marks import Fork
 from .tree import Branch, Loop, Scope, Test
 
-if TYPE_CHECKING:
-    from .exploration import Exploration
 
-
-def review(exploration: Exploration) -> None:
-    _Review(exploration).visit(exploration.tree.root, None)
-
-
-def is_doubtful(side: Scope, values: Mapping[int, Any]) -> bool:
-    """Whether a side was forced on sizes that never take it, and has kept something of those."""
-    if not (side.fork and side.fork.reading.is_turned and side.fork.reading.source < Source.COUNTS):
-        return False
-    tests = [test for _, test in side.tests()]
-    frozen = (test.reading.key for test in tests if type(test) is Test and test.reading.outcome is None)
-    squeezes = (call for call in side.calls() if call.operator.startswith("aten::squeeze"))
-    return (
-        (side.fork.merge == END and any(isinstance(test, Branch) for test in tests))
-        or any(values.get(key, 0) is None for key in frozen)
-        or any(call.inputs[0].rank == x.rank for call in squeezes for x in variables(call.results))
-    )
+def review(growth: Growth) -> None:
+    _Review(growth).visit(growth.tree.root, None)
 
 
 class _Review:
-    def __init__(self, exploration: Exploration) -> None:
-        self.exploration, self.plans, self.aliases = exploration, exploration.plans, exploration.tree.aliases
-        self.revision = self.plans.revision
+    def __init__(self, growth: Growth) -> None:
+        self.growth, self.findings = growth, growth.findings
+        self.plans, self.aliases = growth.plans, growth.tree.aliases
         self.producers: dict[Variable, Call] = {}
         self.numbers: dict[Variable, tuple[Fork, Path]] = {}
         """The results of branches that were Python's own numbers."""
@@ -47,7 +28,8 @@ class _Review:
             if isinstance(item, Call):
                 self.producers |= {x: item for x in variables(item.results) if not x.sizes}
             elif isinstance(item, Loop):
-                self.visit(item.body, item) if item.body else None
+                for body in item.scopes:
+                    self.visit(body, item)
             elif not (
                 self._branch(item, loop) if isinstance(item, Branch) else self._reading(scope, item, loop)
             ):
@@ -55,7 +37,7 @@ class _Review:
         return True
 
     def _branch(self, branch: Branch, loop: Loop | None) -> bool:
-        key, wanted, raising = branch.reading.key, self.exploration.wanted(branch), self.exploration.raising
+        key, wanted, raising = branch.reading.key, self.findings.wanted(branch), self.findings.raising
         self.plans.varying.update([branch.reading.site] if len(wanted) > 1 else [])
         for outcome, side in list(branch.sides.items()):
             if outcome in wanted and not self.visit(side, loop):
@@ -67,16 +49,16 @@ class _Review:
         return any((key, outcome) not in raising for outcome in wanted)
 
     def _reading(self, scope: Scope, test: Test, loop: Loop | None) -> bool:
-        reading, value = test.reading, self.exploration.values.get(test.reading.key)
+        reading, value = test.reading, self.findings.values.get(test.reading.key)
         if reading.outcome is not None:
             if value is not None and bool(value) == reading.outcome:
                 return True
-            if reading.is_check or (reading.key, not reading.outcome) in self.exploration.raising:
+            if reading.is_check or (reading.key, not reading.outcome) in self.findings.raising:
                 return value is None
             self.plans.follow(reading)
-        elif value is None and reading.what == PRINTED and self.plans.revision != self.revision:
+        elif value is None and reading.what == PRINTED and self.plans.revision != self.growth.revision:
             return True  # The next traces will show whether it matters.
-        elif value is None and not self.exploration.is_idle(scope.trace, reading):
+        elif value is None and not self.growth.is_idle(scope.trace, reading):
             revision = self.plans.revision
             self.plans.follow(reading)
             for fork, path in self._numbers_in(test.witness) if revision == self.plans.revision else ():

@@ -93,7 +93,8 @@ class FxTracer(Tracer):
         if COMPARISONS in self.frozen or not (isinstance(error, TypeError) and "SymBool" in str(error)):
             return trace
         self.frozen.add(COMPARISONS)
-        self.plans.revise() if self.plans.revision else None
+        if self.plans.revision:
+            self.plans.revise()
         return self._trace(example, steering)
 
     def _trace(self, example: Example, steering: Steering) -> Trace:

@@ -135,7 +135,8 @@ class JitTracer(Tracer):
             before, trace = self._knowledge(lasting), self._trace(example, steering)
             if before == self._knowledge(lasting) and not self._learns_of_a_flag(trace.error):
                 return trace
-            self.plans.revise() if self.plans.revision else None
+            if self.plans.revision:
+                self.plans.revise()
 
     def finished(self, block: Block) -> Block:
         return lists_as_rows(block) if self.stacks_lists else block

@@ -92,7 +92,7 @@ class TracingMode(TorchFunctionMode):
     def _note_failure(self, error: Exception, operands: Iterable[Tensor]) -> None:
         """The model may catch it and go on, which is right only where the call fails as it did here."""
         for x in operands:
-            if isinstance(error, torch.linalg.LinAlgError) or is_integer(x):
+            if isinstance(error, C._LinAlgError) or is_integer(x):
                 self.reader.note(FAILURE, x)
             for size in tensors(x.shape).values():
                 self.reader.note(FAILURE, size)
