@@ -205,14 +205,12 @@ class Decoder:
                 _assert_logits(_run(session, tokens), self._eager(tokens), tokens)
 
     def _converse(self, session, batch, lengths):
-        cache, past = self.empty(batch), 0
+        cache, past, history = self.empty(batch), 0, []
         places = self._places({x.name for x in session.get_inputs()} - _tokens(1, 0, 1).keys(), cache)
         state = {name: _array(at(cache, path)).copy() for name, path in places.items()}
         for length in lengths:
             tokens = self.tokens(batch, past, length, lengths[0] // 3)
-            precise = map_tensors(
-                lambda x: x.double() if x.is_floating_point() else x.clone(), private(cache)
-            )
+            history.append(tokens)
             try:
                 expected = self._eager(tokens, cache)
                 if not past:
@@ -223,7 +221,7 @@ class Decoder:
                 raise RuntimeError(f"eager does not take an emptied cache for none: {error}") from error
             try:
                 results = _run(session, tokens | state)
-                if not _agree(results, expected, tokens) and self._is_stable(tokens, precise, expected):
+                if not _agree(results, expected, tokens) and self._is_stable(history, expected):
                     _assert_logits(results, expected, tokens)
                 cache, state = expected.get(self.key, cache), {x: results[f"{x}_out"] for x in state}
                 for name, path in places.items():
@@ -233,13 +231,15 @@ class Decoder:
                 raise
             past += length
 
-    def _is_stable(self, tokens, cache, expected):
-        """Whether eager's own logits survive its rounding: they must match those in float64."""
+    def _is_stable(self, history, expected):
+        """Whether eager's own logits survive its rounding: they must match those of a dialogue in float64."""
+        precise, cache = Decoder(deepcopy(self.model).double()), None
         try:
-            logits = Decoder(deepcopy(self.model).double())._eager(tokens, cache)["logits"]
+            for tokens in history:
+                cache = (result := precise._eager(tokens, cache)).get(self.key)
         except Exception:
             return True
-        return _agree({"logits": logits.float()}, expected, tokens)
+        return _agree({"logits": result["logits"].float()}, expected, history[-1])
 
     def by_dynamo(self):
         """Through a wrapper that flattens the cache, and takes its counters from the mask's length."""
