@@ -106,6 +106,22 @@ def itself_at_other_strides(x):
     return z + 1
 
 
+def reshaped_in_place(x):
+    y, z = x * 2, x + 1
+    if len(x) > 4:
+        y.unsqueeze_(0).add_(1)
+        z.t_()
+    return y.sum(-1).flatten(), z.flatten()
+
+
+def transposed_in_place(x):
+    y = x * 2
+    row = y[0]
+    if len(x) > 4:
+        y.t_()
+    return y.flatten(), row + 1
+
+
 def shifted(x):
     shift = [2, 1]
     if x.shape[0] <= 4:
@@ -186,6 +202,7 @@ def other_ranks(x):
 BRANCHES = [threshold, padded, residual, only_at_one, squeezed, optional, in_place, written_afterwards]
 BRANCHES += [shifted, as_index, dependent, flags, chosen_function, through_a_closure, through_an_object]
 BRANCHES += [in_a_with, in_a_comprehension, other_ranks, itself_at_other_strides]
+BRANCHES += [reshaped_in_place, transposed_in_place]
 
 
 @pytest.mark.parametrize("function", BRANCHES)

@@ -27,6 +27,14 @@ class DoubtfulWrite(GraphFixError):
         self.tensors = tensors
 
 
+class ReshapedInside(GraphFixError):
+    def __init__(self) -> None:
+        super().__init__(
+            "the model changes a tensor's shape in place inside a branch or a loop; nothing was written\n"
+            "Assign a new tensor instead."
+        )
+
+
 @dataclass
 class Memory:
     """A write goes up from view to base, as far as the root. A view whose base has changed is taken again.
@@ -49,11 +57,13 @@ class Memory:
     """The roots that may be in the same memory as a root."""
     doubtful: set[Variable] = field(default_factory=set)
     """The roots with a double that was written to."""
+    reshaped: set[Variable] = field(default_factory=set)
+    """The tensors whose shape one side of a branch has changed. They cannot be read afterwards."""
 
     def fork(self) -> Memory:
         """For an inner block, whose values are out of reach after it."""
         scoped: Any = {name: dict(getattr(self, name)) for name in ("same", "contents", "taken", "integers")}
-        return replace(self, out=Emitter(), **scoped)
+        return replace(self, out=Emitter(), reshaped=set(self.reshaped), **scoped)
 
     def named(self, x: Variable) -> Variable:
         while x in self.same:
@@ -137,6 +147,8 @@ class Memory:
         return is_alike and self.coincide(first.base, second.base)
 
     def _latest(self, x: Variable) -> Variable:
+        if x in self.reshaped:
+            raise ReshapedInside
         if x in self.doubtful:
             raise DoubtfulWrite({x, *self.doubles[x]})
         if (view := self.layouts.views.get(x)) is None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ....errors import GraphFixError
 from ..functional import pure, unrolled
 from ..ir import Block, Call, Operand, Variable, substituted, variables
-from .contents import Memory
+from .contents import Memory, ReshapedInside
 from .views import VIEWS
 
 
@@ -21,6 +21,8 @@ class _Inner(NamedTuple):
     """The tensors that its outputs are."""
     written: list[Variable]
     """The tensors from outside whose contents it changes."""
+    reshaped: set[Variable]
+    """Those whose shape it changes."""
 
     def giving(self, tensors: Sequence[Variable], place: int) -> Block:
         """With their contents among its outputs. In a loop, that is before those that it stacks."""
@@ -78,6 +80,7 @@ def _branch(memory: Memory, call: Call) -> None:
     _leave(memory, replace(call, arguments=dict(zip(call.arguments, operands, strict=True))), written, count)
     for result, *options in zip(call.results, *(side.returned for side in sides), strict=True):
         memory.may_be(result, options)
+    memory.reshaped.update(*(side.reshaped for side in sides))
 
 
 def _loop(memory: Memory, call: Call) -> None:
@@ -91,7 +94,9 @@ def _loop(memory: Memory, call: Call) -> None:
         later = [None, *memory.doubles[root] - local] if root and root in local else [following]
         memory.may_be(argument, [first] if following is argument else [first, *later])
     # A second shows which outer tensors it writes to. Those become state too.
-    written = _inside(memory, body, {}).written
+    _, _, _, written, reshaped = _inside(memory, body, {})
+    if reshaped:
+        raise ReshapedInside
     carried = {x: x.like() for x in written}
     block = _inside(memory, body, carried).giving(written, 1 + len(initial))
     arguments: dict[str, Operand] = {
@@ -108,10 +113,9 @@ def _inside(outer: Memory, block: Block, carried: Mapping[Variable, Variable]) -
     memory.contents |= carried
     rewritten = _rewritten(memory, block)
     local = {*block.defines(), *rewritten.defines()}
-    if memory.same.keys() - outer.same.keys() - local:
-        raise _refusal("changes a tensor's shape in place inside a branch or a loop", "Assign a new tensor")
+    reshaped = (memory.same.keys() - outer.same.keys() | memory.reshaped - outer.reshaped) - local
     written = [x for x, value in memory.contents.items() if x not in local and value is not before.get(x)]
-    return _Inner(rewritten, memory, substituted(block.outputs, memory.named), written)
+    return _Inner(rewritten, memory, substituted(block.outputs, memory.named), written, reshaped)
 
 
 def _leave(memory: Memory, call: Call, written: Sequence[Variable], place: int) -> None:
