@@ -4,8 +4,6 @@ One graph is fed its own cache from an empty past on, through prompts and steps,
 """
 
 import inspect
-from contextlib import suppress
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -205,12 +203,11 @@ class Decoder:
                 _assert_logits(_run(session, tokens), self._eager(tokens), tokens)
 
     def _converse(self, session, batch, lengths):
-        cache, past, history = self.empty(batch), 0, []
+        cache, past = self.empty(batch), 0
         places = self._places({x.name for x in session.get_inputs()} - _tokens(1, 0, 1).keys(), cache)
         state = {name: _array(at(cache, path)).copy() for name, path in places.items()}
         for length in lengths:
             tokens = self.tokens(batch, past, length, lengths[0] // 3)
-            history.append(tokens)
             try:
                 expected = self._eager(tokens, cache)
                 if not past:
@@ -220,9 +217,7 @@ class Decoder:
                     return  # Eager itself goes no further.
                 raise RuntimeError(f"eager does not take an emptied cache for none: {error}") from error
             try:
-                results = _run(session, tokens | state)
-                if not _agree(results, expected, tokens) and self._is_stable(history, expected):
-                    _assert_logits(results, expected, tokens)
+                _assert_logits(results := _run(session, tokens | state), expected, tokens)
                 cache, state = expected.get(self.key, cache), {x: results[f"{x}_out"] for x in state}
                 for name, path in places.items():
                     assert state[name].shape == _array(at(cache, path)).shape, f"{name} has another shape"
@@ -230,16 +225,6 @@ class Decoder:
                 error.args = (f"at batch={batch}, past={past}, length={length}: {error}",)
                 raise
             past += length
-
-    def _is_stable(self, history, expected):
-        """Whether eager's own logits survive its rounding: they must match those of a dialogue in float64."""
-        precise, cache = Decoder(deepcopy(self.model).double()), None
-        try:
-            for tokens in history:
-                cache = (result := precise._eager(tokens, cache)).get(self.key)
-        except Exception:
-            return True
-        return _agree({"logits": result["logits"].float()}, expected, history[-1])
 
     def by_dynamo(self):
         """Through a wrapper that flattens the cache, and takes its counters from the mask's length."""
@@ -297,13 +282,6 @@ def _array(x):
 def _run(session, feed):
     results = session.run(None, {name: _array(x) for name, x in feed.items()})
     return dict(zip((x.name for x in session.get_outputs()), results, strict=True))
-
-
-def _agree(actual, expected, tokens):
-    with suppress(AssertionError):
-        _assert_logits(actual, expected, tokens)
-        return True
-    return False
 
 
 def _assert_logits(actual, expected, tokens):
