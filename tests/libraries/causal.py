@@ -42,6 +42,8 @@ _FIELDS = {
     "dbrx": {"rope_theta": 1e4, "clip_qkv": 8.0},
     "deepseek_v2": {"num_experts_per_tok": 2, "head_dim": 8},
     "dory": {"n_input_layers": 1, "n_recurrent_layers": 1, "n_output_layers": 1, "num_hidden_layers": 3}
+    # Its gains start at this, and stay. Redrawn, they make eager differ from itself in float64 by 3%.
+    | {"initializer_range": 0.051}
     | {"layer_types": ["sliding_attention", "full_attention", "sliding_attention"]},
     "dots1": {"n_shared_experts": 1, "n_routed_experts": 4, "num_experts_per_tok": 2},
     "falcon_h1": {"mamba_d_ssm": 128, **_HEADS},
