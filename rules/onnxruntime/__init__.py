@@ -1,0 +1,1 @@
+"""onnxruntime's own operators: those of `com.microsoft`, and its additions to the default domain."""
