@@ -1,6 +1,7 @@
 """Rewrites the operators that PyTorch cannot export into standard ONNX.
 
-Rules are written with `graphfix.language`. Every other submodule is private.
+Rules are written with `graphfix.language` and tried with `graphfix.testing`.
+Every other submodule is private.
 """
 
 from typing import TYPE_CHECKING

@@ -26,11 +26,10 @@ from .frontends.torchscript import TorchScriptExport
 from .passes.context import Context, Fetch, Frontend, Pass, Settings
 from .passes.domain import state_domain
 from .passes.read import read
-from .passes.targeting import check_options
+from .passes.targeting import check_lowered, check_options
 from .progress import status_line
 from .pytorch import why_unusable
 from .report import Report
-from .standard.additions import ADDITIONS
 from .standard.target import TargetOptions
 from .targets import load_profile
 from .text import printable
@@ -56,7 +55,7 @@ class CommonOptions(TypedDict, total=False):
     keep: str | Iterable[str] | None
     """Operators or domains that the user's runtime has a plugin for."""
     lower: str | Iterable[str] | None
-    """Standard operators to replace by simpler ones."""
+    """Operators, or whole domains such as "com.microsoft", to replace by simpler standard ones."""
     target: str | os.PathLike[str] | None
     """The runtime that is to run the model: the name of a built-in profile, or the path of one."""
     keep_unresolved: bool
@@ -189,6 +188,7 @@ def export(
         from .pytorch import exporting, programs
 
         settings = _settings(options, opset, path)
+        check_lowered(settings.target.lower, settings.rules)
         request = exporting.Request(
             model=model,
             args=args,
@@ -306,12 +306,11 @@ def _settings(options: CommonOptions, opset: int | None, output: str | os.PathLi
     wanted = TargetOptions(
         keep=_names(options.get("keep")),
         lower=frozenset(map(canonical, _names(options.get("lower")))),
+        overridden=rules.overridden,
         opset=opset,
         profile=None if target is None else load_profile(target),
     )
-    check_options(wanted, rules)
-    # A node in the default domain reads as a placeholder, so a rule for it applies without being asked for.
-    wanted = replace(wanted, lower=wanted.lower | (ADDITIONS.keys() & rules.rules.keys()))
+    check_options(wanted)
     return Settings(
         rules=rules,
         input_shapes=options.get("input_shapes") or {},

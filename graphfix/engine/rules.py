@@ -124,6 +124,11 @@ class RuleSet:
     """By operator and overload. A rule under a bare name, with the overload "", serves all the others."""
     patterns: list[Pattern] = field(default_factory=list)
 
+    @property
+    def overridden(self) -> frozenset[str]:
+        """The operators whose rule is not a built-in one."""
+        return frozenset(name for name in self.rules if (rule := self.bare(name)) and not rule.is_built_in)
+
     def bare(self, operator: str) -> Rule | None:
         return self.rules.get(operator, {}).get("")
 

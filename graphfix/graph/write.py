@@ -36,6 +36,16 @@ def drop_uncalled_functions(model: onnx.ModelProto) -> None:
     _remove(model.functions, lambda index, _: index not in called)
 
 
+def drop_unused_imports(model: onnx.ModelProto) -> None:
+    """Those of other domains than the default one, in the model and in its functions."""
+    holders = [(model.opset_import, all_nodes(model))]
+    for imports, nodes in holders + [(f.opset_import, nested_nodes(f.node)) for f in model.functions]:
+        if unused := {entry.domain for entry in imports}.difference(DEFAULT_DOMAINS):
+            unused.difference_update(node.domain for node in nodes)
+        for index in reversed([index for index, entry in enumerate(imports) if entry.domain in unused]):
+            del imports[index]
+
+
 def _remove(items: Any, is_unwanted: Callable[[int, Any], bool]) -> None:
     for index in reversed(range(len(items))):
         if is_unwanted(index, items[index]):

@@ -8,14 +8,22 @@ from ..tensors.tensor import Tensor
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 OPERATORS = "__graphfix_operators__"
+REFERENCES = "__graphfix_references__"
 PATTERNS = "__graphfix_patterns__"
 
 
-def rule(*operators: str) -> Callable[[Function], Function]:
-    """Rewrite the illegal nodes of these operators: "aten::unfold", "acme::Frobnicate" or "Twiddle"."""
+def rule(*operators: str, reference: Callable[..., Any] | None = None) -> Callable[[Function], Function]:
+    """Rewrite the illegal nodes of these operators: "aten::unfold", "acme::Frobnicate" or "Twiddle".
+
+    A `reference` computes the same in NumPy, from arrays and the node's attributes. `--verify` and
+    `graphfix.testing.check_rule` compare the rule with it.
+    """
     if not operators or not all(isinstance(name, str) for name in operators):
         raise TypeError('name the operator, as in @rule("aten::unfold")')
-    return _marker(OPERATORS, operators)
+    if reference is not None and not callable(reference):
+        raise TypeError(f"`reference` must be a function, not {type(reference).__name__}")
+    references = tuple((name, reference) for name in operators if reference is not None)
+    return lambda function: _marker(REFERENCES, references)(_marker(OPERATORS, operators)(function))
 
 
 def pattern(target: Callable[..., Tensor]) -> Callable[[Function], Function]:

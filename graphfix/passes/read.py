@@ -7,13 +7,13 @@ import onnx
 from ..diagnostics import Statistics
 from ..errors import GraphFixError
 from ..graph.flow import downstream
-from ..graph.ir import Graph, Spec, Value
+from ..graph.ir import DEFAULT_DOMAINS, Graph, Spec, Value
 from ..graph.read import declared_aval, default_opset, read_graph
 from ..standard.guards import GUARD, is_guard
 from ..standard.target import is_foreign
 from ..standard.work import WorkBudget
 from .context import Context, InputShapes
-from .targeting import resolve_target
+from .targeting import check_lowered, resolve_target
 from .vouching import Vouched
 
 
@@ -23,6 +23,8 @@ def read(context: Context) -> None:
     opset, size, found = default_opset(model), context.origin.size, context.diagnostics
     found.append(Statistics(opset_before=opset, ir_version_before=model.ir_version, bytes_before=size))
     context.model, context.work, context.vouched = model, WorkBudget(size), Vouched(context.settings.vouch)
+    imported = {entry.domain for holder in (model, *model.functions) for entry in holder.opset_import}  # type: ignore[attr-defined]
+    check_lowered(context.settings.target.lower, context.settings.rules, imported.difference(DEFAULT_DOMAINS))
     context.target = target = resolve_target(model, context.settings.target)
     context.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     context.graph = graph = read_graph(model.graph, opset or target.opset, context.store)

@@ -1,7 +1,7 @@
 """The opset and IR version that the user's options come to, and what the target makes of the result."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import onnx
 from onnx import TensorProto, helper
@@ -12,11 +12,11 @@ from ..engine.rules import RuleSet
 from ..errors import GraphFixError, OptionError
 from ..graph.ir import DEFAULT_DOMAINS, Graph
 from ..graph.read import default_opset
-from ..graph.write import drop_uncalled_functions
+from ..graph.write import drop_uncalled_functions, drop_unused_imports
 from ..standard.additions import ADDITIONS
 from ..standard.profile import type_name
 from ..standard.schemas import NEWEST_OPSET, RULE_OPSET
-from ..standard.target import Target, TargetOptions, in_runtime_domain
+from ..standard.target import RUNTIME_DOMAINS, Target, TargetOptions, in_runtime_domain
 from ..targets import standard_arguments
 from ..text import count, suggestion
 from .context import Context
@@ -39,14 +39,22 @@ _NEW_TYPES: dict[int, int] = {
 }
 
 
-def check_options(options: TargetOptions, rules: RuleSet) -> None:
-    known = {*standard_arguments(), *rules.rules, *ADDITIONS} if options.lower else set()
-    for name in sorted(options.lower - known):
-        if not in_runtime_domain(name.rpartition("::")[0]):
+def check_lowered(names: frozenset[str], rules: RuleSet, imported: Collection[str] = ()) -> None:
+    """Each must be an operator or a domain that ONNX, onnxruntime, a rule or the model's imports have."""
+    if not names:
+        return
+    domains = {*imported, *RUNTIME_DOMAINS, *(name.rpartition("::")[0] for name in rules.rules)}
+    domains.difference_update(DEFAULT_DOMAINS)
+    known = {*standard_arguments(), *rules.rules, *ADDITIONS, *domains}
+    for name in sorted(names - known):
+        if (domain := name.rpartition("::")[0]) not in imported and not in_runtime_domain(domain):
             raise OptionError(
-                f"cannot lower {name!r}: there is no such operator{suggestion(name, known)}. "
-                "Name one operator with each --lower."
+                f"cannot lower {name!r}: there is no such operator or domain{suggestion(name, known)}. "
+                "Name one with each --lower."
             )
+
+
+def check_options(options: TargetOptions) -> None:
     if both := options.lower & set(map(canonical, options.keep)):
         raise OptionError(f"{min(both)} cannot be both kept and lowered. Leave out one of the two.")
     if options.opset is not None and not (type(options.opset) is int and 1 <= options.opset <= NEWEST_OPSET):
@@ -79,6 +87,7 @@ def resolve_target(model: onnx.ModelProto, options: TargetOptions) -> Target:
         opset,
         options.keep,
         lower=options.lower,
+        overridden=options.overridden,
         profile=options.profile,
         source_opset=own,
         ir_version=None if (opset, ir_version) == (own, model.ir_version) else ir_version,
@@ -89,6 +98,7 @@ def set_opset_imports(model: onnx.ModelProto, graph: Graph, target: Target) -> N
     """Mark the rewritten model with the target's opset and IR version, or a later IR that a type needs."""
     if target.is_restricted:
         drop_uncalled_functions(model)  # Nothing says what types they would be called with.
+        drop_unused_imports(model)  # onnxruntime's tools import every domain that it has.
     if target.ir_version is None:
         return
     for holder in (model, *model.functions):

@@ -3,6 +3,7 @@
 from ..graph.ir import Call
 from .schemas import schema_of
 
+MICROSOFT = "com.microsoft"
 _RETIRED = {
     "Affine": {"alpha", "beta"},
     "Crop": {"border", "scale"},
@@ -31,6 +32,18 @@ def is_addition(call: Call) -> bool:
         return call.attrs.keys() <= ADDITIONS["SimplifiedLayerNormalization"]
     named = call.op in ADDITIONS and call.in_default_domain
     return named and call.attrs.keys() <= ADDITIONS[call.op] and not is_retired(call.op, call.opset)
+
+
+def is_namesake(call: Call) -> bool:
+    """Whether it has an addition's name, but is someone else's operator."""
+    return call.op in ADDITIONS and call.in_default_domain and not is_addition(call)
+
+
+def family_of(operator: str) -> str:
+    """Its domain, where all of onnxruntime's own operators count as `com.microsoft`'s."""
+    domain = operator.rpartition("::")[0]
+    is_own = operator in ADDITIONS or f"{domain}.".startswith((f"{MICROSOFT}.", "com.ms.internal."))
+    return MICROSOFT if is_own else domain
 
 
 def is_retired(operator: str, opset: int) -> bool:

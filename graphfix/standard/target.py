@@ -9,7 +9,14 @@ from onnx import TensorProto
 
 from ..graph.abstract import AbstractValue
 from ..graph.ir import Call, Node
-from .additions import ADDITIONS, LAST_OPSET_OF_RETIRED, is_addition, is_early_layer_norm, is_retired
+from .additions import (
+    LAST_OPSET_OF_RETIRED,
+    MICROSOFT,
+    family_of,
+    is_addition,
+    is_early_layer_norm,
+    is_retired,
+)
 from .kernels import has_kernel
 from .profile import Profile
 from .scatters import loses_updates
@@ -17,7 +24,7 @@ from .schemas import NEWEST_OPSET, schema, schema_of
 from .versions import convert_version
 
 COMPLEX_TYPES = (TensorProto.COMPLEX64, TensorProto.COMPLEX128)
-_RUNTIME_DOMAINS = ("ai.onnx.ml", "ai.onnx.preview", "ai.onnx.training", "com.microsoft", "com.ms.internal")
+RUNTIME_DOMAINS = ("ai.onnx.ml", "ai.onnx.preview", "ai.onnx.training", "com.microsoft", "com.ms.internal")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +33,9 @@ class TargetOptions:
 
     keep: frozenset[str] = frozenset()
     lower: frozenset[str] = frozenset()
+    """Operators and domains."""
+    overridden: frozenset[str] = frozenset()
+    """The operators that the user has a rule for."""
     opset: int | None = None
     profile: Profile | None = None
 
@@ -43,6 +53,7 @@ class Target:
     keep: frozenset[str] = frozenset()
     _: KW_ONLY
     lower: frozenset[str] = frozenset()
+    overridden: frozenset[str] = frozenset()
     profile: Profile | None = None
     source_opset: int | None = None
     """The one that the model comes with."""
@@ -58,7 +69,7 @@ class Target:
     @cached_property
     def is_restricted(self) -> bool:
         """Whether a valid model may be illegal."""
-        return bool(self.lower - ADDITIONS.keys() or self.profile or self.ir_version)
+        return bool(self.lower or self.profile or self.ir_version)
 
     def keeps(self, operator: str) -> bool:
         """Whether the user has named this operator or its domain as one that their runtime has."""
@@ -68,18 +79,23 @@ class Target:
         written = f"org.pytorch.{domain}" if domain in ("aten", "prim") else domain
         return not self.keep.isdisjoint({operator, name, domain, written, f"{written}::{name}"} - {""})
 
+    def lowers(self, operator: str) -> bool:
+        """Whether the user has named this operator or its domain as one to replace."""
+        return not self.lower.isdisjoint((operator, operator.rpartition("::")[0], family_of(operator)))
+
     def why_illegal(self, node: Node, call: Call) -> str | None:
         """Why the node, with the operands in `call`, is neither kept nor valid in its own opset, or None."""
         for value in call.inputs:
             if value.aval.dtype in COMPLEX_TYPES:
                 return "it has a complex operand"
-        if self.keep and (self.keeps(node.operator) or self.keeps(node.call.op)):
+        is_kept = self.keep and (self.keeps(node.operator) or self.keeps(node.call.op))
+        if is_kept and node.operator not in self.lower:
             return None
         if is_early_layer_norm(call) and call.inputs and call.inputs[0].aval.shape is not None:
             return ""  # Its rule can make it standard.
         if is_extension(call):
             return self._bar_extension(node.operator)
-        if self.profile and not call.in_default_domain and node.operator not in self.lower:
+        if self.profile and not call.in_default_domain and not self.lowers(node.operator):
             return None if self.profile.has(node.operator) else ""
         if (signature := schema_of(call)) is None:
             return ""
@@ -123,6 +139,9 @@ class Target:
         return is_bad and not self.keeps(call.op)
 
     def takes_function(self, function: onnx.FunctionProto) -> bool:
+        name = f"{function.domain}::{function.name}"
+        if self.lowers(name) and not self.keeps(name):
+            return False
         overloaded = function.overload or function.value_info
         needed = 10 if overloaded else 9 if function.attribute_proto else 8
         return (self.ir_version or needed) >= needed and (self.profile is None or self.profile.functions)
@@ -130,11 +149,15 @@ class Target:
     def _bar_extension(self, operator: str) -> str | None:
         if operator in self.lower:
             return "--lower names it"
+        if self.lowers(operator) or (MICROSOFT in self.lower and "::" not in operator):
+            return "--lower names its domain"
+        if operator in self.overridden:
+            return "a rule of yours names it"
         if is_retired(operator, self.opset):
             return f"onnxruntime has {operator} only up to opset {LAST_OPSET_OF_RETIRED}"
         if (profile := self.profile) is None or operator in (profile.operators or set()) - profile.without:
             return None
-        name = operator if "::" in operator else f"com.microsoft::{operator}"
+        name = operator if "::" in operator else f"{MICROSOFT}::{operator}"
         is_taken = profile.has(name) and operator not in profile.without
         return None if is_taken else f"{profile.name} has no {operator}"
 
@@ -149,7 +172,7 @@ class Target:
 @lru_cache
 def in_runtime_domain(name: str) -> bool:
     """Whether it is one of the other domains that onnxruntime runs."""
-    return f"{name}.".startswith(tuple(f"{domain}." for domain in _RUNTIME_DOMAINS))
+    return f"{name}.".startswith(tuple(f"{domain}." for domain in RUNTIME_DOMAINS))
 
 
 def is_extension(call: Call) -> bool:

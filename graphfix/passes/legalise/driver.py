@@ -20,11 +20,12 @@ from ...graph.ir import Call, Graph, Node, Value
 from ...graph.read import function_key, read_function
 from ...language import Complex, Fusible, Tensor, op, tensor
 from ...report import ProblemKind
+from ...standard.additions import is_namesake
 from ...standard.evaluation import SMALL_CONSTANT, evaluate
 from ...standard.inference import infer_or_unknown
 from ...standard.scatters import loses_updates
 from ...standard.schemas import is_malformed, schema_of
-from ...standard.target import COMPLEX_TYPES, Target, in_runtime_domain, is_foreign
+from ...standard.target import COMPLEX_TYPES, Target, is_extension, is_foreign
 from ...standard.versions import with_positive_axes
 from ...tensors.tensor import aval_of, value_of
 from ..context import Context
@@ -90,6 +91,9 @@ class Legaliser(Walk[Event]):
         """By its rule. `why` it is illegal."""
         given = self.context.frontend.arguments(node, operands)
         rule, arguments = self.rules.find(given)
+        if rule and rule.is_built_in and is_namesake(node.call) and not self.target.lowers(node.operator):
+            hint = f"if it means what onnxruntime's {node.operator} does, pass --lower {node.operator}"
+            return self._reject(node, operands, "missing", hint)
         if rule is None and node.operator in self.rules.rules:
             return self._reject(node, operands, "missing", f"no rule serves its overload, {given.overload}")
         if rule is None:
@@ -102,7 +106,7 @@ class Legaliser(Walk[Event]):
             return self._reject(node, operands, "refused", rule.explain(refusal))
         except RuleError as error:
             return self._reject(node, operands, "failed", str(error))
-        self.events.append(Rewritten(node.operator, why if in_runtime_domain(node.call.domain) else ""))
+        self.events.append(Rewritten(node.operator, why if is_extension(node.call) else ""))
         return results
 
     def apply(self, rule: Rule, node: Node, arguments: Arguments) -> Sequence[Argument]:
