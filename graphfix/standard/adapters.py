@@ -11,6 +11,7 @@ from ..graph.sizes import UNKNOWN, Size
 from .editing import constant, contents, with_attributes, with_inputs, without_attributes
 from .reshaping import is_literal
 from .schemas import NotKnown, argument, integers, sizes
+from .shapes import attention_shapes, dims
 
 _FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 _COORDINATES = "coordinate_transformation_mode"
@@ -43,6 +44,14 @@ def along_last_axis(call: Call) -> Call | None:
     axis, shape = argument(call, "axis"), call.inputs[0].aval.shape
     last = axis == -1 or (shape and all(size == 1 for size in shape[axis:][1:]))
     return with_attributes(call, axis=axis) if last else None
+
+
+def whole_mask(call: Call) -> Call | None:
+    """Since opset 24 a mask may be shorter than the keys."""
+    mask = argument(call, "attn_mask")
+    with suppress(NotKnown):
+        return call if mask is None or dims(mask)[-1:] == [attention_shapes(call)[3][3]] else None
+    return None
 
 
 def count_as_vector(call: Call) -> Call:

@@ -95,7 +95,7 @@ _CHANGED = {
     (21, "QuantizeLinear"): Change(down=to.typed_by_zero_point),
     (22, "AveragePool LpPool MaxPool"): Change(down=to.without_idle_window),
     (23, "DequantizeLinear"): Change(down=to.typed_by_scale),
-    (24, "Attention"): Change(down=to.never),  # A mask may be shorter than the keys.
+    (24, "Attention"): Change(down=to.whole_mask),
     (24, "Cast CastLike QuantizeLinear"): Change(to.same_saturation, to.same_saturation),
     (28, "BitShift"): Change(down=to.short_shift),
     (28, "Mod"): Change(down=to.no_floored_floats),
