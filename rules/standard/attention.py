@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Dim, Refusal, Tensor, arange, cat, op, rule, stack, surely, tensor
+from graphfix.language import Dim, Refusal, Tensor, arange, cat, op, operands_of, rule, stack, surely, tensor
 
 from ..common.constraints import min_rank, rank
 from ..common.dtypes import working_type
@@ -62,6 +62,7 @@ def standard_attention(
         limits.append(keys >= queries - left_window_size)
     biases = [as_bias(reduce(operator.and_, limits), raw)] if limits else []
     if mask is not None:
+        mask = _unexpanded(mask)
         given = as_bias(mask, raw) if mask.dtype == bool else mask.to(raw.dtype)
         biases.append(given.pad(-1, 0, k.shape[2] - mask.shape[-1], -np.inf))
 
@@ -69,8 +70,9 @@ def standard_attention(
     scores = capped if bias is None else capped + bias
     weights = op.Softmax(scores, axis=-1)
     y = weights @ shared_heads(v, q.shape[1]).to(raw.dtype)
-    if bias is not None and (mask is not None or lengths is not None or left_window_size >= 0):
-        y, weights = zero_where_blind(bias, y, weights)
+    may_hide = mask is not None and not (_is_finite(mask) and surely(mask.shape[-1] == k.shape[2]))
+    if bias is not None and (may_hide or lengths is not None or left_window_size >= 0):
+        y, weights = zero_where_blind(bias, y, weights, only_hides=mask is None or mask.dtype == bool)
     stage = [raw, capped, scores, weights][qk_matmul_output_mode]
     return _like(query, y.to(query.dtype)), k, v, stage.to(query.dtype)
 
@@ -137,6 +139,19 @@ def rotary_embedding(
         pieces = [a * cos - b * sin, a * sin + b * cos]
     rest = [] if surely(width == heads.shape[3]) else [heads[..., width:]]
     return cat(pieces + rest, 3).reshape(*x.shape)
+
+
+def _unexpanded(mask: Tensor) -> Tensor:
+    """Adding it to the scores broadcasts it anyway."""
+    source = next(iter(operands_of(mask, "Expand")), mask)
+    return source if source.ndim == mask.ndim and surely(source.shape[-1] == mask.shape[-1]) else mask
+
+
+def _is_finite(mask: Tensor) -> bool:
+    """Whether it is a choice among a few finite numbers."""
+    first = operands_of(mask, "Where")[1:] or [mask]
+    choices = [y for x in first for y in operands_of(x, "Where")[1:] or [x]]
+    return mask.is_floating and all(not x.ndim and surely(x > -np.inf) for x in choices)
 
 
 def _split_heads(x: Tensor, count: int) -> Tensor:
