@@ -29,8 +29,12 @@ def cdist(x1: _Rows, x2: _Rows, p: float = 2, compute_mode: int = 0) -> Tensor:
 @rule("aten::_euclidean_dist.default")
 def euclidean(x1: _Rows, x2: _Rows) -> Tensor:
     """The root of |x1|**2 + |x2|**2 - 2 dot(x1, x2)."""
+    return op.Sqrt(squared_distances(x1, x2))
+
+
+def squared_distances(x1: Tensor, x2: Tensor) -> Tensor:
     squares = (x1 * x1).sum(-1)[..., None] + (x2 * x2).sum(-1)[..., None, :] - 2 * x1 @ x2.transpose(-2, -1)
-    return op.Sqrt(where(squares < 0, 0, squares))
+    return where(squares < 0, 0, squares)
 
 
 @rule("aten::pdist.default", "aten::_pdist_forward.default")
