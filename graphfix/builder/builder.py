@@ -60,6 +60,8 @@ class Builder:
         self.place = ""
         """The user's file and line that they come from, if that is known."""
         self.has_fusibles = False
+        self.shared: set[Value] = set()
+        """The model's weights that several kinds of operator read."""
         self.is_simplifying = False
         """Simplifying must not narrow the model's domain, nor keep it from running."""
         self.facts = NO_FACTS

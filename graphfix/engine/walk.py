@@ -63,6 +63,8 @@ class Walk(ABC, Generic[Event]):
 
     def initializer(self, value: Value) -> Argument:
         self.builder.graph.initializers.append(clone := value.clone())
+        if len({node.operator for node in value.consumers}) > 1:
+            self.builder.shared.add(clone)
         return Tensor(clone)
 
     def run(self, aval: Sequence[AbstractValue] = ()) -> Graph:

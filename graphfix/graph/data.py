@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from ..errors import EXPORT_AGAIN, ModelError
-from .weights import LARGE, Blob, Home, InMemory, Store, Weight
+from .weights import LARGE, Blob, Flipped, Home, InMemory, Store, Weight, raw_size
 
 Array: TypeAlias = NDArray[Any]
 
@@ -84,6 +84,17 @@ class Data:
             header = TensorProto(data_type=self.dtype, dims=self.shape)
             self._blob = store.keep(self._raw())
             self.source = store.refer(header, Weight(self._blob, Home.NOWHERE))
+
+    def reinterpreted(self, dtype: int, shape: Sequence[int], flip: int, store: Store | None) -> Data | None:
+        """Its bytes as another tensor, or None if that has another size. A weight is not read for this."""
+        header, blob = TensorProto(data_type=dtype, dims=shape), self._as_blob()
+        if raw_size(header, DTYPES[dtype].itemsize) != blob.size:
+            return None
+        blob = Flipped(blob, blob.size, flip) if flip else blob
+        if store and self._blob:
+            return Data(store.refer(header, Weight(blob, store.find(self.proto()).home)), store)
+        header.raw_data = bytes(blob.read())
+        return Data(header)
 
     def __eq__(self, other: object) -> bool:
         """The same type, shape and bits."""

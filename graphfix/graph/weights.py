@@ -91,6 +91,19 @@ class OnDisk(Blob):
             raise ModelError(f"cannot read {self.path}: {error.strerror}. Check the file.") from error
 
 
+@dataclass(frozen=True)
+class Flipped(Blob):
+    """Another blob, with the bits of `mask` inverted in each byte."""
+
+    source: Blob
+    size: int
+    mask: int
+
+    def windows(self, starts: Iterable[int], length: int) -> Iterator[bytes]:
+        table = bytes(byte ^ self.mask for byte in range(256))
+        return (bytes(window).translate(table) for window in self.source.windows(starts, length))
+
+
 def version_of(file: Path | int) -> Version:
     status = os.stat(file)  # noqa: PTH116
     return Version(status.st_size, status.st_mtime_ns, status.st_ino)

@@ -13,6 +13,7 @@ from .definitions import pattern, rule
 from .fusing import Fusible, operands_of
 from .lifting import linear, multilinear
 from .patterns import alone, constant, either, filled, integers, named, sizes
+from .weights import is_shared, reinterpreted
 
 __all__ = [
     "Complex",
@@ -33,6 +34,7 @@ __all__ = [
     "filled",
     "full",
     "integers",
+    "is_shared",
     "linear",
     "loop",
     "maximum",
@@ -43,6 +45,7 @@ __all__ = [
     "operands_of",
     "pattern",
     "promote",
+    "reinterpreted",
     "rule",
     "scan",
     "sizes",

@@ -91,6 +91,8 @@ def resolve_target(model: onnx.ModelProto, options: TargetOptions) -> Target:
         profile=options.profile,
         source_opset=own,
         ir_version=None if (opset, ir_version) == (own, model.ir_version) else ir_version,
+        newest_type=min((code for code, since in _NEW_TYPES.items() if since > ir_version), default=2**31)
+        - 1,
     )
 
 

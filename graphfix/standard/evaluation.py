@@ -26,6 +26,8 @@ RANDOM |= {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLi
 _NUMPY_TYPES = set(range(TensorProto.FLOAT, TensorProto.UINT64 + 1)) - {TensorProto.STRING} | {
     TensorProto.BFLOAT16
 }
+_QUANTISED_TYPES = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16)
+_TINY_WEIGHT = 256
 
 
 def is_pure(call: Call) -> bool:
@@ -50,6 +52,8 @@ def evaluate(
     """
     if not all(value.aval.data or value.absent for value in call.inputs) or not is_pure(call):
         return None
+    if _widens_quantised_weight(call, results[0]):
+        return None
     if call.opset > _COMMON_OPSET:
         call = convert_version(call, _COMMON_OPSET) or call
     known = {f"i{index}": value.aval.data for index, value in enumerate(call.inputs) if value.aval.data}
@@ -73,6 +77,13 @@ def evaluate(
     # At run time onnxruntime keeps float32 between float16 nodes, so these need not overflow there.
     overflows = any(array.dtype == np.float16 and not np.isfinite(array).all() for array in values)
     return list(map(AbstractValue.of, values)) if values and not overflows else None
+
+
+def _widens_quantised_weight(call: Call, result: AbstractValue) -> bool:
+    """Such a Cast is how a weight stays small in the file where there is no DequantizeLinear for it."""
+    if call.op != "Cast" or (weight := call.inputs[0].aval).dtype not in _QUANTISED_TYPES:
+        return False
+    return len(weight.shape or ()) > 1 and _TINY_WEIGHT < (weight.nbytes or 0) < (result.nbytes or 0)
 
 
 def _would_trap(call: Call, feeds: dict[str, Array]) -> bool:

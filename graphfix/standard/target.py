@@ -59,6 +59,8 @@ class Target:
     """The one that the model comes with."""
     ir_version: int | None = None
     """None if the model keeps its own opset and IR version."""
+    newest_type: int = 2**31
+    """The code of the last element type that the IR version has."""
     needs_kernels: bool = False
     """Whether a new node should have types for which onnxruntime has a CPU kernel."""
 

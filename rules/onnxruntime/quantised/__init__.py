@@ -1,0 +1,1 @@
+"""onnxruntime's quantised operators. Their weights stay quantised in the file."""

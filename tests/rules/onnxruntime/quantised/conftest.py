@@ -1,0 +1,8 @@
+import pytest
+
+from .support import reseed
+
+
+@pytest.fixture(autouse=True)
+def seeded_operands():
+    reseed()
