@@ -22,12 +22,18 @@ def has_kernel(call: Call, results: Avals) -> bool:
     signature = schema_of(call)
     if signature is None or call.op in _WITHOUT_KERNELS:
         return True
-    if call.op in _LAGGING and all(versions.start != signature.since for versions, _ in _kernels()[call.op]):
+    if lags(call):
         return False
     typed = [(parameter.variable, value.aval) for parameter, value in signature.operands(call)]
     typed += zip((parameter.variable for parameter in signature.outputs), results, strict=False)
     used = {(name, aval.dtype) for name, aval in typed if aval.dtype not in _ALWAYS and not aval.container}
     return not used or _takes(call.op, signature.since, frozenset(used))
+
+
+def lags(call: Call) -> bool:
+    """Whether it has no kernel for this version of the operator, in any type."""
+    signature = schema_of(call) if call.op in _LAGGING else None
+    return signature is not None and all(known.start != signature.since for known, _ in _kernels()[call.op])
 
 
 @cache

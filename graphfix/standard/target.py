@@ -17,7 +17,7 @@ from .additions import (
     is_early_layer_norm,
     is_retired,
 )
-from .kernels import has_kernel
+from .kernels import has_kernel, lags
 from .profile import Profile
 from .scatters import loses_updates
 from .schemas import NEWEST_OPSET, schema, schema_of
@@ -133,7 +133,9 @@ class Target:
         return f"the {call.op} of opset {self.opset} cannot express it"
 
     def has_kernel(self, call: Call, results: Sequence[AbstractValue]) -> bool:
-        return not self.needs_kernels or self.keeps(call.op) or has_kernel(call, results)
+        """Of a new node. A profile has its own word on the versions that onnxruntime lacks."""
+        runs = has_kernel(call, results) if self.needs_kernels else bool(self.profile) or not lags(call)
+        return runs or self.keeps(call.op)
 
     def avoids(self, call: Call) -> bool:
         """Whether the runtime runs it so badly that it is lowered where that is possible."""
