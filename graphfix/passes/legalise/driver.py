@@ -112,6 +112,8 @@ class Legaliser(Walk[Event]):
     def apply(self, rule: Rule, node: Node, arguments: Arguments) -> Sequence[Argument]:
         """The rule's results for the node's outputs, under their names. Raises `Refusal`."""
         results = [*rule.apply(arguments, node.call.arity), *[None] * node.call.arity][: node.call.arity]
+        if rule.is_built_in and arguments.overload is None and is_foreign(node):
+            results = list(map(_in_declared_width, results, node.results))
         for index, (old, new) in enumerate(zip(node.results, results, strict=True)):
             if new is None and node.call.inputs and (old.consumers or old in self.graph_outputs):
                 if all(x is None for x in results):
@@ -233,6 +235,14 @@ class Legaliser(Walk[Event]):
 def _declared(node: Node) -> list[AbstractValue]:
     """Only for a node that is not ONNX's are the declared type and rank believed."""
     return [value.aval.refined() for value in node.results]
+
+
+def _in_declared_width(result: Argument, declared: Value) -> Argument:
+    """A plugin's runtime has one type of index, so only the file says which the nodes behind it expect."""
+    widths = {TensorProto.INT32: "int32", TensorProto.INT64: "int64"}
+    if isinstance(result, Tensor) and aval_of(result).dtype in widths and declared.aval.dtype in widths:
+        return result.to(widths[declared.aval.dtype])
+    return result
 
 
 def _typed(operand: Argument) -> Value:
