@@ -7,6 +7,7 @@ import numpy as np
 from graphfix.language import Dim, Tensor, full, loop, maximum, rule
 
 from ..common.constraints import rank
+from ..common.dtypes import working_type
 from .grids import grid_sampler
 
 
@@ -22,8 +23,11 @@ def deformable_attention(
 ) -> Tensor:
     """A `grid_sample` for each level, and the samples' weighted sum."""
     (batch, _, heads, channels), (_, queries, _, levels, _) = value.shape, weights.shape
-    pixels = value.permute(0, 2, 3, 1).flatten(0, 1)
-    grids, weights = (x.transpose(1, 2).flatten(0, 1) for x in (2 * locations - 1, weights))
+    dtype = working_type(value.dtype)
+    pixels = value.to(dtype).permute(0, 2, 3, 1).flatten(0, 1)
+    grids, weights = (
+        x.transpose(1, 2).flatten(0, 1) for x in (2 * locations.to(dtype) - 1, weights.to(dtype))
+    )
 
     def add_level(level: Dim, total: Tensor) -> Tensor:
         height, width = (maximum(sizes[level, axis].to(np.int64), 0) for axis in (0, 1))
@@ -31,5 +35,5 @@ def deformable_attention(
         samples = grid_sampler(images, grids[:, :, level], align_corners=False)
         return total + (samples * weights[:, None, :, level]).sum(3)
 
-    total = loop(levels, add_level, full([batch * heads, channels, queries], 0, value.dtype))
-    return total.reshape(batch, heads * channels, queries).transpose(1, 2)
+    total = loop(levels, add_level, full([batch * heads, channels, queries], 0, dtype))
+    return total.reshape(batch, heads * channels, queries).transpose(1, 2).to(value.dtype)

@@ -27,11 +27,14 @@ def nms(
     boxes, scores = widened(boxes), widened(scores)
     if boxes.dtype != np.float32 or not 0 <= iou_threshold <= 1:
         return _greedily(boxes, in_order(scores, 0, descending=True)[1], iou_threshold)
-    # A box whose corners are the wrong way round overlaps nothing. ONNX would put them in order.
-    boxes = cat([boxes[:, :2], maximum(boxes[:, :2], boxes[:, 2:])], 1)
     scores = where(op.IsNaN(scores), np.inf, scores).to(np.float32)
     limits = [boxes.shape[0]], [_rounded_down(iou_threshold)]
-    return op.NonMaxSuppression(boxes[None], scores[None, None], *limits)[:, 2]
+    return op.NonMaxSuppression(without_reversed(boxes)[None], scores[None, None], *limits)[:, 2]
+
+
+def without_reversed(boxes: Tensor) -> Tensor:
+    """A box whose corners are the wrong way round overlaps nothing. ONNX would put them in order."""
+    return cat([boxes[..., :2], maximum(boxes[..., :2], boxes[..., 2:])], -1)
 
 
 def _rounded_down(threshold: float) -> float:
@@ -42,21 +45,24 @@ def _rounded_down(threshold: float) -> float:
 
 def _greedily(boxes: Tensor, queue: Tensor, threshold: float) -> Tensor:
     """Each step keeps the first box of the queue, and drops those that overlap it."""
-    starts, ends = boxes[:, :2], boxes[:, 2:]
-    areas = _area(ends - starts)
 
     def keep_first(_: Dim, state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         kept, queue = state
         best, rest = queue[:1], queue[1:]
-        start = maximum(starts.take(best, 0), starts.take(rest, 0))
-        end = minimum(ends.take(best, 0), ends.take(rest, 0))
-        shared = _area(maximum(end - start, 0))
-        overlaps = shared / (areas.take(best, 0) + areas.take(rest, 0) - shared)
-        return cat([kept, best]), op.Compress(rest, ~(overlaps.to(np.float64) > threshold), axis=0)
+        overlap = overlaps(boxes.take(best, 0), boxes.take(rest, 0))
+        return cat([kept, best]), op.Compress(rest, ~(overlap.to(np.float64) > threshold), axis=0)
 
     start = full([0], 0), queue
     return loop(queue.shape[0], keep_first, start, until=lambda state: state[1].shape[0] < 1, unroll=0)[0]
 
 
-def _area(sides: Tensor) -> Tensor:
+def overlaps(box: Tensor, others: Tensor) -> Tensor:
+    """The intersection over the union, of a box [1, 4] and others [n, 4]."""
+    (start, end), (starts, ends) = ((x[:, :2], x[:, 2:]) for x in (box, others))
+    shared = area(maximum(minimum(end, ends) - maximum(start, starts), 0))
+    return shared / (area(end - start) + area(ends - starts) - shared)
+
+
+def area(sides: Tensor) -> Tensor:
+    """From the two sides along the second axis."""
     return sides[:, 0] * sides[:, 1]

@@ -1,6 +1,8 @@
 """RoI align, upright, rotated and position-sensitive: a fixed number of bins from each region of a map."""
 
-from typing import Annotated, Literal, TypeAlias
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,11 +14,21 @@ from ..common.dtypes import working_type
 from .kernels import LINEAR
 from .sampler import Sampler
 
-_Pooling: TypeAlias = Literal["avg", "max"]
 Regions: TypeAlias = Annotated[Tensor, rank(2)]
 Images: TypeAlias = Annotated[Tensor, rank(4)]
 
-_FLOOR = -10000  # mmcv's maximum starts from here.
+
+class Pooling(NamedTuple):
+    """How a bin's samples become one value."""
+
+    combine: Callable[[Tensor, Tensor], Tensor]
+    start: float
+    blend: Callable[[Tensor, Tensor], Tensor] = Tensor.__add__
+    """Of the four weighted pixels of a sample."""
+
+
+MEAN = Pooling(Tensor.__add__, 0)
+MAXIMUM = Pooling(maximum, float(np.finfo(np.float32).min))
 
 
 @rule("torchvision::roi_align", "aten::roi_align")
@@ -51,10 +63,10 @@ def ps_roi_align(
 ) -> Tensor:
     """Gathers, for one sample of every bin at a time. Each bin reads channels of its own."""
     check_indices(rois[:, 0], x.shape[0], "region's image")
-    boxes = _upright(rois[:, 1:], spatial_scale, aligned=True)
+    boxes = upright(rois[:, 1:], spatial_scale, aligned=True)
     images, own = by_bin(x, height * width), arange(height * width)
-    pooled = _pooled(
-        images, rois[:, 0] * (height * width), boxes, (height, width), sampling_ratio, "avg", own
+    pooled = pool_regions(
+        images, rois[:, 0] * (height * width), boxes, (height, width), sampling_ratio, MEAN, own
     )
     if sampling_ratio > 0:
         return pooled
@@ -72,14 +84,15 @@ def mmcv_roi_align(
     output_width: Positive,
     spatial_scale: float,
     sampling_ratio: int,
-    mode: _Pooling,
+    mode: Literal["avg", "max"],
     aligned: bool,
 ) -> Tensor:
     """As torchvision's `roi_align`. A maximum is by gathers: ONNX's is not of interpolated values."""
     if mode == "avg":
         return roi_align(x, rois, spatial_scale, output_height, output_width, sampling_ratio, aligned)
-    boxes = _upright(rois[:, 1:], spatial_scale, aligned)
-    return _pooled(x, rois[:, 0], boxes, (output_height, output_width), sampling_ratio, mode)
+    boxes = upright(rois[:, 1:], spatial_scale, aligned)
+    pooling = MAXIMUM._replace(start=-10000)
+    return pool_regions(x, rois[:, 0], boxes, (output_height, output_width), sampling_ratio, pooling)
 
 
 @rule("mmcv::MMCVRoIAlignRotated", "mmdeploy::MMCVRoIAlignRotated")
@@ -101,7 +114,7 @@ def roi_align_rotated(
         [centres, sizes if aligned else maximum(sizes, 1), -rois[:, 5:] if clockwise else rois[:, 5:]], 1
     )
     boxes = boxes.reshape(rois.shape[0], 5)
-    return _pooled(x, rois[:, 0], boxes, (output_height, output_width), sampling_ratio, "avg")
+    return pool_regions(x, rois[:, 0], boxes, (output_height, output_width), sampling_ratio, MEAN)
 
 
 @rule("RoiAlign")
@@ -114,15 +127,17 @@ def standard_roi_align(
     output_width: Positive = 1,
     spatial_scale: float = 1,
     sampling_ratio: int = 0,
-    mode: Literal["avg"] = "avg",
+    mode: Literal["avg", "max"] = "avg",
     coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = "half_pixel",
 ) -> Tensor:
-    """Gathers, for one sample of every bin at a time.
-
-    Limits: the mode `max` is refused.
-    """
-    boxes = _upright(rois, spatial_scale, coordinate_transformation_mode == "half_pixel")
-    return _pooled(x, batch_indices, boxes, (output_height, output_width), sampling_ratio, mode)
+    """Gathers, for one sample of every bin at a time."""
+    boxes = upright(rois, spatial_scale, coordinate_transformation_mode == "half_pixel")
+    pool = partial(pool_regions, x, batch_indices, boxes, (output_height, output_width), sampling_ratio)
+    if mode == "avg":
+        return pool(MEAN)
+    # As in onnxruntime and TensorRT, the maximum is over the weighted pixels, and is 0 without a sample.
+    highest = pool(Pooling(maximum, -np.inf, blend=maximum))
+    return where(highest == -np.inf, 0, highest)
 
 
 def by_bin(x: Tensor, bins: int) -> Tensor:
@@ -131,20 +146,20 @@ def by_bin(x: Tensor, bins: int) -> Tensor:
     return x.unflatten(1, x.shape[1] // bins, bins).transpose(1, 2).flatten(0, 1)
 
 
-def _upright(corners: Tensor, scale: float, aligned: bool) -> Tensor:
+def upright(corners: Tensor, scale: float, aligned: bool) -> Tensor:
     corners = corners.to(working_type(corners.dtype)) * scale - aligned / 2
     sizes = corners[:, 2:] - corners[:, :2]
     sizes = sizes if aligned else maximum(sizes, 1)
     return cat([corners[:, :2], sizes], 1).reshape(corners.shape[0], 4)
 
 
-def _pooled(
+def pool_regions(
     x: Tensor,
     images: Tensor,
     boxes: Tensor,
     bins: tuple[int, int],
     ratio: int,
-    mode: _Pooling,
+    pooling: Pooling,
     shifts: Tensor | None = None,
 ) -> Tensor:
     """Of upright boxes [left, top, width, height], or turned ones [x, y, width, height, angle].
@@ -159,7 +174,7 @@ def _pooled(
     per_bin = boxes[:, 2:4] / np.array(bins[::-1], dtype)
     grids = full([count, 2], ratio, dtype) if ratio > 0 else maximum(-op.Floor(-per_bin), 0)
     table, samples = cat([images.to(dtype)[:, None], boxes, grids], 1), grids[:, 0] * grids[:, 1]
-    area, start = bins[0] * bins[1], _FLOOR if mode == "max" else 0
+    area, start = bins[0] * bins[1], pooling.start
     rows, columns = (places.to(dtype) for places in (arange(area) // bins[1], arange(area) % bins[1]))
 
     def add_sample(total: Tensor, regions: Tensor, index: Dim) -> Tensor:
@@ -177,8 +192,8 @@ def _pooled(
         places = image.expand(1, area) if shifts is None else image + shifts, v, u
         image, ys, xs = (place.flatten()[None, None] for place in places)
         outside = (xs < -1) | (xs > width) | (ys < -1) | (ys > height)
-        values = sampler(image, ys, xs, scale=(~outside).to(dtype))
-        return maximum(total, values) if mode == "max" else total + values
+        values = sampler(image, ys, xs, scale=(~outside).to(dtype), combine=pooling.blend)
+        return pooling.combine(total, values)
 
     def lengthened(total: Tensor, regions: Dim) -> Tensor:
         return total.pad(2, 0, regions * area - total.shape[2], start)
@@ -198,4 +213,4 @@ def _pooled(
     pooled = total.reshape(1, channels, count, *bins).squeeze(0).transpose(0, 1)
     if ratio <= 0:
         pooled = pooled.take(op.ScatterElements(order, order, arange(count)), 0)
-    return (pooled if mode == "max" else pooled / maximum(samples, 1).unsqueeze(1, 2, 3)).to(x.dtype)
+    return (pooled / maximum(samples, 1).unsqueeze(1, 2, 3) if pooling is MEAN else pooled).to(x.dtype)

@@ -10,8 +10,8 @@ from ..common.constraints import rank
 from ..common.dtypes import working_type
 from ..common.positions import unraveled
 
-_NOISE = 1e-6  # The overlap that rounding can give to boxes that do not meet.
-_LEAST_AREA = 1e-14  # torchvision takes a smaller box for none.
+NOISE = 1e-6  # The overlap that rounding can give to boxes that do not meet.
+LEAST_AREA = 1e-14  # torchvision takes a smaller box for none.
 _CORNERS = np.array([[-1, 1, 1, -1, -1], [-1, -1, 1, 1, -1]], np.float32)[..., None] / 2
 
 
@@ -34,8 +34,8 @@ def nms_rotated(
         def keep_best(_: Dim, state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
             kept, queue = state
             best, rest = queue[0], queue[1:]
-            overlap = _overlap(fields.take(best, 1), fields.take(rest, 1))
-            rest = op.Compress(rest, ~(overlap > max(iou_threshold, _NOISE)), axis=0)
+            overlap = rotated_overlap(fields.take(best, 1), fields.take(rest, 1))
+            rest = op.Compress(rest, ~(overlap > max(iou_threshold, NOISE)), axis=0)
             return cat([kept, tensor([image, label, best], np.int64)[None]]), rest
 
         queue = op.Compress(order, ranked > score_threshold, axis=0)
@@ -51,11 +51,11 @@ def box_iou_rotated(first: Annotated[Tensor, rank(2)], second: Annotated[Tensor,
     in_radians = np.array([1, 1, 1, 1, -np.pi / 180], dtype)
     a, b = ((boxes.to(dtype) * in_radians).transpose(0, 1) for boxes in (first, second))
     a, b = (fields.expand(5, *counts).flatten(1) for fields in (a[:, :, None], b[:, None]))
-    is_empty = minimum(a[2] * a[3], b[2] * b[3]) < _LEAST_AREA
-    return unraveled(where(is_empty, 0, _overlap(a, b)), counts).to(np.float32)
+    is_empty = minimum(a[2] * a[3], b[2] * b[3]) < LEAST_AREA
+    return unraveled(where(is_empty, 0, rotated_overlap(a, b)), counts).to(np.float32)
 
 
-def _overlap(box: Tensor, others: Tensor) -> Tensor:
+def rotated_overlap(box: Tensor, others: Tensor) -> Tensor:
     """The intersection over the union, of a box [5] or boxes [5, n] and others [5, n].
 
     Seen from the box, which then is upright, the intersection is the other's outline clamped into it. Its

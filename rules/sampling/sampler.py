@@ -1,6 +1,7 @@
 """Reading images at any points, by gathers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -33,7 +34,12 @@ class Sampler:
                 x = take(x, _clamp(pixels, 0, size - 1).to(np.int64), axis)
         self.padded_sizes, self.flat = x.shape[2:], x.flatten(2)
 
-    def __call__(self, *positions: Tensor, scale: Tensor | None = None) -> Tensor:
+    def __call__(
+        self,
+        *positions: Tensor,
+        scale: Tensor | None = None,
+        combine: Callable[[Tensor, Tensor], Tensor] = Tensor.__add__,
+    ) -> Tensor:
         """The values [batch, channels, points], from each axis's positions [batch, 1, points] in pixels."""
         firsts, weights = zip(*map(self._taps, range(len(positions)), positions), strict=True)
         index = firsts[0]
@@ -47,7 +53,7 @@ class Sampler:
                 return values if weight is None else values * weight
             start = offset * self.padded_sizes[axis]
             terms = [blend(axis + 1, start + i, _times(weight, w)) for i, w in enumerate(weights[axis])]
-            return sum(terms[1:], terms[0])
+            return reduce(combine, terms)
 
         return blend(0, 0, scale)
 

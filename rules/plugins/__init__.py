@@ -1,0 +1,1 @@
+"""The plugins of TensorRT, mmdeploy and mmcv."""
