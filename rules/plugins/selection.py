@@ -91,7 +91,12 @@ def soft_nms(
         return kept, kept_scores, queue.take(stays, 0), lowered.take(stays, 0)
 
     count = boxes.shape[0]
-    start = full([0], 0), full([0], 0, corners.dtype), arange(count), scores.to(corners.dtype)
+    start: tuple[Tensor, ...] = (
+        full([0], 0),
+        full([0], 0, corners.dtype),
+        arange(count),
+        scores.to(corners.dtype),
+    )
     kept, scores, _, _ = loop(count, keep_best, start, until=lambda state: state[2].shape[0] < 1, unroll=0)
     return cat([boxes.take(kept, 0), scores.to(boxes.dtype)[:, None]], 1), kept
 

@@ -115,7 +115,11 @@ def greedily(
         is_next = arange(count) == index
         return rest, where(is_next, picked(own, column), ranked), where(is_next, place, places)
 
-    start = scores.flatten(0, 1), full([images, count], NO_SCORE), full([images, count], 0)
+    start: tuple[Tensor, ...] = (
+        scores.flatten(0, 1),
+        full([images, count], NO_SCORE),
+        full([images, count], 0),
+    )
     _, ranked, places = loop(count, step, start, until=lambda state: state[0].amax() <= NO_SCORE, unroll=0)
     return ranked, places
 

@@ -239,7 +239,7 @@ def _declared(node: Node) -> list[AbstractValue]:
 
 def _in_declared_width(result: Argument, declared: Value) -> Argument:
     """A plugin's runtime has one type of index, so only the file says which the nodes behind it expect."""
-    widths = {TensorProto.INT32: "int32", TensorProto.INT64: "int64"}
+    widths: dict[int, str] = {TensorProto.INT32: "int32", TensorProto.INT64: "int64"}
     if isinstance(result, Tensor) and aval_of(result).dtype in widths and declared.aval.dtype in widths:
         return result.to(widths[declared.aval.dtype])
     return result
