@@ -1,11 +1,12 @@
 """onnxruntime's convolutions and matrix products, with what its optimiser fuses into them."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from graphfix.language import Complex, Dim, Refusal, Tensor, check, op, rule
+from graphfix.language import Complex, Refusal, Tensor, check, op, rule
 
-from ..common.constraints import at_least, min_rank, rank
+from ..common.constraints import min_rank, rank
 from ..elementwise.activations import hardtanh
 from ..linalg.distances import euclidean, squared_distances
 from ..linalg.inverses import inv
@@ -81,7 +82,7 @@ def nhwc_fused_conv(
 def conv_transpose(
     x: _Images,
     weight: _Images,
-    pads: Sequence[Annotated[Dim, at_least(0)]],
+    widths: Tensor,
     bias: Tensor | None = None,
     *,
     auto_pad: AutoPad = "NOTSET",
@@ -90,8 +91,9 @@ def conv_transpose(
     """ConvTranspose, and a Slice for padding that is known only at run time."""
     if auto_pad.startswith("SAME"):
         return op.ConvTranspose(x, weight, bias, auto_pad=auto_pad, **geometry)
-    check(len(pads) == 2 * (spatial := x.ndim - 2), "`Pads` must have two widths for each spatial axis")
-    if all(isinstance(width, int) for width in pads):
+    check(widths >= 0, "`Pads` must not be negative")
+    pads = list(widths.reshape(2 * (spatial := x.ndim - 2)))
+    with suppress(Refusal):  # An attribute must be a constant.
         return op.ConvTranspose(x, weight, bias, pads=pads, **geometry)
     y = op.ConvTranspose(x, weight, bias, **geometry)
     for axis, (before, after) in enumerate(zip(pads[:spatial], pads[spatial:], strict=True), 2):
