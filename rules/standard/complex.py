@@ -22,7 +22,17 @@ from graphfix.language import (
 from ..common.constraints import min_rank
 from ..common.floats import widened
 
-_LINEAR = ["Expand", "Flatten", "Gather", "Slice", "Squeeze", "Tile", "Transpose", "Unsqueeze"]
+_LINEAR = [
+    "Expand",
+    "Flatten",
+    "Gather",
+    "ReverseSequence",
+    "Slice",
+    "Squeeze",
+    "Tile",
+    "Transpose",
+    "Unsqueeze",
+]
 
 
 @rule("Reshape")
@@ -52,6 +62,13 @@ def standard_reshape(x: Tensor, shape: Tensor, *, allowzero: bool = False) -> Te
         inferred = where(dims[axis] == 0, -1, dims[axis])
         dims[axis] = where(x.shape[axis] == 0, dims[axis], inferred) if may_copy else inferred
     return op.Reshape(x, dims)
+
+
+@rule("Sum")
+@linear("terms")
+def standard_sum(*terms: Tensor) -> Tensor:
+    """A chain of Adds."""
+    return sum(terms[1:], terms[0])
 
 
 def _may_be_zero(size: Size) -> bool:

@@ -15,8 +15,10 @@ from ...files.reading import skeleton_of_file, skeleton_of_model
 from ...graph.census import check_limits
 from ...graph.read import default_opset
 from ...graph.weights import Store
-from ...passes.context import Frontend
+from ...passes.context import Context, Frontend
+from ...passes.legalise.driver import Fixup
 from ...standard.schemas import NEWEST_OPSET
+from . import tf2onnx
 from .formalities import mend
 
 ModelSource: TypeAlias = onnx.ModelProto | str | os.PathLike[str]
@@ -63,6 +65,9 @@ class OnnxModel(Frontend):
             check_limits(model)
         mend(model, store)
         return model, external.origin(size)
+
+    def fixups(self, context: Context) -> list[Fixup]:
+        return [tf2onnx.fix_up] if context.model.producer_name == tf2onnx.PRODUCER else []
 
 
 def _read(path: Path, store: Store, external: ExternalData) -> tuple[bytes, int]:

@@ -15,6 +15,7 @@ from ...passes.read import distrust
 from ..onnx import OnnxModel
 from . import damage
 from .damage.inspection import Inspection
+from .early import rewrite_early
 from .fixups import fix_up
 from .normalise import normalise
 from .overloads import arguments_of
@@ -36,7 +37,8 @@ class TorchScriptExport(OnnxModel):
             context.vouched.covers(*context.vouched.names)
 
     def fixups(self, context: Context) -> list[Fixup]:
-        return [Inspection(context, [fix_up]), fix_up] if self.may_be_damaged else [fix_up]
+        fixups = [*super().fixups(context), rewrite_early, fix_up]
+        return [Inspection(context, fixups), *fixups] if self.may_be_damaged else fixups
 
     def arguments(self, node: Node, operands: Sequence[Argument]) -> Arguments:
         return arguments_of(node, operands)

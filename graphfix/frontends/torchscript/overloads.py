@@ -49,6 +49,11 @@ def resolve(node: Node, operands: Sequence[Argument], attributes: Mapping[str, o
     return min(known.values(), key=lambda overload: _distance(overload, forms, named), default=None)
 
 
+def distance(overload: Overload, operands: Sequence[Argument]) -> int:
+    """How badly they fit it."""
+    return _distance(overload, list(map(_form, operands)), {})
+
+
 def _distance(overload: Overload, forms: Sequence[str | None], named: Mapping[str, str | None]) -> int:
     formals = overload.formals
     distance = sum(_LEFT_OUT if form is None else _MISFIT for form in forms[len(formals) :])

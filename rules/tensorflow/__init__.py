@@ -1,0 +1,1 @@
+"""What tf2onnx leaves unconverted of TensorFlow's transforms and complex values."""
