@@ -1,6 +1,7 @@
 """ONNX's Attention and RotaryEmbedding."""
 
 import operator
+from collections.abc import Callable
 from functools import reduce
 from typing import Annotated, Literal, TypeAlias
 
@@ -48,7 +49,7 @@ def standard_attention(
     if past_key is not None and past_value is not None:
         k, v, offset = cat([past_key, k], 2), cat([past_value, v], 2), past_key.shape[2]
     factor = None if scale is None else tensor(scale, working_type(q.dtype))
-    raw = scaled_scores(q, shared_heads(k, q.shape[1]), factor)
+    raw = _by_group(lambda a, b: scaled_scores(a, b, factor), q, k)
     capped = op.Tanh(raw / softcap) * softcap if softcap > 0 else raw
 
     keys, limits = arange(k.shape[2]), []
@@ -69,7 +70,7 @@ def standard_attention(
     bias = reduce(operator.add, biases) if biases else None
     scores = capped if bias is None else capped + bias
     weights = op.Softmax(scores, axis=-1)
-    y = weights @ shared_heads(v, q.shape[1]).to(raw.dtype)
+    y = _by_group(operator.matmul, weights, v.to(raw.dtype))
     may_hide = mask is not None and not (_is_finite(mask) and surely(mask.shape[-1] == k.shape[2]))
     if bias is not None and (may_hide or lengths is not None or left_window_size >= 0):
         y, weights = zero_where_blind(bias, y, weights, only_hides=mask is None or mask.dtype == bool)
@@ -139,6 +140,18 @@ def rotary_embedding(
         pieces = [a * cos - b * sin, a * sin + b * cos]
     rest = [] if surely(width == heads.shape[3]) else [heads[..., width:]]
     return cat(pieces + rest, 3).reshape(*x.shape)
+
+
+def _by_group(product: Callable[[Tensor, Tensor], Tensor], x: Tensor, shared: Tensor) -> Tensor:
+    """The heads that share a key or a value become more rows of one matrix, so that it is not copied."""
+    batch, heads, tokens, width = x.shape
+    groups = shared.shape[1]
+    if not (
+        isinstance(heads, int) and isinstance(groups, int) and 0 < groups < heads and heads % groups == 0
+    ):
+        return product(x, shared_heads(shared, heads))
+    y = product(x.reshape(batch, groups, heads // groups * tokens, width), shared)
+    return y.reshape(y.shape[0], heads, tokens, y.shape[3])
 
 
 def _unexpanded(mask: Tensor) -> Tensor:
