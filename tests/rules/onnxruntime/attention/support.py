@@ -2,10 +2,11 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper
 
 from graphfix.testing import check_rule
+
+from ....support import session
 
 RANDOM = np.random.default_rng(0)
 OPSETS = (11, 23)
@@ -29,25 +30,27 @@ def angles(positions, pairs):
     return np.cos(angle), np.sin(angle)
 
 
-def kernel(operator, *inputs, outputs=1, **attributes):
-    """What onnxruntime gives for one node of `com.microsoft`. The fourth output, if any, is float32."""
-    feed = {
-        f"x{i}": np.ascontiguousarray(x) if np.ndim(x) else x for i, x in enumerate(inputs) if x is not None
-    }
-    names = [f"x{i}" if f"x{i}" in feed else "" for i in range(len(inputs))]
+def feed_of(inputs):
+    return {f"x{i}": np.array(x, order="C") for i, x in enumerate(inputs) if x is not None}
+
+
+def node_model(operator, inputs, outputs, attributes):
+    """One node of `com.microsoft`. The fourth output, if any, is float32."""
+    names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
     results = [onnx.ValueInfoProto(name=f"y{i}") for i in range(outputs)]
     results[3:] = [helper.make_tensor_value_info(y.name, onnx.TensorProto.FLOAT, None) for y in results[3:]]
     node = helper.make_node(operator, names, [y.name for y in results], domain="com.microsoft", **attributes)
     declared = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-        for name, x in feed.items()
+        for name, x in feed_of(inputs).items()
     ]
     imports = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
     graph = helper.make_graph([node], "kernel", declared, results)
-    model = helper.make_model(graph, opset_imports=imports, ir_version=10)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
+    return helper.make_model(graph, opset_imports=imports, ir_version=10)
+
+
+def kernel(operator, *inputs, outputs=1, **attributes):
+    return session(node_model(operator, inputs, outputs, attributes)).run(None, feed_of(inputs))
 
 
 def compare(operator, *examples, outputs=1, opsets=OPSETS, options=None, **attributes):
