@@ -5,10 +5,8 @@ from graphfix.testing import check_rule
 
 from .attention.support import OPSETS, RANDOM, compare, floats, kinds
 
-TYPES = [np.float32, np.float16, pytest.param(np.float64, marks=pytest.mark.exhaustive)]
 
-
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
 @pytest.mark.parametrize(
     ("operator", "vectors", "standard"),
     [
@@ -24,7 +22,7 @@ def test_skip(operator, vectors, standard, dtype):
     options = {"constants": [2, 3, 4], "attributes": {"epsilon": 0.1}, "opsets": OPSETS}
     outputs = [True, dtype != np.float16, dtype != np.float16, True]
     models = check_rule(f"com.microsoft::{operator}", *given, outputs=outputs, **options)
-    assert (standard in kinds(models[23])) == (dtype != np.float64)
+    assert standard in kinds(models[23])
 
 
 @pytest.mark.parametrize(

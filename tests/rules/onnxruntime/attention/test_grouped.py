@@ -1,10 +1,10 @@
 import itertools
 
 import numpy as np
-import onnxruntime
 import pytest
 
-from .support import OTHER_OPSETS, RANDOM, angles, compare, floats, halves, int32, kernel, kinds
+from ....support import error_of, session
+from .support import OTHER_OPSETS, RANDOM, angles, compare, feed_of, floats, halves, int32, kernel, kinds
 
 HEADS, KV_HEADS, WIDTH = 4, 2, 16
 CALLS = [
@@ -155,43 +155,32 @@ def test_quantised_cache(bits, kind):
 
 
 def run(model, example):
-    feed = {f"x{i}": x for i, x in enumerate(example) if x is not None}
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
+    return session(model).run(None, feed_of(example))
 
 
-def check_specified_part(given, stored, **attributes):
+def check_specified_part(calls, stored, **attributes):
     """Output rows behind `query_seqlens`, and cache rows behind the `stored` ones, are unspecified."""
-    attributes |= {"num_heads": HEADS, "kv_num_heads": KV_HEADS}
-    full = example(1, [1], given[0][3].shape[2], 1, "rotary", "bias")[: len(given[0])]
-    full += [None] * (len(given[0]) - len(full))
-    full[16:] = [int32(1)] * (len(given[0]) > 16)
-    (model,) = grouped(
-        full, outputs=3, opsets=[13], options={"reference": _zero_behind(stored)}, **attributes
-    ).values()
-    for call in given:
-        actual, expected = run(model, call), _zero_behind(stored)(*call, **attributes)
+
+    def specified(outputs, call):
+        y, *present = outputs
         for entry, count in enumerate(call[16] if len(call) > 16 else ()):
-            actual[0][entry, count:] = 0
-        for a, b in zip(actual, expected, strict=True):
-            np.testing.assert_allclose(a, b, atol=1e-5)
+            y[entry, count:] = 0
+        for x, (entry, length) in itertools.product(present, enumerate(call[5] + 1)):
+            x[entry, :, stored(length) :] = 0
+        return outputs
 
+    def reference(*call, **named):
+        return specified(kernel("GroupQueryAttention", *call, outputs=3, **named), call)
 
-def _zero_behind(stored):
-    def reference(*call, **attributes):
-        y, *present = kernel("GroupQueryAttention", *call, outputs=3, **attributes)
-        for entry, length in enumerate(call[5] + 1):
-            y[entry, call[16][entry] if len(call) > 16 else y.shape[1] :] = 0
-            for x in present:
-                x[entry, :, stored(length) :] = 0
-        return y, *present
-
-    return reference
+    (model,) = grouped(calls[0], opsets=[13], options={"reference": reference}, **attributes).values()
+    for call in calls:
+        expected = reference(*call, num_heads=HEADS, kv_num_heads=KV_HEADS, **attributes)
+        for a, b in zip(specified(run(model, call), call), expected, strict=True):
+            assert error_of(a, b) < 1e-5
 
 
 def test_padded_chunks():
-    chunks = [(3, [5, 1, 4], [2, 1, 0]), (4, [4, 6], [4, 3]), (1, [3, 2], [0, 1])]
+    chunks = [(2, [5], [2]), (3, [5, 1, 4], [2, 1, 0]), (4, [4, 6], [4, 3]), (1, [3, 2], [0, 1])]
     given = [example(n, ends, 8, 8, "rotary", "bias", counts=int32(*counts)) for n, ends, counts in chunks]
     check_specified_part(given, lambda length: length, do_rotary=1, local_window_size=3)
 

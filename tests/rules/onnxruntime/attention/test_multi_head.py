@@ -66,7 +66,9 @@ def test_every_combination(mask, filler):
 
 @pytest.mark.exhaustive
 def test_other_opsets():
-    multi_head(*examples("keys", bias=True, past=True), unidirectional=1, opsets=OTHER_OPSETS)
+    multi_head(
+        *examples("keys", bias=True, past=True), unidirectional=1, mask_filter_value=-3.0, opsets=OTHER_OPSETS
+    )
 
 
 def test_row_that_the_bias_hides_whole_is_the_mean():
