@@ -128,8 +128,9 @@ def _reach(w: Tensor, zero: Tensor | None, axes: Sequence[int]) -> Dim:
     """A bound on every partial sum over these axes, for factors in a range of width 1 that holds 0."""
 
     def measured(w: NDArray[Any], zero: NDArray[Any]) -> NDArray[Any]:
-        steps = np.subtract(w, zero, dtype=np.int16)
-        sums = (np.maximum(side, 0).sum(tuple(axes), np.int64) for side in (steps, -steps))
+        # A difference may wrap round in int8, but it fits a byte. So no copy is wider than the weight.
+        sides = (np.maximum(a, b) - b for a, b in ((w, zero), (zero, w)))
+        sums = (side.view(np.uint8).sum(tuple(axes), np.int64) for side in sides)
         return np.array(max(np.max(side, initial=0) for side in sums))
 
     known = derived(measured, w, tensor(0, w.dtype) if zero is None else zero)

@@ -16,7 +16,7 @@ from graphfix.passes.validate import checked_copy
 from graphfix.passes.validate.checks import SESSION
 
 from ...benchmarks.commands import GRAPHFIX, cost
-from ...benchmarks.large import write_large_model
+from ...benchmarks.large import write_4_bit_model, write_large_model
 from ...support import SAMPLES, operators, parse
 from .support import WIDTH, answers_as, command, contents, refusal, save_apart, two_layers, weight
 
@@ -246,6 +246,19 @@ def test_over_two_gigabytes_in_little_memory():
     write_large_model(Path("in.onnx"), gigabytes=2.2)
     assert cost(*GRAPHFIX, "in.onnx", "out.onnx").megabytes < 600
     assert Path("out.onnx.data").stat().st_size > 2**31
+    for path in Path().iterdir():
+        path.unlink()
+
+
+@pytest.mark.slow_model
+@pytest.mark.skipif(os.name != "posix", reason="needs getrusage")
+@pytest.mark.parametrize("opset", ["21", "17"])
+def test_4_bit_weights_are_streamed(opset):
+    write_4_bit_model(Path("in.onnx"), gigabytes=1)
+    assert (
+        cost(*GRAPHFIX, "in.onnx", "out.onnx", "--lower", "com.microsoft", "--opset", opset).megabytes < 500
+    )
+    assert Path("out.onnx.data").stat().st_size < 1.01 * Path("in.onnx.data").stat().st_size
     for path in Path().iterdir():
         path.unlink()
 
