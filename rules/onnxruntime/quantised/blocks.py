@@ -56,7 +56,7 @@ def matmul_n_bits(
     """A MatMul with the weights behind a DequantizeLinear, or unpacked by a table.
 
     Limits: the input is not rounded to int8, as `accuracy_level` would allow. Prepacked weights are refused,
-    and so is `g_idx` with packed zero points off the middle of the range.
+    and so is `g_idx` unless the weights have 4 bits and any packed zero points are 8.
     """
     if weight_prepacked:
         raise Refusal("its weights are in the layout of one GPU's kernel")
@@ -66,6 +66,7 @@ def matmul_n_bits(
     check(volume(b.shape) * 8 == N * count * block_size * bits, "`b` must have N rows of whole blocks")
     check(zero_points is None or zero_points.dtype in (np.uint8, a.dtype), "`zero_points` has the wrong type")
     scales = scales.reshape(N, count)
+    check(g_idx is None or bits == 4, "onnxruntime's CPU kernel follows `g_idx` only for 4 bits")
     if g_idx is None:
         weight = packing.dequantised_blocks(b, scales, zero_points, bits, block_size)[:, :K]
     else:

@@ -8,6 +8,7 @@ from graphfix.language import Tensor, check, op, rule
 
 from ...common.constraints import rank
 from ...standard.quantised_products import by_column, requantised
+from ...tensors.shapes import volume
 from ..activations import biased
 from .layers import channels_first, restored
 
@@ -24,10 +25,23 @@ def matmul_integer_to_float(
     b_zero: Tensor | None = None,
     bias: Tensor | None = None,
 ) -> Tensor:
-    """MatMulInteger, times both scales, plus the bias."""
+    """MatMulInteger, times both scales, plus the bias.
+
+    Limits: with a bias, one scale must be a single number, and the other that or one for each column.
+    """
+    if bias is not None:  # onnxruntime's fusion may have swapped the scales.
+        check(
+            _are_plain(a_scale, b_scale, b) | _are_plain(b_scale, a_scale, b),
+            "with such scales, onnxruntime's CPU kernel scales the bias too, unlike its specification",
+        )
     factor = by_column(a_scale).to(np.float32) * by_column(b_scale).to(np.float32)
     sums = op.MatMulInteger(a, b, a_zero, b_zero)
     return biased((sums.to(np.float32) * factor).to(a_scale.dtype), bias)
+
+
+def _are_plain(whole: Tensor, columns: Tensor, b: Tensor) -> bool | Tensor:
+    is_a_row = columns.shape[-2] == 1 if columns.ndim == b.ndim > 1 else (columns.ndim, b.ndim) == (1, 2)
+    return (volume(whole.shape) == 1) & ((volume(columns.shape) == 1) | is_a_row)
 
 
 @rule("com.microsoft::DynamicQuantizeMatMul")

@@ -159,6 +159,7 @@ def test_tied_embeddings_stay_one_weight(opset):
     ("change", "reason"),
     [
         ({"weight_prepacked": 1}, "layout of one GPU's kernel"),
+        ({"bits": 2, "groups": True}, "only for 4 bits"),
         ({"N": 2**40}, "N rows of whole blocks"),
         ({"K": 2**62}, "N rows of whole blocks"),
         ({"block_size": 2**50}, "N rows of whole blocks"),

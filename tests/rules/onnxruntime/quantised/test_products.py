@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import graphfix
 from graphfix.testing import check_rule
 
 from .support import floats, integers, scales, weights
@@ -26,6 +27,20 @@ def test_integer_to_float(left, right, columns):
 def test_scales_that_a_fusion_has_swapped_or_that_are_for_rows(a_scale, b_scale):
     example = [integers(np.uint8, 2, 3, 8), integers(np.uint8, 2, 8, 5), scales(*a_scale), scales(*b_scale)]
     check_rule("com.microsoft::MatMulIntegerToFloat", example, opsets=[13], tolerance=1e-6)
+
+
+def test_a_bias_beside_a_scale_for_rows_has_no_one_meaning():
+    example = [
+        integers(np.uint8, 3, 8),
+        integers(np.uint8, 8, 5),
+        scales(3, 1),
+        scales(),
+        None,
+        None,
+        floats(5),
+    ]
+    with pytest.raises(graphfix.UnresolvedError, match="scales the bias too"):
+        check_rule("com.microsoft::MatMulIntegerToFloat", example)
 
 
 @pytest.mark.parametrize(("dtype", "columns"), [(np.uint8, (5,)), (np.int8, ()), (np.int8, (1,))])
