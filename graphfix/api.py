@@ -285,6 +285,11 @@ def _reporting(run: Callable[[Diagnostics], Fetch], wording: Wording, stacklevel
         error = cause if isinstance(cause, GraphFixError) else _unexpected(cause)
         error.report = reworded(diagnostics.report(error), wording)
         error.args = (error.report.error,)
+        for problem in error.report.problems[:1] if isinstance(error, UnresolvedError) else ():
+            if problem.skeleton:
+                error.add_note(
+                    f"Each of its `report.problems` has a `skeleton` to start from:\n\n{problem.skeleton}"
+                )
         if error is cause:
             raise
         raise error from cause

@@ -70,6 +70,8 @@ class Statistics(TypedDict, total=False):
     ir_version: int
     nodes_before: int
     nodes_after: int
+    operators_before: dict[str, int]
+    operators_after: dict[str, int]
     bytes_before: int
     bytes_after: int
     weights_file: str | None

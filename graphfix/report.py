@@ -23,6 +23,8 @@ class Problem:
     arguments: str
     """Its operand types and attributes."""
     count: int = 1
+    skeleton: str = ""
+    """If no rule serves them, Python source for one, with a signature that takes them all."""
 
 
 @dataclass(kw_only=True)
@@ -49,6 +51,9 @@ class Report:
     ir_version: int | None = None
     nodes_before: int | None = None
     nodes_after: int | None = None
+    operators_before: dict[str, int] = field(default_factory=dict)
+    operators_after: dict[str, int] = field(default_factory=dict)
+    """Those nodes by operator."""
     bytes_before: int | None = None
     bytes_after: int | None = None
     weights_file: str | None = None

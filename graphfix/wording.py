@@ -1,6 +1,7 @@
 """Messages in their reader's terms. They are written with the command's flags and our own operators."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeAlias
@@ -61,8 +62,12 @@ def for_python(text: str) -> str:
 
 def reworded(report: Report, wording: Wording) -> Report:
     """The domain stays as the model's guards state it."""
+    operators = Counter[str]()
+    for name, n in report.operators_before.items():
+        operators[for_command(name)] += n
     return replace(
         report,
+        operators_before=dict(operators),
         error=report.error and wording(report.error),
         reasons={operator: wording(reason) for operator, reason in report.reasons.items()},
         problems=[replace(problem, reason=wording(problem.reason)) for problem in report.problems],

@@ -58,7 +58,10 @@ def _parse_shapes(_context: object, _option: object, texts: tuple[str, ...]) -> 
     "--keep", multiple=True, metavar="OP_OR_DOMAIN", help="Your runtime has these nodes. Repeatable."
 )
 @click.option(
-    "--lower", multiple=True, metavar="OP", help="Replace this operator by simpler ones. Repeatable."
+    "--lower",
+    multiple=True,
+    metavar="OP_OR_DOMAIN",
+    help="Replace this operator, or a domain such as com.microsoft, by simpler ones. Repeatable.",
 )
 @click.option("--opset", type=int, metavar="N", help="Move the model up to this opset, or down as far as 11.")
 @click.option(
@@ -77,7 +80,11 @@ def _parse_shapes(_context: object, _option: object, texts: tuple[str, ...]) -> 
     help="What a refusal took for the exporter's damage is what the model does. Repeatable.",
 )
 @click.option("--strict", is_flag=True, help="A warning is a failure.")
-@click.option("--verify", is_flag=True, help="Compare the result with the input model, and with PyTorch.")
+@click.option(
+    "--verify",
+    is_flag=True,
+    help="Compare the result with the input model, and each rule with its reference.",
+)
 @click.option(
     "--inputs", type=_PATH, metavar="FILE.npz", help="Inputs for --verify, in place of random ones."
 )
@@ -140,6 +147,8 @@ def main(
             click.echo(f"{click.style('warning:', fg='yellow', bold=True)} {printable(message)}", sys.stderr)
     if error is not None and (quiet or not listing):
         click.echo(f"{click.style('error:', fg='red', bold=True)} {error}", sys.stderr)
+    if not quiet and isinstance(error, UnresolvedError) and (skeletons := summary.skeletons(report)):
+        click.echo(skeletons, sys.stdout if listing else sys.stderr)
     sys.exit(0 if report.ok else 2 if isinstance(error, OptionError) else 1)
 
 

@@ -1,9 +1,12 @@
 """What the command prints."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from ..report import Report
 from ..text import count, printable, table
+
+_MAX_SKELETONS = 5
 
 
 def of_run(report: Report, output: str | None, verbose: bool) -> str:
@@ -33,8 +36,19 @@ def of_run(report: Report, output: str | None, verbose: bool) -> str:
     rows += _listed("not checked", report.not_checked, True)
     opset = f" (opset {report.opset})" if report.opset else ""
     heading = f"Wrote {output}" if output else "Nothing was written; name an output file to save the result"
-    lines += [printable(heading + opset), *table(rows)]
+    lines += [*_before_and_after(report, verbose), printable(heading + opset), *table(rows)]
     return "\n".join([*lines, *(f"hint: {hint}" for hint in report.hints)])
+
+
+def skeletons(report: Report) -> str:
+    """Unindented, so that they can be pasted into a file."""
+    texts = list(dict.fromkeys(problem.skeleton for problem in report.problems if problem.skeleton))
+    more = f"\n# --report has {len(texts) - _MAX_SKELETONS} more." if len(texts) > _MAX_SKELETONS else ""
+    return (
+        "\n".join(["\n# To start from, in a file for --rules:", *texts[:_MAX_SKELETONS]]) + more
+        if texts
+        else ""
+    )
 
 
 def rule_list(sources: Sequence[str]) -> str:
@@ -62,6 +76,20 @@ def _moves(report: Report) -> list[str]:
 def _operators(verb: str, counts: dict[str, int], reasons: dict[str, str]) -> list[str]:
     rows = [(operator, f"x{times}", reasons.get(operator, "")) for operator, times in counts.items()]
     return [f"{verb} {count(sum(counts.values()), 'node')}", *table(rows)] if counts else []
+
+
+def _before_and_after(report: Report, whole: bool) -> list[str]:
+    """Those whose number stays the same share a row."""
+    before, after = Counter(report.operators_before), Counter(report.operators_after)
+    names = sorted(before | after, key=lambda name: ("::" not in name, after[name] - before[name], name))
+    if not (changed := [name for name in names if whole or before[name] != after[name]]):
+        return []
+    rows = [(name, before[name], after[name]) for name in changed]
+    if others := [name for name in names if name not in changed]:
+        same = sum(before[name] for name in others)
+        rows.append((count(len(others), "other") if others[1:] else others[0], same, same))
+    cells = [(name, f"{a:>6,}", f"{b:>6,}") for name, a, b in rows]
+    return ["Operators", *table([("", "before", " after"), *cells])]
 
 
 def _extensions(counts: dict[str, int]) -> list[str]:

@@ -1,6 +1,7 @@
 """Telling the user which nodes are unresolved, why, and what to do next."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from ..standard.target import is_extension
 from ..tensors.tensor import aval_of
 from ..text import count, printable, shorten, table
 from .context import Context
+from .skeletons import skeleton
 
 # For each kind of problem: what to say of one operator, of several, and the next step.
 _WORDING: dict[ProblemKind, tuple[str, str, str]] = {
@@ -60,7 +62,7 @@ class Unresolved(NamedTuple):
     node: Node
     kind: ProblemKind
     reason: str
-    arguments: str
+    arguments: Arguments | None = None
 
     @property
     def is_failed_guard(self) -> bool:
@@ -87,7 +89,7 @@ Event = Diagnostic | Unresolved
 def diagnose(node: Node, why: str, rules: Iterable[str]) -> tuple[ProblemKind, str]:
     """Why a node that no rule names is not legal."""
     if is_extension(node.call):
-        return "illegal", why
+        return "illegal", f"{why}, and no rule lowers it"
     spellings = {node.call.op, node.operator.replace("::", ".")}
     if similar := [name for name in rules if name in spellings or name.endswith(f"::{node.operator}")]:
         return "missing", f'there is a rule for "{similar[0]}"; this operator is spelt "{node.operator}"'
@@ -110,15 +112,22 @@ def _group(unresolved: Sequence[Unresolved], graph: Graph) -> list[Problem]:
     nodes = {item.node for item in unresolved if item.kind != "illegal"}
     uncertain = downstream(graph, nodes.__contains__) if nodes else set()
     problems: dict[tuple[str, str, str], Problem] = {}
+    unruled = defaultdict[tuple[str, str, str], list[tuple[Arguments, int]]](list)
     for item in (item for item in unresolved if item.node in live):
         blocked = item.kind in ("refused", "illegal") and not uncertain.isdisjoint(item.node.call.inputs)
         kind: ProblemKind = "blocked" if blocked else item.kind
         reason = "" if blocked else item.reason
         key = item.node.operator, kind, "" if kind == "missing" else reason
-        first = Problem(
-            operator=key[0], kind=kind, reason=reason, node=item.node.label, arguments=item.arguments, count=0
-        )
-        problems.setdefault(key, first).count += 1
+        if key not in problems:
+            shown, at = describe(item.arguments) if item.arguments else "", item.node.label
+            problems[key] = Problem(
+                operator=key[0], kind=kind, reason=reason, node=at, arguments=shown, count=0
+            )
+        problems[key].count += 1
+        if item.arguments and (kind == "missing" or (kind == "illegal" and is_extension(item.node.call))):
+            unruled[key].append((item.arguments, item.node.call.arity))
+    for key, alike in unruled.items():
+        problems[key].skeleton = skeleton(key[0], [given for given, _ in alike], max(n for _, n in alike))
     return list(problems.values())
 
 

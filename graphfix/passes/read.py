@@ -1,5 +1,6 @@
 """Read: the front end's model as a graph, with the target resolved and the user's sizes pinned."""
 
+from collections import Counter
 from collections.abc import Callable, Collection
 
 import onnx
@@ -33,6 +34,7 @@ def read(context: Context) -> None:
     found.append(Statistics(target=name, nodes_before=nodes, opset=opset, ir_version=ir_version))
     pinned = _pin_inputs(graph, context.settings.input_shapes)
     normalise(graph, pinned, context)
+    found.append(Statistics(operators_before=operator_counts(graph)))
     context.is_pinned = bool(pinned)
     context.is_verbatim = not (context.folds or target.is_restricted or graph.has_stale_values)
 
@@ -43,6 +45,12 @@ def normalise(graph: Graph, changed: Collection[Value], context: Context) -> Non
         node.operator = GUARD
     context.frontend.normalise(graph, context)
     distrust(graph, downstream(graph, lambda node: False, changed) if changed else ())
+
+
+def operator_counts(graph: Graph) -> dict[str, int]:
+    """A guard counts as the operator that it is made of."""
+    names = (node.call.op if node.operator == GUARD else node.operator for node in graph.all_nodes())
+    return dict(Counter(names).most_common())
 
 
 def distrust(graph: Graph, stale: Collection[Value]) -> None:

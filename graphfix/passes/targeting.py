@@ -1,7 +1,7 @@
 """The opset and IR version that the user's options come to, and what the target makes of the result."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 import onnx
 from onnx import TensorProto, helper
@@ -13,12 +13,12 @@ from ..errors import GraphFixError, OptionError
 from ..graph.ir import DEFAULT_DOMAINS, Graph
 from ..graph.read import default_opset
 from ..graph.write import drop_uncalled_functions, drop_unused_imports
-from ..standard.additions import ADDITIONS
+from ..standard.additions import ADDITIONS, MICROSOFT, family_of
 from ..standard.profile import type_name
 from ..standard.schemas import NEWEST_OPSET, RULE_OPSET
 from ..standard.target import RUNTIME_DOMAINS, Target, TargetOptions, in_runtime_domain
 from ..targets import standard_arguments
-from ..text import count, suggestion
+from ..text import count, listing, suggestion
 from .context import Context
 from .problems import Unresolved, report_problems
 
@@ -118,7 +118,7 @@ def set_opset_imports(model: onnx.ModelProto, graph: Graph, target: Target) -> N
     model.ir_version = max(target.ir_version, needed)
 
 
-def hints(context: Context) -> Iterator[Hint]:
+def hints(context: Context, extensions: Mapping[str, int]) -> Iterator[Hint]:
     """What the user may want to lower, unless a profile has its own word on that, or to fold."""
     model, target = context.model, context.target
     slow = Counter(node.operator for node in context.graph.all_nodes() if node.operator in _SLOW)
@@ -126,11 +126,23 @@ def hints(context: Context) -> Iterator[Hint]:
         if target.profile is None and not target.keeps(op):
             nodes = count(n, f"{op} node")
             yield Hint(f"--lower {op} would replace {nodes} by operators that most runtimes run much faster")
+    yield from _domain_hints(extensions, context)
     if context.folds and model.ir_version < _FREE_INITIALIZERS_SINCE and model.graph.initializer:
         yield Hint(
             f"at IR version {model.ir_version} every weight is an input too, so none is folded; "
             f"--opset {target.opset} makes them constants"
         )
+
+
+def _domain_hints(extensions: Mapping[str, int], context: Context) -> Iterator[Hint]:
+    target, rules = context.target, context.settings.rules
+    left = [name for name in extensions if not (target.profile or target.keeps(name) or target.lowers(name))]
+    for domain in dict.fromkeys(family_of(name) or MICROSOFT for name in left):
+        names = [name for name in left if (family_of(name) or MICROSOFT) == domain]
+        if nodes := sum(extensions[name] for name in names if rules.bare(name)):
+            lacking = listing(name for name in names if not rules.bare(name))
+            text = f"--lower {domain} would replace {count(nodes, 'node')} by standard operators"
+            yield Hint(f"{text}, but has no rule for {lacking}" if lacking else text)
 
 
 def check_reliability(context: Context) -> None:
@@ -148,7 +160,7 @@ def unreliable(graph: Graph, target: Target) -> list[Unresolved]:
     nodes = [n for n in graph.all_nodes() if n.operator != "If" or not final.issuperset(n.results)]
     advice = "pin the sizes with --input-shape, or compare the outputs in that runtime and pass --keep"
     return [
-        Unresolved(node, "illegal", f"the model has {why}; {advice} {node.call.op}", "")
+        Unresolved(node, "illegal", f"the model has {why}; {advice} {node.call.op}")
         for node in nodes
         if (why := target.why_unreliable(node.call, [value.aval for value in node.results]))
     ]

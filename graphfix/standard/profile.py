@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from ..graph.abstract import AbstractValue
@@ -33,12 +34,12 @@ class Limit:
         if self.ranks is not None and data.shape is not None and len(data.shape) not in self.ranks:
             yield f"of rank {len(data.shape)}"
         for name, allowed in self.attributes.items():
-            given = argument(call, name) if name in signature.attributes else None
+            given = argument(call, name, signature) if name in signature.attributes else None
             items = given if isinstance(given, list) else [given]
             if given is not None and not all(item in allowed for item in items):
                 yield f"with {name}={given!r}"
         for name in sorted(self.constant):
-            if isinstance(given := argument(call, name), Value) and given.aval.data is None:
+            if isinstance(given := argument(call, name, signature), Value) and given.aval.data is None:
                 yield f"with `{name}` computed at run time"
         present = {parameter.name for parameter, _ in signature.operands(call)} | set(call.attrs)
         present |= {parameter.name for parameter in signature.outputs[: call.arity]}
@@ -56,25 +57,36 @@ class Profile:
     domains: frozenset[str] = frozenset()
     dtypes: frozenset[int] | None = None
     operators: frozenset[str] | None = None
+    vendor_operators: frozenset[str] = frozenset()
     without: frozenset[str] = frozenset()
     slow: frozenset[str] = frozenset()
     limits: Mapping[str, Sequence[Limit]] = field(default_factory=dict)
 
+    @cached_property
+    def named(self) -> frozenset[str]:
+        return self.vendor_operators.union(self.operators or ())
+
     def has(self, operator: str) -> bool:
         domain = operator.rpartition("::")[0]
         by_default = domain in self.domains if domain else self.operators is None
-        return operator not in self.without and (by_default or operator in (self.operators or ()))
+        return operator not in self.without and (by_default or operator in self.named)
 
     def why_illegal(self, call: Call, signature: Schema, results: Sequence[AbstractValue]) -> str | None:
         """Why the runtime would refuse a standard call in the model's opset, or None."""
         if not self.has(call.op):
             return f"{self.name} has no {call.op}"
+        return self.breach(call.op, call, signature, results)
+
+    def breach(
+        self, operator: str, call: Call, signature: Schema, results: Sequence[AbstractValue]
+    ) -> str | None:
+        """Why it would refuse this call of an operator that it has, or None."""
         for aval in (*(value.aval for value in call.inputs), *results):
             if self.dtypes is not None and aval.dtype and aval.dtype not in self.dtypes:
                 return f"{self.name} has no {type_name(aval.dtype)}"
-        limits = self.limits.get(call.op, ())
+        limits = self.limits.get(operator, ())
         breach = next((text for limit in limits for text in limit.breaches(call, signature, results)), None)
-        return breach and f"{self.name} does not take {call.op} {breach}"
+        return breach and f"{self.name} does not take {operator} {breach}"
 
 
 def type_name(dtype: int) -> str:

@@ -200,11 +200,11 @@ def is_commutative(op: str) -> bool:
     return op in ("Add", "Mul", "And", "Or", "Xor", "Equal", "Max", "Min")
 
 
-def argument(call: Call, name: str) -> Any:
+def argument(call: Call, name: str, signature: Schema | None = None) -> Any:
     """The input (a `Value`) or the attribute of this name, else its default, else None."""
     if name in call.attrs:
         return decode(call.attrs[name])
-    if (signature := schema_of(call)) is None:
+    if (signature := signature or schema_of(call)) is None:
         return None
     index = signature.positions.get(name, len(call.inputs))
     if index < len(call.inputs) and not call.inputs[index].absent:

@@ -21,6 +21,7 @@ from .kernels import has_kernel, lags
 from .profile import Profile
 from .scatters import loses_updates
 from .schemas import NEWEST_OPSET, schema, schema_of
+from .vendor import vendor_schema
 from .versions import convert_version
 
 COMPLEX_TYPES = (TensorProto.COMPLEX64, TensorProto.COMPLEX128)
@@ -96,7 +97,7 @@ class Target:
         if is_early_layer_norm(call) and call.inputs and call.inputs[0].aval.shape is not None:
             return ""  # Its rule can make it standard.
         if is_extension(call):
-            return self._bar_extension(node.operator)
+            return self._bar_extension(node.operator, call)
         if self.profile and not call.in_default_domain and not self.lowers(node.operator):
             return None if self.profile.has(node.operator) else ""
         if (signature := schema_of(call)) is None:
@@ -150,7 +151,7 @@ class Target:
         needed = 10 if overloaded else 9 if function.attribute_proto else 8
         return (self.ir_version or needed) >= needed and (self.profile is None or self.profile.functions)
 
-    def _bar_extension(self, operator: str) -> str | None:
+    def _bar_extension(self, operator: str, call: Call) -> str | None:
         if operator in self.lower:
             return "--lower names it"
         if self.lowers(operator) or (MICROSOFT in self.lower and "::" not in operator):
@@ -159,11 +160,13 @@ class Target:
             return "a rule of yours names it"
         if is_retired(operator, self.opset):
             return f"onnxruntime has {operator} only up to opset {LAST_OPSET_OF_RETIRED}"
-        if (profile := self.profile) is None or operator in (profile.operators or set()) - profile.without:
+        if (profile := self.profile) is None:
             return None
         name = operator if "::" in operator else f"{MICROSOFT}::{operator}"
-        is_taken = profile.has(name) and operator not in profile.without
-        return None if is_taken else f"{profile.name} has no {operator}"
+        if operator in profile.without or not (operator in profile.named or profile.has(name)):
+            return f"{profile.name} has no {operator}"
+        signature = vendor_schema(operator)
+        return signature and profile.breach(operator, call, signature, ())
 
     def _bar(self, call: Call, results: Sequence[AbstractValue]) -> str | None:
         if call.op in self.lower:

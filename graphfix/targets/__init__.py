@@ -11,6 +11,7 @@ from onnx import defs, helper
 
 from ..errors import OptionError
 from ..standard.profile import Limit, Profile, type_name
+from ..standard.vendor import vendor_schema
 from ..text import suggestion
 
 _FOLDER = Path(__file__).parent
@@ -114,12 +115,18 @@ def _ir_version(value: Any) -> int:
     return int(value)
 
 
+def _arguments(operator: str) -> set[str]:
+    if operator in standard_arguments() or (own := vendor_schema(operator)) is None:
+        return standard_arguments().get(operator, set())
+    return {*own.attributes, *(parameter.name for parameter in (*own.inputs, *own.outputs))}
+
+
 def _limits(value: Any) -> dict[str, list[Limit]]:
     limits: dict[str, list[Limit]] = {}
     for entry in _of(list, value):
         fields = _table(entry, _LIMIT, required="operators")
         operators, limit = fields.pop("operators"), Limit(**fields)
-        if arguments := set().union(*(standard_arguments().get(op, ()) for op in operators)):
+        if arguments := set().union(*map(_arguments, operators)):
             named = {*limit.attributes, *limit.constant, *limit.absent}
             _among(named, arguments, f"an argument of {', '.join(sorted(operators))}")
         for operator in operators:
@@ -147,6 +154,7 @@ _PROFILE: dict[str, Callable[[Any], Any]] = {
     "domains": lambda value: _set_of(str, value),
     "dtypes": _dtypes,
     "operators": _operators,
+    "vendor_operators": lambda value: _set_of(str, value),
     "without": _operators,
     "slow": _operators,
     "limits": _limits,

@@ -29,9 +29,10 @@ from ...standard.target import COMPLEX_TYPES, Target, is_extension, is_foreign
 from ...standard.versions import with_positive_axes
 from ...tensors.tensor import aval_of, value_of
 from ..context import Context
-from ..problems import Event, Rejection, Unresolved, describe, diagnose
+from ..problems import Event, Rejection, Unresolved, diagnose
 from ..read import normalise
 from ..targeting import unreliable
+from .opaque import declared, results_of
 from .standard import fit_to_target, leave, lower_race
 
 Fixup: TypeAlias = "Callable[[Legaliser, Node, Sequence[Argument]], Sequence[Argument] | None]"
@@ -135,12 +136,12 @@ class Legaliser(Walk[Event]):
     def _reject(
         self, node: Node, operands: Sequence[Argument], kind: ProblemKind, reason: str, disable: bool = False
     ) -> list[Tensor]:
-        shown = describe(self.context.frontend.arguments(node, operands))
+        given = self.context.frontend.arguments(node, operands)
         call = self.with_subgraphs(node, list(map(self._as_value, operands)))
-        results = [AbstractValue()] * call.arity if schema_of(call) else _declared(node)
+        results = [AbstractValue()] * call.arity if schema_of(call) else declared(node)
         if disable:
             results = [aval.refined() for aval in infer_or_unknown(call)]
-        left = leave(self, node, call, results, kind, reason, shown)
+        left = leave(self, node, call, results, kind, reason, given)
         if disable:  # No runtime has this domain.
             left.call, left.operator = call._replace(domain="damaged"), f"damaged::{call.op}"
         return list(map(Tensor, left.results))
@@ -161,7 +162,8 @@ class Legaliser(Walk[Event]):
         """A node that is valid, or that the user's runtime has. Only the target can still object."""
         given, context = self.with_subgraphs(node, list(map(self._as_value, operands))), self.context
         if schema_of(given) is None or (self.target.keep and is_malformed(given)):
-            return list(map(Tensor, self.builder.add(given, known or _declared(node), node)))
+            known = known or (declared(node) if schema_of(given) else results_of(node, given, self.rules))
+            return list(map(Tensor, self.builder.add(given, known, node)))
         call = with_positive_axes(given)
         known = [aval.refined() for aval in infer_or_unknown(call, self.builder.facts)]
         if (not call.inputs or call.inputs[0].aval.data) and not all(aval.data for aval in known):
@@ -230,11 +232,6 @@ class Legaliser(Walk[Event]):
         else:
             return Value("")
         return self.builder.add(Call(name, self.target.opset, items, domain=domain), [AbstractValue()])[0]
-
-
-def _declared(node: Node) -> list[AbstractValue]:
-    """Only for a node that is not ONNX's are the declared type and rank believed."""
-    return [value.aval.refined() for value in node.results]
 
 
 def _in_declared_width(result: Argument, declared: Value) -> Argument:

@@ -14,7 +14,7 @@ from ...standard.inference import infer_or_unknown
 from ...standard.schemas import schema
 from ...standard.target import Target
 from ...standard.windows import POOLS
-from ..problems import Event, Unresolved, describe
+from ..problems import Event, Unresolved
 
 _RACES = "onnxruntime loses its updates to one place on several threads"
 
@@ -79,10 +79,16 @@ def _unlowered(walk: Walk[Event], node: Node, call: Call, results: Avals, why: R
 
 
 def leave(
-    walk: Walk[Event], node: Node, call: Call, results: Avals, kind: ProblemKind, reason: str, shown: str = ""
+    walk: Walk[Event],
+    node: Node,
+    call: Call,
+    results: Avals,
+    kind: ProblemKind,
+    reason: str,
+    given: Arguments | None = None,
 ) -> Node:
-    """Put the node in the graph, unresolved. Its arguments are `shown` so, or else as the call has them."""
+    """Put the node in the graph, unresolved. A rule would be `given` this, or else what the call has."""
     walk.builder.add(call, results, node)
     left = walk.builder.graph.nodes[-1]
-    walk.events.append(Unresolved(left, kind, reason, shown or describe(Arguments.of(call))))
+    walk.events.append(Unresolved(left, kind, reason, given or Arguments.of(call)))
     return left

@@ -16,19 +16,29 @@ from ...standard.target import is_extension
 from ..context import Context
 from .checks import CHECKER, SESSION, Checks, InvalidResult
 
-__all__ = ["InvalidResult", "validate"]
+__all__ = [
+    "InvalidResult",
+    "validate",
+    "Statistics",
+    "Call",
+    "Graph",
+    "Node",
+    "default_opset",
+    "nested_nodes",
+    "schema",
+    "is_extension",
+]
 
 
 def validate(context: Context) -> None:
     context.announce("validating")
     store, found = context.store, context.diagnostics
-    found.append(Statistics(extensions=(extensions := _extensions(context.model, context.graph))))
     if found.has(Problem):
         found.append(NotChecked(f"{CHECKER} and {SESSION}, as nodes are unresolved"))
         return
     with (store.folder / LOCATION).open("wb") as zeros:  # Mapped, but neither read nor stored.
         zeros.truncate(max((weight.blob.size for weight in store.weights), default=0))
-    checks = Checks(context, extensions)
+    checks = Checks(context, found.report().extensions)
 
     def passing(check: Callable[[bool], None]) -> None:
         try:
@@ -46,16 +56,3 @@ def validate(context: Context) -> None:
     passing(checks.session)
     if any(weight.home is Home.OUTSIDE for weight in store.weights):
         found.append(Checked("the size of each external weight"))
-
-
-def _extensions(model: onnx.ModelProto, graph: Graph) -> dict[str, int]:
-    """The nodes in a function count once."""
-    nodes, opset = graph.all_nodes(), default_opset(model) or 0
-    for proto in (proto for function in model.functions for proto in nested_nodes(function.node)):
-        attributes = {attribute.name: attribute for attribute in proto.attribute}
-        call = Call(proto.op_type, opset, [], attributes, domain=proto.domain)
-        nodes.append(Node(call, [], proto.name))
-    own = {(function.domain, function.name) for function in model.functions}
-    found = (n.operator for n in nodes if is_extension(n.call) and (n.call.domain, n.call.op) not in own)
-    # A move to a later opset can make one standard.
-    return {name: n for name, n in Counter(found).most_common() if schema(name, opset) is None}

@@ -81,7 +81,7 @@ def test_a_size_is_asked_for_and_a_node_without_a_meaning_is_named(tmp_path):
     np.savez(tmp_path / "inputs.npz", size=[2, 3, 5, 7], x=np.ones((2, 3, 4, 4)))
     result = command(SAMPLES / "affine_grid.onnx", "--inputs", tmp_path / "inputs.npz")
     assert result.exit_code == 0
-    assert "AffineGrid x1: it has no ATen meaning" in result.output
+    assert "AffineGrid x1: its rule has no reference" in result.output
 
 
 def test_inputs_that_give_nan_are_replaced():
@@ -194,7 +194,7 @@ def test_a_lowering_after_a_placeholder_is_compared():
         return op.Tanh(x)
 
     model = parse("g (float[2,3] x) => (float[?,?] y) { z = org.pytorch.aten.rot90(x) y = Erf(z) }")
-    with pytest.raises(MismatchError, match="the output 'y' differs"):
+    with pytest.raises(MismatchError, match="Erf at y differs"):
         report_of(model, lower="Erf", rules=lowered)
 
 
