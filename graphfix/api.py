@@ -14,8 +14,8 @@ import onnx
 
 from . import pipeline
 from .diagnostics import Diagnostics
-from .engine.packs import RuleSource, canonical, load_rules
-from .engine.rules import is_surgeon_graph
+from .engine.packs import RuleSource, load_rules
+from .engine.rules import canonical, is_surgeon_graph
 from .errors import GraphFixError, GraphFixWarning, UnresolvedError
 from .files.forms import is_zip
 from .files.overwriting import check_output

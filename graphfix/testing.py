@@ -1,23 +1,39 @@
 """Trying a rule on example inputs, for use in any test runner."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import AttributeProto, helper, numpy_helper
 
 from .api import convert
-from .engine.packs import RuleSource, canonical, load_rules
+from .engine.binding import Arguments
+from .engine.packs import RuleSource, load_rules
+from .engine.rules import Rule, canonical
+from .errors import GraphFixError
+from .graph.abstract import AbstractValue
 from .graph.data import Array
-from .language.definitions import REFERENCES
-from .sessions import open_session, run_session, session_options
+from .graph.ir import Call, Value
+from .graph.read import declared_aval
+from .graph.sizes import UNKNOWN
+from .sessions import RunFailed, open_session, run_session, session_options
 from .standard.additions import LAST_OPSET_OF_RETIRED, is_retired
-from .verification.gaps import gap, tolerance_of
+from .standard.guards import failed_guard
+from .standard.schemas import RULE_OPSET, schema
+from .standard.vendor import lone_model, vendor_schema
+from .text import dimensions
+from .verification.gaps import errors_of, gap, tolerance_of
+from .verification.meanings import NoKernel, by_kernel, by_reference
+from .verification.nodes import comparable, misfit
 
 __all__ = ["check_rule"]
 
-Example = Sequence[Any]
+Example: TypeAlias = Sequence[Any]
+
+_FLOAT32_TOLERANCE = 1e-4
+"""One node has less excuse than a whole model."""
 
 
 def check_rule(
@@ -52,88 +68,130 @@ def check_rule(
     `tolerance`: the largest difference over the largest magnitude. The default is 1e-4 for float32.
     `steps`: by how much an integer output may differ, as a quantised one does where a rounding is close.
 
-    Returns the last converted model of each opset. A refusal is raised as `graphfix.UnresolvedError`.
+    Returns the last converted model of each opset, with the inputs i0, i1, ... and the outputs o0, o1, ...
+    A refusal is raised as `graphfix.UnresolvedError`, and an example that cannot be compared as `ValueError`.
     """
-    operator = canonical(operator)
+    __tracebackhide__ = True
+    operator, opsets = canonical(operator), list(opsets)
+    if not (examples and opsets and all(isinstance(example, list | tuple) for example in examples)):
+        raise TypeError(
+            "give an opset and an example, which is a list of the node's inputs, such as [x, bias]"
+        )
     sources = list(rules) if isinstance(rules, Iterable) and not isinstance(rules, str) else [rules]
-    if reference is None and (rule := load_rules(sources).bare(operator)):
-        marks = getattr(rule.function, REFERENCES, ())
-        reference = next((function for name, function in marks if canonical(name) == operator), None)
-    present = [True] * outputs if isinstance(outputs, int) else list(outputs)
-    names = [f"y{i}" if is_there else "" for i, is_there in enumerate(present)]
+    known = load_rules(sources)
+    used = [True] * outputs if isinstance(outputs, int) else list(outputs)
+    node = _Node(operator, attributes or {}, constants, used, max(opsets))
     arrays = [[None if x is None else np.asarray(x) for x in example] for example in examples]
-    domain, _, op = operator.rpartition("::")
-    named = {
-        k: numpy_helper.from_array(v) if isinstance(v, np.ndarray) else v
-        for k, v in (attributes or {}).items()
-    }
-
-    def feed(example: Example) -> dict[str, Array]:
-        return {f"x{i}": x for i, x in enumerate(example) if x is not None and i not in constants}
-
-    def model(example: Example, opset: int, is_dynamic: bool, like: Mapping[str, Array]) -> onnx.ModelProto:
-        inputs, weights = [], []
-        for i, x in enumerate(example):
-            if x is not None and i in constants:
-                weights.append(numpy_helper.from_array(x, f"x{i}"))
-            elif x is not None:
-                free = dynamic.get(i, ()) if isinstance(dynamic, Mapping) else range(x.ndim)
-                free = [axis % x.ndim for axis in free] if is_dynamic else []
-                shape = [f"x{i}_{axis}" if axis in free else n for axis, n in enumerate(x.shape)]
-                inputs.append(helper.make_tensor_value_info(f"x{i}", _type(x), shape))
-        operands = ["" if x is None else f"x{i}" for i, x in enumerate(example)]
-        node = helper.make_node(op, operands, names, domain=domain, **named)
-        results = [
-            helper.make_tensor_value_info(name, _type(like[name]), [None] * like[name].ndim)
-            if like
-            else onnx.ValueInfoProto(name=name)
-            for name in filter(None, names)
-        ]
-        own = LAST_OPSET_OF_RETIRED if is_retired(operator, opset) else opset
-        imports = [helper.make_opsetid("", own), *[helper.make_opsetid(domain, 1)] * bool(domain)]
-        graph = helper.make_graph([node], "example", inputs, results, weights)
-        return helper.make_model(graph, opset_imports=imports, ir_version=10)
-
-    def expected(example: Example) -> dict[str, Array]:
-        if reference is None:
-            return _run(model(example, opsets[-1], False, {}), feed(example))
-        given = reference(*example, **(attributes or {}))
-        given = given if isinstance(given, tuple | list) else [given]
-        return {name: np.asarray(given[i]) for i, name in enumerate(names) if name}
-
-    opsets, converted = list(opsets), {}
-    wanted = list(map(expected, arrays))
-    trials = [(0, False), *((index, bool(dynamic)) for index in range(not dynamic, len(arrays)))]
+    expected = [node.expected(example, known.bare(operator), reference) for example in arrays]
+    lower = [operator] * (operator in known.rules or vendor_schema(operator) is not None)
+    trials = [(0, False), *((index, dynamic) for index in range(not dynamic, len(arrays)))]
+    last = {}
     for opset in opsets:
-        done: dict[bytes, onnx.ModelProto] = {}
-        for index, is_dynamic in trials:
-            source = model(arrays[index], opset, is_dynamic, wanted[index])
-            if (key := source.SerializeToString()) not in done:
-                done[key] = convert(source, rules=sources, lower=operator, opset=opset).model
-            converted[opset] = done[key]
-            actual = _run(done[key], feed(arrays[index]))
-            for name, x in wanted[index].items():
-                if fault := _fault(actual[name], x, tolerance, steps):
-                    sizes = "dynamic" if is_dynamic else "static"
-                    raise AssertionError(
-                        f"{operator} at opset {opset}, with {sizes} sizes, on example {index}: "
-                        f"output {name[1:]} {fault}"
-                    )
-    return converted
+        converted: dict[bytes, onnx.ModelProto] = {}
+        for index, axes in trials:
+            shapes = ", ".join("None" if x is None else dimensions(x.shape) for x in arrays[index])
+            case = f"at opset {opset}, with {'dynamic' if axes else 'static'} sizes, on example {index} ({shapes})"
+            source = node.model(arrays[index], opset, axes)
+            try:
+                if (key := source.SerializeToString()) not in converted:
+                    converted[key] = convert(source, rules=sources, lower=lower, opset=opset).model
+            except GraphFixError as error:
+                error.add_note(f"check_rule was {case}. Its `opsets` and `dynamic` say what is tried.")
+                raise
+            last[opset] = converted[key]
+            feed = {x.name: arrays[index][int(x.name[1:])] for x in source.graph.input}
+            if fault := _fault(last[opset], feed, expected[index], tolerance, steps):
+                raise AssertionError(f"the rule for {operator} is wrong {case}: {fault}")
+    return last
 
 
-def _type(x: Array) -> int:
-    return helper.np_dtype_to_tensor_dtype(x.dtype)
+@dataclass
+class _Node:
+    operator: str
+    attributes: Mapping[str, Any]
+    constants: Collection[int]
+    used: Sequence[bool]
+    newest: int
+    """The latest opset that is tried."""
+
+    def call(self, opset: int) -> Call:
+        """Without inputs. An operator of the default domain has the opset in which it means one thing."""
+        domain, _, op = self.operator.rpartition("::")
+        if is_retired(self.operator, opset):
+            opset = LAST_OPSET_OF_RETIRED
+        elif not domain:
+            opset = next((n for n in range(self.newest, RULE_OPSET + 1) if schema(op, n)), opset)
+        attrs = {name: _attribute(name, value) for name, value in self.attributes.items()}
+        return Call(op, opset, [], attrs, len(self.used), "org.pytorch.aten" if domain == "aten" else domain)
+
+    def model(
+        self, example: Example, opset: int, dynamic: bool | Mapping[int, Collection[int]]
+    ) -> onnx.ModelProto:
+        def value(index: int, x: Array) -> Value:
+            if index in self.constants:
+                return Value("x", AbstractValue.of(x))
+            axes = dynamic.get(index, ()) if isinstance(dynamic, Mapping) else range(x.ndim * dynamic)
+            shape = (UNKNOWN if {i, i - x.ndim} & {*axes} else n for i, n in enumerate(x.shape))
+            return Value("x", AbstractValue(AbstractValue.of(x).dtype, tuple(shape)))
+
+        inputs = [Value("") if x is None else value(index, x) for index, x in enumerate(example)]
+        return lone_model(self.call(opset).on(inputs), self.used)
+
+    def expected(
+        self, example: Example, rule: Rule | None, given: Callable[..., Any] | None
+    ) -> dict[str, Array]:
+        call = self.call(self.newest)
+        if reference := given or (rule and rule.reference(self.operator)):
+            arguments = Arguments([], self.attributes, self.operator)
+            return comparable(by_reference(reference, rule, arguments, call.arity)(example))
+        try:
+            return comparable(by_kernel(call, self.constants, self.used)(example))
+        except NoKernel as error:
+            raise ValueError(
+                f"there is nothing to compare {self.operator} with, as onnxruntime does not take the node "
+                f"({error}). Give the rule a NumPy function, as in @rule(..., reference=function)."
+            ) from error
+        except RunFailed as error:
+            raise ValueError(f"onnxruntime's own {self.operator} rejects an example: {error}") from error
 
 
-def _run(model: onnx.ModelProto, feed: Mapping[str, Array]) -> dict[str, Array]:
-    return run_session(open_session(model.SerializeToString(), session_options(1, literal=True)), feed)
+def _attribute(name: str, value: Any) -> AttributeProto:
+    if isinstance(value, np.ndarray):
+        return helper.make_attribute(name, numpy_helper.from_array(value))
+    is_empty = isinstance(value, list | tuple) and not value
+    return helper.make_attribute(name, value, attr_type=AttributeProto.INTS if is_empty else None)
 
 
-def _fault(actual: Array, expected: Array, tolerance: float | None, steps: int) -> str | None:
-    if actual.dtype != expected.dtype:
-        return f"is {actual.dtype} in place of {expected.dtype}"
+def _fault(
+    model: onnx.ModelProto,
+    feed: Mapping[str, Array],
+    expected: Mapping[str, Array],
+    tolerance: float | None,
+    steps: int,
+) -> str | None:
+    try:
+        actual = run_session(open_session(model.SerializeToString(), session_options(1, literal=True)), feed)
+    except RunFailed as error:
+        guard = failed_guard(str(error.__cause__))
+        return f"the model only {guard}" if guard else f"the model fails in onnxruntime: {error}"
+    for output in model.graph.output:
+        x, declared = actual[output.name], declared_aval(output.type).fixed_part
+        if fault := _difference(x, expected.get(output.name[1:]), tolerance, steps):
+            return f"output {output.name[1:]} {fault}"
+        if declared.contradicts(AbstractValue(declared.dtype, x.shape)):
+            return f"output {output.name[1:]} is declared as {declared}, but is {dimensions(x.shape)}"
+    return None
+
+
+def _difference(actual: Array, expected: Array | None, tolerance: float | None, steps: int) -> str | None:
+    if (fault := misfit(actual, expected)) or expected is None:
+        return fault
     if steps and actual.dtype.kind in "iu" and actual.shape == expected.shape:
         actual = np.where(np.abs(actual.astype(np.int64) - expected) <= steps, expected, actual)
-    default = 1e-4 if expected.dtype == np.float32 else tolerance_of(expected.dtype)
-    return gap(actual, expected, default if tolerance is None else tolerance)
+    default = _FLOAT32_TOLERANCE if actual.dtype == np.float32 else tolerance_of(actual.dtype)
+    if (fault := gap(actual, expected, default if tolerance is None else tolerance)) is None:
+        return None
+    if actual.shape != expected.shape:
+        return fault
+    worst = np.unravel_index(errors_of(actual, expected).argmax(), actual.shape)
+    return f"{fault}; at {list(map(int, worst))} it is {actual[worst]!s} in place of {expected[worst]!s}"

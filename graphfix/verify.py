@@ -1,29 +1,28 @@
-"""`--verify`: the result against the input model, and each rewritten node against PyTorch's own operator."""
+"""`--verify`: the result against the input model, and each rewritten node against what else computes it."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import chain
-from typing import TYPE_CHECKING
+from functools import cached_property
 
-from .diagnostics import Checked, Diagnostics, Guarded, NotChecked, Warned
+from .diagnostics import Checked, Diagnostics, Guarded, NotChecked, Remark, Warned
 from .errors import GraphFixError, MismatchError
 from .graph.data import Array
 from .passes.context import Context
 from .pytorch import why_unusable
 from .sessions import RunFailed
+from .standard.schemas import schema_of
 from .text import count
 from .verification.feeds import Feed, Feeds
 from .verification.gaps import Tally, has_nan
 from .verification.lengths import UNEVEN, USUAL
+from .verification.nodes import Findings, NodeCheck, against_kernel, against_reference, check_each
 from .verification.references import INPUT, Reference, references
 from .verification.runtime import OutsideDomain, Runner, result_runner
-from .verification.taps import Tapped, tapped
+from .verification.taps import Tapped, TappedNode, tapped
 
-if TYPE_CHECKING:
-    from .pytorch.verification.nodes import Findings
-
+_REFERENCE = "the rule's reference"
 _MODEST = 2**22
 """So many elements are never too many for a second size."""
 _TOO_OPEN = (
@@ -51,7 +50,8 @@ def _verify(context: Context, given: Mapping[str, Array], tolerance: float | Non
     probe, result, found = tapped(context), result_runner(context), context.diagnostics
     feeds, failures = Feeds(probe.context.graph, given, found.of(Guarded)), list[RunFailed]()
     for reference in references(context):
-        outputs = _Outputs(result, reference, tolerance, failures)
+        nodes = _Nodes(probe, tolerance, thorough=reference.name != INPUT)
+        outputs = _Outputs(result, reference, nodes, tolerance, failures)
         if (base := outputs.first_of(feeds.at(USUAL))) is not None:
             break
     else:
@@ -71,8 +71,8 @@ def _verify(context: Context, given: Mapping[str, Array], tolerance: float | Non
         NotChecked(f"{share}, which hang on a rounding") for share in outputs.tally.open_shares(_TOO_OPEN)
     )
     found.append(Checked(f"against {reference.name}, on {_described(outputs.compared)}"))
-    if reference.name != INPUT:
-        _check_nodes(probe, outputs.compared, feeds, tolerance, found)
+    nodes.check_all(outputs.compared, feeds.at(USUAL))
+    found += nodes.remarks()
 
 
 @dataclass
@@ -81,6 +81,7 @@ class _Outputs:
 
     result: Runner
     reference: Reference
+    nodes: "_Nodes"
     tolerance: float | None
     failures: list[RunFailed]
     compared: list[Feed] = field(default_factory=list)
@@ -105,48 +106,84 @@ class _Outputs:
 
     def _compare(self, feed: Feed) -> Iterable[Array]:
         """Returns the reference's outputs. Raises `RunFailed` if the inputs are not the model's."""
-        expected, name = self.reference.run(feed.arrays), self.reference.name
-        try:
+        name = self.reference.name
+        try:  # First, since a vendor's kernel may read out of bounds where a guard fails.
             actual = self.result(feed.arrays)
         except OutsideDomain:
             raise
         except RunFailed as error:
+            self.reference.run(feed.arrays)
             raise _mismatch(name, f"it fails in onnxruntime, where that runs: {error}", feed) from error
+        expected = self.reference.run(feed.arrays)
         for output, verdict in self.reference.verdicts(feed, actual, expected, self.tolerance).items():
             if verdict.fault:
+                self.nodes.check(feed, self.nodes.judges)  # That names the node, if one is at fault.
                 raise _mismatch(name, f"the output {output!r} {verdict.fault}", feed)
             self.tally.add(output, verdict)
         self.compared.append(feed)
         return expected.values()
 
 
-def _check_nodes(
-    probe: Tapped, compared: list[Feed], feeds: Feeds, tolerance: float | None, found: Diagnostics
-) -> None:
-    """On further guesses too, as long as PyTorch rejects some operands."""
-    if not probe.nodes:
-        return
-    if why := why_unusable():
-        found.append(NotChecked(f"the numbers of {_rewritten(found)}"))
-        found.append(Warned(f"no rewritten node was verified, as {why}"))
-        return
-    from .pytorch.verification.nodes import check_nodes
+class _Nodes:
+    """Each rewritten node against all that can compute it. Standard ones only if `thorough`, or by a reference."""
 
-    run, trials = probe.runner(), list[tuple["Findings", Feed]]()
-    further = (feed for feed in feeds.at(USUAL) if all(feed.key != other.key for other in compared))
-    for index, feed in enumerate(chain(compared, further)):
-        if index >= len(compared) and not all(findings.has_rejections for findings, _ in trials):
-            break
+    def __init__(self, probe: Tapped, tolerance: float | None, thorough: bool) -> None:
+        own = [node for node in probe.nodes if thorough or (node.call and not schema_of(node.call))]
+        aten = [node for node in own if node.operator.startswith("aten::")]
+        self.probe, self.tolerance, self.without_torch = probe, tolerance, why_unusable() if aten else None
+        self.unjudged = [node.operator for node in aten if self.without_torch and not node.reference]
+        self.judges: dict[str, tuple[NodeCheck, list[TappedNode]]] = {
+            _REFERENCE: (against_reference, [node for node in probe.nodes if node.reference]),
+            "onnxruntime's kernel": (against_kernel, [n for n in own if not n.operator.startswith("aten::")]),
+        }
+        if aten and not self.without_torch:
+            from .pytorch.verification.nodes import against_aten
+
+            self.judges["PyTorch"] = against_aten, aten
+        self.trials: dict[str, list[tuple[Findings, Feed]]] = {name: [] for name in self.judges}
+
+    @cached_property
+    def _run(self) -> Runner:
+        return self.probe.runner()
+
+    def check(self, feed: Feed, judges: Iterable[str]) -> None:
+        """Raises `MismatchError`."""
         with suppress(RunFailed):
-            if (findings := check_nodes(probe.nodes, run(feed.arrays), tolerance)).wrong:
-                raise _mismatch("PyTorch", findings.wrong, feed)
-            trials.append((findings, feed))
-    best = max((findings for findings, _ in trials), key=lambda findings: findings.checked, default=None)
-    if best and best.checked:
-        inputs = _described([feed for findings, feed in trials if findings.checked == best.checked])
-        found.append(Checked(f"{count(best.checked, 'rewritten node')} against PyTorch, on {inputs}"))
-    skipped = best.skipped if best else Counter((node.operator, "the run fails") for node in probe.nodes)
-    found += [NotChecked(f"{operator} x{n}: {reason}") for (operator, reason), n in skipped.items()]
+            judges = [name for name in judges if self.judges[name][1]]
+            values = self._run(feed.arrays) if judges else {}
+            for name in judges:
+                if (findings := check_each(*self.judges[name], values, self.tolerance)).wrong:
+                    raise _mismatch(name, findings.wrong, feed)
+                self.trials[name].append((findings, feed))
+
+    def check_all(self, compared: list[Feed], further: Iterable[Feed]) -> None:
+        """On `further` guesses too, for a judge that rejects some operands in all so far."""
+        for feed in compared:
+            self.check(feed, self.judges)
+        for feed in (feed for feed in further if all(feed.key != other.key for other in compared)):
+            trials = ((name, found) for name, found in self.trials.items() if self.judges[name][1])
+            if not (judges := [name for name, found in trials if all(x.has_rejections for x, _ in found)]):
+                break
+            self.check(feed, judges)
+
+    def remarks(self) -> Iterator[Remark]:
+        if self.unjudged:
+            yield NotChecked(f"the numbers of {', '.join(dict.fromkeys(self.unjudged))}")
+            what = "no rewritten ATen node" if self.judges[_REFERENCE][1] else "no rewritten node"
+            yield Warned(f"{what} was verified, as {self.without_torch}")
+        referenced = {node.operator for node in self.judges[_REFERENCE][1]}
+        for name, (_, nodes) in self.judges.items():
+            trials = self.trials[name]
+            best = max((findings for findings, _ in trials), key=lambda x: x.checked, default=None)
+            if best and best.checked:
+                inputs = _described([feed for findings, feed in trials if findings.checked == best.checked])
+                yield Checked(f"{count(best.checked, 'rewritten node')} against {name}, on {inputs}")
+            skipped = best.skipped if best else Counter((node.operator, "the run fails") for node in nodes)
+            for (operator, reason), n in skipped.items():
+                if name == _REFERENCE or operator not in referenced:
+                    yield NotChecked(f"{operator} x{n}: {reason}")
+                if reason.startswith("the reference for"):
+                    yield Warned(f"the rule is not checked, as {reason}")
 
 
 def _rewritten(found: Diagnostics) -> str:

@@ -21,19 +21,11 @@ from ..aten import overloads
 from ..errors import RuleError
 from ..language.definitions import OPERATORS, PATTERNS
 from .recording import trace
-from .rules import BUILT_IN, Pattern, Rule, RuleSet, blamed_on
+from .rules import BUILT_IN, Pattern, Rule, RuleSet, blamed_on, canonical
 
 RuleSource: TypeAlias = str | os.PathLike[str] | ModuleType | Callable[..., Any]
 
 ENTRY_POINTS = "graphfix.rules"
-_DOMAIN_SPELLINGS = {"org.pytorch.aten": "aten", "org.pytorch.prim": "prim", "ai.onnx": ""}
-
-
-def canonical(operator: str) -> str:
-    """The one spelling of an operator's name."""
-    domain, _, name = operator.rpartition("::")
-    domain = _DOMAIN_SPELLINGS.get(domain, domain)
-    return f"{domain}::{name}" if domain else name
 
 
 def load_rules(sources: Iterable[RuleSource] = ()) -> RuleSet:

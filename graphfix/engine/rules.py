@@ -12,14 +12,24 @@ from typing import Any
 
 import numpy as np
 
+from ..aten import Overload
 from ..builder.builder import current
 from ..errors import GraphFixError, ModelError, Refusal, RuleError
 from ..graph.ir import Value
 from ..language import Complex, Tensor, tensor
+from ..language.definitions import REFERENCES
 from .binding import Argument, Arguments, Signature
 
 BUILT_IN = "graphfix"
 """The name of our own pack."""
+_DOMAIN_SPELLINGS = {"org.pytorch.aten": "aten", "org.pytorch.prim": "prim", "ai.onnx": ""}
+
+
+def canonical(operator: str) -> str:
+    """The one spelling of an operator's name."""
+    domain, _, name = operator.rpartition("::")
+    domain = _DOMAIN_SPELLINGS.get(domain, domain)
+    return f"{domain}::{name}" if domain else name
 
 
 @contextmanager
@@ -74,6 +84,14 @@ class Rule:
     @property
     def summary(self) -> str:
         return (inspect.getdoc(self.function) or "").partition("\n")[0]
+
+    def reference(self, operator: str, overload: Overload | None = None) -> Callable[..., Any] | None:
+        """The NumPy function that was given with this operator's name, or with its overload's."""
+        given = {
+            canonical(name).replace("aten.", "aten::"): f
+            for name, f in getattr(self.function, REFERENCES, ())
+        }
+        return given.get(str(overload)) or given.get(operator)
 
     def apply(self, arguments: Arguments, arity: int) -> list[Argument]:
         """The results for a node with `arity` outputs. A tuple is several outputs; a list is one."""

@@ -62,6 +62,7 @@ class Unresolved(NamedTuple):
     node: Node
     kind: ProblemKind
     reason: str
+    shown: str = ""
     arguments: Arguments | None = None
 
     @property
@@ -118,12 +119,10 @@ def _group(unresolved: Sequence[Unresolved], graph: Graph) -> list[Problem]:
         kind: ProblemKind = "blocked" if blocked else item.kind
         reason = "" if blocked else item.reason
         key = item.node.operator, kind, "" if kind == "missing" else reason
-        if key not in problems:
-            shown, at = describe(item.arguments) if item.arguments else "", item.node.label
-            problems[key] = Problem(
-                operator=key[0], kind=kind, reason=reason, node=at, arguments=shown, count=0
-            )
-        problems[key].count += 1
+        first = Problem(
+            operator=key[0], kind=kind, reason=reason, node=item.node.label, arguments=item.shown, count=0
+        )
+        problems.setdefault(key, first).count += 1
         if item.arguments and (kind == "missing" or (kind == "illegal" and is_extension(item.node.call))):
             unruled[key].append((item.arguments, item.node.call.arity))
     for key, alike in unruled.items():

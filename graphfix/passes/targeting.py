@@ -7,8 +7,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from ..diagnostics import Hint
-from ..engine.packs import canonical
-from ..engine.rules import RuleSet
+from ..engine.rules import RuleSet, canonical
 from ..errors import GraphFixError, OptionError
 from ..graph.ir import DEFAULT_DOMAINS, Graph
 from ..graph.read import default_opset

@@ -1,5 +1,6 @@
 """What the installed onnxruntime knows of its own operators: their signatures, and their results' types."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -50,13 +51,20 @@ def vendor_schema(operator: str) -> Schema | None:
     return None
 
 
-def lone_model(call: Call) -> onnx.ModelProto:
-    """A model of just this call, with the inputs i0, i1, ... and the untyped outputs o0, o1, ..."""
-    node = as_proto(call)
+def lone_model(call: Call, used: Sequence[bool] = ()) -> onnx.ModelProto:
+    """A model of just this call, on i0, i1, ... Its outputs o0, o1, ... have no types, and may not be `used`."""
+    node, graph = as_proto(call), onnx.GraphProto(name="node")
     node.domain = call.domain
-    named = zip(node.input, call.inputs, strict=True)
-    inputs = [helper.make_value_info(name, value.aval.type_proto()) for name, value in named if name]
-    graph = helper.make_graph([node], call.op, inputs, [onnx.ValueInfoProto(name=x) for x in node.output])
+    for index in (index for index, is_used in enumerate(used) if not is_used):
+        node.output[index] = ""
+    for name, value in zip(node.input, call.inputs, strict=True):
+        if name and value.aval.data:
+            graph.initializer.append(value.aval.data.proto())
+            graph.initializer[-1].name = name
+        elif name:
+            graph.input.append(helper.make_value_info(name, value.aval.type_proto()))
+    graph.node.append(node)
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in node.output if name)
     imports = [helper.make_opsetid("", call.opset)]
     imports += [] if call.in_default_domain else [helper.make_opsetid(call.domain, 1)]
     return helper.make_model(graph, opset_imports=imports, ir_version=_IR_VERSION)

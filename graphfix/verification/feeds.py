@@ -48,16 +48,7 @@ class Feed:
         return tuple((x.shape, hash(x.tobytes())) for x in self.arrays.values())
 
     def nudged(self, trial: Trial) -> dict[str, Array]:
-        """With other last digits in each float that is not whole."""
-        generator = np.random.default_rng(trial.seed)
-
-        def nudge(x: Array) -> Array:
-            amplitude = trial.amplitude(x.dtype, float(np.finfo(x.dtype).eps))
-            return np.where(
-                x == np.trunc(x), x, x * (1 + amplitude * generator.standard_normal(x.shape))
-            ).astype(x.dtype)
-
-        return {name: nudge(x) if x.dtype.kind == "f" else x for name, x in self.arrays.items()}
+        return dict(zip(self.arrays, trial.nudged(self.arrays.values()), strict=True))
 
 
 def read_inputs(source: InputSource | None) -> dict[str, Array]:

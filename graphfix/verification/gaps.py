@@ -48,6 +48,17 @@ class Trial:
         ulps = _ULPS[min(self.number // 2, len(_ULPS) - 1)]
         return (-1 if self.number % 2 else 1) * min(ulps * eps, max(eps, tolerance_of(dtype) / 10))
 
+    def nudged(self, values: Iterable[Any], wholes: bool = False) -> list[Any]:
+        """With other last digits in each array of floats; in whole numbers too, if asked."""
+        generator = np.random.default_rng(self.seed)
+
+        def nudge(x: Array) -> Array:
+            amplitude = self.amplitude(x.dtype, float(np.finfo(x.dtype).eps))
+            moved = x * (1 + amplitude * generator.standard_normal(x.shape))
+            return np.where((x == np.trunc(x)) & (not wholes), x, moved).astype(x.dtype)
+
+        return [nudge(x) if isinstance(x, np.ndarray) and x.dtype.kind == "f" else x for x in values]
+
 
 class Verdict(NamedTuple):
     fault: str | None

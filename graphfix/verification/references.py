@@ -19,6 +19,7 @@ from ..sessions import RunFailed
 from ..standard.target import TargetOptions
 from .feeds import Feed
 from .gaps import Trial, Verdict, judge, tolerance_of
+from .roundings import noise, with_noise
 from .runtime import Runner
 
 INPUT = "the input model"
@@ -30,8 +31,8 @@ class Reference:
     def __init__(self, name: str, skeleton: onnx.ModelProto, store: Store) -> None:
         # On several threads, a reducing ScatterND loses updates.
         threads = 1 if any(node.op_type == "ScatterND" for node in all_nodes(skeleton)) else 0
-        self._runner = partial(Runner, skeleton, store, threads=threads)
-        self.name, self.run = name, self._runner(literal=True)
+        self._runner = partial(Runner, store=store, threads=threads)
+        self._skeleton, self.name, self.run = skeleton, name, self._runner(skeleton, literal=True)
         self._weights = {numpy_dtype(x.data_type) for x in skeleton.graph.initializer}
 
     def verdicts(
@@ -50,6 +51,8 @@ class Reference:
             with suppress(RunFailed):
                 if not trial.number:
                     return dict(_arrays(self._optimised(feed.arrays)))
+                if given is None and self._noisy:
+                    return dict(_arrays(self._noisy(feed.nudged(trial) | noise(trial))))
                 return dict(_arrays(self.run(feed.nudged(trial)))) if given is None else {}
             return {}
 
@@ -58,7 +61,13 @@ class Reference:
     @cached_property
     def _optimised(self) -> Runner:
         """As the result is run. With integer kernels for quantised layers, that gives other numbers."""
-        return self._runner()
+        return self._runner(self._skeleton)
+
+    @cached_property
+    def _noisy(self) -> Runner | None:
+        with suppress(RunFailed):  # The noise is float32, which is not every model's type.
+            return self._runner(model, literal=True) if (model := with_noise(self._skeleton)) else None
+        return None
 
 
 def references(context: Context) -> Iterator[Reference]:

@@ -19,6 +19,7 @@ from ..passes.context import Context
 from ..sessions import RunFailed, open_session, run_session, session_options
 from ..standard.guards import failed_guard, guard_text
 from .draws import fix_draws
+from .roundings import use_full_precision
 
 
 class OutsideDomain(RunFailed):
@@ -30,7 +31,7 @@ class Runner:
 
     def __init__(self, skeleton: ModelProto, store: Store, file: Path | None = None, **options: Any) -> None:
         self.skeleton, self.store = copy.deepcopy(skeleton), store
-        if fix_draws(self.skeleton) or file is None:
+        if fix_draws(self.skeleton) | use_full_precision(self.skeleton) or file is None:
             file = _written(self.skeleton, store)
         self._session = open_session(file, session_options(**options))
 

@@ -11,14 +11,15 @@ from onnx import helper, numpy_helper
 from ..aten import Overload
 from ..builder.builder import current
 from ..engine.binding import Argument
-from ..graph.data import Array, numpy_dtype
+from ..graph.data import Array, Data, numpy_dtype
 from ..graph.ir import Call, Node, Value
 from ..graph.read import bodies_of, nested_nodes
 from ..language import Complex, Tensor, tensor
-from ..passes.context import Context, Frontend
+from ..passes.context import Context
 from ..passes.unchecked import convert_unchecked
 from ..sessions import RunFailed
 from ..tensors.tensor import aval_of, value_of
+from .meanings import Meaning, by_reference
 from .runtime import Runner
 
 _PREFIX = "graphfix/tap/"
@@ -41,11 +42,25 @@ class TappedNode:
     operands: list[Any]
     results: list[Any]
     overload: Overload | None = None
+    call: Call | None = None
+    """Without its operands."""
+    reference: Meaning | None = None
+    """Its rule's."""
+
+    @property
+    def constants(self) -> list[int]:
+        return [index for index, x in enumerate(self.operands) if isinstance(x, Data)]
+
+    @property
+    def used(self) -> list[bool]:
+        return [x is not None for x in self.results]
 
     def filled(self, values: Mapping[str, Array]) -> tuple[list[Any], list[Any]]:
         """The operands and the results as arrays, None and lists. Raises LookupError if the run has none."""
 
         def fill(item: Any) -> Any:
+            if isinstance(item, Data):
+                return item.array()
             if not isinstance(item, _Slot):
                 return list(map(fill, item)) if isinstance(item, list) else item
             if (x := values.get(item.name)) is None:
@@ -97,7 +112,7 @@ class Tapped:
 
 
 def tapped(context: Context) -> Tapped:
-    taps = _Taps(context.frontend)
+    taps = _Taps(context)
     fork = convert_unchecked(context.fork(fold=True, keep_unresolved=True), taps)
     written = {name for node in nested_nodes(fork.model.graph.node) for name in node.output}
     nodes = [node for node in taps.nodes if node.ran in written]  # A loop's body may have been built twice.
@@ -105,17 +120,30 @@ def tapped(context: Context) -> Tapped:
 
 
 class _Taps:
-    def __init__(self, frontend: Frontend) -> None:
-        self.frontend = frontend
+    def __init__(self, context: Context) -> None:
+        self.frontend, self.rules = context.frontend, context.settings.rules
         self.nodes: list[TappedNode] = []
         self.values: list[Value] = []
 
     def __call__(self, node: Node, operands: Sequence[Argument], results: Sequence[Argument]) -> list[Value]:
         mark = len(self.values)
         if not node.operator.startswith(("prim::", "graphfix::")):  # Those make lists, numbers and guards.
-            overload = self.frontend.arguments(node, operands).overload
-            seen = self._slots(list(operands)), self._slots(list(results))
-            self.nodes.append(TappedNode(node.operator, node.label, self._copy(tensor([1])), *seen, overload))
+            given = self.frontend.arguments(node, operands)
+            rule, taken = self.rules.find(given)
+            function = rule and rule.reference(node.operator, taken.overload)
+            present = [None if old.absent else x for old, x in zip(node.results, results, strict=False)]
+            seen = self._slots(list(operands)), self._slots(present)
+            self.nodes.append(
+                TappedNode(
+                    node.operator,
+                    node.label,
+                    self._copy(tensor([1])),
+                    *seen,
+                    given.overload,
+                    node.call.on([]),
+                    by_reference(function, rule, taken, node.call.arity) if function else None,
+                )
+            )
         return self.values[mark:]
 
     def _slots(self, x: Argument) -> Any:
@@ -127,8 +155,8 @@ class _Taps:
             return None if x is None else list(map(self._slots, x))
         if (producer := value_of(x).producer) is not None and producer.operator == "SequenceConstruct":
             return [None if item.absent else self._slots(Tensor(item)) for item in producer.call.inputs]
-        if aval_of(x).data is not None:
-            return x.numpy()
+        if (data := aval_of(x).data) is not None:
+            return data
         return _Slot(self._copy(x) if aval_of(x).dtype else "", False)
 
     def _copy(self, x: Tensor) -> str:

@@ -3,7 +3,7 @@
 import onnx
 from onnx import AttributeProto, TensorProto, helper
 
-from ...engine.packs import canonical
+from ...engine.rules import canonical
 from ...graph.ir import Graph, Node
 
 

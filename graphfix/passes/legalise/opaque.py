@@ -6,13 +6,13 @@ from ...builder.builder import Builder
 from ...engine.binding import Arguments
 from ...engine.lowering import Lowering
 from ...engine.rules import RuleSet
-from ...errors import GraphFixError, Refusal
+from ...errors import GraphFixError
 from ...graph.abstract import AbstractValue
 from ...graph.ir import Call, Graph, Node, Value
 from ...graph.sizes import UNKNOWN, Size
+from ...graph.weights import LARGE
 from ...language import Tensor
 from ...standard.additions import is_namesake
-from ...standard.evaluation import SMALL_CONSTANT
 from ...standard.schemas import RULE_OPSET
 from ...standard.target import Target, is_extension
 from ...standard.vendor import inferred_by_runtime
@@ -27,6 +27,7 @@ def declared(node: Node) -> list[AbstractValue]:
 
 def results_of(node: Node, call: Call, rules: RuleSet) -> list[AbstractValue]:
     """By a trial of its built-in rule, or else by onnxruntime's inference, or else as the model declares."""
+    call = call.on(list(map(_stand_in, call.inputs)))
     found = _by_rule(node.operator, call, rules) or []
     if is_extension(call) and not found and any(x.aval.shape is None and x.consumers for x in node.results):
         found = [_certain(aval, call, is_exact=False) for aval in inferred_by_runtime(call) or ()]
@@ -35,22 +36,23 @@ def results_of(node: Node, call: Call, rules: RuleSet) -> list[AbstractValue]:
 
 
 def _by_rule(operator: str, call: Call, rules: RuleSet) -> list[AbstractValue] | None:
-    """It runs on stand-ins without the weights, in a graph that is thrown away."""
+    """It runs in a graph that is thrown away."""
     rule, is_torchs = rules.bare(operator), operator.startswith(("aten::", "prim::", "graphfix::"))
     if rule is None or not rule.is_built_in or is_torchs or call.graphs or is_namesake(call):
         return None
     target = Target(RULE_OPSET)
     builder = Builder(Graph(operator), target, Lowering(rules, target), None, WorkBudget())
-    with suppress(Refusal, GraphFixError), builder.active():
-        results = rule.apply(Arguments.of(call.on(list(map(_stand_in, call.inputs)))), call.arity)
+    with suppress(GraphFixError), builder.active():
+        results = rule.apply(Arguments.of(call), call.arity)
         avals = (aval_of(x) if isinstance(x, Tensor) else AbstractValue() for x in results)
         return [_certain(aval, call, is_exact=not builder.root.guards) for aval in avals]
     return None
 
 
 def _stand_in(value: Value) -> Value:
+    """Without a weight's contents, so that none is read."""
     aval = value.aval
-    is_weight = aval.data is not None and (aval.nbytes or 0) > SMALL_CONSTANT
+    is_weight = aval.data is not None and (aval.nbytes or LARGE) >= LARGE
     return Value(value.name, AbstractValue(aval.dtype, aval.shape) if is_weight else aval)
 
 

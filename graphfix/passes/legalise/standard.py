@@ -14,7 +14,7 @@ from ...standard.inference import infer_or_unknown
 from ...standard.schemas import schema
 from ...standard.target import Target
 from ...standard.windows import POOLS
-from ..problems import Event, Unresolved
+from ..problems import Event, Unresolved, describe
 
 _RACES = "onnxruntime loses its updates to one place on several threads"
 
@@ -90,5 +90,6 @@ def leave(
     """Put the node in the graph, unresolved. A rule would be `given` this, or else what the call has."""
     walk.builder.add(call, results, node)
     left = walk.builder.graph.nodes[-1]
-    walk.events.append(Unresolved(left, kind, reason, given or Arguments.of(call)))
+    given = given or Arguments.of(call)
+    walk.events.append(Unresolved(left, kind, reason, describe(given), given))
     return left

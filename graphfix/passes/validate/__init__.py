@@ -1,33 +1,15 @@
 """Validate: ONNX's full checker and an onnxruntime session, on the skeleton. Its weights read as zeros."""
 
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
-import onnx
-
-from ...diagnostics import Checked, NotChecked, Statistics
-from ...graph.ir import Call, Graph, Node
-from ...graph.read import default_opset, nested_nodes
+from ...diagnostics import Checked, NotChecked
 from ...graph.weights import LOCATION, Home
 from ...report import Problem
-from ...standard.schemas import schema
-from ...standard.target import is_extension
 from ..context import Context
 from .checks import CHECKER, SESSION, Checks, InvalidResult
 
-__all__ = [
-    "InvalidResult",
-    "validate",
-    "Statistics",
-    "Call",
-    "Graph",
-    "Node",
-    "default_opset",
-    "nested_nodes",
-    "schema",
-    "is_extension",
-]
+__all__ = ["InvalidResult", "validate"]
 
 
 def validate(context: Context) -> None:

@@ -1,10 +1,9 @@
 """Rewritten nodes against ATen's operators."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ import torch
 from ...graph.data import Array
 from ...text import gist
 from ...verification.gaps import Verdict, differ, has_nan, judge, tolerance_of
+from ...verification.nodes import NAN, Findings, Rejected, Unchecked, check_each
 from ...verification.taps import TappedNode
 from ..arrays import to_array, to_tensor
 from ..runner import repeatable
@@ -19,8 +19,6 @@ from ..trees import leaves, map_tensors
 from .choices import Choices
 from .rounding import rerunning
 
-_REJECTED = "PyTorch rejects its operands"
-_NAN = "its operands hold NaN on these inputs"
 _NUMBER_KINDS = {
     "IntType": "iu",
     "SymIntType": "iu",
@@ -30,60 +28,34 @@ _NUMBER_KINDS = {
 }
 
 
-class _NotChecked(Exception):
-    """The message says why a node cannot be compared."""
-
-
-class Findings(NamedTuple):
-    checked: int
-    skipped: Counter[tuple[str, str]]
-    """By operator and reason."""
-    wrong: str | None
-    """The first node that differs, and by how much."""
-
-    @property
-    def has_rejections(self) -> bool:
-        return any(reason.startswith((_REJECTED, _NAN)) for _, reason in self.skipped)
-
-
 def check_nodes(
     nodes: Sequence[TappedNode], values: Mapping[str, Array], tolerance: float | None
 ) -> Findings:
-    checked, skipped = 0, Counter[tuple[str, str]]()
-    for node in nodes:
-        try:
-            found = _check(node, *node.filled(values), tolerance)
-        except (_NotChecked, LookupError) as reason:
-            skipped[node.operator, str(reason)] += 1
-            continue
-        if found:
-            return Findings(checked, skipped, f"{node.operator} at {node.label} {found}")
-        checked += 1
-    return Findings(checked, skipped, None)
+    return check_each(against_aten, nodes, values, tolerance)
 
 
-def _check(
+def against_aten(
     node: TappedNode, operands: Sequence[Any], results: Sequence[Any], tolerance: float | None
 ) -> str | None:
     """How the results differ from ATen's, if they do."""
     namespace, _, name = node.operator.rpartition("::")
     if namespace != "aten" or not hasattr(torch.ops.aten, name):
-        raise _NotChecked("it has no ATen meaning")
+        raise Unchecked("it has no ATen meaning")
     if has_nan(x for _, x in leaves(operands)):
-        raise _NotChecked(_NAN)
+        raise Rejected(NAN)
     try:
         overload = getattr(getattr(torch.ops.aten, name), node.overload.name if node.overload else "default")
         run = partial(_run, overload, _bound(overload._schema, operands))
     except (AttributeError, TypeError):
-        raise _NotChecked("no overload takes its operands") from None
+        raise Unchecked("no overload takes its operands") from None
     tensors = {i: to_tensor(x) for i, (_, x) in enumerate(leaves(list(results))) if x is not None}
     try:
         verdicts = _verdicts(run, tensors, tolerance)
     except Exception as error:  # Such as a singular matrix among the random inputs.
-        raise _NotChecked(f"{_REJECTED} ({gist(error)})") from error
+        raise Rejected(f"PyTorch rejects its operands ({gist(error)})") from error
     fault = next((verdict.fault for verdict in verdicts if verdict.fault), None)
     if not fault and any(verdict.is_mostly_open for verdict in verdicts):
-        raise _NotChecked("PyTorch leaves its result open")
+        raise Unchecked("PyTorch leaves its result open")
     return fault
 
 

@@ -1,0 +1,69 @@
+"""Making a quantised model comparable.
+
+A value's last digit can decide to which step it is rounded, and that step moves all that follows. So the
+reference is also run with other last digits before each rounding, which shows how far its own outputs move.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import onnx
+from onnx import NodeProto, TensorProto, helper
+
+from ..graph.data import Array
+from ..graph.read import all_nodes, nested_graphs
+from .gaps import Trial
+
+_AMPLITUDE, _PHASE = "graphfix/noise/amplitude", "graphfix/noise/phase"
+_ROUNDING = ("QuantizeLinear", "DynamicQuantize", "QLinear", "QGemm")
+"""How the names of the operators that round begin."""
+_FLOAT_OPERANDS = {"QLinearConcat": 0, "QLinearWhere": 2}
+"""Of the others that take integers it is the second, a scale."""
+
+
+def use_full_precision(model: onnx.ModelProto) -> bool:
+    """`accuracy_level` lets a kernel round its activations, but does not ask it to. Returns if any had it."""
+    nodes = (node for node in all_nodes(model) if node.domain == "com.microsoft")
+    levels = [x for node in nodes for x in node.attribute if x.name == "accuracy_level" and x.i > 1]
+    for level in levels:
+        level.i = 0
+    return bool(levels)
+
+
+def with_noise(model: onnx.ModelProto) -> onnx.ModelProto | None:
+    """A copy that also takes the inputs from `noise`, or None if the model rounds nothing."""
+    if not any(map(_rounds, all_nodes(model))):
+        return None
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    for serial, graph in reversed(list(enumerate(nested_graphs(model.graph)))):
+        for index, node in reversed(list(enumerate(graph.node))):
+            if _rounds(node):
+                for new in reversed(list(_nudge(node, f"graphfix/noise/{serial}/{index}/"))):
+                    graph.node.insert(index, new)
+    model.graph.input.extend(
+        helper.make_tensor_value_info(x, TensorProto.FLOAT, []) for x in (_AMPLITUDE, _PHASE)
+    )
+    return model
+
+
+def noise(trial: Trial) -> dict[str, Array]:
+    amplitude = trial.amplitude(np.dtype(np.float32), float(np.finfo(np.float32).eps))
+    phase = np.random.default_rng(trial.seed).uniform(1e5, 1e6)
+    return {_AMPLITUDE: np.array(amplitude, np.float32), _PHASE: np.array(phase, np.float32)}
+
+
+def _rounds(node: NodeProto) -> bool:
+    return node.op_type.startswith(_ROUNDING) and _position(node) < len(node.input)
+
+
+def _position(node: NodeProto) -> int:
+    return _FLOAT_OPERANDS.get(node.op_type, int("Quantize" not in node.op_type))
+
+
+def _nudge(node: NodeProto, prefix: str) -> Iterator[NodeProto]:
+    """x + amplitude * x * sin(phase * x), which gives each value a noise of its own."""
+    x = last = node.input[_position(node)]
+    steps = [("Mul", [_PHASE]), ("Sin", []), ("Mul", [_AMPLITUDE]), ("Mul", [x]), ("Add", [x])]
+    for index, (op, others) in enumerate(steps):
+        yield helper.make_node(op, [last, *others], [last := f"{prefix}{index}"])
+    node.input[_position(node)] = last
