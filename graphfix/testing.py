@@ -68,7 +68,7 @@ def check_rule(
     `tolerance`: the largest difference over the largest magnitude. The default is 1e-4 for float32.
     `steps`: by how much an integer output may differ, as a quantised one does where a rounding is close.
 
-    Returns the last converted model of each opset, with the inputs i0, i1, ... and the outputs o0, o1, ...
+    Returns the last converted model of each opset, with the inputs x0, x1, ... and the outputs y0, y1, ...
     A refusal is raised as `graphfix.UnresolvedError`, and an example that cannot be compared as `ValueError`.
     """
     __tracebackhide__ = True
@@ -90,7 +90,8 @@ def check_rule(
         converted: dict[bytes, onnx.ModelProto] = {}
         for index, axes in trials:
             shapes = ", ".join("None" if x is None else dimensions(x.shape) for x in arrays[index])
-            case = f"at opset {opset}, with {'dynamic' if axes else 'static'} sizes, on example {index} ({shapes})"
+            sizes = "dynamic" if axes else "static"
+            case = f"at opset {opset}, with {sizes} sizes, on example {index} ({shapes})"
             source = node.model(arrays[index], opset, axes)
             try:
                 if (key := source.SerializeToString()) not in converted:

@@ -125,7 +125,7 @@ class _Outputs:
 
 
 class _Nodes:
-    """Each rewritten node against all that can compute it. Standard ones only if `thorough`, or by a reference."""
+    """Each rewritten node against all that computes it. Unless `thorough`, a standard one has no kernel."""
 
     def __init__(self, probe: Tapped, tolerance: float | None, thorough: bool) -> None:
         own = [node for node in probe.nodes if thorough or (node.call and not schema_of(node.call))]

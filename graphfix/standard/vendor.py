@@ -14,7 +14,7 @@ from ..graph.abstract import AbstractValue
 from ..graph.ir import Call
 from ..graph.sizes import UNKNOWN
 from ..sessions import RunFailed, frugal_options, open_session
-from .schemas import Schema, as_proto
+from .schemas import Schema
 
 _IR_VERSION = 10
 
@@ -52,11 +52,11 @@ def vendor_schema(operator: str) -> Schema | None:
 
 
 def lone_model(call: Call, used: Sequence[bool] = ()) -> onnx.ModelProto:
-    """A model of just this call, on i0, i1, ... Its outputs o0, o1, ... have no types, and may not be `used`."""
-    node, graph = as_proto(call), onnx.GraphProto(name="node")
-    node.domain = call.domain
-    for index in (index for index, is_used in enumerate(used) if not is_used):
-        node.output[index] = ""
+    """A model of just this call, from x0, x1, ... to those of y0, y1, ... that are `used`, untyped."""
+    inputs = ["" if value.absent else f"x{index}" for index, value in enumerate(call.inputs)]
+    outputs = [f"y{index}" if not used or used[index] else "" for index in range(call.arity)]
+    node, graph = helper.make_node(call.op, inputs, outputs, domain=call.domain), onnx.GraphProto(name="node")
+    node.attribute.extend(call.attrs.values())
     for name, value in zip(node.input, call.inputs, strict=True):
         if name and value.aval.data:
             graph.initializer.append(value.aval.data.proto())

@@ -41,7 +41,7 @@ def by_kernel(call: Call, constants: Collection[int], used: Sequence[bool]) -> M
         except (RunFailed, EncodeError) as error:
             raise NoKernel(str(error)) from error
         results = run_session(session, {x.name: operands[int(x.name[1:])] for x in model.graph.input})
-        return [results.get(f"o{index}") for index in range(call.arity)]
+        return [results.get(f"y{index}") for index in range(call.arity)]
 
     return run
 
@@ -67,8 +67,8 @@ def by_reference(reference: Callable[..., Any], rule: Rule | None, given: Argume
         with blamed_on(f"the reference for {given.operator}", filename), np.errstate(all="ignore"):
             _fill_in(args, kwargs, reference, rule)
             returned = reference(*args, **kwargs)
-        is_several = isinstance(returned, tuple) or (isinstance(returned, list) and arity > 1)
-        return returned if is_several else [returned]
+        may_give_list = arity == 1 and given.operator.startswith("aten::")
+        return returned if isinstance(returned, tuple if may_give_list else tuple | list) else [returned]
 
     return run
 

@@ -82,8 +82,9 @@ def _fault(
     if has_nan(operands):
         raise Rejected(NAN)
     actual, expected = comparable(results), comparable(meaning(operands))
-    if fault := next(filter(None, (misfit(x, expected.get(key)) for key, x in actual.items())), None):
-        return fault
+    for key, x in actual.items():
+        if fault := misfit(x, expected.get(key)):
+            return f"has an output {key} that {fault}"
     tolerances = {key: tolerance_of(x.dtype) if given is None else given for key, x in actual.items()}
     is_quantised = any(x.dtype.kind in "iu" and x.dtype.itemsize < 4 for x in actual.values())
 
@@ -117,7 +118,7 @@ def comparable(results: Sequence[Any], prefix: str = "") -> dict[str, Array]:
 def misfit(actual: Array, expected: Array | None) -> str | None:
     """NumPy widens freely, so a 64-bit type stands for any of its kind."""
     if expected is None:
-        return "has an output that its reference does not give"
+        return "is not given by its reference"
     kinds = {"b": "bool", "i": "integer", "u": "integer", "O": "text", "U": "text"}
     is_loose = expected.dtype.itemsize == 8 or expected.dtype.kind == "U"
     fits = actual.dtype == expected.dtype or (
