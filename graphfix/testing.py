@@ -93,6 +93,9 @@ def check_rule(
             sizes = "dynamic" if axes else "static"
             case = f"at opset {opset}, with {sizes} sizes, on example {index} ({shapes})"
             source = node.model(arrays[index], opset, axes)
+            for output in source.graph.output:  # A file says how wide a plugin's indices are.
+                if getattr(expected[index].get(output.name[1:]), "dtype", None) == np.int32:
+                    output.type.tensor_type.elem_type = onnx.TensorProto.INT32
             try:
                 if (key := source.SerializeToString()) not in converted:
                     converted[key] = convert(source, rules=sources, lower=lower, opset=opset).model

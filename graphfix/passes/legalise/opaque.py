@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from onnx import TensorProto
+
 from ...builder.builder import Builder
 from ...engine.binding import Arguments
 from ...engine.lowering import Lowering
@@ -19,6 +21,8 @@ from ...standard.vendor import inferred_by_runtime
 from ...standard.work import WorkBudget
 from ...tensors.tensor import aval_of
 
+_INDICES = (TensorProto.INT32, TensorProto.INT64)
+
 
 def declared(node: Node) -> list[AbstractValue]:
     """Only for a node that is not ONNX's are the declared type and rank believed."""
@@ -31,8 +35,10 @@ def results_of(node: Node, call: Call, rules: RuleSet) -> list[AbstractValue]:
     found = _by_rule(node.operator, call, rules) or []
     if is_extension(call) and not found and any(x.aval.shape is None and x.consumers for x in node.results):
         found = [_certain(aval, call, is_exact=False) for aval in inferred_by_runtime(call) or ()]
-    found += [AbstractValue()] * call.arity
-    return [aval.refined(value.aval) for aval, value in zip(found, node.results, strict=False)]
+    if not is_extension(call):  # A plugin's runtime chooses the width of its indices.
+        found = [AbstractValue(0, aval.shape) if aval.dtype in _INDICES else aval for aval in found]
+    pairs = zip(found + [AbstractValue()] * call.arity, declared(node), strict=False)
+    return [own if aval.contradicts(own) else aval.refined(own) for aval, own in pairs]
 
 
 def _by_rule(operator: str, call: Call, rules: RuleSet) -> list[AbstractValue] | None:

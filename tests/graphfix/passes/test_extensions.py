@@ -83,13 +83,14 @@ def test_an_addition_is_legal_where_com_microsoft_is(options):
 )
 def test_an_addition_under_a_profile(tmp_path, lines, takes):
     (profile := tmp_path / "mine.toml").write_text(f"opsets = [11, 17]\n{lines}")
-    problems = graphfix.analyze(with_addition(NORM), target=profile).problems
-    assert [(p.kind, p.reason) for p in problems] == ([] if takes else [("illegal", f"mine has no {NORM}")])
+    report = graphfix.analyze(with_addition(NORM), target=profile)
+    assert report.ok and report.reasons == ({} if takes else {NORM: f"mine has no {NORM}"})
 
 
 def test_a_retired_addition():
-    with pytest.raises(graphfix.UnresolvedError, match="onnxruntime has Scale only up to opset 9"):
-        graphfix.fix(with_addition("Scale", 9), opset=13)
+    result = graphfix.convert(model := with_addition("Scale", 9), opset=13)
+    assert result.report.reasons == {"Scale": "onnxruntime has Scale only up to opset 9"}
+    np.testing.assert_array_equal(run(result.model, X), run(model, X))
     assert graphfix.analyze(with_addition("Scale", 9), opset=13, keep="Scale").ok
 
 
@@ -97,6 +98,13 @@ def test_a_retired_addition():
 def test_a_namesake_is_the_users_operator(model):
     assert [problem.kind for problem in graphfix.analyze(model).problems] == ["missing"]
     assert graphfix.analyze(model, keep="Scale").kept == {"Scale": 1}
+
+
+@pytest.mark.parametrize("lower", ["Scale", "com.microsoft"])
+def test_the_user_may_say_that_a_namesake_is_onnxruntimes(lower):
+    model = with_addition("Scale", 10)
+    assert 'pass `lower="Scale"`' in graphfix.analyze(model).problems[0].reason
+    np.testing.assert_array_equal(run(graphfix.fix(model, lower=lower), X), [-2 * X])
 
 
 def test_a_rule_for_an_addition_applies():
@@ -112,14 +120,9 @@ def test_a_rule_for_an_addition_applies():
     assert NORM in operators(graphfix.fix(model, rules=norm, keep=NORM))
 
 
-@pytest.mark.parametrize(("operand", "opset", "stays"), [("x", 14, 0), ("a", 14, 1), ("a", 18, 0)])
-def test_layer_normalization_before_onnx_had_it(operand, opset, stays):
-    model = model_of(f"a = com.microsoft.Gelu(x) y = LayerNormalization<axis = -1>({operand}, w)", 14)
-    result = graphfix.convert(model, opset=opset)
-    assert result.report.extensions.get("LayerNormalization", 0) == stays
+@pytest.mark.parametrize("options", [{}, {"opset": 18}, {"lower": "com.microsoft"}])
+def test_layer_normalization_before_onnx_had_it(options):
+    model = model_of("a = com.microsoft.Gelu(x) y = LayerNormalization<axis = -1>(a, w)", 14)
+    result = graphfix.convert(model, **options)
+    assert "LayerNormalization" not in result.report.extensions
     np.testing.assert_allclose(run(result.model, X), run(model, X), rtol=1e-5)
-
-
-def test_lowering_an_addition_needs_a_rule():
-    (problem,) = graphfix.analyze(with_addition(NORM), lower=NORM).problems
-    assert (problem.kind, problem.reason) == ("illegal", "`lower` names it")
