@@ -168,7 +168,7 @@ def _attribute(name: str, value: Any) -> AttributeProto:
 
 def _fault(
     model: onnx.ModelProto,
-    feed: Mapping[str, Array],
+    feed: Mapping[str, Any],
     expected: Mapping[str, Array],
     tolerance: float | None,
     steps: int,

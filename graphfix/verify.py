@@ -10,10 +10,12 @@ from .diagnostics import Checked, Diagnostics, Guarded, NotChecked, Remark, Warn
 from .errors import GraphFixError, MismatchError
 from .graph.data import Array
 from .passes.context import Context
+from .passes.read import read
 from .pytorch import why_unusable
 from .sessions import RunFailed
 from .standard.schemas import schema_of
 from .text import count
+from .verification.counters import counters
 from .verification.feeds import Feed, Feeds
 from .verification.gaps import Tally, has_nan
 from .verification.lengths import UNEVEN, USUAL
@@ -48,7 +50,9 @@ def verify(context: Context, given: Mapping[str, Array], tolerance: float | None
 
 def _verify(context: Context, given: Mapping[str, Array], tolerance: float | None) -> None:
     probe, result, found = tapped(context), result_runner(context), context.diagnostics
-    feeds, failures = Feeds(probe.context.graph, given, found.of(Guarded)), list[RunFailed]()
+    has_attention = any("Attention" in name for name in found.report().operators_before)
+    lengths = counters(context.fork().run(read).graph) if has_attention else {}
+    feeds, failures = Feeds(probe.context.graph, given, found.of(Guarded), lengths), list[RunFailed]()
     for reference in references(context):
         nodes = _Nodes(probe, tolerance, thorough=reference.name != INPUT)
         outputs = _Outputs(result, reference, nodes, tolerance, failures)

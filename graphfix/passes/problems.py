@@ -125,8 +125,8 @@ def _group(unresolved: Sequence[Unresolved], graph: Graph) -> list[Problem]:
         problems.setdefault(key, first).count += 1
         if item.arguments and (kind == "missing" or (kind == "illegal" and is_extension(item.node.call))):
             unruled[key].append((item.arguments, item.node.call.arity))
-    for key, alike in unruled.items():
-        problems[key].skeleton = skeleton(key[0], [given for given, _ in alike], max(n for _, n in alike))
+    for group, alike in unruled.items():
+        problems[group].skeleton = skeleton(group[0], [x for x, _ in alike], max(n for _, n in alike))
     return list(problems.values())
 
 

@@ -166,7 +166,7 @@ class Target:
         if operator in profile.without or not (operator in profile.named or profile.has(name)):
             return f"{profile.name} has no {operator}"
         signature = vendor_schema(operator)
-        return signature and profile.breach(operator, call, signature, ())
+        return profile.breach(operator, call, signature, ()) if signature else None
 
     def _bar(self, call: Call, results: Sequence[AbstractValue]) -> str | None:
         if call.op in self.lower:

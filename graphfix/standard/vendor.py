@@ -25,6 +25,8 @@ def vendor_schema(operator: str) -> Schema | None:
     if (own := _schemas().get(operator)) is None:
         return None
 
+    kinds = {kind.value: kind for kind in OpSchema.AttrType.__members__.values()}  # type: ignore[attr-defined]
+
     def formal(x: Any) -> OpSchema.FormalParameter:
         option = getattr(OpSchema.FormalParameterOption, x.option.name)
         return OpSchema.FormalParameter(
@@ -34,7 +36,7 @@ def vendor_schema(operator: str) -> Schema | None:
     def attribute(x: Any) -> OpSchema.Attribute:
         if (default := AttributeProto.FromString(x._default_value)).type:
             return OpSchema.Attribute(x.name, default)
-        return OpSchema.Attribute(x.name, OpSchema.AttrType(int(x.type)), required=x.required)
+        return OpSchema.Attribute(x.name, kinds[int(x.type)], required=x.required)
 
     with suppress(ValueError, RuntimeError, onnx.defs.SchemaError):  # It may know types that onnx does not.
         return Schema(

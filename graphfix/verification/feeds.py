@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 import zipfile
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,12 +17,14 @@ from ..graph.abstract import MAX_ELEMENTS
 from ..graph.data import Array, numpy_dtype
 from ..graph.ir import Graph, Value
 from ..standard.schemas import schema_of
-from ..text import dimensions
+from ..text import dimensions, listing
+from .counters import tokens
 from .gaps import Trial
 from .lengths import Axes, Lengths, names_of
 
 InputSource: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 
+_FEW = 4
 _MAX_AXES = 6
 _MAX_RANDOM_ELEMENTS = 2**26
 _SIZE_OPERANDS = {"shape", "size", "sizes", "scales", "repeats", "limit", "pads", "split", "starts", "ends"}
@@ -36,7 +39,12 @@ class Feed:
     signed: bool
 
     def __str__(self) -> str:
-        return ", ".join(f"{name}: {dimensions(x.shape)}" for name, x in self.arrays.items()) or "no inputs"
+        """Of many inputs, those of one shape are listed together."""
+        groups = defaultdict[Hashable, list[str]](list)
+        for name, x in self.arrays.items():
+            groups[x.shape if len(self.arrays) > _FEW else name].append(name)
+        texts = (f"{listing(names)}: {dimensions(self.arrays[names[0]].shape)}" for names in groups.values())
+        return ", ".join(texts) or "no inputs"
 
     @property
     def size(self) -> int:
@@ -68,7 +76,11 @@ def read_inputs(source: InputSource | None) -> dict[str, Array]:
 class Feeds:
     """Whole sets of inputs. Each method gives alternatives, of which the first that runs is enough."""
 
-    def __init__(self, graph: Graph, given: Mapping[str, Array], domain: Sequence[str]) -> None:
+    def __init__(
+        self, graph: Graph, given: Mapping[str, Array], domain: Sequence[str], counters: Mapping[str, int]
+    ) -> None:
+        """`counters` are the inputs that count tokens, with how many they leave out."""
+        self._counters = counters
         inputs = {value.name: value for value in graph.inputs}
         if unknown := given.keys() - inputs.keys():
             raise GraphFixError(
@@ -76,7 +88,7 @@ class Feeds:
             )
         self.given = {name: _fitted(inputs[name], x) for name, x in given.items()}
         self.missing = [value for value in graph.inputs if value.name not in given and value.stored is None]
-        for value in self.missing:
+        for value in (value for value in self.missing if value.name not in counters):
             _check_can_invent(graph, value)
         axes = (zip(names_of(inputs[name]), x.shape, strict=False) for name, x in self.given.items())
         fixed = {name: n for pairs in axes for name, n in pairs if isinstance(name, str)}
@@ -105,9 +117,14 @@ class Feeds:
             return None
         for value in self.missing:
             dtype, shape = numpy_dtype(value.aval.dtype), shapes[value.name]
-            if dtype.kind in "biu":
+            if value.name in self._counters:
+                others = [x.shape for x in self.given.values()] + [
+                    shapes[x] for x in shapes if x not in self._counters
+                ]
+                x: Any = np.full(shape, tokens(others) - self._counters[value.name])
+            elif dtype.kind in "biu":
                 low = 1 if value in self._divisors else least if dtype.kind == "i" else 0
-                x: Any = generator.integers(low, low + 2, shape)
+                x = generator.integers(low, low + 2, shape)
             else:
                 x = generator.standard_normal(shape) if signed else generator.uniform(0.1, 1, shape)
             arrays[value.name] = np.asarray(x).astype(dtype)

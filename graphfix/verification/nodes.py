@@ -105,7 +105,7 @@ def _fault(
 
 def comparable(results: Sequence[Any], prefix: str = "") -> dict[str, Array]:
     """By position, with those in lists. A complex one gets a last axis of 2."""
-    found = {}
+    found: dict[str, Array] = {}
     for index, x in enumerate(results):
         if isinstance(x, list):
             found |= comparable(x, f"{prefix}{index}.")
