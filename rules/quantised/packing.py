@@ -95,11 +95,9 @@ def zero_points(zero: Tensor | None, scale: Tensor, bits: int) -> Tensor | None:
 
 def centred(packed: Tensor, bits: int, dtype: DTypeLike) -> Tensor:
     """`unpacked`, less the middle of the range. That is the zero point where none is given."""
-    return (
-        packed.to(dtype) - 128
-        if bits == 8
-        else looked_up(packed, codes(bits).astype(dtype) - 2 ** (bits - 1))
-    )
+    if bits == 8:
+        return packed.to(dtype) - 128
+    return looked_up(packed, (codes(bits).astype(int) - 2 ** (bits - 1)).astype(dtype))
 
 
 def dequantised_blocks(packed: Tensor, scale: Tensor, zero: Tensor | None, bits: int, size: int) -> Tensor:

@@ -119,9 +119,11 @@ def by_column(parameter: Tensor) -> Tensor:
 
 def _less(q: Tensor, zero: Tensor | None) -> Tensor:
     steps = numbers(q, np.float32)
-    if zero is None or surely((point := numbers(zero, np.float32)) == 0):
+    if zero is None:
         return steps
-    return steps - point
+    point = numbers(zero, np.float32)
+    shifted = steps - point  # This refuses a shape that does not fit.
+    return steps if surely(point == 0) else shifted
 
 
 def _reach(w: Tensor, zero: Tensor | None, axes: Sequence[int]) -> Dim:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
+import graphfix
 from graphfix.testing import check_rule
 
 from ...support import exhaustively, operators, run
@@ -42,6 +43,13 @@ def test_sums_beyond_float32(shapes, constants):
     example = [255 - a, 255 - b, a_zero, b_zero]
     assert exact_product(*example).min() > 2**24
     check_rule("MatMulInteger", example, constants=constants, reference=exact_product, opsets=[11])
+
+
+@pytest.mark.parametrize("count", [0, 2])
+def test_zero_points_that_do_not_fit(count):
+    example = [integers(np.uint8, 2, 5), integers(np.uint8, 5, 3), None, np.zeros(count, np.uint8)]
+    with pytest.raises(graphfix.UnresolvedError):
+        check_rule("MatMulInteger", example, constants=[1, 3], reference=lambda a, b, *_: exact_product(a, b))
 
 
 def test_any_number_of_terms():
