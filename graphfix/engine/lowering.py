@@ -11,13 +11,14 @@ from ..language import Tensor
 from ..standard.bodies import function_body
 from ..standard.schemas import RULE_OPSET, schema, schema_of
 from ..standard.target import Target
-from ..standard.versions import convert_version, least_opset
+from ..standard.versions import FIRST_FULL_OPSET, convert_version, least_opset
 from ..tensors.tensor import value_of
 from .binding import Argument, Arguments
 from .rules import RuleSet
 from .walk import Walk
 from .widening import FLOATS, INTEGERS, widened
 
+CANNOT_EXPRESS = "cannot express"
 _MAX_DEPTH = 40
 
 
@@ -47,7 +48,7 @@ class Lowering:
         try:
             # A rule may know better for integers, such as what an empty reduction gives.
             floats, integers = (partial(widened, results=results, options=x) for x in (FLOATS, INTEGERS))
-            for method in (floats, self._by_rule, self._by_definition, integers):
+            for method in (floats, self._by_early_rule, self._by_rule, self._by_definition, integers):
                 try:
                     if (outputs := method(call)) is not None:
                         return _checked(outputs, results)
@@ -56,6 +57,14 @@ class Lowering:
         finally:
             self.active.pop()
         raise _Unavailable(self._need(call, results), call.op, causes)
+
+    def _by_early_rule(self, call: Call) -> Sequence[Argument] | None:
+        """A rule like "Slice-early" builds what a rule emits, in the opsets that lack even that."""
+        is_needed = self.target.opset < FIRST_FULL_OPSET and call.opset == RULE_OPSET
+        rule = self.rules.bare(f"{call.op}-early") if is_needed else None
+        if rule is None or self.target.converted(call, ()):
+            return None
+        return rule.apply(Arguments.of(call), call.arity)
 
     def _by_rule(self, call: Call) -> Sequence[Argument] | None:
         """A rule like "Softmax-11" takes that version; the operator's own takes the form that rules emit."""
@@ -95,6 +104,8 @@ class Lowering:
             step = "pin the model's sizes with --input-shape"
             return f"it needs {call.op} for what is known only at run time, but {why}; {step}"
         if least := least_opset(call, results, opset):
+            if opset < FIRST_FULL_OPSET:  # The legaliser finds the one that serves the whole model.
+                return f"it needs {call.op}({operands}), which opset {opset} {CANNOT_EXPRESS}"
             step = f"use --opset {least}" if self.target.moves else f"export the model at opset {least}"
             return f"it needs {call.op}({operands}), which opset {opset} cannot express; {step} or later"
         signature = schema_of(call)

@@ -7,9 +7,11 @@ from typing import Any
 import onnx
 
 from .ir import DEFAULT_DOMAINS, Graph, Node, Spec, Value
-from .read import all_nodes, nested_nodes
+from .read import all_nodes, default_opset, nested_nodes
 
 GRAPH_CONTENTS = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
+_ANY_CONSTANT_SINCE = 9
+_FLOATS = (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 
 
 def write_back(model: onnx.ModelProto, graph: Graph) -> None:
@@ -20,7 +22,7 @@ def write_back(model: onnx.ModelProto, graph: Graph) -> None:
     called, imported = _reachable(model), {entry.domain for entry in model.opset_import}
     formerly_used = {n.domain for n in all_nodes(model)} if imported.difference(DEFAULT_DOMAINS) else set()
     versions = {entry.domain: entry.version for f in model.functions for entry in f.opset_import}
-    _Writer(graph, model.ir_version).graph(graph, model.graph)
+    _Writer(graph, model.ir_version, default_opset(model)).graph(graph, model.graph)
 
     inlined = called - _reachable(model)
     _remove(model.functions, lambda index, _: index in inlined)
@@ -69,8 +71,9 @@ class Names:
 
 
 class _Writer:
-    def __init__(self, root: Graph, ir_version: int) -> None:
-        self.ir_version = ir_version
+    def __init__(self, root: Graph, ir_version: int, opset: int | None) -> None:
+        self.root, self.ir_version = root, ir_version
+        self.has_only_float_nodes = opset is not None and opset < _ANY_CONSTANT_SINCE
         graphs = list(root.graphs())
         self.value_names = Names(v.name for graph in graphs for v in graph.defines() if not v.generated)
         for graph in graphs:
@@ -89,13 +92,15 @@ class _Writer:
         for value in (*graph.inputs, *graph.outputs):  # The interface has first pick.
             self.name(value)
         inputs = set(graph.inputs)
+        listed = {x: None for x in graph.initializers if x not in inputs and self.must_be_input(x, graph)}
         for value in graph.initializers:
-            self.initializer(value, proto, value in inputs)
+            self.initializer(value, proto, value in inputs or value in listed)
         node_names: set[str] = set()
         add = proto.node.add
         for node in graph.nodes:
             self.node(node, add(), node_names)
         proto.input.extend(map(self.spec, graph.inputs, graph.input_specs))
+        proto.input.extend(map(self.announcement, listed))
         proto.output.extend(map(self.spec, graph.outputs, graph.output_specs))
         if infos or annotated:
             present = {self.names[value] for value in graph.defines() if not value.generated} | graph.strays
@@ -105,6 +110,11 @@ class _Writer:
         proto.value_info.extend(map(self.announcement, graph.announced))
         while len(self.visible) > mark:
             self.visible.popitem()
+
+    def must_be_input(self, constant: Value, graph: Graph) -> bool:
+        """Where it can be neither a free initializer nor a Constant node."""
+        is_old = self.ir_version < 4 and self.has_only_float_nodes and graph is self.root
+        return is_old and constant.aval.dtype not in _FLOATS
 
     def announcement(self, value: Value) -> onnx.ValueInfoProto:
         name, sizes = self.names[value], enumerate(value.aval.shape or ())

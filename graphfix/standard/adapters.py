@@ -58,6 +58,31 @@ def count_as_vector(call: Call) -> Call:
     return with_attributes(without_attributes(call, "k"), K=[call.attribute("k")])
 
 
+def count_as_attribute(call: Call) -> Call | None:
+    count = contents(call.inputs[1])
+    return (
+        None
+        if count is None or count.size != 1
+        else with_attributes(call.on(call.inputs[:1]), k=count.item())
+    )
+
+
+def without_broadcasting(call: Call) -> Call | None:
+    first, *others = (value.aval.shape for value in call.inputs)
+    return (
+        call
+        if all(first is not None and UNKNOWN not in first and shape == first for shape in others)
+        else None
+    )
+
+
+def without_steps(call: Call) -> Call | None:
+    if (given := argument(call, "steps")) is None:
+        return call
+    steps = contents(given)
+    return with_inputs(call, steps=None) if steps is not None and (steps == 1).all() else None
+
+
 def reducing(call: Call) -> Call | None:
     """No axes used to mean all of them, always."""
     axes = argument(call, "axes")

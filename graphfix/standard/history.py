@@ -31,9 +31,9 @@ _CONVERSIONS = "Cast CastLike DequantizeLinear QuantizeLinear"
 # These versions only take more types, or more arguments whose defaults do what was done before.
 # Opset 11's negative indices count as that, since nothing but a rule's own nodes goes below it.
 _WIDENED = {
-    8: "Max MaxPool Mean Min Sum",
+    8: "MaxPool",
     9: "BatchNormalization Cast Constant Flatten Gemm Greater Less MatMul PRelu Upsample",
-    10: "AveragePool Slice",
+    10: "AveragePool",
     11: f"""{_REDUCTIONS} ReduceSum ArgMax ArgMin AveragePool Clip Compress Concat Constant Conv DepthToSpace
         Equal Flatten Gather Gemm Hardmax If LogSoftmax Loop LpPool MaxPool MaxUnpool NonMaxSuppression Pad
         Scan ScatterElements Slice Softmax Split Squeeze TopK Unsqueeze""",
@@ -65,9 +65,11 @@ _WIDENED = {
 }
 
 _CHANGED = {
+    (8, "Max Mean Min Sum"): Change(down=to.without_broadcasting),
     (10, "Dropout"): Change(to.one_output, to.one_output),  # The mask became bool.
     (10, "MaxPool"): Change(down=to.undilated),
-    (10, "TopK"): Change(up=to.count_as_vector),
+    (10, "Slice"): Change(down=to.without_steps),
+    (10, "TopK"): Change(to.count_as_vector, to.count_as_attribute),
     (11, "ConvTranspose"): Change(to.explicitly_padded, to.explicitly_padded),
     (11, "OneHot"): Change(up=to.never),  # A negative index began to count from the end.
     (11, "Resize"): Change(to.resize_11, to.resize_10, alters=True),

@@ -15,6 +15,8 @@ from .schemas import NEWEST_OPSET, Parameter, Schema, make_attribute, schema, sc
 ATTRIBUTE_NAMES = {"constant_value": "value"}
 _INPUT_NAMES = {attribute: name for name, attribute in ATTRIBUTE_NAMES.items()}
 _FORMER_NAMES = {"ScatterElements": "Scatter"}
+FIRST_FULL_OPSET = 10
+"""The first that has what every rule takes for granted, such as a Slice with run-time bounds."""
 NEGATIVE_SINCE = 11
 """The opset from which axes and indices may count from the back."""
 _LISTS = (AttributeProto.INTS, AttributeProto.FLOATS)

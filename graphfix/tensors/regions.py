@@ -13,6 +13,7 @@ from ..graph.data import numpy_dtype
 from ..graph.ir import Call, Graph, Spec, Value
 from ..graph.sizes import UNKNOWN, Size
 from ..standard.control import IF_SHAPES_MAY_DIFFER_SINCE, VEIL
+from ..standard.versions import FIRST_FULL_OPSET
 from .complex import Complex
 from .guards import guarded, guards_zero
 from .operators import op
@@ -183,9 +184,12 @@ def veiled(x: Operand, other: Operand, condition: Tensor) -> Operand:
     if axis is None and not has_other_rank:
         return x
     zero = (condition.to(np.float32) * 0).to(np.int64).reshape(1)  # As an integer it would be folded.
-    if has_other_rank:
+    if builder.opset < FIRST_FULL_OPSET:  # Its Slice has no run-time bounds.
+        hidden: Tensor = op.Reshape(x, op.Shape(x) + zero)
+    elif has_other_rank:
         return op.Reshape(x, op.Slice(op.Shape(x), zero, [2**63 - 1]))
-    hidden: Tensor = op.Slice(x, zero, [2**63 - 1], [axis])
+    else:
+        hidden = op.Slice(x, zero, [2**63 - 1], [axis])
     if (node := hidden._value.producer) and node.call.inputs[0] is x._value:
         node.operator, hidden._value.aval = VEIL, AbstractValue(x._value.aval.dtype, x._value.aval.shape)
     return hidden

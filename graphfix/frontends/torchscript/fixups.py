@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 
 import numpy as np
 from onnx import TensorProto
@@ -10,7 +11,7 @@ from ...diagnostics import Adjusted, Tolerated
 from ...engine.binding import Argument
 from ...errors import Refusal
 from ...graph.ir import Node
-from ...language import Complex, Tensor
+from ...language import Complex, Tensor, tensor
 from ...passes.legalise.driver import Fixup, Legaliser
 from ...passes.problems import Rejection
 from ...standard.schemas import schema_of
@@ -77,6 +78,25 @@ def _cast(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> Results:
     return None
 
 
+def _clip(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> Results:
+    """Before opset 11 it clips integers too, between bounds that are float attributes."""
+    match operands:
+        case [Tensor() as x] if node.call.attrs and aval_of(x).dtype and x.dtype.kind in "iu":
+            bounds, limits = node.call.attributes(), np.iinfo(x.dtype)
+            are_whole = all(isinstance(y, float) and y.is_integer() for y in bounds.values())
+            if are_whole and bounds.keys() <= {"min", "max"} and (why := walk.why_illegal(node, operands)):
+                least, most = (
+                    tensor(min(max(int(bounds[name]), limits.min), limits.max), x.dtype)
+                    if name in bounds
+                    else None
+                    for name in ("min", "max")
+                )
+                plain = copy(node)
+                plain.call = node.call._replace(attrs={}, opset=12)
+                return walk.rewrite(plain, [x, least, most], why)
+    return None
+
+
 def _mul(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> Results:
     match operands:
         case [Complex() as a, b] if a is b:
@@ -109,6 +129,7 @@ def _python_op(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> Res
 
 _FIXUPS: dict[str, Fixup] = {
     "Cast": _cast,
+    "Clip": _clip,
     "Mul": _mul,
     "Placeholder": _placeholder,
     "STFT": _stft,

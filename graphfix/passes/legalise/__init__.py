@@ -11,6 +11,7 @@ from ...standard.target import Target
 from ...text import suggestion
 from ..context import Context
 from ..problems import Unresolved, report_problems
+from .advice import with_advice
 from .driver import Legaliser, Tap
 
 
@@ -32,7 +33,7 @@ def legalise(context: Context, tap: Tap | None = None) -> None:
         operators |= _operators(graph) | {kept.operator for kept in context.diagnostics.of(Kept)}
         operators |= {node.op_type for f in context.functions.values() for node in nested_nodes(f.node)}
         context.diagnostics += map(Warned, _idle_keeps(keep, operators))
-    report_problems([event for event in walk.events if isinstance(event, Unresolved)], context)
+    report_problems(with_advice([x for x in walk.events if isinstance(x, Unresolved)], context), context)
 
 
 def _values(graph: Graph) -> list[Value]:
