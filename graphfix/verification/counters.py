@@ -1,4 +1,4 @@
-"""The integer inputs that tell an attention node how many tokens it has. No random number will do for them."""
+"""The integer inputs that tell an attention node how many tokens it has. No random number will do."""
 
 from collections.abc import Iterable, Sequence
 
