@@ -148,6 +148,14 @@ def test_encoder_in_8_bits(encoder, lower, tmp_path):
     assert_within_the_noise(standardised(model, lower), model, encoder, calls)
 
 
+@pytest.mark.parametrize("lower", [[], INTEGER_OPERATORS])
+def test_verifying_weights_of_all_8_bits(lower, tmp_path):
+    """On AVX2 the input model's own kernels saturate with them."""
+    model = fused(in_8_bits(small_encoder(), tmp_path, reduce_range=False), tmp_path)
+    report = graphfix.convert(model, lower=["com.microsoft", *lower], verify=True).report
+    assert any("against the input model" in line for line in report.checked)
+
+
 @pytest.mark.slow_model
 def test_the_published_minilm_in_8_bits():
     model = onnx.load(published.download("MiniLM quantised"))

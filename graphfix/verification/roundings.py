@@ -13,6 +13,7 @@ from onnx import NodeProto, TensorProto, helper
 from ..graph.data import Array
 from ..graph.read import all_nodes, nested_graphs
 from .gaps import Trial
+from .saturation import avoid_saturation
 
 _AMPLITUDE, _PHASE = "graphfix/noise/amplitude", "graphfix/noise/phase"
 _ROUNDING = ("QuantizeLinear", "DynamicQuantize", "QLinear", "QGemm")
@@ -22,12 +23,15 @@ _FLOAT_OPERANDS = {"QLinearConcat": 0, "QLinearWhere": 2}
 
 
 def use_full_precision(model: onnx.ModelProto) -> bool:
-    """`accuracy_level` lets a kernel round its activations, but does not ask it to. Returns if any had it."""
+    """Keep the kernels from their shortcuts. Returns if the model has changed.
+
+    `accuracy_level` lets a kernel round its activations, but does not ask it to.
+    """
     nodes = (node for node in all_nodes(model) if node.domain == "com.microsoft")
     levels = [x for node in nodes for x in node.attribute if x.name == "accuracy_level" and x.i > 1]
     for level in levels:
         level.i = 0
-    return bool(levels)
+    return avoid_saturation(model) or bool(levels)
 
 
 def with_noise(model: onnx.ModelProto) -> onnx.ModelProto | None:
