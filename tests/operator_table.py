@@ -10,15 +10,20 @@ from graphfix.engine.packs import load_rules
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 
+_UNLISTED = "graphfix::", "ai.onnx.converters.tensorflow::"
+"""What only a capture writes, and the second names of TensorFlow's operators."""
+_SPELLINGS = {"Onnxruntime": "onnxruntime", "Tensorflow": "TensorFlow", "nms": "NMS"}
+
 _HEAD = """\
 # Operators
 
 Every built-in rule. `python -m tests.operator_table` writes this page from the rules' docstrings.
 
 A name in lower case is ATen's, and all its overloads are served unless the limits name some. One in upper
-case is a standard operator, which has a rule for the opsets, types and runtimes that lack it. All serve
-static and dynamic sizes. *From* is the least opset that is promised; many rules also work below it, and the
-others then refuse and name the opset that they need.
+case is a standard operator, which has a rule for the opsets, types and runtimes that lack it. The sections
+for [onnxruntime and TensorFlow](vendors.md) and for [plugins](plugins.md) have those producers' operators.
+All serve static and dynamic sizes. *From* is the least opset that is promised; many rules also work below it,
+and the others then refuse and name the opset that they need.
 """
 
 
@@ -26,7 +31,7 @@ def page():
     families = defaultdict(lambda: defaultdict(list))
     for operator, by_overload in load_rules().rules.items():
         functions = [inspect.unwrap(rule.function) for rule in by_overload.values() if rule.is_built_in]
-        if functions and not operator.startswith("graphfix::"):  # Only a capture writes those.
+        if functions and not operator.startswith(_UNLISTED):
             terms = max(map(_least_opset, functions)), _limits(operator, functions, by_overload)
             families[inspect.getmodule(functions[0])][terms].append(operator.removeprefix("aten::"))
     sections = [
@@ -38,7 +43,8 @@ def page():
 
 
 def _title(module):
-    return module.__name__.removeprefix("graphfix_rules.").replace(".", ": ").replace("_", " ").capitalize()
+    title = module.__name__.removeprefix("graphfix_rules.").replace(".", ": ").replace("_", " ").capitalize()
+    return re.sub(r"\w+", lambda word: _SPELLINGS.get(word[0], word[0]), title)
 
 
 def _least_opset(function):

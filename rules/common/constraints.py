@@ -50,6 +50,13 @@ def at_least(least: float) -> Constraint:
     return constraint
 
 
+def at_most(most: int) -> Constraint:
+    def constraint(number: int, name: str) -> None:
+        check(number <= most, f"`{name}` must be at most {most}")
+
+    return constraint
+
+
 def if_known_at_least(least: int) -> Constraint:
     """Never a guard: for a `Dim` on which the rule's nodes fail by themselves at run time."""
 

@@ -7,10 +7,10 @@ import numpy as np
 from graphfix.language import Tensor, arange, cat, check, full, minimum, op, rule, stack, tensor, where
 
 from ..common.checks import check_shape
-from ..common.constraints import Natural, Positive, at_least, rank
+from ..common.constraints import Positive, at_least, rank
 from ..common.dtypes import aten_code
 from ..elementwise.reinterpretation import view_as_type
-from .ragged import Ragged, captured, steps_of
+from .ragged import Capacity, Ragged, captured, steps_of
 
 _WORD = 2**32
 _Vector = Annotated[Tensor, rank(1)]
@@ -43,7 +43,7 @@ def _times(word: Tensor, factor: int) -> Tensor:
 
 
 def _rotated(word: Tensor, places: int) -> Tensor:
-    return word * 2**places % _WORD + word // 2 ** (32 - places)
+    return word * (1 << places) % _WORD + word // (_WORD >> places)
 
 
 class _NGrams(NamedTuple):
@@ -61,6 +61,12 @@ class _NGrams(NamedTuple):
     """Whether that token starts the history anew."""
 
     def joined(self, past: Tensor | None, ids: Tensor) -> Tensor:
+        check(
+            self.multipliers.shape[0] > self.reach, "`multipliers` must have one for each token of an n-gram"
+        )
+        check(
+            self.vocab_sizes.shape[0] == self.reach * self.heads, "`vocab_sizes` must have one for each head"
+        )
         if past is not None:
             check_shape(
                 past.shape, [ids.shape[0], self.reach], "the past must have `max_ngram_size` - 1 tokens"
@@ -123,7 +129,7 @@ def ragged_ngram_hashes(
     n_head_per_ngram: Positive,
     pad_id: int,
     reset_on_eos: bool = False,
-    state_update_capacity: Natural = 0,
+    state_update_capacity: Capacity = 0,
 ) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
     """The same for each of the sequences, as a padded batch."""
     reach, fill = max_ngram_size - 1, tensor(pad_id, ids.dtype) if eos is None else eos.reshape()

@@ -1,7 +1,7 @@
 """onnxruntime's operators on images: the group norms of diffusion models, crops, and a masked pool."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
@@ -144,5 +144,10 @@ def masked_max_pool(
     is_read = op.CumSum(windows(stops.to(x.dtype).reshape(*x.shape), 0), x.ndim) < 1
     values = windows(x, lowest)
     rows = where(is_read & (values > lowest), values, lowest).amax(-1)
-    others = {"auto_pad": auto_pad} if is_same else {"pads": [*pads[: spatial - 1], 0, *pads[spatial:-1], 0]}
-    return op.MaxPool(rows, kernel_shape=[*kernel_shape[:-1], 1], strides=[*strides[:-1], 1], **others)
+    others: dict[str, Any] = (
+        {"auto_pad": auto_pad} if is_same else {"pads": [*pads[: spatial - 1], 0, *pads[spatial:-1], 0]}
+    )
+    pooled: Tensor = op.MaxPool(
+        rows, kernel_shape=[*kernel_shape[:-1], 1], strides=[*strides[:-1], 1], **others
+    )
+    return pooled

@@ -1,7 +1,8 @@
 """onnxruntime's convolutions and matrix products, with what its optimiser fuses into them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from graphfix.language import Complex, Refusal, Tensor, check, op, rule
@@ -15,6 +16,7 @@ from .additions import parametric_softplus, scaled_tanh
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 _Images = Annotated[Tensor, min_rank(3)]
+_GEOMETRY = {"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"}
 
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], Sequence[str]]] = {
     "Celu": (op.Celu, ["alpha"]),
@@ -48,7 +50,7 @@ def fused_conv(
     **geometry: Any,
 ) -> Tensor:
     """Conv, the sum, and then the activation."""
-    y = biased(op.Conv(x, weight, bias, **geometry), summand)
+    y = biased(op.Conv(x, weight, bias, **only(geometry, _GEOMETRY)), summand)
     names = _ACTIVATIONS[activation][1] if activation in _ACTIVATIONS else ()
     return _activated(y, activation, **dict(zip(names, activation_params, strict=False)))
 
@@ -56,7 +58,8 @@ def fused_conv(
 @rule("com.microsoft::NhwcConv")
 def nhwc_conv(x: _Images, weight: _Images, bias: Tensor | None = None, **geometry: Any) -> Tensor:
     """Conv between two Transposes. The weight has its channels last too."""
-    return op.Conv(x.moveaxis(-1, 1), weight.moveaxis(-1, 1), bias, **geometry).moveaxis(1, -1)
+    y: Tensor = op.Conv(x.moveaxis(-1, 1), weight.moveaxis(-1, 1), bias, **only(geometry, _GEOMETRY))
+    return y.moveaxis(1, -1)
 
 
 @rule("com.microsoft::NhwcFusedConv")
@@ -73,7 +76,13 @@ def nhwc_fused_conv(
     """`FusedConv` between two Transposes. The weight is as Conv takes it."""
     x, summand = x.moveaxis(-1, 1), None if summand is None else summand.moveaxis(-1, 1)
     y = fused_conv(
-        x, weight, bias, summand, activation=activation, activation_params=activation_params, **geometry
+        x,
+        weight,
+        bias,
+        summand,
+        activation=activation,
+        activation_params=activation_params,
+        **only(geometry, _GEOMETRY),
     )
     return y.moveaxis(1, -1)
 
@@ -89,13 +98,15 @@ def conv_transpose(
     **geometry: Any,
 ) -> Tensor:
     """ConvTranspose, and a Slice for padding that is known only at run time."""
+    geometry = only(geometry, _GEOMETRY - {"pads"} | {"output_padding"})
+    convolve: Callable[..., Tensor] = partial(op.ConvTranspose, x, weight, bias, **geometry)
     if auto_pad.startswith("SAME"):
-        return op.ConvTranspose(x, weight, bias, auto_pad=auto_pad, **geometry)
+        return convolve(auto_pad=auto_pad)
     check(widths >= 0, "`Pads` must not be negative")
     pads = list(widths.reshape(2 * (spatial := x.ndim - 2)))
     with suppress(Refusal):  # An attribute must be a constant.
-        return op.ConvTranspose(x, weight, bias, pads=pads, **geometry)
-    y = op.ConvTranspose(x, weight, bias, **geometry)
+        return convolve(pads=pads)
+    y = convolve()
     for axis, (before, after) in enumerate(zip(pads[:spatial], pads[spatial:], strict=True), 2):
         check((size := y.shape[axis] - before - after) > 0, "the padding must leave something of the output")
         y = y.narrow(axis, before, size)
@@ -115,7 +126,7 @@ def fused_gemm(
     **options: Any,
 ) -> Tensor:
     """Gemm, and then the activation."""
-    y = op.Gemm(a, b, c, **options)
+    y = op.Gemm(a, b, c, **only(options, {"alpha", "beta", "transA", "transB"}))
     return _activated(y, activation, alpha=activation_alpha, beta=activation_beta, gamma=activation_gamma)
 
 
@@ -159,6 +170,13 @@ def inverse(x: Annotated[Tensor, min_rank(2)]) -> Tensor | Complex:
     Limits: a singular matrix gives NaN.
     """
     return inv(x)
+
+
+def only(attributes: dict[str, Any], known: Set[str]) -> dict[str, Any]:
+    """Those that a rule passes on to a standard operator as they are."""
+    if unknown := attributes.keys() - known:
+        raise Refusal(f"the rule does not take the node's attribute {min(unknown)!r}")
+    return attributes
 
 
 def _arranged(x: Tensor, rows_first: bool, transposed: bool) -> Tensor:

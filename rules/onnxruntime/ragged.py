@@ -1,8 +1,15 @@
 """Sequences of several lengths that lie end to end along one axis."""
 
+from typing import Annotated
+
 import numpy as np
 
 from graphfix.language import Dim, Tensor, arange, check, minimum, op, where
+
+from ..common.constraints import at_least, at_most
+
+Capacity = Annotated[int, at_least(0), at_most(8)]
+"""How many past states a layer keeps for speculative decoding."""
 
 
 class Ragged:

@@ -8,6 +8,7 @@ import numpy as np
 from graphfix.language import Dim, Refusal, Tensor, arange, cat, check, full, op, rule, scan, stack, where
 
 from ..common.constraints import rank
+from .products import only
 
 _Stack = Annotated[Tensor, rank(3)]
 _Matrix = Annotated[Tensor, rank(2)]
@@ -39,6 +40,7 @@ def attention_lstm(
 
     Limits: in two directions, activations with parameters are refused.
     """
+    options = only(options, {"activation_alpha", "activation_beta", "clip", "hidden_size", "input_forget"})
     steps, batch, _ = x.shape
     lengths = full([batch], steps) if lengths is None else lengths.to(np.int64)
     check((lengths > 0) & (lengths <= steps), "each sequence must have a length from 1 to that of the input")

@@ -21,10 +21,10 @@ from graphfix.language import (
 )
 
 from ..common.checks import check_shape
-from ..common.constraints import Natural, Positive, min_rank, rank
+from ..common.constraints import Positive, min_rank, rank
 from ..common.floats import widened
 from ..elementwise.activations import softplus, swish
-from .ragged import Ragged, captured, steps_of
+from .ragged import Capacity, Ragged, captured, steps_of
 
 _Activation = Literal["none", "silu", "swish"]
 _Kernel = Annotated[Tensor, rank(3)]
@@ -40,7 +40,7 @@ def causal_conv(
     activation: _Activation = "none",
     dilation: Positive = 1,
     channels_last: bool = False,
-    state_window: Natural = 0,
+    state_window: Capacity = 0,
     ndim: Literal[1] = 1,
     state_channels_last: Literal[-1] = -1,
     state_length: Literal[0] = 0,
@@ -81,7 +81,7 @@ def ragged_causal_conv(
     *,
     activation: _Activation = "none",
     dilation: Positive = 1,
-    state_update_capacity: Natural = 0,
+    state_update_capacity: Capacity = 0,
     delta_offset: int = 0,
     group_size: int = 1,
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -127,7 +127,7 @@ def gated_delta_net(
     gate_lower_bound: float = -5,
     qk_l2_norm: bool = False,
     scale: float = 0,
-    state_update_capacity: Natural = 0,
+    state_update_capacity: Capacity = 0,
     chunk_size: int = 64,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """A Loop over the tokens, for all sequences and heads at once."""

@@ -22,7 +22,7 @@ from graphfix.language import (
 )
 
 from ..common.checks import check_indices
-from ..common.constraints import Positive, rank
+from ..common.constraints import Positive, at_most, rank
 
 _Vector = Annotated[Tensor, rank(1)]
 _Matrix = Annotated[Tensor, rank(2)]
@@ -49,7 +49,7 @@ def detect_bifurcation(
     predicted: _Vector | None = None,
     *,
     min_ngram_size: Positive = 1,
-    max_ngram_size: Positive = 3,
+    max_ngram_size: Annotated[Positive, at_most(256)] = 3,
 ) -> tuple[Tensor, Tensor]:
     """The prediction up to its first difference from the source, and a search there for each last n-gram."""
     length = source.shape[0]

@@ -13,6 +13,7 @@ from ...files.external import ExternalData, Origin
 from ...files.forms import parse_text, text_form_of
 from ...files.reading import skeleton_of_file, skeleton_of_model
 from ...graph.census import check_limits
+from ...graph.ir import Graph
 from ...graph.read import default_opset
 from ...graph.weights import Store
 from ...passes.context import Context, Frontend
@@ -65,6 +66,10 @@ class OnnxModel(Frontend):
             check_limits(model)
         mend(model, store)
         return model, external.origin(size)
+
+    def normalise(self, graph: Graph, context: Context) -> None:
+        if context.model.producer_name == tf2onnx.PRODUCER:
+            tf2onnx.normalise(graph)
 
     def fixups(self, context: Context) -> list[Fixup]:
         return [tf2onnx.fix_up] if context.model.producer_name == tf2onnx.PRODUCER else []

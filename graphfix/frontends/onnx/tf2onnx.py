@@ -7,10 +7,11 @@ from itertools import product
 from ...diagnostics import Rewritten
 from ...engine.binding import Argument
 from ...graph.data import Data, numpy_dtype
-from ...graph.ir import Node
+from ...graph.ir import Graph, Node
 from ...language import Complex, op, surely, tensor
 from ...passes.legalise.driver import Fixup, Legaliser
 from ...passes.problems import Rejection
+from ...standard.editing import without_attributes
 from ...standard.schemas import is_malformed, schema_of
 from ...standard.target import COMPLEX_TYPES
 
@@ -20,6 +21,13 @@ _Results = Sequence[Argument] | None
 _COMPLEX = "it has a complex operand"
 _MAGNITUDE = "Squeeze", "Add", "Pow", "Gather"
 """What comes before the Sqrt of a `ComplexAbs`, backwards."""
+
+
+def normalise(graph: Graph) -> None:
+    """An Einsum that it could not convert still has TensorFlow's count of its operands."""
+    for node in graph.all_nodes():
+        if node.operator == "Einsum" and "N" in node.call.attrs:
+            node.call = without_attributes(node.call, "N")
 
 
 def fix_up(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> _Results:

@@ -31,6 +31,7 @@ class TorchScriptExport(OnnxModel):
 
     def normalise(self, graph: Graph, context: Context) -> None:
         """Behind a placeholder, the exporter declares the sizes of the trace."""
+        super().normalise(graph, context)
         normalise(graph)
         distrust(graph, damage.behind_placeholders(graph, context.functions))
         if damage.is_marked(context.model):  # The run that marked it has used the names.

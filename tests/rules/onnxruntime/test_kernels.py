@@ -217,3 +217,40 @@ test_images = table(
     case("MaxpoolWithMask", masked(2, 3, 8, planes=(1, 3)), kernel_shape=[3]),
     case("MaxpoolWithMask", masked(1, 2, 3, 4, 5, planes=(1, 1)), kernel_shape=[2, 2, 2], strides=[1, 2, 2]),
 )
+
+
+def packed(code, elements, length, exponents):
+    """Random bytes, but for the exponents of the floats among them."""
+    blocks = integers(0, 256, 5, 2, length, dtype=np.uint8)
+    blocks[..., exponents] &= 0xBB
+    examples = (
+        [blocks.reshape(5, -1), indices] for indices in (int32([[4, -1, 2], [5, 1, 3]]), int32([[2]]))
+    )
+    return case(
+        "GatherPacked",
+        *examples,
+        constants=[0],
+        K=2 * elements,
+        packed_type=code,
+        output_dtype=10 if code == 8 else 1,
+    )
+
+
+test_packed_embeddings = table(
+    packed(13, 256, 176, [1, 3]),
+    packed(14, 256, 210, [209]),
+    packed(0, 1, 4, [3]),
+    *(
+        packed(*sizes, [1])
+        for sizes in [
+            (1, 1, 2),
+            (2, 32, 18),
+            (6, 32, 22),
+            (8, 32, 34),
+            (20, 32, 18),
+            (23, 256, 136),
+            (30, 1, 2),
+            (42, 64, 18),
+        ]
+    ),
+)

@@ -96,6 +96,11 @@ def test_complex_values(name):
     assert_computes(converted(body), function)
 
 
+def test_an_einsum_from_before_opset_12():
+    body = f'w = Einsum<N = 2, equation = "bij,bkj->bik">(z, z) {MIXED}'
+    assert_computes(converted(body, opset=11), lambda z: mixed(z @ z.mT))
+
+
 def test_a_magnitude_that_took_two_rows_for_the_halves_is_repaired():
     body = f"""{ints("i", 0)} {ints("j", 1)} two = Constant<value = float[1] {{2}}>()
         p = Gather(z, i) q = Gather(z, j) pp = Pow(p, two) qq = Pow(q, two) s = Add(pp, qq) t = Squeeze(s, i)
