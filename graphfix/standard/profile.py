@@ -1,11 +1,11 @@
 """What one runtime takes, and why it would refuse a call."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from ..graph.abstract import AbstractValue
+from ..graph.abstract import AbstractValue, Avals
 from ..graph.data import numpy_dtype
 from ..graph.ir import Call, Value
 from .schemas import Schema, argument
@@ -22,9 +22,12 @@ class Limit:
     attributes: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     constant: frozenset[str] = frozenset()
     absent: frozenset[str] = frozenset()
+    present: frozenset[str] = frozenset()
 
-    def breaches(self, call: Call, signature: Schema, results: Sequence[AbstractValue]) -> Iterator[str]:
-        """Each way in which the call is not taken, to follow "does not take X"."""
+    def breaches(
+        self, call: Call, signature: Schema, results: Avals, unused: Collection[int]
+    ) -> Iterator[str]:
+        """Each way in which the call is not taken, to follow "does not take X". It lacks the `unused` outputs."""
         data = _data(call, signature, results)
         if self.opsets is not None and call.opset not in self.opsets:
             yield f"at opset {call.opset}"
@@ -42,8 +45,9 @@ class Limit:
             if isinstance(given := argument(call, name, signature), Value) and given.aval.data is None:
                 yield f"with `{name}` computed at run time"
         present = {parameter.name for parameter, _ in signature.operands(call)} | set(call.attrs)
-        present |= {parameter.name for parameter in signature.outputs[: call.arity]}
+        present |= {x.name for index, x in enumerate(signature.outputs[: call.arity]) if index not in unused}
         yield from (f"with `{name}`" for name in sorted(self.absent & present))
+        yield from (f"without `{name}`" for name in sorted(self.present - present))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,14 +82,16 @@ class Profile:
         return self.breach(call.op, call, signature, results)
 
     def breach(
-        self, operator: str, call: Call, signature: Schema, results: Sequence[AbstractValue]
+        self, operator: str, call: Call, signature: Schema, results: Avals, unused: Collection[int] = ()
     ) -> str | None:
         """Why it would refuse this call of an operator that it has, or None."""
         for aval in (*(value.aval for value in call.inputs), *results):
             if self.dtypes is not None and aval.dtype and aval.dtype not in self.dtypes:
                 return f"{self.name} has no {type_name(aval.dtype)}"
         limits = self.limits.get(operator, ())
-        breach = next((text for limit in limits for text in limit.breaches(call, signature, results)), None)
+        breach = next(
+            (text for limit in limits for text in limit.breaches(call, signature, results, unused)), None
+        )
         return breach and f"{self.name} does not take {operator} {breach}"
 
 

@@ -97,7 +97,7 @@ class Target:
         if is_early_layer_norm(call) and call.inputs and call.inputs[0].aval.shape is not None:
             return ""  # Its rule can make it standard.
         if is_extension(call):
-            return self._bar_extension(node.operator, call)
+            return self._bar_extension(node, call)
         if self.profile and not call.in_default_domain and not self.lowers(node.operator):
             return None if self.profile.has(node.operator) else ""
         if (signature := schema_of(call)) is None:
@@ -151,7 +151,8 @@ class Target:
         needed = 10 if overloaded else 9 if function.attribute_proto else 8
         return (self.ir_version or needed) >= needed and (self.profile is None or self.profile.functions)
 
-    def _bar_extension(self, operator: str, call: Call) -> str | None:
+    def _bar_extension(self, node: Node, call: Call) -> str | None:
+        operator = node.operator
         if operator in self.lower:
             return "--lower names it"
         if self.lowers(operator) or (MICROSOFT in self.lower and "::" not in operator):
@@ -165,8 +166,8 @@ class Target:
         name = operator if "::" in operator else f"{MICROSOFT}::{operator}"
         if operator in profile.without or not (operator in profile.named or profile.has(name)):
             return f"{profile.name} has no {operator}"
-        signature = vendor_schema(operator)
-        return profile.breach(operator, call, signature, ()) if signature else None
+        signature, unused = vendor_schema(operator), [i for i, x in enumerate(node.results) if x.absent]
+        return profile.breach(operator, call, signature, (), unused) if signature else None
 
     def _bar(self, call: Call, results: Sequence[AbstractValue]) -> str | None:
         if call.op in self.lower:

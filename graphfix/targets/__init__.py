@@ -127,7 +127,7 @@ def _limits(value: Any) -> dict[str, list[Limit]]:
         fields = _table(entry, _LIMIT, required="operators")
         operators, limit = fields.pop("operators"), Limit(**fields)
         if arguments := set().union(*map(_arguments, operators)):
-            named = {*limit.attributes, *limit.constant, *limit.absent}
+            named = {*limit.attributes, *limit.constant, *limit.absent, *limit.present}
             _among(named, arguments, f"an argument of {', '.join(sorted(operators))}")
         for operator in operators:
             limits.setdefault(operator, []).append(limit)
@@ -143,6 +143,7 @@ _LIMIT: dict[str, Callable[[Any], Any]] = {
     "attributes": lambda value: {name: _of(list, allowed) for name, allowed in _of(dict, value).items()},
     "constant": lambda value: _set_of(str, value),
     "absent": lambda value: _set_of(str, value),
+    "present": lambda value: _set_of(str, value),
 }
 _PROFILE: dict[str, Callable[[Any], Any]] = {
     "name": lambda value: _of(str, value),
