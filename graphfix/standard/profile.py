@@ -27,7 +27,7 @@ class Limit:
     def breaches(
         self, call: Call, signature: Schema, results: Avals, unused: Collection[int]
     ) -> Iterator[str]:
-        """Each way in which the call is not taken, to follow "does not take X". It lacks the `unused` outputs."""
+        """Each fault of the call, which lacks the `unused` outputs, to follow "does not take X"."""
         data = _data(call, signature, results)
         if self.opsets is not None and call.opset not in self.opsets:
             yield f"at opset {call.opset}"

@@ -1,4 +1,4 @@
-"""`--target` keeps the vendor nodes that a runtime runs rightly, and lowers the others. Both are run there."""
+"""`--target` keeps the vendor nodes that a runtime runs rightly, and lowers the others."""
 
 from contextlib import closing
 from importlib.util import find_spec
