@@ -25,7 +25,7 @@ def free_axes(node):
     return {0: [0], **{position: [0, 2, 3] for position in range(1, 4)}}
 
 
-@pytest.mark.parametrize("seed", [*range(4), *map(exhaustively, range(4, 60))])
+@pytest.mark.parametrize("seed", [*range(3), *map(exhaustively, range(3, 60))])
 @pytest.mark.parametrize("make", MAKERS)
 def test_matches_the_reference(make, seed):
     node = make(seed)
@@ -73,7 +73,7 @@ def test_mmcv_nms(offset, opset):
     )
 
 
-@pytest.mark.parametrize(("method", "opset"), [(0, 11), (1, 23), (2, 13)])
+@pytest.mark.parametrize(("method", "opset"), [exhaustively(0, 11), (1, 23), (2, 13)])
 def test_soft_nms(method, opset):
     attributes = {
         "iou_threshold": 0.25,

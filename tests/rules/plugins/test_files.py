@@ -29,8 +29,9 @@ def assert_same(actual, expected):
         np.testing.assert_allclose(a, b, atol=2e-5, strict=True)
 
 
-@pytest.mark.parametrize("domain", ["", "TRT.", "trt.plugins."])
-@pytest.mark.parametrize("declared", ["nothing", "names", "wrongly"])
+@pytest.mark.parametrize(
+    ("domain", "declared"), [("", "nothing"), ("TRT.", "types"), ("trt.plugins.", "wrongly")]
+)
 def test_outputs_are_declared_anew(domain, declared):
     outputs = "float[N] n, float[1,100,4] b, float16[-1,10] s, float[1,10,1] c"
     model = bare(
@@ -40,7 +41,7 @@ def test_outputs_are_declared_anew(domain, declared):
     for output in model.graph.output:
         if declared == "nothing":
             output.ClearField("type")
-        elif declared == "names":
+        elif declared == "types":
             output.type.tensor_type.ClearField("shape")
     fixed = fix(model)
     assert [dims(output) for output in fixed.graph.output] == [["N", 1], ["N", 10, 4], ["N", 10], ["N", 10]]

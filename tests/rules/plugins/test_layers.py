@@ -78,8 +78,10 @@ def test_carafe(check, rand, size, groups, scale):
     check("mmcv::MMCVCARAFE", references.carafe, *examples, **options)
 
 
-@pytest.mark.parametrize("aligned", [0, 1])
-@pytest.mark.parametrize(("mode", "ratio"), [(0, 0), (1, 2), exhaustively(0, 2), exhaustively(1, 0)])
+@pytest.mark.parametrize(
+    ("mode", "ratio", "aligned"),
+    [(0, 0, 1), (1, 2, 0), *(exhaustively(mode, 2 * n, aligned) for mode, n, aligned in np.ndindex(2, 2, 2))],
+)
 def test_roi_align(check, rand, mode, ratio, aligned):
     """The plugin is a port of onnxruntime's RoiAlign."""
 
@@ -152,7 +154,7 @@ def test_grid_priors(check, rand):
 @pytest.mark.parametrize(("name", "dim"), [("cummax", 0), ("cummin", -1)])
 def test_running_extremes(check, rand, name, dim):
     examples = [(rand(5, 6) * 3).round()], [rand(1, 9)]
-    check(f"mmcv::{name}", in_pytorch(getattr(torch, name)), *examples, outputs=2, dim=dim)
+    check(f"mmcv::{name}", in_pytorch(getattr(torch, name)), *examples, outputs=2, dynamic=not dim, dim=dim)
 
 
 def test_mark(check, rand):
