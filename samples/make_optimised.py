@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 VOCABULARY, WIDTH, HEADS, LAYERS, POSITIONS = 100, 32, 4, 2, 64
 
 
-def encoder():
+def write_encoder(path):
     """A BERT with random weights, as onnxruntime's transformer optimiser leaves it."""
     import torch
     from onnxruntime.transformers.optimizer import optimize_model
@@ -66,8 +66,7 @@ def encoder():
         dynamic_axes={name: {0: "batch_size", 1: "sequence_length"} for name in [*inputs, output]},
     )
     optimised = optimize_model(onnx.load_from_string(file.getvalue()), "bert", HEADS, WIDTH, opt_level=0)
-    optimised.topological_sort()
-    return optimised.model
+    optimised.save_model_to_file(str(path))
 
 
 class Decoder:
@@ -195,5 +194,5 @@ class Decoder:
 
 
 if __name__ == "__main__":
-    onnx.save(encoder(), Path(__file__).with_name("optimised_encoder.onnx"))
+    write_encoder(Path(__file__).with_name("optimised_encoder.onnx"))
     onnx.save(Decoder().model(), Path(__file__).with_name("decoder_4bit.onnx"))

@@ -63,15 +63,14 @@ def sentences():
 
 
 @pytest.fixture(scope="module", params=["sample", pytest.param("MiniLM", marks=pytest.mark.slow_model)])
-def encoder(request):
-    if request.param == "sample":
-        model = onnx.load(SAMPLES / "optimised_encoder.onnx")
-    else:
+def encoder(request, tmp_path_factory):
+    path = SAMPLES / "optimised_encoder.onnx"
+    if request.param == "MiniLM":
         from onnxruntime.transformers.optimizer import optimize_model
 
-        optimised = optimize_model(published.download("MiniLM"), "bert", 12, 384)
-        optimised.topological_sort()
-        model = optimised.model
+        path = tmp_path_factory.mktemp("encoder") / "model.onnx"
+        optimize_model(published.download("MiniLM"), "bert", 12, 384).save_model_to_file(str(path))
+    model = onnx.load(path)
     assert {"Attention", "EmbedLayerNormalization", "SkipLayerNormalization"} <= set(operators(model))
     return model
 

@@ -62,7 +62,7 @@ class Coding(NamedTuple):
     def stored(self, x: Tensor) -> Tensor:
         if self.scale is None:
             return x
-        half = 2 ** (self.bits - 1)
+        half = 1 << (self.bits - 1)
         steps = clip(op.Round(x.to(np.float32) * (1 / self.scale)), -half, half - 1)
         if self.bits == 8:
             return steps.to(np.int8)
