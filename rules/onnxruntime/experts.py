@@ -16,6 +16,7 @@ from graphfix.language import (
     minimum,
     op,
     rule,
+    tensor,
     where,
 )
 
@@ -48,6 +49,7 @@ class _Layer(NamedTuple):
 
     def _matrices(self, pick: _Pick, width: Dim) -> Tensor:
         """[experts, outputs, inputs]. Older files name the last two the other way, over the same bytes."""
+        check_if_known(width > 0, "a layer must have inputs")
         weights = pick(self.weights)
         if self.scales is None:
             return weights.reshape(weights.shape[0], volume(weights.shape[1:]) // width, width)
@@ -55,6 +57,7 @@ class _Layer(NamedTuple):
         zero = None if self.zero is None else packing.zero_points(pick(self.zero), scales, self.bits)
         scales = scales if scales.ndim == 3 else scales.unsqueeze(2)
         check(weights.dtype == np.uint8, "quantised weights must be uint8")
+        check(scales.shape[2] > 0, "there must be a scale for each row of weights")
         check(width % scales.shape[2] == 0, "the blocks must divide each row of weights")
         return packing.dequantised_blocks(weights, scales, zero, self.bits, int(width // scales.shape[2]))
 
@@ -129,9 +132,9 @@ def mixture_of_experts(
     logits = logits.to(working_type(x.dtype))
     chosen = _chosen(logits, k, use_sparse_mixer)
     if normalize_routing_weights:
-        shares = op.Softmax(op.GatherElements(logits, chosen, axis=1), axis=1)
+        shares = op.Softmax(where(chosen, logits, -np.inf), axis=1)
     else:
-        shares = op.GatherElements(op.Softmax(logits, axis=1), chosen, axis=1)
+        shares = op.Softmax(logits, axis=1) * chosen
     activation = _Activation(
         activation_type,
         swiglu_fusion,
@@ -141,7 +144,7 @@ def mixture_of_experts(
         swiglu_limit_after_activation,
     )
     third = None if w3 is None else _Layer(w3, b3)
-    return _mixed(x, _spread(shares, chosen, logits), _Layer(w1, b1), activation, _Layer(w2, b2), third)
+    return _mixed(x, shares, _Layer(w1, b1), activation, _Layer(w2, b2), third)
 
 
 @rule("com.microsoft::QMoE")
@@ -188,9 +191,9 @@ def quantised_mixture_of_experts(
     logits = logits.to(np.float32)
     chosen = _chosen(logits, k, use_sparse_mixer)
     if router_weights is None:
-        shares = op.Softmax(op.GatherElements(logits, chosen, axis=1), axis=1)
+        shares = op.Softmax(where(chosen, logits, -np.inf), axis=1)
     else:
-        shares = op.GatherElements(router_weights.to(np.float32), chosen, axis=1)
+        shares = where(chosen, router_weights.to(np.float32), 0)
         if normalize_routing_weights:
             total = shares.sum(1, keepdim=True)
             shares = where(total == 0, 0, shares / total)
@@ -209,44 +212,44 @@ def quantised_mixture_of_experts(
     third = (
         None if w3 is None else _Layer(w3, b3, scales3, zero3, fc3_expert_weight_bits or expert_weight_bits)
     )
-    return _mixed(x, _spread(shares, chosen, logits), first, activation, second, third)
+    return _mixed(x, shares, first, activation, second, third)
 
 
 def _chosen(logits: Tensor, count: int, is_sparse_mixer: bool) -> Tensor:
-    """Of equal experts the kernel takes the last, and TopK the first."""
+    """Whether each expert is among a token's best. Of equal ones the kernel takes the last."""
     check(not is_sparse_mixer, "the CPU's kernel ignores `use_sparse_mixer`, so it differs from CUDA's")
     check_if_known(count <= logits.shape[1], "`k` must not exceed the number of experts")
-    return logits.shape[1] - 1 - op.TopK(logits.flip(1), [count], axis=1, outputs=2)[1]
-
-
-def _spread(shares: Tensor, chosen: Tensor, logits: Tensor) -> Tensor:
-    """[experts, tokens, 1], with 0 where a token has not chosen the expert."""
-    none = full(logits.shape, 0, shares.dtype)
-    return op.ScatterElements(none, chosen, shares, axis=1).transpose(0, 1).unsqueeze(2)
+    # TopK's indices would leave those to the runtime: OpenVINO's are in no fixed order.
+    least = op.TopK(logits, [count], axis=1, outputs=2)[0][:, count - 1 :]
+    is_better, is_equal = logits > least, logits == least
+    ahead = op.CumSum(is_equal.to(np.int64), tensor(1), reverse=1) + is_better.sum(1, keepdim=True)
+    return is_better | (is_equal & (ahead <= count))
 
 
 def _mixed(
     x: Tensor, shares: Tensor, first: _Layer, activation: _Activation, second: _Layer, third: _Layer | None
 ) -> Tensor:
-    check_if_known(shares.shape[0] == first.weights.shape[0], "the router must have a logit for each expert")
-    width = x.shape[-1]
-    tokens = x.to(shares.dtype).reshape(shares.shape[1], width)
+    """The sum of the experts' results, by each token's shares of them."""
+    count = first.weights.shape[0]
+    check(shares.shape[1] == count, "the router must have a logit for each expert")
+    tokens, shares = x.to(shares.dtype).reshape(shares.shape[0], x.shape[-1]), shares.transpose(0, 1)
+    is_chosen = shares != 0
 
     def experts(rows: Tensor, pick: _Pick) -> Tensor:
         return second(activation(first(rows, pick), None if third is None else third(rows, pick)), pick)
 
-    def add_expert(index: Dim, total: Tensor) -> Tensor:
+    def add_expert(index: Dim, state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        total, used = state
         expert = used.take(index, 0)
-        rows = op.NonZero(is_chosen.take(expert, 0).squeeze(1))[0]
-        y = experts(tokens.take(rows, 0), lambda stack: stack.take(expert[None], 0)).squeeze(0)
-        return op.ScatterND(
-            total, rows[:, None], total.take(rows, 0) + y * shares.take(expert, 0).take(rows, 0)
-        )
+        rows = op.NonZero(is_chosen.take(expert, 0))
+        y = experts(tokens.take(rows, 0), lambda stack: stack.take(expert[None], 0))
+        y = total.take(rows, 0) + y * shares.take(expert, 0).take(rows, 0).unsqueeze(2)
+        return op.ScatterND(total, rows.unsqueeze(2), y), used
 
-    is_chosen = shares != 0
-    used = op.NonZero(is_chosen.to(np.float32).sum(1, 2))[0]
-    try:
-        y = loop(used.shape[0], add_expert, full(tokens.shape, 0, tokens.dtype), unroll=0)
-    except Refusal:  # The target does not run the Loop. Any other reason comes up again.
-        y = where(is_chosen, experts(tokens, lambda stack: stack) * shares, 0).sum(0)
+    used = op.NonZero(is_chosen.sum(1))[0]
+    try:  # As part of the state, `used` shows a target that the body's sizes are known only at run time.
+        y, _ = loop(used.shape[0], add_expert, (full(tokens.shape, 0, tokens.dtype), used), unroll=0)
+    except Refusal:  # The target runs no such Loop. Any other reason comes up again.
+        y = experts(tokens.expand(count, 1, 1), lambda stack: stack)
+        y = where(is_chosen.unsqueeze(2), y * shares.unsqueeze(2), 0).sum(0)
     return y.to(x.dtype).reshape(*x.shape)
