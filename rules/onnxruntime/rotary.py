@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Annotated, Literal, TypeAlias
 
-import numpy as np
+from graphfix.language import Dim, Tensor, arange, check, op, rule, surely, where
 
-from graphfix.language import Refusal, Tensor, arange, check, op, rule, surely, where
-
+from ..common.checks import check_if_known
 from ..common.constraints import Natural, length, rank
+from ..standard.attention import rotary_embedding as formula
 from .norms import unsigned
 
 _Tokens: TypeAlias = Annotated[Tensor, rank(3, 4)]
@@ -31,16 +31,9 @@ def rotary_embedding(
     """The standard RotaryEmbedding. Like onnxruntime's kernel, it ignores `scale`."""
     if positions.ndim < 2:  # That of the first token.
         positions = (positions.reshape(1, 1) + arange(x.shape[-2])).expand(x.shape[0], 1)
-    width = _width(cos, rotary_embedding_dim)
-    return op.RotaryEmbedding(
-        x,
-        _table(cos, width),
-        _table(sin, width),
-        unsigned(positions, cos.shape[0]),
-        interleaved=int(interleaved),
-        num_heads=_heads(x, num_heads, width),
-        rotary_embedding_dim=width,
-    )
+    width = rotary_embedding_dim or 2 * cos.shape[1]
+    cos, sin = _table(cos, width), _table(sin, width)
+    return turned(x, cos, sin, unsigned(positions, cos.shape[0]), interleaved, num_heads)
 
 
 @rule("com.microsoft::MRotaryEmbedding")
@@ -59,8 +52,9 @@ def multimodal_rotary_embedding(
     scale: float = 1,
 ) -> Tensor:
     """The standard RotaryEmbedding, with each pair's angle taken at the time, the row or the column."""
-    width, (times, rows, columns) = _width(cos, rotary_embedding_dim), mrope_section
+    width, (times, rows, columns) = rotary_embedding_dim or 2 * cos.shape[1], mrope_section
     check(times + rows + columns == width // 2, "`mrope_section` must add up to the pairs that turn")
+    check(cos.shape[1] == width // 2, "the tables must have an angle for each pair that turns")
     pairs = arange(width // 2)
     if mrope_layout:
         is_row = (pairs % 3 == 1) & (pairs < 3 * rows)
@@ -72,43 +66,29 @@ def multimodal_rotary_embedding(
         by_time, by_row, by_column = (table.take(unsigned(positions[i], table.shape[0]), 0) for i in range(3))
         return where(is_column, by_column, where(is_row, by_row, by_time)) * scale
 
-    return op.RotaryEmbedding(
-        x,
-        mixed(cos),
-        mixed(sin),
-        interleaved=int(interleaved),
-        num_heads=_heads(x, num_heads, width),
-        rotary_embedding_dim=width,
-    )
+    return turned(x, mixed(cos), mixed(sin), None, interleaved, num_heads)
 
 
-def turned(heads: Tensor, positions: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
-    """As many channels of each head turn as the tables have angles for."""
-    cos, sin, positions = cos.to(heads.dtype), sin.to(heads.dtype), positions.to(np.int64)
-    return op.RotaryEmbedding(
-        heads, cos, sin, positions, interleaved=int(interleaved), rotary_embedding_dim=_width(cos, 0)
-    )
+def turned(
+    x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor | None, interleaved: bool, heads: Dim = 0
+) -> Tensor:
+    """As many channels of each head turn as there are angles for. Without `heads`, those are all."""
+    width, cos, sin = 2 * cos.shape[-1], cos.to(x.dtype), sin.to(x.dtype)
+    check_if_known(width > 0, "there must be an angle")
+    tokens = (cos if positions is None else positions).shape[1]
+    check_if_known(tokens == x.shape[-2], "there must be a position for each token")
+    if x.ndim == 3:
+        heads = heads or x.shape[2] // width
+        check_if_known(x.shape[2] >= heads * width, "each head must have the channels that turn")
+    heads = heads if x.ndim == 3 else 0
+    # The operator's attributes cannot hold run-time sizes, but its formula can.
+    turn = op.RotaryEmbedding if isinstance(heads, int) and isinstance(width, int) else formula
+    return turn(x, cos, sin, positions, interleaved=interleaved, num_heads=heads, rotary_embedding_dim=width)
 
 
-def _width(cos: Tensor, given: int) -> int:
-    """How many channels of each head turn."""
-    width = given or 2 * cos.shape[1]
-    if not isinstance(width, int):
-        raise Refusal("the width of `cos_cache` must be known; pin it with --input-shape")
-    check(width > 0 and width % 2 == 0, "the channels that turn must be one or more pairs")
-    return width
-
-
-def _table(angles: Tensor, width: int) -> Tensor:
+def _table(angles: Tensor, width: Dim) -> Tensor:
     """The kernels read a wider table as if its rows had just so many angles."""
+    check_if_known(width % 2 == 0, "the channels that turn must be pairs")
     if surely(angles.shape[1] == width // 2):
         return angles
     return angles.reshape(-1)[: angles.shape[0] * (width // 2)].reshape(angles.shape[0], width // 2)
-
-
-def _heads(x: Tensor, given: int, width: int) -> int | None:
-    if x.ndim == 4:
-        return None
-    if not (given or isinstance(x.shape[2], int)):
-        raise Refusal("it needs `num_heads`, or an input of a known width; pin that with --input-shape")
-    return given or int(x.shape[2]) // width

@@ -123,13 +123,13 @@ def rotary_embedding(
     positions: Tensor | None = None,
     *,
     interleaved: bool = False,
-    num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
+    num_heads: Dim = 0,
+    rotary_embedding_dim: Dim = 0,
 ) -> Tensor:
     """Each pair of channels, turned by its angle."""
     heads, across = (x, 1) if x.ndim == 4 else (_split_heads(x, num_heads), 2)
     cos, sin = ((t if positions is None else t.take(positions, 0)).unsqueeze(across) for t in (cos, sin))
-    width = rotary_embedding_dim or heads.shape[3]
+    width = heads.shape[3] if surely(rotary_embedding_dim == 0) else rotary_embedding_dim
     if cos.ndim != 4 or surely(cos.shape[3] != width // 2):
         raise Refusal("the caches must have an angle for each token and each pair of channels that turns")
     if interleaved:
@@ -167,8 +167,8 @@ def _is_finite(mask: Tensor) -> bool:
     return mask.is_floating and all(not x.ndim and surely(x > -np.inf) for x in choices)
 
 
-def _split_heads(x: Tensor, count: int) -> Tensor:
-    if x.ndim != 3 or count < 1:
+def _split_heads(x: Tensor, count: Dim) -> Tensor:
+    if x.ndim != 3 or surely(count < 1):
         raise Refusal("an operand must have four axes, or three with the number of heads as an attribute")
     return x.unflatten(2, count, x.shape[2] // count)
 

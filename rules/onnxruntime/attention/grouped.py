@@ -26,7 +26,17 @@ from ...standard.attention import standard_attention
 from ..norms import unsigned
 from ..rotary import Angles, turned
 from .caches import Coding, Step, evicted, step_of
-from .heads import Heads, Tokens, above_lowest, attend, for_keys, in_heads
+from .heads import (
+    Heads,
+    Tokens,
+    above_lowest,
+    attend,
+    check_alike,
+    check_operands,
+    check_past,
+    for_keys,
+    in_heads,
+)
 
 _Vector: TypeAlias = Annotated[Tensor, rank(1)]
 _Quantisation: TypeAlias = Literal["NONE", "PER_TENSOR", "PER_CHANNEL"]
@@ -78,10 +88,12 @@ def group_query_attention(
     check((past_key is None) == (past_value is None), "`past_key` and `past_value` go together")
     check(causal or local_window_size < 0, "a window needs `causal`")
     q, k, v = _operands(query, key, value, num_heads, kv_num_heads)
+    check_operands(q, k, v)
     tokens, total = q.shape[2], total.reshape().to(np.int64)
     # A layer that shares another's cache has no keys of its own.
     check((k.shape[2] == tokens) | (k.shape[2] == 0), "there must be a key for each query, or none")
     step = step_of(last_positions, total, tokens, k.shape[2], counts)
+    check_alike(step.ends, q, [0], "`seqlens_k` must have an element for each sequence")
 
     if q_norm is not None:
         q = rms_norm(q, q.shape[3:], q_norm, q_norm_epsilon or qk_norm_epsilon)
@@ -91,9 +103,9 @@ def group_query_attention(
         if cos is None or sin is None:
             raise Refusal("`do_rotary` needs `cos_cache` and `sin_cache`")
         positions = _positions(step, tokens, total, position_ids, counts, cos.shape[0])
-        q = turned(q, positions, cos, sin, rotary_interleaved)
+        q = turned(q, cos, sin, positions, rotary_interleaved)
         if not surely(k.shape[2] == 0):
-            k = turned(k, positions[:, : k.shape[2]], cos, sin, rotary_interleaved)
+            k = turned(k, cos, sin, positions[:, : k.shape[2]], rotary_interleaved)
 
     dropped: Dim = 0
     capacity = 0 if past_key is None else past_key.shape[2]
@@ -108,7 +120,7 @@ def group_query_attention(
     def extended(past: Tensor | None, new: Tensor, coding: Coding) -> tuple[Tensor, Tensor]:
         """What the queries may see, and the present."""
         new = coding.stored(new)
-        check(past is None or past.dtype == new.dtype, f"the past must be of {new.dtype}")
+        check_past(past, new)
         rows = step.rows(past, new, places, dropped)
         if sliding_window_cache:
             kept = evicted(step.ends, capacity, local_window_size) + arange(capacity)

@@ -1,10 +1,11 @@
 """What the attention operators share: the layout of heads, and the standard Attention."""
 
+from collections.abc import Iterable
 from typing import Annotated, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, op, surely, where
+from graphfix.language import Dim, Tensor, check, op, surely, where
 
 from ...common.checks import check_if_known
 from ...common.constraints import rank
@@ -23,6 +24,23 @@ standard Attention gives zeros, and its own operators give the mean of the value
 def in_heads(x: Tensor, count: int) -> Tensor:
     check_if_known(x.shape[2] % count == 0, "the number of heads must divide the number of channels")
     return x.unflatten(2, count, x.shape[2] // count).transpose(1, 2)
+
+
+def check_alike(x: Tensor, other: Tensor, axes: Iterable[int], message: str) -> None:
+    """Never a guard: with sizes that differ only at run time, the nodes fail by themselves."""
+    for axis in axes:
+        check_if_known(x.shape[axis] == other.shape[axis], message)
+
+
+def check_operands(q: Tensor, k: Tensor, v: Tensor) -> None:
+    check_alike(q, k, (0, 3), "the query and the key must have the same batch, and heads of one width")
+    check_alike(k, v, (0, 1, 2), "there must be a value for each key")
+
+
+def check_past(past: Tensor | None, new: Tensor) -> None:
+    if past is not None:
+        check(past.dtype == new.dtype, f"the past must be of {new.dtype}")
+        check_alike(past, new, (0, 1, 3), "the past must have the batch and the heads of the new tokens")
 
 
 def joined_heads(x: Tensor) -> Tensor:

@@ -30,6 +30,7 @@ def linear_attention(
     Limits: a `state_window` is refused, as on onnxruntime's CPU.
     """
     heads = max(q_num_heads, kv_num_heads)
+    check(query.shape[2] >= q_num_heads, "each head of the query must have a channel")
     key_heads = key.shape[2] // (query.shape[2] // q_num_heads)
     check(heads % q_num_heads == 0, "one of `q_num_heads` and `kv_num_heads` must divide the other")
     check(key_heads > 0, "the key must have a head")

@@ -8,7 +8,7 @@ from graphfix.language import Dim, Refusal, Tensor, arange, cat, check, rule, wh
 
 from ...common.checks import check_if_known
 from ...common.constraints import Positive, rank
-from .heads import Heads, Tokens, in_heads
+from .heads import Heads, Tokens, check_operands, check_past, in_heads
 from .masks import Mask, Scoring
 
 
@@ -32,6 +32,9 @@ def multi_head_attention(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The standard Attention, over the past keys and the new ones."""
     q, k, v = _operands(query, key, value, bias, num_heads)
+    check_operands(q, k, v)
+    check_past(past_key, k)
+    check_past(past_value, v)
     scoring = Scoring(mask, attention_bias, scale, mask_filter_value, unidirectional)
     if past_key is None or past_value is None:
         check(past_key is past_value, "`past_key` and `past_value` go together")
