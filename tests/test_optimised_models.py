@@ -102,7 +102,7 @@ def dialogue(model, lengths, steps, capacity=0):
         yield feed
 
 
-@pytest.fixture(scope="module", params=["4-bit", "float"])
+@pytest.fixture(scope="module", params=["4-bit", exhaustively("float")])
 def decoder(request):
     return onnx.load(SAMPLES / "decoder_4bit.onnx") if request.param == "4-bit" else Decoder(False).model()
 

@@ -6,7 +6,7 @@ import pytest
 
 import graphfix
 
-from ...support import error_of, run
+from ...support import error_of, exhaustively, run
 from .attention.support import RANDOM, compare, floats, halves, kernel, kinds, node_model
 
 EXPERTS, WIDTH, INNER = 5, 32, 48
@@ -84,7 +84,7 @@ def quantised_layers(bits, block, has_zero):
 @pytest.mark.parametrize(
     ("bits", "block", "has_zero"),
     [
-        *[(4, 16, True), (8, 0, False)],
+        (4, 16, True),
         *(
             pytest.param(*x, marks=pytest.mark.exhaustive)
             for x in itertools.product([2, 4, 8], [0, 16], [0, 1])
@@ -119,7 +119,7 @@ def test_refusals(attributes, message):
         mixture("MoE", routed(*layers()), reference=lambda x, *_, **__: x, **attributes)
 
 
-@pytest.mark.parametrize("operator", ["MoE", "QMoE"])
+@pytest.mark.parametrize("operator", [exhaustively("MoE"), "QMoE"])
 def test_target_without_the_loop(operator):
     weights = layers(2) if operator == "MoE" else quantised_layers(4, 16, True)
     attributes = {"k": 2, **SWIGLU} | ({"block_size": 16} if operator == "QMoE" else {})

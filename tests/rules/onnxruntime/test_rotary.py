@@ -26,6 +26,11 @@ def test_rotary_embedding(heads, attributes, is_offset):
     assert "RotaryEmbedding" in kinds(models[23])
 
 
+def test_widths_that_are_known_only_at_run_time():
+    given = [[floats(2, 3, 8 * pairs), RANDOM.integers(0, 9, (2, 3)), *angles(9, pairs)] for pairs in (2, 3)]
+    compare("RotaryEmbedding", *given)
+
+
 def test_part_of_each_head_in_float16():
     given = halves([floats(2, 3, 24), RANDOM.integers(0, 12, (2, 3)), *TABLES])
     compare("RotaryEmbedding", given, options=OPTIONS, num_heads=2, rotary_embedding_dim=8)

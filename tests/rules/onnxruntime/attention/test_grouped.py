@@ -1,9 +1,12 @@
 import itertools
+from functools import cache
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from ....support import error_of, session
+from ....support import error_of, exhaustively, session
 from .support import OTHER_OPSETS, RANDOM, angles, compare, feed_of, floats, halves, int32, kernel, kinds
 
 HEADS, KV_HEADS, WIDTH = 4, 2, 16
@@ -26,20 +29,20 @@ NAMES += " k_scale v_scale q_norm k_norm counts"
 def example(tokens, lengths, past, total, *features, width=WIDTH, **others):
     batch = len(lengths)
     q, k, v = (floats(batch, tokens, heads * width) for heads in (HEADS, KV_HEADS, KV_HEADS))
-    given = {"q": np.concatenate([q, k, v], 2)} if "packed" in features else {"q": q, "k": k, "v": v}
-    given |= {name: floats(batch, KV_HEADS, past, width) for name in ("past_key", "past_value")}
-    given |= {"lengths": int32(*lengths) - 1, "total": np.array(total, np.int32)}
+    named = {"q": np.concatenate([q, k, v], 2)} if "packed" in features else {"q": q, "k": k, "v": v}
+    named |= {name: floats(batch, KV_HEADS, past, width) for name in ("past_key", "past_value")}
+    named |= {"lengths": int32(*lengths) - 1, "total": np.array(total, np.int32)}
     if "rotary" in features:
-        given["cos"], given["sin"] = TABLES[8]
+        named["cos"], named["sin"] = TABLES[8]
     if "positions" in features:
-        given["positions"] = RANDOM.integers(0, 10, (batch, tokens))
+        named["positions"] = RANDOM.integers(0, 10, (batch, tokens))
     if "bias" in features:
-        given["bias"] = floats(*((1, HEADS) if tokens > 1 else (batch, 1)), tokens, total)
+        named["bias"] = floats(*((1, HEADS) if tokens > 1 else (batch, 1)), tokens, total)
     if "sinks" in features:
-        given["sinks"] = SINKS
-    given |= others
+        named["sinks"] = SINKS
+    named |= others
     names = NAMES.split()
-    return [given.get(name) for name in names[: 1 + max(map(names.index, given))]]
+    return [named.get(name) for name in names[: 1 + max(map(names.index, named))]]
 
 
 def grouped(*examples, outputs=3, options=None, **attributes):
@@ -100,8 +103,8 @@ def test_attribute(attributes):
 @pytest.mark.parametrize("stage", [1, 2])
 def test_scores(stage):
     """The kernel leaves those behind a sequence's end unset."""
-    given = [example(*call, "bias", "sinks") for call in CALLS if min(call[1]) == call[3]]
-    grouped(*given, outputs=4, qk_output=stage, softcap=2.0, local_window_size=3, opsets=[13])
+    examples = [example(*call, "bias", "sinks") for call in CALLS if min(call[1]) == call[3]]
+    grouped(*examples, outputs=4, qk_output=stage, softcap=2.0, local_window_size=3, opsets=[13])
 
 
 def test_without_a_past():
@@ -113,18 +116,18 @@ def test_float16():
 
 
 def test_cache_of_another_layer():
-    given = []
+    examples = []
     for tokens, lengths, past, total in [(1, [5, 3], 5, 5), (4, [4, 2], 4, 4), (2, [5], 8, 5)]:
         none = floats(len(lengths), 0, KV_HEADS * WIDTH)
-        given.append(example(tokens, lengths, past, total, "rotary", k=none, v=none))
-    grouped(*given, do_rotary=1, local_window_size=3, opsets=[21])
+        examples.append(example(tokens, lengths, past, total, "rotary", k=none, v=none))
+    grouped(*examples, do_rotary=1, local_window_size=3, opsets=[21])
 
 
 def test_what_lies_behind_a_sequence_in_a_buffer_is_not_read():
-    given = example(1, [2, 6], 8, 6)
-    for past in given[3:5]:
+    call = example(1, [2, 6], 8, 6)
+    for past in call[3:5]:
         past[0, :, 1:] = past[1, :, 5:] = np.nan
-    grouped(given, opsets=[13])
+    grouped(call, opsets=[13])
 
 
 def test_normalised_heads_are_as_after_a_norm():
@@ -138,20 +141,20 @@ def test_normalised_heads_are_as_after_a_norm():
         q, k = norm(q, others[-2], q_norm_epsilon), norm(k, others[-1], 1e-6)
         return kernel("GroupQueryAttention", q, k, *others[:7], outputs=3, **attributes)
 
-    given = calls("rotary", q_norm=floats(WIDTH), k_norm=floats(WIDTH))
-    grouped(*given, do_rotary=1, q_norm_epsilon=0.5, opsets=[13], options={"reference": normalised})
+    examples = calls("rotary", q_norm=floats(WIDTH), k_norm=floats(WIDTH))
+    grouped(*examples, do_rotary=1, q_norm_epsilon=0.5, opsets=[13], options={"reference": normalised})
 
 
 @pytest.mark.parametrize(("bits", "kind"), [(8, "PER_TENSOR"), (4, "PER_CHANNEL")])
 def test_quantised_cache(bits, kind):
     shape = (1,) if kind == "PER_TENSOR" else (1, KV_HEADS, 1, WIDTH)
     k_scale, v_scale = (RANDOM.uniform(3, 5, shape).astype(np.float32) / 2**bits for _ in range(2))
-    given = calls("rotary", k_scale=k_scale, v_scale=v_scale)
-    for call in given:
+    examples = calls("rotary", k_scale=k_scale, v_scale=v_scale)
+    for call in examples:
         shape = (*call[3].shape[:3], WIDTH * bits // 8)
         call[3:5] = RANDOM.integers(0, 256, (2, *shape)).astype(np.int8 if bits == 8 else np.uint8)
     attributes = {"k_quant_type": kind, "v_quant_type": kind, "kv_cache_bit_width": bits}
-    grouped(*given, do_rotary=1, opsets=[21], **attributes)
+    grouped(*examples, do_rotary=1, opsets=[21], **attributes)
 
 
 def run(model, example):
@@ -181,11 +184,11 @@ def check_specified_part(calls, stored, **attributes):
 
 def test_padded_chunks():
     chunks = [(2, [5], [2]), (3, [5, 1, 4], [2, 1, 0]), (4, [4, 6], [4, 3]), (1, [3, 2], [0, 1])]
-    given = [example(n, ends, 8, 8, "rotary", "bias", counts=int32(*counts)) for n, ends, counts in chunks]
-    check_specified_part(given, lambda length: length, do_rotary=1, local_window_size=3)
+    examples = [example(n, ends, 8, 8, "rotary", "bias", counts=int32(*counts)) for n, ends, counts in chunks]
+    check_specified_part(examples, lambda length: length, do_rotary=1, local_window_size=3)
 
 
-@pytest.mark.parametrize("capacity", [3, 5])
+@pytest.mark.parametrize("capacity", [exhaustively(3), 5])
 def test_windowed_cache(capacity):
     def stored(length):
         while length > capacity:
@@ -193,14 +196,36 @@ def test_windowed_cache(capacity):
         return length
 
     steps = [(1, [n, 13 - n]) for n in range(1, 7)] + [(2, [2, 2]), (7, [7]), (2, [6]), (6, [13])]
-    given = [example(n, ends, capacity, max(ends), "rotary", "bias") for n, ends in steps]
-    check_specified_part(given, stored, do_rotary=1, local_window_size=3, sliding_window_cache=1)
+    examples = [example(n, ends, capacity, max(ends), "rotary", "bias") for n, ends in steps]
+    check_specified_part(examples, stored, do_rotary=1, local_window_size=3, sliding_window_cache=1)
+
+
+WINDOWED = {"do_rotary": 1, "local_window_size": 3}
+
+
+@cache
+def windowed_model():
+    return grouped(example(*CALLS[0], "rotary"), opsets=[21], **WINDOWED)[21]
+
+
+@given(st.integers(0, 8), st.integers(1, 4), st.integers(0, 4), st.data())
+def test_any_step(past, tokens, spare, data):
+    """The kernel takes a batch only for a prompt or a single token."""
+    total = past + tokens
+    shorter = st.lists(st.integers(1, total), max_size=3 if past == 0 or tokens == 1 else 0)
+    call = example(
+        tokens, [total, *data.draw(shorter)], total + spare - 1 if spare else past, total, "rotary"
+    )
+    expected = kernel(
+        "GroupQueryAttention", *call, outputs=3, num_heads=HEADS, kv_num_heads=KV_HEADS, **WINDOWED
+    )
+    for a, b in zip(run(windowed_model(), call), expected, strict=True):
+        assert error_of(a, b) < 1e-5
 
 
 def test_lengths_that_the_kernel_refuses_fail():
-    (model,) = grouped(example(*CALLS[0]), opsets=[13]).values()
     for call in [(1, [0], 4, 5), (1, [6], 4, 5), (3, [2], 4, 7), (1, [7], 4, 7)]:
         with pytest.raises(Exception, match="GroupQueryAttention"):
             kernel("GroupQueryAttention", *example(*call), outputs=3, num_heads=HEADS, kv_num_heads=KV_HEADS)
         with pytest.raises(Exception, match=r"each sequence must have|GatherND"):
-            run(model, example(*call))
+            run(windowed_model(), example(*call, "rotary"))

@@ -1,5 +1,6 @@
 import pytest
 
+from ....support import exhaustively
 from .support import compare, floats, halves, kinds
 
 
@@ -21,7 +22,7 @@ def examples(queries, keys, values, decays, betas, has_past=True):
         ("gated_delta", (2, 2, 4, 4, 4)),
         ("gated", (4, 2, 2, 8, 0)),
         ("delta", (4, 1, 2, 0, 1, False)),
-        ("linear", (1, 2, 2, 0, 0)),
+        exhaustively("linear", (1, 2, 2, 0, 0)),
     ],
 )
 def test_linear_attention(update_rule, heads):

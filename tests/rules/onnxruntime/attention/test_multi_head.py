@@ -5,6 +5,7 @@ import pytest
 
 import graphfix
 
+from ....support import exhaustively
 from .support import OTHER_OPSETS, RANDOM, compare, floats, halves, int32, kernel, kinds
 
 LOWEST = float(np.finfo(np.float32).min)
@@ -46,7 +47,7 @@ def multi_head(*given, outputs=4, **attributes):
     return compare("MultiHeadAttention", *given, outputs=outputs, num_heads=2, **attributes)
 
 
-@pytest.mark.parametrize("mask", COMMON)
+@pytest.mark.parametrize("mask", ["ends", "keys", "pairs", exhaustively("none"), exhaustively("offsets")])
 def test_causal_with_a_past(mask):
     models = multi_head(*examples(mask, past=True), unidirectional=1, mask_filter_value=LOWEST, outputs=3)
     assert "Attention" in kinds(models[23])
@@ -114,13 +115,13 @@ def buffered(tokens, past, beams):
     return [*operands, floats(24), mask, None, floats(4, 2, 6, 4), floats(4, 2, 6, 4), int32(past), sources]
 
 
-@pytest.mark.parametrize("beams", [False, True])
+@pytest.mark.parametrize("beams", [exhaustively(False), True])
 def test_shared_buffer(beams):
     given = [buffered(tokens, past, beams) for tokens, past in [(1, 3), (2, 0), (2, 2), (1, 5)]]
     multi_head(*given, unidirectional=1, opsets=[13])
 
 
-@pytest.mark.parametrize("beams", [False, True])
+@pytest.mark.parametrize("beams", [exhaustively(False), True])
 def test_decoder_masked(beams):
     def reordered(q, k, v, bias, mask, _, keys, values, length, sources):
         return [
