@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from graphfix.language import Tensor, arange, check, maximum, minimum, op, rule
+from graphfix.language import Tensor, arange, check, maximum, minimum, op, rule, surely
 
 from ..common.constraints import min_rank
 from ..common.floats import widened
@@ -89,6 +89,7 @@ def bias_dropout(
 def bias_softmax(x: Tensor, bias: Tensor, *, is_inner_broadcast: bool, axis: int = 1) -> Tensor:
     """A Softmax over all axes from `axis` on. The rows of the bias are each repeated, or else all in turn."""
     count, width = volume(x.shape[: x.axis(axis)]), volume(x.shape[x.axis(axis) :])
+    check(not surely(volume(bias.shape) < maximum(width, 1)), "`bias` must have at least one whole row")
     rows = bias.reshape(-1, width)
     check(count % rows.shape[0] == 0, "the rows of `bias` must divide those of the input")
     chosen = (

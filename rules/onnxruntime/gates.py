@@ -34,7 +34,7 @@ def gated_rms_norm(
     epsilon: float = 1e-5,
 ) -> Tensor:
     """The RMS norm of each head, times the activated gate."""
-    size = scale.shape[0]
+    check(not surely((size := scale.shape[0]) == 0), "`scale` must not be empty")
     heads = rms_norm(widened(x).unflatten(-1, x.shape[-1] // size, size), [size], widened(scale), epsilon)
     return (heads.flatten(-2) * (op.Sigmoid if activation == "sigmoid" else swish)(widened(gate))).to(x.dtype)
 
@@ -139,7 +139,7 @@ def _grouped(streams: Tensor, count: int) -> Tensor:
 
 def _weights(mix: Tensor, branches: Tensor) -> Tensor:
     """One for each branch, or for each element, to broadcast against the branches."""
-    count = branches.shape[-2]
+    check(not surely((count := branches.shape[-2]) == 0), "there must be a branch")
     if mix.ndim == branches.ndim:
         return widened(mix)
     check(mix.ndim == branches.ndim - 1, "the mixing weights must have the leading axes of the streams")

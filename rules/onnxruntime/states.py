@@ -16,6 +16,7 @@ from graphfix.language import (
     rule,
     scan,
     stack,
+    surely,
     tensor,
     where,
 )
@@ -27,6 +28,7 @@ from ..elementwise.activations import softplus, swish
 from .ragged import Capacity, Ragged, captured, steps_of
 
 _Activation = Literal["none", "silu", "swish"]
+_STATE = "the state must have the input's batch and channels, and be as long as the kernel reaches back"
 _Kernel = Annotated[Tensor, rank(3)]
 
 
@@ -56,9 +58,7 @@ def causal_conv(
     length, reach = x.shape[time], (weight.shape[2] - 1) * dilation
     past = past[-1] if past is not None and state_window else past
     if past is not None:
-        check_shape(
-            past.shape[time : time + 1], [reach], "the state must be as long as the kernel reaches back"
-        )
+        check_shape(past.shape, [*x.shape[:time], reach, *x.shape[time + 1 :]], _STATE)
     joined = x.pad(time, reach, 0) if past is None else cat([past, x], time)
     y = _convolved(
         joined.flatten(2).transpose(1, 2) if channels_last else joined, weight, bias, dilation, activation
@@ -90,7 +90,7 @@ def ragged_causal_conv(
     Limits: `kernel_delta`, which only the CUDA kernel takes, is refused.
     """
     ragged, reach = Ragged(edges, x.shape[0]), (weight.shape[2] - 1) * dilation
-    check(past.shape[2] == reach, "the state must be as long as the kernel reaches back")
+    check_shape(past.shape, [ragged.lengths.shape[0], x.shape[1], reach], _STATE)
     batch = ragged.batched(x)
     joined = cat([past.transpose(1, 2), batch], 1)
     y = _convolved(joined.transpose(1, 2), weight, bias, dilation, activation).transpose(1, 2)
@@ -133,6 +133,8 @@ def gated_delta_net(
     """A Loop over the tokens, for all sequences and heads at once."""
     needs = "gated" in update_rule, "delta" in update_rule
     check((decay is not None, beta is not None) == needs, "`decay` and `beta` must be those of `update_rule`")
+    sizes = (size for x in (query, key, state) if x is not None for size in x.shape)
+    check(not any(surely(size == 0) for size in sizes), "no operand may be empty")
     if key is None or value is None:
         query, key, value = _unpacked(query, state)
     tokens, (heads, width) = value.shape[:-2], value.shape[-2:]

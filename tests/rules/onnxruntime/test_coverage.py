@@ -74,6 +74,8 @@ CONVOLVED = [floats(1, 1, 3), floats(1, 1, 2)]
         ("FusedMatMul", [floats(2), floats(2)], {"transBatchA": 1}, "no axis"),
         ("Rfft", [floats(4)], {"normalized": 1}, "`normalized` must be 0"),
         ("Irfft", [floats(4, 3)], {"signal_ndim": 1}, "an axis of length 2"),
+        ("GatedRMSNorm", [floats(4), floats(0), floats(4)], {}, "`scale` must not be empty"),
+        ("BiasSoftmax", [floats(2, 3), floats(2)], {"is_inner_broadcast": 0}, "one whole row"),
         ("Inverse", [floats(2, 3)], {}, "square"),
         (
             "GatherPacked",
