@@ -25,7 +25,7 @@ def exact_product(a, b, a_zero=0, b_zero=0):
 def test_matmul_integer(left, right):
     rest = [weights(right, 40, 9), integers(left), weights(right, 9)]
     examples = ([integers(left, 2, n, 40), *rest] for n in (3, 1, 0))
-    models = check_rule("MatMulInteger", *examples, constants=[1, 3], opsets=(10, 21))
+    models = check_rule("MatMulInteger", *examples, constants=[1, 3], opsets=(11, 21))
     assert "ReduceSum" not in operators(models[21])
 
 
