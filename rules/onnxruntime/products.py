@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from graphfix.language import Complex, Refusal, Tensor, check, op, rule
 
@@ -99,7 +99,7 @@ def conv_transpose(
 ) -> Tensor:
     """ConvTranspose, and a Slice for padding that is known only at run time."""
     geometry = only(geometry, _GEOMETRY - {"pads"} | {"output_padding"})
-    convolve: Callable[..., Tensor] = partial(op.ConvTranspose, x, weight, bias, **geometry)
+    convolve = partial(cast(Callable[..., Tensor], op.ConvTranspose), x, weight, bias, **geometry)
     if auto_pad.startswith("SAME"):
         return convolve(auto_pad=auto_pad)
     check(widths >= 0, "`Pads` must not be negative")
