@@ -9,15 +9,16 @@ import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
 from .api import convert
-from .engine.binding import Arguments
 from .engine.packs import RuleSource, load_rules
-from .engine.rules import Rule, canonical
+from .engine.rules import RuleSet, canonical
 from .errors import GraphFixError
+from .frontends.torchscript.overloads import arguments_of
 from .graph.abstract import AbstractValue
 from .graph.data import Array
-from .graph.ir import Call, Value
+from .graph.ir import Call, Node, Value
 from .graph.read import declared_aval
 from .graph.sizes import UNKNOWN
+from .language import Tensor
 from .sessions import RunFailed, open_session, run_session, session_options
 from .standard.additions import LAST_OPSET_OF_RETIRED, is_retired
 from .standard.guards import failed_guard
@@ -31,6 +32,7 @@ from .verification.nodes import comparable, misfit
 __all__ = ["check_rule"]
 
 Example: TypeAlias = Sequence[Any]
+Axes: TypeAlias = bool | Mapping[int, Collection[int]]
 
 _FLOAT32_TOLERANCE = 1e-4
 """One node has less excuse than a whole model."""
@@ -45,7 +47,7 @@ def check_rule(
     rules: RuleSource | Iterable[RuleSource] = (),
     reference: Callable[..., Any] | None = None,
     opsets: Iterable[int] = (11, 13, 18, 23),
-    dynamic: bool | Mapping[int, Collection[int]] = True,
+    dynamic: Axes = True,
     tolerance: float | None = None,
     steps: int = 0,
 ) -> dict[int, onnx.ModelProto]:
@@ -82,7 +84,7 @@ def check_rule(
     used = [True] * outputs if isinstance(outputs, int) else list(outputs)
     node = _Node(operator, attributes or {}, constants, used, max(opsets))
     arrays = [[None if x is None else np.asarray(x) for x in example] for example in examples]
-    expected = [node.expected(example, known.bare(operator), reference) for example in arrays]
+    expected = [node.expected(example, known, reference) for example in arrays]
     lower = [operator] * (operator in known.rules or vendor_schema(operator) is not None)
     trials = [(0, False), *((index, dynamic) for index in range(not dynamic, len(arrays)))]
     last = {}
@@ -128,25 +130,27 @@ class _Node:
         attrs = {name: _attribute(name, value) for name, value in self.attributes.items()}
         return Call(op, opset, [], attrs, len(self.used), "org.pytorch.aten" if domain == "aten" else domain)
 
-    def model(
-        self, example: Example, opset: int, dynamic: bool | Mapping[int, Collection[int]]
-    ) -> onnx.ModelProto:
-        def value(index: int, x: Array) -> Value:
-            if index in self.constants:
-                return Value("x", AbstractValue.of(x))
-            axes = dynamic.get(index, ()) if isinstance(dynamic, Mapping) else range(x.ndim * dynamic)
-            shape = (UNKNOWN if {i, i - x.ndim} & {*axes} else n for i, n in enumerate(x.shape))
-            return Value("x", AbstractValue(AbstractValue.of(x).dtype, tuple(shape)))
-
-        inputs = [Value("") if x is None else value(index, x) for index, x in enumerate(example)]
+    def model(self, example: Example, opset: int, dynamic: Axes) -> onnx.ModelProto:
+        inputs = [Value("") if x is None else self._value(i, x, dynamic) for i, x in enumerate(example)]
         return lone_model(self.call(opset).on(inputs), self.used)
 
+    def _value(self, index: int, x: Array, dynamic: Axes) -> Value:
+        if index in self.constants:
+            return Value("x", AbstractValue.of(x))
+        axes = dynamic.get(index, ()) if isinstance(dynamic, Mapping) else range(x.ndim * dynamic)
+        shape = (UNKNOWN if {i, i - x.ndim} & {*axes} else n for i, n in enumerate(x.shape))
+        return Value("x", AbstractValue(AbstractValue.of(x).dtype, tuple(shape)))
+
     def expected(
-        self, example: Example, rule: Rule | None, given: Callable[..., Any] | None
+        self, example: Example, rules: RuleSet, given: Callable[..., Any] | None
     ) -> dict[str, Array]:
         call = self.call(self.newest)
-        if reference := given or (rule and rule.reference(self.operator)):
-            arguments = Arguments([], self.attributes, self.operator)
+        node = Node(call, [], "")
+        node.operator = self.operator
+        operands = [None if x is None else Tensor(self._value(i, x, False)) for i, x in enumerate(example)]
+        rule, arguments = rules.find(arguments_of(node, operands))
+        arguments = arguments._replace(attributes=self.attributes)
+        if reference := given or (rule and rule.reference(self.operator, arguments.overload)):
             return comparable(by_reference(reference, rule, arguments, call.arity)(example))
         try:
             return comparable(by_kernel(call, self.constants, self.used)(example))

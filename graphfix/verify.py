@@ -54,7 +54,7 @@ def _verify(context: Context, given: Mapping[str, Array], tolerance: float | Non
     lengths = counters(context.fork().run(read).graph) if has_attention else {}
     feeds, failures = Feeds(probe.context.graph, given, found.of(Guarded), lengths), list[RunFailed]()
     for reference in references(context):
-        nodes = _Nodes(probe, tolerance, thorough=reference.name != INPUT)
+        nodes = _Nodes(probe, tolerance, thorough=reference.name != INPUT or reference.is_quantised)
         outputs = _Outputs(result, reference, nodes, tolerance, failures)
         if (base := outputs.first_of(feeds.at(USUAL))) is not None:
             break
@@ -74,6 +74,9 @@ def _verify(context: Context, given: Mapping[str, Array], tolerance: float | Non
     found += (
         NotChecked(f"{share}, which hang on a rounding") for share in outputs.tally.open_shares(_TOO_OPEN)
     )
+    if reference.is_quantised and (excused := max((x.excused for x in outputs.tally.values()), default=0)):
+        cause = "as other last digits before a quantiser move the input's own outputs alike"
+        found.append(NotChecked(f"differences of up to {excused:.2g} of an output's scale, {cause}"))
     found.append(Checked(f"against {reference.name}, on {_described(outputs.compared)}"))
     nodes.check_all(outputs.compared, feeds.at(USUAL))
     found += nodes.remarks()

@@ -2,10 +2,17 @@
 
 from typing import Literal
 
+import numpy as np
+
 from graphfix.language import Tensor, rule
 
 
-@rule("Rot90AndScale")
+def in_numpy(x, *, k, scale, clockwise):
+    """What `--verify` compares the rule with."""
+    return np.rot90(x, -k if clockwise == "yes" else k, axes=(2, 3)) * scale
+
+
+@rule("Rot90AndScale", reference=in_numpy)
 def rot90_and_scale(x: Tensor, *, k: int, scale: float, clockwise: Literal["yes", "no"]) -> Tensor:
     """Turn NCHW images by k quarter turns, and scale them."""
     for _ in range((k if clockwise == "yes" else -k) % 4):

@@ -65,6 +65,8 @@ class Verdict(NamedTuple):
     """How the result differs, in the elements that are not open."""
     open: int
     size: int
+    excused: float = 0
+    """The largest difference over the scale that is beyond the tolerance, but that the trials explain."""
 
     @property
     def is_mostly_open(self) -> bool:
@@ -75,8 +77,10 @@ class Tally(dict[str, Verdict]):
     """For each output, its elements in all comparisons together."""
 
     def add(self, name: str, verdict: Verdict) -> None:
-        _, were_open, size = self.get(name, (None, 0, 0))
-        self[name] = Verdict(None, were_open + verdict.open, size + verdict.size)
+        _, were_open, size, excused = self.get(name, Verdict(None, 0, 0))
+        self[name] = Verdict(
+            None, were_open + verdict.open, size + verdict.size, max(excused, verdict.excused)
+        )
 
     def open_shares(self, refusal: str) -> Iterator[str]:
         """Raises if too little is left to compare. `refusal` is the message, with a field for the share."""
@@ -162,7 +166,10 @@ class _Comparison:
             return Verdict(shapes if self.left else None, max(size, 1), max(size, 1))
         vague = _LEEWAY * self.spread > max(_VAGUE, self.tolerance)
         fault = f"differs{self._extent()} in {self.left:,} of {size:,} elements" if self.left else None
-        return Verdict(fault, int(vague.sum()) if size else 0, size)
+        excused = np.where((self.errors > self.tolerance) & ~vague & ~self.wrong, self.errors, 0).max(
+            initial=0
+        )
+        return Verdict(fault, int(vague.sum()) if size else 0, size, float(excused))
 
     def _distance(self, x: Array) -> Any:
         """From the expected, over its scale. Infinite if only one side is finite."""

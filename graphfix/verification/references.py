@@ -19,7 +19,7 @@ from ..sessions import RunFailed
 from ..standard.target import TargetOptions
 from .feeds import Feed
 from .gaps import Trial, Verdict, judge, tolerance_of
-from .roundings import noise, with_noise
+from .roundings import is_quantised, noise, with_noise
 from .runtime import Runner
 
 INPUT = "the input model"
@@ -33,6 +33,7 @@ class Reference:
         threads = 1 if any(node.op_type == "ScatterND" for node in all_nodes(skeleton)) else 0
         self._runner = partial(Runner, store=store, threads=threads)
         self._skeleton, self.name, self.run = skeleton, name, self._runner(skeleton, literal=True)
+        self.is_quantised = is_quantised(skeleton)
         self._weights = {numpy_dtype(x.data_type) for x in skeleton.graph.initializer}
 
     def verdicts(
@@ -66,7 +67,7 @@ class Reference:
     @cached_property
     def _noisy(self) -> Runner | None:
         with suppress(RunFailed):  # The noise is float32, which is not every model's type.
-            return self._runner(model, literal=True) if (model := with_noise(self._skeleton)) else None
+            return self._runner(with_noise(self._skeleton), literal=True) if self.is_quantised else None
         return None
 
 

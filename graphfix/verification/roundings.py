@@ -18,8 +18,9 @@ from .saturation import avoid_saturation
 _AMPLITUDE, _PHASE = "graphfix/noise/amplitude", "graphfix/noise/phase"
 _ROUNDING = ("QuantizeLinear", "DynamicQuantize", "QLinear", "QGemm")
 """How the names of the operators that round begin."""
-_FLOAT_OPERANDS = {"QLinearConcat": 0, "QLinearWhere": 2}
-"""Of the others that take integers it is the second, a scale."""
+_OUTPUT_SCALES = dict.fromkeys(("QLinearAdd", "QLinearMul", "QLinearConv", "QLinearMatMul"), 6)
+_OUTPUT_SCALES |= {"QLinearConcat": 0, "QLinearWhere": 7, "QGemm": 7}
+"""Its position, where that is not 3. It takes the noise for an operator whose data are integers."""
 
 
 def use_full_precision(model: onnx.ModelProto) -> bool:
@@ -34,10 +35,13 @@ def use_full_precision(model: onnx.ModelProto) -> bool:
     return avoid_saturation(model) or bool(levels)
 
 
-def with_noise(model: onnx.ModelProto) -> onnx.ModelProto | None:
-    """A copy that also takes the inputs from `noise`, or None if the model rounds nothing."""
-    if not any(map(_rounds, all_nodes(model))):
-        return None
+def is_quantised(model: onnx.ModelProto) -> bool:
+    """Whether it rounds values to steps as it runs."""
+    return any(map(_rounds, all_nodes(model)))
+
+
+def with_noise(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy that also takes the inputs from `noise`."""
     model = onnx.ModelProto.FromString(model.SerializeToString())
     for serial, graph in reversed(list(enumerate(nested_graphs(model.graph)))):
         for index, node in reversed(list(enumerate(graph.node))):
@@ -57,11 +61,11 @@ def noise(trial: Trial) -> dict[str, Array]:
 
 
 def _rounds(node: NodeProto) -> bool:
-    return node.op_type.startswith(_ROUNDING) and _position(node) < len(node.input)
+    return node.op_type.startswith(_ROUNDING) and any(node.input[_position(node) :][:1])
 
 
 def _position(node: NodeProto) -> int:
-    return _FLOAT_OPERANDS.get(node.op_type, int("Quantize" not in node.op_type))
+    return 0 if "Quantize" in node.op_type else _OUTPUT_SCALES.get(node.op_type, 3)
 
 
 def _nudge(node: NodeProto, prefix: str) -> Iterator[NodeProto]:
