@@ -72,7 +72,7 @@ def write_encoder(path):
 class Decoder:
     """A Llama with random weights, in the layout of onnxruntime-genai's model builder for the CPU."""
 
-    KV_HEADS, HEAD_WIDTH, BLOCK = 2, 16, 32
+    WIDTH, KV_HEADS, HEAD_WIDTH, BLOCK = 64, 2, 16, 32
 
     def __init__(self, is_quantised=True):
         self.is_quantised, self.random = is_quantised, np.random.default_rng(0)
@@ -110,7 +110,7 @@ class Decoder:
 
     def norm(self, name, x, skip):
         """The normalised sum, and the sum."""
-        scale = self.floats(f"{name[1:].replace('/', '.')}.weight", WIDTH, mean=1, spread=0.1)
+        scale = self.floats(f"{name[1:].replace('/', '.')}.weight", self.WIDTH, mean=1, spread=0.1)
         if skip is None:
             return self.node(
                 f"{name}/SimplifiedLayerNormalization", x, scale, epsilon=1e-5, axis=-1, stash_type=1
@@ -130,7 +130,7 @@ class Decoder:
         return [self.node(f"{x}/Cast", x, to=TensorProto.INT32) for x in (last, total)]
 
     def attention(self, name, x, index, shared):
-        packed = self.linear(f"{name}/qkv_proj", x, WIDTH, (HEADS + 2 * self.KV_HEADS) * self.HEAD_WIDTH)
+        packed = self.linear(f"{name}/qkv_proj", x, self.WIDTH, (HEADS + 2 * self.KV_HEADS) * self.HEAD_WIDTH)
         y = self.node(
             f"{name}/GroupQueryAttention",
             *[packed, "", "", f"past_key_values.{index}.key", f"past_key_values.{index}.value", *shared],
@@ -144,12 +144,16 @@ class Decoder:
             do_rotary=1,
             rotary_interleaved=0,
         )
-        return self.linear(f"{name}/o_proj", y, HEADS * self.HEAD_WIDTH, WIDTH)
+        return self.linear(f"{name}/o_proj", y, HEADS * self.HEAD_WIDTH, self.WIDTH)
 
     def mlp(self, name, x):
-        gate, up = (self.linear(f"{name}/{part}_proj", x, WIDTH, 2 * WIDTH) for part in ("gate", "up"))
+        gate, up = (
+            self.linear(f"{name}/{part}_proj", x, self.WIDTH, 2 * self.WIDTH) for part in ("gate", "up")
+        )
         gate = self.node(f"{name}/act_fn/Mul", gate, self.node(f"{name}/act_fn/Sigmoid", gate))
-        return self.linear(f"{name}/down_proj", self.node(f"{name}/Mul", gate, up), 2 * WIDTH, WIDTH)
+        return self.linear(
+            f"{name}/down_proj", self.node(f"{name}/Mul", gate, up), 2 * self.WIDTH, self.WIDTH
+        )
 
     def model(self):
         angles = np.outer(np.arange(POSITIONS), 1e4 ** -np.arange(0, 1, 2 / self.HEAD_WIDTH)).astype(
@@ -160,7 +164,7 @@ class Decoder:
             self.weight("cos_cache", np.cos(angles)),
             self.weight("sin_cache", np.sin(angles)),
         ]
-        table = self.floats("model.embed_tokens.weight", VOCABULARY, WIDTH)
+        table = self.floats("model.embed_tokens.weight", VOCABULARY, self.WIDTH)
         total, skip = self.node("/model/embed_tokens/Gather", table, "input_ids"), None
         for index in range(LAYERS):
             name = f"/model/layers.{index}"
@@ -168,7 +172,9 @@ class Decoder:
             skip = self.attention(f"{name}/attn", x, index, shared)
             x, total = self.norm(f"{name}/post_attention_layernorm", total, skip)
             skip = self.mlp(f"{name}/mlp", x)
-        self.linear("/lm_head", self.norm("/model/final_norm", total, skip)[0], WIDTH, VOCABULARY, ["logits"])
+        self.linear(
+            "/lm_head", self.norm("/model/final_norm", total, skip)[0], self.WIDTH, VOCABULARY, ["logits"]
+        )
 
         def declared(name, dtype, *shape):
             return helper.make_tensor_value_info(name, dtype, ["batch_size", *shape])
