@@ -67,6 +67,31 @@ def test_other_gated_layouts_are_as_the_interleaved_one():
     )
 
 
+def gelu(x):
+    return x / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3)))
+
+
+@pytest.mark.parametrize(
+    ("attributes", "formula"),
+    [
+        ({"activation_type": "relu2"}, lambda y: y.clip(0) ** 2),
+        ({"activation_type": "geglu", "swiglu_fusion": 1}, lambda y: gelu(y[:, 0::2]) * y[:, 1::2]),
+        (
+            {**SWIGLU, "swiglu_limit": 0.5, "swiglu_limit_after_activation": 1},
+            lambda y: np.minimum(y / (1 + np.exp(-1.7 * y)), 0.5)[:, 0::2] * (y[:, 1::2].clip(-0.5, 0.5) + 1),
+        ),
+    ],
+)
+def test_activations_of_cuda_follow_the_schema(attributes, formula):
+    w1, b1, w2, b2 = (x[:1] for x in layers(1 + ("swiglu_fusion" in attributes)))
+
+    def one_expert(x, *_, **__):
+        return formula(x @ w1[0].T + b1) @ w2[0].T + b2
+
+    given = [floats(3, WIDTH), floats(3, 1), w1, b1, w2, b2]
+    compare("MoE", given, opsets=[13], options={"reference": one_expert, "dynamic": False}, **attributes)
+
+
 def quantised_layers(bits, block, has_zero):
     def layer(rows, columns):
         shape = (EXPERTS, rows, columns // block) if block else (EXPERTS, rows)
