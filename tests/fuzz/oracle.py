@@ -15,6 +15,7 @@ import onnx
 
 import graphfix
 from graphfix.graph.read import bodies_of, nested_nodes
+from graphfix.standard.additions import ADDITIONS
 
 MEMORY = 3 * 2**30
 """Of address space."""
@@ -43,7 +44,7 @@ def judge(model, options):
     if result.report.problems:
         return Outcome("kept")
     try:
-        onnx.checker.check_model(result.model, full_check=True)
+        onnx.checker.check_model(_checkable(result.model), full_check=True)
     except Exception as error:
         named = any("runtimes do not" in item for item in result.report.not_checked)
         if named and _is_informal(onnx.ModelProto.FromString(model), str(error)):
@@ -51,6 +52,17 @@ def judge(model, options):
         return Outcome("invalid", str(error)[:40], str(error))
     fell_back = any("would then fail a check" in warning for warning in result.report.warnings)
     return Outcome("unsimplified" if fell_back else "valid", "", "\n".join(result.report.warnings))
+
+
+def _checkable(model):
+    """The checker knows nothing of what onnxruntime adds to the default domain, but passes another domain."""
+    bodies = [model.graph.node, *(function.node for function in model.functions)]
+    for node in (node for body in bodies for node in nested_nodes(body)):
+        if not node.domain and node.op_type in ADDITIONS:
+            node.domain = "added"
+    for owner in (model, *model.functions):
+        owner.opset_import.add(domain="added", version=1)
+    return model
 
 
 def _is_informal(model, why_illegal):
