@@ -51,6 +51,7 @@ def test_older_shapes_without_biases():
     mixture("MoE", routed(first.reshape(-1, WIDTH, INNER), None, second.reshape(-1, INNER, WIDTH)), k=2)
 
 
+@pytest.mark.exhaustive
 def test_other_gated_layouts_are_as_the_interleaved_one():
     """Only CUDA has kernels for them."""
     w1, b1, w2, b2 = layers(2)
@@ -125,11 +126,12 @@ def test_quantised(bits, block, has_zero):
         assert stored < sum(x.nbytes for x in weights if x is not None) + 5000
 
 
+@pytest.mark.exhaustive
 def test_quantised_float16():
     mixture("QMoE", map(halves, routed(*quantised_layers(4, 0, True))), k=2, **SWIGLU)
 
 
-@pytest.mark.parametrize("normalise", [0, 1])
+@pytest.mark.parametrize("normalise", [exhaustively(0), 1])
 def test_router_weights(normalise):
     given = [[*x, None, floats(*x[1].shape) + 1] for x in routed(*quantised_layers(4, 0, False))]
     mixture("QMoE", given, k=2, normalize_routing_weights=normalise, **SWIGLU)

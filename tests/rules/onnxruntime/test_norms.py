@@ -3,10 +3,11 @@ import pytest
 
 from graphfix.testing import check_rule
 
+from ...support import exhaustively
 from .attention.support import OPSETS, RANDOM, compare, floats, kinds
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("dtype", [np.float32, exhaustively(np.float16)])
 @pytest.mark.parametrize(
     ("operator", "vectors", "standard"),
     [
@@ -27,7 +28,7 @@ def test_skip(operator, vectors, standard, dtype):
 
 @pytest.mark.parametrize(
     ("dtype", "of_scale", "axis"),
-    [(np.float32, np.float32, 1), (np.float16, np.float16, -1), (np.float16, np.float32, 2)],
+    [(np.float32, np.float32, 1), exhaustively(np.float16, np.float16, -1), (np.float16, np.float32, 2)],
 )
 def test_simplified(dtype, of_scale, axis):
     scale = floats(*(3, 8)[axis - 1 if axis > 0 else axis :], dtype=of_scale)
@@ -57,7 +58,7 @@ def test_negative_word_fails():
         compare("EmbedLayerNormalization", given, options={"reference": lambda *_: floats(1, 2, 8)})
 
 
-@pytest.mark.parametrize(("dtype", "segments"), [(np.uint8, True), (np.int8, False)])
+@pytest.mark.parametrize(("dtype", "segments"), [(np.uint8, True), exhaustively(np.int8, False)])
 def test_quantised_embedding(dtype, segments):
     tables = [integers(256, *shape).astype(dtype) for shape in [(9, 8), (6, 8), (2, 8), (8,), (8,)]]
     scales = [np.array(x, np.float32) for x in RANDOM.uniform(0.01, 0.02, 5)]

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from ...support import exhaustively
 from .attention.support import RANDOM, angles, compare, floats, halves, kinds
 
 TABLES = angles(12, 4)
@@ -16,7 +17,7 @@ OPTIONS = {"constants": [2, 3], "dynamic": {0: [0, -2], 1: [0, -1]}}
         ((3,), {"interleaved": 1}),
     ],
 )
-@pytest.mark.parametrize("is_offset", [False, True])
+@pytest.mark.parametrize("is_offset", [exhaustively(False), True])
 def test_rotary_embedding(heads, attributes, is_offset):
     def example(batch, tokens):
         positions = RANDOM.integers(0, 7, 1 if is_offset else (batch, tokens))
@@ -36,7 +37,7 @@ def test_part_of_each_head_in_float16():
     compare("RotaryEmbedding", given, options=OPTIONS, num_heads=2, rotary_embedding_dim=8)
 
 
-@pytest.mark.parametrize(("layout", "sections"), [(0, [3, 1, 2]), (1, [3, 2, 1])])
+@pytest.mark.parametrize(("layout", "sections"), [exhaustively(0, [3, 1, 2]), (1, [3, 2, 1])])
 def test_multimodal(layout, sections):
     tables = angles(12, 6)
     given = [[floats(b, s, 32), RANDOM.integers(0, 12, (3, b, s)), *tables] for b, s in SIZES]

@@ -95,12 +95,14 @@ def test_other_opsets():
     grouped(*calls("rotary", "bias"), do_rotary=1, softcap=2.0, local_window_size=2, opsets=OTHER_OPSETS)
 
 
-@pytest.mark.parametrize("attributes", [{"causal": 0}, {"smooth_softmax": 1}, {"local_window_size": 2}])
+@pytest.mark.parametrize(
+    "attributes", [{"causal": 0}, {"smooth_softmax": 1}, exhaustively({"local_window_size": 2})]
+)
 def test_attribute(attributes):
     grouped(*calls(), opsets=[13], options={"dynamic": True}, **attributes)
 
 
-@pytest.mark.parametrize("stage", [1, 2])
+@pytest.mark.parametrize("stage", [1, exhaustively(2)])
 def test_scores(stage):
     """The kernel leaves those behind a sequence's end unset."""
     examples = [example(*call, "bias", "sinks") for call in CALLS if min(call[1]) == call[3]]
@@ -112,7 +114,7 @@ def test_without_a_past():
 
 
 def test_float16():
-    grouped(*map(halves, calls("rotary")), do_rotary=1, local_window_size=2)
+    grouped(*map(halves, calls("rotary")), do_rotary=1, local_window_size=2, opsets=[21])
 
 
 def test_cache_of_another_layer():
@@ -130,6 +132,7 @@ def test_what_lies_behind_a_sequence_in_a_buffer_is_not_read():
     grouped(call, opsets=[13])
 
 
+@pytest.mark.exhaustive
 def test_normalised_heads_are_as_after_a_norm():
     """Only the GPU's kernels normalise."""
 
@@ -145,7 +148,7 @@ def test_normalised_heads_are_as_after_a_norm():
     grouped(*examples, do_rotary=1, q_norm_epsilon=0.5, opsets=[13], options={"reference": normalised})
 
 
-@pytest.mark.parametrize(("bits", "kind"), [(8, "PER_TENSOR"), (4, "PER_CHANNEL")])
+@pytest.mark.parametrize(("bits", "kind"), [exhaustively(8, "PER_TENSOR"), (4, "PER_CHANNEL")])
 def test_quantised_cache(bits, kind):
     shape = (1,) if kind == "PER_TENSOR" else (1, KV_HEADS, 1, WIDTH)
     k_scale, v_scale = (RANDOM.uniform(3, 5, shape).astype(np.float32) / 2**bits for _ in range(2))

@@ -21,7 +21,7 @@ def examples(queries, keys, values, decays, betas, has_past=True):
     [
         ("gated_delta", (2, 2, 4, 4, 4)),
         ("gated", (4, 2, 2, 8, 0)),
-        ("delta", (4, 1, 2, 0, 1, False)),
+        exhaustively("delta", (4, 1, 2, 0, 1, False)),
         exhaustively("linear", (1, 2, 2, 0, 0)),
     ],
 )
@@ -34,6 +34,7 @@ def test_linear_attention(update_rule, heads):
     assert "LinearAttention" in kinds(models[27])
 
 
+@pytest.mark.exhaustive
 def test_float16_with_a_scale():
     given = map(halves, examples(2, 2, 2, 2, 2))
     compare("LinearAttention", *given, outputs=2, opsets=[17], q_num_heads=2, kv_num_heads=2, scale=0.3)

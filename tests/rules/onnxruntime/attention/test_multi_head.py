@@ -47,7 +47,9 @@ def multi_head(*given, outputs=4, **attributes):
     return compare("MultiHeadAttention", *given, outputs=outputs, num_heads=2, **attributes)
 
 
-@pytest.mark.parametrize("mask", ["ends", "keys", "pairs", exhaustively("none"), exhaustively("offsets")])
+@pytest.mark.parametrize(
+    "mask", [exhaustively("ends"), "keys", "pairs", exhaustively("none"), exhaustively("offsets")]
+)
 def test_causal_with_a_past(mask):
     models = multi_head(*examples(mask, past=True), unidirectional=1, mask_filter_value=LOWEST, outputs=3)
     assert "Attention" in kinds(models[23])
@@ -143,6 +145,7 @@ def test_decoder_masked(beams):
     compare("DecoderMaskedMultiHeadAttention", *given, outputs=4, opsets=[13], **attributes)
 
 
+@pytest.mark.exhaustive
 def test_decoder_masked_across():
     given = [floats(2, 1, 8), floats(2, 2, 5, 4), floats(2, 2, 5, 4), padding(2, 5), *[None] * 6, floats(24)]
     compare("DecoderMaskedMultiHeadAttention", given, num_heads=2, mask_filter_value=-2.0, opsets=[13])
@@ -177,6 +180,7 @@ def test_attention_with_wider_values_and_a_bias():
     compare("Attention", given, num_heads=2, qkv_hidden_sizes=[8, 8, 12], scale=0.1, mask_filter_value=-3.0)
 
 
+@pytest.mark.exhaustive
 def test_attention_with_a_shared_buffer_is_as_with_its_start():
     """Only CUDA has a kernel for it."""
 
@@ -189,7 +193,7 @@ def test_attention_with_a_shared_buffer_is_as_with_its_start():
     compare("Attention", given, outputs=2, opsets=[13], options={"reference": grown}, **attributes)
 
 
-@pytest.mark.parametrize(("dtype", "columns"), [(np.int8, ()), (np.uint8, (24,))])
+@pytest.mark.parametrize(("dtype", "columns"), [exhaustively(np.int8, ()), (np.uint8, (24,))])
 def test_quantised(dtype, columns):
     least = -40 if dtype == np.int8 else 88  # Without VNNI, a sum of two larger products saturates.
     weights, zero = (RANDOM.integers(least, least + 80, shape).astype(dtype) for shape in [(6, 24), columns])
