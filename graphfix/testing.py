@@ -131,10 +131,10 @@ class _Node:
         return Call(op, opset, [], attrs, len(self.used), "org.pytorch.aten" if domain == "aten" else domain)
 
     def model(self, example: Example, opset: int, dynamic: Axes) -> onnx.ModelProto:
-        inputs = [Value("") if x is None else self._value(i, x, dynamic) for i, x in enumerate(example)]
+        inputs = [Value("") if x is None else self._operand(i, x, dynamic) for i, x in enumerate(example)]
         return lone_model(self.call(opset).on(inputs), self.used)
 
-    def _value(self, index: int, x: Array, dynamic: Axes) -> Value:
+    def _operand(self, index: int, x: Array, dynamic: Axes) -> Value:
         if index in self.constants:
             return Value("x", AbstractValue.of(x))
         axes = dynamic.get(index, ()) if isinstance(dynamic, Mapping) else range(x.ndim * dynamic)
@@ -147,7 +147,7 @@ class _Node:
         call = self.call(self.newest)
         node = Node(call, [], "")
         node.operator = self.operator
-        operands = [None if x is None else Tensor(self._value(i, x, False)) for i, x in enumerate(example)]
+        operands = [None if x is None else Tensor(self._operand(i, x, False)) for i, x in enumerate(example)]
         rule, arguments = rules.find(arguments_of(node, operands))
         arguments = arguments._replace(attributes=self.attributes)
         if reference := given or (rule and rule.reference(self.operator, arguments.overload)):

@@ -66,6 +66,10 @@ class Unresolved(NamedTuple):
     arguments: Arguments | None = None
 
     @property
+    def lacks_rule(self) -> bool:
+        return self.kind == "missing" or (self.kind == "illegal" and is_extension(self.node.call))
+
+    @property
     def is_failed_guard(self) -> bool:
         """One that may fail at run time: the source fails there too, or the user is warned of it."""
         if self.kind != "refused" or self.node.operator not in _GUARDS:
@@ -110,12 +114,13 @@ def describe(arguments: Arguments) -> str:
 def _group(unresolved: Sequence[Unresolved], graph: Graph) -> list[Problem]:
     """One problem for each operator and reason, leaving out the nodes that no output needs."""
     live = set(graph.all_nodes()) if unresolved else set()
-    nodes = {item.node for item in unresolved if item.kind != "illegal"}
+    nodes = {item.node for item in unresolved if item.kind != "illegal" or item.lacks_rule}
     uncertain = downstream(graph, nodes.__contains__) if nodes else set()
     problems: dict[tuple[str, str, str], Problem] = {}
     unruled = defaultdict[tuple[str, str, str], list[tuple[Arguments, int]]](list)
     for item in (item for item in unresolved if item.node in live):
-        blocked = item.kind in ("refused", "illegal") and not uncertain.isdisjoint(item.node.call.inputs)
+        has_rule = item.kind in ("refused", "illegal") and not item.lacks_rule
+        blocked = has_rule and not uncertain.isdisjoint(item.node.call.inputs)
         kind: ProblemKind = "blocked" if blocked else item.kind
         reason = "" if blocked else item.reason
         key = item.node.operator, kind, "" if kind == "missing" else reason
@@ -123,7 +128,7 @@ def _group(unresolved: Sequence[Unresolved], graph: Graph) -> list[Problem]:
             operator=key[0], kind=kind, reason=reason, node=item.node.label, arguments=item.shown, count=0
         )
         problems.setdefault(key, first).count += 1
-        if item.arguments and (kind == "missing" or (kind == "illegal" and is_extension(item.node.call))):
+        if item.arguments and item.lacks_rule:
             unruled[key].append((item.arguments, item.node.call.arity))
     for group, alike in unruled.items():
         problems[group].skeleton = skeleton(group[0], [x for x, _ in alike], max(n for _, n in alike))

@@ -100,14 +100,15 @@ def set_opset_imports(model: onnx.ModelProto, graph: Graph, target: Target) -> N
     if target.is_restricted:
         drop_uncalled_functions(model)  # Nothing says what types they would be called with.
         drop_unused_imports(model)  # onnxruntime's tools import every domain that it has.
+    is_used = (node.call.in_default_domain for inner in graph.graphs() for node in inner.nodes)
+    if default_opset(model) is None and (target.is_restricted or any(is_used)):
+        model.opset_import.add(domain="", version=target.opset)
     if target.ir_version is None:
         return
     for holder in (model, *model.functions):
         for entry in holder.opset_import:  # type: ignore[attr-defined]
             if entry.domain in DEFAULT_DOMAINS:
                 entry.version = target.opset
-    if default_opset(model) is None:
-        model.opset_import.add(domain="", version=target.opset)
     needed, what = max(_needs(graph), default=(0, ""))
     if target.profile and needed > (target.profile.ir_version or needed):
         raise GraphFixError(

@@ -170,3 +170,14 @@ def test_the_summary_counts_operators_and_names_the_option(tmp_path):
     report = json.loads((tmp_path / "r.json").read_text())
     assert report["operators_before"] == {f"{MS}::Gelu": 1, "Neg": 1, f"{MS}::QuickGelu": 1}
     assert report["format"] == 1 and sum(report["operators_after"].values()) == report["nodes_after"]
+
+
+def test_a_model_of_vendor_nodes_alone_gets_an_opset():
+    model = model_of(f"y = {MS}.Gelu(x)")
+    del model.opset_import[0]
+    assert domains(graphfix.fix(model, lower=MS, verify=True)) == {""}
+
+
+def test_a_node_behind_one_without_a_rule_is_not_blamed():
+    model = model_of(f"a = {MS}.Novel(x) b = {MS}.Newer(a) y = {MS}.Gelu(b)")
+    assert [x.kind for x in graphfix.analyze(model, lower=MS).problems] == ["illegal", "illegal", "blocked"]
