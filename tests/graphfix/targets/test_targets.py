@@ -93,7 +93,7 @@ LEAST_OPSETS = dict.fromkeys(MOVABLE.split(), 11) | {
     "reduce_sum_keepdims_example": 13,  # Its axes are an input.
     "reduce_sum_negative_axes_keepdims_example": 13,
     "equal_string": 19,
-    "quantizelinear_blocked_asymmetric": 21,
+    "quantizelinear_blocked_asymmetric": 11,
     "quantizelinear_uint4": 21,
 }
 """Some of ONNX's node tests. Each is refused below its opset, and right from there on."""

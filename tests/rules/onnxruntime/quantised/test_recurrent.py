@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
+import graphfix
 from graphfix.testing import check_rule
 
-from ....support import exhaustively
-from .support import floats, scales, weights
+from ....support import error_of, exhaustively, run
+from .support import floats, model_of, scales, vendor_node, weights
 
 HIDDEN = 3
 
@@ -58,3 +59,18 @@ def test_lstm(case):
 )
 def test_activations(name, parameters):
     check_lstm(is_full=True, activations=["Sigmoid", name, name], **parameters)
+
+
+def test_pinned_sizes_suit_a_target_without_dynamic_loops():
+    node = vendor_node("DynamicQuantizeLSTM", ["x", "w", "w", *[""] * 5, *"szsz"], "y", hidden_size=HIDDEN)
+    constants = {"w": weights(np.int8, 1, HIDDEN, 4 * HIDDEN), "s": scales(1), "z": np.zeros(1, np.int8)}
+    model = model_of(
+        [node], {"x": ("f4", ["n", 1, HIDDEN])}, {"y": ("f4", ["n", 1, 1, HIDDEN])}, constants, 13
+    )
+    with pytest.raises(graphfix.UnresolvedError, match="pin the model's sizes"):
+        graphfix.fix(model, target="tensorrt")
+    fixed, x = (
+        graphfix.fix(model, target="tensorrt", input_shapes={"x": (4, 1, HIDDEN)}),
+        floats(4, 1, HIDDEN),
+    )
+    assert error_of(*run(fixed, x), *run(model, x)) < 1e-5
