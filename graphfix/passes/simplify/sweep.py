@@ -12,7 +12,7 @@ from ...errors import Refusal, RuleError
 from ...graph.abstract import Avals
 from ...graph.ir import Call, Graph, Node, Value
 from ...language import Tensor
-from ...standard.control import VEIL, taken_branch, unveiled
+from ...standard.control import IF_SHAPES_MAY_DIFFER_SINCE, VEIL, taken_branch, unveiled
 from ...standard.inference import infer_or_unknown
 from ...tensors.regions import set_outputs
 from ..context import Context
@@ -105,8 +105,17 @@ class Sweep:
         self.builder.graph.nodes.append(node)
         self.homes[node] = self.builder.graph
         self.builder.remember(node.call, node.results)
-        self.apply_patterns(node)
+        if not self.may_be_veil(node):
+            self.apply_patterns(node)
         return None
+
+    def may_be_veil(self, node: Node) -> bool:
+        """One that was read from a file has no mark, and looks idle if its operand is empty."""
+        builder = self.builder
+        if builder.opset >= IF_SHAPES_MAY_DIFFER_SINCE or builder.graph is builder.root:
+            return False
+        is_late = node.operator == "Slice" and any(not x.aval.data for x in node.call.inputs[1:2])
+        return is_late and node.results[0] in builder.graph.outputs
 
     def apply_patterns(self, node: Node) -> None:
         """The nodes of a replacement are visited at once, like any others."""
