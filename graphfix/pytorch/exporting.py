@@ -33,7 +33,7 @@ from .state import StateFound
 from .trees import Path
 from .verification.examples import resized
 from .verification.neighbours import Neighbours
-from .verification.outputs import verify
+from .verification.outputs import FailsGuard, verify
 from .verification.probing import without_fixed_axes
 
 _log = logging.getLogger("graphfix")
@@ -124,7 +124,7 @@ class _Job:
             traces = [first := tracer.first(self.example, self.expected)]
             try:
                 return self._converted(tracer, traces)
-            except (StrictFailure, KeepsState):  # Trying for less would only guard more.
+            except (StrictFailure, KeepsState, FailsGuard):  # Trying for less would only guard more.
                 raise
             except GraphFixError as error:
                 if tracer.learn(error, problems := self.diagnostics.of(Problem), traces):

@@ -149,13 +149,13 @@ def _resized(
     return filtered(x.to(extent.dtype), axis, positions, kernel, step if antialias else None, exclude_outside)
 
 
-def scaled(length: Dim, scale: float, precision: type[np.floating] = np.float64) -> Dim:
+def scaled(length: Dim, scale: float | Tensor, precision: type[np.floating] = np.float64) -> Dim:
     """The length times the scale, rounded down."""
-    check(0 < scale < np.inf, "`scales` must be positive and finite")
-    if scale.is_integer():
+    check((scale > 0) & (scale < np.inf), "`scales` must be positive and finite")
+    if not isinstance(scale, Tensor) and scale.is_integer():
         return length * int(scale)
     count = (tensor(length, precision) * scale).to(np.int64)
-    return int(count) if isinstance(length, int) else maximum(count, 0)
+    return maximum(count, 0) if isinstance(length, Tensor) or isinstance(scale, Tensor) else int(count)
 
 
 def nearest(x: Tensor, axis: int, pixels: Tensor) -> Tensor:

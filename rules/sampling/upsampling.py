@@ -33,13 +33,13 @@ from .kernels import CUBIC, LANCZOS, LINEAR, Kernel, cubic
 from .resizing import filtered, nearest, scaled
 
 
-def _usable(scale: float, name: str) -> None:
-    check(0 <= scale < np.inf, f"`{name}` must be finite, and not negative")
+def _usable(scale: float | Tensor, name: str) -> None:
+    check((scale >= 0) & (scale < np.inf), f"`{name}` must be finite, and not negative")
 
 
 Images: TypeAlias = Annotated[Tensor, rank(3, 4, 5)]
 Sizes: TypeAlias = Sequence[NaturalDim] | None
-Scale: TypeAlias = Annotated[float, _usable]
+Scale: TypeAlias = Annotated[float | Tensor, _usable]
 """As in ATen, 0 stands for none."""
 Scales: TypeAlias = Sequence[Scale] | None
 
@@ -51,7 +51,7 @@ class _Axis:
     index: int
     length: Dim
     count: Dim
-    scale: float | None
+    scale: float | Tensor | None
     """As given. The samples are then 1 / scale apart, however the count was rounded."""
     dtype: np.dtype[Any]
     is_scaled: bool
@@ -64,6 +64,8 @@ class _Axis:
     @property
     def factor(self) -> float | None:
         """count / length, if that is known and the scale agrees."""
+        if isinstance(self.scale, Tensor):
+            return None
         if isinstance(self.length, int) and isinstance(self.count, int):
             return self.count / self.length if self.scale in (None, self.count / self.length) else None
         wholes = (1, 2, 3, 4, 8) if self.scale is None else [int(self.scale)] * self.scale.is_integer()
@@ -72,7 +74,7 @@ class _Axis:
     @property
     def standard_scale(self) -> float | None:
         """The scale, if Resize gets the same count and the same step from it at every length."""
-        scale = self.factor or (self.scale if self.is_scaled else None)
+        scale = self.factor or (self.scale if self.is_scaled and isinstance(self.scale, float) else None)
         if not scale or not (scale * 64).is_integer():  # Its products with lengths are exact in float32.
             return None
         # PyTorch ignores a scale that leaves a length as it is, or doubles it.
@@ -106,7 +108,7 @@ class _Axis:
     def nearest_in_small_image(self, exact: bool) -> Tensor:
         """That kernel computes in float32, and ignores the scale if the length stays or doubles."""
         positions = replace(self, dtype=np.dtype(np.float32)).nearest(exact)
-        for factor in (1, 2) if self.scale and not exact else ():
+        for factor in (1, 2) if self.scale is not None and not exact else ():
             positions = where(self.count == factor * self.length, self.places / factor, positions)
         return positions.to(np.float32)
 
@@ -132,14 +134,16 @@ def _nearest(stem: str, exact: bool) -> Callable[..., Tensor]:
         Limits: the exporter rounds a `scale_factor` to float32, so it is read as the simplest fraction
         that rounds the same. Exactly between two pixels, PyTorch's own kernels can differ.
         """
-        scale_factors = scale_factors or [scales_d, scales_h, scales or scales_w][2 - x.ndim :]
+        scale_factors = scale_factors or (
+            [scales] if x.ndim == 3 else [scales_d, scales_h, scales_w][2 - x.ndim :]
+        )
         axes = _axes(x, output_size, scale_factors)
         is_resizable = has_kernel(x) or x.dtype == np.uint8
         resize = partial(_resized, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
         if is_resizable and all(axis.repeats_evenly(exact) for axis in axes):
             return resize(x, axes, by_scales=True)
         pixels = [op.Floor(axis.nearest(exact)) for axis in axes]
-        if len(axes) == 2 and any(axis.scale or axis.dtype != np.float32 for axis in axes):
+        if len(axes) == 2 and any(axis.scale is not None or axis.dtype != np.float32 for axis in axes):
             small = axes[0].count + axes[1].count <= _SMALL_IMAGE
             others = (op.Floor(axis.nearest_in_small_image(exact)) for axis in axes)
             pixels = [where(small, other, own) for other, own in zip(others, pixels, strict=True)]
@@ -178,7 +182,9 @@ def _smooth(kernel: Kernel, *names: str, antialias: bool = False) -> Callable[..
         is_bytes = x.dtype == np.uint8
         if not (x.is_floating or (is_bytes and antialias)):
             raise Refusal("it takes floats, or uint8 with `antialias`; cast to float first")
-        scale_factors = scale_factors or [scales_d, scales_h, scales or scales_w][2 - x.ndim :]
+        scale_factors = scale_factors or (
+            [scales] if x.ndim == 3 else [scales_d, scales_h, scales_w][2 - x.ndim :]
+        )
         axes = _axes(x, output_size, scale_factors, np.dtype(np.float64) if is_bytes else None)
         by_scales = all(axis.standard_scale and (axis.factor or not align_corners) for axis in axes)
         by_counts = align_corners or all(axis.scale is None or axis.factor for axis in axes)
@@ -240,18 +246,31 @@ def interpolate(
 def _axes(x: Tensor, sizes: Sizes, scales: Scales, dtype: np.dtype[Any] | None = None) -> list[_Axis]:
     """A lone size or scale stands for all axes."""
     spatial, dtype = x.ndim - 2, working_type(dtype or x.dtype)
-    counts: list[Dim | None] = [*sizes] if sizes else [None]
+    counts: list[Any] = [*sizes] if sizes else [None]
     factors = [*map(_as_written, scales or [0])]
     counts, factors = counts * (spatial // len(counts)), factors * (spatial // len(factors))
-    if len(counts) != spatial or len(factors) != spatial or not (sizes or all(factors)):
+    if (
+        len(counts) != spatial
+        or len(factors) != spatial
+        or not (sizes or all(k is not None for k in factors))
+    ):
         raise Refusal(f"it needs a size or a scale for each of the last {spatial} axes of {x}")
     check(0 not in (n for n in x.shape[2:] if isinstance(n, int)), "the images in `x` must not be empty")
     axes = [
-        _Axis(index, length, scaled(length, scale) if n is None else n, scale or None, dtype, n is None)
+        _Axis(
+            index,
+            length,
+            n if n is not None or scale is None else scaled(length, scale),
+            scale,
+            dtype,
+            n is None,
+        )
         for index, (length, n, scale) in enumerate(zip(x.shape[2:], counts, factors, strict=True), 2)
     ]
     for axis in axes:
-        if axis.scale and axis.scale < 1:  # Resize would give an empty image.
+        if isinstance(axis.scale, Tensor) or (
+            axis.scale and axis.scale < 1
+        ):  # Resize would give an empty image.
             (check_if_known if axis.standard_scale else check)(
                 axis.count > 0, "a scaled image must keep at least one pixel"
             )
@@ -264,7 +283,11 @@ def _resized(x: Tensor, axes: list[_Axis], by_scales: bool = False, **options: s
     return op.Resize(x, sizes=[*x.shape[:2], *(axis.count for axis in axes)], **options)
 
 
-def _as_written(scale: float) -> float:
+def _as_written(scale: float | Tensor) -> float | Tensor | None:
     """Undo the exporter's rounding to float32, by which 10 · 0.7 would give 6 pixels."""
+    if isinstance(scale, Tensor):
+        return scale.to(np.float64)
+    if not scale:
+        return None
     fractions = (float(Fraction(scale).limit_denominator(2**bits)) for bits in range(16))
     return next((fraction for fraction in fractions if float(np.float32(fraction)) == scale), scale)

@@ -43,6 +43,10 @@ _TOO_OPEN = (
 )
 
 
+class FailsGuard(MismatchError):
+    """One of the user's examples does."""
+
+
 def verify(
     capture: Capture,
     expected: Results,
@@ -93,6 +97,7 @@ class _Outputs:
             raise _mismatch(
                 f"on {label}, it fails at a guard: it only {guard}",
                 advice="Change that line of the model, or give only examples for which it holds.",
+                kind=FailsGuard,
             ) from guard
 
     def attempt(self, label: str, example: Example, admits_nan: bool) -> Outcome:
@@ -204,10 +209,10 @@ class _Outputs:
         return {path: to_array(x) for path, x in found.items() if isinstance(x, torch.Tensor | int | float)}
 
 
-def _mismatch(*lines: str, advice: str = _IF_ROUNDING) -> MismatchError:
-    return MismatchError(
-        "\n".join(["the ONNX model does not match PyTorch; nothing was written", *lines, advice])
-    )
+def _mismatch(
+    *lines: str, advice: str = _IF_ROUNDING, kind: type[MismatchError] = MismatchError
+) -> MismatchError:
+    return kind("\n".join(["the ONNX model does not match PyTorch; nothing was written", *lines, advice]))
 
 
 def _has_nan(results: Results) -> bool:

@@ -69,7 +69,7 @@ FROZEN = {
     "pieces": (lambda x: torch.cat(torch.split(x, 2)[::-1]), "split", "number of pieces"),
     "loop count": (looping, "for", "a loop count, length.*holds for n == 3.*torch.while_loop"),
     "iteration": (iterating, "for", "number of pieces"),
-    "length of a list": (lambda x: x * len((x[:, 0] * 0).tolist()), "tolist", "holds for n == 3"),
+    "length of a list": (lambda x: x * (x[:, 0] * 0).tolist().count(0), "tolist", "holds for n == 3"),
     "numpy": (lambda x: torch.from_numpy(np.tanh(x.numpy())), "numpy", r"numpy\(\)"),
     "argument": (lambda x: F.layer_norm(x, [4], eps=x.max()), "eps", r"float\(\)"),
 }

@@ -283,3 +283,16 @@ def test_only_the_number_that_must_be_real_is_frozen():
         model = check(function, x, x.repeat(2, 1) + 0.5, axes=[0], verify=False)
     assert len(caught) == 1
     assert_fails(model, x + 1)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic"])
+def test_a_scale_factor_follows_the_sizes(mode):
+    table = torch.randn(1, 2, 5, 5)
+
+    def positions(x):
+        """As DINOv2 fits its table to the image."""
+        scales = (x.shape[0] + 0.1) / 5, (x.shape[1] + 0.1) / 5
+        return x + torch.nn.functional.interpolate(table, scale_factor=scales, mode=mode)
+
+    others = [torch.randn(size) for size in ((1, 1), (5, 10), (3, 17), (90, 70))]
+    check(positions, torch.randn(4, 6), *others, axes=[0, 1], strict=True)

@@ -1,7 +1,11 @@
+import copy
+
 import pytest
 import torch
 
-from .support import check, is_right
+import graphfix
+
+from .support import assert_fails, assert_same, check, is_right
 
 
 def written(x):
@@ -32,3 +36,117 @@ def test_one_piece_is_right_wherever_there_is_one(function):
             assert not is_right(model, function, x)
         else:
             assert is_right(model, function, x)
+
+
+def attend_within(x, lengths):
+    """As the vision towers of language models keep their frames apart."""
+    splits = [torch.split(part, lengths.tolist(), dim=0) for part in (x, x.sin())]
+    results = [(q @ k.T).softmax(1) @ k for q, k in zip(*splits)]  # noqa: B905
+    return torch.cat(results, dim=0)
+
+
+def positions(x, lengths):
+    found = []
+    for index, (start, stop) in enumerate(torch.stack([lengths, lengths * 2], 1).tolist()):
+        found.append(torch.arange(start, stop) + index)
+    return x + torch.cat(found)[:, None]
+
+
+def between_bounds(x, lengths):
+    bounds, total = torch.nn.functional.pad(lengths.cumsum(0), (1, 0)).tolist(), x[0] * 0
+    for start, stop in zip(bounds[:-1], bounds[1:]):  # noqa: B905, RUF007
+        total = total * 2 + x[start:stop].amax(0)
+    return total
+
+
+def by_index(x, lengths):
+    sizes, pieces = lengths.tolist(), x.split(lengths.tolist())
+    return torch.stack([pieces[i].sum(0) / sizes[i] for i in range(len(sizes))])
+
+
+def summed_up(x, lengths):
+    sizes = lengths.tolist()
+    return x[: max(sizes)] * sum(sizes) + sizes[-1] + torch.tensor(sizes).float().mean()
+
+
+def rejoined(x, lengths):
+    return torch.cat(x.split(lengths.tolist())) + torch.stack(x.unbind(0), 1).T
+
+
+def blocks_backwards(x, lengths):
+    total = x[0]
+    for block in reversed(x.split(2)):
+        total = total.tanh() + block.sum(0)
+    return total
+
+
+def scaled_rows(x, lengths):
+    x = x.clone()
+    for row in x.unbind(0):
+        row /= row.norm()
+    return x
+
+
+def ragged(*lengths):
+    return torch.randn(sum(lengths), 3), torch.tensor(lengths)
+
+
+def exported(function, **options):
+    axes = {"x": {0: "length"}, "lengths": {0: "count"}}
+    examples = [ragged(1, 4, 2)]
+    return graphfix.export(function, ragged(3, 2), dynamic_axes=axes, examples=examples, **options)
+
+
+@pytest.mark.usefixtures("only_jit")
+@pytest.mark.parametrize("opset", [11, 17])
+@pytest.mark.parametrize(
+    "function",
+    [attend_within, positions, between_bounds, by_index, summed_up, rejoined, blocks_backwards, scaled_rows],
+)
+def test_a_list_of_run_time_length_is_followed(function, opset):
+    model = exported(function, opset=opset, strict=True)
+    for lengths in ([1], [7], [2, 2], [5, 1, 1, 3, 9, 2]):
+        assert_same(model, function, *ragged(*lengths))
+
+
+def appended(x, lengths):
+    sizes = lengths.tolist()
+    sizes.append(1)
+    return x * len(sizes)
+
+
+@pytest.mark.usefixtures("only_jit")
+@pytest.mark.parametrize(
+    "function",
+    [
+        appended,
+        lambda x, lengths: x * len([*lengths.tolist()]),
+        lambda x, lengths: x * len([0] + lengths.tolist()),  # noqa: RUF005
+        lambda x, lengths: x * len(copy.deepcopy(lengths.tolist())),
+        lambda x, lengths: x * len(list(x.split(lengths.tolist()))),
+        lambda x, lengths: x.new_ones(lengths.tolist()).flatten(),
+        lambda x, lengths: x[[0] * len(lengths.tolist() * 2), :],
+        lambda x, lengths: sum(piece.sum() for piece in x.split(lengths.tolist())),
+    ],
+)
+def test_any_other_use_of_such_a_list_guards_its_length(function):
+    axes = {"x": {0: "length"}, "lengths": {0: "count"}}
+    with pytest.warns(graphfix.GraphFixWarning, match="count == 2"):
+        model = graphfix.export(function, ragged(3, 2), dynamic_axes=axes, verify=False)
+    assert_same(model, function, *ragged(4, 3))
+    assert_fails(model, *ragged(1, 1, 3))
+
+
+def test_unpacking_fails_where_the_model_does_and_draws_no_warning():
+    def function(x, lengths):
+        height, width = lengths.tolist()
+        return x * height - width
+
+    axes = {"lengths": {0: "count"}}
+    model = graphfix.export(function, ragged(3, 2), dynamic_axes=axes, strict=True, verify=False)
+    assert_same(model, function, *ragged(1, 4))
+    assert_fails(model, *ragged(1, 1, 3))
+
+
+def test_lengths_that_do_not_add_up_fail():
+    assert not is_right(exported(attend_within), attend_within, torch.randn(9, 3), torch.tensor([2, 3]))

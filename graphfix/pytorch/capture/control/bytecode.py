@@ -129,6 +129,11 @@ class Point(NamedTuple):
         return list(filter(self.is_copy_of, jumps))
 
     @property
+    def unpacks(self) -> bool:
+        """Whether it is as in `a, b = items`."""
+        return self.routine.steps[self.position].opname == "UNPACK_SEQUENCE"
+
+    @property
     def starts_loop(self) -> bool:
         return self.starts_statement or self.starts_comprehension
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from inspect import isfunction
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -24,6 +24,13 @@ _ASSERTIONS = {x.__code__ for n, x in vars(torch).items() if n.startswith("_chec
 
 Site: TypeAlias = tuple[Point, ...]
 """The instructions that led to a place, the innermost first. The layers of a stack share theirs."""
+
+
+@lru_cache(maxsize=1024)
+def merge_points(site: Site) -> dict[tuple[int, int], int]:
+    """By the frame and the offset in it, the index of each: those of the innermost frame come first."""
+    places = ((depth, offset) for depth, point in enumerate(site) for offset in point.merges)
+    return {place: index for index, place in enumerate(places)}
 
 
 class Source(IntEnum):
@@ -69,7 +76,7 @@ class Reading:
         """Whether it is a branch whose other side plainly only raises."""
         if self.outcome is None or not self.site:
             return False
-        is_asserted = self.outcome and self.site[0].routine.code in _ASSERTIONS
+        is_asserted = self.outcome and (self.site[0].routine.code in _ASSERTIONS or self.site[0].unpacks)
         return is_asserted or self.site[0].raises_if(not self.outcome)
 
     @cached_property

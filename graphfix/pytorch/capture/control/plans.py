@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from .environment import Path, differences
-from .marks import END, Fork, Mark, Reading, Site, Source, Step
+from .marks import END, Fork, Mark, Reading, Site, Source, Step, merge_points
 
 
 class Ambition(IntEnum):
@@ -37,8 +37,8 @@ class Plans:
     varying: set[Site] = field(default_factory=set)
     constant: set[Site] = field(default_factory=set)
     """The branches that have come out alike in every run, which stay plain readings."""
-    merges: dict[Site, int] = field(default_factory=dict)
-    """The earliest merge point that may serve."""
+    _merges: dict[Site, int] = field(default_factory=dict)
+    """The earliest merge point that may serve, by the frames of a site as far as the one that has it."""
     compared: set[Site] = field(default_factory=set)
     """The branches of which both sides have been seen."""
     searching: set[int] = field(default_factory=set)
@@ -73,11 +73,20 @@ class Plans:
     def _is_as_planned(self, fork: Fork) -> bool:
         reading = fork.reading
         is_blind = reading.key in self.searching and not fork.looks_ahead
-        if not self.forks(reading) or fork.merge < self.merges.get(reading.site, 0) or is_blind:
+        if not self.forks(reading) or fork.merge < self.first_merge(reading.site) or is_blind:
             return False
         after = fork.changes[fork.merge].after if fork.merge != END else {}
         wanted = {path for path in self.paths(reading, fork.merge) if path in after and after[path].kind}
         return wanted <= set(fork.paths) and self.rigid[reading.site].isdisjoint(fork.numbers)
+
+    def first_merge(self, site: Site) -> int:
+        """What is learnt of a function's branch holds for all its callers, which saves traces."""
+        return max(self._merges.get(site[:depth], 0) for depth in range(len(site) + 1))
+
+    def _postpone(self, site: Site, point: int) -> None:
+        depths = [depth for depth, _ in merge_points(site)]
+        frames = site[: depths[point] + 1] if point < len(depths) else site
+        self._merges[frames] = max(point, self._merges.get(frames, 0))
 
     def paths(self, reading: Reading, point: int = 0) -> set[Path]:
         """What a branch changes by this merge point, or what a loop does."""
@@ -127,7 +136,7 @@ class Plans:
             fits = a.merge == b.merge == END
             self.searching.update([] if point == END else [key])
         self.compared.update([site] if a.reading.outcome != b.reading.outcome else [])
-        self.merges[site] = max(point, self.merges.get(site, 0))
+        self._postpone(site, point)
         self.revision += not fits
         return point
 
@@ -136,7 +145,7 @@ class Plans:
         if reading.outcome is None:
             self.loops[reading.site] = None
         else:
-            self.merges[reading.site] = END
+            self._postpone(reading.site, END)
         self.revise(reading.site)
 
     def stiffen(self, fork: Fork, paths: Sequence[Path]) -> None:

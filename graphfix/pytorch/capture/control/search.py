@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 from ....frontends.program.ir import Variable
 from ....text import gist
 from ...arguments import Example
+from ..reads import SQUEEZE
 from ..trace import Trace
 from .findings import Side
 from .growth import Growth, Recipe
@@ -172,8 +173,9 @@ class Search:
             if not self._is_open(gap):
                 return
             failures += [example] if gap.side in self.growth.tried[recipe.key] else []
-        # Nothing is lost with the empty inputs that the model does not take either.
-        if failures and all(any(not x.numel() for x in example.inputs.values()) for example in failures):
+        # Nothing is lost with the empty inputs, or the axes of 1, that the model does not take either.
+        are_empty = all(any(not x.numel() for x in example.inputs.values()) for example in failures)
+        if failures and (are_empty or (reading.what == SQUEEZE and gap.outcome)):
             self.findings.raising.add(gap.side)
         else:
             self.findings.missing[gap.side] = (

@@ -1,6 +1,6 @@
 """The built-ins, and the functions of `math` and NumPy, in versions that take and give stand-ins.
 
-Those that ask a number's own methods, as `round`, `sum` and `math.ceil` do, need none.
+Those that ask a number's own methods, as `round` and `math.ceil` do, need none.
 """
 
 import math
@@ -19,6 +19,7 @@ from ...arrays import is_sparse
 from ..shadows import Namespace, Shadows, placed, shadow_of, with_type
 from . import arithmetic, constructors, series
 from .graphs import C
+from .lists import Items, Lazy
 from .numbers import Number, as_number, compute, frozen, is_scalar, kind_of, map_numbers
 from .readings import Reader
 
@@ -38,6 +39,8 @@ def _while_tracing(plain: Callable[..., Any], follow: Callable[..., Any]) -> Cal
 
 
 def _length(reader: Reader, _: Any, x: Any) -> Any:
+    if isinstance(x, Lazy) and x.is_traced:
+        return reader.stand_in("len()", x.series.count)
     if not (isinstance(x, Tensor) and type(x).__len__ is Tensor.__len__ and x.ndim):
         return None
     if is_sparse(x) or not reader.varies(x):
@@ -60,6 +63,8 @@ def _function(reader: Reader, plain: Callable[..., Any], *args: Any) -> Any:
 def _extreme(reader: Reader, plain: Callable[..., Any], *args: Any) -> Any:
     """Among integers and floats it gives a float, where Python gives the winner as it is."""
     name, whole = plain.__name__, args[0]
+    if len(args) == 1 and type(whole) is Items and whole.is_traced and whole.tensor.ndim == 1:
+        return reader.stand_in(f"{name}()", reader.number(getattr(whole.tensor, name)()))
     if len(args) == 1 and isinstance(whole, Tensor):
         is_followed = whole.ndim == 1 and not whole.is_floating_point() and reader.varies(whole)
         return getattr(whole, name)() if is_followed and whole.dtype != torch.bool else None
@@ -74,6 +79,13 @@ def _extreme(reader: Reader, plain: Callable[..., Any], *args: Any) -> Any:
         return first
     is_mixed = any(kind_of(x) is float or isinstance(x, float) for x in (first, *rest))
     return compute(plain, *(compute(float, x) if is_mixed else x for x in (first, *rest)))
+
+
+def _total(reader: Reader, _: Any, items: Any, start: Any = 0) -> Any:
+    if type(items) is not Items or not items.is_traced or items.tensor.ndim != 1:
+        return None
+    whole = items.tensor.double() if items.tensor.is_floating_point() else items.tensor
+    return start + reader.stand_in("sum()", reader.number(whole.sum()))
 
 
 def _reduction(combine: Callable[..., Any], reader: Reader, _: Any, *args: Any) -> Any:
@@ -100,6 +112,10 @@ def _isinstance(x: Any, kinds: Any) -> bool:
     return isinstance(kind() if (kind := kind_of(x)) else x, kinds)
 
 
+def _type(*args: Any, **kwargs: Any) -> Any:
+    return args[0].kind if isinstance(args[0], Lazy) else kind_of(args[0]) or type(*args, **kwargs)
+
+
 _int, _float = (_while_tracing(kind, _function) for kind in (int, float))
 _enumerate = _while_tracing(enumerate, series.numbered)
 _min, _max = (_while_tracing(plain, _extreme) for plain in (min, max))
@@ -111,12 +127,13 @@ BUILT_INS = with_type(
         "float": shadow_of(float, _float),
         "min": _min,
         "max": _max,
+        "sum": _while_tracing(sum, _total),
         "isinstance": _isinstance,
         "range": shadow_of(range, _while_tracing(range, series.counted)),
         "enumerate": shadow_of(enumerate, lambda iterable, start=0: _enumerate(iterable, start)),
         "zip": shadow_of(zip, _while_tracing(zip, series.zipped)),
     },
-    lambda *args, **kwargs: kind_of(args[0]) or type(*args, **kwargs),
+    _type,
 )
 """By name. One that is a type goes through `shadow_of`."""
 
@@ -151,7 +168,7 @@ SYMBOLIC: dict[str, Callable[..., Any]] = {
 }
 """PyTorch's own versions, which know only its symbols."""
 
-NAMES = {*BUILT_INS, *arithmetic.MATH} - {"type", "isinstance"}
+NAMES = {*BUILT_INS, *arithmetic.MATH} - {"type", "isinstance", "sum"}
 """Those by which a module without shadows may have frozen a number."""
 
 

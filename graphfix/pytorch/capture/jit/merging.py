@@ -7,7 +7,6 @@ import sys
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any
 
@@ -17,7 +16,7 @@ from torch import Tensor
 from ...snapshot import Snapshot
 from ..control.environment import Change, Environment, Globals, Outline, Path, differences, globals_of
 from ..control.flow import Flow, running_frames
-from ..control.marks import END, Fork, Merge, Site
+from ..control.marks import END, Fork, Merge, Site, merge_points
 from ..control.plans import Ambition, Plans
 from ..trace import Trace
 from .graphs import C, untraced
@@ -34,6 +33,8 @@ class _Watch:
     condition: Tensor
     frames: list[FrameType]
     before: Outline
+    flag: Tensor | None
+    """The stand-in that was tested, if it is a bool."""
     next: int = 0
 
 
@@ -49,9 +50,11 @@ class MergingFlow(Flow):
         self._numbers: dict[object, tuple[Environment, Path]] = {}
         self._globals: Globals = {}
         self._routines: set[CodeType] = set()
+        self.tested: Tensor | None = None
+        """The stand-in whose truth Python is asking for."""
         self._now: Environment | None = None
         """That at the statement which is beginning, for all watches."""
-        self._former = sys.gettrace()
+        self._former, self.is_running = sys.gettrace(), True
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -61,7 +64,7 @@ class MergingFlow(Flow):
             sys.settrace(self._former)
             for watch in self._watches:
                 watch.fork.has_seen_all = sys.exception() is None
-            self._watches = []
+            self._watches, self.is_running = [], False
             self.end()
             for environment, path in self._numbers.values():  # Its holder may outlive the run.
                 if type(x := environment.current(path)) is Number:
@@ -86,12 +89,12 @@ class MergingFlow(Flow):
 
     def opened(self, fork: Fork, condition: Any) -> None:
         site, frames = fork.reading.site, running_frames()
-        if self.plans.ambition < Ambition.MERGES or self.plans.merges.get(site) == END:
+        if self.plans.ambition < Ambition.MERGES or self.plans.first_merge(site) == END:
             return
         is_new = site in self.plans.varying and site not in self.plans.compared and site not in self._sites
         fork.looks_ahead = is_new or fork.reading.key in self.plans.searching
         self._sites.add(site)
-        self._watches.append(_Watch(fork, condition, frames, self.environment().outline))
+        self._watches.append(_Watch(fork, condition, frames, self.environment().outline, self.tested))
         for frame in frames:
             frame.f_trace = self._event
         sys.settrace(_ignore)
@@ -100,7 +103,7 @@ class MergingFlow(Flow):
         self._now = None
         for watch in self._watches[::-1] if event == "line" else ():
             depth = next((depth for depth, own in enumerate(watch.frames) if own is frame), -1)
-            point = _merge_points(watch.fork.reading.site).get((depth, frame.f_lasti), -1)
+            point = merge_points(watch.fork.reading.site).get((depth, frame.f_lasti), -1)
             if point >= watch.next and C._get_tracing_state():
                 watch.next = point + 1
                 self._arrive(watch, point)
@@ -110,11 +113,11 @@ class MergingFlow(Flow):
 
     def _arrive(self, watch: _Watch, point: int) -> None:
         fork = watch.fork
-        if point < self.plans.merges.get(fork.reading.site, 0):
+        if point < self.plans.first_merge(fork.reading.site):
             return
         may_merge = self.levels[-1].owner is fork
         if may_merge or fork.merge != END:
-            environment = self._now = self._now or self.environment()
+            environment = self._now = self._settled(watch, self._now or self.environment())
             fork.changes[point] = Change(watch.before, environment.outline)
             fork.times[point] = len(self.trace.marks)
         if may_merge:
@@ -123,12 +126,26 @@ class MergingFlow(Flow):
             if not fork.looks_ahead:
                 self._watches.remove(watch)
 
+    def _settled(self, watch: _Watch, environment: Environment) -> Environment:
+        """`n > 1 and flag` may give its first operand. On this side that is as good as Python's own bool."""
+        values, outcome = environment.values, watch.fork.reading.outcome
+        own = [
+            path
+            for path in values
+            if values[path] is watch.flag and len(path) == 2 and watch.flag is not None
+        ]
+        new = [path for path in own if watch.before.get(path) != environment.outline[path]]
+        if not new or watch.fork.merge != END:
+            return environment
+        self.put(environment, dict.fromkeys(new, outcome))
+        return self.environment()
+
     def _merge(self, watch: _Watch, point: int, environment: Environment) -> None:
         """A turned side goes on with what the example's own side has left, as the example needs that."""
         fork, outline = watch.fork, environment.outline
         reading, change = fork.reading, fork.changes[point]
         # The other side is likely to change the locals that it assigns.
-        depth, offset = list(_merge_points(reading.site))[point]
+        depth, offset = list(merge_points(reading.site))[point]
         likely = {
             (len(reading.site) - 1 - depth, name) for name in reading.site[depth].assigned_before(offset)
         }
@@ -151,13 +168,6 @@ class MergingFlow(Flow):
         self.levels.pop()
         results = self.mark(Merge(fork), [watch.condition, *values], [watch.condition, *like])
         self.put(environment, dict(zip(fork.paths, results[1:], strict=True)))
-
-
-@lru_cache(maxsize=1024)
-def _merge_points(site: Site) -> dict[tuple[int, int], int]:
-    """By the frame and the offset in it, the index of each: those of the innermost frame come first."""
-    places = ((depth, offset) for depth, point in enumerate(site) for offset in point.merges)
-    return {place: index for index, place in enumerate(places)}
 
 
 def _is_replaced(path: Path, *changes: Change) -> bool:

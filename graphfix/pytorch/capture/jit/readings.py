@@ -23,6 +23,7 @@ from ..shadows import Shadows
 from ..statements import PRINTERS, bare_call
 from ..trace import PRINTED
 from .graphs import C, plainly
+from .lists import Items, Lazy
 from .loops import Series, follows_while
 from .merging import MergingFlow
 from .numbers import Number, as_number, as_tensor, example_of, kind_of
@@ -120,11 +121,13 @@ class Reader:
 
     def has_rows(self, x: object) -> bool:
         """Whether a `for` through it may have another length in another run."""
+        if isinstance(x, Lazy):
+            return x.is_traced
         return type(x) is Series or (isinstance(x, Tensor) and bool(x.ndim) and self.varies(x))
 
-    def series(self, x: Tensor | Series) -> Series:
-        if isinstance(x, Series):
-            return x
+    def series(self, x: Tensor | Series | Lazy) -> Series:
+        if not isinstance(x, Tensor):
+            return x.series if isinstance(x, Lazy) else x
         return Series(self.flow, self.note, x.shape[0], partial(x.select, 0), partial(x.unbind, 0))
 
     def notice_memoisers(self) -> None:
@@ -183,6 +186,7 @@ class Reader:
         return not self.freezes(stand_in)
 
     def _branch(self, original: Method, x: Tensor) -> bool:
+        self.flow.tested = x if kind_of(x) is bool else None
         return bool(self.note(BRANCH, x, plainly(original, x)))
 
     def _rows(self, original: Method, x: Tensor) -> Any:
@@ -221,19 +225,24 @@ class Reader:
         return number
 
     def _items(self, original: Method, x: Tensor) -> Any:
-        """The length of the list is frozen, and its items are not."""
-
         def items(y: Tensor) -> Any:
-            if not y.ndim:
-                return self.stand_in("tolist()", self.number(y), place=place)
-            length: Any = y.size(0)
-            self.note("the length of tolist()", length)
-            return [items(y.select(0, index)) for index in range(plainly(len, y))]
+            with C.DisableTorchFunction():
+                if not y.ndim:
+                    return self.stand_in("tolist()", self.number(y), place=place)
+                count = as_number(y.size(0))  # type: ignore[arg-type]
+                rows = [items(y.select(0, index)) for index in range(plainly(len, y))]
+
+            def all_of_them() -> list[Any]:
+                self.note("the length of tolist()", count)
+                return rows
+
+            series = Series(self.flow, self.note, count, lambda i: items(y.select(0, i)), all_of_them)
+            return Items.of(rows, series, tensor=y) if is_lazy else all_of_them()
 
         is_followed = self.varies(x) and plainly(x.numel) <= MAX_ITEMS and not x.is_complex()
         if is_followed and bare_call(place := user_place()) not in PRINTERS:
-            with C.DisableTorchFunction():
-                return items(as_tensor(x))
+            is_lazy = self.may_stand_in("the list of tolist()")
+            return items(as_tensor(x).clone())
         return self._convert("tolist()", original, x)
 
     def _text(self, original: Method, x: Tensor, *spec: str) -> str:

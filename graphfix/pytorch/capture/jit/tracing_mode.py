@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from ...trees import leaves, map_tensors, tensors
 from ..control.marks import Source
 from ..places import user_place
-from ..reads import FAILURE, LAYOUT, PIECES, PREDICATES, squeezable_axes, step_and_axis
+from ..reads import FAILURE, LAYOUT, PIECES, PREDICATES, SQUEEZE, squeezable_axes, step_and_axis
 from ..shadows import unshadowed
 from ..trace import UNINITIALISED, GivesWay
 from .arguments import Arguments, Parameter
@@ -23,11 +23,13 @@ from .built_ins import SYMBOLIC
 from .constructors import constructed, has_numbers
 from .disguise import Disguise
 from .graphs import C, call, insert, nodes_between, plainly, tensor_type, untraced
+from .lists import Items, Lazy, Pieces, plain
 from .mending import preserve_constant, unfreeze_assignment
 from .numbers import as_number, as_tensor, example_of, is_integer, kind_of, map_numbers
 from .opaque import SparseTensors, call_with_packed, has_packed
-from .pieces import CUTS, wanted_piece, with_piece
+from .pieces import CUTS, lazy_pieces
 from .readings import Reader
+from .resizing import interpolate
 from .stand_ins import SIZE
 
 _LAYOUT_QUERIES = ("stride", "storage_offset")
@@ -59,8 +61,8 @@ class TracingMode(TorchFunctionMode):
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        plain = torch._check_with  # It takes no tensor, though PyTorch gives it sizes.
-        checking = mock.patch.object(torch, "_check_with", lambda error, x, text: plain(error, bool(x), text))
+        check = torch._check_with  # It takes no tensor, though PyTorch gives it sizes.
+        checking = mock.patch.object(torch, "_check_with", lambda error, x, text: check(error, bool(x), text))
         with checking, self:
             yield
 
@@ -70,6 +72,24 @@ class TracingMode(TorchFunctionMode):
         args, kwargs = tuple(map(unshadowed, args)), {k: unshadowed(x) for k, x in (kwargs or {}).items()}
         if not C._get_tracing_state():
             return func(*args, **kwargs)
+        name = getattr(func, "__name__", "")
+        with self:
+            result = _of_lazy_list(name, *args, **kwargs) if args and isinstance(args[0], Lazy) else None
+        if result is not None:
+            return result
+        given, kwargs = args, {key: plain(x) for key, x in kwargs.items()}
+        args = tuple(map(_lengths if name == "split" else plain, args))
+        if name in CUTS and args and not isinstance(func, OpOverload | OpOverloadPacket):
+            with self:
+                cut = partial(self._outside_modes, func, args, kwargs)
+                return lazy_pieces(self.reader, cut, name, *given, **kwargs)
+        return self._call(func, args, kwargs)
+
+    def _outside_modes(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        with C.DisableTorchFunction():
+            return self._call(func, args, kwargs)
+
+    def _call(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if isinstance(func, HigherOrderOperator):  # It would run as the example does, and leave no sign.
             raise GivesWay(f"the JIT tracer cannot follow `{func}`")
         self.origins.admit([args, kwargs])
@@ -121,7 +141,9 @@ class TracingMode(TorchFunctionMode):
                 dtype = plainly(func, *map_numbers(example_of, args), **kwargs).dtype
                 return _assembled(map_numbers(as_tensor, data), dtype).clone()
         if func is torch.nn.functional.interpolate:
-            kwargs = self._with_size_recomputed(args[0], **kwargs)
+            return interpolate(
+                lambda *x, **options: self.arguments.call(func, name, x, options), *args, **kwargs
+            )
         if name == "squeeze" and self.holds_ranks:
             return self._squeezed(*args, **kwargs)
         for target in tensors([kwargs.get("out"), args[:1] if _writes(name, kwargs) else ()]).values():
@@ -135,8 +157,7 @@ class TracingMode(TorchFunctionMode):
         if name == "__getitem__":
             args = _with_flags_as_masks(*args)
         self._note_unfollowed(name, [*args, *kwargs.values()])
-        piece = wanted_piece(name, *args, **kwargs) if name in CUTS and args else None
-        if name in ("unbind", "split") and piece is None:
+        if name in ("unbind", "split") and isinstance(func, OpOverload | OpOverloadPacket):
             self._note_count(name, *args, **kwargs)
         func = _split if name == "split" else func
         if name in _MAY_RETURN_SELF:
@@ -147,8 +168,6 @@ class TracingMode(TorchFunctionMode):
             result = call_with_packed(getattr(torch.ops.aten, name), args, kwargs)
         else:
             result = self.arguments.call(func, name, *_with_lists_spelt_out(name, args, kwargs))
-        if piece is not None:
-            result = with_piece(result, piece, name, *args, **kwargs)
         if isinstance(func, OpOverload | OpOverloadPacket) and isinstance(result, int | float):
             self._note_number(name, [args, kwargs])
         if name in ("to", "float"):
@@ -167,20 +186,6 @@ class TracingMode(TorchFunctionMode):
         ]
         return type(result)(numbers) if isinstance(result, tuple) else numbers[0]
 
-    def _with_size_recomputed(self, x: Tensor, **options: Any) -> dict[str, Any]:
-        """While traced, `interpolate` would multiply by its scales in float32, and freeze a whole one."""
-        scales = options["scale_factor"]
-        factors = scales if isinstance(scales, list | tuple) else [scales]
-        is_whole = any(map(kind_of, factors)) and all((kind_of(n) or type(n)) is int for n in factors)
-        if scales is None or not (options["recompute_scale_factor"] or options["mode"] == "area" or is_whole):
-            return options
-        lengths = self._sizes(x.shape)[2:]
-        pairs = zip(
-            lengths, scales if isinstance(scales, list | tuple) else [scales] * len(lengths), strict=True
-        )
-        size = [SYMBOLIC["sym_int"](length * scale) for length, scale in pairs]
-        return options | {"size": size, "scale_factor": None, "recompute_scale_factor": None}
-
     def _steered(self, selects: bool, x: Tensor) -> Tensor:
         """For a mask that depends on values, the same value of the trace with other contents."""
         if x.dtype != torch.bool or not x.ndim or self.origins.of(x).source != Source.VALUES:
@@ -194,7 +199,8 @@ class TracingMode(TorchFunctionMode):
     def _squeezed(self, input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
         """By a branch for each axis, so that what follows has one rank on each side."""
         for axis in squeezable_axes(input, dim):
-            if self._sizes(input.size(axis)) == 1:
+            is_one = self._sizes(input.size(axis)) == 1
+            if self.reader.note(SQUEEZE, is_one, example_of(is_one)) if kind_of(is_one) else is_one:
                 input = input.select(axis, 0)
         return input
 
@@ -219,6 +225,24 @@ class TracingMode(TorchFunctionMode):
     def _is_traced(self, data: Any) -> bool:
         plain = all(isinstance(leaf, Tensor | int | float | complex) for _, leaf in leaves(data))
         return plain and any(self.origins.of(x).source != Source.NOTHING for x in tensors(data).values())
+
+
+def _of_lazy_list(name: str, items: Lazy, *args: Any, **kwargs: Any) -> Tensor | None:
+    """The calls that need not know its length."""
+    if not items.is_traced or "out" in kwargs:
+        return None
+    if isinstance(items, Pieces) and name in ("cat", "concat", "concatenate", "stack"):
+        return items.joined(name, [*args, *kwargs.values(), 0][0])
+    if isinstance(items, Items) and name in ("tensor", "as_tensor"):
+        with untraced():
+            dtype = torch.tensor(map_numbers(example_of, plain(items)), **kwargs).dtype
+        return items.tensor.to(dtype, copy=True)
+    return None
+
+
+def _lengths(x: Any) -> Any:
+    """Those of a `split`. Its pieces stay lazy, so their number is not noted yet."""
+    return list.copy(x) if type(x) is Items else plain(x)
 
 
 def _drop_indices() -> None:
