@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice, product
 
+import torch
+
 from ...frontends.program.ir import Variable
 from ..arguments import Example
 from ..capture.control.marks import Reading, Source
@@ -14,9 +16,10 @@ from ..dimensions import Dimensions
 from ..interface import TensorSpecs
 from ..runner import ModelRunner
 from .conditions import turning_points
-from .examples import at_sizes, variations
+from .examples import at_sizes, resized, variations
 from .resizing import Axis, Layout, Lengths, Relations
 from .stepping import emptied, steps
+from .structure import has_boxes
 
 _MODEST = 2**20
 """So many elements are never too many to try."""
@@ -102,7 +105,11 @@ class Neighbours:
         is_new = any(x.shape[axis] != n for x, new in pairs for axis, n in new.items())
         is_modest = elements <= max(_MODEST, 16 * sum(x.numel() for x, _ in pairs))
         if is_new and is_modest and min(lengths.values()) >= 0:
-            yield at_sizes(example, sizes)
+            yield (inside := at_sizes(example, sizes))
+            # An integer may be no index after all, but the size of something else, as a grid of patches is.
+            plain = [resized(x.detach(), new) for x, new in pairs]
+            if not any(map(has_boxes, plain)) and not all(map(torch.equal, plain, inside.inputs.values())):
+                yield example.with_inputs(plain)
 
 
 def _turns(trace: Trace, layout: Layout, conditions: Sequence[Variable]) -> list[tuple[Axis, int]]:
