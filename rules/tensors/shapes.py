@@ -7,7 +7,20 @@ from operator import mul
 
 import numpy as np
 
-from graphfix.language import Complex, Dim, Refusal, Tensor, cond, linear, op, rule, sizes, tensor, where
+from graphfix.language import (
+    Complex,
+    Dim,
+    Refusal,
+    Tensor,
+    cond,
+    linear,
+    op,
+    rule,
+    sizes,
+    surely,
+    tensor,
+    where,
+)
 
 from ..common.checks import check_broadcasts, distinct_axes
 from ..elementwise.complex import AnyTensor
@@ -80,7 +93,14 @@ def flatten(x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 @linear("x")
 def unflatten(x: Tensor, dim: int, sizes: Sequence[Dim]) -> Tensor:
     """One Reshape."""
-    return x.unflatten(dim, *sizes)
+    axis, given = x.axis(dim), [n for n in sizes if not (isinstance(n, int) and n == -1)]
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    is_plain = len(given) >= len(sizes) - 1 and all(surely(n >= (len(given) < len(sizes))) for n in given)
+    if isinstance(length, int) or all(surely(n > 0) for n in (*before, *after)) or not is_plain:
+        return x.unflatten(dim, *sizes)
+    sizes = [length // reduce(mul, given, 1) if isinstance(n, int) and n == -1 else n for n in sizes]
+    # Given a Concat, onnxruntime's optimiser would put in a -1, which fails beside an empty axis.
+    return op.Reshape(x, abs(tensor([*before, *sizes, *after])), allowzero=1)
 
 
 @rule("aten::unsqueeze.default", "aten::unsqueeze_copy.default")

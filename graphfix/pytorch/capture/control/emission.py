@@ -83,7 +83,11 @@ class _Emission:
         def operand(call: Call, name: str) -> Any:
             if isinstance(x := call.arguments[name], Block):
                 return self.renamed(x, keeps_examples)
-            return substituted(x, self.aliases if name in call.writes or call.blocks else own)
+            # A write may change the shape of the tensor itself, and not of an alias.
+            is_filled = name == "out" and _sizes(x) == _sizes(call.results)
+            return substituted(
+                x, self.aliases if (name in call.writes and not is_filled) or call.blocks else own
+            )
 
         for call in block.calls:
             out.scope = call.scope
@@ -144,6 +148,10 @@ class _Emission:
         count, condition = (None, loop.witness) if is_while else (loop.witness, None)
         out.loop(count, condition, [x.initial for x in carried], body, [*(x.result for x in carried), *rows])
         out.calls += after.calls
+
+
+def _sizes(operand: Any) -> list[object]:
+    return [x.sizes for x in variables(operand)]
 
 
 def _listed(

@@ -57,8 +57,11 @@ def _complete(search: Search, probe: Probe) -> None:
             return
         probed = growth.tree.version
         growth.findings.values |= _probed(growth.tree, probe)
-        _note_empty_sides(growth, search.neighbours)
+        loops = len(growth.plans.loops)
         review(growth)
+        if loops == len(growth.plans.loops):  # The steps of an unrolled one put false bounds on its count.
+            _note_empty_sides(growth, search.neighbours)
+            review(growth)
         growth.check_plans()
 
 

@@ -84,7 +84,7 @@ class Search:
     def _fill(self, gaps: list[_Gap]) -> None:
         gap = gaps[0]
         self.findings.if_empty.update(
-            other.side for other in gaps if self._has_emptied(other.scope.trace.example)
+            other.side for other in gaps if not self.findings.if_empty.isdisjoint(other.way.items())
         )
         if len(self.growth.tree.traces) >= MAX_TRACES or self.growth.attempts >= _MAX_ATTEMPTS:
             why = f"the model has more than {MAX_TRACES} paths, or takes over {_MAX_ATTEMPTS} traces"
@@ -93,13 +93,6 @@ class Search:
             self._force([other for other in gaps if self._may_force(other)])
         else:
             self._search(gap)
-
-    def _has_emptied(self, example: Example) -> bool:
-        """Whether it is empty where the first example is not. An empty past is an ordinary input."""
-        first, past = self.growth.first.example.inputs, {path for path, _ in example.state.grown}
-        return any(
-            first[path].numel() and not x.numel() and path not in past for path, x in example.inputs.items()
-        )
 
     def _may_force(self, gap: _Gap) -> bool:
         is_new = isinstance(gap.test, Branch) and gap.outcome not in gap.test.sides
