@@ -54,11 +54,12 @@ class Neighbours:
         example, layout = trace.example, self._layout(trace.example)
         guesses, turns = layout.guesses()[:_MAX_GUESSES], _turns(trace, layout, [condition])
         yield from self.given
+        for axis, length in (turn for turn in turns if turn[1]):
+            yield from self._turned(example, layout, axis, length)
         if reading.source >= Source.COUNTS:
             yield from steps(self.runner, example, layout, guesses[0])
             yield from islice(variations(example), _MAX_VARIATIONS)
-        for axis, length in turns:
-            yield from self._turned(example, layout, axis, length)
+        yield from self.empty(trace, condition)
         if turns and not any(length for _, length in turns):
             return  # Only an empty tensor takes that side.
         yield from self._after_a_long_past(trace, layout, condition)

@@ -2,6 +2,7 @@
 
 import torch
 
+from ....frontends.program.ir import aten_names
 from ...arrays import digest, is_sparse
 from ...trees import tensors
 from ..control.marks import Origin, Source
@@ -14,6 +15,9 @@ from .graphs import Block, C, Graph, JitValue, Node
 MARK = "prim::Print"
 _SIZE_QUERIES = {"aten::size", "aten::numel", "aten::dim", "aten::stride", "aten::storage_offset"}
 _SIZE_QUERIES |= {"aten::_shape_as_tensor"}
+_SCATTERS = aten_names(
+    "masked_scatter index_put index_add index_copy scatter scatter_add scatter_reduce copy"
+)
 
 
 class Origins:
@@ -76,7 +80,9 @@ class Origins:
             source = min(source, Source.COUNTS if node.inputsAt(0) in self._selections else Source.SIZES)
         elif node.isNondeterministic() or node.kind() == "prim::PythonOp" or graphs.blocks_of(node):
             source, detail, self._chances = Source.VALUES, self._chances, self._chances + 1
-        if source == Source.VALUES and (_selects(node) or not self._selections.isdisjoint(inputs)):
+        if source == Source.VALUES and (
+            _selects(node) or not self._selections.isdisjoint(_shaping(node, inputs))
+        ):
             self._selections.update(x for x in outputs if not graphs.is_tensor(x) or x.type().dim())
         target = graphs.written_input(node)
         for value in outputs:
@@ -88,6 +94,11 @@ class Origins:
 
     def _origin(self, source: Source, *description: object) -> Origin:
         return Origin(source, self._keys.setdefault(description, len(self._keys)))
+
+
+def _shaping(node: Node, inputs: list[JitValue]) -> list[JitValue]:
+    """The inputs whose sizes may become the result's."""
+    return inputs[:1] if node.kind().removesuffix("_") in _SCATTERS else inputs
 
 
 def _selects(node: Node) -> bool:
