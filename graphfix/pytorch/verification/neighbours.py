@@ -16,7 +16,7 @@ from ..dimensions import Dimensions
 from ..interface import TensorSpecs
 from ..runner import ModelRunner
 from .conditions import turning_points
-from .examples import at_sizes, resized, variations
+from .examples import at_sizes, variations
 from .resizing import Axis, Layout, Lengths, Relations
 from .stepping import emptied, steps
 from .structure import has_boxes
@@ -95,7 +95,8 @@ class Neighbours:
         for guess in guesses:
             for source in layout.sources(axis, guess):
                 lengths = layout.completed({source: length + source.length - axis.length}, guess)
-                yield from self._at(example, layout, lengths)
+                for inside in self._at(example, layout, lengths):
+                    yield from (inside, *_with_own_integers(inside, example))
 
     def _at(self, example: Example, layout: Layout, lengths: Lengths) -> Iterator[Example]:
         """If those are valid, and not too large."""
@@ -106,11 +107,15 @@ class Neighbours:
         is_new = any(x.shape[axis] != n for x, new in pairs for axis, n in new.items())
         is_modest = elements <= max(_MODEST, 16 * sum(x.numel() for x, _ in pairs))
         if is_new and is_modest and min(lengths.values()) >= 0:
-            yield (inside := at_sizes(example, sizes))
-            # An integer may be no index after all, but the size of something else, as a grid of patches is.
-            plain = [resized(x.detach(), new) for x, new in pairs]
-            if not any(map(has_boxes, plain)) and not all(map(torch.equal, plain, inside.inputs.values())):
-                yield example.with_inputs(plain)
+            yield at_sizes(example, sizes)
+
+
+def _with_own_integers(shrunk: Example, example: Example) -> Iterator[Example]:
+    """An integer that was taken for an index may be the size of something else, as in a grid of patches."""
+    pairs = list(zip(shrunk.inputs.values(), example.inputs.values(), strict=True))
+    inputs = [own if own.shape == x.shape else x for x, own in pairs]
+    if not any(map(has_boxes, inputs)) and not all(map(torch.equal, inputs, shrunk.inputs.values())):
+        yield example.with_inputs(inputs)
 
 
 def _turns(trace: Trace, layout: Layout, conditions: Sequence[Variable]) -> list[tuple[Axis, int]]:

@@ -87,6 +87,13 @@ def scaled_rows(x, lengths):
     return x
 
 
+def extended(x, lengths):
+    bounds = [0]
+    for factor in (1, 2):
+        bounds.extend((lengths.cumsum(0) * factor + bounds[-1]).tolist())
+    return torch.tensor([len(x)] + bounds + [7]) * x[0, 0]  # noqa: RUF005
+
+
 def ragged(*lengths):
     return torch.randn(sum(lengths), 3), torch.tensor(lengths)
 
@@ -101,7 +108,17 @@ def exported(function, **options):
 @pytest.mark.parametrize("opset", [11, 17])
 @pytest.mark.parametrize(
     "function",
-    [attend_within, positions, between_bounds, by_index, summed_up, rejoined, blocks_backwards, scaled_rows],
+    [
+        extended,
+        attend_within,
+        positions,
+        between_bounds,
+        by_index,
+        summed_up,
+        rejoined,
+        blocks_backwards,
+        scaled_rows,
+    ],
 )
 def test_a_list_of_run_time_length_is_followed(function, opset):
     model = exported(function, opset=opset, strict=True)
@@ -115,13 +132,20 @@ def appended(x, lengths):
     return x * len(sizes)
 
 
+def extended_under_two_names(x, lengths):
+    sizes = alias = [1]
+    sizes.extend(lengths.tolist())
+    return x * len(alias)
+
+
 @pytest.mark.usefixtures("only_jit")
 @pytest.mark.parametrize(
     "function",
     [
         appended,
+        extended_under_two_names,
         lambda x, lengths: x * len([*lengths.tolist()]),
-        lambda x, lengths: x * len([0] + lengths.tolist()),  # noqa: RUF005
+        lambda x, lengths: x * len([0.5] + lengths.tolist()),  # noqa: RUF005
         lambda x, lengths: x * len(copy.deepcopy(lengths.tolist())),
         lambda x, lengths: x * len(list(x.split(lengths.tolist()))),
         lambda x, lengths: x.new_ones(lengths.tolist()).flatten(),

@@ -10,7 +10,7 @@ from itertools import takewhile
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-from .comprehensions import joined_at
+from .syntax import extended_at, joined_at
 
 _RETURNS = ("RETURN_VALUE", "RETURN_CONST")
 _NO_FALL_THROUGH = (*_RETURNS, "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD")
@@ -132,6 +132,12 @@ class Point(NamedTuple):
     def unpacks(self) -> bool:
         """Whether it is as in `a, b = items`."""
         return self.routine.steps[self.position].opname == "UNPACK_SEQUENCE"
+
+    @property
+    def extends(self) -> str | None:
+        """The name, if it is the call in `name.extend(items)`."""
+        step = self.routine.steps[self.position]
+        return extended_at(self.routine.code.co_filename, step.positions) if step.opname == "CALL" else None
 
     @property
     def starts_loop(self) -> bool:

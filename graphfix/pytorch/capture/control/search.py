@@ -166,6 +166,8 @@ class Search:
             if not self._is_open(gap):
                 return
             failures += [example] if gap.side in self.growth.tried[recipe.key] else []
+            if failures and reading.what == SQUEEZE:
+                break
         # Nothing is lost with the empty inputs, or the axes of 1, that the model does not take either.
         are_empty = all(any(not x.numel() for x in example.inputs.values()) for example in failures)
         if failures and (are_empty or (reading.what == SQUEEZE and gap.outcome)):

@@ -5,9 +5,11 @@ A loop through it, `len`, and an index do not need it.
 
 import operator
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import FrameType
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ..control.bytecode import point_of
@@ -51,7 +53,9 @@ class Lazy:
         return self.kind(self.series.plain() if self.is_traced else self.kind.__iter__(self))
 
     def __iter__(self) -> Iterator[Any]:
-        frame = sys._getframe(1)
+        return self._iterator(sys._getframe(1))
+
+    def _iterator(self, frame: FrameType) -> Iterator[Any]:
         if not (self.is_traced and running_frames()[:1] == [frame]):
             return iter(self.plain())
         if point_of(frame).unpacks:  # The model raises at any other length.
@@ -86,6 +90,42 @@ class Items(Lazy, list[Any]):  # type: ignore[misc]
 
     kind = list
     tensor: Tensor
+    given_at: tuple[FrameType, int] | None = None
+    """The instruction at which it has been added to another list."""
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._extend_local(frame := sys._getframe(1)):
+            return list.__iter__(self)
+        return self._iterator(frame)
+
+    def __len__(self) -> int:
+        frame = sys._getframe(1)  # `extend` asks for it, after the iterator.
+        return list.__len__(self if self.given_at == (frame, frame.f_lasti) else self.plain())
+
+    def extend(self, items: Iterable[Any]) -> None:
+        if not (type(items) is Items and items._extend_local(sys._getframe(1))):
+            _changing("extend")(self, items)
+
+    def __add__(self, other: Any) -> Any:
+        whole = _chained(self, other)
+        return self.plain() + plain(other) if whole is None else whole
+
+    def __radd__(self, other: Any) -> Any:
+        whole = _chained(other, self)
+        return other + self.plain() if whole is None else whole
+
+    def _extend_local(self, frame: FrameType) -> bool:
+        """In `name.extend(self)`, give that name a new list, if nothing else refers to its old one."""
+        frames = running_frames() if self.is_traced else []
+        if frames[:1] != [frame] or not (name := point_of(frame).extends):
+            return False
+        environment, path = self.series.flow.environment(), (len(frames) - 1, name)
+        old = environment.values.get(path)
+        if sum(x is old for x in environment.values.values()) != 1 or (whole := _chained(old, self)) is None:
+            return False
+        self.series.flow.put(environment, {path: whole})
+        self.given_at = frame, frame.f_lasti
+        return True
 
     def __getitem__(self, index: Any) -> Any:
         is_forwards = isinstance(index, slice) and index.step is None
@@ -103,6 +143,24 @@ def plain(x: Any) -> Any:
     if isinstance(x, Lazy):
         x = x.plain()
     return type(x)(map(plain, x)) if type(x) in (list, tuple) else x
+
+
+def _chained(*lists: Any) -> Items | None:
+    """Their sum, if all are lists of integers."""
+    parts = []
+    for items in lists:
+        if type(items) is Items and items.is_traced and items.tensor.ndim == 1 and _is_whole(items.tensor):
+            parts.append(items.tensor.long())
+        elif type(items) is list and all((kind_of(n) or type(n)) is int for n in items):
+            parts.append(torch.tensor(items, dtype=torch.int64))
+        else:
+            return None
+    whole = torch.cat(parts).tolist()
+    return whole if type(whole) is Items else None
+
+
+def _is_whole(x: Tensor) -> bool:
+    return not x.is_floating_point() and x.dtype != torch.bool
 
 
 def _reading(name: str) -> Callable[..., Any]:
@@ -125,5 +183,7 @@ def _changing(name: str) -> Callable[..., Any]:
 
 for _names, _method in ((_READING, _reading), (_COMPARING, _comparing), (_CHANGING, _changing)):
     for _name in _names.split():
-        for _kind in (kind for kind in (Items, Pieces) if getattr(kind.kind, _name, None)):
+        for _kind in (
+            kind for kind in (Items, Pieces) if getattr(kind.kind, _name, None) and _name not in vars(kind)
+        ):
             setattr(_kind, _name, _method(_name))

@@ -1,4 +1,4 @@
-"""The comprehensions that may become loops. The list grows unseen, so the source must show its use."""
+"""What only the source shows: the use of a list that grows unseen."""
 
 import ast
 import linecache
@@ -19,6 +19,15 @@ def joined_at(file: str, place: Positions | None) -> ast.ListComp | None:
     return innermost if innermost and found[innermost] else None
 
 
+def extended_at(file: str, place: Positions | None) -> str | None:
+    """The name, if the call at this place is `name.extend(items)`."""
+    return (
+        _extensions("".join(linecache.getlines(file))).get((place.end_lineno, place.end_col_offset))
+        if place
+        else None
+    )
+
+
 def _is_within(place: Positions, node: ast.expr) -> bool:
     start, end = (
         (place.lineno or 0, place.col_offset or 0),
@@ -28,10 +37,25 @@ def _is_within(place: Positions, node: ast.expr) -> bool:
 
 
 @lru_cache(maxsize=32)
-def _comprehensions(source: str) -> dict[ast.ListComp, bool]:
-    tree = ast.Module([], [])
+def _parsed(source: str) -> ast.Module:
     with suppress(SyntaxError):
-        tree = ast.parse(source)
+        return ast.parse(source)
+    return ast.Module([], [])
+
+
+@lru_cache(maxsize=32)
+def _extensions(source: str) -> dict[object, str]:
+    found: dict[object, str] = {}
+    for node in ast.walk(_parsed(source)):
+        match node:
+            case ast.Call(ast.Attribute(ast.Name(name), "extend"), [_]):
+                found[node.end_lineno, node.end_col_offset] = name
+    return found
+
+
+@lru_cache(maxsize=32)
+def _comprehensions(source: str) -> dict[ast.ListComp, bool]:
+    tree = _parsed(source)
     calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call) and node.args)
     joined: set[ast.AST] = {call.args[0] for call in calls if getattr(call.func, "attr", "") in _JOINS}
     for function in (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)):
