@@ -94,6 +94,13 @@ class ModelRunner:
             # An output may be a buffer, which is about to be reset.
             return {path: x.clone() if isinstance(x, torch.Tensor) else x for path, x in leaves(call.result)}
 
+    def takes(self, example: Example) -> bool:
+        try:
+            self.eager(example)
+        except Exception:  # The model may turn it away in any way.
+            return False
+        return True
+
     @contextmanager
     def called(
         self, example: Example, seed: int = 0, mode: AbstractContextManager[Any] | None = None

@@ -198,6 +198,8 @@ class Cases:
         varied = (example for seed in seeds for example in (seed, *variations(seed)))
         cost = 1 + len(traces[0].program.block.calls) // _CALLS_TO_A_TRY
         for example in takewhile(lambda _: missing, islice(varied, 1, 2 + _MAX_SEARCH // cost)):
+            if not tracer.runner.takes(example):  # A trace costs ten runs.
+                continue
             trace = tracer.trace(example)
             new = [r for r in trace.readings if (r.key, r.outcome) in missing]
             places = ", ".join(dict.fromkeys(f"{str(r.outcome).lower()} at {r.place}" for r in new))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice, product
 
@@ -40,7 +39,9 @@ class Neighbours:
         layout = self._layout(trace.example)
         for axis, length in _turns(trace, layout, conditions):
             if length == 1 or (length, axis.length) == (2, 1) or (not length and axis in layout.past):
-                yield from islice(filter(self._runs, self._turned(trace.example, layout, axis, length)), 1)
+                yield from islice(
+                    filter(self.runner.takes, self._turned(trace.example, layout, axis, length)), 1
+                )
 
     def turns_at_zero(self, trace: Trace, condition: Variable) -> bool:
         return any(not length for _, length in _turns(trace, self._layout(trace.example), [condition]))
@@ -76,12 +77,6 @@ class Neighbours:
                 lengths = layout.completed({past: length + past.length - axis.length}, guess)
                 if lengths[axis] == length > axis.length:
                     yield at_sizes(trace.example, layout.sizes(lengths))
-
-    def _runs(self, example: Example) -> bool:
-        with suppress(Exception):  # The model may turn it away in any way.
-            self.runner.eager(example)
-            return True
-        return False
 
     def _layout(self, example: Example) -> Layout:
         inputs = {path: replace(spec, example=example.inputs[path]) for path, spec in self.inputs.items()}
