@@ -57,10 +57,10 @@ class Lazy:
 
     def _iterator(self, frame: FrameType) -> Iterator[Any]:
         if not (self.is_traced and running_frames()[:1] == [frame]):
-            return iter(self.plain())
+            return iter(list(self.plain()))
         if point_of(frame).unpacks:  # The model raises at any other length.
             bool(self.series.count == self.kind.__len__(self))
-            return iter(self.kind.__iter__(self))
+            return iter(list(self.kind.__iter__(self)))
         return iter(self.series if point_of(frame).starts_loop else self.plain())
 
     def __reversed__(self) -> Any:
@@ -85,7 +85,7 @@ class Lazy:
         return self.kind, (self.plain(),)
 
 
-class Items(Lazy, list[Any]):  # type: ignore[misc]
+class Items(Lazy, list[Any]):
     """Of `tolist()`."""
 
     kind = list
@@ -132,7 +132,7 @@ class Items(Lazy, list[Any]):  # type: ignore[misc]
         return self.tensor[index].tolist() if is_forwards and self.is_traced else super().__getitem__(index)
 
 
-class Pieces(Lazy, tuple[Any, ...]):  # type: ignore[misc]
+class Pieces(Lazy, tuple[Any, ...]):
     kind = tuple
     joined: Callable[[str, int], Tensor | None]
     """What `cat` or `stack` along an axis makes of them, if that is simply the whole."""

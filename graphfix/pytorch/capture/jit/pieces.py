@@ -78,7 +78,8 @@ def _by_lengths(x: Tensor, axis: int, lengths: Tensor) -> Callable[[Any], Tensor
     starts = lengths.cumsum(0) - lengths
 
     def piece(index: Any) -> Tensor:
-        torch._check(as_number(lengths.sum()) == as_number(x.shape[axis]))  # type: ignore[arg-type]
-        return x.narrow(axis, as_number(starts[index]), as_number(lengths[index]))
+        torch._check(as_number(lengths.sum()) == x.shape[axis])  # type: ignore[no-untyped-call]
+        bounds: Any = as_number(starts[index]), as_number(lengths[index])
+        return x.narrow(axis, *bounds)
 
     return piece
