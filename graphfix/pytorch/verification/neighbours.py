@@ -100,7 +100,7 @@ class Neighbours:
         pairs = list(zip(example.inputs.values(), sizes, strict=True))
         elements = sum(math.prod(new.get(*axis) for axis in enumerate(x.shape)) for x, new in pairs)
         is_new = any(x.shape[axis] != n for x, new in pairs for axis, n in new.items())
-        is_modest = elements <= max(_MODEST, 16 * sum(x.numel() for x, _ in pairs))
+        is_modest = elements <= max(_MODEST, 16 * sum(x.example.numel() for x in self.inputs.values()))
         if is_new and is_modest and min(lengths.values()) >= 0:
             yield at_sizes(example, sizes)
 

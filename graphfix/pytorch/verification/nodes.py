@@ -66,7 +66,7 @@ def _verdicts(
     tolerances = {index: tolerance_of(x.dtype) if given is None else given for index, x in results.items()}
     if differ(actual, expected := run(), tolerances):
         expected = run(Choices(answers))
-    return list(judge(actual, expected, tolerances, rerunning(run, answers, given)).values())
+    return list(judge(actual, expected, tolerances, rerunning(run, answers, given is None)).values())
 
 
 def _run(

@@ -176,8 +176,9 @@ class _Outputs:
                 )
             if choices.has_chosen:
                 expected = run(choices := Choices(self._answers(feed)))
-        rerun = rerunning(run, choices.answers, self.tolerance)
-        if self.quantises and self.tolerance is None and differ(actual, expected, tolerances):
+        excuses_rounding = self.tolerance is None and differ(actual, expected, tolerances)
+        rerun = rerunning(run, choices.answers, excuses_rounding)
+        if self.quantises and excuses_rounding:
             return judge(actual, expected, *allowing_steps(actual, expected, tolerances, rerun, run))
         return judge(actual, expected, tolerances, rerun, suspect=self.allocates)
 

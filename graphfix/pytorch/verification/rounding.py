@@ -62,13 +62,13 @@ class Rounding(Choices):  # type: ignore[no-untyped-call]
 
 
 def rerunning(
-    run: Callable[[Choices, int], dict[Key, Array]], answers: Answers, tolerance: float | None
+    run: Callable[[Choices, int], dict[Key, Array]], answers: Answers, rounds: bool
 ) -> Callable[[Trial], dict[Key, Array]]:
-    """The trials of a `run` that takes a mode and a seed. A user's tolerance excuses no rounding."""
+    """The trials of a `run` that takes a mode and a seed. Unless it `rounds`, only fresh memory varies."""
 
     def rerun(trial: Trial) -> dict[Key, Array]:
         with suppress(Exception):  # Such as a check that a value is whole.
-            return run(Rounding(answers, trial, rounds=tolerance is None), trial.seed)
+            return run(Rounding(answers, trial, rounds), trial.seed)
         return {}
 
     return rerun

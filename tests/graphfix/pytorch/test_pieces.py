@@ -94,6 +94,18 @@ def extended(x, lengths):
     return torch.tensor([len(x)] + bounds + [7]) * x[0, 0]  # noqa: RUF005
 
 
+def by_windows(x, lengths):
+    windows, sizes, unread = [(0, 1)], [], []
+    for start in range(0, len(x), 2):
+        windows.append((start, min(len(x), start + 3)))
+        sizes.append(min(len(x) - start, 2))
+        unread.append(None)
+    results = []
+    for start, stop in windows:
+        results.append(x[start:stop].softmax(0))
+    return torch.cat(results) * len(windows), torch.stack([part.sum(0) for part in x.split(sizes)])
+
+
 def ragged(*lengths):
     return torch.randn(sum(lengths), 3), torch.tensor(lengths)
 
@@ -109,6 +121,7 @@ def exported(function, **options):
 @pytest.mark.parametrize(
     "function",
     [
+        by_windows,
         extended,
         attend_within,
         positions,

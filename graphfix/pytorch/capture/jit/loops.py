@@ -17,7 +17,7 @@ from ..control.plans import Ambition, LoopPlan
 from ..reads import FIRST_STEP, INDEX
 from .graphs import C, plainly, untraced
 from .merging import MergingFlow
-from .numbers import Number, as_number, compute, example_of
+from .numbers import Number, as_number, compute, example_of, kind_of
 
 Note = Callable[[str, Tensor], object]
 _JOINS = (torch.stack, torch.cat, torch.concat, torch.concatenate)
@@ -128,6 +128,8 @@ class _Loop:
         if goes_on:
             self._before = flow.environment().outline
             flow.levels.append(Level(flow.plans.key(self.reading.key), self))
+        else:
+            flow.put(environment, {rows.path: rows.as_numbers() for rows in self.lists if rows.has_numbers})
         return position  # type: ignore[no-any-return]
 
     def is_tested_at(self, frame: FrameType) -> bool:
@@ -172,23 +174,38 @@ class _Loop:
 
 
 class Rows(list[Any]):
-    """A list that gains an item in each step. Any use but `append`, `stack` and `cat` unrolls the loop."""
+    """A list that gains an item in each step. Any use but `append`, `stack` and `cat` unrolls the loop.
+
+    One of integers, or of tuples of them, is like that of a `tolist()` once the loop is over.
+    """
 
     def __init__(self, items: Iterable[Any], loop: _Loop, path: Path) -> None:
         super().__init__(items)
         self.loop, self.path, self.start, self.steps = loop, path, super().__len__(), 0
         self.versions: list[tuple[Tensor, int]] = []
-        """A Loop copies each item, so none may be written to afterwards."""
+        """Of the steps' tensors. A Loop copies each, so none may be written to afterwards."""
+
+    @property
+    def has_numbers(self) -> bool:
+        shapes = set(map(_shape_of_integers, list.copy(self)))
+        return len(shapes) == 1 and None not in shapes
 
     def append(self, item: Any) -> None:
         loop, level = self.loop, self.loop.flow.levels[-1]
-        if level.owner is loop and isinstance(item, Tensor) and type(item) is not Number:
-            loop.flow.mark(Row(self.path), [item])
+        if level.owner is loop:
+            row = item if _shape_of_integers(item) is None else torch.tensor(item)
+            if isinstance(row, Tensor) and type(row) is not Number:
+                loop.flow.mark(Row(self.path), [row])
+                self.versions.append((row, row._version))
             self.steps += 1
-            self.versions.append((item, item._version))
         elif not (loop.is_over and level is loop.outer):
             loop.give_up()
         super().append(item)
+
+    def as_numbers(self) -> Any:
+        earlier = [torch.tensor(item) for item in list.copy(self)[: self.start]]
+        self.joined()
+        return torch.stack([*earlier, *(x for x, _ in self.versions)]).tolist()
 
     def extend(self, items: Iterable[Any]) -> None:
         for item in items:
@@ -201,11 +218,12 @@ class Rows(list[Any]):
     def ends_in(self, tensors: Sequence[object]) -> bool:
         """Whether its last item shares memory with one of these."""
         with untraced(), C.DisableTorchFunction():
-            memory = list.__getitem__(self, -1).untyped_storage().data_ptr()
-            return any(x.untyped_storage().data_ptr() == memory for x in tensors if isinstance(x, Tensor))
+            memory = {x.untyped_storage().data_ptr() for x, _ in self.versions[-1:]}
+            return any(x.untyped_storage().data_ptr() in memory for x in tensors if isinstance(x, Tensor))
 
     def joined(self) -> list[Any]:
-        if self.loop.is_over and all(x._version == version for x, version in self.versions):
+        is_whole = self.loop.is_over and len(self.versions) == self.steps
+        if is_whole and all(x._version == version for x, version in self.versions):
             self.loop.flow.mark(
                 Join(self.loop.reading, self.path, slice(self.start, self.start + self.steps)), []
             )
@@ -216,6 +234,12 @@ class Rows(list[Any]):
     def __radd__(self, other: Any) -> Any:
         self.loop.give_up()
         return other + list.copy(self)
+
+
+def _shape_of_integers(item: object) -> tuple[int, ...] | None:
+    parts = item if type(item) is tuple else (item,)
+    is_whole = bool(parts) and all((kind_of(n) or type(n)) is int for n in parts)
+    return None if not is_whole else (len(parts),) if parts is item else ()
 
 
 def _unrolling(name: str, rows: Rows, *args: Any, **kwargs: Any) -> Any:
