@@ -98,11 +98,14 @@ def repeat_positions(repeats: Annotated[Tensor, rank(1)], output_size: Dim | Non
 def repeat_interleave(
     x: Tensor, repeats: Annotated[Tensor, rank(0, 1)], dim: int | None = None, output_size: Dim | None = None
 ) -> Tensor:
-    """An Expand for one count, and for a count per element a search among their running sums."""
+    """An Expand or a Gather for one count, and for a count per element a search among their running sums."""
     x, axis = (x.reshape(-1), 0) if dim is None else (x, x.axis(dim))
     counts = repeats.to(np.int64)
     check(counts >= 0, "no count of repeats may be negative")
     if all(surely(size == 1) for size in counts.shape):
+        if sum(not surely(size > 0) for size in x.shape) > 1:  # A Reshape can fail beside several empty axes.
+            total = x.shape[axis] * maximum(counts.reshape(), 0)
+            return x.take(op.Div(arange(total), maximum(counts.reshape(), 1)), axis)
         copies = x.unsqueeze(axis + 1).expand(counts.reshape(), *[1] * (x.ndim - axis - 1))
         return copies.flatten(axis, axis + 1)
     check_broadcasts(

@@ -99,8 +99,12 @@ def unflatten(x: Tensor, dim: int, sizes: Sequence[Dim]) -> Tensor:
     if isinstance(length, int) or all(surely(n > 0) for n in (*before, *after)) or not is_plain:
         return x.unflatten(dim, *sizes)
     sizes = [length // reduce(mul, given, 1) if isinstance(n, int) and n == -1 else n for n in sizes]
+    ones = [axis + index for index, n in enumerate(sizes) if isinstance(n, int) and n == 1]
+    if len(ones) == len(sizes) - 1 and len(given) < len(sizes):
+        return x.unsqueeze(*ones)
+    copies = not after and all(surely(n > 0) for n in sizes[1:])  # Each 0 is then one of the input's.
     # Given a Concat, onnxruntime's optimiser would put in a -1, which fails beside an empty axis.
-    return op.Reshape(x, abs(tensor([*before, *sizes, *after])), allowzero=1)
+    return op.Reshape(x, abs(tensor([*before, *sizes, *after])), allowzero=not copies)
 
 
 @rule("aten::unsqueeze.default", "aten::unsqueeze_copy.default")

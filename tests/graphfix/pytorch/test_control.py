@@ -591,3 +591,51 @@ def test_no_stand_in_is_left_in_a_closure():
 
     graphfix.export(counting, rows(5), dynamic_axes={"x": [0]}, verify=False)
     assert type(steps) is int
+
+
+def beyond_a_loop(x):
+    """Unrolled, the loop would show that there are at least as many rows as in the example."""
+    total = x[0] * 0
+    for index in range(len(x)):
+        total = total + x[index]
+    return total * 2 if len(x) > 2 else total
+
+
+def after_an_empty_side(x):
+    y = x[:0] if len(x) > 4 else x
+    return y + 1 if len(y) < 2 else y.flip(0)
+
+
+def filled_on_one_side(x):
+    y = x * 2
+    z = y if len(x) == 1 else y.clone()
+    torch.neg(x, out=z)
+    return y, z
+
+
+@pytest.mark.parametrize("function", [beyond_a_loop, after_an_empty_side, filled_on_one_side])
+def test_what_one_path_shows_is_not_held_against_the_others(function):
+    follows(function, strict=True)
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.unflatten(1, (x.shape[1] // 2, 2)),
+        lambda x: x.unflatten(1, (1, -1)),
+        lambda x: x.repeat_interleave(2, 1),
+        lambda x: x.repeat_interleave(3, 0),
+    ],
+)
+def test_beside_an_empty_axis(function, opset):
+    others = [torch.randn(size) for size in ((0, 4), (3, 0), (0, 0), (5, 6))]
+    check(function, torch.randn(2, 4), *others, axes=[0, 1], opset=opset)
+
+
+def test_a_flag_that_is_its_own_test_leaves_no_branch():
+    def attention(x, mask=0):
+        is_causal = len(x) > 1 and mask is None
+        return F.scaled_dot_product_attention(x[None], x[None], x[None], is_causal=is_causal)
+
+    assert "If" not in operators(follows(attention, strict=True))

@@ -57,11 +57,8 @@ def _complete(search: Search, probe: Probe) -> None:
             return
         probed = growth.tree.version
         growth.findings.values |= _probed(growth.tree, probe)
-        loops = len(growth.plans.loops)
+        _note_empty_sides(growth, search.neighbours)
         review(growth)
-        if loops == len(growth.plans.loops):  # The steps of an unrolled one put false bounds on its count.
-            _note_empty_sides(growth, search.neighbours)
-            review(growth)
         growth.check_plans()
 
 
@@ -78,8 +75,11 @@ def _probed(tree: Tree, probe: Probe) -> Mapping[int, Any]:
 def _note_empty_sides(growth: Growth, neighbours: Neighbours) -> None:
     """The probe takes no axis to be empty. A side for one that is, is traced if an example takes it."""
     findings = growth.findings
+    are_full = all(x.numel() for trace in growth.tree.traces for x in trace.example.inputs.values())
     for scope, test in growth.tree.root.tests():
         reading, value = test.reading, findings.values[test.reading.key]
+        if value is None and are_full:  # An earlier probe may have seen only a part of the model.
+            findings.reopen(reading.key)
         if value is None or reading.outcome is None or reading.is_check:
             continue
         is_forced = any(side.fork and side.fork.reading.is_turned for side in test.scopes)

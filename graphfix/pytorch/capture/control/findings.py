@@ -30,6 +30,13 @@ class Findings:
         may_vary = reading.key in self.values or reading.source == Source.VALUES
         return [True, False] if may_vary else [bool(reading.outcome)]
 
+    def reopen(self, key: int) -> None:
+        """It is not only an empty input that takes either side of this branch."""
+        for side in self.if_empty & {(key, False), (key, True)}:
+            self.if_empty.remove(side)
+            self.raising.discard(side)
+            self.missing.pop(side, None)
+
     def is_doubtful(self, side: Scope) -> bool:
         """Whether a side was forced on sizes that never take it, and has kept something of those."""
         if not (side.fork and side.fork.reading.is_turned and side.fork.reading.source < Source.COUNTS):
