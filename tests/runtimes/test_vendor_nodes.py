@@ -51,7 +51,9 @@ CASES = [
     case("FastGelu", VINO, 3 * X, W),
     case("QuickGelu", VINO, 3 * X),
     case("QuickGelu", VINO, 3 * X, alpha=1.0),
+    case("QuickGelu", NEITHER, np.float16(3 * X)),
     case(SKIP, VINO, TINY, TINY[::-1], W, W, fed=(0, 1)),
+    case(SKIP, NEITHER, *map(np.float16, (X, X[::-1], W)), fed=(0, 1)),
     case(SKIP, VINO, TINY, TINY[::-1], W, W, fed=(0, 1), epsilon=1e-6),
     case(SKIP, VINO, X, X[:1], W, -W, fed=(0, 1), epsilon=0.1),
     case(SKIP, VINO, X, X[0], W, W, W, fed=(0, 1), epsilon=0.1),
@@ -74,6 +76,14 @@ CASES = [
     case("MatMulNBits", VINO, LONG, octets(6, 3, 8), SCALES, floats(6, 3), bits=4, **BLOCKS),
     case("MatMulNBits", NEITHER, LONG, octets(6, 3, 8), SCALES, None, np.int32(np.arange(41) % 3), **BLOCKS),
     case("FusedConv", VINO, IMAGE, KERNEL, W[:4], floats(2, 4, 5, 7), fed=(0, 3), activation="Relu"),
+    case(
+        "FusedConv",
+        NEITHER,
+        np.float16(IMAGE),
+        np.float16(KERNEL),
+        activation="HardSigmoid",
+        activation_params=[0.3, 0.4],
+    ),
     case("FusedConv", VINO, IMAGE, KERNEL, activation="Tanh", pads=[1, 0, 2, 1], dilations=[2, 1]),
     case("FusedConv", VINO, IMAGE, KERNEL, activation="Sigmoid", auto_pad="SAME_LOWER", strides=[2, 3]),
     case("FusedConv", VINO, IMAGE, KERNEL, activation="Clip", activation_params=[-1.0, 2.0]),
@@ -125,7 +135,7 @@ CASES = [
         "QLinearMul", CV, BYTES, *grid(0.031, 120), BYTES[::-1], *grid(0.023, 9), *grid(0.137, 70), fed=(0, 3)
     ),
     case("QLinearMul", CV, BYTES, *grid(0.031, 120), octets(), *grid(0.023, 9), *grid(0.137, 70)),
-    case("QLinearSigmoid", CV, BYTES, *grid(0.031, 120), *grid(1 / 256, 0)),
+    case("QLinearSigmoid", NEITHER, BYTES, *grid(0.031, 120), *grid(1 / 256, 0)),
     case(
         "QLinearConcat",
         CV,
@@ -179,10 +189,40 @@ def test_a_vendor_node_runs_rightly(runtime, operator, kept, inputs, fed, output
         if wanted.dtype == np.uint8:  # A close rounding may go either way.
             assert actual.shape == wanted.shape and np.abs(np.int32(actual) - wanted).max() <= 1
         else:
-            assert gap(actual, wanted, 1e-4) is None
+            assert gap(actual, wanted, 5e-3 if wanted.dtype == np.float16 else 1e-4) is None
     assert (operator in result.report.extensions) == (target in kept)
 
 
 @pytest.mark.parametrize("target", MODULES)
 def test_every_operator_that_a_profile_keeps_has_a_case(target):
     assert load_profile(target).vendor_operators == {x.values[0] for x in CASES if target in x.values[1]}
+
+
+QUANTISED = {
+    "mixed types": """
+        a = QuantizeLinear(x, s, u)  b = DequantizeLinear(a, s, u)  c = DequantizeLinear(w, t, zero)
+        d = Conv(b, c)  e = QuantizeLinear(d, s, zero)  y = DequantizeLinear(e, s, zero)""",
+    "a mask": """
+        a = Less(x, s)  b = Where(a, lowest, none)  c = QuantizeLinear(b, huge, top)
+        d = DequantizeLinear(c, huge, top)  e = Add(d, x)  y = Softmax(e)""",
+    "a gate": """
+        a = QuantizeLinear(x, s, u)  d = com.microsoft.QLinearMul(a, s, u, top, t, u, s, u)
+        b = com.microsoft.QLinearSigmoid(d, s, u, step, bottom)
+        c = com.microsoft.QLinearMul(a, s, u, b, step, bottom, s, u)  y = DequantizeLinear(c, s, u)""",
+}
+
+
+@pytest.mark.parametrize("nodes", QUANTISED.values(), ids=QUANTISED)
+def test_quantised_nodes_that_a_runtime_fuses_wrongly(runtime, nodes):
+    target, host = runtime
+    model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]>
+        g (float[B,3,7,8] x) => (float[B,3,7,8] y) <
+            float s = {{0.031}}, float t = {{0.013}}, float step = {{0.00390625}}, float none = {{0}},
+            float lowest = {{-3.4028234e38}}, float huge = {{1.3344405e36}},
+            uint8 u = {{120}}, uint8 bottom = {{0}}, uint8 top = {{255}}, int8 zero = {{0}},
+            int8[3,3,1,1] w = {{31, -17, 5, 2, 47, -29, 11, 13, -53}}
+        > {{ {nodes} }}""")
+    feed = {"x": IMAGE}
+    expected = run_session(open_session(model.SerializeToString(), session_options(1, literal=True)), feed)
+    ((actual,),) = host.run(graphfix.fix(model, target=target).SerializeToString(), [feed])
+    assert np.abs(actual - expected["y"]).max() < 0.032  # A close rounding may go either way.
