@@ -2,6 +2,7 @@
 
 import typing
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeAlias, cast
@@ -42,6 +43,10 @@ def coercer(hint: Any, name: str) -> _Converter:
         try:
             return convert(value)
         except _Mismatch as mismatch:
+            match value:
+                case [int() | float() | str() as lone]:  # To TensorRT, a list of one is the same.
+                    with suppress(_Mismatch):
+                        return convert(lone)
             fault = str(mismatch) or f"must be {_spelling(hint)}, but is {shown(value)}"
             raise Refusal(f"`{name}` {fault}") from None
 

@@ -70,6 +70,7 @@ def test_the_end_of_a_yolo():
 
     traced = torch.ones(1, 1).int(), torch.ones(1, 10, 4), torch.ones(1, 10), torch.ones(1, 10).int()
     attributes = {f"{name}_{type(value).__name__[0]}": value for name, value in YOLO.items()}
+    attributes |= {"background_class_i": (-1,), "box_coding_i": (1,)}  # As YOLOv7 and its heirs write them.
     fixed = fix(exported("TRT::EfficientNMS_TRT", traced, head, Draw(0).floats(1, 30, 8), **attributes))
     assert operators(fixed)["NonMaxSuppression"] == 1 and not operators(fixed)["Loop"]
     x = Draw(1).floats(2, 50, 8)
