@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from ...diagnostics import Kept, Warned
+from ...errors import Refusal
 from ...graph.flow import prune
 from ...graph.ir import Graph, Value
 from ...graph.read import nested_nodes
@@ -23,7 +24,11 @@ def legalise(context: Context, tap: Tap | None = None) -> None:
         prune(old)
     unread = set() if context.folds else {value.name for value in _values(old) if not value.consumers}
     walk = Legaliser(context, context.target, context.frontend.fixups(context), tap)
-    context.graph = graph = walk.run()
+    try:
+        context.graph = graph = walk.run()
+    except Refusal:
+        _blame_unresolved(walk, context)
+        raise
     old.dismantle()
     dead = {v for v in (_values(graph) if unread else ()) if v.name in unread and not v.generated}
     prune(graph, walk.tapped | dead)
@@ -34,6 +39,15 @@ def legalise(context: Context, tap: Tap | None = None) -> None:
         operators |= {node.op_type for f in context.functions.values() for node in nested_nodes(f.node)}
         context.diagnostics += map(Warned, _idle_keeps(keep, operators))
     report_problems(with_advice([x for x in walk.events if isinstance(x, Unresolved)], context), context)
+
+
+def _blame_unresolved(walk: Legaliser, context: Context) -> None:
+    """Nothing is known behind an unresolved node, so that is why the walk could not end, if there is one."""
+    if unresolved := [x for x in walk.events if isinstance(x, Unresolved)]:
+        context.graph = graph = walk.builder.root
+        reached = set(graph.all_nodes())  # A subgraph that was given up is not part of it.
+        graph.nodes += [x.node for x in unresolved if x.node not in reached]
+        report_problems(with_advice(unresolved, context), context)
 
 
 def _values(graph: Graph) -> list[Value]:

@@ -219,3 +219,16 @@ def test_the_summary_and_the_report_state_the_domain(tmp_path):
     result = CliRunner().invoke(main, list(map(str, arguments)))
     assert (result.exit_code, "holds for width % 8 == 0 (blocks, at y)" in result.output) == (0, True)
     assert json.loads(report.read_text())["domain"] == ["holds for width % 8 == 0 (blocks, at y)"]
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "a = acme.Root(x)  y = acme.Unknown(a)",
+        """y = If(c) <then_branch = t () => (r) { a = acme.Root(x)  r = acme.Unknown(a) },
+                      else_branch = e () => (s) { s = Neg(x) }>""",
+    ],
+)
+def test_an_unresolved_node_is_named_although_no_output_can_carry_the_guard(nodes):
+    with pytest.raises(graphfix.UnresolvedError, match=r"has no rule.*\n  acme::Unknown"):
+        graphfix.fix(parse(f"g (float[N] x, bool c) => (y) {{ {nodes} }}"), rules=[root])
