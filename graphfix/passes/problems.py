@@ -53,6 +53,7 @@ _WORDING: dict[ProblemKind, tuple[str, str, str]] = {
         "These have rules, but depend on a node above. They are judged once that is resolved.",
     ),
 }
+_BLOCKED = "com.microsoft.nchwc"
 _FROZEN = "graphfix::Frozen"
 _GUARDS = "graphfix::Assert", _FROZEN
 _CHECK_THE_SIZES = "With --input-shape, give sizes that the model was captured for, or capture it for these."
@@ -93,6 +94,11 @@ Event = Diagnostic | Unresolved
 
 def diagnose(node: Node, why: str, rules: Iterable[str]) -> tuple[ProblemKind, str]:
     """Why a node that no rule names is not legal."""
+    if node.call.domain == _BLOCKED:
+        return "illegal", (
+            "onnxruntime laid it out for one processor, which the file does not name; start from the model "
+            "before that, or save it with ORT_ENABLE_EXTENDED in place of ORT_ENABLE_ALL"
+        )
     if is_extension(node.call):
         return "illegal", f"{why}, and no rule lowers it"
     spellings = {node.call.op, node.operator.replace("::", ".")}

@@ -181,3 +181,10 @@ def test_a_model_of_vendor_nodes_alone_gets_an_opset():
 def test_a_node_behind_one_without_a_rule_is_not_blamed():
     model = model_of(f"a = {MS}.Novel(x) b = {MS}.Newer(a) y = {MS}.Gelu(b)")
     assert [x.kind for x in graphfix.analyze(model, lower=MS).problems] == ["illegal", "illegal", "blocked"]
+
+
+def test_nodes_for_one_processor_name_the_cure():
+    model = model_of(f"y = {MS}.nchwc.GlobalAveragePool(x)")
+    model.opset_import.add(domain=f"{MS}.nchwc", version=1)
+    with pytest.raises(graphfix.UnresolvedError, match="save it with ORT_ENABLE_EXTENDED"):
+        graphfix.fix(model, lower=MS)
