@@ -19,7 +19,7 @@ from ...graph.weights import Store
 from ...passes.context import Context, Frontend
 from ...passes.legalise.driver import Fixup
 from ...standard.schemas import NEWEST_OPSET
-from . import tf2onnx
+from . import genai, tf2onnx
 from .formalities import mend
 
 ModelSource: TypeAlias = onnx.ModelProto | str | os.PathLike[str]
@@ -72,7 +72,7 @@ class OnnxModel(Frontend):
             tf2onnx.normalise(graph)
 
     def fixups(self, context: Context) -> list[Fixup]:
-        return [tf2onnx.fix_up] if context.model.producer_name == tf2onnx.PRODUCER else []
+        return [tf2onnx.fix_up if context.model.producer_name == tf2onnx.PRODUCER else genai.fix_up]
 
 
 def _read(path: Path, store: Store, external: ExternalData) -> tuple[bytes, int]:

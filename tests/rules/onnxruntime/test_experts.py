@@ -165,3 +165,27 @@ def test_target_without_the_loop(operator):
     assert "Loop" not in kinds(fixed)
     for example in examples:
         assert error_of(run(fixed, *example[:2])[0], kernel(operator, *example, **attributes)[0]) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("is_half", "is_turned", "producer", "attributes", "is_suspect"),
+    [
+        (True, True, "", {}, True),
+        (True, False, "onnxruntime-genai", {}, True),
+        (True, False, "onnxruntime-genai", {"weights_prepacked": 0}, False),
+        (False, False, "onnxruntime-genai", {}, False),
+        (True, False, "", {}, False),
+    ],
+)
+def test_weights_that_may_be_packed_for_cuda(is_half, is_turned, producer, attributes, is_suspect):
+    example = next(routed(*quantised_layers(4, 0, False)))
+    if is_turned:
+        example[2] = example[2].reshape(EXPERTS, WIDTH, -1)
+    model = node_model("QMoE", halves(example) if is_half else example, 1, {"k": 2, **SWIGLU, **attributes})
+    model.producer_name = producer
+    assert graphfix.analyze(model, lower="com.microsoft").ok != is_suspect
+    if is_suspect:
+        with pytest.raises(graphfix.UnresolvedError, match="packed for CUDA"):
+            graphfix.fix(model, lower="com.microsoft")
+        assert "QMoE" not in kinds(graphfix.fix(model, lower="com.microsoft", vouch="QMoE"))
+        assert "QMoE" in kinds(graphfix.fix(model))
