@@ -13,7 +13,7 @@ from ..graph.abstract import AbstractValue
 from ..graph.ir import Call, Value
 from ..standard.schemas import RULE_OPSET
 from ..tensors.complex import Complex
-from ..tensors.functions import surely
+from ..tensors.functions import stack, surely
 from ..tensors.regions import Operand, build_body, build_branches, graph_attributes, halves, wholes
 from ..tensors.tensor import Dim, Tensor, aval_of, size_of, tensor, value_of
 from ..trees import leaves, refilled
@@ -92,8 +92,25 @@ def loop(
 def scan(
     count: Dim, body: Callable[[Dim, State], tuple[State, Tensor]], state: State
 ) -> tuple[State, Tensor]:
-    """`state, y = body(i, state)` for i below `count`, in a Loop: the last state, and each `y` stacked."""
+    """`state, y = body(i, state)` for i below `count`: the last state, and each `y` stacked.
 
+    It is a Loop, or each step by itself for a target that would not run that reliably.
+    """
+    try:
+        return _scan_in_a_loop(count, body, state)
+    except Refusal:
+        if not isinstance(trips := size_of(count), int) or trips < 1:
+            raise
+    results = []
+    for index in range(trips):
+        state, y = body(index, state)
+        results.append(y)
+    return state, stack(results)
+
+
+def _scan_in_a_loop(
+    count: Dim, body: Callable[[Dim, State], tuple[State, Tensor]], state: State
+) -> tuple[State, Tensor]:
     def step(inputs: Sequence[Operand]) -> Sequence[Operand]:
         following, y = body(Tensor(halves(inputs[:1])[0]), refilled(_items, state, inputs[2:]))
         return [tensor(True), *_flatten(following), y]

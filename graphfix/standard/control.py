@@ -86,7 +86,7 @@ def output_avals(call: Call, facts: Facts) -> list[AbstractValue]:
     if call.op == "Loop" and not _surely_runs(call):
         stacked = list(map(_as_declared, stacked, body.output_specs[1 + len(initial) :]))
     axes = _axes(call, "scan_output_axes", stacked, added=1)
-    return carried + [_stack(aval, axis) for aval, axis in zip(stacked, axes, strict=True)]
+    return carried + [_stack(aval, axis, _trips(call)) for aval, axis in zip(stacked, axes, strict=True)]
 
 
 def chosen(
@@ -110,6 +110,18 @@ def _surely_runs(loop: Call) -> bool:
     return all(limit is not None and is_positive(*limit.flat) for limit in limits)
 
 
+def _trips(call: Call) -> Size:
+    """Those of a Loop that only a constant count ends."""
+    if call.op != "Loop" or not _surely_runs(call) or call.inputs[0].aval.data is None:
+        return UNKNOWN
+    going = call.graphs["body"].outputs[0].aval.elements
+    return (
+        UNKNOWN
+        if going is None or not is_positive(*going.flat)
+        else int(call.inputs[0].aval.data.array().item())
+    )
+
+
 def _as_declared(aval: AbstractValue, spec: Spec) -> AbstractValue:
     """Without an iteration, onnxruntime goes by the body's declaration, and takes 0 for the rest."""
     if aval.shape is None:
@@ -128,11 +140,11 @@ def _axes(call: Call, name: str, values: Sequence[AbstractValue], added: int = 0
     return axes
 
 
-def _stack(aval: AbstractValue, axis: int) -> AbstractValue:
+def _stack(aval: AbstractValue, axis: int, length: Size) -> AbstractValue:
     if aval.shape is None:
         return AbstractValue(aval.dtype)
     shape = [dim if isinstance(dim, int) or dim.follows_input else UNKNOWN for dim in aval.shape]
-    shape.insert(range(len(shape) + 1)[axis], UNKNOWN)
+    shape.insert(range(len(shape) + 1)[axis], length)
     return AbstractValue(aval.dtype, tuple(shape))
 
 

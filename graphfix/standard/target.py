@@ -109,7 +109,8 @@ class Target:
         """What the call is, if it is control flow that the runtime takes but may get wrong."""
         if not call.graphs or not self.profile or self.profile.dynamic_control or self.keeps(call.op):
             return None
-        if all(aval.static_shape is not None for aval in results):
+        stacks = call.op == "Loop" and call.arity > len(call.inputs) - 2  # As many as it ran steps.
+        if not stacks and all(aval.static_shape is not None for aval in results):
             return None
         return f"{call.op} with results of run-time sizes, which {self.profile.name} does not run reliably"
 

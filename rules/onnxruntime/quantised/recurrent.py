@@ -125,7 +125,7 @@ def _run(cell: _Cell, inputs: Tensor, lengths: Tensor | None, h: Tensor, c: Tens
 
     start: State = h, c
     if lengths is None:
-        last, y = _steps(inputs.shape[0], whole, start)
+        last, y = scan(inputs.shape[0], whole, start)
         return y, *last
     ends = lengths.unsqueeze(1)
 
@@ -136,24 +136,8 @@ def _run(cell: _Cell, inputs: Tensor, lengths: Tensor | None, h: Tensor, c: Tens
         return (y, where(t < ends, h, last_h), where(t < ends, c, last_c)), y
 
     start = h, *start
-    (_, *rest), y = _steps(inputs.shape[0], masked, start)
+    (_, *rest), y = scan(inputs.shape[0], masked, start)
     return y, *(where(ends > 0, state, 0) for state in rest)
-
-
-def _steps(
-    count: Dim, step: Callable[[Dim, State], tuple[State, Tensor]], state: State
-) -> tuple[State, Tensor]:
-    """A Loop, or each step by itself for a target that would not run that reliably."""
-    try:
-        return scan(count, step, state)
-    except Refusal:
-        if not isinstance(count, int) or not count:
-            raise
-    results = []
-    for t in range(count):
-        state, y = step(t, state)
-        results.append(y)
-    return state, stack(results)
 
 
 def _turned(x: Tensor, lengths: Tensor | None) -> Tensor:

@@ -24,13 +24,14 @@ from graphfix.language import (
     minimum,
     op,
     rule,
+    scan,
     stack,
     surely,
     tensor,
     where,
 )
 
-from ...support import error_of, fix, operators, parse, run
+from ...support import dims, error_of, fix, operators, parse, run
 
 MODES = ["constant", "static", "dynamic"]
 
@@ -258,3 +259,15 @@ def test_expanding_an_axis_of_one_to_nothing(opset):
 
     model = fix(parse("g (float[n,1,3] x) => (float[a,b,c] y) { y = acme.Empty(x) }", opset), rules=empty)
     assert run(model, np.ones((2, 1, 3), np.float32))[0].shape == (2, 0, 3)
+
+
+@pytest.mark.parametrize("target", [None, "opencv"])
+def test_a_scan_of_a_static_length(target):
+    @rule("acme::Running")
+    def running(x: Tensor) -> Tensor:
+        return scan(x.shape[0], lambda i, total: (total + x[i], total + x[i]), x[0] * 0)[1]
+
+    model = parse("g (float[5,2] x) => (y) { y = acme.Running(x) }")
+    fixed, x = graphfix.fix(model, rules=[running], target=target), np.arange(10.0, dtype="f4").reshape(5, 2)
+    assert dims(fixed.graph.output[0]) == [5, 2] and ("Loop" in operators(fixed)) == (target is None)
+    np.testing.assert_array_equal(run(fixed, x)[0], x.cumsum(0))
