@@ -32,6 +32,8 @@ def session_options(threads: int = 0, literal: bool = False) -> SessionOptions:
     options.log_severity_level, options.enable_cpu_mem_arena = _FATAL_ONLY, False
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # PyTorch runs in between.
+    # Else a MatMul behind a DequantizeLinear becomes a kernel that rounds its other operand to int8.
+    options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
     if literal:
         options.graph_optimization_level = GraphOptimizationLevel.ORT_DISABLE_ALL
         options.execution_order = ExecutionOrder.PRIORITY_BASED

@@ -20,7 +20,7 @@ from ..standard.schemas import schema_of
 from ..text import dimensions, listing
 from .counters import tokens
 from .gaps import Trial
-from .lengths import Axes, Lengths, names_of
+from .lengths import Axes, Lengths, implied, names_of
 
 InputSource: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 
@@ -93,14 +93,17 @@ class Feeds:
         axes = (zip(names_of(inputs[name]), x.shape, strict=False) for name, x in self.given.items())
         fixed = {name: n for pairs in axes for name, n in pairs if isinstance(name, str)}
         self.axes = Axes(self.missing, fixed, domain)
+        self._implied = {name: n for name, n in implied(graph).items() if name in self.axes.places}
         self._divisors = {value for value in self.missing if _is_a_divisor(graph, value)}
 
     def at(self, guesses: Sequence[Sequence[int]]) -> Iterator[Feed]:
         """With floats of either sign, or else of one."""
         plain = list(map(self.axes.guessed, guesses))
         doubled = itertools.islice(self.axes.doubled(plain[0]), _MAX_AXES)
-        for lengths in [plain[0], *doubled, *plain[1:]]:
-            yield from (feed for signed in (True, False) if (feed := self._feed(lengths, signed)))
+        for guess in [plain[0], *doubled, *plain[1:]]:
+            # The guess comes first, since the result may have frozen an axis by a fault.
+            for lengths in [guess, guess | self._implied] if self._implied else [guess]:
+                yield from (feed for signed in (True, False) if (feed := self._feed(lengths, signed)))
 
     def edges(self, base: Feed) -> Iterator[Feed]:
         """Each axis at 1, all of them, and integers that count from the end. These are no alternatives."""

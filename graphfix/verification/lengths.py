@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-from ..graph.ir import Value
+from ..graph.ir import Graph, Value
 
 Lengths: TypeAlias = dict[str, int]
 """By the axis' name, or by `x.shape[0]` where it has none."""
@@ -92,6 +92,15 @@ def names_of(value: Value) -> list[int | str]:
         size if isinstance(size, int) else size.label or f"{value.name}.shape[{axis}]"
         for axis, size in enumerate(value.aval.shape or ())
     ]
+
+
+def implied(graph: Graph) -> Lengths:
+    """The lengths of the static axes of outputs, by their names. An input may call a fixed width so too."""
+    found: Lengths = {}
+    for value, spec in zip(graph.outputs, graph.output_specs, strict=True):
+        axes = zip(spec.info.type.tensor_type.shape.dim, value.aval.shape or (), strict=False)
+        found |= {axis.dim_param: size for axis, size in axes if axis.dim_param and isinstance(size, int)}
+    return found
 
 
 def _condition(text: str) -> ast.expr | None:

@@ -15,8 +15,7 @@ from ..graph.data import Data
 from ..graph.ir import Call, Value
 from ..sessions import RunFailed, open_session, run_session, session_options
 from ..standard.vendor import lone_model
-from .draws import fix_draws
-from .roundings import use_full_precision
+from .runtime import make_comparable
 
 Meaning: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
 """From a node's operands to its results: arrays, and None for one that is left out."""
@@ -35,8 +34,7 @@ def by_kernel(call: Call, constants: Collection[int], used: Sequence[bool]) -> M
         inputs = [_value(x, index in constants) for index, x in enumerate(operands)]
         model = lone_model(call.on(inputs), used)
         try:
-            use_full_precision(model)
-            fix_draws(model)
+            make_comparable(model)
             session = open_session(model.SerializeToString(), session_options(threads=1, literal=True))
         except (RunFailed, EncodeError) as error:
             raise NoKernel(str(error)) from error

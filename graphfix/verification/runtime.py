@@ -18,6 +18,7 @@ from ..graph.weights import Store
 from ..passes.context import Context
 from ..sessions import RunFailed, open_session, run_session, session_options
 from ..standard.guards import failed_guard, guard_text
+from .blanks import blank_unspecified
 from .draws import fix_draws
 from .roundings import use_full_precision
 
@@ -31,7 +32,7 @@ class Runner:
 
     def __init__(self, skeleton: ModelProto, store: Store, file: Path | None = None, **options: Any) -> None:
         self.skeleton, self.store = copy.deepcopy(skeleton), store
-        if fix_draws(self.skeleton) | use_full_precision(self.skeleton) or file is None:
+        if make_comparable(self.skeleton) or file is None:
             file = _written(self.skeleton, store)
         self._session = open_session(file, session_options(**options))
 
@@ -59,6 +60,11 @@ class Runner:
             with suppress(RunFailed):
                 return open_session(_written(self.skeleton, self.store), session_options(literal=True))
         return None
+
+
+def make_comparable(model: ModelProto) -> bool:
+    """Leave no result to chance, or to a kernel's choice. Returns if the model has changed."""
+    return fix_draws(model) | use_full_precision(model) | blank_unspecified(model)
 
 
 def result_runner(context: Context) -> Runner:

@@ -124,7 +124,9 @@ def group_query_attention(
         rows = step.rows(past, new, places, dropped)
         if sliding_window_cache:
             kept = evicted(step.ends, capacity, local_window_size) + arange(capacity)
-            return coding.read(rows).to(q.dtype), step.rows(past, new, kept, dropped)
+            return coding.read(rows).to(q.dtype), step._replace(last_row=step.ends).rows(
+                past, new, kept, dropped
+            )
         return coding.read(rows).to(q.dtype), rows.pad(2, 0, maximum(capacity - total, 0))
 
     k, present_key = extended(past_key, k, _coding(k_quant_type, k_scale, kv_cache_bit_width, k))
@@ -144,6 +146,8 @@ def group_query_attention(
     if has_sink:
         k, v, mask = k.pad(2, 0, 1), v.pad(2, 0, 1), for_keys(_with_sink(mask, sinks), count + 1)
     y = attend(q, k, v, mask, scale, softcap=softcap if softcap > 0 else None)
+    if counts is not None:  # The kernel leaves these rows unspecified.
+        y = where((arange(tokens) < step.ends - step.first_query).unsqueeze(2), y, 0)
     if not qk_output:
         return y, present_key, present_value, None
     stage = standard_attention(

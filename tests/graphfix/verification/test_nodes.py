@@ -10,6 +10,7 @@ from onnx import numpy_helper
 import graphfix
 from graphfix import MismatchError
 from graphfix.language import Tensor, op, rule
+from graphfix.sessions import open_session, run_session, session_options
 
 from ...support import SAMPLES, parse
 
@@ -167,3 +168,49 @@ def test_token_counts_are_invented():
     }}""")
     checked = report_of(model, lower=MS).checked[-1]
     assert checked.startswith("1 rewritten node against onnxruntime's kernel, on qkv: 2x40x32")
+
+
+def decoder(attributes="", counts=""):
+    """As onnxruntime-genai's builder declares it: the caches' width has only a name."""
+    cache = "float[B,1,P,kv_cache_dim]"
+    return model_of(f"""g (float[B,S,32] qkv, {cache} k, {cache} v, int32[B] last, int32 total
+                           {counts and f", int32[B] {counts}"})
+        => (float[B,S,16] y, float[B,1,?,kv_cache_dim] keys, float[B,1,?,kv_cache_dim] values) {{
+        y, keys, values = {MS}.GroupQueryAttention<num_heads = 2, kv_num_heads = 1 {attributes}>(
+            qkv, , , k, v, last, total {counts and "," * 10 + counts})
+    }}""")
+
+
+@pytest.mark.parametrize("lower", [MS, ()])
+def test_a_named_axis_that_can_have_one_length_gets_it(lower):
+    assert any("k, v: 2x1x40x8" in text for text in report_of(decoder(), lower=lower).checked)
+
+
+@pytest.mark.parametrize("last", [[0, 3], [5, 6], [7, 8], [12, 30]])
+def test_rows_behind_a_windowed_cache_are_not_compared(last):
+    model = decoder(", sliding_window_cache = 1, local_window_size = 3")
+    cache = np.random.default_rng(0).standard_normal((2, 1, 6, 8), np.float32)
+    given = {"qkv": cache.reshape(2, 1, -1)[..., :32], "k": cache, "v": -cache}
+    given |= {"last": last, "total": max(last) + 1}
+    assert len(report_of(model, lower=MS, inputs=given, strict=True).not_checked) == 1
+
+
+def test_rows_behind_the_counts_of_queries_are_not_compared():
+    assert len(report_of(decoder(counts="counts"), lower=MS, strict=True).not_checked) == 1
+
+
+def test_blocked_weights_are_not_fused_into_a_kernel_that_rounds():
+    random = np.random.default_rng(0)
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+        g (float[N,64] x) => (float[N,8] y) {
+            w = DequantizeLinear<axis = 0, block_size = 32>(q, scales)
+            y = MatMul(x, w)
+        }""")
+    steps = random.integers(-8, 8, (64, 8)).astype(
+        onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4)
+    )
+    weights = {"q": steps, "scales": random.random((2, 8), np.float32)}
+    model.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in weights.items())
+    x = random.standard_normal((3, 64), np.float32)
+    y = run_session(open_session(model.SerializeToString(), session_options()), {"x": x})["y"]
+    np.testing.assert_allclose(y, x @ (np.float32(steps) * weights["scales"].repeat(32, 0)), atol=1e-4)
