@@ -148,11 +148,11 @@ class Decoder:
 
     def mlp(self, name, x):
         gate, up = (
-            self.linear(f"{name}/{part}_proj", x, self.WIDTH, 2 * self.WIDTH) for part in ("gate", "up")
+            self.linear(f"{name}/{part}_proj", x, self.WIDTH, 4 * self.WIDTH) for part in ("gate", "up")
         )
         gate = self.node(f"{name}/act_fn/Mul", gate, self.node(f"{name}/act_fn/Sigmoid", gate))
         return self.linear(
-            f"{name}/down_proj", self.node(f"{name}/Mul", gate, up), 2 * self.WIDTH, self.WIDTH
+            f"{name}/down_proj", self.node(f"{name}/Mul", gate, up), 4 * self.WIDTH, self.WIDTH
         )
 
     def model(self):

@@ -126,3 +126,10 @@ def test_decoder(decoder, opset):
 def test_decoder_in_openvino(decoder, runtime):
     fixed, calls = graphfix.fix(decoder, target="openvino"), dialogues(decoder)
     assert_same(runtime("openvino", fixed, calls), in_onnxruntime(decoder, calls))
+
+
+@pytest.mark.filterwarnings(r"ignore:.*an implementation for DequantizeLinear\(28\)")
+@pytest.mark.parametrize("opset", [11, 21, *(exhaustively(n) for n in range(12, 29) if n != 21)])
+def test_the_quantised_decoder_grows_by_under_a_third(opset):
+    model = onnx.load(SAMPLES / "decoder_4bit.onnx")
+    assert standard(model, opset=opset).ByteSize() < model.ByteSize() * 4 / 3
