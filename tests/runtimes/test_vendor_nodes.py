@@ -198,7 +198,11 @@ def test_every_operator_that_a_profile_keeps_has_a_case(target):
     assert load_profile(target).vendor_operators == {x.values[0] for x in CASES if target in x.values[1]}
 
 
-QUANTISED = {
+CHAINS = {
+    "squeeze and excite": """
+        w1 = DequantizeLinear(w, t, zero)
+        a = com.microsoft.FusedConv<activation = "HardSigmoid", activation_params = [0.16666667, 0.5]>(x, w1)
+        y = Mul(x, a)""",
     "mixed types": """
         a = QuantizeLinear(x, s, u)  b = DequantizeLinear(a, s, u)  c = DequantizeLinear(w, t, zero)
         d = Conv(b, c)  e = QuantizeLinear(d, s, zero)  y = DequantizeLinear(e, s, zero)""",
@@ -212,8 +216,8 @@ QUANTISED = {
 }
 
 
-@pytest.mark.parametrize("nodes", QUANTISED.values(), ids=QUANTISED)
-def test_quantised_nodes_that_a_runtime_fuses_wrongly(runtime, nodes):
+@pytest.mark.parametrize("nodes", CHAINS.values(), ids=CHAINS)
+def test_nodes_that_a_runtime_fuses_wrongly(runtime, nodes):
     target, host = runtime
     model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]>
         g (float[B,3,7,8] x) => (float[B,3,7,8] y) <
