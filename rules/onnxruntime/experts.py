@@ -16,6 +16,7 @@ from graphfix.language import (
     minimum,
     op,
     rule,
+    surely,
     tensor,
     where,
 )
@@ -42,6 +43,8 @@ class _Layer(NamedTuple):
     scales: Tensor | None = None
     zero: Tensor | None = None
     bits: int = 8
+    block_size: int = 0
+    """0 for one scale for each row."""
 
     def __call__(self, x: Tensor, pick: _Pick) -> Tensor:
         y = x @ self._matrices(pick, x.shape[-1]).to(x.dtype).transpose(1, 2)
@@ -57,9 +60,12 @@ class _Layer(NamedTuple):
         zero = None if self.zero is None else packing.zero_points(pick(self.zero), scales, self.bits)
         scales = scales if scales.ndim == 3 else scales.unsqueeze(2)
         check(weights.dtype == np.uint8, "quantised weights must be uint8")
-        check(scales.shape[2] > 0, "there must be a scale for each row of weights")
-        check(width % scales.shape[2] == 0, "the blocks must divide each row of weights")
-        return packing.dequantised_blocks(weights, scales, zero, self.bits, int(width // scales.shape[2]))
+        size = int(width) if surely(scales.shape[2] == 1) else self.block_size or int(width)
+        check(
+            scales.shape[2] == (width + size - 1) // size,
+            "there must be a scale for each `block_size` weights",
+        )
+        return packing.dequantised_blocks(weights, scales, zero, self.bits, size, width)
 
 
 class _Activation(NamedTuple):
@@ -207,11 +213,10 @@ def quantised_mixture_of_experts(
         swiglu_limit_after_activation,
     )
     check(w3 is None or scales3 is not None, "the third layer needs its scales")
-    first = _Layer(w1, b1, scales1, zero1, fc1_expert_weight_bits or expert_weight_bits)
-    second = _Layer(w2, b2, scales2, zero2, fc2_expert_weight_bits or expert_weight_bits)
-    third = (
-        None if w3 is None else _Layer(w3, b3, scales3, zero3, fc3_expert_weight_bits or expert_weight_bits)
-    )
+    first = _Layer(w1, b1, scales1, zero1, fc1_expert_weight_bits or expert_weight_bits, block_size)
+    second = _Layer(w2, b2, scales2, zero2, fc2_expert_weight_bits or expert_weight_bits, block_size)
+    third_bits = fc3_expert_weight_bits or expert_weight_bits
+    third = None if w3 is None else _Layer(w3, b3, scales3, zero3, third_bits, block_size)
     return _mixed(x, shares, first, activation, second, third)
 
 

@@ -100,15 +100,16 @@ def centred(packed: Tensor, bits: int, dtype: DTypeLike) -> Tensor:
     return looked_up(packed, (codes(bits).astype(int) - 2 ** (bits - 1)).astype(dtype))
 
 
-def dequantised_blocks(packed: Tensor, scale: Tensor, zero: Tensor | None, bits: int, size: int) -> Tensor:
-    """The weights [..., blocks * size] for scales [..., blocks], from unsigned fields in bytes of any shape.
+def dequantised_blocks(
+    packed: Tensor, scale: Tensor, zero: Tensor | None, bits: int, size: int, length: Dim
+) -> Tensor:
+    """The weights [..., length] for scales [..., blocks], from unsigned fields in bytes of any shape.
 
     A constant goes behind a DequantizeLinear, in the type that has those bits.
     """
-    *rows, count = scale.shape
-    shape = *rows, count * size
+    shape = *scale.shape[:-1], length
     if not is_shared(packed) and (operands := _retyped(packed, zero, scale.shape, shape, bits)):
-        return op.DequantizeLinear(operands[0], scale, operands[1], axis=len(rows), block_size=size)
+        return op.DequantizeLinear(operands[0], scale, operands[1], axis=scale.ndim - 1, block_size=size)
     steps = (centred if zero is None else unpacked)(packed, bits, scale.dtype).reshape(*shape)
     return by_block(steps, scale, zero_points(zero, scale, bits), -1, size)
 

@@ -68,7 +68,9 @@ def matmul_n_bits(
     scales = scales.reshape(N, count)
     check(g_idx is None or bits == 4, "onnxruntime's CPU kernel follows `g_idx` only for 4 bits")
     if g_idx is None:
-        weight = packing.dequantised_blocks(b, scales, zero_points, bits, block_size)[:, :K]
+        weight = packing.dequantised_blocks(b, scales, zero_points, bits, block_size, count * block_size)[
+            :, :K
+        ]
     else:
         weight = _by_group(b, scales, zero_points, g_idx.reshape(-1).narrow(0, 0, K), bits)
     return biased(a @ weight.transpose(0, 1), bias)
