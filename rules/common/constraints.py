@@ -70,6 +70,8 @@ def _either(numbers: Collection[int]) -> str:
     return " or ".join(map(str, numbers))
 
 
+Vector: TypeAlias = Annotated[Tensor, rank(1)]
+Matrix: TypeAlias = Annotated[Tensor, rank(2)]
 Positive: TypeAlias = Annotated[int, at_least(1)]
 Natural: TypeAlias = Annotated[int, at_least(0)]
 PositiveDim: TypeAlias = Annotated[Dim, if_known_at_least(1)]

@@ -14,6 +14,17 @@ def from_front(index: Tensor, length: Dim) -> Tensor:
     return where(index < 0, where(index < -length, length, index + length), index)
 
 
+def unsigned(index: Tensor, length: Dim) -> Tensor:
+    """The index with negative values put out of range, where a Gather would count from the end."""
+    return where(index < 0, length, index)
+
+
+def batch_gather(x: Tensor, indices: Tensor) -> Tensor:
+    """From each entry of `x` [batch, n, ...], the rows that its own `indices` [batch, ...] name."""
+    starts = arange(x.shape[0]) * x.shape[1]
+    return x.flatten(0, 1).take(indices + starts.unsqueeze(*range(1, indices.ndim)), 0)
+
+
 def along(vector: Tensor, x: Tensor, dim: int) -> Tensor:
     """The vector, shaped to broadcast along this axis of `x`."""
     return vector.unsqueeze(*range(1, x.ndim - x.axis(dim)))

@@ -22,14 +22,13 @@ from graphfix.language import (
 )
 
 from ..common.checks import check_if_known
-from ..common.constraints import Natural, Positive, rank
+from ..common.constraints import Matrix, Natural, Positive, rank
 from ..common.dtypes import working_type
 from ..elementwise.activations import gelu, swish
 from ..quantised import packing
 from ..tensors.shapes import volume
 
 _Tokens: TypeAlias = Annotated[Tensor, rank(2, 3)]
-_Matrix: TypeAlias = Annotated[Tensor, rank(2)]
 _Stack: TypeAlias = Annotated[Tensor, rank(3)]
 _Scales: TypeAlias = Annotated[Tensor, rank(2, 3)]
 _Kind: TypeAlias = Literal["relu", "gelu", "silu", "identity", "swiglu", "geglu", "relu2"]
@@ -113,13 +112,13 @@ _PLAIN: dict[str, Callable[[Tensor], Tensor]] = {
 @rule("com.microsoft::MoE")
 def mixture_of_experts(
     x: _Tokens,
-    logits: _Matrix,
+    logits: Matrix,
     w1: _Stack,
-    b1: _Matrix | None,
+    b1: Matrix | None,
     w2: _Stack,
-    b2: _Matrix | None = None,
+    b2: Matrix | None = None,
     w3: _Stack | None = None,
-    b3: _Matrix | None = None,
+    b3: Matrix | None = None,
     *,
     k: Positive = 1,
     normalize_routing_weights: bool = False,
@@ -156,20 +155,20 @@ def mixture_of_experts(
 @rule("com.microsoft::QMoE")
 def quantised_mixture_of_experts(
     x: _Tokens,
-    logits: _Matrix,
+    logits: Matrix,
     w1: _Stack,
     scales1: _Scales,
-    b1: _Matrix | None,
+    b1: Matrix | None,
     w2: _Stack,
     scales2: _Scales,
-    b2: _Matrix | None = None,
+    b2: Matrix | None = None,
     w3: _Stack | None = None,
     scales3: _Scales | None = None,
-    b3: _Matrix | None = None,
+    b3: Matrix | None = None,
     zero1: _Scales | None = None,
     zero2: _Scales | None = None,
     zero3: _Scales | None = None,
-    router_weights: _Matrix | None = None,
+    router_weights: Matrix | None = None,
     *,
     k: Positive = 1,
     normalize_routing_weights: bool = False,

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphfix.language import Dim, Tensor, check, full, maximum, minimum, op, rule, surely, tensor, where
 
-from ..common.constraints import Natural, Positive, min_rank, rank
+from ..common.constraints import Matrix, Natural, Positive, Vector, min_rank, rank
 from ..common.floats import widened
 from ..elementwise.activations import softplus, swish
 from ..layers.normalisation import rms_norm
@@ -27,7 +27,7 @@ def gated_add(x: Tensor, y: Tensor, gate: Tensor, gate_weight: Tensor | None = N
 @rule("com.microsoft::GatedRMSNorm")
 def gated_rms_norm(
     x: _Rows,
-    scale: Annotated[Tensor, rank(1)],
+    scale: Vector,
     gate: Tensor,
     *,
     activation: Literal["silu", "swish", "sigmoid"] = "silu",
@@ -100,7 +100,7 @@ def post_mix(
 def group_router(
     logits: Annotated[Tensor, min_rank(2)],
     expert_bias: Tensor,
-    projection: Annotated[Tensor, rank(2)] | None = None,
+    projection: Matrix | None = None,
     *,
     top_k: Positive,
     n_group: Positive = 1,

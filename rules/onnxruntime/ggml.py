@@ -1,13 +1,13 @@
 """Embeddings in ggml's block formats. A decoder takes blocks as [..., bytes], and gives [..., elements]."""
 
 from collections.abc import Callable
-from typing import Annotated, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from graphfix.language import Refusal, Tensor, cat, check, rule, tensor, where
 
-from ..common.constraints import Positive, rank
+from ..common.constraints import Matrix, Positive
 from ..common.dtypes import aten_code, onnx_type
 from ..elementwise.reinterpretation import view_as_type
 
@@ -84,7 +84,7 @@ _FORMATS = {
 
 @rule("com.microsoft::GatherPacked")
 def gather_packed(
-    table: Annotated[Tensor, rank(2)],
+    table: Matrix,
     indices: Tensor,
     *,
     K: Positive,

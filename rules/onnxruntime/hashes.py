@@ -7,13 +7,13 @@ import numpy as np
 from graphfix.language import Tensor, arange, cat, check, full, minimum, op, rule, stack, tensor, where
 
 from ..common.checks import check_shape
-from ..common.constraints import Positive, at_least, rank
+from ..common.constraints import Matrix, Positive, Vector, at_least
 from ..common.dtypes import aten_code
+from ..common.positions import batch_gather
 from ..elementwise.reinterpretation import view_as_type
-from .ragged import Capacity, Ragged, captured, steps_of
+from .ragged import Capacity, Ragged, captured
 
 _WORD = 2**32
-_Vector = Annotated[Tensor, rank(1)]
 _Order = Annotated[int, at_least(2)]
 
 
@@ -90,13 +90,13 @@ class _NGrams(NamedTuple):
 
 @rule("com.microsoft::NGramHashMapping")
 def ngram_hashes(
-    ids: Annotated[Tensor, rank(2)],
-    multipliers: _Vector,
-    vocab_sizes: _Vector,
+    ids: Matrix,
+    multipliers: Vector,
+    vocab_sizes: Vector,
     past: Tensor | None = None,
-    head_offsets: _Vector | None = None,
+    head_offsets: Vector | None = None,
     eos: Tensor | None = None,
-    segments: Annotated[Tensor, rank(2)] | None = None,
+    segments: Matrix | None = None,
     *,
     max_ngram_size: _Order,
     n_head_per_ngram: Positive,
@@ -114,15 +114,15 @@ def ngram_hashes(
 
 @rule("com.microsoft::VarlenNGramHashMapping")
 def ragged_ngram_hashes(
-    ids: _Vector,
-    multipliers: _Vector,
-    vocab_sizes: _Vector,
+    ids: Vector,
+    multipliers: Vector,
+    vocab_sizes: Vector,
     edges: Tensor,
     past: Tensor | None = None,
-    head_offsets: _Vector | None = None,
+    head_offsets: Vector | None = None,
     eos: Tensor | None = None,
-    segments: _Vector | None = None,
-    past_segments: Annotated[Tensor, rank(2)] | None = None,
+    segments: Vector | None = None,
+    past_segments: Matrix | None = None,
     capture_count: Tensor | None = None,
     *,
     max_ngram_size: _Order,
@@ -142,8 +142,8 @@ def ragged_ngram_hashes(
     counts = ragged.lengths if capture_count is None else minimum(ragged.lengths, capture_count)
     return (
         ragged.packed(ngrams.hashes(joined, segments)),
-        steps_of(joined, ends),
-        None if segments is None else steps_of(segments, ends),
+        batch_gather(joined, ends),
+        None if segments is None else batch_gather(segments, ends),
         captured(states, counts, state_update_capacity, pad_id),
     )
 

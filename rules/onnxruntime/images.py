@@ -8,14 +8,14 @@ import numpy as np
 from graphfix.language import Dim, Tensor, arange, check, maximum, op, rule, tensor, where
 
 from ..common.checks import check_indices, check_lengths, check_shape
-from ..common.constraints import Natural, Positive, at_least, length, rank
+from ..common.constraints import Matrix, Natural, Positive, Vector, at_least, length, rank
 from ..common.dtypes import float_limits
 from ..elementwise.activations import swish
 from ..layers.normalisation import group_norm
+from ..standard.pools import AutoPad
 from ..tensors.shapes import volume
 from ..tensors.windows import unfold
 from .activations import biased
-from .products import AutoPad
 
 _Images = Annotated[Tensor, rank(4)]
 
@@ -63,8 +63,8 @@ def skip_group_norm(
 @rule("com.microsoft::CropAndResize")
 def crop_and_resize(
     x: _Images,
-    boxes: Annotated[Tensor, rank(2)],
-    batch_indices: Annotated[Tensor, rank(1)],
+    boxes: Matrix,
+    batch_indices: Vector,
     crop_size: Annotated[Sequence[Annotated[Dim, at_least(1)]], length(2)],
     *,
     mode: Literal["bilinear", "nearest"] = "bilinear",

@@ -4,15 +4,14 @@ from typing import Annotated, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, arange, check, full, promote, rule, where
+from graphfix.language import Dim, Tensor, arange, check, full, promote, rule
 
-from ..common.constraints import min_rank, rank
+from ..common.constraints import Matrix, Vector, min_rank
+from ..common.positions import unsigned
 from ..layers.normalisation import fused_rms_norm, layer_norm, standardised
 from .activations import biased
 
 _Rows: TypeAlias = Annotated[Tensor, min_rank(1)]
-_Vector: TypeAlias = Annotated[Tensor, rank(1)]
-_Matrix: TypeAlias = Annotated[Tensor, rank(2)]
 
 
 @rule("SimplifiedLayerNormalization")
@@ -29,9 +28,9 @@ def simplified_layer_norm(
 def skip_layer_norm(
     x: _Rows,
     skip: Tensor,
-    gamma: _Vector,
-    beta: _Vector | None = None,
-    bias: _Vector | None = None,
+    gamma: Vector,
+    beta: Vector | None = None,
+    bias: Vector | None = None,
     *,
     epsilon: float = 1e-12,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -44,7 +43,7 @@ def skip_layer_norm(
 
 @rule("com.microsoft::SkipSimplifiedLayerNormalization")
 def skip_simplified_layer_norm(
-    x: _Rows, skip: Tensor, gamma: _Vector, bias: _Vector | None = None, *, epsilon: float = 1e-12
+    x: _Rows, skip: Tensor, gamma: Vector, bias: Vector | None = None, *, epsilon: float = 1e-12
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """RMSNormalization of x + skip + bias."""
     total = biased(x + skip, bias)
@@ -54,15 +53,15 @@ def skip_simplified_layer_norm(
 
 @rule("com.microsoft::EmbedLayerNormalization")
 def embed_layer_norm(
-    words: _Matrix,
-    segments: _Matrix | None,
-    word_table: _Matrix,
-    position_table: _Matrix,
-    segment_table: _Matrix | None,
-    gamma: _Vector,
-    beta: _Vector,
-    mask: _Matrix | None = None,
-    positions: _Matrix | None = None,
+    words: Matrix,
+    segments: Matrix | None,
+    word_table: Matrix,
+    position_table: Matrix,
+    segment_table: Matrix | None,
+    gamma: Vector,
+    beta: Vector,
+    mask: Matrix | None = None,
+    positions: Matrix | None = None,
     *,
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
@@ -77,14 +76,14 @@ def embed_layer_norm(
 
 @rule("com.microsoft::QEmbedLayerNormalization")
 def quantised_embed_layer_norm(
-    words: _Matrix,
-    segments: _Matrix | None,
-    word_table: _Matrix,
-    position_table: _Matrix,
-    segment_table: _Matrix | None,
-    gamma: _Vector,
-    beta: _Vector,
-    mask: _Matrix | None,
+    words: Matrix,
+    segments: Matrix | None,
+    word_table: Matrix,
+    position_table: Matrix,
+    segment_table: Matrix | None,
+    gamma: Vector,
+    beta: Vector,
+    mask: Matrix | None,
     word_scale: Tensor,
     position_scale: Tensor,
     segment_scale: Tensor | None,
@@ -111,11 +110,6 @@ def quantised_embed_layer_norm(
         total += real(_rows(segment_table, segments), segment_scale, segment_zero)
     weight, shift = real(gamma, gamma_scale, gamma_zero), real(beta, beta_scale, beta_zero)
     return layer_norm(total, total.shape[-1:], weight, shift, epsilon), _lengths(mask, words)
-
-
-def unsigned(index: Tensor, length: Dim) -> Tensor:
-    """A negative index fails as in onnxruntime's kernels, where Gather would count from the end."""
-    return where(index < 0, length, index)
 
 
 def _rows(table: Tensor, index: Tensor) -> Tensor:

@@ -7,14 +7,14 @@ from typing import Annotated, Any, Literal, cast
 
 from graphfix.language import Complex, Refusal, Tensor, check, op, rule
 
-from ..common.constraints import min_rank, rank
+from ..common.constraints import Matrix, min_rank
 from ..elementwise.activations import hardtanh
 from ..linalg.distances import euclidean, squared_distances
 from ..linalg.inverses import inv
+from ..standard.pools import AutoPad
 from .activations import biased, fast_gelu
 from .additions import parametric_softplus, scaled_tanh
 
-AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 _Images = Annotated[Tensor, min_rank(3)]
 _GEOMETRY = {"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"}
 
@@ -154,8 +154,8 @@ def gemm_fast_gelu(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Ten
 
 @rule("com.microsoft::CDist")
 def distances(
-    a: Annotated[Tensor, rank(2)],
-    b: Annotated[Tensor, rank(2)],
+    a: Matrix,
+    b: Matrix,
     *,
     metric: Literal["euclidean", "sqeuclidean"] = "sqeuclidean",
 ) -> Tensor:

@@ -36,12 +36,6 @@ class Ragged:
         return batch.flatten(0, 1).take(places, 0)
 
 
-def steps_of(batch: Tensor, steps: Tensor) -> Tensor:
-    """From each sequence of [batch, steps, ...], the steps that its own row of indices names."""
-    firsts = arange(batch.shape[0]) * batch.shape[1]
-    return batch.flatten(0, 1).take(firsts.unsqueeze(*range(1, steps.ndim)) + steps, 0)
-
-
 def captured(batch: Tensor, counts: Tensor, capacity: int, fill: int = 0) -> Tensor:
     """The first steps of each sequence, as many as its count, filled up to `capacity`."""
     slots = arange(capacity)

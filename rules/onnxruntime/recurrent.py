@@ -7,11 +7,10 @@ import numpy as np
 
 from graphfix.language import Dim, Refusal, Tensor, arange, cat, check, full, op, rule, scan, stack, where
 
-from ..common.constraints import rank
+from ..common.constraints import Matrix, rank
 from .products import only
 
 _Stack = Annotated[Tensor, rank(3)]
-_Matrix = Annotated[Tensor, rank(2)]
 _State = tuple[Tensor, Tensor, Tensor]
 
 
@@ -20,14 +19,14 @@ def attention_lstm(
     x: _Stack,
     weight: _Stack,
     recurrence: _Stack,
-    bias: _Matrix | None,
+    bias: Matrix | None,
     lengths: Tensor | None,
     hidden: _Stack | None,
     cell: _Stack | None,
-    peepholes: _Matrix | None,
+    peepholes: Matrix | None,
     query_weight: _Stack,
     memory_weight: _Stack,
-    score_weight: _Matrix,
+    score_weight: Matrix,
     memory: _Stack,
     memory_lengths: Tensor | None = None,
     attention_weight: _Stack | None = None,

@@ -7,8 +7,8 @@ from graphfix.language import Dim, Tensor, arange, check, op, rule, surely, wher
 
 from ..common.checks import check_if_known
 from ..common.constraints import Natural, length, rank
+from ..common.positions import unsigned
 from ..standard.attention import rotary_embedding as formula
-from .norms import unsigned
 
 _Tokens: TypeAlias = Annotated[Tensor, rank(3, 4)]
 Angles: TypeAlias = Annotated[Tensor, rank(2)]

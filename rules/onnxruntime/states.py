@@ -22,10 +22,11 @@ from graphfix.language import (
 )
 
 from ..common.checks import check_shape
-from ..common.constraints import Positive, min_rank, rank
+from ..common.constraints import Matrix, Positive, Vector, min_rank, rank
 from ..common.floats import widened
+from ..common.positions import batch_gather
 from ..elementwise.activations import softplus, swish
-from .ragged import Capacity, Ragged, captured, steps_of
+from .ragged import Capacity, Ragged, captured
 
 _Activation = Literal["none", "silu", "swish"]
 _STATE = "the state must have the input's batch and channels, and be as long as the kernel reaches back"
@@ -72,7 +73,7 @@ def causal_conv(
 
 @rule("com.microsoft::VarlenCausalConvWithState")
 def ragged_causal_conv(
-    x: Annotated[Tensor, rank(2)],
+    x: Matrix,
     weight: _Kernel,
     edges: Tensor,
     bias: Tensor | None,
@@ -94,7 +95,7 @@ def ragged_causal_conv(
     batch = ragged.batched(x)
     joined = cat([past.transpose(1, 2), batch], 1)
     y = _convolved(joined.transpose(1, 2), weight, bias, dilation, activation).transpose(1, 2)
-    present = steps_of(joined, ragged.lengths[:, None] + arange(reach)).transpose(1, 2)
+    present = batch_gather(joined, ragged.lengths[:, None] + arange(reach)).transpose(1, 2)
     counts = ragged.lengths if capture_count is None else minimum(ragged.lengths, capture_count)
     return ragged.packed(y), present, captured(batch, counts, state_update_capacity)
 
@@ -116,7 +117,7 @@ def gated_delta_net(
     decay: Tensor | None = None,
     beta: Tensor | None = None,
     state: Annotated[Tensor, rank(4)] | None = None,
-    a_log: Annotated[Tensor, rank(1)] | None = None,
+    a_log: Vector | None = None,
     dt_bias: Tensor | None = None,
     capture_count: Tensor | None = None,
     is_capturing: Tensor | None = None,

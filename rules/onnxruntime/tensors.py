@@ -6,7 +6,7 @@ import numpy as np
 
 from graphfix.language import Dim, Tensor, arange, cat, check, op, rule, tensor, where
 
-from ..common.constraints import Positive, min_rank, rank
+from ..common.constraints import Positive, Vector, min_rank, rank
 from ..tensors.windows import unfold
 
 
@@ -86,7 +86,7 @@ def unfold_tensor(
 
 
 @rule("com.microsoft::Unique")
-def unique(x: Annotated[Tensor, rank(1)]) -> tuple[Tensor, Tensor, Tensor]:
+def unique(x: Vector) -> tuple[Tensor, Tensor, Tensor]:
     """The standard Unique, in the order of first appearance.
 
     Limits: the model fails on a NaN.

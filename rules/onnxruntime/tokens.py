@@ -22,14 +22,11 @@ from graphfix.language import (
 )
 
 from ..common.checks import check_indices
-from ..common.constraints import Positive, at_most, rank
-
-_Vector = Annotated[Tensor, rank(1)]
-_Matrix = Annotated[Tensor, rank(2)]
+from ..common.constraints import Matrix, Positive, Vector, at_most, rank
 
 
 @rule("com.microsoft::NGramRepeatBlock")
-def block_repeats(ids: _Matrix, scores: _Matrix, *, ngram_size: Positive) -> Tensor:
+def block_repeats(ids: Matrix, scores: Matrix, *, ngram_size: Positive) -> Tensor:
     """A scatter of -inf to each token that has followed the last n - 1 before."""
     vocabulary, followers = scores.shape[1], ids[:, ngram_size - 1 :]
     is_banned = _occurrences(ids[:, :-1], ids, ngram_size - 1)[:, : followers.shape[1]]
@@ -43,10 +40,10 @@ def block_repeats(ids: _Matrix, scores: _Matrix, *, ngram_size: Positive) -> Ten
 
 @rule("com.microsoft::BifurcationDetector")
 def detect_bifurcation(
-    source: _Vector,
-    tokens: _Vector,
+    source: Vector,
+    tokens: Vector,
     previous: Tensor,
-    predicted: _Vector | None = None,
+    predicted: Vector | None = None,
     *,
     min_ngram_size: Positive = 1,
     max_ngram_size: Annotated[Positive, at_most(256)] = 3,
@@ -86,10 +83,10 @@ def _first(flags: Tensor) -> Tensor:
 
 @rule("com.microsoft::WordConvEmbedding")
 def word_embedding(
-    characters: _Matrix,
+    characters: Matrix,
     weight: Annotated[Tensor, rank(4)],
     bias: Tensor,
-    table: _Matrix,
+    table: Matrix,
     *,
     embedding_size: int = -1,
     conv_window_size: int = -1,

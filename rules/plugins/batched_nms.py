@@ -10,6 +10,7 @@ from graphfix.language import Tensor, arange, cat, check, maximum, minimum, rule
 
 from ..common.constraints import Positive, at_least, rank
 from ..common.floats import clip
+from ..common.positions import batch_gather
 from ..order.sorting import first_in_order
 from ..sampling.boxes import area, without_reversed
 from ..sampling.rotated_boxes import LEAST_AREA, NOISE, rotated_overlap
@@ -24,7 +25,6 @@ from .suppression import (
     greedily,
     never_empty,
     ordered_corners,
-    picked,
     survivors,
 )
 
@@ -137,7 +137,7 @@ def _detect(
     scores, indices = first_in_order(scores, n, 2, largest=True)
     boxes = boxes_at(never_empty(boxes), indices, arange(scores.shape[1])[:, None])
     scores, places = suppress(boxes, scores)
-    boxes, indices = (picked(x.flatten(1, 2), places) for x in (boxes, indices))
+    boxes, indices = (batch_gather(x.flatten(1, 2), places) for x in (boxes, indices))
     return Detections(scores > NO_SCORE, boxes, scores, places // n, indices)
 
 

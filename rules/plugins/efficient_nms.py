@@ -8,6 +8,7 @@ from graphfix.language import Tensor, arange, cat, check, minimum, op, rule, whe
 
 from ..common.checks import check_shape
 from ..common.constraints import Positive, at_least, rank
+from ..common.positions import batch_gather
 from ..order.sorting import first_in_order
 from .names import FirstVersion, tensorrt
 from .suppression import (
@@ -19,7 +20,6 @@ from .suppression import (
     eligible,
     never_empty,
     ordered_corners,
-    picked,
     survivors,
 )
 
@@ -62,7 +62,9 @@ def efficient_nms(
     is_kept = survivors(corners, members, below, max_output_boxes)
 
     scores, places = best(where(is_kept, scores, NO_SCORE), max_output_boxes)
-    kept = Detections(scores > NO_SCORE, picked(corners, places), scores, picked(labels, places), places)
+    kept = Detections(
+        scores > NO_SCORE, batch_gather(corners, places), scores, batch_gather(labels, places), places
+    )
     return (
         kept.counts[:, None],
         kept.padded(kept.boxes).to(dtype),
@@ -81,7 +83,7 @@ def _anchors_at(anchors: Tensor, indices: Tensor, boxes: Tensor) -> Tensor:
     message = "each box must have an anchor, of its own image or shared"
     check_shape(anchors.shape[1:], [boxes.shape[1], 4], message)
     check((anchors.shape[0] == 1) | (anchors.shape[0] == boxes.shape[0]), message)
-    return picked(never_empty(anchors.to(np.float32)).expand(boxes.shape[0], 1, 1), indices)
+    return batch_gather(never_empty(anchors.to(np.float32)).expand(boxes.shape[0], 1, 1), indices)
 
 
 def _decoded(boxes: Tensor, anchors: Tensor | None, is_centred: bool) -> Tensor:

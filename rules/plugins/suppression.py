@@ -7,6 +7,7 @@ import numpy as np
 
 from graphfix.language import Dim, Tensor, arange, check, full, loop, maximum, minimum, op, surely, where
 
+from ..common.positions import batch_gather
 from ..order.sorting import first_in_order
 
 Overlap: TypeAlias = Callable[[Tensor, Tensor], Tensor]
@@ -62,15 +63,11 @@ def never_empty(x: Tensor, filler: float = 0) -> Tensor:
     return x if surely(x.shape[1] > 0) else x.pad(1, 0, 1, filler)
 
 
-def picked(x: Tensor, indices: Tensor) -> Tensor:
-    """For each image, the rows at its indices."""
-    starts = arange(x.shape[0]) * x.shape[1]
-    return x.flatten(0, 1).take(indices + starts.unsqueeze(*range(1, indices.ndim)), 0)
-
-
 def boxes_at(boxes: Tensor, indices: Tensor, labels: Tensor) -> Tensor:
     kinds = boxes.shape[2]
-    return picked(boxes.flatten(1, 2), indices if surely(kinds == 1) else indices * kinds + labels % kinds)
+    return batch_gather(
+        boxes.flatten(1, 2), indices if surely(kinds == 1) else indices * kinds + labels % kinds
+    )
 
 
 def survivors(boxes: Tensor, members: Tensor, threshold: float, count: int) -> Tensor:
@@ -110,10 +107,10 @@ def greedily(
         place = op.ArgMax(live.reshape(images, classes * n), axis=1)
         row, column = first_rows + (place // n).squeeze(1), place % n
         rivals, own = boxes.take(row, 0), live.take(row, 0)
-        is_dropped = (overlap(picked(rivals, column), rivals) > threshold) | (arange(n) == column)
+        is_dropped = (overlap(batch_gather(rivals, column), rivals) > threshold) | (arange(n) == column)
         rest = op.ScatterND(live, row[:, None], where(is_dropped, NO_SCORE, own))
         is_next = arange(count) == index
-        return rest, where(is_next, picked(own, column), ranked), where(is_next, place, places)
+        return rest, where(is_next, batch_gather(own, column), ranked), where(is_next, place, places)
 
     start: tuple[Tensor, ...] = (
         scores.flatten(0, 1),

@@ -20,10 +20,10 @@ from graphfix.language import (
     where,
 )
 
-from ...common.constraints import Positive, at_least, rank
+from ...common.constraints import Matrix, Positive, Vector, at_least
+from ...common.positions import unsigned
 from ...layers.normalisation import rms_norm
 from ...standard.attention import standard_attention
-from ..norms import unsigned
 from ..rotary import Angles, turned
 from .caches import Coding, Step, evicted, step_of
 from .heads import (
@@ -38,7 +38,6 @@ from .heads import (
     in_heads,
 )
 
-_Vector: TypeAlias = Annotated[Tensor, rank(1)]
 _Quantisation: TypeAlias = Literal["NONE", "PER_TENSOR", "PER_CHANNEL"]
 
 
@@ -53,14 +52,14 @@ def group_query_attention(
     total: Tensor,
     cos: Angles | None = None,
     sin: Angles | None = None,
-    position_ids: Annotated[Tensor, rank(2)] | None = None,
+    position_ids: Matrix | None = None,
     bias: Heads | None = None,
-    sinks: _Vector | None = None,
+    sinks: Vector | None = None,
     k_scale: Tensor | None = None,
     v_scale: Tensor | None = None,
-    q_norm: _Vector | None = None,
-    k_norm: _Vector | None = None,
-    counts: _Vector | None = None,
+    q_norm: Vector | None = None,
+    k_norm: Vector | None = None,
+    counts: Vector | None = None,
     *,
     num_heads: Positive,
     kv_num_heads: Positive,

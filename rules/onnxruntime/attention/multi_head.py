@@ -7,7 +7,7 @@ import numpy as np
 from graphfix.language import Dim, Refusal, Tensor, arange, cat, check, rule, where
 
 from ...common.checks import check_if_known
-from ...common.constraints import Positive, rank
+from ...common.constraints import Matrix, Positive, Vector, rank
 from .heads import Heads, Tokens, check_operands, check_past, in_heads
 from .masks import Mask, Scoring
 
@@ -17,7 +17,7 @@ def multi_head_attention(
     query: Annotated[Tensor, rank(3, 5)],
     key: Annotated[Tensor, rank(3, 4, 5)] | None = None,
     value: Annotated[Tensor, rank(3, 4)] | None = None,
-    bias: Annotated[Tensor, rank(1)] | None = None,
+    bias: Vector | None = None,
     mask: Mask | None = None,
     attention_bias: Heads | None = None,
     past_key: Heads | None = None,
@@ -68,14 +68,14 @@ def decoder_masked_multi_head_attention(
     query: Tokens,
     key: Annotated[Tensor, rank(3, 4)] | None = None,
     value: Annotated[Tensor, rank(3, 4)] | None = None,
-    mask: Annotated[Tensor, rank(2)] | None = None,
+    mask: Matrix | None = None,
     attention_bias: Heads | None = None,
     past_key: Heads | None = None,
     past_value: Heads | None = None,
     past_length: Tensor | None = None,
     beam_width: Tensor | None = None,
     beams: Annotated[Tensor, rank(3)] | None = None,
-    bias: Annotated[Tensor, rank(1)] | None = None,
+    bias: Vector | None = None,
     *,
     num_heads: Positive,
     scale: float = 0,

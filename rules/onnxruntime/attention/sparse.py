@@ -6,7 +6,7 @@ import numpy as np
 
 from graphfix.language import Tensor, arange, check, full, minimum, op, rule, where
 
-from ...common.constraints import Positive, rank
+from ...common.constraints import Positive, Vector, rank
 from ..rotary import Angles
 from .caches import step_of
 from .grouped import group_query_attention
@@ -25,7 +25,7 @@ def sparse_attention(
     edges: _Layouts,
     columns: _Layouts,
     total: Tensor,
-    lengths: Annotated[Tensor, rank(1)],
+    lengths: Vector,
     cos: Angles | None = None,
     sin: Angles | None = None,
     *,

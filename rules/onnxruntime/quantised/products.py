@@ -1,18 +1,16 @@
 """Products of integers, by the standard operators for them."""
 
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 
 from graphfix.language import Tensor, check, op, rule
 
-from ...common.constraints import rank
+from ...common.constraints import Matrix
 from ...standard.quantised_products import by_column, requantised
 from ...tensors.shapes import volume
 from ..activations import biased
 from .layers import channels_first, restored
-
-_Matrix = Annotated[Tensor, rank(2)]
 
 
 @rule("com.microsoft::MatMulIntegerToFloat")
@@ -63,10 +61,10 @@ def matmul_integer_16(a: Tensor, b: Tensor) -> Tensor:
 
 @rule("com.microsoft::QGemm")
 def q_gemm(
-    a: _Matrix,
+    a: Matrix,
     a_scale: Tensor,
     a_zero: Tensor,
-    b: _Matrix,
+    b: Matrix,
     b_scale: Tensor,
     b_zero: Tensor,
     c: Tensor | None = None,

@@ -11,7 +11,7 @@ from graphfix.language import Dim, Refusal, Tensor, check, full, op, rule, scan,
 
 from ...common import floats
 from ...common.checks import check_indices, check_shape
-from ...common.constraints import Positive, min_rank, rank
+from ...common.constraints import Positive, Vector, min_rank, rank
 from ...recurrent.cells import State
 from ..activations import biased
 from .products import dynamic_quantize_matmul
@@ -42,7 +42,7 @@ def dynamic_quantize_lstm(
     w: _Rank3,
     r: _Rank3,
     bias: _ByDirection | None,
-    lengths: Annotated[Tensor, rank(1)] | None,
+    lengths: Vector | None,
     initial_h: _Rank3 | None,
     initial_c: _Rank3 | None,
     peepholes: _ByDirection | None,
