@@ -7,7 +7,7 @@ import numpy as np
 from graphfix.language import Tensor, arange, check, maximum, minimum, op, rule, surely
 
 from ..common.constraints import min_rank
-from ..common.floats import widened
+from ..common.floats import clip, widened
 from ..elementwise.activations import gelu, swish
 from ..tensors.shapes import volume
 
@@ -56,7 +56,7 @@ def swiglu(
     """swish(gate) * (up + beta), with both clipped first."""
     gates, values = map(widened, _halves(gate) if up is None else (gate, up))
     if limit > 0:
-        gates, values = minimum(gates, limit), maximum(minimum(values, limit), -limit)
+        gates, values = minimum(gates, limit), clip(values, -limit, limit)
     gates = swish(gates, alpha=activation_alpha)
     gates = widened(gates.to(gate.dtype)) if round_activation else gates
     return (gates * (values + activation_beta if activation_beta else values)).to(gate.dtype)

@@ -12,7 +12,6 @@ from graphfix.language import (
     check,
     full,
     loop,
-    maximum,
     minimum,
     op,
     rule,
@@ -24,6 +23,7 @@ from graphfix.language import (
 from ..common.checks import check_if_known
 from ..common.constraints import Matrix, Natural, Positive, rank
 from ..common.dtypes import working_type
+from ..common.floats import clip
 from ..elementwise.activations import gelu, swish
 from ..quantised import packing
 from ..tensors.shapes import volume
@@ -96,7 +96,7 @@ class _Activation(NamedTuple):
             gate = minimum(swish(gate, alpha=self.alpha), self.limit)
         else:
             gate = swish(minimum(gate, self.limit), alpha=self.alpha)
-        return gate * (maximum(minimum(up, self.limit), -self.limit) + self.beta)
+        return gate * (clip(up, -self.limit, self.limit) + self.beta)
 
 
 _PLAIN: dict[str, Callable[[Tensor], Tensor]] = {

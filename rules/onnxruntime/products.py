@@ -1,6 +1,6 @@
 """onnxruntime's convolutions and matrix products, with what its optimiser fuses into them."""
 
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any, Literal, cast
@@ -8,34 +8,13 @@ from typing import Annotated, Any, Literal, cast
 from graphfix.language import Complex, Refusal, Tensor, check, op, rule
 
 from ..common.constraints import Matrix, min_rank
-from ..elementwise.activations import hardtanh
 from ..linalg.distances import euclidean, squared_distances
 from ..linalg.inverses import inv
 from ..standard.pools import AutoPad
 from .activations import biased, fast_gelu
-from .additions import parametric_softplus, scaled_tanh
+from .attributes import ACTIVATIONS, CONVOLUTION, activated, only
 
 _Images = Annotated[Tensor, min_rank(3)]
-_GEOMETRY = {"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"}
-
-_ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], Sequence[str]]] = {
-    "Celu": (op.Celu, ["alpha"]),
-    "Clip": (hardtanh, ["min_val", "max_val"]),
-    "Elu": (op.Elu, ["alpha"]),
-    "HardSigmoid": (op.HardSigmoid, ["alpha", "beta"]),
-    "HardSwish": (op.HardSwish, []),
-    "LeakyRelu": (op.LeakyRelu, ["alpha"]),
-    "ParametricSoftplus": (parametric_softplus, ["alpha", "beta"]),
-    "Relu": (op.Relu, []),
-    "ScaledTanh": (scaled_tanh, ["alpha", "beta"]),
-    "Selu": (op.Selu, ["alpha", "gamma"]),
-    "Sigmoid": (op.Sigmoid, []),
-    "Softplus": (op.Softplus, []),
-    "Softsign": (op.Softsign, []),
-    "Tanh": (op.Tanh, []),
-    "ThresholdedRelu": (op.ThresholdedRelu, ["alpha"]),
-}
-"""Each with its parameters, in the order of `activation_params`."""
 
 
 @rule("com.microsoft::FusedConv")
@@ -50,15 +29,15 @@ def fused_conv(
     **geometry: Any,
 ) -> Tensor:
     """Conv, the sum, and then the activation."""
-    y = biased(op.Conv(x, weight, bias, **only(geometry, _GEOMETRY)), summand)
-    names = _ACTIVATIONS[activation][1] if activation in _ACTIVATIONS else ()
-    return _activated(y, activation, **dict(zip(names, activation_params, strict=False)))
+    y = biased(op.Conv(x, weight, bias, **only(geometry, CONVOLUTION)), summand)
+    names = ACTIVATIONS[activation].parameters if activation in ACTIVATIONS else ()
+    return activated(y, activation, **dict(zip(names, activation_params, strict=False)))
 
 
 @rule("com.microsoft::NhwcConv")
 def nhwc_conv(x: _Images, weight: _Images, bias: Tensor | None = None, **geometry: Any) -> Tensor:
     """Conv between two Transposes. The weight has its channels last too."""
-    y: Tensor = op.Conv(x.moveaxis(-1, 1), weight.moveaxis(-1, 1), bias, **only(geometry, _GEOMETRY))
+    y: Tensor = op.Conv(x.moveaxis(-1, 1), weight.moveaxis(-1, 1), bias, **only(geometry, CONVOLUTION))
     return y.moveaxis(1, -1)
 
 
@@ -82,7 +61,7 @@ def nhwc_fused_conv(
         summand,
         activation=activation,
         activation_params=activation_params,
-        **only(geometry, _GEOMETRY),
+        **only(geometry, CONVOLUTION),
     )
     return y.moveaxis(1, -1)
 
@@ -98,7 +77,7 @@ def conv_transpose(
     **geometry: Any,
 ) -> Tensor:
     """ConvTranspose, and a Slice for padding that is known only at run time."""
-    geometry = only(geometry, _GEOMETRY - {"pads"} | {"output_padding"})
+    geometry = only(geometry, CONVOLUTION - {"pads"} | {"output_padding"})
     convolve = partial(cast(Callable[..., Tensor], op.ConvTranspose), x, weight, bias, **geometry)
     if auto_pad.startswith("SAME"):
         return convolve(auto_pad=auto_pad)
@@ -127,7 +106,7 @@ def fused_gemm(
 ) -> Tensor:
     """Gemm, and then the activation."""
     y = op.Gemm(a, b, c, **only(options, {"alpha", "beta", "transA", "transB"}))
-    return _activated(y, activation, alpha=activation_alpha, beta=activation_beta, gamma=activation_gamma)
+    return activated(y, activation, alpha=activation_alpha, beta=activation_beta, gamma=activation_gamma)
 
 
 @rule("com.microsoft::FusedMatMul", "com.microsoft::TransposeMatMul")
@@ -172,24 +151,7 @@ def inverse(x: Annotated[Tensor, min_rank(2)]) -> Tensor | Complex:
     return inv(x)
 
 
-def only(attributes: dict[str, Any], known: Set[str]) -> dict[str, Any]:
-    """Those that a rule passes on to a standard operator as they are."""
-    if unknown := attributes.keys() - known:
-        raise Refusal(f"the rule does not take the node's attribute {min(unknown)!r}")
-    return attributes
-
-
 def _arranged(x: Tensor, rows_first: bool, transposed: bool) -> Tensor:
     """A vector is never transposed."""
     x = x.moveaxis(0, -2) if rows_first else x
     return x.transpose(-2, -1) if transposed and x.ndim > 1 else x
-
-
-def _activated(x: Tensor, name: str, **given: float | None) -> Tensor:
-    if not name:
-        return x
-    if name not in _ACTIVATIONS:
-        raise Refusal(f"the activation {name!r} is not one of {', '.join(_ACTIVATIONS)}")
-    function, parameters = _ACTIVATIONS[name]
-    check(all(given.get(key) is not None for key in parameters), f"{name} needs {' and '.join(parameters)}")
-    return function(x, **{key: given[key] for key in parameters})

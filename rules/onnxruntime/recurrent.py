@@ -8,7 +8,7 @@ import numpy as np
 from graphfix.language import Dim, Refusal, Tensor, arange, cat, check, full, op, rule, scan, stack, where
 
 from ..common.constraints import Matrix, rank
-from .products import only
+from .attributes import only
 
 _Stack = Annotated[Tensor, rank(3)]
 _State = tuple[Tensor, Tensor, Tensor]

@@ -10,6 +10,7 @@ from ...common.constraints import Positive, min_rank
 from ...standard.pools import AutoPad
 from ...standard.quantised import is_single
 from ...standard.quantised_products import requantised
+from ..attributes import WINDOW, only
 
 _Images = Annotated[Tensor, min_rank(3)]
 
@@ -169,7 +170,7 @@ def qlinear_average_pool(
 @rule("com.microsoft::NhwcMaxPool")
 def nhwc_max_pool(x: _Images, **window: Any) -> Tensor:
     """MaxPool, between transposes."""
-    return restored(op.MaxPool(channels_first(x, True), **window), True)
+    return restored(op.MaxPool(channels_first(x, True), **only(window, WINDOW | {"ceil_mode"})), True)
 
 
 def channels_first(x: Tensor, channels_last: bool) -> Tensor:

@@ -10,6 +10,7 @@ from ...common.constraints import Matrix
 from ...standard.quantised_products import by_column, requantised
 from ...tensors.shapes import volume
 from ..activations import biased
+from ..attributes import CONVOLUTION, only
 from .layers import channels_first, restored
 
 
@@ -88,4 +89,5 @@ def qlinear_conv(
     x: Tensor, *operands: Tensor | None, channels_last: bool = False, **attributes: Any
 ) -> Tensor:
     """The standard QLinearConv, between transposes if the channels come last."""
-    return restored(op.QLinearConv(channels_first(x, channels_last), *operands, **attributes), channels_last)
+    y = op.QLinearConv(channels_first(x, channels_last), *operands, **only(attributes, CONVOLUTION))
+    return restored(y, channels_last)

@@ -14,26 +14,24 @@ from ...common.checks import check_indices, check_shape
 from ...common.constraints import Positive, Vector, min_rank, rank
 from ...recurrent.cells import State
 from ..activations import biased
+from ..attributes import ACTIVATIONS
 from .products import dynamic_quantize_matmul
 
 _Function: TypeAlias = Callable[[Tensor], Tensor]
 _Rank3: TypeAlias = Annotated[Tensor, rank(3)]
 _ByDirection: TypeAlias = Annotated[Tensor, min_rank(1)]
 
-_ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], Sequence[float]]] = {
-    "sigmoid": (lambda x: op.Sigmoid(x), []),
-    "tanh": (lambda x: op.Tanh(x), []),
-    "relu": (lambda x: op.Relu(x), []),
-    "softsign": (lambda x: op.Softsign(x), []),
-    "softplus": (lambda x: op.Softplus(x), []),
-    "elu": (lambda alpha, x: op.Elu(x, alpha=alpha), [1.0]),
-    "leakyrelu": (lambda alpha, x: op.LeakyRelu(x, alpha=alpha), [0.01]),
-    "thresholdedrelu": (lambda alpha, x: op.ThresholdedRelu(x, alpha=alpha), [0.0]),
-    "hardsigmoid": (lambda alpha, beta, x: op.HardSigmoid(x, alpha=alpha, beta=beta), [0.2, 0.5]),
-    "affine": (lambda alpha, beta, x: x * alpha + beta, [0.0, 0.0]),
-    "scaledtanh": (lambda alpha, beta, x: op.Tanh(x * beta) * alpha, [0.0, 0.0]),
+_DEFAULTS: dict[str, Sequence[float]] = {
+    **dict.fromkeys(("Sigmoid", "Tanh", "Relu", "Softsign", "Softplus"), ()),
+    "Elu": [1.0],
+    "LeakyRelu": [0.01],
+    "ThresholdedRelu": [0.0],
+    "HardSigmoid": [0.2, 0.5],
+    "Affine": [0.0, 0.0],
+    "ScaledTanh": [0.0, 0.0],
 }
-"""Each with onnxruntime's defaults for the parameters that it takes."""
+"""The activations that the kernel has, with its defaults for their parameters."""
+_BY_LOWER_CASE = {name.lower(): name for name in _DEFAULTS}
 
 
 @rule("com.microsoft::DynamicQuantizeLSTM")
@@ -144,12 +142,13 @@ def _turned(x: Tensor, lengths: Tensor | None) -> Tensor:
     return x.flip(0) if lengths is None else op.ReverseSequence(x, lengths)
 
 
-def _functions(names: Sequence[str], *parameters: Iterator[float]) -> list[_Function]:
+def _functions(names: Sequence[str], *given: Iterator[float]) -> list[_Function]:
     """An activation takes the next alpha, and the next beta, only if it has one."""
     functions: list[_Function] = []
     for name in names:
-        if name.lower() not in _ACTIVATIONS:
+        if (known := _BY_LOWER_CASE.get(name.lower())) is None:
             raise Refusal(f"there is no activation {name!r}")
-        function, defaults = _ACTIVATIONS[name.lower()]
-        functions.append(partial(function, *map(next, parameters, defaults)))
+        function, parameters = ACTIVATIONS[known]
+        values = map(next, given, _DEFAULTS[known])
+        functions.append(partial(function, **dict(zip(parameters, values, strict=True))))
     return functions
