@@ -3,7 +3,8 @@
 import onnx
 from onnx import NodeProto
 
-from ..graph.read import default_opset, nested_graphs
+from ..graph.read import default_opset
+from .insertion import insert_nodes
 
 _LEAST_OPSET = 15
 _SEQLENS_K, _QUERY_SEQLENS = 5, 16
@@ -43,18 +44,12 @@ _STORED = """
 
 def blank_unspecified(model: onnx.ModelProto) -> bool:
     """Those behind `query_seqlens`, and behind the end of a windowed cache. Returns if there are any."""
-    is_changed = False
-    graphs = nested_graphs(model.graph) if (default_opset(model) or 0) >= _LEAST_OPSET else []
-    for serial, graph in reversed(list(enumerate(graphs))):
-        for index, node in reversed(list(enumerate(graph.node))):
-            if (node.domain, node.op_type) == ("com.microsoft", "GroupQueryAttention"):
-                for new in reversed(_blanks(node, f"graphfix/blank/{serial}/{index}")):
-                    graph.node.insert(index + 1, new)
-                    is_changed = True
-    return is_changed
+    return (default_opset(model) or 0) >= _LEAST_OPSET and insert_nodes(model, "blank", _blanks, after=True)
 
 
 def _blanks(node: NodeProto, prefix: str) -> list[NodeProto]:
+    if (node.domain, node.op_type) != ("com.microsoft", "GroupQueryAttention"):
+        return []
     attributes, inputs, added = {x.name: x.i for x in node.attribute}, dict(enumerate(node.input)), []
     for place, result in enumerate(node.output[:3]):
         if place == 0:
@@ -66,9 +61,9 @@ def _blanks(node: NodeProto, prefix: str) -> list[NodeProto]:
             text = _BLANKING.format(axis=2, kept=stored, layout=[-1, 1, 1, 1])
         if result and lengths:
             names = {"lengths": lengths, "result": result}
-            node.output[place] = f"{prefix}/{place}/given"
+            node.output[place] = f"{prefix}{place}/given"
             for new in onnx.parser.parse_graph(text).node:
                 for values in (new.input, new.output):
-                    values[:] = [names.get(name, f"{prefix}/{place}/{name}") for name in values]
+                    values[:] = [names.get(name, f"{prefix}{place}/{name}") for name in values]
                 added.append(new)
     return added

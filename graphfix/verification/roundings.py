@@ -11,8 +11,9 @@ import onnx
 from onnx import NodeProto, TensorProto, helper
 
 from ..graph.data import Array
-from ..graph.read import all_nodes, nested_graphs
+from ..graph.read import all_nodes
 from .gaps import Trial
+from .insertion import insert_nodes
 from .saturation import avoid_saturation
 
 _AMPLITUDE, _PHASE = "graphfix/noise/amplitude", "graphfix/noise/phase"
@@ -43,11 +44,7 @@ def is_quantised(model: onnx.ModelProto) -> bool:
 def with_noise(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy that also takes the inputs from `noise`."""
     model = onnx.ModelProto.FromString(model.SerializeToString())
-    for serial, graph in reversed(list(enumerate(nested_graphs(model.graph)))):
-        for index, node in reversed(list(enumerate(graph.node))):
-            if _rounds(node):
-                for new in reversed(list(_nudge(node, f"graphfix/noise/{serial}/{index}/"))):
-                    graph.node.insert(index, new)
+    insert_nodes(model, "noise", lambda node, prefix: _nudge(node, prefix) if _rounds(node) else ())
     model.graph.input.extend(
         helper.make_tensor_value_info(x, TensorProto.FLOAT, []) for x in (_AMPLITUDE, _PHASE)
     )

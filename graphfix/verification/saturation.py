@@ -11,6 +11,7 @@ import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from ..graph.read import nested_graphs
+from .insertion import insert_nodes
 
 _Places = tuple[int, int]
 """Of an operand and its zero point, among a node's inputs."""
@@ -28,23 +29,19 @@ _PRODUCTS: dict[str, tuple[_Places | None, list[_Places]]] = {
 
 def avoid_saturation(model: onnx.ModelProto) -> bool:
     """Add 128 to the int8 weights beside uint8 activations, and to their zero points. Returns if any were."""
-    graphs, is_changed = nested_graphs(model.graph), False
-    types = dict(item for graph in graphs for item in _types(graph))
+    types = dict(item for graph in nested_graphs(model.graph) for item in _types(graph))
 
     def holds(node: NodeProto, places: _Places, dtype: int) -> bool:
         return any(types.get(node.input[place]) == dtype for place in places if place < len(node.input))
 
-    for serial, graph in reversed(list(enumerate(graphs))):
-        for index, node in reversed(list(enumerate(graph.node))):
-            activation, weights = _PRODUCTS.get(node.op_type, (None, []))
-            if activation and not holds(node, activation, TensorProto.UINT8):
-                continue
-            signed = [place for pair in weights if holds(node, pair, TensorProto.INT8) for place in pair]
-            added = [x for i in signed for x in _shift(node, i, f"graphfix/unsigned/{serial}/{index}/{i}/")]
-            for new in reversed(added):
-                graph.node.insert(index, new)
-            is_changed |= bool(added)
-    return is_changed
+    def shifts(node: NodeProto, prefix: str) -> list[NodeProto]:
+        activation, weights = _PRODUCTS.get(node.op_type, (None, []))
+        if activation and not holds(node, activation, TensorProto.UINT8):
+            return []
+        signed = [place for pair in weights if holds(node, pair, TensorProto.INT8) for place in pair]
+        return [new for place in signed for new in _shift(node, place, f"{prefix}{place}/")]
+
+    return insert_nodes(model, "unsigned", shifts)
 
 
 def _types(graph: onnx.GraphProto) -> Iterator[tuple[str, int]]:
