@@ -104,10 +104,11 @@ class Lowering:
             step = "pin the model's sizes with --input-shape"
             return f"it needs {call.op} for what is known only at run time, but {why}; {step}"
         if least := least_opset(call, results, opset):
+            need = f"it needs {call.op}({operands}), which opset {opset} {CANNOT_EXPRESS}"
             if opset < FIRST_FULL_OPSET:  # The legaliser finds the one that serves the whole model.
-                return f"it needs {call.op}({operands}), which opset {opset} {CANNOT_EXPRESS}"
+                return need
             step = f"use --opset {least}" if self.target.moves else f"export the model at opset {least}"
-            return f"it needs {call.op}({operands}), which opset {opset} cannot express; {step} or later"
+            return f"{need}; {step} or later"
         signature = schema_of(call)
         if signature and (fault := signature.why_illegal(call)):
             return f"ONNX's {call.op} {fault}"

@@ -90,9 +90,13 @@ def resolve_target(model: onnx.ModelProto, options: TargetOptions) -> Target:
         profile=options.profile,
         source_opset=own,
         ir_version=None if (opset, ir_version) == (own, model.ir_version) else ir_version,
-        newest_type=min((code for code, since in _NEW_TYPES.items() if since > ir_version), default=2**31)
-        - 1,
+        newest_type=_newest_type(ir_version),
     )
+
+
+def _newest_type(ir_version: int) -> int:
+    """The code of the last element type that it has."""
+    return min((code for code, since in _NEW_TYPES.items() if since > ir_version), default=2**31) - 1
 
 
 def set_opset_imports(model: onnx.ModelProto, graph: Graph, target: Target) -> None:

@@ -166,9 +166,8 @@ class _Comparison:
             return Verdict(shapes if self.left else None, max(size, 1), max(size, 1))
         vague = _LEEWAY * self.spread > max(_VAGUE, self.tolerance)
         fault = f"differs{self._extent()} in {self.left:,} of {size:,} elements" if self.left else None
-        excused = np.where((self.errors > self.tolerance) & ~vague & ~self.wrong, self.errors, 0).max(
-            initial=0
-        )
+        is_excused = (self.errors > self.tolerance) & ~vague & ~self.wrong
+        excused = np.where(is_excused, self.errors, 0).max(initial=0)
         return Verdict(fault, int(vague.sum()) if size else 0, size, float(excused))
 
     def _distance(self, x: Array) -> Any:

@@ -79,7 +79,7 @@ def ragged_causal_conv(
     delta_offset: int = 0,
     group_size: int = 1,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The same for each of the sequences, as a padded batch.
+    """`CausalConvWithState` for each of the sequences, as a padded batch.
 
     Limits: `kernel_delta`, which only the CUDA kernel takes, is refused.
     """

@@ -63,9 +63,9 @@ def engram_gate(
     score = products.sum(-1, keepdim=True) / op.Sqrt(tensor(key.shape[-1], products.dtype))
     gated = op.Sigmoid(op.Sign(score) * op.Sqrt(maximum(abs(score), 1e-6))) * widened(value).unsqueeze(2)
     gated = gated.to(key.dtype)
-    return gated, None if conv_norm_scale is None else _normalised(gated, conv_norm_scale, epsilon).to(
-        key.dtype
-    )
+    if conv_norm_scale is None:
+        return gated, None
+    return gated, _normalised(gated, conv_norm_scale, epsilon).to(key.dtype)
 
 
 @rule("com.microsoft::BranchwiseRMSNorm")

@@ -131,7 +131,7 @@ def ragged_ngram_hashes(
     reset_on_eos: bool = False,
     state_update_capacity: Capacity = 0,
 ) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
-    """The same for each of the sequences, as a padded batch."""
+    """`NGramHashMapping` for each of the sequences, as a padded batch."""
     reach, fill = max_ngram_size - 1, tensor(pad_id, ids.dtype) if eos is None else eos.reshape()
     resets, ragged = reset_on_eos and eos is not None, Ragged(edges, ids.shape[0])
     ngrams = _NGrams(multipliers, vocab_sizes, head_offsets, n_head_per_ngram, reach, fill, resets)

@@ -55,9 +55,8 @@ def skip_group_norm(
     Limits: the channels must be last, as for onnxruntime's kernel.
     """
     total = x + biased(skip if skip.ndim == 4 else skip.unsqueeze(1, 2), bias)
-    return activated_group_norm(
-        total, gamma, beta, groups=groups, activation=activation, epsilon=epsilon
-    ), total
+    y = activated_group_norm(total, gamma, beta, groups=groups, activation=activation, epsilon=epsilon)
+    return y, total
 
 
 @rule("com.microsoft::CropAndResize")

@@ -249,11 +249,8 @@ def _axes(x: Tensor, sizes: Sizes, scales: Scales, dtype: np.dtype[Any] | None =
     counts: list[Any] = [*sizes] if sizes else [None]
     factors = [*map(_as_written, scales or [0])]
     counts, factors = counts * (spatial // len(counts)), factors * (spatial // len(factors))
-    if (
-        len(counts) != spatial
-        or len(factors) != spatial
-        or not (sizes or all(k is not None for k in factors))
-    ):
+    has_scales = all(scale is not None for scale in factors)
+    if len(counts) != spatial or len(factors) != spatial or not (sizes or has_scales):
         raise Refusal(f"it needs a size or a scale for each of the last {spatial} axes of {x}")
     check(0 not in (n for n in x.shape[2:] if isinstance(n, int)), "the images in `x` must not be empty")
     axes = [
@@ -268,9 +265,8 @@ def _axes(x: Tensor, sizes: Sizes, scales: Scales, dtype: np.dtype[Any] | None =
         for index, (length, n, scale) in enumerate(zip(x.shape[2:], counts, factors, strict=True), 2)
     ]
     for axis in axes:
-        if isinstance(axis.scale, Tensor) or (
-            axis.scale and axis.scale < 1
-        ):  # Resize would give an empty image.
+        may_shrink = isinstance(axis.scale, Tensor) or (axis.scale and axis.scale < 1)
+        if may_shrink:  # Resize would give an empty image.
             (check_if_known if axis.standard_scale else check)(
                 axis.count > 0, "a scaled image must keep at least one pixel"
             )

@@ -52,9 +52,8 @@ def quantize_linear(
         return by_channel(y.to(np.float32), x, axis)
 
     steps = op.Round(x.to(np.float32) / spread(scale))
-    return clip(steps if zero is None else steps + spread(zero), np.iinfo(dtype).min, np.iinfo(dtype).max).to(
-        dtype
-    )
+    bounds = np.iinfo(dtype)
+    return clip(steps if zero is None else steps + spread(zero), bounds.min, bounds.max).to(dtype)
 
 
 @rule("DequantizeLinear")

@@ -123,10 +123,10 @@ def group_query_attention(
         rows = step.rows(past, new, places, dropped)
         if sliding_window_cache:
             kept = evicted(step.ends, capacity, local_window_size) + arange(capacity)
-            return coding.read(rows).to(q.dtype), step._replace(last_row=step.ends).rows(
-                past, new, kept, dropped
-            )
-        return coding.read(rows).to(q.dtype), rows.pad(2, 0, maximum(capacity - total, 0))
+            present = step._replace(last_row=step.ends).rows(past, new, kept, dropped)
+        else:
+            present = rows.pad(2, 0, maximum(capacity - total, 0))
+        return coding.read(rows).to(q.dtype), present
 
     k, present_key = extended(past_key, k, _coding(k_quant_type, k_scale, kv_cache_bit_width, k))
     v, present_value = extended(past_value, v, _coding(v_quant_type, v_scale, kv_cache_bit_width, v))
