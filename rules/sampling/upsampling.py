@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial, reduce
@@ -281,6 +282,8 @@ def _resized(x: Tensor, axes: list[_Axis], by_scales: bool = False, **options: s
 
 def _as_written(scale: float | Tensor) -> float | Tensor | None:
     """Undo the exporter's rounding to float32, by which 10 · 0.7 would give 6 pixels."""
+    with suppress(Refusal):  # A file holds a constant scale as a tensor.
+        scale = float(scale)
     if isinstance(scale, Tensor):
         return scale.to(np.float64)
     if not scale:
