@@ -95,15 +95,15 @@ def unflatten(x: Tensor, dim: int, sizes: Sequence[Dim]) -> Tensor:
     """One Reshape."""
     axis, given = x.axis(dim), [n for n in sizes if not (isinstance(n, int) and n == -1)]
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    is_plain = len(given) >= len(sizes) - 1 and all(surely(n >= (len(given) < len(sizes))) for n in given)
-    if isinstance(length, int) or all(surely(n > 0) for n in (*before, *after)) or not is_plain:
+    is_open = len(given) == len(sizes) - 1
+    if is_open and all(isinstance(n, int) and n == 1 for n in given):
+        return x.unsqueeze(*(axis + index for index, n in enumerate(sizes) if n != -1))
+    is_explicit = len(given) + is_open == len(sizes) and all(surely(n >= int(is_open)) for n in given)
+    if isinstance(length, int) or all(surely(n > 0) for n in (*before, *after)) or not is_explicit:
         return x.unflatten(dim, *sizes)
-    sizes = [length // reduce(mul, given, 1) if isinstance(n, int) and n == -1 else n for n in sizes]
-    ones = [axis + index for index, n in enumerate(sizes) if isinstance(n, int) and n == 1]
-    if len(ones) == len(sizes) - 1 and len(given) < len(sizes):
-        return x.unsqueeze(*ones)
-    copies = not after and all(surely(n > 0) for n in sizes[1:])  # Each 0 is then one of the input's.
     # Given a Concat, onnxruntime's optimiser would put in a -1, which fails beside an empty axis.
+    sizes = [length // reduce(mul, given, 1) if isinstance(n, int) and n == -1 else n for n in sizes]
+    copies = not after and all(surely(n > 0) for n in sizes[1:])  # Each 0 is then one of the input's.
     return op.Reshape(x, abs(tensor([*before, *sizes, *after])), allowzero=not copies)
 
 

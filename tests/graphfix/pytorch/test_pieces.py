@@ -1,4 +1,5 @@
 import copy
+import warnings
 
 import pytest
 import torch
@@ -187,3 +188,42 @@ def test_unpacking_fails_where_the_model_does_and_draws_no_warning():
 
 def test_lengths_that_do_not_add_up_fail():
     assert not is_right(exported(attend_within), attend_within, torch.randn(9, 3), torch.tensor([2, 3]))
+
+
+def added_in_place(x):
+    found = alias = [0]
+    found += x[x > 1000].tolist()
+    return x * len(alias)
+
+
+def clamped(x):
+    rows = x.tolist()
+    rows[0][0] = min(rows[0][0], 1000)
+    return torch.tensor(rows)
+
+
+def clamped_in_a_branch(x):
+    rows = x.tolist()
+    for row in rows:
+        if row[0] > 1000:
+            row[0] = 1000
+    return torch.tensor(rows)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        added_in_place,
+        clamped,
+        clamped_in_a_branch,
+        lambda x: torch.tensor(x[x > 1000].tolist()),
+        lambda x: torch.tensor(x[x[:, 0] < 1000].tolist()),
+    ],
+)
+def test_a_list_that_is_changed_or_empty_is_right_or_loud(function):
+    example = torch.tensor([[1, 2], [3, 4]])
+    with warnings.catch_warnings(action="ignore"):
+        model = check(function, example, axes=[0], verify=False)
+    others = [example + 2000, example + 16_777_216, example[:1], example.repeat(2, 1)]
+    outcomes = [is_right(model, function, x) for x in others]  # It asserts that any result is eager's.
+    assert outcomes[0] or function not in (clamped, clamped_in_a_branch)

@@ -134,6 +134,10 @@ class Point(NamedTuple):
         return self.routine.steps[self.position].opname == "UNPACK_SEQUENCE"
 
     @property
+    def adds_in_place(self) -> bool:
+        return self.routine.steps[self.position].argrepr == "+="
+
+    @property
     def extends(self) -> str | None:
         """The name, if it is the call in `name.extend(items)`."""
         step = self.routine.steps[self.position]

@@ -21,8 +21,6 @@ from .numbers import kind_of
 _CHANGING = "append clear extend insert pop remove reverse sort __setitem__ __delitem__ __iadd__ __imul__"
 _READING = "copy count index __len__ __contains__ __add__ __mul__ __rmul__ __hash__"
 _COMPARING = "__eq__ __ne__ __lt__ __le__ __gt__ __ge__"
-_Changed = type("list", (list,), {"__module__": "builtins"})
-"""An instance cannot become a plain `list` again, but it can become this."""
 
 
 class Lazy:
@@ -79,6 +77,11 @@ class Lazy:
         return repr(self.plain())
 
     def __radd__(self, other: Any) -> Any:
+        """Python asks this first for `other += self` too, which must change that list."""
+        is_in_place = point_of(sys._getframe(1)).adds_in_place
+        return operator.iadd(other, self.plain()) if is_in_place else self._behind(other)
+
+    def _behind(self, other: Any) -> Any:
         return other + self.plain()
 
     def __reduce_ex__(self, _: Any) -> Any:
@@ -90,6 +93,8 @@ class Items(Lazy, list[Any]):
 
     kind = list
     tensor: Tensor
+    changed: Callable[[], None]
+    """To call if it is changed, since its tensor then no longer tells its contents."""
     given_at: tuple[FrameType, int] | None = None
     """The instruction at which it has been added to another list."""
 
@@ -110,7 +115,7 @@ class Items(Lazy, list[Any]):
         whole = _chained(self, other)
         return self.plain() + plain(other) if whole is None else whole
 
-    def __radd__(self, other: Any) -> Any:
+    def _behind(self, other: Any) -> Any:
         whole = _chained(other, self)
         return other + self.plain() if whole is None else whole
 
@@ -173,10 +178,8 @@ def _comparing(name: str) -> Callable[..., Any]:
 
 def _changing(name: str) -> Callable[..., Any]:
     def method(items: Any, *args: Any, **kwargs: Any) -> Any:
-        items.plain()
-        vars(items).clear()
-        items.__class__ = _Changed
-        return getattr(items, name)(*args, **kwargs)
+        items.changed()
+        return getattr(list, name)(items, *args, **kwargs)
 
     return method
 

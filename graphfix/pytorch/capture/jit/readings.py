@@ -27,7 +27,7 @@ from .lists import Items, Lazy
 from .loops import Series, follows_while
 from .merging import MergingFlow
 from .numbers import Number, as_number, as_tensor, example_of, kind_of
-from .stand_ins import COMPARISON, SHADOWS, SIZE, Freezes, StandIn
+from .stand_ins import COMPARISON, LIST, SHADOWS, SIZE, Freezes, StandIn
 
 Method: TypeAlias = Callable[..., Any]
 
@@ -57,6 +57,8 @@ class Reader:
         """Those of them whose instruction may still be running, after its frame and position."""
         self._memoised: list[Tensor] = []
         self.stand_ins: list[StandIn] = []
+        self.unfit: set[StandIn] = set()
+        """Those that have spoilt the trace, although it may not fail."""
         self._opaque = False
         self._precision = torch.float64
         """That of the coarsest tensor from which a float has been taken."""
@@ -237,11 +239,11 @@ class Reader:
                 return rows
 
             series = Series(self.flow, self.note, count, lambda i: items(y.select(0, i)), all_of_them)
-            return Items.of(rows, series, tensor=y) if is_lazy else all_of_them()
+            return Items.of(rows, series, tensor=y, changed=changed) if is_lazy else all_of_them()
 
         is_followed = self.varies(x) and plainly(x.numel) <= MAX_ITEMS and not x.is_complex()
         if is_followed and bare_call(place := user_place()) not in PRINTERS:
-            is_lazy = self.may_stand_in("the list of tolist()")
+            is_lazy, changed = self.may_stand_in(LIST), partial(self.unfit.add, StandIn(LIST, place))
             return items(as_tensor(x).clone())
         return self._convert("tolist()", original, x)
 

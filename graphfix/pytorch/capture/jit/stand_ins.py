@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 from ..control.marks import Source
 
 SIZE, COMPARISON, SHADOWS = "a size", "a comparison", "shadows"
+LIST = "the list of tolist()"
 
 _LONE_TRIES = 3
 _MAX_TRIES = 24

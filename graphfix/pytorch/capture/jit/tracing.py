@@ -67,6 +67,8 @@ class JitTracer(Tracer):
 
     stand_ins: list[StandIn] = field(default_factory=list)
     """Those of the latest trace."""
+    unfit: set[StandIn] = field(default_factory=set)
+    """Those that any trace has shown to be no good."""
 
     def first(self, example: Example, expected: Mapping[Path, Any]) -> Trace:
         """With as little frozen as it takes to get eager's result."""
@@ -142,9 +144,9 @@ class JitTracer(Tracer):
         return lists_as_rows(block) if self.stacks_lists else block
 
     def _knowledge(self, containers: set[int]) -> object:
-        """What needs shadows or a disguise, and which of the model's containers a run may change."""
+        """What needs shadows, a disguise or a real list, and which containers a run may change."""
         changed = self.plans.revision and containers & self.runner.snapshot.changed.keys()
-        return len(self.shadows.namespaces), len(self.disguise.functions), changed
+        return len(self.shadows.namespaces), len(self.disguise.functions), len(self.unfit), changed
 
     def _learns_of_a_flag(self, error: Exception | None) -> bool:
         """PyTorch takes no tensor for a bool, so the latest comparison is to be a branch."""
@@ -173,7 +175,7 @@ class JitTracer(Tracer):
             ]
             call = example.with_inputs(given)
             flow = MergingFlow(trace, self.plans, origins, self.runner.snapshot, call.arguments)
-            reader = Reader(flow, self.freezes, self.shadows)
+            reader = Reader(flow, lambda x: x in self.unfit or self.freezes(x), self.shadows)
             origins.admit(self.runner.weights)
             try:
                 with (
@@ -203,6 +205,7 @@ class JitTracer(Tracer):
                 C._set_tracing_state(state)
             finally:
                 self.stand_ins, trace.has_items = reader.stand_ins, any(map(is_item, reader.stand_ins))
+                self.unfit |= reader.unfit
             reader.forget_cached_keys()
             trace.keys = [origins.of(x).key for x in trace.outputs.values()]
             results = tuple(map(as_real, trace.outputs.values()))

@@ -234,9 +234,12 @@ def _of_lazy_list(name: str, items: Lazy, *args: Any, **kwargs: Any) -> Tensor |
     if isinstance(items, Pieces) and name in ("cat", "concat", "concatenate", "stack"):
         return items.joined(name, [*args, *kwargs.values(), 0][0])
     if isinstance(items, Items) and name in ("tensor", "as_tensor"):
-        with untraced():
-            dtype = torch.tensor(map_numbers(example_of, plain(items)), **kwargs).dtype
-        return items.tensor.to(dtype, copy=True)
+        whole = items.tensor
+        own = torch.get_default_dtype() if whole.is_floating_point() else torch.int64
+        dtype = kwargs.get("dtype") or [*args, torch.bool if whole.dtype == torch.bool else own][0]
+        # An empty list has one axis, and counts as one of floats.
+        is_alike = whole.ndim == 1 and (dtype.is_floating_point or bool(args or kwargs.get("dtype")))
+        return whole.to(dtype, copy=True) if is_alike or whole.numel() > 0 else None
     return None
 
 
