@@ -78,8 +78,10 @@ class Lazy:
 
     def __radd__(self, other: Any) -> Any:
         """Python asks this first for `other += self` too, which must change that list."""
-        is_in_place = point_of(sys._getframe(1)).adds_in_place
-        return operator.iadd(other, self.plain()) if is_in_place else self._behind(other)
+        if not point_of(sys._getframe(1)).adds_in_place:
+            return self._behind(other)
+        other += self.plain()
+        return other
 
     def _behind(self, other: Any) -> Any:
         return other + self.plain()
