@@ -8,7 +8,7 @@ from ..tensors.guards import check
 from ..tensors.operators import op
 from ..tensors.tensor import Dim, Tensor, promote, tensor
 from .caching import cached
-from .control import cond, loop, scan
+from .control import cond, has_control_flow, loop, scan
 from .definitions import pattern, rule
 from .fusing import Fusible, operands_of
 from .lifting import linear, multilinear
@@ -33,6 +33,7 @@ __all__ = [
     "either",
     "filled",
     "full",
+    "has_control_flow",
     "integers",
     "is_shared",
     "linear",

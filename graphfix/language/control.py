@@ -24,6 +24,11 @@ State = TypeVar("State")
 _LOOP_HEADER = AbstractValue(TensorProto.INT64, ()), AbstractValue(TensorProto.BOOL, ())
 
 
+def has_control_flow() -> bool:
+    """Whether the target runs any If and Loop. If not, a rule should choose a form that needs neither."""
+    return current().target.has_control_flow
+
+
 def cond(
     condition: bool | Tensor,
     then: Callable[[], State],
@@ -38,8 +43,7 @@ def cond(
     test = Tensor(current().decided(value_of(tensor(condition, bool))))
     if aval_of(test).data is not None:
         return then() if test else otherwise()
-    profile = current().target.profile
-    if shortcut and profile and not (profile.has("If") and profile.dynamic_control):
+    if shortcut and not has_control_flow():
         return otherwise()
     returned: list[State] = []
 

@@ -74,6 +74,12 @@ class Target:
         """Whether a valid model may be illegal."""
         return bool(self.lower or self.profile or self.ir_version)
 
+    @cached_property
+    def has_control_flow(self) -> bool:
+        profile = self.profile
+        runs = (not profile or (profile.has(op) and profile.dynamic_control) for op in ("If", "Loop"))
+        return all(runs) and self.lower.isdisjoint(("If", "Loop"))
+
     def keeps(self, operator: str) -> bool:
         """Whether the user has named this operator or its domain as one that their runtime has."""
         if not self.keep:
