@@ -9,6 +9,8 @@ import torch
 from ..support import session
 
 THREADS = 2
+WARM_UP = 0.04
+"""The seconds for which a contender runs untimed at the start of each of its turns."""
 torch.set_num_threads(THREADS)
 
 
@@ -30,6 +32,9 @@ def race(*contenders, rounds=7, burst=0.15):
     for _ in range(rounds):
         for contender, samples in zip(contenders, times, strict=True):
             time.sleep(0.1)  # The last one's idle threads spin for a while.
+            stop = time.perf_counter() + WARM_UP
+            while time.perf_counter() < stop:
+                contender()
             stop = time.perf_counter() + burst
             while (start := time.perf_counter()) < stop:
                 contender()
