@@ -1,5 +1,6 @@
 """What one runtime takes, and why it would refuse a call."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import Any
 from ..graph.abstract import AbstractValue, Avals
 from ..graph.data import numpy_dtype
 from ..graph.ir import Call, Value
+from ..graph.sizes import least
 from .schemas import Schema, argument
 
 
@@ -18,8 +20,11 @@ class Limit:
     opsets: range | None = None
     dtypes: frozenset[int] | None = None
     without_dtypes: frozenset[int] = frozenset()
+    argument_dtypes: Mapping[str, frozenset[int]] = field(default_factory=dict)
     ranks: frozenset[int] | None = None
     attributes: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    least: Mapping[str, float] = field(default_factory=dict)
+    greatest: Mapping[str, float] = field(default_factory=dict)
     constant: frozenset[str] = frozenset()
     absent: frozenset[str] = frozenset()
     present: frozenset[str] = frozenset()
@@ -34,6 +39,11 @@ class Limit:
         unlisted = self.dtypes is not None and data.dtype not in self.dtypes
         if data.dtype and (unlisted or data.dtype in self.without_dtypes):
             yield f"of {type_name(data.dtype)}"
+        if self.argument_dtypes:
+            typed = [(parameter, value.aval) for parameter, value in signature.operands(call)]
+            for parameter, aval in (*typed, *zip(signature.outputs, results, strict=False)):
+                if aval.dtype and aval.dtype not in self.argument_dtypes.get(parameter.name, [aval.dtype]):
+                    yield f"with `{parameter.name}` of {type_name(aval.dtype)}"
         if self.ranks is not None and data.shape is not None and len(data.shape) not in self.ranks:
             yield f"of rank {len(data.shape)}"
         for name, allowed in self.attributes.items():
@@ -41,6 +51,12 @@ class Limit:
             items = given if isinstance(given, list) else [given]
             if given is not None and not all(item in allowed for item in items):
                 yield f"with {name}={given!r}"
+        for name, bound in self.least.items():
+            if not extremes(argument(call, name, signature))[0] >= bound:
+                yield f"with `{name}` that may be below {bound}"
+        for name, bound in self.greatest.items():
+            if not extremes(argument(call, name, signature))[1] <= bound:
+                yield f"with `{name}` that may be above {bound}"
         for name in sorted(self.constant):
             if isinstance(given := argument(call, name, signature), Value) and given.aval.data is None:
                 yield f"with `{name}` computed at run time"
@@ -60,6 +76,9 @@ class Profile:
     dynamic_control: bool = True
     domains: frozenset[str] = frozenset()
     dtypes: frozenset[int] | None = None
+    computes_in: Mapping[int, int] = field(default_factory=dict)
+    """For a type that it takes, the narrower one in which it really holds the values."""
+    max_rank: int | None = None
     operators: frozenset[str] | None = None
     vendor_operators: frozenset[str] = frozenset()
     without: frozenset[str] = frozenset()
@@ -97,6 +116,20 @@ class Profile:
 
 def type_name(dtype: int) -> str:
     return "string" if numpy_dtype(dtype).kind == "O" else numpy_dtype(dtype).name
+
+
+def extremes(given: Any) -> tuple[float, float]:
+    """Bounds on the elements of an operand or an attribute. One that is left out has no elements."""
+    if not isinstance(given, Value):
+        items = [x for x in (given if isinstance(given, list) else [given]) if isinstance(x, int | float)]
+        return min(items, default=math.inf), max(items, default=-math.inf)
+    if (elements := given.aval.elements) is not None:
+        highest = (size if isinstance(size, int) else math.inf for size in elements.flat)
+        return min(map(least, elements.flat), default=math.inf), max(highest, default=-math.inf)
+    if given.aval.data is None or numpy_dtype(given.aval.dtype).kind in "Oc":
+        return -math.inf, math.inf
+    array = given.aval.data.array().astype(float)
+    return array.min(initial=math.inf), array.max(initial=-math.inf)
 
 
 def _data(call: Call, signature: Schema, results: Sequence[AbstractValue]) -> AbstractValue:

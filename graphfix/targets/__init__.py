@@ -102,6 +102,23 @@ def _dtypes(value: Any) -> frozenset[int]:
     return frozenset(_TYPES[name] for name in names)
 
 
+def _narrower(value: Any) -> dict[int, int]:
+    for wide, narrow in _of(dict, value).items():
+        if (wide, narrow) not in (("int64", "int32"), ("float64", "float32")):
+            raise _Fault(f'{wide} = {narrow!r:.60} is neither int64 = "int32" nor float64 = "float32"')
+    return {_TYPES[wide]: _TYPES[narrow] for wide, narrow in value.items()}
+
+
+def _max_rank(value: Any) -> int:
+    if _of(int, value) < 4:
+        raise _Fault(f"{value} is below 4, the rank of a batch of images")
+    return int(value)
+
+
+def _numbers(value: Any) -> dict[str, float]:
+    return {name: x if type(x) is float else _of(int, x) for name, x in _of(dict, value).items()}
+
+
 def _opsets(value: Any) -> range:
     bounds = [_of(int, item) for item in _of(list, value)]
     if len(bounds) != 2 or not 1 <= bounds[0] <= bounds[1] <= 1000:
@@ -128,6 +145,7 @@ def _limits(value: Any) -> dict[str, list[Limit]]:
         operators, limit = fields.pop("operators"), Limit(**fields)
         if arguments := set().union(*map(_arguments, operators)):
             named = {*limit.attributes, *limit.constant, *limit.absent, *limit.present}
+            named |= {*limit.argument_dtypes, *limit.least, *limit.greatest}
             _among(named, arguments, f"an argument of {', '.join(sorted(operators))}")
         for operator in operators:
             limits.setdefault(operator, []).append(limit)
@@ -139,6 +157,9 @@ _LIMIT: dict[str, Callable[[Any], Any]] = {
     "opsets": _opsets,
     "dtypes": _dtypes,
     "without_dtypes": _dtypes,
+    "argument_dtypes": lambda value: {name: _dtypes(types) for name, types in _of(dict, value).items()},
+    "least": _numbers,
+    "greatest": _numbers,
     "ranks": lambda value: _set_of(int, value),
     "attributes": lambda value: {name: _of(list, allowed) for name, allowed in _of(dict, value).items()},
     "constant": lambda value: _set_of(str, value),
@@ -154,6 +175,8 @@ _PROFILE: dict[str, Callable[[Any], Any]] = {
     "dynamic_control": lambda value: _of(bool, value),
     "domains": lambda value: _set_of(str, value),
     "dtypes": _dtypes,
+    "computes_in": _narrower,
+    "max_rank": _max_rank,
     "operators": _operators,
     "vendor_operators": lambda value: _set_of(str, value),
     "without": _operators,
