@@ -4,6 +4,7 @@ Rules are written with `graphfix.language` and tried with `graphfix.testing`.
 Every other submodule is private.
 """
 
+import os
 from typing import TYPE_CHECKING
 
 from .errors import (
@@ -19,6 +20,9 @@ from .report import Problem, Report
 
 if TYPE_CHECKING:
     from .api import Result, analyze, convert, export, fix, guards
+
+# Else onnxruntime reports each model that graphfix opens to its makers.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.1.0"
 __all__ = [

@@ -5,17 +5,17 @@ guard lets an input through.
 """
 
 import sys
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import numpy as np
 
 import graphfix
+from graphfix.runtimes import RUNTIMES, Failure, NotInstalled
 
 from ..support import error_of
 from . import guards
 from .cases import cases
-from .hosts import HOSTS
-from .native import Failure
+from .hosts import start
 
 TOLERANCE = 1e-5
 
@@ -32,7 +32,7 @@ def trial(case, target, host):
     try:
         errors = [
             error_of(actual, expected)
-            for call, outputs in zip(case.calls, host.run(model.SerializeToString(), feeds), strict=True)
+            for call, outputs in zip(case.calls, host.run(model, feeds), strict=True)
             for actual, expected in zip(outputs, case.expected(call), strict=True)
         ]
     except Failure as failure:
@@ -44,13 +44,13 @@ def trial(case, target, host):
 
 
 def main(targets):
-    if unknown := set(targets) - set(HOSTS):
-        sys.exit(f"Cannot run {', '.join(sorted(unknown))}. Choose from {', '.join(HOSTS)}.")
+    if unknown := set(targets) - set(RUNTIMES):
+        sys.exit(f"Cannot run {', '.join(sorted(unknown))}. Choose from {', '.join(RUNTIMES)}.")
     faults = []
     with ExitStack() as stack:
         try:
-            hosts = {target: stack.enter_context(closing(HOSTS[target]())) for target in targets}
-        except (ImportError, FileNotFoundError) as error:
+            hosts = {target: stack.enter_context(start(target)) for target in targets}
+        except NotInstalled as error:
             sys.exit(f'{error}. This needs `pip install -e ".[runtimes]"`, npm and chromium.')
         print(", ".join(host.version for host in hosts.values()), end="\n\n")
         print("| Sample | Sizes |", " | ".join(hosts), "|\n" + "| --- " * (len(hosts) + 2) + "|")
@@ -69,4 +69,4 @@ def main(targets):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(HOSTS))
+    main(sys.argv[1:] or list(RUNTIMES))

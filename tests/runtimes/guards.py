@@ -4,9 +4,9 @@ import numpy as np
 
 import graphfix
 from graphfix.language import Tensor, check, cond, rule
+from graphfix.runtimes import Failure
 
 from ..support import parse
-from .native import Failure
 
 
 def _on_a_size(x):
@@ -49,7 +49,7 @@ def fault(case, target, host):
         return function(x).to(np.float32 if kind == "float" else kind)
 
     source = parse(f"g (float[{shape}] x) => ({kind}[{shape}] y) {{ y = acme.F(x) }}", 13)
-    model = graphfix.fix(source, rules=guarded, target=target).SerializeToString()
+    model = graphfix.fix(source, rules=guarded, target=target)
     try:
         if not np.array_equal(host.run(model, [{"x": _GOOD}])[0][0], _GOOD):
             return "it changes the result"

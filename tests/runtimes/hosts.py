@@ -1,10 +1,10 @@
-"""The runtimes that can be run here, by the names of their profiles."""
+"""The runtimes as the tests run them: onnxruntime-web in a real browser."""
+
+from graphfix.runtimes import Runtime
 
 from .browser import Browser
-from .native import Native, in_opencv, in_openvino
 
-HOSTS = {
-    "openvino": lambda: Native("openvino", in_openvino),
-    "opencv": lambda: Native("opencv-python-headless", in_opencv),
-    "onnxruntime-web": lambda: Browser("1.31.1"),
-}
+
+def start(name, **options):
+    """Raises `NotInstalled`."""
+    return (Browser if name == "onnxruntime-web" else Runtime)(name, **options)

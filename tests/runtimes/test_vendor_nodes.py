@@ -1,6 +1,5 @@
 """`--target` keeps the vendor nodes that a runtime runs rightly, and lowers the others."""
 
-from contextlib import closing
 from importlib.util import find_spec
 
 import numpy as np
@@ -9,11 +8,10 @@ import pytest
 from onnx import helper, numpy_helper
 
 import graphfix
+from graphfix.runtimes import Runtime
 from graphfix.sessions import open_session, run_session, session_options
 from graphfix.targets import load_profile
 from graphfix.verification.gaps import gap
-
-from .hosts import HOSTS
 
 VINO, CV, BOTH, NEITHER = {"openvino"}, {"opencv"}, {"openvino", "opencv"}, set()
 MODULES = {"openvino": "openvino", "opencv": "cv2"}
@@ -156,7 +154,7 @@ CASES = [
 def runtime(request):
     if find_spec(MODULES[request.param]) is None:
         pytest.skip(f"{request.param} is not installed")
-    with closing(HOSTS[request.param]()) as host:
+    with Runtime(request.param) as host:
         yield request.param, host
 
 
@@ -184,7 +182,7 @@ def test_a_vendor_node_runs_rightly(runtime, operator, kept, inputs, fed, output
     feed = {f"x{index}": np.ascontiguousarray(inputs[index]) for index in fed}
     expected = run_session(open_session(model.SerializeToString(), session_options(1, literal=True)), feed)
     result = graphfix.convert(model, target=target)
-    (results,) = host.run(result.model.SerializeToString(), [feed])
+    (results,) = host.run(result.model, [feed])
     for actual, wanted in zip(results, expected.values(), strict=True):
         if wanted.dtype == np.uint8:  # A close rounding may go either way.
             assert actual.shape == wanted.shape and np.abs(np.int32(actual) - wanted).max() <= 1
@@ -228,5 +226,5 @@ def test_nodes_that_a_runtime_fuses_wrongly(runtime, nodes):
         > {{ {nodes} }}""")
     feed = {"x": IMAGE}
     expected = run_session(open_session(model.SerializeToString(), session_options(1, literal=True)), feed)
-    ((actual,),) = host.run(graphfix.fix(model, target=target).SerializeToString(), [feed])
+    ((actual,),) = host.run(graphfix.fix(model, target=target), [feed])
     assert np.abs(actual - expected["y"]).max() < 0.032  # A close rounding may go either way.

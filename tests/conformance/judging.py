@@ -1,0 +1,98 @@
+"""One case: converted for a target, run in its runtime, and compared."""
+
+import hashlib
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+
+import graphfix
+from graphfix.graph.read import all_nodes
+from graphfix.runtimes import Failure
+from graphfix.sessions import RunFailed, frugal_options, open_session, run_session
+from graphfix.standard.evaluation import RANDOM
+from graphfix.standard.guards import failed_guard, guard_text
+
+OUTCOMES = ("right", "lowered", "guarded", "refused", "fails", "wrong")
+FAULTS = ("fails", "wrong")
+_LAST_PLACES = {"float16": 2**-9, "bfloat16": 2**-6}
+"""The published bounds are for the same arithmetic. Another order of sums may differ by so much."""
+
+
+class Verdict(NamedTuple):
+    outcome: str
+    detail: str = ""
+    digest: str = ""
+    """Of the converted model and the runtime's version."""
+
+
+def judge(case, target, runtime, earlier=None):
+    """An `earlier` verdict stands if it found the very same model right."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            result = graphfix.convert(onnx.ModelProto.FromString(case.model), target=target)
+    except graphfix.UnresolvedError as error:
+        return Verdict("refused", "; ".join(problem.reason for problem in error.report.problems))
+    except graphfix.GraphFixError as error:
+        is_refusal = "guard" in str(error) or "--input-shape" in str(error)
+        return Verdict("refused" if is_refusal else "fails", f"graphfix: {error}")
+    model = result.model
+    digest = hashlib.sha256(runtime.version.encode() + model.SerializeToString()).hexdigest()[:16]
+    if earlier and earlier.digest == digest and earlier.outcome not in FAULTS:
+        return earlier
+    try:
+        results = runtime.run(model, [feed for feed, _ in case.calls])
+    except Failure as failure:
+        guard = _failed_guard(model, case)
+        return Verdict("guarded", guard, digest) if guard else Verdict("fails", str(failure), digest)
+    is_random = not case.operators.isdisjoint(RANDOM) and _draws(case)
+    for actual, (_, expected) in zip(results, case.calls, strict=True):
+        for index, pair in enumerate(zip(actual, expected, strict=True)):
+            if difference := _difference(*pair, case, is_random):
+                return Verdict("wrong", f"output {index} {difference}", digest)
+    return Verdict("lowered" if result.report.rewritten else "right", "", digest)
+
+
+def _draws(case):
+    """Whether two runs may differ. A Dropout's do only in training, with a ratio above 0."""
+    return "Dropout" not in case.operators or ("training" in case.name and "zero_ratio" not in case.name)
+
+
+def _failed_guard(model, case):
+    """onnxruntime says which one, where other runtimes may not."""
+    try:
+        if any(guard_text(node.name) for node in all_nodes(model)):
+            session = open_session(model.SerializeToString(), frugal_options())
+            for feed, _ in case.calls:
+                run_session(session, feed)
+    except RunFailed as error:
+        return failed_guard(str(error.__cause__))
+    return None
+
+
+def _difference(a, b, case, is_random):
+    if isinstance(b, list):
+        if not isinstance(a, list) or len(a) != len(b):
+            return f"is no list of {len(b)}"
+        differences = (_difference(x, y, case, is_random) for x, y in zip(a, b, strict=True))
+        return next(filter(None, differences), None)
+    if b is None or not isinstance(a, np.ndarray):
+        return None if a is b else f"is {type(a).__name__} in place of {type(b).__name__}"
+    if b.dtype.kind in "OU":
+        a, b = a.astype(str).astype(object), b.astype(str).astype(object)
+    if (a.shape, a.dtype) != (b.shape, b.dtype):
+        return f"is {a.dtype}{list(a.shape)} in place of {b.dtype}{list(b.shape)}"
+    wrong = np.asarray(a != b if b.dtype.kind in "biuO" else ~_close(a, b, case))
+    if is_random or not wrong.any():
+        return None
+    return f"has {a[wrong][:4]} in place of {b[wrong][:4]}, in {wrong.sum()} of {wrong.size} elements"
+
+
+def _close(a, b, case):
+    a, wide = a.astype(np.float64), b.astype(np.float64)
+    scale = np.abs(wide[np.isfinite(wide)]).max(initial=0)
+    if case.rtol is None:
+        return np.isclose(a, wide, 0, case.atol * (scale or 1), equal_nan=True)
+    least = max(case.atol, _LAST_PLACES.get(b.dtype.name, 2**-20) * scale)
+    return np.isclose(a, wide, case.rtol, least, equal_nan=True)
