@@ -92,6 +92,22 @@ class Builder:
                 self._known.popitem()
 
     @contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """An exception undoes what was built: its nodes, its guards, and what was learnt from those."""
+        graph, facts, prefix = self.graph, self.facts, self.name_prefix
+        nodes, guards, known = len(graph.nodes), len(graph.guards), len(self._known)
+        try:
+            yield
+        except Exception:
+            del graph.nodes[nodes:]
+            while len(graph.guards) > guards:
+                graph.guards.popitem()
+            while len(self._known) > known:
+                self._known.popitem()
+            self.facts, self.name_prefix = facts, prefix
+            raise
+
+    @contextmanager
     def on_side(self, graph: Graph, condition: Value, outcome: bool) -> Iterator[None]:
         """Build into a side of an If."""
         outer, self.sides, known = self.sides, (*self.sides, (condition, outcome)), condition.aval.condition

@@ -1,25 +1,32 @@
-"""What takes an illegal standard call's place: the call in a wider type, its rule, or its definition."""
+"""What takes an illegal standard call's place: the call in a wider type, a lowering, or its definition."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from typing import TypeAlias
 
 from ..builder.builder import current
 from ..errors import ModelError, Refusal, RuleError
 from ..graph.abstract import AbstractValue
 from ..graph.ir import Call, Node, Value
 from ..language import Tensor
+from ..language.definitions import RULE_COST
 from ..standard.bodies import function_body
 from ..standard.schemas import RULE_OPSET, schema, schema_of
 from ..standard.target import Target
 from ..standard.versions import FIRST_FULL_OPSET, convert_version, least_opset
 from ..tensors.tensor import value_of
 from .binding import Argument, Arguments
-from .rules import RuleSet
+from .rules import Rule, RuleSet
+from .search import Method, NoMethod, Search
 from .walk import Walk
 from .widening import FLOATS, INTEGERS, widened
 
 CANNOT_EXPRESS = "cannot express"
 _MAX_DEPTH = 40
+_ARGUMENT_BYTES = 256
+
+_Way: TypeAlias = Callable[[Call], Sequence[Argument] | None]
+_Method: TypeAlias = Method[Sequence[Value]]
 
 
 class Lowering:
@@ -27,36 +34,60 @@ class Lowering:
         self.rules = rules
         self.target = target
         self.active: list[tuple[str, object]] = []
+        self.search = Search()
 
     def __call__(self, call: Call, results: Sequence[AbstractValue]) -> Sequence[Value]:
         """The call's outputs, of which `results` are known. Raises `Refusal`."""
         # A rule may emit its own operator in another form. The same form has met the same limit.
-        types = [(value.aval.dtype, len(value.aval.shape or ())) for value in call.inputs]
-        key = call.op, (call.opset, call.arity, types, call.attrs)
+        key = call.op, _form(call)
         if key in self.active or len(self.active) == _MAX_DEPTH:
-            start = self.active.index(key) if key in self.active else 0
-            cycle = dict.fromkeys(op for op, _ in self.active[start:])
-            if len(cycle) > 1 and any(rule and not rule.is_built_in for rule in map(self.rules.bare, cycle)):
-                raise RuleError(f"the rules for {', '.join(cycle)} emit one another for ever")
-            # The rule has nothing better than the call itself, which may only lack a kernel.
-            is_legal = key in self.active and self.target.legal_form(call, results)
-            if is_legal and (wide := widened(call, results, INTEGERS)):
-                return _checked(wide, results)
-            raise _Unavailable(self._need(call, results), call.op)
-        causes: list[Refusal] = []
+            return self._in_a_cycle(call, results, key)
+        self.search = self.search if self.active else Search()
         self.active.append(key)
         try:
-            # A rule may know better for integers, such as what an empty reduction gives.
-            floats, integers = (partial(widened, results=results, options=x) for x in (FLOATS, INTEGERS))
-            for method in (floats, self._by_early_rule, self._by_rule, self._by_definition, integers):
-                try:
-                    if (outputs := method(call)) is not None:
-                        return _checked(outputs, results)
-                except Refusal as cause:
-                    causes.append(cause)
+            with current().budget.for_one_node():
+                return self.search.solve((key, _operands(call)), self._methods(call, results))
+        except NoMethod as failure:
+            raise _Unavailable(self._need(call, results), call.op, failure.causes) from None
         finally:
             self.active.pop()
-        raise _Unavailable(self._need(call, results), call.op, causes)
+
+    def _methods(self, call: Call, results: Sequence[AbstractValue]) -> list[list[_Method]]:
+        """In tiers. One is tried only once all the methods of the one before have failed."""
+
+        def method(name: Hashable, cost: int, way: _Way) -> _Method:
+            return Method(
+                name, cost, lambda: None if (found := way(call)) is None else _checked(found, results)
+            )
+
+        own = self._versioned_rule(call) or self.rules.bare(call.op)
+        theirs, ours = list[_Method](), list[_Method]()
+        by_rule = method("rule", RULE_COST, partial(self._by_rule_or_wider, results=results))
+        (ours if own is None or own.is_built_in else theirs).append(by_rule)
+        # Without an option that asks for them, a later opset serves the model better than these would.
+        if self.target.is_restricted and not current().is_simplifying:
+            for rule, cost in self.rules.lowerings.get(call.op, ()):
+                (ours if rule.is_built_in else theirs).append(method(rule, cost, partial(_by_lowering, rule)))
+        return [
+            [method("floats", 0, partial(widened, results=results, options=FLOATS))],
+            [method("early", 0, self._by_early_rule)],
+            theirs,
+            ours,
+            [method("definition", RULE_COST, self._by_definition)],
+        ]
+
+    def _in_a_cycle(
+        self, call: Call, results: Sequence[AbstractValue], key: tuple[str, object]
+    ) -> Sequence[Value]:
+        start = self.active.index(key) if key in self.active else 0
+        cycle = dict.fromkeys(op for op, _ in self.active[start:])
+        if len(cycle) > 1 and all(rule and not rule.is_built_in for rule in map(self.rules.bare, cycle)):
+            raise RuleError(f"the rules for {', '.join(cycle)} emit one another for ever")
+        # The rule has nothing better than the call itself, which may only lack a kernel.
+        is_legal = key in self.active and self.target.legal_form(call, results)
+        if is_legal and (wide := widened(call, results, INTEGERS)):
+            return _checked(wide, results)
+        raise _Unavailable(self._need(call, results), call.op)
 
     def _by_early_rule(self, call: Call) -> Sequence[Argument] | None:
         """A rule like "Slice-early" builds what a rule emits, in the opsets that lack even that."""
@@ -66,10 +97,25 @@ class Lowering:
             return None
         return rule.apply(Arguments.of(call), call.arity)
 
+    def _by_rule_or_wider(self, call: Call, results: Sequence[AbstractValue]) -> Sequence[Argument] | None:
+        """A rule may know better for integers, such as what an empty reduction gives."""
+        try:
+            with current().tentatively():
+                if (outputs := self._by_rule(call)) is not None:
+                    return list(map(Tensor, _checked(outputs, results)))
+        except Refusal:
+            if wide := widened(call, results, INTEGERS):
+                return wide
+            raise
+        return widened(call, results, INTEGERS)
+
+    def _versioned_rule(self, call: Call) -> Rule | None:
+        signature = schema_of(call)
+        return self.rules.bare(f"{call.op}-{signature.since if signature else ''}")
+
     def _by_rule(self, call: Call) -> Sequence[Argument] | None:
         """A rule like "Softmax-11" takes that version; the operator's own takes the form that rules emit."""
-        signature = schema_of(call)
-        if rule := self.rules.bare(f"{call.op}-{signature.since if signature else ''}"):
+        if rule := self._versioned_rule(call):
             form: Call | None = call
         elif (rule := self.rules.bare(call.op)) is None:
             return None
@@ -115,17 +161,43 @@ class Lowering:
         return f"it needs {call.op}({operands}) of opset {call.opset}, which opset {opset} cannot express"
 
 
+def _by_lowering(rule: Rule, call: Call) -> Sequence[Argument] | None:
+    form = call if call.opset == RULE_OPSET else convert_version(call, RULE_OPSET)
+    outputs = form and rule.apply(Arguments.of(current().adopt(form, call)), form.arity)
+    return None if not outputs or outputs[0] is None else outputs
+
+
+def _form(call: Call) -> Hashable:
+    """What a target's limits look at. There are finitely many, so every chain ends."""
+    avals = (value.aval for value in call.inputs)
+    operands = tuple((x.dtype, len(x.shape or ()), x.data is None, x.static_shape is None) for x in avals)
+    return call.opset, call.arity, operands, frozenset(x.SerializeToString() for x in call.attrs.values())
+
+
+def _operands(call: Call) -> Hashable:
+    """What else a lowering may decline for."""
+    avals = (value.aval for value in call.inputs)
+    known = ((x.fixed_part.shape, x.data if (x.nbytes or 0) < _ARGUMENT_BYTES else None) for x in avals)
+    return *known, *call.graphs.values()
+
+
 class _Unavailable(Refusal):
     def __init__(self, message: str, op: str, causes: Sequence[Refusal] = ()) -> None:
         super().__init__(message)
         self.op: str = op
-        self.cause = next((c for c in causes if not isinstance(c, _Unavailable) or c.op != op), None)
-        """Why its rule or definition did not help."""
+        self.causes = [c for c in causes if not isinstance(c, _Unavailable) or c.op != op]
+        """Why its rule, its lowerings and its definition did not help."""
 
 
 def root_cause(refusal: Refusal) -> Refusal | None:
     """Why a lowering failed, beyond the call itself being illegal."""
-    return refusal.cause if isinstance(refusal, _Unavailable) else refusal
+    if not isinstance(refusal, _Unavailable):
+        return refusal
+    if not refusal.causes:
+        return None
+    first, missing = refusal.causes[0], [c.op for c in refusal.causes if isinstance(c, _Unavailable)]
+    others = [op for op in dict.fromkeys(missing) if not isinstance(first, _Unavailable) or op != first.op]
+    return Refusal(f"{first}; other ways need {' or '.join(others)}") if others else first
 
 
 class _Expansion(Walk[None]):

@@ -19,19 +19,23 @@ from typing import Any, NoReturn, TypeAlias
 
 from ..aten import overloads
 from ..errors import RuleError
-from ..language.definitions import OPERATORS, PATTERNS
+from ..language.definitions import LOWERINGS, OPERATORS, PATTERNS
 from .recording import trace
 from .rules import BUILT_IN, Pattern, Rule, RuleSet, blamed_on, canonical
 
 RuleSource: TypeAlias = str | os.PathLike[str] | ModuleType | Callable[..., Any]
 
 ENTRY_POINTS = "graphfix.rules"
+_MARKS = OPERATORS, LOWERINGS, PATTERNS
 
 
 def load_rules(sources: Iterable[RuleSource] = ()) -> RuleSet:
     """graphfix's own pack, then other installed packs, then `sources`. Later ones win."""
     installed, known = _installed(*_entry_points(*((place, _changed_at(place)) for place in sys.path)))
-    rules, seen = RuleSet(dict(installed.rules), list(installed.patterns)), set(known)
+    rules, seen = (
+        RuleSet(dict(installed.rules), list(installed.patterns), dict(installed.lowerings)),
+        set(known),
+    )
     for source in sources:
         holder: object
         if isinstance(source, str | os.PathLike):
@@ -76,7 +80,7 @@ def _installed(*entries: importlib.metadata.EntryPoint) -> tuple[RuleSet, set[Ca
 
 def _add(rules: RuleSet, pack: str, functions: Iterable[Callable[..., Any]]) -> None:
     added: defaultdict[str, dict[str, Rule]] = defaultdict(dict)
-    patterns = []
+    patterns, lowerings = [], defaultdict(list)
     for function in dict.fromkeys(functions):
         rule = Rule(function, pack)
         for name in map(canonical, getattr(function, OPERATORS, ())):
@@ -86,6 +90,8 @@ def _add(rules: RuleSet, pack: str, functions: Iterable[Callable[..., Any]]) -> 
                     f"{pack} has two rules for {name}: `{other.name}` and `{rule.name}`. Remove one."
                 )
             added[operator][overload] = rule
+        for operator, cost in getattr(function, LOWERINGS, ()):
+            lowerings[operator].append((rule, cost))
         for target in getattr(function, PATTERNS, ()):
             with blamed_on(f"the pattern of `{rule.name}`", rule.filename):
                 variables = inspect.signature(target).parameters
@@ -96,6 +102,7 @@ def _add(rules: RuleSet, pack: str, functions: Iterable[Callable[..., Any]]) -> 
                 patterns.append(Pattern(trace(target), rule))
     for operator, by_overload in added.items():
         rules.add(operator, by_overload)
+    rules.lowerings |= {name: new + rules.lowerings.get(name, []) for name, new in lowerings.items()}
     rules.patterns[:0] = patterns
 
 
@@ -122,7 +129,7 @@ def _marked(holder: object) -> Iterator[Callable[..., Any]]:
         modules = [importlib.import_module(x.name) for x in inner if not x.name.endswith(".__main__")]
         candidates = [item for module in (holder, *modules) for item in vars(module).values()]
     for item in candidates:
-        if callable(item) and not getattr(item, "__dict__", {}).keys().isdisjoint((OPERATORS, PATTERNS)):
+        if callable(item) and not getattr(item, "__dict__", {}).keys().isdisjoint(_MARKS):
             yield item
 
 

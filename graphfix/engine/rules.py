@@ -141,6 +141,8 @@ class RuleSet:
     rules: dict[str, dict[str, Rule]] = field(default_factory=dict)
     """By operator and overload. A rule under a bare name, with the overload "", serves all the others."""
     patterns: list[Pattern] = field(default_factory=list)
+    lowerings: dict[str, list[tuple[Rule, int]]] = field(default_factory=dict)
+    """The further ways to build each standard operator, with their costs."""
 
     @property
     def overridden(self) -> frozenset[str]:

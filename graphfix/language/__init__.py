@@ -9,10 +9,11 @@ from ..tensors.operators import op
 from ..tensors.tensor import Dim, Tensor, promote, tensor
 from .caching import cached
 from .control import cond, has_control_flow, loop, scan
-from .definitions import pattern, rule
+from .definitions import lowering, pattern, rule
 from .fusing import Fusible, operands_of
 from .lifting import linear, multilinear
 from .patterns import alone, constant, either, filled, integers, named, sizes
+from .targets import is_native
 from .weights import is_shared, reinterpreted
 
 __all__ = [
@@ -35,9 +36,11 @@ __all__ = [
     "full",
     "has_control_flow",
     "integers",
+    "is_native",
     "is_shared",
     "linear",
     "loop",
+    "lowering",
     "maximum",
     "minimum",
     "multilinear",

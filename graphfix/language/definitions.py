@@ -1,8 +1,9 @@
-"""`@rule` and `@pattern`. They only mark a function, so that rules can call one another."""
+"""`@rule`, `@lowering` and `@pattern`. They only mark a function, so that rules can call one another."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from ..standard.schemas import RULE_OPSET, schema
 from ..tensors.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -10,6 +11,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 OPERATORS = "__graphfix_operators__"
 REFERENCES = "__graphfix_references__"
 PATTERNS = "__graphfix_patterns__"
+LOWERINGS = "__graphfix_lowerings__"
+RULE_COST = 2
+"""What a standard operator's own rule counts as, among its lowerings."""
 
 
 def rule(*operators: str, reference: Callable[..., Any] | None = None) -> Callable[[Function], Function]:
@@ -24,6 +28,18 @@ def rule(*operators: str, reference: Callable[..., Any] | None = None) -> Callab
         raise TypeError(f"`reference` must be a function, not {type(reference).__name__}")
     references = tuple((name, reference) for name in operators if reference is not None)
     return lambda function: _marker(REFERENCES, references)(_marker(OPERATORS, operators)(function))
+
+
+def lowering(*operators: str, cost: int = RULE_COST) -> Callable[[Function], Function]:
+    """One more way to build these standard operators for a target that lacks them. It may return None.
+
+    `cost` is roughly how many times the operator's own work it takes. The cheapest chain is chosen.
+    """
+    if not operators or not all(isinstance(name, str) and schema(name, RULE_OPSET) for name in operators):
+        raise TypeError('name a standard operator, as in @lowering("Sqrt")')
+    if type(cost) is not int or cost < 1:
+        raise TypeError(f"`cost` must be a positive integer, not {cost!r}")
+    return _marker(LOWERINGS, tuple((name, cost) for name in operators))
 
 
 def pattern(target: Callable[..., Tensor]) -> Callable[[Function], Function]:

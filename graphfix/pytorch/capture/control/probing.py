@@ -53,7 +53,7 @@ def constants(
         return True
 
     weights = {declared.name for declared in model.graph.input[inputs:]}
-    rules = RuleSet({**given.rules.rules, FROZEN: {"": Rule(note, BUILT_IN)}})
+    rules = RuleSet({**given.rules.rules, FROZEN: {"": Rule(note, BUILT_IN)}}, [], given.rules.lowerings)
     settings = Settings(rules=rules, target=TargetOptions(keep=given.target.keep), keep_unresolved=True)
     with Context.open(Captured(model), settings, Diagnostics()) as context:
         context.run(read, tie_axes, legalise)
