@@ -50,8 +50,8 @@ _log = logging.getLogger("graphfix")
 class CommonOptions(TypedDict, total=False):
     rules: RuleSource | Iterable[RuleSource] | None
     """Files, modules or functions with the user's rules. They win over installed ones."""
-    input_shapes: Mapping[str, Sequence[int | None]] | None
-    """Sizes for dynamic axes, by input name. None leaves an axis dynamic."""
+    input_shapes: Mapping[str, Sequence[int | range | None]] | None
+    """Sizes for dynamic axes, by input name. A `range` bounds an axis, and None leaves it as it is."""
     keep: str | Iterable[str] | None
     """Operators or domains that the user's runtime has a plugin for."""
     lower: str | Iterable[str] | None

@@ -16,6 +16,7 @@ import graphfix
 
 from ..errors import GraphFixError, GraphFixWarning, OptionError, UnresolvedError
 from ..files.drafts import staged
+from ..graph.bounds import parse_shape
 from ..progress import status_line, timed_lines
 from ..report import Report
 from ..text import printable
@@ -23,6 +24,7 @@ from . import summary
 from .collector import seldom_collecting
 from .strays import StrictCommand
 
+_SHAPE_EXAMPLE = "img:1,3,512,512 (or img:?,3,32..2048,..2048 to leave an axis and bound two)"
 _PATH = click.Path(path_type=Path, readable=False)
 
 
@@ -30,13 +32,14 @@ def _parse_shapes(_context: object, _option: object, texts: tuple[str, ...]) -> 
     shapes = {}
     for text in texts:
         name, _, listed = text.rpartition(":")
-        sizes = [size.strip() for size in listed.split(",")]
-        if not name or not all(size.isdecimal() or size in ("?", "-1") for size in sizes):
-            example = "img:1,3,512,512 (or img:?,3,512,512 to leave an axis)"
-            raise click.BadParameter(f"{text!r} is not like {example}")
+        if not name:
+            raise click.BadParameter(f"{text!r} is not like {_SHAPE_EXAMPLE}")
         if name in shapes:
             raise click.BadParameter(f"{name} is pinned twice")
-        shapes[name] = [int(size) if size.isdecimal() else None for size in sizes]
+        try:
+            shapes[name] = parse_shape(listed)
+        except ValueError as error:
+            raise click.BadParameter(f"{text!r} is not like {_SHAPE_EXAMPLE}: {error}") from None
     return shapes
 
 
@@ -52,7 +55,7 @@ def _parse_shapes(_context: object, _option: object, texts: tuple[str, ...]) -> 
     multiple=True,
     callback=_parse_shapes,
     metavar="NAME:1,3,512,512",
-    help="Pin an input's dynamic axes; ? leaves one dynamic. Repeatable.",
+    help="Pin an input's dynamic axes; ? leaves one dynamic, and 32..2048 bounds one. Repeatable.",
 )
 @click.option(
     "--keep", multiple=True, metavar="OP_OR_DOMAIN", help="Your runtime has these nodes. Repeatable."

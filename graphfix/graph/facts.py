@@ -7,11 +7,25 @@ statement may stay unproved.
 
 from __future__ import annotations
 
+import math
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from .sizes import Expr, Size, Symbol, content, is_natural, leading, monomial, substituted, unbounded
+from .intervals import HUGE
+from .sizes import (
+    Expr,
+    Size,
+    Symbol,
+    content,
+    interval,
+    is_natural,
+    leading,
+    monomial,
+    substituted,
+    unbounded,
+)
 
 AT_LEAST_ZERO, IS_ZERO = ">= 0", "== 0"
 """The functions that define the symbol of a comparison."""
@@ -19,6 +33,7 @@ AT_LEAST_ZERO, IS_ZERO = ">= 0", "== 0"
 _STEPS = 48
 _MAX_CONSEQUENCES = 8
 _MAX_ANSWERS = 4096
+_FAR = 2**40
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +54,10 @@ class Facts:
 
     def are_equal(self, a: Size, b: Size) -> bool:
         return a == b or (self.is_natural(a - b) and self.is_natural(b - a))
+
+    def greatest(self, size: Size) -> int | None:
+        """The least upper bound that can be proved, if any can."""
+        return size if isinstance(size, int) else _greatest(self, size)
 
     def decided(self, condition: Size) -> Size:
         """0 or 1 if that follows, and else the condition."""
@@ -165,6 +184,23 @@ def _is_refuted(facts: Facts, size: Size) -> bool:
 
 
 @lru_cache(_MAX_ANSWERS)
+def _greatest(facts: Facts, size: Expr) -> int | None:
+    """The interval's end is right unless terms cancel or a fact says more, so that is tried first."""
+
+    def holds(bound: int) -> bool:
+        return facts.is_natural(bound - size)
+
+    high = interval(size)[1]
+    bound, stride = int(min(high, _FAR)), 1
+    if not holds(bound - 1):
+        return int(high) if high < HUGE else None
+    low = int(max(interval(size)[0], -_FAR)) if holds(-1) else 0
+    while low + stride < bound and not holds(low + stride):  # A small bound is found in few proofs.
+        low, stride = low + stride, stride * 4
+    return low + bisect_left(range(low, min(low + stride, bound - 1)), True, key=holds)
+
+
+@lru_cache(_MAX_ANSWERS)
 def _given(facts: Facts, condition: Size) -> Facts | None:
     if isinstance(condition := substituted(condition, facts.outcomes), int):
         return facts if condition else None
@@ -195,12 +231,16 @@ def _axioms(symbol: Symbol) -> list[Expr]:
     x = Expr.of(symbol)
     function, *operands = symbol.definition or (None,)
     sizes = [unbounded(operand) for operand in operands]
-    axioms = [1 - x] if symbol.is_binary else []
+    low, high = symbol.bounds
+    axioms: list[Size] = []
     if function == "//" and is_natural(sizes[1]):  # A division by 0 has failed.
         rest = sizes[0] - x * sizes[1]
         axioms += [rest, sizes[1] - 1 - rest]
     elif function in ("min", "max"):
         axioms += [size - x if function == "min" else x - size for size in sizes]
+    elif function not in ("where", "or"):  # Their cases say more than their bounds.
+        axioms += [int(high) - x] if high < math.inf else []
+        axioms += [x - int(low)] if low > 0 else []
     return [size for size in (*axioms, *[x] * symbol.natural) if isinstance(size, Expr)]
 
 

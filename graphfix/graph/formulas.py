@@ -56,6 +56,11 @@ def formula(
     return ast.unparse(tree)
 
 
+def axis_names(inputs: Sequence[Value]) -> dict[Size, str]:
+    """What the user calls each dynamic axis."""
+    return {Expr.of(symbol): name for symbol, name in _Writer(inputs, labelled=True).axes.items()}
+
+
 class _Writer:
     def __init__(self, inputs: Sequence[Value], labelled: bool) -> None:
         self.inputs = set(inputs)

@@ -7,6 +7,8 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
+from .intervals import EVERYTHING, Interval, of_function, product, widened
+
 Size: TypeAlias = "int | Expr"
 _Monomial: TypeAlias = "tuple[Symbol, ...]"
 _Terms: TypeAlias = dict[_Monomial, int]
@@ -21,6 +23,7 @@ class Symbol:
     """An integer that is known only at run time."""
 
     __slots__ = (
+        "bounds",
         "definition",
         "derived",
         "follows_input",
@@ -31,9 +34,14 @@ class Symbol:
         "serial",
     )
 
-    def __init__(self, natural: bool, label: str, follows_input: bool, is_binary: bool) -> None:
+    def __init__(
+        self, natural: bool, label: str, follows_input: bool, is_binary: bool, bounds: Interval
+    ) -> None:
         self.serial = next(_serial)
-        self.natural = natural
+        low, high = (0, 1) if is_binary else widened(*bounds)
+        self.bounds = max(low, 0) if natural else low, high
+        """They hold wherever it has a value, on every path."""
+        self.natural = self.bounds[0] >= 0
         self.is_binary = is_binary
         """It is 0 or 1."""
         self.label = label
@@ -64,7 +72,7 @@ class Expr:
 
     @staticmethod
     def of(symbol: Symbol) -> Expr:
-        return Expr({(symbol,): 1}, 0 if symbol.natural else -math.inf)
+        return Expr({(symbol,): 1}, symbol.bounds[0])
 
     def __hash__(self) -> int:
         return self._hash
@@ -127,10 +135,15 @@ class Expr:
 
 
 def symbol(
-    *, natural: bool = True, label: str = "", follows_input: bool = False, is_binary: bool = False
+    *,
+    natural: bool = True,
+    label: str = "",
+    follows_input: bool = False,
+    is_binary: bool = False,
+    bounds: Interval = EVERYTHING,
 ) -> Expr:
     """A new unknown, equal to nothing else."""
-    return Expr.of(Symbol(natural, label, follows_input, is_binary))
+    return Expr.of(Symbol(natural, label, follows_input, is_binary, bounds))
 
 
 UNKNOWN = symbol()
@@ -142,7 +155,7 @@ def derived(function: object, *operands: Size, natural: bool, **traits: Any) -> 
     anchor = max(factor for size in operands if isinstance(size, Expr) for factor in size.symbols())
     key = (function, *operands)
     if (key, natural) not in anchor.derived:  # `natural` may hold on this path only.
-        size = symbol(natural=natural, **traits)
+        size = symbol(natural=natural, bounds=of_function(function, [*map(interval, operands)]), **traits)
         next(size.symbols()).definition = key
         anchor.derived[key, natural] = size
     return anchor.derived[key, natural]
@@ -156,6 +169,24 @@ def operands_of(size: Size, function: object) -> tuple[Size, ...]:
 
 def least(size: Size) -> float:
     return size.least if isinstance(size, Expr) else size
+
+
+def interval(size: Size) -> Interval:
+    """Bounds that hold on every path, from those of its symbols. `Facts.greatest` may find a better one."""
+    return _interval(size.terms) if isinstance(size, Expr) else (size, size)
+
+
+def _interval(terms: _Terms) -> Interval:
+    low: float = 0
+    high: float = 0
+    for factors, coefficient in terms.items():
+        a, b = bounds = factors[0].bounds if factors else (1, 1)
+        for factor in factors[1:]:
+            a, b = bounds = product(bounds, factor.bounds)
+        if coefficient < 0:
+            a, b = b, a
+        low, high = low + coefficient * a, high + coefficient * b
+    return low, high
 
 
 def is_natural(*sizes: Size) -> bool:
@@ -287,10 +318,10 @@ def _polynomial(terms: Iterable[tuple[_Monomial, int]], bound: float = -math.inf
     total = {monomial: coefficient for monomial, coefficient in total.items() if coefficient}
     if not any(total):
         return total.get((), 0)
-    if all(c > 0 and all(s.natural for s in monomial) for monomial, c in total.items() if monomial):
-        bound = max(bound, total.get((), 0))
+    bounds = _interval(total)
+    bound = max(bound, bounds[0])
     if sum(map(len, total)) > _MAX_FACTORS or any(abs(c) >= 2**63 for c in total.values()):
-        return symbol(natural=bound >= 0)
+        return symbol(natural=bound >= 0, bounds=bounds)
     return Expr(total, bound)
 
 
@@ -339,7 +370,9 @@ def _by_size(a: Size, b: Size) -> Size:
 
 def _opaque_quotient(a: Size, b: Size) -> Size:
     a, b = unbounded(a), unbounded(b)
-    return derived("//", a, b, natural=is_natural(a, b), follows_input=follow(a, b))
+    quotient = derived("//", a, b, natural=is_natural(a, b), follows_input=follow(a, b))
+    low, high = interval(quotient)
+    return int(low) if low == high else quotient
 
 
 def _remainder(a: Size, b: Size) -> Size:

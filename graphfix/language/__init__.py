@@ -3,7 +3,7 @@
 from ..errors import Refusal
 from ..graph.sizes import Size
 from ..tensors.complex import Complex
-from ..tensors.functions import arange, cat, derived, full, maximum, minimum, stack, surely, where
+from ..tensors.functions import arange, cat, derived, full, greatest, maximum, minimum, stack, surely, where
 from ..tensors.guards import check
 from ..tensors.operators import op
 from ..tensors.tensor import Dim, Tensor, promote, tensor
@@ -34,6 +34,7 @@ __all__ = [
     "either",
     "filled",
     "full",
+    "greatest",
     "has_control_flow",
     "integers",
     "is_native",

@@ -6,7 +6,7 @@ import logging
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -21,6 +21,7 @@ from ..files.drafts import draft_folder
 from ..files.external import Origin
 from ..files.messages import check_text
 from ..files.results import Draft
+from ..graph.bounds import InputShapes
 from ..graph.ir import Graph, Node
 from ..graph.read import Functions
 from ..graph.weights import Store
@@ -34,7 +35,6 @@ if TYPE_CHECKING:
 Pass: TypeAlias = "Callable[[Context], None]"
 Fetch: TypeAlias = Callable[[], onnx.ModelProto]
 """Gives the whole result. One that was saved with a weights file is read only then."""
-InputShapes: TypeAlias = Mapping[str, Sequence[int | None]]
 
 
 @dataclass(frozen=True, kw_only=True)

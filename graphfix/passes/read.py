@@ -3,17 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Collection
 
-import onnx
-
 from ..diagnostics import Statistics
-from ..errors import GraphFixError
 from ..graph.flow import downstream
-from ..graph.ir import DEFAULT_DOMAINS, Graph, Spec, Value
-from ..graph.read import declared_aval, default_opset, read_graph
+from ..graph.ir import DEFAULT_DOMAINS, Graph, Value
+from ..graph.read import default_opset, read_graph
 from ..standard.guards import GUARD, is_guard
 from ..standard.target import is_foreign
 from ..standard.work import WorkBudget
-from .context import Context, InputShapes
+from .bounds import shape_inputs
+from .context import Context
 from .targeting import check_lowered, resolve_target
 from .vouching import Vouched
 
@@ -32,7 +30,7 @@ def read(context: Context) -> None:
     name, nodes = target.profile.name if target.profile else None, len(graph.all_nodes())
     opset, ir_version = target.opset if opset or target.moves else None, target.ir_version or model.ir_version
     found.append(Statistics(target=name, nodes_before=nodes, opset=opset, ir_version=ir_version))
-    pinned = _pin_inputs(graph, context.settings.input_shapes)
+    pinned = shape_inputs(graph, context.settings.input_shapes)
     normalise(graph, pinned, context)
     found.append(Statistics(operators_before=operator_counts(graph)))
     context.is_pinned = bool(pinned)
@@ -73,39 +71,3 @@ def distrust_specs(graph: Graph, is_stale: Callable[[Value], bool] = lambda valu
         specs += zip(inner.inputs, inner.input_specs, strict=True) if inner is not graph else []
         for value, spec in specs:
             spec.stale |= is_stale(value)
-
-
-def _pin_inputs(graph: Graph, shapes: InputShapes) -> list[Value]:
-    """Give inputs these sizes, where None leaves an axis as it is. Returns the inputs that changed."""
-    positions = {value.name: index for index, value in enumerate(graph.inputs)}
-    changed = []
-    for name, shape in shapes.items():
-        if name not in positions:
-            known = ", ".join(value.name for value in graph.inputs if value.stored is None)
-            raise GraphFixError(f"cannot pin the shape of {name!r}: the model's inputs are {known}")
-        shape = [None if size == -1 else size for size in shape]
-        value, spec = graph.inputs[positions[name]], graph.input_specs[positions[name]]
-        sizes = value.aval.shape if value.aval.shape is not None else [None] * len(shape)
-        fits = len(sizes) == len(shape) and value.aval.container is None
-        if not fits or not all(map(_can_pin, sizes, shape)):
-            raise GraphFixError(
-                f"cannot pin {name!r} to {list(shape)}: the model has it as {value.aval}. "
-                "Give a size for every axis, and change only the dynamic ones."
-            )
-        info = onnx.ValueInfoProto.FromString(spec.info.SerializeToString())
-        dims = info.type.tensor_type.shape.dim
-        dims.extend(onnx.TensorShapeProto.Dimension() for _ in shape[len(dims) :])
-        for dim, size in zip(dims, shape, strict=True):
-            if size is not None:
-                dim.dim_value = size
-        if info != spec.info:
-            graph.input_specs[positions[name]], value.aval = Spec(info, stale=False), declared_aval(info.type)
-            changed.append(value)
-    return changed
-
-
-def _can_pin(size: object, wanted: int | None) -> bool:
-    if wanted is None:
-        return True
-    is_size = hasattr(wanted, "__index__") and 0 <= wanted < 2**63
-    return is_size and (size == wanted or not isinstance(size, int))

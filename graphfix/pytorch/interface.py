@@ -10,7 +10,7 @@ import torch
 
 from ..errors import GraphFixError
 from ..frontends.program.naming import default_names
-from ..passes.context import InputShapes
+from ..graph.bounds import InputShapes
 from ..text import listing
 from .arguments import Example
 from .arrays import as_real, element_type

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..graph.abstract import AbstractValue, Avals
 from ..graph.data import numpy_dtype
+from ..graph.facts import NO_FACTS
 from ..graph.ir import Call, Value
 from ..graph.sizes import least
 from .schemas import Schema, argument
@@ -124,7 +125,7 @@ def extremes(given: Any) -> tuple[float, float]:
         items = [x for x in (given if isinstance(given, list) else [given]) if isinstance(x, int | float)]
         return min(items, default=math.inf), max(items, default=-math.inf)
     if (elements := given.aval.elements) is not None:
-        highest = (size if isinstance(size, int) else math.inf for size in elements.flat)
+        highest = (math.inf if high is None else high for high in map(NO_FACTS.greatest, elements.flat))
         return min(map(least, elements.flat), default=math.inf), max(highest, default=-math.inf)
     if given.aval.data is None or numpy_dtype(given.aval.dtype).kind in "Oc":
         return -math.inf, math.inf

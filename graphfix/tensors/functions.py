@@ -6,16 +6,22 @@ from typing import overload
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..builder.builder import UNNAMED
+from ..builder.builder import UNNAMED, current
 from ..graph.data import Array
-from .tensor import Dim, Tensor, TensorLike, emit, promote, tensor
+from .tensor import Dim, Tensor, TensorLike, emit, promote, size_of, tensor
 
 
 def surely(condition: bool | Tensor) -> bool:
     """Whether the condition is known now to hold at every size. For choosing a cheaper form."""
     if not isinstance(condition, Tensor):
         return bool(condition)
-    return condition._value.aval.data is not None and bool(condition.numpy().all())
+    known = current().decided(condition._value).aval.data
+    return known is not None and bool(known.array().all())
+
+
+def greatest(n: Dim) -> int | None:
+    """The least upper bound that is known now for a size or an integer scalar, or None if there is none."""
+    return current().facts.greatest(size_of(n)) if isinstance(n, Tensor) else int(n)
 
 
 def derived(function: Callable[..., Array], weight: Tensor, *others: Tensor) -> Tensor | None:

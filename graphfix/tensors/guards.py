@@ -46,6 +46,11 @@ def check(condition: bool | Tensor, message: str) -> None:
     builder.assume(aval.condition)
 
 
+def add_guard(test: Tensor, domain: str, reason: str) -> None:
+    """Have the model fail unless this scalar is true. `domain` states the same to the user."""
+    current().graph.guards[test._value] = _guard(test, printable(guard_name(domain, reason)))
+
+
 def guarded(outputs: Sequence[Value]) -> list[Value]:
     """The outputs of the current graph, made to depend on its guards."""
     builder = current()

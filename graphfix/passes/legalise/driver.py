@@ -28,6 +28,7 @@ from ...standard.schemas import is_malformed, schema_of
 from ...standard.target import COMPLEX_TYPES, Target, is_extension, is_foreign
 from ...standard.versions import with_positive_axes
 from ...tensors.tensor import aval_of, value_of
+from ..bounds import guard_bounds
 from ..context import Context
 from ..problems import Event, Rejection, Unresolved, diagnose
 from ..read import normalise
@@ -62,6 +63,12 @@ class Legaliser(Walk[Event]):
 
     def initializer(self, value: Value) -> Argument:
         return _complex_constant(value.aval) or super().initializer(value)
+
+    def contents(self, old: Graph, inputs: Sequence[Argument]) -> list[Argument]:
+        if old is self.old:
+            self.builder.name_prefix = "bounds"
+            guard_bounds(old, self.builder.root.inputs)
+        return super().contents(old, inputs)
 
     def visit(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
         if self.context.functions and (function := self.context.functions.get(function_key(node))):
