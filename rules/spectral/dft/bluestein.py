@@ -1,13 +1,18 @@
 """A length with a large prime factor: a convolution with a chirp, by transforms of a convenient length."""
 
+import math
+
 import numpy as np
 
-from graphfix.language import Dim, Tensor, arange, minimum, tensor, where
+from graphfix.language import Dim, Tensor, arange, greatest, has_control_flow, minimum, tensor, where
 
 from .matrices import Layout, Spec, multiplicity, real_form, unit_circle
 from .programs import P
 
 _AFTER, _BEFORE = Layout.AFTER, Layout.BEFORE
+_LARGEST_RADIX = 16
+_EXACT_INTEGERS = 2**24
+"""OpenVINO divides integers in float32, and small devices have no int64."""
 
 
 def bluestein(fft: P, spec: Spec, n: Dim, size: Dim) -> P:
@@ -18,7 +23,7 @@ def bluestein(fft: P, spec: Spec, n: Dim, size: Dim) -> P:
     inputs, outputs = spec.inputs(n), spec.outputs(n)
     points = arange(size)
     lags = where(points < outputs, points, size - points)
-    cos, sin = unit_circle(points * points % (2 * n), 2 * n, spec.sign, spec.dtype)
+    cos, sin = unit_circle(_squares(points, 2 * n), 2 * n, spec.sign, spec.dtype)
 
     kernel = _BEFORE.join(cos.take(lags, 0), -sin.take(lags, 0))
     spectrum = fft.runner(1, 1)(kernel).reshape(size, 2) * (spec.scale(n) / size)
@@ -46,10 +51,36 @@ def bluestein(fft: P, spec: Spec, n: Dim, size: Dim) -> P:
 
 def convolution_size(spec: Spec, n: Dim) -> Dim:
     """The least length that is long enough, and a power of two times a number up to 16."""
-    least = n + (n // 2 if spec.hermitian else n)
+    least = _least_size(spec, n)
     units = tensor(2 ** np.arange(40))
     unit = units[(16 * units < least).to(np.int64).sum()]
     return (least + unit - 1) // unit * unit
+
+
+def convolution_radices(spec: Spec, n: Dim, most: int) -> tuple[Dim, Tensor]:
+    """A length that is long enough, and its radices. Their number depends only on the `most` that n may be."""
+    least, stages = _least_size(spec, n), math.ceil(math.log(2 * most, _LARGEST_RADIX))
+    radices = np.arange(2, _LARGEST_RADIX + 1)
+    index = (tensor(radices[:-1] ** float(stages), np.float32) < least).to(np.int64).sum()
+    radix, unit = index + 2, tensor(radices ** (stages - 1))[index]
+    last = (least + unit - 1) // unit
+    return unit * last, tensor([*[radix] * (stages - 1), last])
+
+
+def _least_size(spec: Spec, n: Dim) -> Dim:
+    return n + (n // 2 if spec.hermitian else n)
+
+
+def _squares(points: Tensor, modulus: Dim) -> Tensor:
+    """points² % modulus. For a small device it goes digit by digit, so that the products stay small."""
+    if has_control_flow() or (most := greatest(modulus)) is None:
+        return points * points % modulus
+    points, base = points % modulus, max(_EXACT_INTEGERS // (2 * most), 2)
+    digits = next(count for count in range(1, 64) if base**count >= most)
+    total = points // base ** (digits - 1) * points % modulus
+    for place in reversed(range(digits - 1)):
+        total = (total * base + points // base**place % base * points) % modulus
+    return total
 
 
 def _diagonal(cos: Tensor, sin: Tensor, source: Layout, result: Layout) -> Tensor:

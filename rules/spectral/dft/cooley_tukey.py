@@ -48,7 +48,7 @@ def cooley_tukey(kind: type[P], spec: Spec, n: Dim, radices: Tensor) -> P:
 
     def matrices(outputs: Tensor, radix: Tensor, later: Dim, source: Layout) -> Tensor:
         """`outputs` are the frequencies that each block yields; `later` is the product of later radices."""
-        phases = outputs[:, :, None] * (arange(radix) * later) % n
+        phases = outputs[:, :, None] * arange(radix) % (n // later) * later
         return real_form(cos.take(phases, 0), sin.take(phases, 0), source, Layout.AFTER)
 
     def stage(step: Dim, program: P) -> P:

@@ -28,7 +28,7 @@ def transform(x: Tensor, axis: int, n: Dim, spec: Spec) -> Tensor:
     else:
         flat = x.reshape(batch, spec.source.size(length), *[columns] * (not is_last))
         by_program = _by_program(flat, spec, n, length, is_last)
-        if isinstance(n, int):
+        if surely(~short):
             result = by_program()
         else:
             matrix = dense(spec, where(short, n, 1), where(short, length, 1))
