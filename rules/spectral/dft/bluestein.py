@@ -58,7 +58,7 @@ def convolution_size(spec: Spec, n: Dim) -> Dim:
 
 
 def convolution_radices(spec: Spec, n: Dim, most: int) -> tuple[Dim, Tensor]:
-    """A length that is long enough, and its radices. Their number depends only on the `most` that n may be."""
+    """A length that is long enough, and its radices. Their number follows from the bound, `most`."""
     least, stages = _least_size(spec, n), math.ceil(math.log(2 * most, _LARGEST_RADIX))
     radices = np.arange(2, _LARGEST_RADIX + 1)
     index = (tensor(radices[:-1] ** float(stages), np.float32) < least).to(np.int64).sum()
