@@ -29,6 +29,11 @@ class Case(NamedTuple):
         return f"{self.name}/{self.form}"
 
 
+def is_exotic(dtype):
+    """Whether runtimes have no array of it, as of bfloat16. Such inputs and outputs pass as float32."""
+    return dtype.type.__module__ == "ml_dtypes"
+
+
 def _nodes():
     from .nodes import cases
 

@@ -14,6 +14,8 @@ from graphfix.sessions import RunFailed, frugal_options, open_session, run_sessi
 from graphfix.standard.evaluation import RANDOM
 from graphfix.standard.guards import failed_guard, guard_text
 
+from .corpus import is_exotic
+
 OUTCOMES = ("right", "lowered", "guarded", "refused", "fails", "wrong")
 FAULTS = ("fails", "wrong")
 _LAST_PLACES = {"float16": 2**-9, "bfloat16": 2**-6}
@@ -81,7 +83,7 @@ def _difference(a, b, case, is_random):
         return None if a is b else f"is {type(a).__name__} in place of {type(b).__name__}"
     if b.dtype.kind in "OU":
         a, b = a.astype(str).astype(object), b.astype(str).astype(object)
-    if (a.shape, a.dtype) != (b.shape, b.dtype):
+    if (a.shape, a.dtype) != (b.shape, np.float32 if is_exotic(b.dtype) else b.dtype):
         return f"is {a.dtype}{list(a.shape)} in place of {b.dtype}{list(b.shape)}"
     wrong = np.asarray(a != b if b.dtype.kind in "biuO" else ~_close(a, b, case))
     if is_random or not wrong.any():

@@ -2,12 +2,12 @@
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 from graphfix.graph.read import nested_nodes
 
 from .. import node_suite
-from .corpus import Case
+from .corpus import Case, is_exotic
 
 _PARAMETERS = {
     *("scales", "roi", "min", "max", "constant_value", "ratio", "training_mode", "values", "depth", "window"),
@@ -24,14 +24,38 @@ def cases():
         feed = {info.name: x for info, x in zip(test.model.graph.input, inputs, strict=True)}
         operators = frozenset(node.op_type for node in nested_nodes(test.model.graph.node))
         constant, rest = _with_constants(test.model, feed)
-        forms = {"published": (test.model, feed), "constant": (constant, rest)}
+        published, constant = _in_plain_types(test.model), _in_plain_types(constant)
+        forms = {"published": (published, feed), "constant": (constant, rest)}
         forms["dynamic"] = _with_dynamic_axes(constant), rest
         seen = set()
         for form, (model, given) in forms.items():
             if (encoded := model.SerializeToString()) not in seen:
                 seen.add(encoded)
                 name = test.name.removeprefix("test_")
-                yield Case(name, form, operators, encoded, [(given, outputs)], test.rtol, test.atol)
+                call = {key: _plain(x) for key, x in given.items()}, outputs
+                yield Case(name, form, operators, encoded, [call], test.rtol, test.atol)
+
+
+def _plain(x):
+    return x.astype(np.float32) if isinstance(x, np.ndarray) and is_exotic(x.dtype) else x
+
+
+def _in_plain_types(model):
+    """With a Cast from or to float32 at each input and output of an exotic type."""
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    graph = model.graph
+    for info in (*graph.input, *graph.output):
+        if (code := info.type.tensor_type.elem_type) and is_exotic(helper.tensor_dtype_to_np_dtype(code)):
+            name, inner = info.name, f"{info.name}_exotic"
+            for names in (names for node in graph.node for names in (node.input, node.output)):
+                names[:] = [inner if x == name else x for x in names]
+            if info in graph.input:
+                keeps_infinity = {"saturate": 0} if code == TensorProto.FLOAT8E5M2 else {}
+                graph.node.insert(0, helper.make_node("Cast", [name], [inner], to=code, **keeps_infinity))
+            else:
+                graph.node.append(helper.make_node("Cast", [inner], [name], to=TensorProto.FLOAT))
+            info.type.tensor_type.elem_type = TensorProto.FLOAT
+    return model
 
 
 def _with_constants(model, feed):
@@ -48,6 +72,8 @@ def _with_constants(model, feed):
 def _is_parameter(formal, x, count):
     if formal.name in _ELEMENTWISE and count == 2:
         return False
+    if formal.name == "axes" and x.dtype == np.int32:  # ONNX's own checker fails on such a constant.
+        return False
     is_size = x.dtype.kind == "i" and x.itemsize >= 4 and formal.name not in _ELEMENTWISE
     return is_size or formal.name in _PARAMETERS or formal.name.endswith(("_scale", "_zero_point"))
 
@@ -59,7 +85,7 @@ def _with_dynamic_axes(model):
     shapes = [[dim.dim_value for dim in x.type.tensor_type.shape.dim] for x in first]
     for info in model.graph.input:
         dims = info.type.tensor_type.shape.dim
-        is_shape = info.type.tensor_type.elem_type == onnx.TensorProto.INT64 and len(dims) == 1
+        is_shape = info.type.tensor_type.elem_type == TensorProto.INT64 and len(dims) == 1
         if not is_shape and [dim.dim_value for dim in dims] in shapes:
             for index, dim in enumerate(dims):
                 if index == 0 or (index > 1 and len(dims) > 2):
