@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from .diagnostics import Checked, Diagnostics, Guarded, NotChecked, Remark, Warned
 from .errors import GraphFixError, MismatchError
@@ -16,6 +17,7 @@ from .sessions import RunFailed
 from .standard.schemas import schema_of
 from .text import count
 from .verification.counters import counters
+from .verification.deployment import Deployment
 from .verification.feeds import Feed, Feeds
 from .verification.gaps import Tally, has_nan
 from .verification.lengths import UNEVEN, USUAL
@@ -39,23 +41,26 @@ def unverified(context: Context) -> None:
 
 def verify(context: Context, given: Mapping[str, Array], tolerance: float | None) -> None:
     context.announce("verifying")
-    found = context.diagnostics
+    found, deployment = context.diagnostics, Deployment(context)
     if context.is_runnable:
-        _verify(context, given, tolerance)
+        _verify(context, given, tolerance, deployment)
     else:
         found.append(NotChecked(f"the numbers of {_rewritten(found) or 'the model'}"))
         found.append(Warned("nothing was verified, as onnxruntime cannot run this model"))
+    deployment.conclude()
     found.append(NotChecked(context.frontend.unverifiable))
 
 
-def _verify(context: Context, given: Mapping[str, Array], tolerance: float | None) -> None:
+def _verify(
+    context: Context, given: Mapping[str, Array], tolerance: float | None, deployment: Deployment
+) -> None:
     probe, result, found = tapped(context), result_runner(context), context.diagnostics
     has_attention = any("Attention" in name for name in found.report().operators_before)
     lengths = counters(context.fork().run(read).graph) if has_attention else {}
     feeds, failures = Feeds(probe.context.graph, given, found.of(Guarded), lengths), list[RunFailed]()
     for reference in references(context):
         nodes = _Nodes(probe, tolerance, thorough=reference.name != INPUT or reference.is_quantised)
-        outputs = _Outputs(result, reference, nodes, tolerance, failures)
+        outputs = _Outputs(result, deployment, reference, nodes, tolerance, failures)
         if (base := outputs.first_of(feeds.at(USUAL))) is not None:
             break
     else:
@@ -87,6 +92,7 @@ class _Outputs:
     """The result's outputs against a reference's."""
 
     result: Runner
+    deployment: Deployment
     reference: Reference
     nodes: "_Nodes"
     tolerance: float | None
@@ -127,6 +133,12 @@ class _Outputs:
                 self.nodes.check(feed, self.nodes.judges)  # That names the node, if one is at fault.
                 raise _mismatch(name, f"the output {output!r} {verdict.fault}", feed)
             self.tally.add(output, verdict)
+
+        def fault(outputs: Mapping[str, Any]) -> str | None:
+            verdicts = self.reference.verdicts(feed, outputs, expected, self.tolerance).items()
+            return next((f"the output {key!r} {x.fault}" for key, x in verdicts if x.fault), None)
+
+        self.deployment.check(feed.arrays, str(feed), fault)
         self.compared.append(feed)
         return expected.values()
 

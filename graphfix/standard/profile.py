@@ -27,13 +27,26 @@ class Limit:
     least: Mapping[str, float] = field(default_factory=dict)
     greatest: Mapping[str, float] = field(default_factory=dict)
     constant: frozenset[str] = frozenset()
+    static: Mapping[str, Collection[int]] = field(default_factory=dict)
+    """The axes of each input whose sizes must be known. None listed means all."""
+    empty: bool = True
     absent: frozenset[str] = frozenset()
     present: frozenset[str] = frozenset()
+    unless: "Limit | None" = None
+
+    @property
+    def arguments(self) -> set[str]:
+        """The names of the inputs, outputs and attributes that it is about."""
+        named = {*self.attributes, *self.constant, *self.static, *self.absent, *self.present}
+        named |= {*self.argument_dtypes, *self.least, *self.greatest}
+        return named | (self.unless.arguments if self.unless else set())
 
     def breaches(
         self, call: Call, signature: Schema, results: Avals, unused: Collection[int]
     ) -> Iterator[str]:
         """Each fault of the call, which lacks the `unused` outputs, to follow "does not take X"."""
+        if self.unless and not any(self.unless.breaches(call, signature, results, unused)):
+            return
         data = _data(call, signature, results)
         if self.opsets is not None and call.opset not in self.opsets:
             yield f"at opset {call.opset}"
@@ -61,6 +74,11 @@ class Limit:
         for name in sorted(self.constant):
             if isinstance(given := argument(call, name, signature), Value) and given.aval.data is None:
                 yield f"with `{name}` computed at run time"
+        for parameter, value in signature.operands(call) if self.static else ():
+            if parameter.name in self.static and not _is_static(value.aval, self.static[parameter.name]):
+                yield f"with run-time sizes in `{parameter.name}`"
+        if not self.empty and any(0 in (x.shape or ()) for x in (data, *results)):
+            yield "of an empty tensor"
         present = {parameter.name for parameter, _ in signature.operands(call)} | set(call.attrs)
         present |= {x.name for index, x in enumerate(signature.outputs[: call.arity]) if index not in unused}
         yield from (f"with `{name}`" for name in sorted(self.absent & present))
@@ -71,6 +89,8 @@ class Limit:
 class Profile:
     name: str
     tested_on: str = ""
+    runtime: str | None = None
+    """The one in which a result is verified."""
     opsets: range
     ir_version: int | None = None
     functions: bool = True
@@ -131,6 +151,13 @@ def extremes(given: Any) -> tuple[float, float]:
         return -math.inf, math.inf
     array = given.aval.data.array().astype(float)
     return array.min(initial=math.inf), array.max(initial=-math.inf)
+
+
+def _is_static(aval: AbstractValue, axes: Collection[int]) -> bool:
+    if aval.shape is None:
+        return False
+    named = [i for i in range(len(aval.shape)) if not axes or i in axes or i - len(aval.shape) in axes]
+    return all(isinstance(aval.shape[i], int) for i in named)
 
 
 def _data(call: Call, signature: Schema, results: Sequence[AbstractValue]) -> AbstractValue:

@@ -10,12 +10,15 @@ from typing import Any
 from onnx import defs, helper
 
 from ..errors import OptionError
+from ..runtimes import RUNTIMES
 from ..standard.profile import Limit, Profile, type_name
 from ..standard.vendor import vendor_schema
 from ..text import suggestion
 
 _FOLDER = Path(__file__).parent
 _MAX_BYTES = 2**20
+_MAX_DEPTH = 8
+_BARS = ("without", "slow")
 _TYPES = {type_name(code): code for code in helper.get_all_tensor_dtypes()}
 
 
@@ -25,8 +28,13 @@ class _Fault(Exception):
 
 def load_profile(target: str | os.PathLike[str]) -> Profile:
     """A built-in profile by its name, or the user's by its path."""
+    return Profile(**_fields(target, Path(), depth=0))
+
+
+def _fields(target: str | os.PathLike[str], folder: Path, depth: int) -> dict[str, Any]:
+    """With those of the profile that it extends."""
     built_in = {path.stem: path for path in sorted(_FOLDER.glob("*.toml"))}
-    path = built_in[target] if isinstance(target, str) and target in built_in else Path(target)
+    path = built_in[target] if isinstance(target, str) and target in built_in else folder / target
     try:
         if not path.is_file():
             raise OptionError(
@@ -35,11 +43,29 @@ def load_profile(target: str | os.PathLike[str]) -> Profile:
             )
         if path.stat().st_size > _MAX_BYTES:
             raise _Fault("it is too large to be one")
-        return _parse(path.read_text(encoding="utf-8-sig"), path.stem)
+        if depth > _MAX_DEPTH:
+            raise _Fault("it extends itself")
+        own = {"name": path.stem, "tested_on": ""} | _parse(path.read_text(encoding="utf-8-sig"))
+        if own["name"] in RUNTIMES:
+            own.setdefault("runtime", own["name"])
+        fields = (
+            _extended(_fields(own.pop("extends"), path.parent, depth + 1), own) if "extends" in own else own
+        )
+        if "opsets" not in fields:
+            raise _Fault("`opsets` is missing")
+        return fields
     except (OSError, ValueError, RecursionError, _Fault) as error:
         raise OptionError(
             f"cannot use the profile {path}: {error}. docs/runtimes.md describes the format."
         ) from error
+
+
+def _extended(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """What a profile bars adds up. Any other key replaces the base's."""
+    bars = {key: base[key] | own[key] for key in _BARS if key in base and key in own}
+    theirs, ours = base.get("limits", {}), own.get("limits", {})
+    limits = {operator: [*theirs.get(operator, ()), *ours.get(operator, ())] for operator in theirs | ours}
+    return base | own | bars | {"limits": limits}
 
 
 @cache
@@ -54,12 +80,11 @@ def standard_arguments() -> dict[str, set[str]]:
 
 
 @lru_cache(maxsize=16)
-def _parse(text: str, name: str) -> Profile:
-    fields = _table(tomllib.loads(text), _PROFILE, required="opsets")
-    return Profile(**{"name": name, **fields})
+def _parse(text: str) -> dict[str, Any]:
+    return _table(tomllib.loads(text), _PROFILE)
 
 
-def _table(table: Any, uses: dict[str, Callable[[Any], Any]], required: str) -> dict[str, Any]:
+def _table(table: Any, uses: dict[str, Callable[[Any], Any]], required: str | None = None) -> dict[str, Any]:
     fields = {}
     for key, value in _of(dict, table).items():
         if key not in uses:
@@ -68,7 +93,7 @@ def _table(table: Any, uses: dict[str, Callable[[Any], Any]], required: str) -> 
             fields[key] = uses[key](value)
         except _Fault as fault:
             raise _Fault(f"in `{key}`, {fault}") from None
-    if required not in fields:
+    if required and required not in fields:
         raise _Fault(f"`{required}` is missing")
     return fields
 
@@ -132,6 +157,11 @@ def _ir_version(value: Any) -> int:
     return int(value)
 
 
+def _runtime(value: Any) -> str:
+    _among([name := _of(str, value)], RUNTIMES, f"one of {', '.join(RUNTIMES)}")
+    return str(name)
+
+
 def _arguments(operator: str) -> set[str]:
     if operator in standard_arguments() or (own := vendor_schema(operator)) is None:
         return standard_arguments().get(operator, set())
@@ -144,9 +174,7 @@ def _limits(value: Any) -> dict[str, list[Limit]]:
         fields = _table(entry, _LIMIT, required="operators")
         operators, limit = fields.pop("operators"), Limit(**fields)
         if arguments := set().union(*map(_arguments, operators)):
-            named = {*limit.attributes, *limit.constant, *limit.absent, *limit.present}
-            named |= {*limit.argument_dtypes, *limit.least, *limit.greatest}
-            _among(named, arguments, f"an argument of {', '.join(sorted(operators))}")
+            _among(limit.arguments, arguments, f"an argument of {', '.join(sorted(operators))}")
         for operator in operators:
             limits.setdefault(operator, []).append(limit)
     return limits
@@ -163,12 +191,17 @@ _LIMIT: dict[str, Callable[[Any], Any]] = {
     "ranks": lambda value: _set_of(int, value),
     "attributes": lambda value: {name: _of(list, allowed) for name, allowed in _of(dict, value).items()},
     "constant": lambda value: _set_of(str, value),
+    "static": lambda value: {name: _set_of(int, axes) for name, axes in _of(dict, value).items()},
+    "empty": lambda value: _of(bool, value),
+    "unless": lambda value: Limit(**_table(value, {k: v for k, v in _LIMIT.items() if k != "operators"})),
     "absent": lambda value: _set_of(str, value),
     "present": lambda value: _set_of(str, value),
 }
 _PROFILE: dict[str, Callable[[Any], Any]] = {
     "name": lambda value: _of(str, value),
     "tested_on": lambda value: _of(str, value),
+    "extends": lambda value: _of(str, value),
+    "runtime": _runtime,
     "opsets": _opsets,
     "ir_version": _ir_version,
     "functions": lambda value: _of(bool, value),

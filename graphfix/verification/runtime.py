@@ -33,7 +33,7 @@ class Runner:
     def __init__(self, skeleton: ModelProto, store: Store, file: Path | None = None, **options: Any) -> None:
         self.skeleton, self.store = copy.deepcopy(skeleton), store
         if make_comparable(self.skeleton) or file is None:
-            file = _written(self.skeleton, store)
+            file = written(self.skeleton, store)
         self._session = open_session(file, session_options(**options))
 
     def __call__(self, feed: Mapping[str, Array]) -> dict[str, Array]:
@@ -58,7 +58,7 @@ class Runner:
         if any(map(_has_guard, self.skeleton.graph.node)):
             _hoist_guards(self.skeleton.graph)
             with suppress(RunFailed):
-                return open_session(_written(self.skeleton, self.store), session_options(literal=True))
+                return open_session(written(self.skeleton, self.store), session_options(literal=True))
         return None
 
 
@@ -78,7 +78,7 @@ def result_runner(context: Context) -> Runner:
         ) from error
 
 
-def _written(skeleton: ModelProto, store: Store) -> Path:
+def written(skeleton: ModelProto, store: Store) -> Path:
     """In a new folder, since a session may have an earlier file mapped."""
     layout = lay_out(skeleton.SerializeToString(), store, "weights")
     return layout.write(Path(tempfile.mkdtemp(dir=store.folder), "model.onnx"))

@@ -45,6 +45,8 @@ def run(target, suites, options):
             for case in (case for case in cases if is_due(case, ledger.get(case.key), options)):
                 verdict = judge(case, target, runtime, None if options.fresh else ledger.get(case.key))
                 ledger.record(case.key, verdict)
+                if verdict.outcome in FAULTS:  # It may have damaged the runtime's memory.
+                    runtime.close()
                 if verdict.outcome in options.show:
                     detail = verdict.detail[-options.width :]
                     print(f"{target}: {verdict.outcome}: {case.key}: {detail}", file=sys.stderr, flush=True)

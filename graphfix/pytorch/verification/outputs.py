@@ -14,6 +14,7 @@ from ...graph.data import Array
 from ...passes.context import Context
 from ...report import Problem
 from ...sessions import RunFailed
+from ...verification.deployment import Deployment
 from ...verification.gaps import Tally, Verdict, differ, judge, tolerance_of
 from ...verification.runtime import OutsideDomain, Runner, result_runner
 from ...verification.taps import Tapped, tapped
@@ -60,6 +61,7 @@ def verify(
     if found.has(Kept, Problem):
         cause = "the result was not compared with PyTorch, since onnxruntime lacks the nodes that you keep"
         found.append(Warned(f"{cause}. Compare it in your own runtime; verify=False ends this warning."))
+        Deployment(context).conclude()
         return
     if not context.is_runnable:
         lines = [
@@ -74,6 +76,7 @@ def verify(
         expected = capture.runner.expect(example, label := f"further example {number}")
         outputs.given(f"{label} ({sizes_of(capture, example)})", example, expected)
     Cases(capture, examples, outputs.attempt, found).run()
+    outputs.deployment.conclude()
     for share in outputs.tally.open_shares(_TOO_OPEN):
         found.append(NotChecked(f"{share}, which PyTorch leaves open"))
 
@@ -83,7 +86,7 @@ class _Outputs:
 
     def __init__(self, capture: Capture, context: Context, tolerance: float | None, gives_nan: bool) -> None:
         self.capture, self.context, self.tolerance, self.gives_nan = capture, context, tolerance, gives_nan
-        self.runner, self.tally = result_runner(context), Tally()
+        self.runner, self.deployment, self.tally = result_runner(context), Deployment(context), Tally()
         own = {"new_empty_strided"} if capture.runner.gradients.are_taken else set()  # Autograd fills these.
         allocations = [f"aten::{name}" for name in UNINITIALISED - own]
         self.allocates = any(trace.calls(*allocations) for trace in capture.traces)
@@ -151,6 +154,15 @@ class _Outputs:
                     *first_parting(self.capture, example, feed, tolerance, self.context),
                 )
             self.tally.add(name, verdict)
+
+        def fault(results: Mapping[str, Array]) -> str | None:
+            theirs = {path: results[spec.name] for path, spec in outputs.items()}
+            verdicts = self._verdicts(example, feed, theirs, wanted).items()
+            return next(
+                (f"the output {outputs[path].name!r} {x.fault}" for path, x in verdicts if x.fault), None
+            )
+
+        self.deployment.check(feed, label, fault)
         self.context.diagnostics.append(Checked(f"against PyTorch on {label}"))
 
     def _verdicts(

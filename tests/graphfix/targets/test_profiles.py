@@ -6,9 +6,10 @@ import torch
 
 import graphfix
 from graphfix.graph.read import nested_nodes
+from graphfix.targets import load_profile
 from samples.make_samples import SAMPLES as DEFINITIONS
 
-from ...support import SAMPLES, assert_matches, operators
+from ...support import SAMPLES, assert_matches, operators, parse
 
 
 @pytest.mark.parametrize("target", ["openvino", "opencv"])
@@ -59,3 +60,34 @@ def test_onnxruntime_gets_no_scatter_nd_that_reduces():
     assert not any(node.op_type == "ScatterND" and node.attribute for node in nested_nodes(fixed.graph.node))
     inputs = torch.randn(4, 3), torch.randint(4, (50, 1)), torch.randn(50, 3)
     assert_matches(fixed, lambda x, i, u: x.index_add(0, i[:, 0], u), *inputs)
+
+
+def test_a_profile_adds_to_what_another_bars(tmp_path):
+    (tmp_path / "family.toml").write_text('extends = "onnxruntime"\nopsets = [11, 13]\nwithout = ["Einsum"]')
+    (tmp_path / "board.toml").write_text(
+        'extends = "family.toml"\n[[limits]]\noperators = ["Gemm"]\nranks = [2]'
+    )
+    base, board = load_profile("onnxruntime"), load_profile(tmp_path / "board.toml")
+    assert (board.name, board.tested_on, board.opsets) == ("board", "", range(11, 14))
+    assert board.without == base.without | {"Einsum"} and board.limits["Gemm"][:-1] == base.limits["Gemm"]
+    (tmp_path / "family.toml").write_text('extends = "board.toml"')
+    with pytest.raises(graphfix.OptionError, match="extends itself"):
+        load_profile(tmp_path / "board.toml")
+
+
+@pytest.mark.parametrize(
+    ("limit", "taken", "barred"),
+    [
+        ("static = { input = [-1] }", "n,3", "2,n"),
+        ("static = { input = [] }", "2,3", "n,3"),
+        ("empty = false", "n,3", "0,3"),
+        ("ranks = [3]\nunless = { static = { input = [] } }", "2,3", "n,3"),
+    ],
+)
+def test_limits_on_sizes(tmp_path, limit, taken, barred):
+    (path := tmp_path / "p.toml").write_text(
+        f'opsets = [17, 17]\n[[limits]]\noperators = ["Softsign"]\n{limit}'
+    )
+    for shape in (taken, barred):
+        model = parse(f"g (float[{shape}] x) => (float[{shape}] y) {{ y = Softsign(x) }}")
+        assert ("Softsign" in operators(graphfix.fix(model, target=path))) == (shape == taken)
