@@ -48,9 +48,8 @@ def _fields(target: str | os.PathLike[str], folder: Path, depth: int) -> dict[st
         own = {"name": path.stem, "tested_on": ""} | _parse(path.read_text(encoding="utf-8-sig"))
         if own["name"] in RUNTIMES:
             own.setdefault("runtime", own["name"])
-        fields = (
-            _extended(_fields(own.pop("extends"), path.parent, depth + 1), own) if "extends" in own else own
-        )
+        base = _fields(own.pop("extends"), path.parent, depth + 1) if "extends" in own else {}
+        fields = _extended(base, own)
         if "opsets" not in fields:
             raise _Fault("`opsets` is missing")
         return fields

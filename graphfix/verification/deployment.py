@@ -49,9 +49,7 @@ class Deployment:
         if self.profile is None:
             return
         if not self.inputs:
-            found.append(
-                NotChecked(f"the result in {self.profile.name}, as nothing is known to compare with")
-            )
+            found.append(NotChecked(f"the result in {self.profile.name}, for want of a reference"))
         elif self.profile.runtime == "onnxruntime":
             found.append(Checked(f"the result in onnxruntime {onnxruntime.__version__}, on {inputs}"))
         elif (runtime := self._runtime) and self.is_random:

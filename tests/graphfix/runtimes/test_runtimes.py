@@ -16,7 +16,9 @@ from ...support import parse
 
 DOUBLING = parse("g (float[n,3] x) => (float[n,3] y) { y = Add(x, x) }")
 FOREVER = parse("""g (float x) => (float y) <bool yes = {1}> {
-    y = Loop("", yes, x) <body = b (int64 i, bool c, float a) => (bool d, float z) { d = Identity(c) z = Neg(a) }>
+    y = Loop("", yes, x) <body = b (int64 i, bool c, float a) => (bool d, float z) {
+        d = Identity(c) z = Neg(a)
+    }>
 }""")
 FAULTY = """
 import json, sys

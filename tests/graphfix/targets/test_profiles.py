@@ -21,9 +21,10 @@ def test_a_shortcut_is_dropped_where_its_if_is_unreliable(target, name, shape):
 
 
 @pytest.mark.parametrize("target", ["openvino", "opencv"])
-def test_a_transform_of_run_time_length_asks_for_pinned_sizes(target):
-    with pytest.raises(graphfix.UnresolvedError, match="`input_shapes`"):
-        graphfix.fix(SAMPLES / "fourier_unit.onnx", target=target)
+def test_a_transform_of_run_time_length_needs_no_control_flow(target):
+    fixed = graphfix.fix(SAMPLES / "fourier_unit.onnx", target=target)
+    assert {"If", "Loop"}.isdisjoint(operators(fixed))
+    assert_matches(fixed, DEFINITIONS["fourier_unit"].build(), torch.randn(1, 16, 7, 10))
 
 
 @pytest.mark.parametrize("target", ["openvino", "opencv", "onnxruntime-web", "tensorrt"])

@@ -173,15 +173,13 @@ def test_the_listing_names_all_that_a_runtime_refuses(profile, tmp_path):
 
 def test_a_run_time_length_without_control_flow(profile):
     path = profile('opsets = [11, 18]\nwithout = ["DFT", "If", "Loop"]')
-    with pytest.raises(graphfix.UnresolvedError, match="`input_shapes`"):
-        graphfix.fix(parse(DFT), target=path)
-    assert "DFT" not in operators(graphfix.fix(parse(DFT), target=path, input_shapes={"x": (2, 8, 1)}))
+    assert {"DFT", "If", "Loop"}.isdisjoint(operators(graphfix.fix(parse(DFT), target=path)))
 
 
 def test_a_slow_node_stays_with_a_hint_or_where_it_must(profile):
     assert 'lower="DFT"' in graphfix.analyze(parse(DFT), strict=True).hints[0]
     assert "DFT" not in operators(graphfix.fix(parse(DFT), target="onnxruntime"))
-    path = profile('opsets = [11, 18]\nslow = ["DFT"]\nwithout = ["If", "Loop"]')
+    path = profile('opsets = [11, 18]\nslow = ["DFT"]\noperators = ["DFT"]')
     assert operators(graphfix.fix(parse(DFT), target=path)) == {"DFT": 1}
 
 
