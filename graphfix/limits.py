@@ -10,6 +10,8 @@ MAX_LOOP_WALKS = 256
 """A loop whose state changes its sizes is walked twice, with all in it. This allows 8 nested ones."""
 MAX_OPERATIONS = 50_000
 """What rewriting one node may take."""
+MAX_UNROLLED_NODES = 25_000
+"""What all the steps of one loop may come to."""
 MAX_FOLDED = 2**27
 """The bytes of a node's operands, or of its results, beyond which it is not folded."""
 MAX_FOLDING_WORK = 2**30

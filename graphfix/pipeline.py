@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from .diagnostics import Diagnostics, Simplified, Warned
 from .passes.context import Context, Fetch, Frontend, Pass, Settings
+from .passes.control import lower_control_flow
 from .passes.declare import declare
 from .passes.domain import state_domain
 from .passes.legalise import legalise
 from .passes.read import read
 from .passes.save import save, write_draft
 from .passes.simplify import simplify
-from .passes.targeting import check_reliability
 from .passes.validate import InvalidResult, validate
 from .passes.write import write
 
@@ -20,7 +20,7 @@ def run(frontend: Frontend, verify: Pass, settings: Settings, diagnostics: Diagn
         read,
         legalise,
         simplify,
-        check_reliability,
+        lower_control_flow,
         state_domain,
         declare,
         write,

@@ -11,11 +11,13 @@ from ..graph.ir import Call, Node, Value
 from ..language import Tensor
 from ..language.definitions import RULE_COST
 from ..standard.bodies import function_body
+from ..standard.control import is_control_flow
 from ..standard.schemas import RULE_OPSET, schema, schema_of
 from ..standard.target import Target
 from ..standard.versions import FIRST_FULL_OPSET, convert_version, least_opset
 from ..tensors.tensor import value_of
 from .binding import Argument, Arguments
+from .control import lower_control
 from .rules import Rule, RuleSet
 from .search import Method, NoMethod, Search
 from .walk import Walk
@@ -38,6 +40,8 @@ class Lowering:
 
     def __call__(self, call: Call, results: Sequence[AbstractValue]) -> Sequence[Value]:
         """The call's outputs, of which `results` are known. Raises `Refusal`."""
+        if is_control_flow(call) and self.target.converted(call, results):
+            return self._straight(call, results)
         # A rule may emit its own operator in another form. The same form has met the same limit.
         key = call.op, _form(call)
         if key in self.active or len(self.active) == _MAX_DEPTH:
@@ -51,6 +55,13 @@ class Lowering:
             raise _Unavailable(self._need(call, results), call.op, failure.causes) from None
         finally:
             self.active.pop()
+
+    def _straight(self, call: Call, results: Sequence[AbstractValue]) -> Sequence[Value]:
+        try:
+            return lower_control(call, results)
+        except Refusal as refusal:
+            why = self.target.limit(call, results)
+            raise Refusal(f"it needs {call.op}, but {why}, and that cannot be lowered: {refusal}") from None
 
     def _methods(self, call: Call, results: Sequence[AbstractValue]) -> list[list[_Method]]:
         """In tiers. One is tried only once all the methods of the one before have failed."""
@@ -145,10 +156,7 @@ class Lowering:
         operands = ", ".join(str(value.aval) for value in call.inputs if not value.absent)
         why, opset = self.target.limit(call, results), self.target.opset
         if self.target.converted(call, results):
-            if not call.graphs:
-                return f"it needs {call.op}({operands}), but {why}"
-            step = "pin the model's sizes with --input-shape"
-            return f"it needs {call.op} for what is known only at run time, but {why}; {step}"
+            return f"it needs {call.op}({operands}), but {why}"
         if least := least_opset(call, results, opset):
             need = f"it needs {call.op}({operands}), which opset {opset} {CANNOT_EXPRESS}"
             if opset < FIRST_FULL_OPSET:  # The legaliser finds the one that serves the whole model.

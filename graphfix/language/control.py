@@ -1,6 +1,7 @@
 """`cond`, `loop` and `scan`: control flow from Python functions."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -10,7 +11,7 @@ from onnx import TensorProto
 from ..builder.builder import current
 from ..errors import Refusal
 from ..graph.abstract import AbstractValue
-from ..graph.ir import Call, Value
+from ..graph.ir import Call
 from ..standard.schemas import RULE_OPSET
 from ..tensors.complex import Complex
 from ..tensors.functions import stack, surely
@@ -55,7 +56,7 @@ def cond(
     named = dict(zip(("then_branch", "else_branch"), graphs, strict=True))
     arity = len(graphs[0].outputs)
     call = Call("If", RULE_OPSET, [value_of(test)], graph_attributes(*named), arity, graphs=named)
-    return refilled(_items, returned[0], wholes(_emit(call), like))
+    return refilled(_items, returned[0], wholes(current().emit(call), like))
 
 
 def loop(
@@ -90,7 +91,7 @@ def loop(
     graph, initial, _ = build_body(step, _flatten(state), None, _LOOP_HEADER, resizes=resizes)
     inputs = halves([tensor(count - done if done else count, np.int64), going(state), *initial])
     call = Call("Loop", RULE_OPSET, inputs, graph_attributes("body"), len(inputs) - 2, graphs={"body": graph})
-    return refilled(_items, state, wholes(_emit(call), initial))
+    return refilled(_items, state, wholes(current().emit(call), initial))
 
 
 def scan(
@@ -100,11 +101,12 @@ def scan(
 
     It is a Loop, or each step by itself for a target that would not run that reliably.
     """
-    try:
+    target, trips = current().target, size_of(count)
+    if not isinstance(trips, int) or trips < 1:
         return _scan_in_a_loop(count, body, state)
-    except Refusal:
-        if not isinstance(trips := size_of(count), int) or trips < 1:
-            raise
+    if target.has("Loop") and (not target.profile or target.profile.dynamic_control):
+        with suppress(Refusal):
+            return _scan_in_a_loop(count, body, state)
     results = []
     for index in range(trips):
         state, y = body(index, state)
@@ -122,15 +124,8 @@ def _scan_in_a_loop(
     graph, initial, _ = build_body(step, _flatten(state), None, _LOOP_HEADER)
     inputs = halves([tensor(count, np.int64), tensor(True), *initial])
     call = Call("Loop", RULE_OPSET, inputs, graph_attributes("body"), len(inputs) - 1, graphs={"body": graph})
-    *last, stacked = _emit(call)
+    *last, stacked = current().emit(call)
     return refilled(_items, state, wholes(last, initial)), Tensor(stacked)
-
-
-def _emit(call: Call) -> Sequence[Value]:
-    values, target = current().emit(call), current().target
-    if why := target.why_unreliable(call, [value.aval for value in values]):
-        raise Refusal(f"it needs {why}; pin the model's sizes with --input-shape")
-    return values
 
 
 def _items(state: Any) -> dict[int, Any] | None:

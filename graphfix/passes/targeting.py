@@ -19,7 +19,6 @@ from ..standard.target import RUNTIME_DOMAINS, Target, TargetOptions, in_runtime
 from ..targets import standard_arguments
 from ..text import count, listing, suggestion
 from .context import Context
-from .problems import Unresolved, report_problems
 
 LEAST_OPSET = 11
 """No model is moved further down."""
@@ -147,27 +146,6 @@ def _domain_hints(extensions: Mapping[str, int], context: Context) -> Iterator[H
             lacking = listing(name for name in names if not rules.bare(name))
             text = f"--lower {domain} would replace {count(nodes, 'node')} by standard operators"
             yield Hint(f"{text}, but has no rule for {lacking}" if lacking else text)
-
-
-def check_reliability(context: Context) -> None:
-    report_problems(unreliable(context.graph, context.target), context)
-
-
-def unreliable(graph: Graph, target: Target) -> list[Unresolved]:
-    """The model's own nodes that the runtime takes, but may get wrong. Simplifying removes some.
-
-    What goes wrong is what lies behind them, so an If may end the model.
-    """
-    if target.profile is None:
-        return []
-    final = set(graph.outputs).difference(*(node.reads() for node in graph.nodes))
-    nodes = [n for n in graph.all_nodes() if n.operator != "If" or not final.issuperset(n.results)]
-    advice = "pin the sizes with --input-shape, or compare the outputs in that runtime and pass --keep"
-    return [
-        Unresolved(node, "illegal", f"the model has {why}; {advice} {node.call.op}")
-        for node in nodes
-        if (why := target.why_unreliable(node.call, [value.aval for value in node.results]))
-    ]
 
 
 def _needs(graph: Graph) -> Iterator[tuple[int, str]]:

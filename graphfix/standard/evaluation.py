@@ -38,6 +38,11 @@ def is_pure(call: Call) -> bool:
     return not call.graphs and call.in_default_domain and _is_pure(call.op, call.opset)
 
 
+def is_random(call: Call) -> bool:
+    """A Dropout is so only with the input that can ask for training."""
+    return call.op in RANDOM and (call.op != "Dropout" or len(call.inputs) > 2)
+
+
 @cache
 def _is_pure(op: str, opset: int) -> bool:
     return "quantize" not in op.lower() and op not in RANDOM and schema(op, opset) is not None
@@ -54,16 +59,26 @@ def evaluate(
         return None
     if _widens_quantised_weight(call, results[0]):
         return None
-    if call.opset > _COMMON_OPSET:
-        call = convert_version(call, _COMMON_OPSET) or call
-    known = {f"i{index}": value.aval.data for index, value in enumerate(call.inputs) if value.aval.data}
     sizes = [aval.nbytes for aval in results]
-    dtypes = {aval.dtype for aval in results} | {data.dtype for data in known.values()}
+    dtypes = {aval.dtype for aval in results} | {
+        value.aval.dtype for value in call.inputs if not value.absent
+    }
     written, read = sum(filter(None, sizes)), sum(value.aval.nbytes or 0 for value in call.inputs)
-    if None in sizes or written > limit or max(written, read) > MAX_FOLDED:
+    if None in sizes or written > limit or max(written, read) > MAX_FOLDED or not dtypes <= _NUMPY_TYPES:
         return None
-    if not dtypes <= _NUMPY_TYPES or not work.affords(call, results):
+    call = _in_common_form(call)
+    values = computed(call) if work.affords(call, results) else None
+    if not values:  # The node stays, to fail at run time.
         return None
+    # At run time onnxruntime keeps float32 between float16 nodes, so these need not overflow there.
+    overflows = any(array.dtype == np.float16 and not np.isfinite(array).all() for array in values)
+    return None if overflows else list(map(AbstractValue.of, values))
+
+
+def computed(call: Call) -> list[Array] | None:
+    """Its outputs for its constant operands, or None if it fails. The caller sees to it that they are few."""
+    call = _in_common_form(call)
+    known = {f"i{index}": value.aval.data for index, value in enumerate(call.inputs) if value.aval.data}
     feeds = {name: data.array() for name, data in known.items()}
     if _would_trap(call, feeds):
         return None
@@ -71,12 +86,13 @@ def evaluate(
     types = tuple((name, data.dtype) for name, data in known.items())
     session = _session(as_proto(call).SerializeToString(), opset, types)
     try:
-        values = list(map(np.asarray, run_session(session, feeds).values())) if session else []
-    except RunFailed:  # The node stays, to fail at run time.
+        return list(map(np.asarray, run_session(session, feeds).values())) if session else None
+    except RunFailed:
         return None
-    # At run time onnxruntime keeps float32 between float16 nodes, so these need not overflow there.
-    overflows = any(array.dtype == np.float16 and not np.isfinite(array).all() for array in values)
-    return list(map(AbstractValue.of, values)) if values and not overflows else None
+
+
+def _in_common_form(call: Call) -> Call:
+    return convert_version(call, _COMMON_OPSET) or call if call.opset > _COMMON_OPSET else call
 
 
 def _widens_quantised_weight(call: Call, result: AbstractValue) -> bool:

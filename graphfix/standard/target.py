@@ -76,9 +76,11 @@ class Target:
 
     @cached_property
     def has_control_flow(self) -> bool:
-        profile = self.profile
-        runs = (not profile or (profile.has(op) and profile.dynamic_control) for op in ("If", "Loop"))
-        return all(runs) and self.lower.isdisjoint(("If", "Loop"))
+        return self.has("If") and self.has("Loop") and (not self.profile or self.profile.dynamic_control)
+
+    def has(self, op: str) -> bool:
+        """Whether it takes some form of this standard operator."""
+        return op not in self.lower and (not self.profile or self.profile.has(op) or self.keeps(op))
 
     def keeps(self, operator: str) -> bool:
         """Whether the user has named this operator or its domain as one that their runtime has."""
@@ -110,15 +112,6 @@ class Target:
             return ""
         why = signature.why_illegal(call)
         return why and f"the standard {call.op} of opset {call.opset} {why}"
-
-    def why_unreliable(self, call: Call, results: Sequence[AbstractValue]) -> str | None:
-        """What the call is, if it is control flow that the runtime takes but may get wrong."""
-        if not call.graphs or not self.profile or self.profile.dynamic_control or self.keeps(call.op):
-            return None
-        stacks = call.op == "Loop" and call.arity > len(call.inputs) - 2  # As many as it ran steps.
-        if not stacks and all(aval.static_shape is not None for aval in results):
-            return None
-        return f"{call.op} with results of run-time sizes, which {self.profile.name} does not run reliably"
 
     def converted(self, call: Call, results: Sequence[AbstractValue]) -> Call | None:
         """A standard call in this opset's form, whatever the runtime makes of it."""
@@ -181,7 +174,17 @@ class Target:
             return f"--lower names {call.op}"
         if self.profile is None or self.keeps(call.op) or (signature := schema_of(call)) is None:
             return None
-        return self.profile.why_illegal(call, signature, results)
+        return self.profile.why_illegal(call, signature, results) or _unreliable(call, results, self.profile)
+
+
+def _unreliable(call: Call, results: Sequence[AbstractValue], profile: Profile) -> str | None:
+    """Of control flow that the runtime takes, but may get wrong."""
+    if not call.graphs or profile.dynamic_control:
+        return None
+    stacks = call.op == "Loop" and call.arity > len(call.inputs) - 2  # As many as it ran steps.
+    if not stacks and all(aval.static_shape is not None for aval in results):
+        return None
+    return f"{profile.name} does not reliably run {call.op} with results of run-time sizes"
 
 
 @lru_cache

@@ -51,6 +51,12 @@ def add_guard(test: Tensor, domain: str, reason: str) -> None:
     current().graph.guards[test._value] = _guard(test, printable(guard_name(domain, reason)))
 
 
+def add_guard_node(shape: Tensor, name: str) -> None:
+    """A guard that exists already, in a new place. It fails unless the shape is `PASSING`."""
+    if (guards := current().graph.guards).get(key := (shape._value, name)) is None:
+        guards[key] = _reshape(shape, name)
+
+
 def guarded(outputs: Sequence[Value]) -> list[Value]:
     """The outputs of the current graph, made to depend on its guards."""
     builder = current()
@@ -71,8 +77,11 @@ def guards_zero() -> Tensor:
 
 
 def _guard(test: Tensor, name: str) -> Value:
-    builder = current()
-    operands = [tensor([[0.0]])._value, where(test, tensor(PASSING), tensor(FAILING))._value]
+    return _reshape(where(test, tensor(PASSING), tensor(FAILING)), name)
+
+
+def _reshape(shape: Tensor, name: str) -> Value:
+    builder, operands = current(), [tensor([[0.0]])._value, shape._value]
     aval = AbstractValue(TensorProto.FLOAT, (UNKNOWN,) * 2).refined()
     (zero,) = builder.add(Call("Reshape", builder.opset, operands), [aval])
     assert zero.producer is not None

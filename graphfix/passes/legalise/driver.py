@@ -30,9 +30,9 @@ from ...standard.versions import with_positive_axes
 from ...tensors.tensor import aval_of, value_of
 from ..bounds import guard_bounds
 from ..context import Context
+from ..control import barred
 from ..problems import Event, Rejection, Unresolved, diagnose
 from ..read import normalise
-from ..targeting import unreliable
 from .opaque import declared, results_of
 from .standard import fit_to_target, leave, lower_race
 
@@ -190,9 +190,12 @@ class Legaliser(Walk[Event]):
         return not (is_round_trip or self.target.profile or self.target.keeps("ScatterND"))
 
     def add_control_flow(self, node: Node, call: Call, results: Avals) -> Sequence[Value]:
-        if self.target.is_restricted:
-            return self._fit(node, call, results)
-        return self.builder.add(call, results, node)
+        target = self.target
+        if not target.is_restricted:
+            return self.builder.add(call, results, node)
+        if target.legal_form(call, results) is None and (converted := target.converted(call, results)):
+            return self.builder.add(converted, results, node)  # A later pass lowers it.
+        return self._fit(node, call, results)
 
     def _fit(self, node: Node, call: Call, results: Avals) -> Sequence[Value]:
         mark, values = len(self.events), fit_to_target(self, node, call, results)
@@ -214,7 +217,7 @@ class Legaliser(Walk[Event]):
             results = self.contents(body, [*operands, *[None] * (len(body.inputs) - len(operands))])
         self.scope, results = outer, results[: node.call.arity]
         untouched = all(isinstance(event, Kept | Tolerated) for event in self.events[mark:])
-        untouched &= self.target.takes_function(function) and not unreliable(inlined, self.target)
+        untouched &= self.target.takes_function(function) and not any(barred(inlined, self.target))
         if self.branches_taken > taken:  # The other side may hold a placeholder, or an illegal node.
             untouched &= not self.target.is_restricted and not any(map(is_foreign, body.all_nodes()))
         real = [aval_of(x) for x in results if isinstance(x, Tensor)]

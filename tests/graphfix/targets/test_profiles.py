@@ -34,7 +34,7 @@ def test_pinned_sizes_suit_every_target(target):
     assert_matches(fixed, DEFINITIONS["fourier_unit"].build(), x)
 
 
-def test_a_models_own_if_of_run_time_size_is_refused():
+def test_a_models_own_if_of_run_time_size_is_lowered():
     model = onnx.parser.parse_model("""
         <ir_version: 8, opset_import: ["": 17]>
         g (bool c, float[n] x) => (float[n] y) {
@@ -42,13 +42,10 @@ def test_a_models_own_if_of_run_time_size_is_refused():
                     else_branch = b () => (float[n] q) { q = Abs(x) }> (c)
             y = Exp(z)
         }""")
-    with pytest.raises(graphfix.UnresolvedError, match=r"If with results of run-time sizes.*keep=.If"):
-        graphfix.fix(model, target="openvino")
-    graphfix.fix(model, target="openvino", keep="If", strict=True)
-    graphfix.fix(model, target="openvino", input_shapes={"x": (3,)}, strict=True)
-    graphfix.fix(model, target="onnxruntime", strict=True)
-    model.graph.node[1].op_type = "Identity"  # Now nothing lies behind it.
-    graphfix.fix(model, target="openvino", strict=True)
+    assert "If" not in operators(graphfix.fix(model, target="openvino", strict=True))
+    assert "If" in operators(graphfix.fix(model, target="openvino", keep="If", strict=True))
+    assert "If" in operators(graphfix.fix(model, target="openvino", input_shapes={"x": (3,)}, strict=True))
+    assert "If" in operators(graphfix.fix(model, target="onnxruntime", strict=True))
 
 
 def test_onnxruntime_gets_no_scatter_nd_that_reduces():

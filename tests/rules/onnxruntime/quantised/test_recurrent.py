@@ -67,7 +67,7 @@ def test_pinned_sizes_suit_a_target_without_dynamic_loops():
     model = model_of(
         [node], {"x": ("f4", ["n", 1, HIDDEN])}, {"y": ("f4", ["n", 1, 1, HIDDEN])}, constants, 13
     )
-    with pytest.raises(graphfix.UnresolvedError, match="pin the model's sizes"):
+    with pytest.raises(graphfix.UnresolvedError, match="bound the sizes"):
         graphfix.fix(model, target="tensorrt")
     fixed, x = (
         graphfix.fix(model, target="tensorrt", input_shapes={"x": (4, 1, HIDDEN)}),
