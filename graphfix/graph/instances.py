@@ -33,7 +33,9 @@ class Instance:
             self.numbers.add(abs(size))
             return size
         self.numbers.update(map(abs, size.terms.values()))
-        return sum(c * math.prod(self._number(x, depth) for x in factors) for factors, c in size.terms.items())
+        return sum(
+            c * math.prod(self._number(x, depth) for x in factors) for factors, c in size.terms.items()
+        )
 
     def meets(self, conditions: Sequence[Size]) -> bool:
         """Whether none of these is negative."""
@@ -93,7 +95,7 @@ def _with_least(
 
 def _derived(symbol: Symbol, value: Callable[[Size], int]) -> int | None:
     function, *operands = symbol.definition or (None,)
-    if function == "where":  # The other side may have no value.
+    if function in ("where", "deep choice"):  # The other side may have no value.
         return value(operands[1] if value(operands[0]) else operands[2])
     match function, [*map(value, operands)]:
         case "//" | "Div", [_, 0]:
@@ -104,6 +106,8 @@ def _derived(symbol: Symbol, value: Callable[[Size], int]) -> int | None:
             return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
         case "min" | "max", numbers:
             return min(numbers) if function == "min" else max(numbers)
+        case "long condition", [outcome]:
+            return outcome
         case "or", [a, b]:
             return a or b
         case "broadcast", numbers:

@@ -32,7 +32,7 @@ def of_function(function: object, operands: Sequence[Interval]) -> Interval:
             return min(lows), min(highs)
         case "max":
             return max(lows), max(highs)
-        case "where":
+        case "where" | "deep choice":
             return min(lows[1:]), max(highs[1:])
         case "or":
             return min(lows), max(highs)

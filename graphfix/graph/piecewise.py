@@ -8,6 +8,7 @@ from .sizes import (
     Size,
     Symbol,
     at_least,
+    choices_in,
     content,
     derived,
     follow,
@@ -19,6 +20,9 @@ from .sizes import (
 )
 
 _MAX_SYMBOLS = 64
+_MAX_CHOICES = 3
+_MAX_CLAUSES = 6
+"""An unrolled loop makes chains of choices and of conditions. Beyond these, proofs do not look into them."""
 
 
 def less(a: Size, b: Size, facts: Facts = NO_FACTS) -> Size:
@@ -52,6 +56,13 @@ def _comparison(function: str, size: Size) -> Expr:
     return derived(function, unbounded(size), natural=True, is_binary=True, follows_input=follow(size))
 
 
+def joined(condition: Size, facts: Facts) -> Size:
+    """A combination of conditions, as 0 or 1 if that follows, and as one symbol if it is long."""
+    if isinstance(condition, Expr) and len(set(condition.symbols())) > _MAX_CLAUSES:
+        return _comparison("long condition", condition)
+    return facts.decided(condition)
+
+
 def maximum(a: Size, b: Size, facts: Facts = NO_FACTS) -> Size:
     size = a if facts.is_natural(a - b) else b if facts.is_natural(b - a) else _extremum("max", a, b)
     return at_least(size, max(least(a), least(b)))
@@ -73,6 +84,8 @@ def select(condition: Size, a: Size, b: Size, facts: Facts = NO_FACTS) -> Size:
     bound = min(least(a), least(b))
     if a == b:
         return at_least(unbounded(a), bound)
+    if isinstance(condition, Expr) and choices_in(condition, a, b) >= _MAX_CHOICES:
+        return at_least(derived("deep choice", *map(unbounded, (condition, a, b)), natural=False), bound)
     then, otherwise = facts.given(condition), facts.given(1 - condition)
     if isinstance(condition, int) or then is None or otherwise is None:
         return b if then is None else a

@@ -24,6 +24,7 @@ class Symbol:
 
     __slots__ = (
         "bounds",
+        "choices",
         "definition",
         "derived",
         "follows_input",
@@ -49,6 +50,8 @@ class Symbol:
         self.derived: dict[tuple[object, ...], Expr] = {}
         self.definition: tuple[Any, ...] = ()
         """The function and the operands that it is derived from, if it is."""
+        self.choices = 0
+        """How many choices lie within one another in its definition."""
         self.members: frozenset[Expr] = frozenset()
         """The sizes that it is the broadcast of, if it is one."""
 
@@ -156,9 +159,14 @@ def derived(function: object, *operands: Size, natural: bool, **traits: Any) -> 
     key = (function, *operands)
     if (key, natural) not in anchor.derived:  # `natural` may hold on this path only.
         size = symbol(natural=natural, bounds=of_function(function, [*map(interval, operands)]), **traits)
-        next(size.symbols()).definition = key
+        made = next(size.symbols())
+        made.definition, made.choices = key, choices_in(*operands) + (function == "where")
         anchor.derived[key, natural] = size
     return anchor.derived[key, natural]
+
+
+def choices_in(*sizes: Size) -> int:
+    return max((x.choices for size in sizes if isinstance(size, Expr) for x in size.symbols()), default=0)
 
 
 def operands_of(size: Size, function: object) -> tuple[Size, ...]:
@@ -231,8 +239,12 @@ def monomial(factors: _Monomial, without: _Monomial) -> Size | None:
 def substituted(size: Size, values: Mapping[Symbol, Size]) -> Size:
     if isinstance(size, int) or not any(factor in values for factor in size.symbols()):
         return size
-    terms = ([c, *(values.get(x, Expr.of(x)) for x in factors)] for factors, c in size.terms.items())
-    return sum(map(math.prod, terms))
+    terms: list[tuple[_Monomial, int]] = []
+    for factors, coefficient in size.terms.items():
+        kept = tuple(x for x in factors if x not in values)
+        given: Size = math.prod((values[x] for x in factors if x in values), start=coefficient)
+        terms += [(_product(kept, m), c) for m, c in _terms(given).items()]
+    return _polynomial(terms)
 
 
 def in_order(sizes: Iterable[Size]) -> list[Size]:

@@ -53,7 +53,7 @@ def shape_inputs(graph: Graph, shapes: InputShapes) -> list[Value]:
     changed += [value for value in graph.inputs if value not in given and _bound_by_name(value, given)]
     for guard in (guard for guard, value in guards.items() if value in changed):  # A new one takes its place.
         graph.initializers.append(
-            passing := Value("passing", AbstractValue.of(np.int64(PASSING)), generated=True)
+            passing := Value("passing", AbstractValue.of(np.array(PASSING, np.int64)), generated=True)
         )
         guard.rewire([guard.call.inputs[0], passing])
     return changed

@@ -13,7 +13,7 @@ from ..graph.abstract import AbstractValue
 from ..graph.data import Array
 from ..graph.facts import IS_ZERO, Facts
 from ..graph.ir import Call, Value
-from ..graph.piecewise import equal, less, maximum, minimum, select
+from ..graph.piecewise import equal, joined, less, maximum, minimum, select
 from ..graph.sizes import Expr, Size, at_least, derived, is_natural, operands_of, unless_zero
 from .schemas import NotKnown, argument, known, require
 from .shapes import dims, indices, slices
@@ -139,8 +139,8 @@ _ELEMENTWISE: dict[str, Callable[..., Size]] = {
     "Equal": lambda facts, a, b: equal(a, b, facts),
     "Cast": lambda facts, a: 1 - equal(a, 0, facts),
     "Not": lambda facts, a: facts.decided(1 - a),
-    "And": lambda facts, a, b: facts.decided(a * b),
-    "Or": lambda facts, a, b: facts.decided(a + b - a * b),
-    "Xor": lambda facts, a, b: facts.decided(a + b - 2 * a * b),
+    "And": lambda facts, a, b: joined(a * b, facts),
+    "Or": lambda facts, a, b: joined(a + b - a * b, facts),
+    "Xor": lambda facts, a, b: joined(a + b - 2 * a * b, facts),
     "Where": _where,
 }
