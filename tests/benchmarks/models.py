@@ -16,8 +16,9 @@ from .commands import GRAPHFIX, cost, median
 from .timing import in_onnxruntime, in_pytorch, race
 
 
-def against_eager(name, model, function, *inputs):
-    fixed, eager = race(in_onnxruntime(graphfix.fix(model), *inputs), in_pytorch(function, *inputs))
+def against_eager(name, model, function, *inputs, **options):
+    converted = graphfix.fix(model, **options)
+    fixed, eager = race(in_onnxruntime(converted, *inputs), in_pytorch(function, *inputs))
     print(f"| {name} | {fixed * 1e3:.2f} | {eager * 1e3:.2f} | {fixed / eager:.2f} |", flush=True)
 
 
@@ -64,6 +65,9 @@ def big_lama():
     network, inputs = networks.big_lama(), networks.image_and_mask(1, 536, 800)
     model = export(network, *inputs, opset=10, dynamic=[0, 2, 3])
     against_eager("big-lama on 1×3×536×800", model, network, *inputs)
+    sides = range(32, 2049)
+    bounds = {"x0": (None, 3, sides, sides), "x1": (None, 1, sides, sides)}
+    against_eager("the same, with sides bounded at 2,048", model, network, *inputs, input_shapes=bounds)
     cost_of_fixing(model)
     cost_of_guards(model, *inputs)
 
