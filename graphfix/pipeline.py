@@ -5,6 +5,7 @@ from dataclasses import replace
 from .diagnostics import Diagnostics, Simplified, Warned
 from .passes.context import Context, Fetch, Frontend, Pass, Settings
 from .passes.control import lower_control_flow
+from .passes.copies import legalise_copies
 from .passes.declare import declare
 from .passes.domain import state_domain
 from .passes.legalise import legalise
@@ -21,6 +22,7 @@ def run(frontend: Frontend, verify: Pass, settings: Settings, diagnostics: Diagn
         legalise,
         simplify,
         lower_control_flow,
+        legalise_copies,
         state_domain,
         declare,
         write,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from itertools import chain
 from typing import TypeAlias
 
 from ..builder.builder import current
@@ -171,7 +172,12 @@ class Lowering:
 
 def _by_lowering(rule: Rule, call: Call) -> Sequence[Argument] | None:
     form = call if call.opset == RULE_OPSET else convert_version(call, RULE_OPSET)
-    outputs = form and rule.apply(Arguments.of(current().adopt(form, call)), form.arity)
+    try:
+        outputs = form and rule.apply(Arguments.of(current().adopt(form, call)), form.arity)
+    except _Unavailable:
+        raise
+    except Refusal as refusal:
+        raise _Declined(rule.explain(refusal)) from refusal
     return None if not outputs or outputs[0] is None else outputs
 
 
@@ -189,11 +195,16 @@ def _operands(call: Call) -> Hashable:
     return *known, *call.graphs.values()
 
 
+class _Declined(Refusal):
+    """A lowering is not for this form, which tells less than an operator that another one lacks."""
+
+
 class _Unavailable(Refusal):
     def __init__(self, message: str, op: str, causes: Sequence[Refusal] = ()) -> None:
         super().__init__(message)
         self.op: str = op
-        self.causes = [c for c in causes if not isinstance(c, _Unavailable) or c.op != op]
+        nested = (c.causes if isinstance(c, _Unavailable) and c.op == op else [c] for c in causes)
+        self.causes: list[Refusal] = sorted(chain(*nested), key=lambda c: isinstance(c, _Declined))
         """Why its rule, its lowerings and its definition did not help."""
 
 

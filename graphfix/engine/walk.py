@@ -4,6 +4,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Generic, TypeVar
@@ -163,14 +164,21 @@ class Walk(ABC, Generic[Event]):
 
     def _unrolled(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument] | None:
         """A counted loop that carries a list, since only a sequence could enter its body."""
-        match operands:
-            case [Tensor() as count, None, *state] if any(isinstance(x, list) for x in state):
-                if aval_of(count).data and int(count) <= _MAX_UNROLLED and node.call.arity == len(state):
-                    for index in range(int(count)):
-                        _, *state = self.contents(
-                            node.call.graphs["body"], [tensor(index), tensor(True), *state]
-                        )
-                    return state
+        count, going, *state = [*operands, None][: max(len(operands), 2)]
+        if not isinstance(count, Tensor) or not any(isinstance(x, list) for x in state):
+            return None
+        if not aval_of(count).data or int(count) > _MAX_UNROLLED or node.call.arity != len(state):
+            return None
+        if going is not None and not self.builder.target.is_restricted:
+            return None
+        mark, stops = len(self.events), going is not None
+        with suppress(Refusal), self.builder.tentatively():  # The condition may be known only at run time.
+            for index in range(int(count)):
+                if stops and not going:
+                    break
+                going, *state = self.contents(node.call.graphs["body"], [tensor(index), tensor(True), *state])
+            return state
+        del self.events[mark:]
         return None
 
     def _loop(self, node: Node, inputs: Sequence[Operand]) -> Sequence[Argument]:

@@ -73,6 +73,10 @@ def guards_zero() -> Tensor:
     builder = current()
     builder.name_prefix, guards = "guards", list(map(Tensor, builder.graph.guards.values()))
     builder.graph.guards.clear()
+    if not builder.target.has(
+        "ReduceMax"
+    ):  # Its lowerings may need guards. Two Reshapes in a row would merge.
+        return sum(((zero + zero).reshape() for zero in guards), tensor(0.0))
     return cat(guards).amax() if guards else tensor(0.0)
 
 

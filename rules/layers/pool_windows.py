@@ -75,12 +75,14 @@ class Windows:
 
 def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """`x.take` of a vector of indices. Gather copies whole rows far faster than single elements."""
-    if axis < x.ndim - 1:
+    if axis < x.ndim - 1 or x.ndim == 1:
         return x.take(indices, axis)
     return x.transpose(-1, -2).take(indices, -2).transpose(-1, -2)
 
 
 def weighted_sum(x: Tensor, indices: Tensor, weights: Tensor, axis: int) -> Tensor:
     """Along the axis, result i is the sum over j of weights[i, j] · x[indices[i, j]]."""
+    if x.ndim == 1:
+        return (x.take(indices, 0) * weights).sum(1)
     rows = x.transpose(axis, -2).take(indices, -2)
     return (weights[:, None] @ rows).squeeze(-2).transpose(axis, -2)

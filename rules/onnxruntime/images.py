@@ -12,7 +12,7 @@ from ..common.constraints import Matrix, Natural, Positive, Vector, at_least, le
 from ..common.dtypes import float_limits
 from ..elementwise.activations import swish
 from ..layers.normalisation import group_norm
-from ..standard.pools import AutoPad
+from ..standard.windows import AutoPad
 from ..tensors.shapes import volume
 from ..tensors.windows import unfold
 from .activations import biased

@@ -10,7 +10,7 @@ from graphfix.language import Complex, Refusal, Tensor, check, op, rule
 from ..common.constraints import Matrix, min_rank
 from ..linalg.distances import euclidean, squared_distances
 from ..linalg.inverses import inv
-from ..standard.pools import AutoPad
+from ..standard.windows import AutoPad
 from .activations import biased, fast_gelu
 from .attributes import ACTIVATIONS, CONVOLUTION, activated, only
 

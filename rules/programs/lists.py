@@ -119,6 +119,19 @@ def list_insert(
     return [*items, item] if position is None else [*items[:position], item, *items[position:]]
 
 
+@rule("SequenceEmpty")
+def empty_list(*, dtype: int | None = None) -> list[Tensor]:
+    """A list of nothing."""
+    return []
+
+
+@rule("SequenceErase")
+def list_erase(items: list[Tensor | Complex], position: int = -1) -> list[Tensor | Complex]:
+    """A shorter list."""
+    check(-len(items) <= position < len(items), f"there is no item {position} in a list of {len(items)}")
+    return [item for index, item in enumerate(items) if index != position % len(items)]
+
+
 @rule("SequenceLength", "graphfix::Length")
 def list_length(items: list[Tensor | Complex] | object) -> Dim:
     """A constant, for a list."""

@@ -23,6 +23,7 @@ from graphfix.language import (
 
 from ..common.constraints import NaturalDim
 from ..common.dtypes import working_type
+from ..common.positions import along
 from ..layers.pool_windows import Windows, take, weighted_sum
 from .kernels import LINEAR, Kernel, cubic
 
@@ -53,7 +54,7 @@ def standard_resize(
 ) -> Tensor:
     """A Resize of all axes if the opset has the rest, else along each a Gather of the taps and their sum.
 
-    Limits: the latter refuses crops, scales that are known only at run time, and interpolating integers.
+    Limits: the latter does not interpolate integers.
     """
     options: dict[str, Any] = {
         "mode": mode,
@@ -71,11 +72,13 @@ def standard_resize(
     if stretches and axes:
         with suppress(Refusal):
             return _of_all_axes(x, places, roi, scales, sizes, options)
-    dtype = working_type(x.dtype)
+    dtype, is_crop = working_type(x.dtype), coordinate_transformation_mode == "tf_crop_and_resize"
+    check(not is_crop or len(roi) == 2 * len(places), "`roi` must have two elements for each axis")
     lengths = [tensor(x.shape[axis], dtype) for axis in places]
     if not sizes:
-        sizes = [scaled(x.shape[a], float(k), np.float32) for a, k in zip(places, scales, strict=True)]
-        extents = [length * float(k) for length, k in zip(lengths, scales, strict=True)]
+        factors = list(map(_number, scales))
+        sizes = [scaled(x.shape[a], k, np.float32) for a, k in zip(places, factors, strict=True)]
+        extents = [length * k for length, k in zip(lengths, factors, strict=True)]
     elif stretches:
         extents = [tensor(size, dtype) for size in sizes]
     else:
@@ -84,10 +87,31 @@ def standard_resize(
         extents = [length * scale for length in lengths]
         sizes = [maximum((extent + 0.5).to(np.int64), 0) for extent in extents]
     y = x
-    for axis, length, count, extent in zip(places, lengths, sizes, extents, strict=True):
-        if not surely(extent == length) and not (stretches and not scales and surely(count == x.shape[axis])):
-            y = _resized(y, axis, count, extent, **options)
+    for index, (axis, length, count, extent) in enumerate(zip(places, lengths, sizes, extents, strict=True)):
+        box = [tensor(end, dtype) for end in roi[index :: len(places)]] if is_crop else []
+        is_same = surely(extent == length) or (stretches and not scales and surely(count == x.shape[axis]))
+        if not is_same or (box and not surely((box[0] == 0) & (box[1] == 1))):
+            y = _resized(y, axis, count, extent, box, **options)
     return y.to(x.dtype)
+
+
+@rule("Resize-11")
+def resize_11(
+    x: Tensor, roi: Tensor | None, scales: Tensor | None, sizes: Tensor | None = None, **options: Any
+) -> Tensor:
+    """The later Resize, or Gathers for `tf_half_pixel_for_nn`, which that has dropped."""
+    roi, scales, sizes = (None if v is None or surely(v.shape[0] == 0) else v for v in (roi, scales, sizes))
+    if options.get("coordinate_transformation_mode") != "tf_half_pixel_for_nn":
+        y: Tensor = op.Resize(x, roi, scales, sizes, **options)
+        return y
+    factors, lengths = ([] if v is None else list(v) for v in (scales, sizes))
+    return standard_resize(x, (), factors, lengths, **options)
+
+
+def _number(x: Tensor) -> float | Tensor:
+    with suppress(Refusal):
+        return float(x)
+    return x
 
 
 def _of_all_axes(
@@ -112,6 +136,7 @@ def _resized(
     axis: int,
     count: Dim,
     extent: Tensor,
+    box: Sequence[Tensor],
     *,
     mode: str,
     coordinate_transformation_mode: str,
@@ -121,7 +146,7 @@ def _resized(
     exclude_outside: bool,
     extrapolation_value: float,
 ) -> Tensor:
-    """`extent` is the new length before it was rounded to `count`."""
+    """`extent` is the new length before it was rounded to `count`, and `box` the ends of a crop."""
     length, places = tensor(x.shape[axis], extent.dtype), arange(count).to(extent.dtype)
     step = length / extent
     # Rounding a nearest position must not move it off a tie.
@@ -137,16 +162,27 @@ def _resized(
             positions = centres + length / 2 * (1 - count / extent)
         case "pytorch_half_pixel":
             positions = where(count > 1, centres, 0)
+        case "tf_half_pixel_for_nn":
+            positions = (places + 0.5) * length / extent
+        case "tf_crop_and_resize":
+            (start, end), last = box, length - 1
+            spaced = start * last + places * (end - start) * last / maximum(
+                tensor(count, extent.dtype) - 1, 1
+            )
+            positions = where(count > 1, spaced, (start + end) * last / 2)
         case _:
-            raise Refusal(f"this opset cannot resize with {coordinate_transformation_mode!r} in this way")
+            raise Refusal(f"ONNX has no transformation {coordinate_transformation_mode!r}")
+    inner = minimum(maximum(positions, 0), length - 1) if box else positions
     if mode == "nearest" and nearest_mode in _ROUNDINGS:
-        return nearest(x, axis, _ROUNDINGS[nearest_mode](positions))
-    if mode not in ("linear", "cubic"):
+        y = nearest(x, axis, _ROUNDINGS[nearest_mode](inner))
+    elif mode not in ("linear", "cubic"):
         raise Refusal(f"ONNX has no mode {mode!r} with the rounding {nearest_mode!r}")
-    if not x.is_floating:
+    elif not x.is_floating:
         raise Refusal("only floats can be interpolated; cast to float first")
-    kernel = LINEAR if mode == "linear" else cubic(cubic_coeff_a)
-    return filtered(x.to(extent.dtype), axis, positions, kernel, step if antialias else None, exclude_outside)
+    else:
+        kernel = LINEAR if mode == "linear" else cubic(cubic_coeff_a)
+        y = filtered(x.to(extent.dtype), axis, inner, kernel, step if antialias else None, exclude_outside)
+    return where(along(inner == positions, y, axis), y, tensor(extrapolation_value, y.dtype)) if box else y
 
 
 def scaled(length: Dim, scale: float | Tensor, precision: type[np.floating] = np.float64) -> Dim:

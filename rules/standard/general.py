@@ -1,6 +1,8 @@
 """Standard operators that an older opset lacks, or lacks for some types, out of ones that it has."""
 
+from collections.abc import Sequence
 from functools import reduce
+from typing import TypeAlias
 
 import numpy as np
 
@@ -9,7 +11,9 @@ from graphfix.language import (
     Dim,
     Refusal,
     Tensor,
+    arange,
     cat,
+    check,
     full,
     maximum,
     minimum,
@@ -25,19 +29,27 @@ from ..common.floats import widened
 from ..elementwise.elementary import whole_power
 from ..tensors.padding import circular_pad
 
+Side: TypeAlias = tuple[int, Dim, Dim]
+"""An axis, and the widths before and behind it."""
+
 
 @rule("Range")
 def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     """The positions of the elements in a vector of ones. Of 16-bit floats, a Range in float32."""
     if start.dtype.name in ("float16", "bfloat16"):
         return op.Range(*(x.to(np.float32) for x in (start, limit, delta))).to(start.dtype)
+    positions = op.NonZero(full([range_length(start, limit, delta)], True)).squeeze(0)
+    return positions.to(start.dtype) * delta + start
+
+
+def range_length(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     if start.is_floating:  # onnxruntime counts in float64.
         first, last, step = (x.to(np.float64) for x in (start, limit, delta))
-        count = (-op.Floor((first - last) / step)).to(np.int64)
+        count = -op.Floor((first - last) / step)
     else:
-        count = (-((start - limit) // delta)).to(np.int64)
-    positions = op.NonZero(full([maximum(count, 0)], True)).squeeze(0)
-    return positions.to(start.dtype) * delta + start
+        span = limit if surely(start == 0) else limit - start
+        count = span if surely(delta == 1) else -((start - limit) // delta)
+    return maximum(count.to(np.int64), 0)
 
 
 @rule("Equal")
@@ -116,7 +128,7 @@ def standard_pad(
     *,
     mode: str = "constant",
 ) -> Tensor | Complex:
-    """Of a complex value, with `axes`, wrapping round, or with a constant and run-time widths."""
+    """Of a complex value, with `axes`, by Concat for a constant, or by a Gather along each axis."""
     if isinstance(x, Complex):
         return Complex(
             op.Pad(x.real, pads, value, axes, mode=mode), op.Pad(x.imag, pads, None, axes, mode=mode)
@@ -131,9 +143,36 @@ def standard_pad(
     if mode == "wrap":
         wrapped: Tensor = circular_pad(x, [n for axis in range(x.ndim)[::-1] for n in pads[axis :: x.ndim]])
         return wrapped
-    if mode != "constant":
-        raise Refusal(f"this opset cannot pad in the mode {mode!r} with these operands")
-    return pad(x, pads, value)
+    if mode == "constant":
+        return pad(x, pads, value)
+    if mode not in ("edge", "reflect"):
+        raise Refusal(f"ONNX has no mode {mode!r}")
+    sides = widths_by_axis(x, pads, None)
+    x = cropped(x, sides)
+    for axis, before, after in sides:
+        before, after, last = maximum(before, 0), maximum(after, 0), x.shape[axis] - 1
+        positions = arange(before + last + 1 + after) - before
+        if mode == "edge":
+            x = x.take(minimum(maximum(positions, 0), last), axis)
+        else:  # It is mirrored again at each end that it meets.
+            x = x.take(last - abs(abs(positions) % maximum(2 * last, 1) - last), axis)
+    return x
+
+
+def widths_by_axis(x: Tensor, pads: Sequence[Dim], axes: Sequence[int] | None) -> list[Side]:
+    """For each axis that Pad may change."""
+    places = range(x.ndim) if axes is None else [*map(x.axis, axes)]
+    check(len(pads) == 2 * len(places), "`pads` must have two widths for each axis")
+    rows = zip(places, pads[: len(places)], pads[len(places) :], strict=True)
+    return [row for row in rows if not (surely(row[1] == 0) and surely(row[2] == 0))]
+
+
+def cropped(x: Tensor, sides: Sequence[Side]) -> Tensor:
+    """By the widths that are negative."""
+    for axis, before, after in sides:
+        end = min(after, 0) or None if isinstance(after, int) else x.shape[axis] + minimum(after, 0)
+        x = x[*(slice(None),) * axis, maximum(-before, 0) : end]
+    return x
 
 
 def pad(x: Tensor, pads: list[Dim], value: Tensor | None = None) -> Tensor:

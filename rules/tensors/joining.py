@@ -91,6 +91,6 @@ def concat(*tensors: Tensor, axis: int) -> Tensor:
 def concat_from_sequence(
     tensors: Annotated[Sequence[AnyTensor], not_empty], *, axis: int, new_axis: bool = False
 ) -> AnyTensor:
-    """Of a list of complex values."""
+    """Of a list whose length is known."""
     joined: AnyTensor = (stack_ if new_axis else cat_)(tensors, axis)
     return joined

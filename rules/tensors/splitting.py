@@ -10,7 +10,19 @@ from typing import Annotated, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Dim, Refusal, Tensor, check, maximum, minimum, op, rule, surely, tensor
+from graphfix.language import (
+    Dim,
+    Refusal,
+    Tensor,
+    check,
+    integers,
+    maximum,
+    minimum,
+    op,
+    rule,
+    surely,
+    tensor,
+)
 
 from ..common.constraints import NaturalDim, Positive, rank
 from ..elementwise.complex import AnyTensor
@@ -167,12 +179,15 @@ def standard_split(x: AnyTensor, split: Sequence[Dim] = (), *, axis: int = 0, nu
 
 @rule("SplitToSequence")
 def split_to_sequence(
-    x: AnyTensor, size: Annotated[Tensor, rank(0, 1)], *, axis: int = 0, keepdims: bool = True
+    x: AnyTensor, size: Annotated[Tensor, rank(0, 1)] | None = None, *, axis: int = 0, keepdims: bool = True
 ) -> Pieces:
-    """Of a complex value. The exporter writes `unbind` as pieces of 1 without `keepdims`."""
+    """A list of Slices. The exporter writes `unbind` as pieces of 1 without `keepdims`."""
+    size = tensor(1) if size is None else size
     if size.ndim:
         return split_with_sizes(x, list(size), axis)
-    return unbind(x, axis) if not keepdims and int(size) == 1 else split(x, size, axis)
+    (known,) = integers(size.to(np.int64))
+    step = known if isinstance(known, int) else size
+    return unbind(x, axis) if not keepdims and int(size) == 1 else split(x, step, axis)
 
 
 def _as_outputs(pieces: list[AnyTensor], count: int | None) -> Pieces:

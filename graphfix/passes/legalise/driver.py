@@ -33,6 +33,7 @@ from ..context import Context
 from ..control import barred
 from ..problems import Event, Rejection, Unresolved, diagnose
 from ..read import normalise
+from . import sequences
 from .opaque import declared, results_of
 from .standard import fit_to_target, leave, lower_race
 
@@ -81,6 +82,10 @@ class Legaliser(Walk[Event]):
             return self._reject(node, operands, rejection.kind, rejection.reason, rejection.is_damaged)
         if fused := self.fuse(node, operands):
             return fused
+        if node.operator in sequences.OPERATORS and (
+            lists := sequences.on_lists(self, self.rules, node, operands)
+        ):
+            return lists
         if (why := self.why_illegal(node, operands)) is not None:
             return self.rewrite(node, operands, why)
         if is_foreign(node):

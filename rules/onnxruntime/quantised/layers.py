@@ -7,9 +7,9 @@ from graphfix.language import Tensor, cat, check, op, rule, tensor, where
 
 from ...common.checks import check_lengths
 from ...common.constraints import Positive, min_rank
-from ...standard.pools import AutoPad
 from ...standard.quantised import is_single
 from ...standard.quantised_products import requantised
+from ...standard.windows import AutoPad
 from ..attributes import WINDOW, only
 
 _Images = Annotated[Tensor, min_rank(3)]

@@ -1,37 +1,22 @@
 """An LSTM that quantises its input and, at each step, its hidden state."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Dim, Refusal, Tensor, check, full, op, rule, scan, stack, where
+from graphfix.language import Dim, Tensor, check, full, op, rule, scan, stack, where
 
-from ...common import floats
 from ...common.checks import check_indices, check_shape
 from ...common.constraints import Positive, Vector, min_rank, rank
 from ...recurrent.cells import State
+from ...standard.lowerings.recurrent import IS_BACKWARD, Cell, Direction, Step, functions
 from ..activations import biased
-from ..attributes import ACTIVATIONS
 from .products import dynamic_quantize_matmul
 
-_Function: TypeAlias = Callable[[Tensor], Tensor]
 _Rank3: TypeAlias = Annotated[Tensor, rank(3)]
 _ByDirection: TypeAlias = Annotated[Tensor, min_rank(1)]
-
-_DEFAULTS: dict[str, Sequence[float]] = {
-    **dict.fromkeys(("Sigmoid", "Tanh", "Relu", "Softsign", "Softplus"), ()),
-    "Elu": [1.0],
-    "LeakyRelu": [0.01],
-    "ThresholdedRelu": [0.0],
-    "HardSigmoid": [0.2, 0.5],
-    "Affine": [0.0, 0.0],
-    "ScaledTanh": [0.0, 0.0],
-}
-"""The activations that the kernel has, with its defaults for their parameters."""
-_BY_LOWER_CASE = {name.lower(): name for name in _DEFAULTS}
 
 
 @rule("com.microsoft::DynamicQuantizeLSTM")
@@ -50,7 +35,7 @@ def dynamic_quantize_lstm(
     r_zero: _ByDirection,
     *,
     hidden_size: Positive,
-    direction: Literal["forward", "reverse", "bidirectional"] = "forward",
+    direction: Direction = "forward",
     activations: Sequence[str] = (),
     activation_alpha: Sequence[float] = (),
     activation_beta: Sequence[float] = (),
@@ -61,11 +46,11 @@ def dynamic_quantize_lstm(
 
     Limits: it quantises the state of the whole batch at once, as onnxruntime does on one thread.
     """
-    backward = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
+    backward = IS_BACKWARD[direction]
     names = activations or ["sigmoid", "tanh", "tanh"] * len(backward)
     check(len(names) == 3 * len(backward), "`activations` must name three for each direction")
     check_shape(r.shape, [len(backward), hidden_size, 4 * hidden_size], "`r` does not fit `hidden_size`")
-    functions = _functions(names, iter(activation_alpha), iter(activation_beta))
+    chosen = functions(names, iter(activation_alpha), iter(activation_beta))
     used, zeros = x, full([x.shape[1], hidden_size], 0, x.dtype)
     if lengths is not None:  # The steps behind the longest sequence have no part in the input's range.
         lengths = lengths.to(np.int64)
@@ -73,52 +58,23 @@ def dynamic_quantize_lstm(
         used = x[: lengths.amax()]
     results = []
     for side, is_backward in enumerate(backward):
-        cell = _Cell(
-            partial(dynamic_quantize_matmul, b=r[side], b_scale=r_scale[side], b_zero=r_zero[side]),
-            None if bias is None else bias[side].reshape(2, 4 * hidden_size).sum(0),
-            None if peepholes is None else peepholes[side].reshape(3, hidden_size),
-            functions[3 * side : 3 * side + 3],
-            clip,
-            input_forget,
-        )
+        recurrence = partial(dynamic_quantize_matmul, b=r[side], b_scale=r_scale[side], b_zero=r_zero[side])
+        own = None if peepholes is None else peepholes[side].reshape(3, hidden_size)
+        step = partial(Cell(recurrence, chosen[3 * side : 3 * side + 3], clip).lstm, own, input_forget)
         inputs = dynamic_quantize_matmul(used, w[side], w_scale[side], w_zero[side])
         inputs = inputs.pad(0, 0, x.shape[0] - used.shape[0])
+        inputs = biased(inputs, None if bias is None else bias[side].reshape(2, 4 * hidden_size).sum(0))
         h, c = (zeros if state is None else state[side] for state in (initial_h, initial_c))
-        y, h, c = _run(cell, _turned(inputs, lengths) if is_backward else inputs, lengths, h, c)
+        y, h, c = _run(step, _turned(inputs, lengths) if is_backward else inputs, lengths, h, c)
         results.append((_turned(y, lengths) if is_backward else y, h, c))
     return tuple(stack(parts, -3) for parts in zip(*results, strict=True))
 
 
-@dataclass(frozen=True)
-class _Cell:
-    """One direction. Its gates are in ONNX's order: input, output, forget and candidate."""
-
-    recurrence: _Function
-    bias: Tensor | None
-    peepholes: Tensor | None
-    functions: Sequence[_Function]
-    clip: float | None
-    couples: bool
-
-    def step(self, inputs: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-        f, g, squash = self.functions
-        gates = op.Split(biased(inputs + self.recurrence(h), self.bias), axis=1, num_outputs=4, outputs=4)
-
-        def gate(index: int, memory: Tensor | None = None) -> Tensor:
-            y = gates[index]
-            y = y if memory is None or self.peepholes is None else y + memory * self.peepholes[index]
-            return y if self.clip is None else floats.clip(y, -self.clip, self.clip)
-
-        admit = f(gate(0, c))
-        c = (1 - admit if self.couples else f(gate(2, c))) * c + admit * g(gate(3))
-        return f(gate(1, c)) * squash(c), c
-
-
-def _run(cell: _Cell, inputs: Tensor, lengths: Tensor | None, h: Tensor, c: Tensor) -> tuple[Tensor, ...]:
+def _run(step: Step, inputs: Tensor, lengths: Tensor | None, h: Tensor, c: Tensor) -> tuple[Tensor, ...]:
     """Every step's hidden state, and each sequence's last state. After its end a sequence gives zeros."""
 
     def whole(t: Dim, state: State) -> tuple[State, Tensor]:
-        h, c = cell.step(inputs.take(t, 0), *state)
+        h, c = step(inputs.take(t, 0), state)
         return (h, c), h
 
     start: State = h, c
@@ -129,7 +85,7 @@ def _run(cell: _Cell, inputs: Tensor, lengths: Tensor | None, h: Tensor, c: Tens
 
     def masked(t: Dim, state: State) -> tuple[State, Tensor]:
         before, last_h, last_c = state
-        h, c = cell.step(inputs.take(t, 0), before, last_c)
+        h, c = step(inputs.take(t, 0), (before, last_c))
         y = where(t < ends, h, 0)
         return (y, where(t < ends, h, last_h), where(t < ends, c, last_c)), y
 
@@ -140,15 +96,3 @@ def _run(cell: _Cell, inputs: Tensor, lengths: Tensor | None, h: Tensor, c: Tens
 
 def _turned(x: Tensor, lengths: Tensor | None) -> Tensor:
     return x.flip(0) if lengths is None else op.ReverseSequence(x, lengths)
-
-
-def _functions(names: Sequence[str], *given: Iterator[float]) -> list[_Function]:
-    """An activation takes the next alpha, and the next beta, only if it has one."""
-    functions: list[_Function] = []
-    for name in names:
-        if (known := _BY_LOWER_CASE.get(name.lower())) is None:
-            raise Refusal(f"there is no activation {name!r}")
-        function, parameters = ACTIVATIONS[known]
-        values = map(next, given, _DEFAULTS[known])
-        functions.append(partial(function, **dict(zip(parameters, values, strict=True))))
-    return functions

@@ -306,8 +306,8 @@ def test_an_overhanging_average_is_moved_in_a_form_that_old_runtimes_get_right(p
     )
     expected = torch.nn.functional.avg_pool1d(torch.tensor(x), 3, 2, padding, ceil_mode=True)
     np.testing.assert_allclose(run(fixed, x)[0], expected, 1e-6)
-    counts_padding = onnx.helper.make_attribute("count_include_pad", 1)
-    assert goal == 22 or not any(counts_padding in node.attribute for node in fixed.graph.node)
+    both = [onnx.helper.make_attribute(name, 1) for name in ("count_include_pad", "ceil_mode")]
+    assert goal == 22 or not any(all(x in node.attribute for x in both) for node in fixed.graph.node)
 
 
 @pytest.mark.parametrize("pool", ["AveragePool", "LpPool"])

@@ -163,12 +163,13 @@ def test_onnxruntime_gets_a_float64_atan():
 
 def test_the_listing_names_all_that_a_runtime_refuses(profile, tmp_path):
     onnx.save(
-        parse(f"{HEAD} {{ a = LRN<size = 3>(x) b = Mish(a) y = Tanh(b) }}", 18), model := tmp_path / "m"
+        parse(f"{HEAD} {{ a, i, j, k = Unique<axis = 0>(x) b = Mish(a) y = Tanh(b) }}", 18),
+        model := tmp_path / "m",
     )
-    path = profile('opsets = [11, 18]\nwithout = ["LRN", "Mish"]')
+    path = profile('opsets = [11, 18]\nwithout = ["Unique", "Mish"]')
     result = CliRunner().invoke(main, [str(model), "--target", str(path)])
     assert result.exit_code == 1
-    assert "device has no LRN" in result.output and "device has no Mish" in result.output
+    assert "device has no Unique" in result.output and "device has no Mish" in result.output
 
 
 def test_a_run_time_length_without_control_flow(profile):

@@ -7,10 +7,10 @@ import graphfix
 from graphfix.errors import OptionError
 
 
-def problems(tmp_path, limit, body):
+def reasons(tmp_path, limit, body):
     (path := tmp_path / "npu.toml").write_text(f"opsets = [11, 20]\n[[limits]]\n{limit}")
     model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> g {body}')
-    return [problem.reason for problem in graphfix.analyze(model, target=path).problems]
+    return [*graphfix.analyze(model, target=path).reasons.values()]
 
 
 @pytest.mark.parametrize(
@@ -27,10 +27,10 @@ def problems(tmp_path, limit, body):
 )
 def test_a_limit_on_one_argument(tmp_path, limit, fault):
     body = "(float[2,5] x) => (int32[2,3] y) { y = Multinomial <sample_size = 3> (x) }"
-    found = problems(tmp_path, f'operators = ["Multinomial"]\n{limit}', body)
+    found = reasons(tmp_path, f'operators = ["Multinomial"]\n{limit}', body)
     assert [fault in reason for reason in found] == [True] if fault else not found
 
 
 def test_a_bound_must_name_an_argument(tmp_path):
     with pytest.raises(OptionError, match="'size' is not an argument of TopK"):
-        problems(tmp_path, 'operators = ["TopK"]\ngreatest = { size = 3 }', "(float x) => (float x) {}")
+        reasons(tmp_path, 'operators = ["TopK"]\ngreatest = { size = 3 }', "(float x) => (float x) {}")
