@@ -1,0 +1,55 @@
+"""Operators that a runtime gets wrong only for some values."""
+
+import math
+
+from ...builder.builder import current
+from ...graph.ir import Call
+from ...language import Tensor, maximum, minimum, op, tensor, where
+from ...standard.guards import FAILING, GUARD
+from ...tensors.tensor import aval_of, value_of
+from .site import Results, Site, Workaround, number
+
+_LINEAR_FROM = 40
+"""Softplus gives its operand from here, to the last place of a float64."""
+
+
+def large_softplus(site: Site) -> Results:
+    """The runtime overflows in a Softplus of a large number."""
+    result = site.node and site.node.results[0]
+    if result and result.name not in site.outputs and all(x.operator == "Tanh" for x in result.consumers):
+        return None  # This is a Mish, where it does no harm.
+    (x,) = site.operands
+    return maximum(x, site.again({0: minimum(x, _LINEAR_FROM)})[0])
+
+
+def whole_quotients(site: Site) -> Results:
+    """The runtime multiplies by a divisor's reciprocal, so that a whole quotient may be rounded to the next."""
+    is_rounded = site.call.op != "Cast" or Tensor(site.call.inputs[0]).is_floating and site["to"] in (2, 3, 5, 6, 7)
+    if not is_rounded or (found := site.behind("Div")) is None:
+        return None
+    quotient, (division,) = found
+    if (divisor := number(division.call.inputs[1])) and abs(math.frexp(divisor)[0]) == 0.5:
+        return None
+    a, b = map(Tensor, division.call.inputs)
+    whole = op.Round(quotient)
+    return site.again({0: where(whole * b == a, whole, quotient)})
+
+
+def guards_by_scatter(site: Site) -> Results:
+    """The runtime takes no guard that is a Reshape, since it needs all shapes before it runs.
+
+    The guard's shape serves as the indices of a ScatterND, which are out of range where it would fail.
+    """
+    zero, shape = site.operands
+    is_guard = site.node.operator == GUARD if site.node else aval_of(zero).static_shape == (1, 1)
+    if not is_guard or aval_of(zero).data is None or aval_of(shape).data is not None:
+        return None
+    builder, indices = current(), where(shape == FAILING[0], shape, 0)
+    call = Call("ScatterND", builder.opset, [value_of(x) for x in (zero, indices, tensor(0.0))])
+    (result,) = builder.add(call, site.results)
+    if site.node and result.producer:
+        result.producer.name, result.producer.operator = site.node.name, GUARD
+    return Tensor(result)
+
+
+WORKAROUNDS: list[Workaround] = [large_softplus, whole_quotients, guards_by_scatter]
