@@ -13,6 +13,7 @@ from .passes.read import read
 from .passes.save import save, write_draft
 from .passes.simplify import simplify
 from .passes.validate import InvalidResult, validate
+from .passes.workarounds import work_around
 from .passes.write import write
 
 
@@ -23,6 +24,7 @@ def run(frontend: Frontend, verify: Pass, settings: Settings, diagnostics: Diagn
         simplify,
         lower_control_flow,
         legalise_copies,
+        work_around,
         state_domain,
         declare,
         write,

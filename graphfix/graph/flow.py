@@ -29,6 +29,19 @@ def downstream(graph: Graph, is_source: Callable[[Node], bool], seeds: Collectio
     return reached
 
 
+def reads_values(value: Value) -> bool:
+    """Whether it depends on more than constants and the sizes of tensors."""
+    pending, seen = [value], set[Value]()
+    while pending:
+        if (value := pending.pop()) in seen or value.absent or value.aval.data is not None:
+            continue
+        seen.add(value)
+        if (node := value.producer) is None or node.call.graphs:
+            return True
+        pending += () if node.call.op in ("Shape", "Size") else node.call.inputs
+    return False
+
+
 def prune(graph: Graph, spared: Collection[Value] = ()) -> None:
     """Drop the nodes and initializers that no output and no spared value needs."""
     needed = set(spared)

@@ -40,7 +40,7 @@ def read(context: Context) -> None:
 def normalise(graph: Graph, changed: Collection[Value], context: Context) -> None:
     """For the main graph or a function's body. What lies behind the `changed` inputs may have other sizes."""
     for node in filter(is_guard, graph.all_nodes()):
-        node.operator = GUARD
+        node.call, node.operator = node.call._replace(op="Reshape").on(node.call.inputs[:2]), GUARD
     context.frontend.normalise(graph, context)
     distrust(graph, downstream(graph, lambda node: False, changed) if changed else ())
 

@@ -23,10 +23,12 @@ import onnx
 from .protocol import ModelFile, decode, encode
 
 RUNTIMES = {
+    "mnn": "pip install MNN",
     "onnxruntime": "pip install onnxruntime",
     "onnxruntime-web": "npm install onnxruntime-web",
     "opencv": "pip install opencv-python-headless",
     "openvino": "pip install openvino",
+    "tract": "pip install tract",
 }
 """Each with the command by which a user installs it."""
 
@@ -65,7 +67,9 @@ class Runtime:
         weights = {x.name for x in model.graph.initializer}
         inputs = [x.name for x in model.graph.input if x.name not in weights]
         self._outputs = [x.name for x in model.graph.output]
-        self._ask({"load": ModelFile(str(path), inputs, self._outputs, self.threads)._asdict()})
+        codes = (x.type.tensor_type.elem_type for x in model.graph.output)
+        types = [onnx.helper.tensor_dtype_to_np_dtype(code).name if code else "" for code in codes]
+        self._ask({"load": ModelFile(str(path), inputs, self._outputs, types, self.threads)._asdict()})
 
     def __call__(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         """The loaded model's outputs. Raises `Failure`."""

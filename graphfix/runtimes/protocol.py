@@ -22,6 +22,8 @@ class ModelFile(NamedTuple):
     inputs: list[str]
     """Their names, without those that have a default."""
     outputs: list[str]
+    output_types: list[str]
+    """By NumPy's names, and empty for what is no tensor."""
     threads: int
     """0 leaves their number to the runtime."""
 

@@ -29,10 +29,12 @@ def guard_text(name: str) -> str | None:
 
 
 def is_guard(node: Node) -> bool:
-    return node.operator == "Reshape" and len(node.call.inputs) == 2 and guard_text(node.name) is not None
+    """For a runtime that takes no such Reshape, it is a ScatterND at the place that the shape names."""
+    arity = {"Reshape": 2, "ScatterND": 3}.get(node.operator)
+    return len(node.call.inputs) == arity and guard_text(node.name) is not None
 
 
 def failed_guard(error: str) -> str | None:
     """The text of the guard that onnxruntime's error is about, if it is about one."""
-    found = re.search(r"Reshape node\. Name:'(.*?)' Status", error)
+    found = re.search(r"(?:Reshape|ScatterND) node\. Name:'(.*?)' Status", error)
     return found and guard_text(found[1])

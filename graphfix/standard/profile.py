@@ -9,6 +9,7 @@ from typing import Any
 from ..graph.abstract import AbstractValue, Avals
 from ..graph.data import numpy_dtype
 from ..graph.facts import NO_FACTS
+from ..graph.flow import reads_values
 from ..graph.ir import Call, Value
 from ..graph.sizes import least
 from .schemas import Schema, argument
@@ -23,6 +24,8 @@ class Limit:
     without_dtypes: frozenset[int] = frozenset()
     argument_dtypes: Mapping[str, frozenset[int]] = field(default_factory=dict)
     ranks: frozenset[int] | None = None
+    unchanged_axes: frozenset[int] = frozenset()
+    from_sizes: frozenset[str] = frozenset()
     attributes: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     least: Mapping[str, float] = field(default_factory=dict)
     greatest: Mapping[str, float] = field(default_factory=dict)
@@ -60,6 +63,13 @@ class Limit:
                     yield f"with `{parameter.name}` of {type_name(aval.dtype)}"
         if self.ranks is not None and data.shape is not None and len(data.shape) not in self.ranks:
             yield f"of rank {len(data.shape)}"
+        for axis in sorted(self.unchanged_axes) if results else ():
+            before, after = (x.shape[axis : axis + 1] if x.shape else None for x in (data, results[0]))
+            if before is None or before != after:
+                yield f"that may change axis {axis}"
+        for name in sorted(self.from_sizes):
+            if isinstance(given := argument(call, name, signature), Value) and reads_values(given):
+                yield f"with `{name}` that depends on the inputs' values"
         for name, allowed in self.attributes.items():
             given = argument(call, name, signature) if name in signature.attributes else None
             items = given if isinstance(given, list) else [given]
@@ -105,6 +115,10 @@ class Profile:
     without: frozenset[str] = frozenset()
     slow: frozenset[str] = frozenset()
     limits: Mapping[str, Sequence[Limit]] = field(default_factory=dict)
+    misfuses: Sequence[Sequence[str]] = ()
+    """Chains of operators that it fuses wrongly."""
+    workarounds: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """Each with the operators that need it."""
 
     @cached_property
     def named(self) -> frozenset[str]:

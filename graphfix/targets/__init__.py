@@ -121,6 +121,13 @@ def _operators(value: Any) -> frozenset[str]:
     return names
 
 
+def _chain(value: Any) -> list[str]:
+    _operators(value)
+    if len(value) < 2:
+        raise _Fault(f"{value!r:.60} is no chain of operators")
+    return list(value)
+
+
 def _dtypes(value: Any) -> frozenset[int]:
     _among(names := _set_of(str, value), _TYPES, "a type")
     return frozenset(_TYPES[name] for name in names)
@@ -188,6 +195,8 @@ _LIMIT: dict[str, Callable[[Any], Any]] = {
     "least": _numbers,
     "greatest": _numbers,
     "ranks": lambda value: _set_of(int, value),
+    "unchanged_axes": lambda value: _set_of(int, value),
+    "from_sizes": lambda value: _set_of(str, value),
     "attributes": lambda value: {name: _of(list, allowed) for name, allowed in _of(dict, value).items()},
     "constant": lambda value: _set_of(str, value),
     "static": lambda value: {name: _set_of(int, axes) for name, axes in _of(dict, value).items()},
@@ -214,4 +223,6 @@ _PROFILE: dict[str, Callable[[Any], Any]] = {
     "without": _operators,
     "slow": _operators,
     "limits": _limits,
+    "misfuses": lambda value: list(map(_chain, _of(list, value))),
+    "workarounds": lambda value: {name: _operators(names) for name, names in _of(dict, value).items()},
 }

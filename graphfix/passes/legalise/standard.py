@@ -10,6 +10,7 @@ from ...errors import Refusal
 from ...graph.abstract import AbstractValue, Avals
 from ...graph.ir import Call, Node, Value
 from ...report import ProblemKind
+from ...standard.guards import GUARD
 from ...standard.inference import infer_or_unknown
 from ...standard.schemas import schema
 from ...standard.target import Target
@@ -22,7 +23,7 @@ _RACES = "onnxruntime loses its updates to one place on several threads"
 def fit_to_target(walk: Walk[Event], node: Node, call: Call, results: Avals) -> Sequence[Value]:
     """Carry the node into the target's form, or else lower it, or else leave it unresolved."""
     builder, target = walk.builder, walk.builder.target
-    legal = target.legal_form(call, results)
+    legal = (target.converted if node.operator == GUARD else target.legal_form)(call, results)
     if legal is None and target.keeps(call.op) and schema(call.op, target.opset) is None:
         walk.events.append(Kept(node.operator))
         return builder.add(call, results, node)
