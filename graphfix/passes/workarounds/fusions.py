@@ -9,7 +9,7 @@ from ...graph.sizes import Size
 from ...language import Tensor
 from ...standard.schemas import argument
 from ...tensors.tensor import aval_of, value_of
-from .site import Results, Site, Workaround, chain, number, reduced_axes
+from .site import Results, Site, Workaround, chain, copied, number, reduced_axes
 
 _DEVIATION = ("ReduceMean", "Add", "Sqrt")
 
@@ -107,6 +107,12 @@ def fused_outputs(site: Site) -> Results:
     return site.fenced(x) if value_of(x).producer and value_of(x).name in site.outputs else None
 
 
+def loop_buffers(site: Site) -> Results:
+    """The runtime keeps a loop's state in the memory of its first value, and of its result, if that has any yet."""
+    state = {index: copied(Tensor(x)) for index, x in enumerate(site.call.inputs) if index > 1 and not x.aval.data}
+    return list(map(copied, site.again(state)))
+
+
 def _other(site: Site, x: Tensor) -> Value:
     return site.call.inputs[site.call.inputs[0] is value_of(x)]
 
@@ -136,4 +142,4 @@ def _is_standardised(dividend: Value, centred: Node, power: Node, variance: Node
     return is_own and dividend is centred.results[0] and number(power.call.inputs[1]) == 2
 
 
-WORKAROUNDS: list[Workaround] = [gates, gelus, biases, norms, group_norms, negative_temperatures, fused_outputs]
+WORKAROUNDS: list[Workaround] = [gates, gelus, biases, norms, group_norms, negative_temperatures, fused_outputs, loop_buffers]

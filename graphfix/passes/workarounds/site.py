@@ -50,14 +50,17 @@ class Site:
 
     def fenced(self, x: Tensor) -> list[Tensor]:
         """The same node, out of reach of a fusion with what computes its operand `x`."""
-        # Converters drop an Identity before they fuse, but none looks into an Expand.
-        fence = op.Expand(x, [1]) if aval_of(x).shape else op.Identity(x)
-        return self.again({index: fence for index, value in enumerate(self.call.inputs) if value is value_of(x)})
+        return self.again({index: copied(x) for index, value in enumerate(self.call.inputs) if value is value_of(x)})
 
     def behind(self, *operators: str) -> tuple[Tensor, list[Node]] | None:
         """An operand that a chain of these operators leads to, and the chain's nodes."""
         found = ((x, chain(x, *operators)) for x in self.operands)
         return next(((x, nodes) for x, nodes in found if nodes), None)
+
+
+def copied(x: Tensor) -> Tensor:
+    """Converters drop an Identity before they fuse, but none looks into an Expand."""
+    return op.Expand(x, [1]) if aval_of(x).shape else op.Identity(x)
 
 
 def chain(x: Tensor, *operators: str) -> list[Node]:

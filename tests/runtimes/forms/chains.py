@@ -35,6 +35,9 @@ def activations():
     for k, op in product((2.0, -2.0), ("Softmax", "Relu", "Sigmoid")):
         yield graph(f"m = Mul(x, k) y = {op}(m)", x=x * 30, k=k)
     yield graph("m = Mul(x, k) y = Max(x, m)", x=x, k=2.0)
+    yield graph("y = Add(x, x) y2 = Relu(y)", x=x)
+    for rounding, divisor in product(("Floor", "Ceil", "Cast <to = 7>"), (41.0, np.array(41, "f"))):
+        yield graph(f"d = Div(x, c) y = {rounding} (d)", x=np.arange(-99, 99, dtype="f") * 41, c=divisor)
     yield graph("h = Cast <to = 10> (x) y = Cast <to = 1> (h)", x=x + 2000)
     for to in 6, 7, 9:
         yield graph(f"i = Cast <to = {to}> (x) y = Cast <to = 1> (i)", x=x)
@@ -118,13 +121,18 @@ def control():
     for count, make in product((0, 3), (int, np.array)):
         yield graph(f"y = Loop <{body.format('', '')}> (n, go, x)", x=x, n=make(count), go=True)
     yield graph(f"y, y2 = Loop <{body.format(', float[2,3] u', 'u = Neg(t)')}> (n, go, x)", x=x, n=3, go=True)
+    later = f"s0 = Neg(x) l = Loop <{body.format('', '')}> (n, go, s0) y = Sub(l, s0)"
+    yield graph(later, x=x, n=np.array(3), go=True)
     step = "body = b (float[3] s, float[3] e) => (float[3] t, float[3] u) {t = Add(s, e) u = Neg(t)}"
     for more in "", ", scan_input_directions = [1]", ", scan_output_axes = [1]":
         yield graph(f"y, y2 = Scan <num_scan_inputs = 1{more}, {step}> (s0, x)", x=x, s0=data(3))
     yield graph("s = SplitToSequence <axis = 1> (x) y = SequenceAt(s, i)", x=x, i=1)
     yield graph("s = SplitToSequence <keepdims = 0> (x) y = ConcatFromSequence <axis = 1, new_axis = 1> (s)", x=x)
-    yield graph("m = Greater(x, t) n = NonZero(m) p = Transpose(n) g = GatherND(x, p) y = Exp(g)", x=x, t=0.0)
-    yield graph("m = Greater(x, t) n = NonZero(m) p = Transpose(n) g = GatherND(x, p) y = ReduceSum(g)", x=x, t=9.0)
+    rows = "m = Greater(s, t) n = NonZero(m) p = Transpose(n) g = GatherND(x, p)"
+    then = ["Exp(g)", "ReduceSum(g)", "ReduceMax <axes = [1], keepdims = 0> (g)", "ArgMax <axis = 1> (g)", "Softmax(g)"]
+    for last, threshold in product([*then, "MatMul(g, w)", "Concat <axis = 0> (g, x)"], (0.0, 9.0)):
+        given = {"w": weight(3, 4)} if "w)" in last else {}
+        yield graph(f"{rows} y = {last}", x=data(5, 3), s=data(5), t=threshold, **given)
 
 
 FAMILIES = [activations, norms, layers, control]

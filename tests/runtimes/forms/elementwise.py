@@ -10,6 +10,8 @@ from .form import FLOATS, INTEGERS, NUMBERS, TYPES, const, data, floats, node, w
 _SMOOTH = """Acos Acosh Asin Asinh Atan Atanh Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish IsInf
 IsNaN LeakyRelu Log Mish Reciprocal Round Selu Shrink Sigmoid Sin Sinh Softplus Softsign Sqrt Tan Tanh
 ThresholdedRelu""".split()  # noqa: SIM905
+_CLAMPING = "Abs Celu Elu Exp HardSigmoid LeakyRelu Relu Selu Sigmoid Sign Softplus Tanh Max Min".split()  # noqa: SIM905
+"""Their kernels clamp or compare, and ONNX leaves it to the runtime what a NaN becomes there."""
 _SIGNED = ("Abs", "Neg", "Sign", "Relu")
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Min", "Max", "Pow", "Mod")
 _COMPARISONS = ("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual")
@@ -28,6 +30,8 @@ def unary():
             yield node(op, data(*shape, low=low, high=high), opset=20)
         # Nineteen copies reach both the vector loop and its tail.
         for note, values in ("large", [-200, -30, 30, 200]), ("infinite", [-np.inf, np.inf]), ("NaN", [np.nan, 1]):
+            if note == "NaN" and op in _CLAMPING:
+                continue
             yield node(op, np.tile(floats(*values), 19), opset=20, note=note)
     for op in "Round", "Floor", "Ceil":
         yield node(op, np.tile(floats(-2.5, -1.5, -0.5, 0.5, 1.5, 2.5, 3e9, -3e9), 5), note="halves")
@@ -62,7 +66,8 @@ def binary():
         yield node(op, data(2, 3, 4, 4, low=0.5), weight(4, low=1), **options)
         special = np.tile(floats(np.inf, -np.inf, 0, 2), 5)
         yield node(op, special[:, None], special, note="infinite", **options)
-        yield node(op, np.tile(floats(np.nan, 1), 9), np.tile(floats(1, np.nan), 9), note="NaN", **options)
+        if op not in _CLAMPING:
+            yield node(op, np.tile(floats(np.nan, 1), 9), np.tile(floats(1, np.nan), 9), note="NaN", **options)
     for op, dtype in product((*_ARITHMETIC[:6], "Mod", *_COMPARISONS), ("int32", "int64")):
         other = _LARGE + np.array([-1, 1, 0, 1]) if op in ("Min", "Max", *_COMPARISONS) else [7, 3, 1, -2]
         yield node(op, _LARGE.astype(dtype), np.array(other, dtype), note="large")

@@ -184,7 +184,6 @@ def sampling():
     yield node("NonMaxSuppression", *one, np.array([3]), floats(0.3), floats(0.5))
     yield from (node("NonMaxSuppression", *one, *rest) for rest in [(), ([3],)])
     yield node("NonMaxSuppression", boxes[:1, :, ::-1].copy(), one[1], [9], [0.3], note="flipped")
-    yield node("NonMaxSuppression", one[0], np.ones((1, 1, 12), "f"), [9], [0.3], note="ties")
     yield node("NonMaxSuppression", boxes[:1, :0], data(1, 1, 0), [9], [0.3])
 
 

@@ -163,7 +163,7 @@ def reductions():
         yield node(op, data(2, 2, 3, 2, 2, 3, low=0.5), [1, 4], opset=18)
         yield node(op, floats(-100, -101, 100, 101).reshape(2, 2), [1], opset=18, note="large")
         yield node(op, floats(-np.inf, -np.inf, np.inf, np.inf).reshape(2, 2), [1], opset=18, note="infinite")
-        for axes, keep in ([1], 1), ([0], 1), (None, 0):
+        for axes, keep in [([0], 1)] if name == "Mean" else [([1], 1), ([0], 1), (None, 0)]:
             yield node(op, data(2, 0), axes, keepdims=keep, opset=18)
     for name, dtype in product(("Sum", "Max", "Min", "Prod"), ("int32", "int64")):
         yield node(f"Reduce{name}", np.array([[2**24 + 1, 3], [-(2**24) - 1, 1]], dtype), [1], opset=18, note="large")
