@@ -1,6 +1,6 @@
 """MNN: its converter with default options, and then its Module API on the CPU.
 
-The package's `MNN.tools` is never imported, since it reports usage over the network. The native converter does not.
+`MNN.tools` is never imported, since it reports usage over the network. The native converter does not.
 """
 
 import contextlib
@@ -29,7 +29,9 @@ def load(model: ModelFile) -> Run:
         _tools.mnnconvert(["mnnconvert", "-f", "ONNX", "--modelFile", source, "--MNNModel", "model.mnn"])
         if not Path("model.mnn").exists():
             raise RuntimeError("its converter refuses the model")
-        net = MNN.nn.load_module_from_file("model.mnn", model.inputs, model.outputs, thread_num=model.threads or 1)
+        net = MNN.nn.load_module_from_file(
+            "model.mnn", model.inputs, model.outputs, thread_num=model.threads or 1
+        )
 
     def run(feed: Mapping[str, Any]) -> list[Any]:
         outputs = net.forward([_variable(feed[name]) for name in model.inputs])
@@ -44,7 +46,9 @@ def _variable(array: Any) -> Any:
     """MNN holds every float as float32, and every integer but uint8 as int32."""
     is_float = array.dtype.kind not in "biu"
     kind = MNN.expr.float if is_float else _BYTES.get(array.dtype.name, MNN.expr.int)
-    held = np.array(array, np.float32 if is_float else array.dtype if array.dtype.name in _BYTES else np.int32)
+    held = np.array(
+        array, np.float32 if is_float else array.dtype if array.dtype.name in _BYTES else np.int32
+    )
     if not is_float and not np.array_equal(held, array):
         raise OverflowError("an input does not fit in int32")
     return MNN.expr.const(held, list(array.shape), MNN.expr.NCHW, kind)

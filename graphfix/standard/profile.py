@@ -40,7 +40,14 @@ class Limit:
     @property
     def arguments(self) -> set[str]:
         """The names of the inputs, outputs and attributes that it is about."""
-        named = {*self.attributes, *self.constant, *self.static, *self.absent, *self.present}
+        named = {
+            *self.attributes,
+            *self.constant,
+            *self.from_sizes,
+            *self.static,
+            *self.absent,
+            *self.present,
+        }
         named |= {*self.argument_dtypes, *self.least, *self.greatest}
         return named | (self.unless.arguments if self.unless else set())
 

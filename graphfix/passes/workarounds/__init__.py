@@ -68,7 +68,13 @@ class _Wary(Builder):
 
     def _worked_around(self, call: Call, results: Avals, like: Node | None) -> Sequence[Value] | None:
         due = [function for function in self.table.get(call.op, ()) if function not in self.applying]
-        if not due or self.is_paused or self.target.keeps(call.op) or not schema_of(call) or is_malformed(call):
+        if (
+            not due
+            or self.is_paused
+            or self.target.keeps(call.op)
+            or not schema_of(call)
+            or is_malformed(call)
+        ):
             return None
         if like and like.operator == GUARD:
             due = [function for function in due if function is values.guards_by_scatter]
@@ -101,7 +107,9 @@ class _Rebuild(Walk[Event]):
 
     def visit(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
         builder, results = self.builder, [value.aval for value in node.results]
-        call = self.with_subgraphs(node, [value_of(x) if isinstance(x, Tensor) else Value("") for x in operands])
+        call = self.with_subgraphs(
+            node, [value_of(x) if isinstance(x, Tensor) else Value("") for x in operands]
+        )
         builder.applied = None
         try:
             with builder.tentatively():

@@ -1,12 +1,9 @@
 """Giving a node its arguments in the one form that a runtime reads rightly."""
 
-import math
-
 import numpy as np
 from onnx import numpy_helper
 
-from ...builder.builder import current
-from ...language import Tensor, check, maximum, minimum, stack, surely, tensor, where
+from ...language import Tensor, check, surely, tensor, where
 from ...standard.profile import extremes
 from ...standard.schemas import schema_of
 from ...tensors.tensor import aval_of, product, value_of
@@ -53,6 +50,13 @@ def negative_indices(site: Site) -> Results:
     else:
         sizes = tensor(x.shape[site["axis"]]).to(indices.dtype)
     return site.again({1: where(indices < 0, indices + sizes, indices)})
+
+
+def lone_indices(site: Site) -> Results:
+    """The runtime fails to gather a scalar."""
+    return (
+        site.again({1: site.operands[1].unsqueeze(0)})[0].squeeze(0) if site.results[0].shape == () else None
+    )
 
 
 def smaller_indices(site: Site) -> Results:
@@ -112,6 +116,7 @@ WORKAROUNDS: list[Workaround] = [
     absent_inputs,
     negative_axes,
     negative_indices,
+    lone_indices,
     smaller_indices,
     flat_scatters,
     early_starts,

@@ -21,7 +21,7 @@ def empty_results(site: Site) -> Results:
 def empty_operands(site: Site) -> Results:
     """The runtime fails on an empty operand here.
 
-    Each axis that is empty, or that a selection may leave empty, gets one more element, which changes nothing.
+    Each axis that is empty, or that a selection may leave empty, gets one neutral element more.
     """
     x, name = site.operands[0], site.call.op
     shape = aval_of(x).shape or ()
@@ -67,12 +67,17 @@ def _padding(site: Site) -> Results:
     if 0 not in (aval_of(x).shape or ()) or site["axes"] is not None:
         return None
     widths = site["pads"].reshape(2, x.ndim).sum(0)
-    return full([size + widths[axis] for axis, size in enumerate(x.shape)], 0 if value is None else value, x.dtype)
+    return full(
+        [size + widths[axis] for axis, size in enumerate(x.shape)], 0 if value is None else value, x.dtype
+    )
 
 
 def _lengthened(x: Tensor, axes: list[int], value: float) -> Tensor:
     for axis in axes:
-        x = cat([x, full([1 if other == axis else size for other, size in enumerate(x.shape)], value, x.dtype)], axis)
+        x = cat(
+            [x, full([1 if other == axis else size for other, size in enumerate(x.shape)], value, x.dtype)],
+            axis,
+        )
     return x
 
 

@@ -17,7 +17,9 @@ _DEVIATION = ("ReduceMean", "Add", "Sqrt")
 def misfused_chains(site: Site) -> Results:
     """The runtime fuses it wrongly with the nodes before it."""
     profile = current().target.profile
-    chains = (operators for operators in (profile.misfuses if profile else ()) if operators[-1] == site.call.op)
+    chains = (
+        operators for operators in (profile.misfuses if profile else ()) if operators[-1] == site.call.op
+    )
     found = next(filter(None, (site.behind(*operators[:-1]) for operators in chains)), None)
     return found and site.fenced(found[0])
 
@@ -48,7 +50,12 @@ def gelus(site: Site) -> Results:
 
 def biases(site: Site) -> Results:
     """The runtime takes what is added to a product for its bias, along whichever axis that lies."""
-    for operators, axis in (("MatMul",), -1), (("Conv",), 1), (("ConvTranspose",), 1), (("Conv", "Reshape"), None):
+    for operators, axis in (
+        (("MatMul",), -1),
+        (("Conv",), 1),
+        (("ConvTranspose",), 1),
+        (("Conv", "Reshape"), None),
+    ):
         if (found := site.behind(*operators)) is None:
             continue
         x, (product, *_) = found
@@ -71,7 +78,11 @@ def norms(site: Site) -> Results:
         return site.fenced(found[0]) if found and not _is_plain_deviation(*found[1]) else None
     if site.call.op == "Div":
         found = site.behind("Sub", "Pow", *_DEVIATION)
-        return site.fenced(found[0]) if found and not _is_standardised(site.call.inputs[0], *found[1][:3]) else None
+        return (
+            site.fenced(found[0])
+            if found and not _is_standardised(site.call.inputs[0], *found[1][:3])
+            else None
+        )
     between = ("Mul",) if site.call.op == "Add" else ()
     for division in ("Div",), ("Reciprocal", "Mul"), ("Div", "Mul"):
         if found := site.behind(*_DEVIATION, *division, *between):
@@ -108,8 +119,10 @@ def fused_outputs(site: Site) -> Results:
 
 
 def loop_buffers(site: Site) -> Results:
-    """The runtime keeps a loop's state in the memory of its first value, and of its result, if that has any yet."""
-    state = {index: copied(Tensor(x)) for index, x in enumerate(site.call.inputs) if index > 1 and not x.aval.data}
+    """The runtime overwrites a loop's initial state, and fails if its last is an output of the model."""
+    state = {
+        index: copied(Tensor(x)) for index, x in enumerate(site.call.inputs) if index > 1 and not x.aval.data
+    }
     return list(map(copied, site.again(state)))
 
 
@@ -118,7 +131,9 @@ def _other(site: Site, x: Tensor) -> Value:
 
 
 def _are(values: Sequence[Value], numbers: Sequence[float]) -> bool:
-    return all(math.isclose(number(value) or 0, n, rel_tol=1e-6) for value, n in zip(values, numbers, strict=True))
+    return all(
+        math.isclose(number(value) or 0, n, rel_tol=1e-6) for value, n in zip(values, numbers, strict=True)
+    )
 
 
 def _trimmed(shape: Sequence[Size]) -> list[Size]:
@@ -142,4 +157,13 @@ def _is_standardised(dividend: Value, centred: Node, power: Node, variance: Node
     return is_own and dividend is centred.results[0] and number(power.call.inputs[1]) == 2
 
 
-WORKAROUNDS: list[Workaround] = [gates, gelus, biases, norms, group_norms, negative_temperatures, fused_outputs, loop_buffers]
+WORKAROUNDS: list[Workaround] = [
+    gates,
+    gelus,
+    biases,
+    norms,
+    group_norms,
+    negative_temperatures,
+    fused_outputs,
+    loop_buffers,
+]

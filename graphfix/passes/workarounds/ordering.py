@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...language import Tensor, arange, cat, check, full, maximum, minimum, op, where
+from ...language import Tensor, arange, cat, check, full, maximum, op, tensor, where
 from ...tensors.tensor import aval_of
 from .site import Results, Site, Workaround, number
 
@@ -10,8 +10,10 @@ from .site import Results, Site, Workaround, number
 def unstable_sorts(site: Site) -> Results:
     """The runtime does not put the lower index first among equal values."""
     node, k = site.node, site["K"]
-    is_unread = node is not None and not node.results[1].consumers and node.results[1].name not in site.outputs
-    if is_unread or aval_of(k).data is not None and int(k[0]) == 0:
+    is_unread = (
+        node is not None and not node.results[1].consumers and node.results[1].name not in site.outputs
+    )
+    if is_unread or (aval_of(k).data is not None and int(k[0]) == 0):
         return None
     axis = site.operands[0].axis(site["axis"])
     x = site.operands[0].moveaxis(axis, -1)
@@ -41,9 +43,13 @@ def positive_scores(site: Site) -> Results:
     scores, threshold = site["scores"], site["score_threshold"]
     if threshold is not None and (number(site.call.inputs[4]) or 0) > 0:
         return None
+    if 0 in (aval_of(scores).shape or ()):
+        return full([0, 3], 0, np.int64)
     n = scores.shape[2]
-    order = op.TopK(scores, op.Shape(scores)[2:], outputs=2)[1]
-    ranks = op.ScatterElements(scores, order, (n - arange(n)).to(np.float32).expand(*scores.shape), axis=2)
+    padded = scores.pad(2, 0, 1, -np.inf)  # A TopK must take something.
+    order = op.TopK(padded, tensor([n + 1]), outputs=2)[1]
+    descending = (n + 1 - arange(n + 1)).to(np.float32).expand(*padded.shape)
+    ranks = op.ScatterElements(padded, order, descending, axis=2)[..., :n]
     ranks = ranks if threshold is None else where(scores > threshold.reshape(), ranks, 0)
     return site.again({1: ranks, 4: full([1], 0.5, np.float32)})
 

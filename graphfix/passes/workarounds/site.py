@@ -50,7 +50,9 @@ class Site:
 
     def fenced(self, x: Tensor) -> list[Tensor]:
         """The same node, out of reach of a fusion with what computes its operand `x`."""
-        return self.again({index: copied(x) for index, value in enumerate(self.call.inputs) if value is value_of(x)})
+        return self.again(
+            {index: copied(x) for index, value in enumerate(self.call.inputs) if value is value_of(x)}
+        )
 
     def behind(self, *operators: str) -> tuple[Tensor, list[Node]] | None:
         """An operand that a chain of these operators leads to, and the chain's nodes."""

@@ -23,8 +23,10 @@ def large_softplus(site: Site) -> Results:
 
 
 def whole_quotients(site: Site) -> Results:
-    """The runtime multiplies by a divisor's reciprocal, so that a whole quotient may be rounded to the next."""
-    is_rounded = site.call.op != "Cast" or Tensor(site.call.inputs[0]).is_floating and site["to"] in (2, 3, 5, 6, 7)
+    """The runtime divides by way of a reciprocal, so that a whole quotient may be rounded to the next."""
+    is_rounded = site.call.op != "Cast" or (
+        Tensor(site.call.inputs[0]).is_floating and site["to"] in (2, 3, 5, 6, 7)
+    )
     if not is_rounded or (found := site.behind("Div")) is None:
         return None
     quotient, (division,) = found

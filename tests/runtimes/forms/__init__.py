@@ -1,6 +1,6 @@
-"""Small models that try the operators by type, rank, attribute and special value, with onnxruntime's results.
+"""Small models that try operators by type, rank, attribute and special value, with onnxruntime's results.
 
-ONNX's node tests give every argument at run time, and mostly in float32. These have constants where real models do.
+ONNX's node tests have few forms of each operator, mostly in float32, and none of the chains that get fused.
 """
 
 import warnings
@@ -15,7 +15,11 @@ from graphfix.sessions import frugal_options
 
 from . import chains, elementwise, layers, tensors
 
-FAMILIES = {f"{module.__name__.rpartition('.')[2]}.{family.__name__}": family for module in (elementwise, tensors, layers, chains) for family in module.FAMILIES}
+FAMILIES = {
+    f"{module.__name__.rpartition('.')[2]}.{family.__name__}": family
+    for module in (elementwise, tensors, layers, chains)
+    for family in module.FAMILIES
+}
 
 
 def solved(family):

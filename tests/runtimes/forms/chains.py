@@ -21,7 +21,9 @@ def activations():
     for z in "xz":
         yield graph(f"s = Sigmoid(x) y = Mul({z}, s) y2 = Neg(z)", x=x, z=other)
         yield graph(f"s = Softplus(x) t = Tanh(s) y = Mul({z}, t) y2 = Neg(z)", x=x, z=other)
-        yield graph(f"s = HardSigmoid <alpha = 0.16666667, beta = 0.5> (x) y = Mul({z}, s) y2 = Neg(z)", x=x, z=other)
+        yield graph(
+            f"s = HardSigmoid <alpha = 0.16666667, beta = 0.5> (x) y = Mul({z}, s) y2 = Neg(z)", x=x, z=other
+        )
         for root, half in (2**0.5, 0.5), (2.0, 0.5), (2**0.5, 0.7), (2**0.5, data(4)):
             text = f"d = Div(x, r) e = Erf(d) a = Add(e, one) m = Mul({z}, a) y = Mul(m, h) y2 = Neg(z)"
             yield graph(text, x=x, z=other, r=root, one=1.0, h=half)
@@ -29,7 +31,8 @@ def activations():
             text = f"a = Add(x, three) c = Clip(a, zero, top) m = Mul({z}, c) y = Div(m, six) y2 = Neg(z)"
             yield graph(text, x=x, z=other, three=3.0, zero=0.0, top=top, six=6.0)
     for cube, k in product(("q = Mul(x, x) c = Mul(x, q)", "c = Pow(x, three)"), (0.044715, 0.01)):
-        text = f"{cube} u = Mul(k, c) v = Add(x, u) w = Mul(r, v) t = Tanh(w) a = Add(one, t) m = Mul(x, a) y = Mul(h, m)"
+        text = f"{cube} u = Mul(k, c) v = Add(x, u) w = Mul(r, v) t = Tanh(w)"
+        text += " a = Add(one, t) m = Mul(x, a) y = Mul(h, m)"
         yield graph(text, x=x, k=k, r=0.7978846, one=1.0, h=0.5, **({"three": 3.0} if "Pow" in cube else {}))
     yield graph("d = Div(x, a) e = Elu(d) y = Mul(a, e)", x=x, a=2.0)
     for k, op in product((2.0, -2.0), ("Softmax", "Relu", "Sigmoid")):
@@ -71,18 +74,23 @@ def norms():
         for shape in (4,), (4, 1, 1), ():
             text = f"{centred} a = Add(v, e) r = Sqrt(a) n = Div(d, r) t = Mul(n, w) y = Add(t, b)"
             yield chain(text, two=2.0, e=0.1, w=weight(*shape), b=weight(*shape, low=0))
-            text = f"p = Pow(x, two) v = {of('ReduceMean', 'p')} a = Add(v, e) r = Sqrt(a) n = Div(x, r) y = Mul(n, w)"
+            text = f"p = Pow(x, two) v = {of('ReduceMean', 'p')} a = Add(v, e) r = Sqrt(a)"
+            text += " n = Div(x, r) y = Mul(n, w)"
             yield chain(text, two=2.0, e=0.1, w=weight(*shape))
     for shape in (4, 1, 1), (4,), ():
         text = "g = Reshape(x, groups) n = InstanceNormalization(g, ones, zeros) r = Reshape(n, back)"
         given = {"groups": [2, 2, -1], "ones": [1.0, 1], "zeros": [0.0, 0], "back": [2, 4, 4, 4]}
-        yield graph(f"{text} m = Mul(r, w) y = Add(m, b)", x=x, w=weight(*shape), b=weight(*shape, low=0), **given)
+        yield graph(
+            f"{text} m = Mul(r, w) y = Add(m, b)", x=x, w=weight(*shape), b=weight(*shape, low=0), **given
+        )
 
 
 def layers():
     x, w = data(2, 4, 4, 4), weight(4, 4, 3, 3)
     conv = "Conv <kernel_shape = [3, 3], pads = [1, 1, 1, 1]>"
-    for op, shape, make in product(("Add", "Mul", "Sub", "Div"), [(), (4,), (4, 1, 1), (2, 4, 4, 4)], (data, weight)):
+    for op, shape, make in product(
+        ("Add", "Mul", "Sub", "Div"), [(), (4,), (4, 1, 1), (2, 4, 4, 4)], (data, weight)
+    ):
         k = make(*shape, low=1)
         yield graph(f"c = {conv} (x, w) y = {op}(c, k)", x=x, w=w, k=k)
         yield graph(f"c = {op}(k, x) y = {conv} (c, w)", x=x, w=w, k=k)
@@ -90,15 +98,37 @@ def layers():
     yield graph("c = MatMul(x, w) y = Add(c, k)", x=data(4, 4), w=weight(4, 4, low=0), k=weight(4, 1))
     yield graph("c = MatMul(x, w) y = Add(c, k)", x=data(4, 4), w=weight(4, 4, low=0), k=weight(3, 1, 4))
     after = ["Relu(c)", "Softmax <axis = 1> (c)", "Transpose(c)", "ReduceMax <axes = [1]> (c)", "Flatten(c)"]
-    after += ["Concat <axis = 1> (c, x)", "Concat <axis = 3> (c, c)", "Shape(c)", "ArgMax <axis = 1> (c)", "Max(c, x)"]
-    after += ["Greater(c, x)", "Cast <to = 7> (c)", "GlobalMaxPool(c)", "MatMul(c, x)", "Sigmoid(c)", "Pow(c, two)"]
-    after += ["Gather <axis = 1> (c, one)", "Slice(c, one, three, one)", "CumSum(c, axis)", "Clip(c, two)", "Tile(c, n)"]
+    after += [
+        "Concat <axis = 1> (c, x)",
+        "Concat <axis = 3> (c, c)",
+        "Shape(c)",
+        "ArgMax <axis = 1> (c)",
+        "Max(c, x)",
+    ]
+    after += [
+        "Greater(c, x)",
+        "Cast <to = 7> (c)",
+        "GlobalMaxPool(c)",
+        "MatMul(c, x)",
+        "Sigmoid(c)",
+        "Pow(c, two)",
+    ]
+    after += [
+        "Gather <axis = 1> (c, one)",
+        "Slice(c, one, three, one)",
+        "CumSum(c, axis)",
+        "Clip(c, two)",
+        "Tile(c, n)",
+    ]
     extras = {"two": 2.0, "one": [1], "three": [3], "axis": 1, "n": [1, 2, 1, 2]}
     for text in after:
         used = {name: value for name, value in extras.items() if f" {name}," in text or f" {name})" in text}
         yield graph(f"c = {conv} (x, w) y = {text}", x=x, w=w, **used)
     for mode, value in ("constant", 0.0), ("constant", 1.0), ("reflect", 0.0):
-        for layer in "Conv(p, w)", *(f"{pool} <kernel_shape = [3, 3]> (p)" for pool in ("MaxPool", "AveragePool")):
+        for layer in (
+            "Conv(p, w)",
+            *(f"{pool} <kernel_shape = [3, 3]> (p)" for pool in ("MaxPool", "AveragePool")),
+        ):
             text = f'p = Pad <mode = "{mode}"> (x, pads, v) y = {layer}'
             yield graph(text, x=x - 2, pads=[0, 0, 1, 1] * 2, v=value, **({"w": w} if "w)" in layer else {}))
     yield graph(f"n = BatchNormalization(x, s, s, s, s) y = {conv} (n, w)", x=x, w=w, s=weight(4, low=1))
@@ -109,15 +139,19 @@ def layers():
     for axis, scale in product((-1, 2), (0.5, -0.5)):
         scores = "t = Transpose <perm = [0, 1, 3, 2]> (k) s = MatMul(q, t) m = Mul(s, c) a = Add(m, mask)"
         given = {name: data(2, 2, 4, 4, low=-index) for index, name in enumerate("qkv")}
-        yield graph(f"{scores} p = Softmax <axis = {axis}> (a) y = MatMul(p, v)", c=scale, mask=data(4, 4), **given)
+        yield graph(
+            f"{scores} p = Softmax <axis = {axis}> (a) y = MatMul(p, v)", c=scale, mask=data(4, 4), **given
+        )
 
 
 def control():
     x = data(2, 3)
-    sides = "then_branch = a () => (float[2,3] p) {p = Neg(x)}, else_branch = b () => (float[2,3] q) {q = Add(x, x)}"
+    sides = "then_branch = a () => (float[2,3] p) {p = Neg(x)}, "
+    sides += "else_branch = b () => (float[2,3] q) {q = Add(x, x)}"
     for flag in True, False:
         yield graph(f"i = If <{sides}> (c) y = Relu(i)", x=x, c=np.array(flag))._replace(name=f"If of {flag}")
-    body = "body = b (int64 i, bool c, float[2,3] s) => (bool d, float[2,3] t{}) {{d = Identity(c) t = Add(s, x) {}}}"
+    body = "body = b (int64 i, bool c, float[2,3] s) => (bool d, float[2,3] t{})"
+    body += " {{d = Identity(c) t = Add(s, x) {}}}"
     for count, make in product((0, 3), (int, np.array)):
         yield graph(f"y = Loop <{body.format('', '')}> (n, go, x)", x=x, n=make(count), go=True)
     yield graph(f"y, y2 = Loop <{body.format(', float[2,3] u', 'u = Neg(t)')}> (n, go, x)", x=x, n=3, go=True)
@@ -127,9 +161,17 @@ def control():
     for more in "", ", scan_input_directions = [1]", ", scan_output_axes = [1]":
         yield graph(f"y, y2 = Scan <num_scan_inputs = 1{more}, {step}> (s0, x)", x=x, s0=data(3))
     yield graph("s = SplitToSequence <axis = 1> (x) y = SequenceAt(s, i)", x=x, i=1)
-    yield graph("s = SplitToSequence <keepdims = 0> (x) y = ConcatFromSequence <axis = 1, new_axis = 1> (s)", x=x)
+    yield graph(
+        "s = SplitToSequence <keepdims = 0> (x) y = ConcatFromSequence <axis = 1, new_axis = 1> (s)", x=x
+    )
     rows = "m = Greater(s, t) n = NonZero(m) p = Transpose(n) g = GatherND(x, p)"
-    then = ["Exp(g)", "ReduceSum(g)", "ReduceMax <axes = [1], keepdims = 0> (g)", "ArgMax <axis = 1> (g)", "Softmax(g)"]
+    then = [
+        "Exp(g)",
+        "ReduceSum(g)",
+        "ReduceMax <axes = [1], keepdims = 0> (g)",
+        "ArgMax <axis = 1> (g)",
+        "Softmax(g)",
+    ]
     for last, threshold in product([*then, "MatMul(g, w)", "Concat <axis = 0> (g, x)"], (0.0, 9.0)):
         given = {"w": weight(3, 4)} if "w)" in last else {}
         yield graph(f"{rows} y = {last}", x=data(5, 3), s=data(5), t=threshold, **given)

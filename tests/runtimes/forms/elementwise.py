@@ -7,15 +7,22 @@ from onnx import helper
 
 from .form import FLOATS, INTEGERS, NUMBERS, TYPES, const, data, floats, node, weight
 
-_SMOOTH = """Acos Acosh Asin Asinh Atan Atanh Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish IsInf
-IsNaN LeakyRelu Log Mish Reciprocal Round Selu Shrink Sigmoid Sin Sinh Softplus Softsign Sqrt Tan Tanh
+_SMOOTH = """Acos Acosh Asin Asinh Atan Atanh Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish
+IsInf IsNaN LeakyRelu Log Mish Reciprocal Round Selu Shrink Sigmoid Sin Sinh Softplus Softsign Sqrt Tan Tanh
 ThresholdedRelu""".split()  # noqa: SIM905
 _CLAMPING = "Abs Celu Elu Exp HardSigmoid LeakyRelu Relu Selu Sigmoid Sign Softplus Tanh Max Min".split()  # noqa: SIM905
 """Their kernels clamp or compare, and ONNX leaves it to the runtime what a NaN becomes there."""
 _SIGNED = ("Abs", "Neg", "Sign", "Relu")
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Min", "Max", "Pow", "Mod")
 _COMPARISONS = ("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual")
-_DOMAINS = {"Acos": (-1, 1), "Asin": (-1, 1), "Atanh": (-0.9, 0.9), "Acosh": (1, 9), "Log": (0.1, 9), "Sqrt": (0, 9)}
+_DOMAINS = {
+    "Acos": (-1, 1),
+    "Asin": (-1, 1),
+    "Atanh": (-0.9, 0.9),
+    "Acosh": (1, 9),
+    "Log": (0.1, 9),
+    "Sqrt": (0, 9),
+}
 _BROADCASTS = [((), ()), ((), (3,)), ((2, 3), ()), ((2, 1), (3,)), ((2, 1, 3, 1, 2, 1), (4, 1, 2, 1, 3))]
 _BROADCASTS += [((2, 3, 4, 5), (3, 1, 1)), ((1,), (1, 1)), ((0, 3), (3,)), ((2, 0), (1,))]
 _LARGE = np.array([2**24 + 1, -(2**24) - 3, 2**30 + 7, 5])
@@ -29,7 +36,11 @@ def unary():
         for shape in (), (0, 3), (2, 1, 2, 1, 2, 3):
             yield node(op, data(*shape, low=low, high=high), opset=20)
         # Nineteen copies reach both the vector loop and its tail.
-        for note, values in ("large", [-200, -30, 30, 200]), ("infinite", [-np.inf, np.inf]), ("NaN", [np.nan, 1]):
+        for note, values in (
+            ("large", [-200, -30, 30, 200]),
+            ("infinite", [-np.inf, np.inf]),
+            ("NaN", [np.nan, 1]),
+        ):
             if note == "NaN" and op in _CLAMPING:
                 continue
             yield node(op, np.tile(floats(*values), 19), opset=20, note=note)
@@ -67,7 +78,9 @@ def binary():
         special = np.tile(floats(np.inf, -np.inf, 0, 2), 5)
         yield node(op, special[:, None], special, note="infinite", **options)
         if op not in _CLAMPING:
-            yield node(op, np.tile(floats(np.nan, 1), 9), np.tile(floats(1, np.nan), 9), note="NaN", **options)
+            yield node(
+                op, np.tile(floats(np.nan, 1), 9), np.tile(floats(1, np.nan), 9), note="NaN", **options
+            )
     for op, dtype in product((*_ARITHMETIC[:6], "Mod", *_COMPARISONS), ("int32", "int64")):
         other = _LARGE + np.array([-1, 1, 0, 1]) if op in ("Min", "Max", *_COMPARISONS) else [7, 3, 1, -2]
         yield node(op, _LARGE.astype(dtype), np.array(other, dtype), note="large")
@@ -102,29 +115,49 @@ def binary():
 
 
 def others():
-    for op, shapes in product(("Sum", "Mean", "Max", "Min"), ([(3,)], [(2, 3)] * 2, [(3,), (2, 1), (4, 1, 1)])):
+    for op, shapes in product(
+        ("Sum", "Mean", "Max", "Min"), ([(3,)], [(2, 3)] * 2, [(3,), (2, 1), (4, 1, 1)])
+    ):
         yield node(op, *(data(*shape, low=-index) for index, shape in enumerate(shapes)))
     for dtype in TYPES:
         yield node("Where", data(3, 1, dtype="bool"), data(3, 4, dtype=dtype), data(4, dtype=dtype))
     for first, second in _BROADCASTS:
         yield node("Where", data(*first, dtype="bool"), data(*second), 2.0)
-    yield node("Where", np.array([True, False] * 9), np.tile(floats(1, np.nan), 9), np.tile(floats(np.inf, 2), 9))
+    yield node(
+        "Where", np.array([True, False] * 9), np.tile(floats(1, np.nan), 9), np.tile(floats(np.inf, 2), 9)
+    )
     for dtype in NUMBERS:
         x, low, high = data(3, 7, dtype=dtype), np.array(1, dtype), np.array(2, dtype)
         yield from (node("Clip", x, *bounds) for bounds in [(const(low), const(high)), (low, high)])
     x, low, high = data(3, 7), np.array(-1, "f"), np.array(1, "f")
-    for bounds in (), (low,), (None, high), (-1.0,), (None, 1.0), (1.0, -1.0), (high, low), (-1.0, high), (0.0, 6.0):
+    for bounds in (
+        (),
+        (low,),
+        (None, high),
+        (-1.0,),
+        (None, 1.0),
+        (1.0, -1.0),
+        (high, low),
+        (-1.0, high),
+        (0.0, 6.0),
+    ):
         yield node("Clip", x, *bounds)
-    yield from (node("Clip", floats(np.inf, -np.inf, 1), *bounds, note="infinite") for bounds in [(0.0,), (None, 0.0)])
+    yield from (
+        node("Clip", floats(np.inf, -np.inf, 1), *bounds, note="infinite") for bounds in [(0.0,), (None, 0.0)]
+    )
     yield node("Clip", _LARGE, 0, 2**30 + 1, note="large")
     yield node("Clip", x, min=-1.0, opset=10)
     for source, result in product(TYPES, TYPES):
         to = helper.np_dtype_to_tensor_dtype(np.dtype(result))
         yield node("Cast", data(3, 7, dtype=source, low=0 if result[0] == "u" else None), to=to)
-    yield from (node("Cast", floats(0.4, -0.4, 0, np.nan, 256, -1), to=9, note=note) for note in ["fractions"])
+    yield from (
+        node("Cast", floats(0.4, -0.4, 0, np.nan, 256, -1), to=9, note=note) for note in ["fractions"]
+    )
     yield node("Cast", np.array([256, -1, 0, 2**16]), to=9, note="large")
     yield from (node("Cast", np.array([300, -200, 70000]), to=to, note="wraps") for to in (2, 3, 5))
-    yield from (node("Cast", _LARGE.astype(dtype), to=to, note="large") for dtype, to in [("int32", 7), ("int64", 6)])
+    yield from (
+        node("Cast", _LARGE.astype(dtype), to=to, note="large") for dtype, to in [("int32", 7), ("int64", 6)]
+    )
     yield node("CastLike", x, data(2, dtype="int32"))
     for dtype in TYPES:
         yield node("Identity", data(2, 3, dtype=dtype))

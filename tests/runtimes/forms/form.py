@@ -79,7 +79,9 @@ def _form(name, nodes, given, results, opset):
     weights = [numpy_helper.from_array(x.array, key) for key, x in given.items() if key not in feed]
     outputs = [onnx.ValueInfoProto(name=result) for result in results if result]
     body = helper.make_graph(nodes, "form", inputs, outputs, weights)
-    return Form(name, helper.make_model_gen_version(body, opset_imports=[helper.make_opsetid("", opset)]), feed)
+    return Form(
+        name, helper.make_model_gen_version(body, opset_imports=[helper.make_opsetid("", opset)]), feed
+    )
 
 
 def _operand(x):

@@ -33,10 +33,16 @@ def convolutions():
         yield node(op, x, weight(*shape, *kernel), data(6), kernel_shape=kernel)
         yield node(op, x[:0], weight(*shape, *kernel), kernel_shape=kernel)
     for n, sides in _SIDES.items():
-        x, w, options = data(1, 2, *sides), weight(2, 3, *[3] * n), {"strides": [2] * n, "kernel_shape": [3] * n}
+        x, w, options = (
+            data(1, 2, *sides),
+            weight(2, 3, *[3] * n),
+            {"strides": [2] * n, "kernel_shape": [3] * n},
+        )
         yield node("ConvTranspose", x, w, output_padding=[1] * n, **options)
         yield node("ConvTranspose", x, w, output_padding=[1] * n, pads=[1] * 2 * n, **options)
-        yield from (node("ConvTranspose", x, w, output_shape=[2 * s + k for s in sides], **options) for k in (0, 2))
+        yield from (
+            node("ConvTranspose", x, w, output_shape=[2 * s + k for s in sides], **options) for k in (0, 2)
+        )
     for op, dtype in product(("Conv", "ConvTranspose"), FLOATS):
         yield node(op, data(1, 2, 5, 5, dtype=dtype), weight(2, 2, 3, 3, dtype=dtype), kernel_shape=[3, 3])
     yield node("Conv", data(1, 32, 20, 20), weight(32, 32, 3, 3), pads=[1] * 4, kernel_shape=[3, 3])
@@ -69,8 +75,21 @@ def pools():
 
 
 def products():
-    shapes = [((3,), (3,)), ((3,), (3, 4)), ((2, 3), (3,)), ((2, 3), (3, 4)), ((5, 2, 3), (3, 4)), ((2, 3), (5, 3, 4))]
-    shapes += [((2, 1, 2, 3), (5, 3, 4)), ((3,), (2, 3, 4)), ((2, 4, 3), (3,)), ((0, 3), (3, 4)), ((2, 0), (0, 4))]
+    shapes = [
+        ((3,), (3,)),
+        ((3,), (3, 4)),
+        ((2, 3), (3,)),
+        ((2, 3), (3, 4)),
+        ((5, 2, 3), (3, 4)),
+        ((2, 3), (5, 3, 4)),
+    ]
+    shapes += [
+        ((2, 1, 2, 3), (5, 3, 4)),
+        ((3,), (2, 3, 4)),
+        ((2, 4, 3), (3,)),
+        ((0, 3), (3, 4)),
+        ((2, 0), (0, 4)),
+    ]
     shapes += [((2, 1, 2, 1, 2, 3), (3, 1, 2, 3, 4))]
     for (a, b), (left, right) in product(shapes, [(data, data), (data, weight), (weight, data)]):
         yield node("MatMul", left(*a), right(*b))
@@ -84,12 +103,23 @@ def products():
             yield node("Gemm", data(3, 3), make(3, 3, low=0), make(3), transA=a, transB=b)
     yield node("Gemm", weight(2, 3), data(3, 4), weight(4))
     sizes = {"i": 2, "j": 3, "k": 4, "b": 5, "h": 2}
-    equations = "ij,jk->ik bij,bjk->bik bhij,bhkj->bhik ij->ji ij->i ij-> ii->i ii i,i i,j ij,ij->ij ij,jk,kb->ib"
-    for equation in [*equations.split(), "ij,kb->i", "...ij,...jk->...ik", "...j,j->...", "bij,kj->kib", "ij,jk"]:
+    equations = (
+        "ij,jk->ik bij,bjk->bik bhij,bhkj->bhik ij->ji ij->i ij-> ii->i ii i,i i,j ij,ij->ij ij,jk,kb->ib"
+    )
+    for equation in [
+        *equations.split(),
+        "ij,kb->i",
+        "...ij,...jk->...ik",
+        "...j,j->...",
+        "bij,kj->kib",
+        "ij,jk",
+    ]:
         terms = equation.partition("->")[0].replace("...", "bh").split(",")
         yield node("Einsum", *(data(*map(sizes.get, term)) for term in terms), equation=equation)
     yield node("Einsum", data(1, 3), data(4, 3), equation="...d,...d->...")
-    yield from (node("Einsum", data(2, 3, dtype=t), data(3, dtype=t), equation="ij,j->i") for t in NUMBERS[:5])
+    yield from (
+        node("Einsum", data(2, 3, dtype=t), data(3, dtype=t), equation="ij,j->i") for t in NUMBERS[:5]
+    )
     yield from (node("Det", data(*shape)) for shape in [(3, 3), (2, 2, 2), (2, 3, 4, 4)])
 
 
@@ -117,7 +147,9 @@ def normalisations():
     yield from (node("MeanVarianceNormalization", x, **own) for own in ({}, {"axes": [1]}))
     yield from (node("LRN", x, size=3, **own) for own in ({}, {"alpha": 0.5, "beta": 0.6, "bias": 2.0}))
     labels = data(2, 3, 5, dtype="int64", low=0, high=4)
-    for op, reduction in product(("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"), ("none", "mean", "sum")):
+    for op, reduction in product(
+        ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"), ("none", "mean", "sum")
+    ):
         yield node(op, x, labels, reduction=reduction)
         yield node(op, x, labels, weight(4, low=1), reduction=reduction, ignore_index=1)
 
@@ -143,10 +175,25 @@ def resizes():
             sizes = [int(side * scale) for side, scale in zip(shape, scales, strict=True)]
             for way in (scales,), (None, sizes), (floats(*scales),), (None, np.array(sizes)):
                 yield node("Resize", data(*shape), None, *way, note=str(scales), **kind)
-        yield from (node("Resize", x, None, *way, **kind) for way in [(floats(1, 1, 1.5, 2),), (None, np.array([2, 3, 7, 9]))])
-        yield from (node("Resize", data(1, 2, 3, 3, dtype=t), None, [1, 1, 2.0, 2], **kind) for t in NUMBERS[1:8])
+        yield from (
+            node("Resize", x, None, *way, **kind)
+            for way in [(floats(1, 1, 1.5, 2),), (None, np.array([2, 3, 7, 9]))]
+        )
+        yield from (
+            node("Resize", data(1, 2, 3, 3, dtype=t), None, [1, 1, 2.0, 2], **kind) for t in NUMBERS[1:8]
+        )
         yield node("Resize", x, None, [2.0, 3], axes=[3, 2], opset=18, **kind)
-        yield node("Resize", x, None, None, [9, 9], axes=[2, 3], keep_aspect_ratio_policy="not_larger", opset=18, **kind)
+        yield node(
+            "Resize",
+            x,
+            None,
+            None,
+            [9, 9],
+            axes=[2, 3],
+            keep_aspect_ratio_policy="not_larger",
+            opset=18,
+            **kind,
+        )
         yield node("Resize", x, [1, 1, 2.0, 2], mode=kind["mode"], opset=10)
         yield node("Upsample", x, [1, 1, 2.0, 2], mode=kind["mode"], opset=9)
     for own in {"antialias": 1}, {"exclude_outside": 1}, {"cubic_coeff_a": -0.5}:
@@ -157,14 +204,18 @@ def resizes():
 
 
 def sampling():
-    for n, mode, padding, align in product((2, 3), ("linear", "nearest", "cubic"), ("zeros", "border", "reflection"), (0, 1)):
+    for n, mode, padding, align in product(
+        (2, 3), ("linear", "nearest", "cubic"), ("zeros", "border", "reflection"), (0, 1)
+    ):
         x, grid = data(2, 3, *_SIDES[n]), data(2, *[4] * n, n, low=-1.6, high=1.6)
         yield node("GridSample", x, grid, mode=mode, padding_mode=padding, align_corners=align, opset=20)
     for mode in "bilinear", "nearest", "bicubic":
         yield node("GridSample", data(1, 2, 4, 4), data(1, 3, 3, 2, low=-1, high=1), mode=mode, opset=16)
     halves = floats(-0.5, 0, 0, 0.5, 0.5, -0.5).reshape(1, 1, 3, 2)
     yield node("GridSample", data(1, 1, 4, 4), halves, mode="nearest", note="halves")
-    yield from (node("GridSample", data(1, 2, 4, 4, dtype=t), data(1, 3, 3, 2, dtype=t), opset=20) for t in FLOATS[1:])
+    yield from (
+        node("GridSample", data(1, 2, 4, 4, dtype=t), data(1, 3, 3, 2, dtype=t), opset=20) for t in FLOATS[1:]
+    )
     for align, size in product((0, 1), ([2, 1, 3, 4], [2, 1, 1, 4], [2, 1, 2, 3, 4])):
         yield node("AffineGrid", data(2, len(size) - 2, len(size) - 1), size, align_corners=align, opset=20)
     x, boxes = data(2, 3, 8, 9), floats(0, 0, 7, 7, 1.5, 2, 4, 9.5, 3, 3, 3.2, 3.2).reshape(3, 4)
@@ -177,7 +228,9 @@ def sampling():
     boxes = np.concatenate([corners, corners + data(2, 12, 2, low=1)], -1)
     for (batch, classes), low, rest in product([(1, 1), (2, 3)], (0, -3), [(), (0.5,), (-1.0,), (9.0,)]):
         scores = data(batch, classes, 12, low=low)
-        yield node("NonMaxSuppression", boxes[:batch], scores, [9], [0.3], *([v] for v in rest), note=f"from {low}")
+        yield node(
+            "NonMaxSuppression", boxes[:batch], scores, [9], [0.3], *([v] for v in rest), note=f"from {low}"
+        )
     one = boxes[:1], data(1, 1, 12, low=0)
     yield node("NonMaxSuppression", *one, [2], [0.3], center_point_box=1)
     yield node("NonMaxSuppression", *one, [2**63 - 1], [0.3])
@@ -192,7 +245,9 @@ def recurrences():
         states, x = 1 + (op == "LSTM"), data(4, 2, 3)
 
         def operands(ways=1, make=weight, gates=gates):
-            return [make(ways, gates * 5, n, low=-1, high=1) for n in (3, 5)] + [make(ways, gates * 10, high=1)]
+            return [make(ways, gates * 5, n, low=-1, high=1) for n in (3, 5)] + [
+                make(ways, gates * 10, high=1)
+            ]
 
         def layer(*given, op=op, outputs=1 + states, **options):
             return node(op, *given, hidden_size=5, outputs=outputs, **options)

@@ -43,7 +43,9 @@ def layout():
         value = numpy_helper.from_array(np.ones(1, dtype))
         yield node("ConstantOfShape", np.array([2, 3]), value=value)
     x, empty = data(2, 3, 4), data(2, 0, 4)
-    yield from (node("ConstantOfShape", np.array(shape, np.int64), note=str(shape)) for shape in ([], [0], [2]))
+    yield from (
+        node("ConstantOfShape", np.array(shape, np.int64), note=str(shape)) for shape in ([], [0], [2])
+    )
     for shape in [0, -1], [0, 0, 2, 2], [24], [1, 2, 1, 3, 1, 2, 2]:
         yield from (node("Reshape", x, make(shape)) for make in (list, np.array))
     yield node("Reshape", data(1, 1), const([], np.int64))
@@ -58,7 +60,10 @@ def layout():
     yield node("Flatten", data(3), axis=1)
     yield from (node("Transpose", y) for y in (x, empty, data(3), data(2, 1, 2, 3, 2, 1, 2)))
     yield node("Transpose", data(2, 2, 3, 2, 2, 3, 2, 2), perm=[7, 0, 5, 2, 1, 4, 3, 6])
-    yield from (node("Shape", x, **span) for span in [{"start": 1}, {"end": -1}, {"start": 2, "end": 1}, {"start": -9}])
+    yield from (
+        node("Shape", x, **span)
+        for span in [{"start": 1}, {"end": -1}, {"start": 2, "end": 1}, {"start": -9}]
+    )
     yield from (node(op, y) for op in ("Shape", "Size", "NonZero", "Identity") for y in (data(), empty))
     yield node("NonZero", np.zeros((2, 3), "f"), note="none")
     for parts in (x,), (x, empty), (empty, x, empty), (empty, empty), (x, weight(2, 0, 4)):
@@ -67,7 +72,16 @@ def layout():
     yield node("Split", x, np.array([1, 2]), axis=1, outputs=2)
     yield node("Split", x, [0, 3], axis=1, outputs=2)
     yield from (node("Split", data(2, n), axis=1, num_outputs=3, outputs=3, opset=18) for n in (6, 7))
-    spans = [(1, 99, 1), (-99, 2, 1), (0, _END, 2), (3, 1, 1), (4, 9, 1), (-1, -_END, -1), (9, -9, -2), (1, 3, -1)]
+    spans = [
+        (1, 99, 1),
+        (-99, 2, 1),
+        (0, _END, 2),
+        (3, 1, 1),
+        (4, 9, 1),
+        (-1, -_END, -1),
+        (9, -9, -2),
+        (1, 3, -1),
+    ]
     for (start, end, step), make in product([*spans, (_END, -_END - 1, -1), (2, 0, -1)], (list, np.array)):
         yield node("Slice", x, make([start]), make([end]), [-1], [step], note=f"{start}:{end}")
     yield node("Slice", x, [1, 1], [2, 3])
@@ -75,7 +89,13 @@ def layout():
     yield node("Slice", x, *(const(v, np.int32) for v in ([1], [3], [2])))
     yield node("Slice", empty, [1], [3], [2])
     yield node("Slice", data(2, 2, 2, 2, 3, 2, 3), [1, 1], [3, 3], [4, 6])
-    for y, shape in (x, [1]), (data(), [2, 3]), (data(3, 1), [2, 1, 4]), (data(1), [0]), (empty, [2, 1, 1, 1]):
+    for y, shape in (
+        (x, [1]),
+        (data(), [2, 3]),
+        (data(3, 1), [2, 1, 4]),
+        (data(1), [0]),
+        (empty, [2, 1, 1, 1]),
+    ):
         yield from (node("Expand", y, make(shape)) for make in (list, np.array))
     yield node("Expand", data(2, 1, 2, 1, 2, 1, 2), [3, 1, 2, 1, 2, 1])
     yield from (node("Tile", y, n) for y, n in [(x, np.array([1, 2, 2])), (x, [1, 0, 1]), (data(3), [2])])
@@ -88,7 +108,9 @@ def layout():
     yield node("CenterCropPad", x, [3, 2], axes=[0, -1], opset=18)
     yield node("ReverseSequence", x, np.array([3, 1]), batch_axis=0, time_axis=1)
     yield node("ReverseSequence", x, np.array([2, 1, 2]))
-    for dtype, span in product(("float32", "float64", "int32", "int64", "int16"), [(1, 8, 3), (5, 0, -2), (3, 3, 1)]):
+    for dtype, span in product(
+        ("float32", "float64", "int32", "int64", "int16"), [(1, 8, 3), (5, 0, -2), (3, 3, 1)]
+    ):
         yield node("Range", *(np.array(v, dtype) for v in span), note=str(span))
     yield node("Range", 0.0, np.array(1, "f"), 0.3)
 
@@ -121,7 +143,9 @@ def indexing():
     yield node("Gather", x, np.zeros(0, np.int64), axis=1)
     yield node("Gather", data(0, 3), [1], axis=1)
     for axis, shape, low in product((0, 1, -1), [(3, 4, 5), (2, 2, 2)], (0, -3)):
-        yield node("GatherElements", x, data(*shape, dtype="int64", low=low, high=3), axis=axis, note=f"from {low}")
+        yield node(
+            "GatherElements", x, data(*shape, dtype="int64", low=low, high=3), axis=axis, note=f"from {low}"
+        )
     yield node("GatherElements", data(4), np.array([3, 0, 0, 1, 2], np.int32))
     for shape, batch, low in product([(3, 1), (3, 2), (3, 4, 1)], (0, 1), (0, -3)):
         indices = data(*shape, dtype="int64", low=low, high=3)
@@ -132,11 +156,15 @@ def indexing():
         for rows in [2, last], [-1, last - 3]:
             options = {"reduction": reduction, "opset": 18, "note": str(rows)}
             yield node("ScatterND", y, np.array(rows)[:, None], data(2, 4, dtype=dtype), **options)
-            yield node("ScatterElements", y, np.array([rows] * 2), data(2, 2, dtype=dtype), axis=-1, **options)
+            yield node(
+                "ScatterElements", y, np.array([rows] * 2), data(2, 2, dtype=dtype), axis=-1, **options
+            )
     yield node("ScatterND", x, np.array([[[0, 1, 2]], [[2, 3, 4]]]), data(2, 1))
     yield node("ScatterND", x, np.zeros((0, 2), np.int64), data(0, 5))
     yield node("ScatterElements", data(4), np.array([3, 0]), data(2))
-    for axis, indices, values in product((-1, 0, 1), ([[0, 3], [2, 1]], [[-1, 7], [2, -4]]), ([0.0, 1.0], [2, 5])):
+    for axis, indices, values in product(
+        (-1, 0, 1), ([[0, 3], [2, 1]], [[-1, 7], [2, -4]]), ([0.0, 1.0], [2, 5])
+    ):
         yield node("OneHot", np.array(indices), 4, values, axis=axis, note=str(indices))
     yield node("OneHot", floats(0, 2), np.array(3), floats(1, 3))
     yield from (node("Compress", x, np.array(mask)) for mask in ([False, True, True], [False]))
@@ -166,7 +194,9 @@ def reductions():
         for axes, keep in [([0], 1)] if name == "Mean" else [([1], 1), ([0], 1), (None, 0)]:
             yield node(op, data(2, 0), axes, keepdims=keep, opset=18)
     for name, dtype in product(("Sum", "Max", "Min", "Prod"), ("int32", "int64")):
-        yield node(f"Reduce{name}", np.array([[2**24 + 1, 3], [-(2**24) - 1, 1]], dtype), [1], opset=18, note="large")
+        yield node(
+            f"Reduce{name}", np.array([[2**24 + 1, 3], [-(2**24) - 1, 1]], dtype), [1], opset=18, note="large"
+        )
     yield from (node(op, data(3, 4, dtype="bool"), [1], opset=20) for op in ("ReduceMax", "ReduceMin"))
     ties = floats(1, 3, 3, 0, 0, 2, 2, 2, 2, 2, 2, 2).reshape(2, 6)
     for op in "ArgMax", "ArgMin":
