@@ -1,6 +1,7 @@
 """The cases, which are made once and kept in the user's cache folder."""
 
 import hashlib
+import importlib
 import os
 import pickle
 import tempfile
@@ -34,31 +35,21 @@ def is_exotic(dtype):
     return dtype.type.__module__ == "ml_dtypes"
 
 
-def _nodes():
-    from .nodes import cases
-
-    return cases()
-
-
-def _rules():
-    from .rules import cases
-
-    return cases()
-
-
 SUITES = {
-    "nodes": (_nodes, "onnx", [_HERE / "nodes.py"]),
-    "rules": (_rules, "torch", [_HERE / "rules.py", *sorted((_HERE.parent / "rules/cases").glob("*.py"))]),
+    "nodes": ("onnx", []),
+    "rules": ("torch", sorted(_HERE.parent.glob("rules/cases/*.py"))),
+    "forms": ("onnxruntime", sorted(_HERE.parent.glob("runtimes/forms/*.py"))),
 }
-"""What makes the cases, and the package and the files that they depend on."""
+"""Each is a module here, with the package and the other files that its cases depend on."""
 
 
 def load(suite):
-    make, package, sources = SUITES[suite]
+    package, sources = SUITES[suite]
+    sources = [_HERE / f"{suite}.py", *sources]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
     if not (path := FOLDER / f"{suite}-{version(package)}-{digest}.pickle").exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
-        made = pickle.dumps(list(make()))
+        made = pickle.dumps(list(importlib.import_module(f".{suite}", __package__).cases()))
         with tempfile.NamedTemporaryFile(dir=FOLDER, delete=False) as draft:
             draft.write(made)
         os.replace(draft.name, path)  # noqa: PTH105

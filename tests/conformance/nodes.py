@@ -26,7 +26,7 @@ def cases():
         constant, rest = _with_constants(test.model, feed)
         published, constant = _in_plain_types(test.model), _in_plain_types(constant)
         forms = {"published": (published, feed), "constant": (constant, rest)}
-        forms["dynamic"] = _with_dynamic_axes(constant), rest
+        forms["dynamic"] = with_dynamic_axes(constant), rest
         seen = set()
         for form, (model, given) in forms.items():
             if (encoded := model.SerializeToString()) not in seen:
@@ -78,7 +78,7 @@ def _is_parameter(formal, x, count):
     return is_size or formal.name in _PARAMETERS or formal.name.endswith(("_scale", "_zero_point"))
 
 
-def _with_dynamic_axes(model):
+def with_dynamic_axes(model):
     """The first axis and, of an image, those after the channels."""
     model = onnx.ModelProto.FromString(model.SerializeToString())
     first, axes = model.graph.input[:1], False
@@ -90,7 +90,7 @@ def _with_dynamic_axes(model):
             for index, dim in enumerate(dims):
                 if index == 0 or (index > 1 and len(dims) > 2):
                     dim.dim_param, axes = f"n{index}", True
-    for info in model.graph.output if axes else ():
+    for info in (*model.graph.output, *model.graph.value_info) if axes else ():
         for dim in info.type.tensor_type.shape.dim:
             dim.Clear()
     return model

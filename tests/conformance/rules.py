@@ -1,5 +1,7 @@
 """The rows of `tests/rules/cases`, exported with placeholders, and PyTorch's results."""
 
+import warnings
+
 import numpy as np
 import torch
 
@@ -14,6 +16,7 @@ _TOLERANCE = 1e-5
 
 def cases():
     torch.manual_seed(0)
+    warnings.simplefilter("ignore")
     for name, (function, shapes) in operators.CASES.items():
         yield from _forms(name, function, [(torch.randn(shape),) for shape in shapes], operators.FORCED)
     for name, case in complex_cases.CASES.items():
