@@ -64,6 +64,10 @@ class Builder:
         """The model's weights that several kinds of operator read."""
         self.is_simplifying = False
         """Simplifying must not narrow the model's domain, nor keep it from running."""
+        self.home = root
+        """The graph in which a pattern is being tried. Its replacement is built apart from that."""
+        self.is_private: Callable[[Value, int], bool] = lambda value, readings: False
+        """Whether a value would go once so many readings of it do. Only the simplifier knows."""
         self.facts = NO_FACTS
         """What the branches that lead here, and the guards so far, make sure of."""
         self.sides: tuple[tuple[Value, bool], ...] = ()
@@ -148,7 +152,7 @@ class Builder:
     def emit(self, call: Call) -> Sequence[Value]:
         """The call's outputs: values that exist already, constants, or legal new nodes."""
         values: Sequence[Value] | None = self._known.get(key := call_key(call))
-        if values:
+        if values and not (self.is_simplifying and self.sides):  # There it may be what the If replaces.
             return values
         try:
             results = infer(call, self.facts)

@@ -41,9 +41,7 @@ class Replacement(NamedTuple):
 
 
 class Patterns:
-    def __init__(self, patterns: Sequence[Pattern], is_private: Callable[[Value, int], bool]) -> None:
-        """`is_private` tells whether a value would go once so many readings of it do."""
-        self.is_private = is_private
+    def __init__(self, patterns: Sequence[Pattern]) -> None:
         self.by_operator: dict[str, list[tuple[Part, Rule]]] = {}
         for pattern in patterns:
             part = part_of(pattern.target)
@@ -71,7 +69,7 @@ class Patterns:
         """The last node's other outputs must be unread, and the private values read only within the match."""
         others = [value for value in match.nodes[0].results if value is not result]
         read = [value for node in set(match.nodes) for value in node.call.inputs]
-        return all(self.is_private(value, read.count(value)) for value in (*others, *match.private))
+        return all(current().is_private(value, read.count(value)) for value in (*others, *match.private))
 
     def _build(self, rule: Rule, match: Match, old: Value) -> Replacement | None:
         """Apart from the graph, so that a function that declines leaves nothing behind."""
@@ -97,8 +95,10 @@ class Patterns:
                 "A replacement must keep the type and shape; return None to decline."
             )
         new = value_of(result)
-        if new.producer in nodes:  # What holds in a branch need not hold of a value from outside it.
-            new.aval = new.aval.refined(old.aval)
+        # What holds in a branch need not hold of a value from outside it.
+        if new.producer and new.producer in nodes:
+            is_opaque = bool(new.producer.call.graphs)  # Its sizes are new symbols, which later nodes lack.
+            new.aval = old.aval.refined(new.aval) if is_opaque else new.aval.refined(old.aval)
         return Replacement(rule, match.nodes, old, new, nodes)
 
 

@@ -11,9 +11,10 @@ from .caching import cached
 from .control import cond, has_control_flow, loop, scan
 from .definitions import lowering, pattern, rule
 from .fusing import Fusible, operands_of
+from .inspection import Step, is_alone, is_constant, is_nested, is_same, step_of
 from .lifting import linear, multilinear
 from .patterns import alone, constant, either, filled, integers, named, sizes
-from .targets import is_native
+from .targets import has_operator, holds_all_scores, is_native
 from .weights import is_shared, reinterpreted
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "Fusible",
     "Refusal",
     "Size",
+    "Step",
     "Tensor",
     "alone",
     "arange",
@@ -36,8 +38,14 @@ __all__ = [
     "full",
     "greatest",
     "has_control_flow",
+    "has_operator",
+    "holds_all_scores",
     "integers",
+    "is_alone",
+    "is_constant",
     "is_native",
+    "is_nested",
+    "is_same",
     "is_shared",
     "linear",
     "loop",
@@ -55,6 +63,7 @@ __all__ = [
     "scan",
     "sizes",
     "stack",
+    "step_of",
     "surely",
     "tensor",
     "where",

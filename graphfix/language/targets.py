@@ -6,6 +6,8 @@ from typing import NoReturn
 
 from ..builder.builder import current
 from ..errors import Refusal
+from ..standard.kernels import has_version
+from ..standard.schemas import schema
 
 
 class _Fits(Exception):
@@ -25,6 +27,29 @@ def is_native(build: Callable[[], object]) -> bool:
     finally:
         builder.lower = lower
     return False
+
+
+def has_operator(name: str) -> bool:
+    """Whether a formula is better written as this operator, in whichever forms `is_native` allows.
+
+    The opset must have it, `--lower` must not name it, and the target, or else onnxruntime, needs a kernel.
+    """
+    target = current().target
+    if (signature := schema(name, target.opset)) is None or target.lowers(name):
+        return False
+    if (profile := target.profile) is None:
+        return has_version(name, signature.since) or target.keeps(name)
+    return (profile.has(name) and name not in profile.slow) or target.keeps(name)
+
+
+def holds_all_scores(*, declared: bool = False) -> bool:
+    """Whether the runtime keeps all of an attention's scores in memory, as onnxruntime does on the CPU.
+
+    Others find the usual formula and run it in tiles. An export without a target is taken to be for
+    onnxruntime, unless only what a profile has `declared` counts.
+    """
+    target = current().target
+    return not target.profile.tiles_attention if target.profile else target.needs_kernels and not declared
 
 
 def _refuse(*_: object) -> NoReturn:

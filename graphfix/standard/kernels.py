@@ -15,6 +15,7 @@ _ALWAYS = (0, TensorProto.FLOAT, TensorProto.FLOAT16)
 _WITHOUT_KERNELS = ("Constant", "CastLike")
 _LAGGING = ("MaxRoiPool", "RoiAlign")
 """A kernel that claims all later versions of these is not used for them."""
+_OPEN_ENDED = 2**31
 
 
 def has_kernel(call: Call, results: Avals) -> bool:
@@ -34,6 +35,12 @@ def lags(call: Call) -> bool:
     """Whether it has no kernel for this version of the operator, in any type."""
     signature = schema_of(call) if call.op in _LAGGING else None
     return signature is not None and all(known.start != signature.since for known, _ in _kernels()[call.op])
+
+
+def has_version(op: str, version: int) -> bool:
+    """Whether it has a kernel for this version. Without one it may still run ONNX's definition, slowly."""
+    spans = (versions for versions, _ in _kernels()[op])
+    return any(version == span.start or (version in span and span.stop < _OPEN_ENDED) for span in spans)
 
 
 @cache

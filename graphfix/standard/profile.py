@@ -112,6 +112,7 @@ class Profile:
     ir_version: int | None = None
     functions: bool = True
     dynamic_control: bool = True
+    tiles_attention: bool = True
     domains: frozenset[str] = frozenset()
     dtypes: frozenset[int] | None = None
     computes_in: Mapping[int, int] = field(default_factory=dict)

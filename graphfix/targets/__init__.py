@@ -214,6 +214,7 @@ _PROFILE: dict[str, Callable[[Any], Any]] = {
     "ir_version": _ir_version,
     "functions": lambda value: _of(bool, value),
     "dynamic_control": lambda value: _of(bool, value),
+    "tiles_attention": lambda value: _of(bool, value),
     "domains": lambda value: _set_of(str, value),
     "dtypes": _dtypes,
     "computes_in": _narrower,

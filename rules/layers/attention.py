@@ -1,18 +1,22 @@
 """Scaled dot-product attention, and the kernels behind it."""
 
+from dataclasses import replace
 from typing import Annotated, TypeAlias
 
-import numpy as np
+from graphfix.language import Tensor, arange, check, has_operator, op, rule, surely, tensor, where
 
-from graphfix.language import Dim, Tensor, arange, check, op, rule, surely, tensor, where
-
-from ..common.checks import check_broadcasts, check_if_known
+from ..attention.forms import Attention, above_lowest
+from ..attention.heads import is_grouped, shared_heads
+from ..attention.masks import as_bias, shape_of
+from ..common.checks import check_broadcasts
 from ..common.constraints import min_rank
 from ..common.dtypes import working_type
+from ..common.terms import number
 from .dropout import dropout
 from .softmax import all_hidden
 
 _Tokens: TypeAlias = Annotated[Tensor, min_rank(2)]
+_SMALLER_MASK = "the mask must not be larger than the scores"
 
 
 @rule("aten::scaled_dot_product_attention.default")
@@ -26,10 +30,13 @@ def scaled_dot_product_attention(
     scale: Tensor | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """softmax(query * key.T * scale + mask) * value, and zero where a query may see no key.
+    """Attention, or softmax(query * key.T * scale + mask) * value, with zero where a query sees no key.
 
-    Limits: all the scores are in memory at once.
+    Limits: all the scores are in memory at once, unless the queries are split into blocks.
     """
+    y = None if dropout_p else _fused(query, key, value, attn_mask, is_causal, scale, enable_gqa)
+    if y is not None:
+        return y
     return math_attention(query, key, value, attn_mask, dropout_p, is_causal, None, scale, enable_gqa)[0]
 
 
@@ -54,11 +61,9 @@ def math_attention(
     if attn_mask is not None:
         bias = as_bias(attn_mask, scores) if attn_mask.dtype == bool else attn_mask.to(scores.dtype)
         # With too many keys, the product with the values fails by itself.
-        check_broadcasts(
-            attn_mask.shape[:-1], scores.shape[:-1], "the mask must not be larger than the scores"
-        )
+        check_broadcasts(shape_of(attn_mask)[:-1], scores.shape[:-1], _SMALLER_MASK)
     if is_causal:
-        causal = as_bias(arange(key.shape[-2]) <= arange(query.shape[-2])[:, None], scores)
+        causal = _causal_bias(scores, key)
         bias = causal if bias is None else bias + causal
     weights = op.Softmax(scores if bias is None else scores + bias, axis=-1)
     weights = dropout(weights, dropout_p, True)
@@ -124,27 +129,55 @@ def efficient_attention(
     return scaled_dot_product_attention(query, key, value, attn_bias, dropout_p, is_causal, scale, True)
 
 
+def _fused(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    is_causal: bool,
+    scale: Tensor | None,
+    enable_gqa: bool,
+) -> Tensor | None:
+    """One Attention, in the working type: onnxruntime's half kernel rounds the scores, unlike PyTorch's."""
+    if not has_operator("Attention") or not query.ndim == key.ndim == value.ndim in (3, 4):
+        return None
+    if not query.is_floating or (mask is not None and mask.ndim > query.ndim):
+        return None
+    # With three axes, the first may be one of heads.
+    q, k, v = (x.to(working_type(query.dtype)).unsqueeze(*range(4 - x.ndim)) for x in (query, key, value))
+    if not (enable_gqa and is_grouped(q, k) and surely(k.shape[1] == v.shape[1])):
+        if enable_gqa:
+            k, v = (shared_heads(x, q.shape[1]) for x in (k, v))
+        elif any(is_grouped(q, x) and x.shape[1] != 1 for x in (k, v)):
+            return None  # PyTorch raises, and so does the formula.
+    factor = None if scale is None else number(scale)
+    if scale is not None and factor is None:
+        q, factor = q * scale.to(q.dtype), 1
+    if mask is not None and mask.dtype != bool:
+        mask = mask.to(q.dtype)
+        if is_causal:
+            mask, is_causal = mask + _causal_bias(q, k), False
+        mask = above_lowest(mask)
+    attention = Attention(q, k, v, factor, mask, is_causal)
+    if not attention.fuses():
+        return None
+    if mask is not None:
+        scores = replace(attention, mask=None).broadcast()[0].shape[:-1]
+        check_broadcasts(shape_of(mask)[:-1], scores, _SMALLER_MASK)
+    return attention.fused().squeeze(*range(4 - query.ndim)).to(query.dtype)
+
+
+def _causal_bias(query: Tensor, key: Tensor) -> Tensor:
+    return as_bias(arange(key.shape[-2]) <= arange(query.shape[-2])[:, None], query)
+
+
 def scaled_scores(query: Tensor, key: Tensor, scale: Tensor | None = None) -> Tensor:
     dtype = working_type(query.dtype)
     scale = 1 / op.Sqrt(tensor(query.shape[-1], dtype)) if scale is None else scale.to(dtype)
     return (query.to(dtype) * scale) @ key.to(dtype).transpose(-1, -2)
 
 
-def as_bias(visible: Tensor, scores: Tensor) -> Tensor:
-    """What to add to the scores, to hide the other keys."""
-    return where(visible, tensor(0, scores.dtype), -np.inf)
-
-
 def zero_where_blind(bias: Tensor, *results: Tensor, only_hides: bool = False) -> list[Tensor]:
     """The softmax of a query that sees no key is NaN. A bias that only hides keys is 0 or -inf."""
     blind = bias.amax(-1, keepdim=True) < 0 if only_hides else all_hidden(bias, -1)
     return [x if surely(~blind) else where(blind, 0, x) for x in results]
-
-
-def shared_heads(x: Tensor, heads: Dim) -> Tensor:
-    if surely(x.shape[-3] == heads):
-        return x
-    message = "the heads of `key` and `value` must divide those of `query`"
-    check_if_known(x.shape[-3] > 0, message)
-    check_if_known(heads % x.shape[-3] == 0, message)
-    return x.take(arange(heads) // (heads // x.shape[-3]), -3)

@@ -5,10 +5,11 @@ from typing import Annotated, Literal, TypeAlias
 
 from graphfix.language import Dim, Tensor, arange, check, op, rule, where
 
+from ..attention.masks import as_bias
 from ..common.checks import check_shape
 from ..common.constraints import Positive, length, rank
 from ..elementwise.activations import gelu
-from .attention import as_bias, scaled_scores
+from .attention import scaled_scores
 
 _Batch: TypeAlias = Annotated[Tensor, rank(3)]
 Nested: TypeAlias = Annotated[list[Tensor], length(2)]

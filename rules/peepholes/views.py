@@ -104,6 +104,22 @@ def merge_transposes_across_view(
     return None if early is None else early.permute(*map(order.index, second))
 
 
+@pattern(
+    lambda x, flat, a, back, b: op.Reshape(
+        op.Transpose(op.Reshape(x, flat, allowzero=a), perm=[0, 2, 1]), back, allowzero=b
+    )
+)
+def transpose_without_views(x: Tensor, flat: Tensor, back: Tensor) -> Tensor | None:
+    """The dynamo exporter merges the leading axes of an attention's keys, only to transpose them."""
+    if x.ndim < 4:
+        return None
+    batch, *heads, rows, columns = sizes(x)
+    if not all(isinstance(size, int) and size for size in (*heads, columns)):  # A 0 would copy another size.
+        return None
+    is_swap = integers(flat)[1:] == [rows, columns] and integers(back) == [batch, *heads, columns, rows]
+    return x.transpose(-1, -2) if is_swap else None
+
+
 def _check_orders(x: Tensor, *orders: Sequence[int]) -> None:
     check(all(sorted(order) == [*range(x.ndim)] for order in orders), "`perm` must name each axis once")
 

@@ -9,9 +9,11 @@ import numpy as np
 
 from graphfix.language import Dim, Refusal, Tensor, arange, cat, op, operands_of, rule, stack, surely, tensor
 
+from ..attention.heads import by_group, is_grouped, shared_heads
+from ..attention.masks import as_bias
 from ..common.constraints import min_rank, rank
 from ..common.dtypes import working_type
-from ..layers.attention import as_bias, scaled_scores, shared_heads, zero_where_blind
+from ..layers.attention import scaled_scores, zero_where_blind
 
 _Tokens: TypeAlias = Annotated[Tensor, rank(3, 4)]
 _Cache: TypeAlias = Annotated[Tensor, rank(4)]
@@ -143,15 +145,7 @@ def rotary_embedding(
 
 
 def _by_group(product: Callable[[Tensor, Tensor], Tensor], x: Tensor, shared: Tensor) -> Tensor:
-    """The heads that share a key or a value become more rows of one matrix, so that it is not copied."""
-    batch, heads, tokens, width = x.shape
-    groups = shared.shape[1]
-    if not (
-        isinstance(heads, int) and isinstance(groups, int) and 0 < groups < heads and heads % groups == 0
-    ):
-        return product(x, shared_heads(shared, heads))
-    y = product(x.reshape(batch, groups, heads // groups * tokens, width), shared)
-    return y.reshape(y.shape[0], heads, tokens, y.shape[3])
+    return by_group(product, x, shared if is_grouped(x, shared) else shared_heads(shared, x.shape[1]))
 
 
 def _unexpanded(mask: Tensor) -> Tensor:

@@ -4,9 +4,9 @@ from typing import Annotated, Literal, TypeAlias
 
 from graphfix.language import Dim, Tensor, arange, check, full, op, rule, scan, stack, surely, tensor, where
 
+from ..attention.heads import shared_heads
 from ..common.constraints import Positive, rank
 from ..common.floats import widened
-from ..layers.attention import shared_heads
 
 _Tokens: TypeAlias = Annotated[Tensor, rank(3)]
 UpdateRule: TypeAlias = Literal["linear", "gated", "delta", "gated_delta"]

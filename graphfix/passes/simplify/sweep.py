@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from onnx import TensorProto
+
 from ...builder.builder import Builder, weight_name
 from ...engine.lowering import Lowering
 from ...engine.matching import Patterns
@@ -29,7 +31,8 @@ class Sweep:
         self.lowering = Lowering(rules, target)
         self.context = context
         self.builder = self.new_builder()
-        self.patterns = Patterns(rules.patterns, self.is_private)
+        self.builder.is_private = self.is_private
+        self.patterns = Patterns(rules.patterns)
         self.events: Counter[str] = Counter()
         self.applying: list[Rule] = []
         self.uses = UseCounts(root)
@@ -127,7 +130,7 @@ class Sweep:
                 f"these patterns never stop applying: {', '.join(names)}. "
                 "A replacement must not contain what a pattern matches."
             )
-        self.builder.name_prefix = node.label
+        self.builder.name_prefix, self.builder.home = node.label, self.builder.graph
         if (found := self.patterns.replace(node)) is None:
             return
         self.events[found.rule.name] += 1
@@ -144,7 +147,7 @@ class Sweep:
         if self.uses.count(value) > readings:
             self.blocked[value] = max(readings, self.blocked.get(value, 0))
             return False
-        return value.producer is None or self.homes.get(value.producer) is self.builder.graph
+        return value.producer is None or self.homes.get(value.producer) is self.builder.home
 
     def unblocked(self) -> bool:
         """Whether a value that is still needed has lost the readers that stood in a pattern's way."""
@@ -182,7 +185,10 @@ class Sweep:
         values = self.builder.recall(node.call, results)
         if not values:
             return None
-        if node.operator == "Cast" and self.homes.get(values[0].producer) is not self.builder.graph:
-            return None  # onnxruntime logs a warning for each Cast whose result a subgraph reads.
+        if (twin := values[0].producer) and self.homes.get(twin) is not self.builder.graph:
+            if node.operator == "Cast":
+                return None  # onnxruntime logs a warning for each Cast whose result a subgraph reads.
+            if twin not in self.uses.live and results[0].dtype != TensorProto.INT64:  # Positions are cheap.
+                return None  # It would run even where the subgraph does not, and may be what that replaces.
         self.events["duplicate"] += 1
         return values

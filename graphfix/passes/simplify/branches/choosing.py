@@ -1,4 +1,4 @@
-"""Results that need no `If`: the same value, a choice of numbers, and a tensor padded, cropped or rolled."""
+"""Results that need no `If`: the same value, a choice of numbers, and a tensor resized or rolled."""
 
 import math
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ def choose(branch: Branch) -> bool:
         if branch.condition.aval.condition is not None:
             test = Tensor(branch.condition).reshape()
             sides = [_Outside(branch.then, test, True), _Outside(branch.otherwise, test, False)]
-            for method in (_resized, _chosen_number):  # A number may be a size of what was resized.
+            for method in (_resized, _expanded, _chosen_number):  # A number may be a new size.
                 for result, pair in pairs.items():
                     with suppress(Refusal):
                         if result not in found and (value := method(sides, pair)):
@@ -117,6 +117,16 @@ class _Outside:
         self.values[node.results[0]] = result
         return result
 
+    def expanded(self, node: Node) -> Value | None:
+        """An Expand of the side, if it would do nothing where the side does not run."""
+        x, shape = self.side.operands(node)
+        wanted, own, facts = shape.aval.elements, x.aval.shape, self.elsewhere
+        if wanted is None or own is None or facts is None or wanted.size > len(own):
+            return None
+        pairs = zip([*wanted.flat][::-1], own[::-1], strict=False)
+        is_idle = all(facts.are_equal(size, 1) or facts.are_equal(size, old) for size, old in pairs)
+        return _emitted(node, [x, self.number(shape)]) if is_idle else None
+
     def _sliced(self, node: Node, x: Value, is_empty: bool = False) -> Value:
         starts, ends, *rest = map(self.number, self.side.operands(node)[1:])
         axes, zeros = _cuts(node), [0] * _length(starts)
@@ -152,6 +162,15 @@ def _resized(sides: Sequence[_Outside], pair: Pair) -> Value | None:
         for node in steps:
             x = side.applied(node, x)
     return x
+
+
+def _expanded(sides: Sequence[_Outside], pair: Pair) -> Value | None:
+    """One side expands the tensor that the other gives as it is."""
+    for side, value, plain in zip(sides, pair, pair[::-1], strict=True):
+        node = side.side.producer(value)
+        if node and node.operator == "Expand" and side.side.operands(node)[0] is plain:
+            return side.expanded(node)
+    return None
 
 
 def _chosen_number(sides: Sequence[_Outside], pair: Pair) -> Value | None:

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import importlib
 import math
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -28,8 +29,16 @@ def exporting() -> Iterator[None]:
     """Models ask `is_in_onnx_export()`. The hook goes below `Function.apply`, which may be bound already."""
     flags = importlib.import_module("torch.onnx._internal.exporter._flags")
     applying = mock.patch.object(_FUNCTION_BASE, "apply", classmethod(_apply), create=True)
-    with mock.patch.object(flags, "_is_onnx_exporting", True), applying:
+    with mock.patch.object(flags, "_is_onnx_exporting", True), applying, _one_attention():
         yield
+
+
+def _one_attention() -> AbstractContextManager[object]:
+    """transformers has a shortcut for one query, which would be an If in each layer. Compilers skip it."""
+    module = sys.modules.get("transformers.integrations.sdpa_attention")
+    if not hasattr(module, "pack_gqa"):
+        return nullcontext()
+    return mock.patch.object(module, "is_torchdynamo_compiling", lambda: True, create=True)
 
 
 @contextmanager

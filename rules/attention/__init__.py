@@ -1,0 +1,1 @@
+"""Attention: reading its spelt-out forms and their masks, and writing it in the form that runs best."""
