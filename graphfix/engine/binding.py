@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from ..aten import Formal, Overload
 from ..errors import Refusal
 from ..graph.ir import Call
-from ..language import Complex, Tensor
+from ..language import Complex, Tensor, Unread
 from ..tensors.tensor import aval_of
 from .coercion import coercer, has_dims, shown
 
@@ -27,6 +27,7 @@ class Arguments(NamedTuple):
     opset: int = 0
     overload: Overload | None = None
     """With one, they are bound by the names in its schema."""
+    unread: Unread = ()
 
     @staticmethod
     def of(call: Call) -> "Arguments":
@@ -37,8 +38,12 @@ class Arguments(NamedTuple):
 class Signature:
     def __init__(self, function: Callable[..., Any]) -> None:
         """Raises TypeError for an annotation that cannot be bound."""
-        self.parameters = inspect.signature(function).parameters
         self.hints = typing.get_type_hints(function, include_extras=True)
+        self.parameters = dict(inspect.signature(function).parameters)
+        self.unread = next((name for name in self.parameters if self.hints.get(name) == Unread), None)
+        """The parameter that learns which outputs are unread. It takes nothing of the node's."""
+        if self.unread and self.parameters.pop(self.unread).kind is not inspect.Parameter.KEYWORD_ONLY:
+            raise TypeError(f"`{self.unread}` must be keyword-only, as it takes no input")
         self.coercers = {name: coercer(self.hints.get(name, Any), name) for name in self.parameters}
 
     def bind(self, arguments: Arguments) -> tuple[list[Any], dict[str, Any]]:

@@ -99,9 +99,12 @@ class Rule:
             if self.edits_graph:
                 return self._edit(arguments, arity)
             args, kwargs = self.signature.bind(arguments)
+            unread = arguments.unread if self.signature.unread else ()
+            kwargs |= {self.signature.unread: unread} if self.signature.unread else {}
             returned = self.function(*args, **kwargs)
             several = isinstance(returned, tuple) or (isinstance(returned, list) and arity > 1)
-            return [self._result(x) for x in (returned if several else [returned])]
+            results = enumerate(returned if several else [returned])
+            return [None if index in unread else self._result(x) for index, x in results]
 
     def _edit(self, arguments: Arguments, arity: int) -> list[Argument]:
         from . import graphsurgeon

@@ -9,7 +9,7 @@ from ..tensors.operators import op
 from ..tensors.tensor import Dim, Tensor, promote, tensor
 from .caching import cached
 from .control import cond, has_control_flow, loop, scan
-from .definitions import lowering, pattern, rule
+from .definitions import Unread, lowering, pattern, rule
 from .fusing import Fusible, operands_of
 from .inspection import Step, is_alone, is_constant, is_nested, is_same, step_of
 from .lifting import linear, multilinear
@@ -25,6 +25,7 @@ __all__ = [
     "Size",
     "Step",
     "Tensor",
+    "Unread",
     "alone",
     "arange",
     "cached",

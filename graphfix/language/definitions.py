@@ -1,12 +1,15 @@
 """`@rule`, `@lowering` and `@pattern`. They only mark a function, so that rules can call one another."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection
+from typing import Annotated, Any, TypeAlias, TypeVar
 
 from ..standard.schemas import RULE_OPSET, schema
 from ..tensors.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+Unread: TypeAlias = Annotated[Collection[int], "unread"]
+"""For a rule's keyword-only parameter: the positions of the node's outputs that nothing reads."""
 
 OPERATORS = "__graphfix_operators__"
 REFERENCES = "__graphfix_references__"

@@ -124,11 +124,14 @@ class Legaliser(Walk[Event]):
 
     def apply(self, rule: Rule, node: Node, arguments: Arguments) -> Sequence[Argument]:
         """The rule's results for the node's outputs, under their names. Raises `Refusal`."""
+        unread = [i for i, old in enumerate(node.results) if not (old.consumers or old in self.graph_outputs)]
+        if not self.tap:  # Verifying needs them all, to judge a choice such as the signs of singular vectors.
+            arguments = arguments._replace(unread=unread)
         results = [*rule.apply(arguments, node.call.arity), *[None] * node.call.arity][: node.call.arity]
         if rule.is_built_in and arguments.overload is None and is_foreign(node):
             results = list(map(_in_declared_width, results, node.results))
         for index, (old, new) in enumerate(zip(node.results, results, strict=True)):
-            if new is None and node.call.inputs and (old.consumers or old in self.graph_outputs):
+            if new is None and node.call.inputs and index not in unread:
                 if all(x is None for x in results):
                     raise RuleError(f"{rule} returned nothing")
                 raise Refusal(f"the model uses its output {index}, which the rule does not give")

@@ -7,6 +7,7 @@ from ...standard.schemas import is_malformed
 from ..context import Context
 from .branches import simplify_branches
 from .sweep import Sweep
+from .unread import drop_unread_results
 from .zeros import drop_zero_terms
 
 _MAX_SWEEPS = 20  # Each takes in the whole graph, so their number must not grow with it.
@@ -25,8 +26,9 @@ def simplify(context: Context) -> None:
         sweep = Sweep(context)
         prune(graph)
         sweep.folding.measure(graph)
+        sweep.events["unread result"] = unread = drop_unread_results(graph)
         sweep.events["zero term"] = dropped = drop_zero_terms(graph)
         sweep.events["shared branch"] = joined = simplify_branches(sweep.new_builder())
         found += [Simplified(counts)] if (counts := +sweep.events) else []
-        if not dropped and not joined and not sweep.folding.has_room_now() and not sweep.unblocked():
+        if not (dropped or joined or unread) and not sweep.folding.has_room_now() and not sweep.unblocked():
             break
