@@ -6,11 +6,12 @@ from typing import Literal
 
 import numpy as np
 
-from graphfix.language import Refusal, Tensor, check, op, promote, rule, surely, tensor, where
+from graphfix.language import Refusal, Tensor, check, op, promote, rule, surely
 
 from ..common.floats import Real, widened
+from .bits import common_bytes, floor_divided, power_of_two, upper_bits
 
-_MOST_RUNS = 8
+_MOST_RUNS = 4
 """A mask with more runs of ones than this is cheaper by table."""
 
 
@@ -55,7 +56,7 @@ def left_shift(x: Real, other: Real) -> Tensor:
     """A product with a power of two, which wraps round."""
     x, count = _integers(x, other)
     wide = widened(x)
-    return (wide * _power_of_two(_places(count), wide)).to(x.dtype)
+    return (wide * power_of_two(_places(count), wide)).to(x.dtype)
 
 
 @rule(
@@ -69,10 +70,9 @@ def right_shift(x: Real, other: Real) -> Tensor:
     """A division by a power of two, rounded down."""
     x, count = _integers(x, other)
     wide, places = widened(x), _places(count)
-    fits = surely(places < 8 * wide.dtype.itemsize - 1)
-    for step in [places] if fits else [places // 2, places - places // 2]:
-        wide = wide // _power_of_two(step, wide)
-    return wide.to(x.dtype)
+    is_all = (places == 8 * wide.dtype.itemsize).to(places.dtype)  # That power would be 0.
+    quotient = floor_divided(wide, power_of_two(places - is_all, wide))
+    return (quotient * (1 - is_all).to(wide.dtype) if wide.dtype.kind == "u" else quotient).to(x.dtype)
 
 
 @rule("BitShift")
@@ -83,7 +83,7 @@ def standard_shift(x: Tensor, count: Tensor, *, direction: Literal["LEFT", "RIGH
 
 @rule("BitwiseAnd")
 def standard_and(a: Tensor, b: Tensor) -> Tensor:
-    """Remainders for a constant mask, and else a table of pairs of bytes."""
+    """Shifts for a constant mask, and else a table of pairs of bytes."""
     return _from_common_bits(a, b, lambda a, b, both: both)
 
 
@@ -113,14 +113,9 @@ def _integers(*operands: Real) -> list[Tensor]:
 
 def _places(count: Tensor) -> Tensor:
     """A count that is negative or too large shifts every bit out."""
-    bits, count = 8 * count.dtype.itemsize, count.to(np.int64)
-    return where((count < 0) | (count > bits), bits, count)
-
-
-def _power_of_two(exponent: Tensor, like: Tensor) -> Tensor:
-    """By table, since Pow goes through floats."""
-    powers = np.array([2**n % 2**64 for n in range(8 * like.dtype.itemsize + 1)], np.uint64)
-    return tensor(powers.astype(like.dtype)).take(exponent, 0)
+    bits, count = 8 * count.dtype.itemsize, widened(count)
+    count = count.to(np.int64) if count.dtype.kind == "u" else count
+    return (count - bits) * ((count > -1) & (count < bits)).to(count.dtype) + bits
 
 
 def _from_common_bits(a: Tensor, b: Tensor, combine: Callable[[Tensor, Tensor, Tensor], Tensor]) -> Tensor:
@@ -140,9 +135,9 @@ def _common_bits(a: Tensor, b: Tensor, length: int) -> Tensor:
             length = min(length, (largest.bit_length() + 7) // 8 or 1)
             edges = [n for n in range(65) if (largest ^ largest << 1) >> n & 1]
             if not mask.ndim and 0 < len(edges) <= 2 * _MOST_RUNS:
-                runs = [_bits(x, *run) for run in zip(edges[::2], edges[1::2], strict=True)]
+                runs = [_run(x, *run) for run in zip(edges[::2], edges[1::2], strict=True)]
                 return sum(runs[1:], runs[0])
-    return _by_bytes(a, b, length)
+    return common_bytes(a, b, length)
 
 
 def _largest(mask: Tensor) -> int | None:
@@ -152,19 +147,7 @@ def _largest(mask: Tensor) -> int | None:
     return None
 
 
-def _bits(x: Tensor, start: int, stop: int) -> Tensor:
+def _run(x: Tensor, start: int, stop: int) -> Tensor:
     """With the bits outside this range cleared."""
-
-    def below(n: int) -> Tensor:
-        if 2**n <= np.iinfo(x.dtype).max:
-            return x % (1 << n)
-        return x - (x < 0).to(x.dtype) * int(np.iinfo(x.dtype).min)  # At most the sign bit is left to clear.
-
-    return below(stop) - below(start) if start else below(stop)
-
-
-def _by_bytes(a: Tensor, b: Tensor, length: int) -> Tensor:
-    byte = np.arange(256, dtype=np.uint8)
-    pair = (a % 256 * 256 + b % 256).to(np.int64)
-    lowest = tensor((byte[:, None] & byte).ravel()).take(pair, 0).to(a.dtype)
-    return lowest if length == 1 else _by_bytes(a // 256, b // 256, length - 1) * 256 + lowest
+    upper = upper_bits(x, start)
+    return upper - upper_bits(x, stop) if stop < 8 * x.dtype.itemsize else upper

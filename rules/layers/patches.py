@@ -7,6 +7,7 @@ from graphfix.language import Dim, Tensor, arange, check, linear, loop, maximum,
 
 from ..common.checks import check_lengths
 from ..common.constraints import NaturalDim, PositiveDim, length, min_rank, not_empty, rank
+from ..common.steps import bounded
 from ..tensors.padding import constant_pad
 from ..tensors.shapes import volume
 
@@ -105,7 +106,11 @@ def _overlap_add(x: Tensor, axis: int, dilation: Dim, stride: Dim, least: Dim) -
     def shifted(index: Dim) -> Tensor:
         return layers.take(index, 2).pad(axis, index * dilation, room - index * dilation)
 
-    total = loop(depth - 1, lambda index, total: total + shifted(index + 1), shifted(0))
+    total = loop(
+        bounded(depth, 32, "the kernel over the stride") - 1,
+        lambda index, total: total + shifted(index + 1),
+        shifted(0),
+    )
     return total.squeeze(2) if surely(stride == 1) else total.moveaxis(2, axis).flatten(axis - 1, axis)
 
 

@@ -7,7 +7,20 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Dim, Refusal, Tensor, arange, check, cond, op, rule, surely, tensor, where
+from graphfix.language import (
+    Dim,
+    Refusal,
+    Tensor,
+    Unread,
+    arange,
+    check,
+    cond,
+    op,
+    rule,
+    surely,
+    tensor,
+    where,
+)
 
 from ..common.checks import check_if_known, check_lengths
 from ..common.constraints import NaturalDim, PositiveDim, length
@@ -48,10 +61,12 @@ def adaptive_avg_pool(x: Tensor, output_size: _OutputSize) -> Tensor:
 
 
 @rule(*(f"aten::adaptive_max_pool{n}d.default" for n in "123"))
-def adaptive_max_pool(x: Tensor, output_size: _OutputSize) -> tuple[Tensor, Tensor]:
+def adaptive_max_pool(
+    x: Tensor, output_size: _OutputSize, *, unread: Unread = ()
+) -> tuple[Tensor, Tensor | None]:
     """MaxPool where the windows are equal and evenly spaced, else a Gather and a ReduceMax."""
     pool = _adaptive(x, output_size)
-    return _largest(x, pool), _argmax(x, pool)
+    return _largest(x, pool), None if 1 in unread else _argmax(x, pool)
 
 
 def _avg_pool(rank: int) -> Callable[..., Tensor]:
@@ -83,10 +98,12 @@ def _max_pool(rank: int, suffix: str = "") -> Callable[..., Tensor | tuple[Tenso
         padding: Sequence[NaturalDim] = (0,),
         dilation: Sequence[PositiveDim] = (1,),
         ceil_mode: bool = False,
+        *,
+        unread: Unread = (),
     ) -> Tensor | tuple[Tensor, Tensor]:
         """MaxPool. With a run-time kernel: a ReduceMax, after a Gather unless it covers everything."""
         pool = _strided(x, rank, kernel_size, stride, padding, dilation, ceil_mode)
-        return _with_indices(x, pool) if suffix else _largest(x, pool)
+        return _with_indices(x, pool) if suffix and 1 not in unread else _largest(x, pool)
 
     return max_pool
 

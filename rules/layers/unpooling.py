@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
-from graphfix.language import Dim, Tensor, full, maximum, op, rule
+from graphfix.language import Dim, Tensor, full, op, rule
 
 from ..common.checks import check_indices, check_shape
 from ..common.constraints import NaturalDim, length, rank
-from ..order.scans import running
+from ..order.scans import running_max
 from ..tensors.shapes import volume
 
 
@@ -32,4 +32,4 @@ def max_unpool(
 def corner_pool(x: Annotated[Tensor, rank(4)], *, mode: Literal[0, 1, 2, 3]) -> Tensor:
     """A running maximum towards the top, bottom, left or right."""
     axis = 2 + mode // 2
-    return running(maximum, x, axis) if mode % 2 else running(maximum, x.flip(axis), axis).flip(axis)
+    return running_max(x, axis) if mode % 2 else running_max(x.flip(axis), axis).flip(axis)

@@ -9,7 +9,22 @@ from typing import Annotated, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, cat, check, full, loop, minimum, op, rule, scan, tensor
+from graphfix.language import (
+    Dim,
+    Tensor,
+    arange,
+    cat,
+    check,
+    full,
+    has_control_flow,
+    loop,
+    minimum,
+    op,
+    rule,
+    scan,
+    tensor,
+    where,
+)
 
 from ..common.constraints import rank
 from ..common.dtypes import aten_type
@@ -31,6 +46,8 @@ def grouped_mm(
     """A Loop with one MatMul for each group. Between a matrix and a stack, the empty groups cost nothing.
 
     What lies behind the last group is 0; PyTorch leaves it uninitialised.
+
+    Limits: for a target without a Loop, every group takes the time and the memory of all.
     """
     dtype = a.dtype if out_dtype is None else aten_type(out_dtype)
     check((offs is None) == (a.ndim == mat2.ndim == 3), "`offs` is needed just where an operand is a matrix")
@@ -44,12 +61,15 @@ def grouped_mm(
     def part(x: Tensor, axis: int, group: Dim) -> Tensor:
         return op.Slice(x, edges[group][None], edges[group + 1][None], [axis])
 
+    stacked = mat2 if a.ndim == 2 else a
+    if stacked.ndim == 3:
+        check(stacked.shape[0] == offs.shape[0], "`offs` must have an end for each matrix of the stack")
+    if not has_control_flow():
+        return _masked(a, mat2, edges, length).to(dtype)
     if a.ndim == mat2.ndim:
         groups, idle = offs.shape[0], tensor(0)  # The Loop of opset 10 must have a state.
         _, products = scan(groups, lambda i, _: (idle, _product(part(a, 1, i), part(mat2, 0, i))), idle)
         return products.reshape(groups, rows, columns).to(dtype)
-    stacked = mat2 if a.ndim == 2 else a
-    check(stacked.shape[0] == offs.shape[0], "`offs` must have an end for each matrix of the stack")
     if a.ndim == 2:
         return _by_group(lambda i: _product(part(a, 0, i), mat2.take(i, 0)), edges, 0, [rows, columns], dtype)
     return _by_group(lambda i: _product(a.take(i, 0), part(mat2, 1, i)), edges, 1, [rows, columns], dtype)
@@ -73,6 +93,14 @@ def joined(piece: Callable[[Dim], Tensor], count: Dim, most: Dim, empty: Tensor,
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
     return widened(a) @ widened(b)
+
+
+def _masked(a: Tensor, b: Tensor, edges: Tensor, length: Dim) -> Tensor:
+    """Every group's product with the whole axis, of which only its own part counts."""
+    is_own = (edges[:-1, None] <= arange(length)) & (arange(length) < edges[1:, None])
+    if a.ndim == b.ndim:
+        return _product(where(is_own[:, None], a, 0), where(is_own[..., None], b, 0))
+    return where(is_own.unsqueeze(2 if a.ndim == 2 else 1), _product(a, b), 0).sum(0)
 
 
 def _by_group(

@@ -2,15 +2,20 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from operator import eq
 
-from graphfix.language import Complex, Tensor, check, full, op, rule, surely, tensor
+import numpy as np
+
+from graphfix.language import Complex, Tensor, check, cond, full, has_control_flow, op, rule, surely, tensor
 
 from ..common.constraints import Positive
 from ..elementwise.complex import AnyTensor
 from ..elementwise.elementary import angle, sgn
 from ..tensors.shapes import volume
+from .gauss_jordan import eliminate
 from .lu import apply_inverse, factorise
 from .stacks import (
+    SMALL,
     Matrices,
     Vectors,
     aligned,
@@ -27,13 +32,14 @@ from .stacks import (
     repeat,
     spoiled,
     square,
+    suits_matmul,
     transposed,
 )
 
 
 @rule("aten::linalg_inv.default", "aten::inverse.default")
 def inv(a: Matrices) -> AnyTensor:
-    """LU with partial pivoting, and two substitutions.
+    """LU with partial pivoting, and two substitutions. Above 8 rows, Gauss-Jordan where that is as exact.
 
     Limits: the relative error is about the condition number times the type's epsilon, as in LAPACK. A zero
     pivot gives NaN where PyTorch raises. Fixed sizes up to 8 need no `Loop`.
@@ -54,7 +60,7 @@ def inv_ex(a: Matrices, check_errors: bool = False) -> tuple[AnyTensor, Tensor]:
 
 @rule("aten::linalg_solve.default")
 def solve(a: Matrices, b: Vectors, left: bool = True) -> AnyTensor:
-    """LU with partial pivoting, and two substitutions.
+    """As `inv`.
 
     Limits: as `inv`. Where only run-time sizes tell whether `b` is a batch of vectors or of matrices, one
     reading is fixed (vectors, unless `b` has fixed sizes), and the model fails at sizes that mean the other.
@@ -132,8 +138,16 @@ def logdet(a: Matrices) -> AnyTensor:
 
 
 def _solve(a: AnyTensor, b: AnyTensor) -> tuple[AnyTensor, Tensor]:
-    factors = factorise(a)
-    return spoiled(apply_inverse(factors.packed, factors.order, b), factors.info > 0), factors.info
+    def by_lu() -> tuple[AnyTensor, Tensor]:
+        factors = factorise(a)
+        return spoiled(apply_inverse(factors.packed, factors.order, b), factors.info > 0), factors.info
+
+    if not has_control_flow() or surely(a.shape[0] <= SMALL):
+        return by_lu()
+    # LU factorises a matrix that the batch shares only once.
+    pays = reduce(Tensor.__and__, map(tensor, map(eq, a.shape[2:], b.shape[2:])), suits_matmul(a))
+    x, is_right = cond(pays, lambda: eliminate(outward(a), outward(b)), lambda: (outward(b), tensor(False)))
+    return cond(is_right, lambda: (inward(x), full(a.shape[2:], 0, np.int32)), by_lu)
 
 
 def _signed_pivots(a: AnyTensor) -> AnyTensor:

@@ -1,28 +1,48 @@
 """Jacobi's rotations: on both sides to diagonalise a Hermitian matrix, on one to make rows orthogonal.
 
-A round rotates disjoint pairs of rows all at once, and a sweep of n rounds meets every pair.
+A round rotates disjoint pairs of rows all at once, and a sweep of n rounds meets every pair. Larger matrices
+start with the far quicker `simultaneous` rotations, which seldom leave the sweeps anything to do.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from functools import reduce
+from operator import or_
+from typing import TypeAlias
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, arange, check, loop, maximum, op, surely, tensor
+from graphfix.language import (
+    Dim,
+    Tensor,
+    arange,
+    check,
+    greatest,
+    has_control_flow,
+    loop,
+    maximum,
+    op,
+    surely,
+    tensor,
+    where,
+)
 
 from ..elementwise.complex import AnyTensor, conj, real
+from .rotations import tangents
+from .simultaneous import State, is_coupled, rotate_all
 from .stacks import (
     adjoint,
     at,
-    choose,
     column,
     diagonal,
     energy,
     identity,
+    inward,
     limits,
+    outward,
     picked,
     real_type,
     size,
+    suits_matmul,
     total,
 )
 
@@ -35,36 +55,26 @@ No bound is known, so each is at least one more than the worst of 72,000 graded,
 matrices took, and the result is checked.
 """
 
+_STEPS = {4: (12, 16), 8: (20, 28), 16: (28, 40), 32: (36, 52)}
+"""Likewise the simultaneous steps for a target without a Loop, up to each size."""
+_STEPS_BEYOND = 44, 64
+
 _MOST_SWEEPS = 60
-
-
-class _State(NamedTuple):
-    a: AnyTensor
-    turns: AnyTensor
-    """The product of the rotations so far."""
-    moving: Tensor
-    """Whether this sweep has met a pair that was coupled by more than rounding."""
+_MOST_STEPS = 100
+_FAILURE = "Jacobi's rotations must converge"
 
 
 def diagonalise(a: AnyTensor) -> tuple[Tensor, AnyTensor]:
     """The diagonal d and a unitary G for which G a Gᴴ = d, of a Hermitian stack."""
     scale = _scale(a)
-    a, turns = _converge(
-        a / scale,
-        lambda a, partners: (real(diagonal(a)), picked(a, partners)),
-        lambda a, rotate: rotate(adjoint(rotate(a))),
-    )
+    a, turns, _ = _converge(a / scale, both_sides=True)
     return real(diagonal(a)) * scale, turns
 
 
 def orthogonalise(a: AnyTensor) -> tuple[AnyTensor, AnyTensor]:
     """Orthogonal rows W and a unitary G for which G a = W, of a stack that is no taller than wide."""
     scale = _scale(a)
-    a, turns = _converge(
-        a / scale,
-        lambda a, partners: (energy(a).sum(1), total(a * conj(at(a, partners)), 1)),
-        lambda a, rotate: rotate(a),
-    )
+    a, turns, _ = _converge(a / scale, both_sides=False)
     return a * scale, turns
 
 
@@ -73,64 +83,74 @@ def _scale(a: AnyTensor) -> Tensor:
     return maximum(size(a).amax(0, 1), float(limits(a).tiny)) + (size(a) * 0).sum(0, 1)
 
 
-def _converge(
-    a: AnyTensor,
-    measure: Callable[[AnyTensor, Tensor], tuple[Tensor, AnyTensor]],
-    turn: Callable[[AnyTensor, _Rotation], AnyTensor],
-) -> tuple[AnyTensor, AnyTensor]:
-    """`measure` gives the Hermitian matrix's diagonal, and each row's element in its partner's column."""
-    n = a.shape[0]
-    fixed = _SWEEPS.get(n) if isinstance(n, int) else None
-
-    rounds, unroll = 1 if surely(n == 2) else n, 16 if fixed else 0
-
-    def partners_in(index: Dim) -> Tensor:
-        return (n + 1 + index - arange(n)) % n
-
-    def round_(index: Dim, state: _State) -> _State:
-        partners = partners_in(index)
-        rotate, moving = _rotation(*measure(state.a, partners), partners)
-        return _State(turn(state.a, rotate), rotate(state.turns), state.moving | moving)
-
-    def sweep(index: Dim, state: _State) -> _State:
-        return loop(rounds, round_, state._replace(moving=tensor(False)), unroll=unroll)
-
-    state = _State(a, identity(n, n, a), tensor(True))
-    if fixed:
-        state = loop(fixed[real_type(a) == np.float64], sweep, state)
+def _converge(a: AnyTensor, both_sides: bool) -> State:
+    n, is_double = a.shape[0], real_type(a) == np.float64
+    state = State(a, identity(n, n, a), tensor(True))
+    if isinstance(n, int) and n in _SWEEPS:
+        state = loop(_SWEEPS[n][is_double], lambda _, old: _sweep(old, both_sides, unroll=16), state)
+        coupled = [_is_coupled(state.a, _partners(n, index), both_sides) for index in range(_rounds(n))]
+        check(~reduce(or_, coupled, tensor(False)), _FAILURE)
+        return state
+    state = State(outward(state.a), outward(state.turns), state.moving)
+    if has_control_flow():
+        steps = where(suits_matmul(a), _MOST_STEPS, 0)
+        state = loop(steps, lambda _, old: rotate_all(old, both_sides), state, until=_rests)
+        state = State(inward(state.a), inward(state.turns), state.moving)
+        state = loop(_MOST_SWEEPS, lambda _, old: _sweep(old, both_sides, unroll=0), state, until=_rests)
     else:
-        state = loop(_MOST_SWEEPS, sweep, state, until=lambda state: ~state.moving)
-
-    def inspect(index: Dim, coupled: Tensor) -> Tensor:
-        partners = partners_in(index)
-        return coupled | _is_coupled(*measure(state.a, partners), partners)
-
-    check(~loop(rounds, inspect, tensor(False), unroll=unroll), "Jacobi's rotations must converge")
-    return state.a, state.turns
+        most = greatest(n) or np.inf
+        for _ in range(next((x for side, x in _STEPS.items() if most <= side), _STEPS_BEYOND)[is_double]):
+            state = rotate_all(state, both_sides)
+        state = State(inward(state.a), inward(state.turns), state.moving)
+    check(~is_coupled(outward(state.a), both_sides), _FAILURE)
+    return state
 
 
-def _is_coupled(own: Tensor, coupling: AnyTensor, partners: Tensor) -> Tensor:
+def _rests(state: State) -> Tensor:
+    return ~state.moving
+
+
+def _rounds(n: Dim) -> Dim:
+    return 1 if surely(n == 2) else n
+
+
+def _partners(n: Dim, index: Dim) -> Tensor:
+    return (n + 1 + index - arange(n)) % n
+
+
+def _sweep(state: State, both_sides: bool, unroll: int) -> State:
+    n = state.a.shape[0]
+
+    def round_(index: Dim, state: State) -> State:
+        rotate, moving = _rotation(state.a, _partners(n, index), both_sides)
+        a = rotate(adjoint(rotate(state.a))) if both_sides else rotate(state.a)
+        return State(a, rotate(state.turns), state.moving | moving)
+
+    return loop(_rounds(n), round_, state._replace(moving=tensor(False)), unroll=unroll)
+
+
+def _measure(a: AnyTensor, partners: Tensor, both_sides: bool) -> tuple[Tensor, AnyTensor]:
+    """The Hermitian matrix's diagonal, and each row's element in its partner's column."""
+    if both_sides:
+        return real(diagonal(a)), picked(a, partners)
+    return energy(a).sum(1), total(a * conj(at(a, partners)), 1)
+
+
+def _is_coupled(a: AnyTensor, partners: Tensor, both_sides: bool) -> Tensor:
     """Whether any pair is, by more than rounding on the scale of its whole matrix."""
+    own, coupling = _measure(a, partners, both_sides)
     paired = (partners != arange(partners.shape[0])).unsqueeze(*range(1, own.ndim))
     noise = abs(own).sum(0) * (64 * float(limits(own).eps))
     return ((size(coupling) > noise) & paired).to(np.float32).sum() > 0
 
 
-def _rotation(own: Tensor, coupling: AnyTensor, partners: Tensor) -> tuple[_Rotation, Tensor]:
-    """The smaller rotation that clears each pair's coupling, and whether any coupling mattered."""
-    epsilon, tiny = float(limits(own).eps), float(limits(own).tiny)
+def _rotation(a: AnyTensor, partners: Tensor, both_sides: bool) -> tuple[_Rotation, Tensor]:
+    """The rotation that clears each pair's coupling, and whether any coupling mattered."""
+    own, coupling = _measure(a, partners, both_sides)
     side = (partners - arange(partners.shape[0])).to(own.dtype).unsqueeze(*range(1, own.ndim))
-    coupling = coupling + conj(at(coupling, partners))  # Twice it, and exactly the same for both rows.
-    gap, roots = own.take(partners, 0) - own, op.Sqrt(abs(own))
-    # The floors are maxima, not sums: onnxruntime's optimiser takes a tiny float64 addend for 0.
-    noise = maximum(roots * roots.take(partners, 0) * epsilon, tiny / epsilon)
-    moving = ((size(coupling) > 16 * noise) & (side != 0)).to(own.dtype).sum() > 0
-    # Between equal values, rounding alone would turn the rows by 45° and undo the work on the others.
-    coupling = choose(size(coupling) < noise, 0, coupling)
-    scale = maximum(abs(gap) + size(coupling), tiny)
-    gap, coupling = gap / scale, coupling / scale
-    direction = op.Sign(gap + side * tiny)  # It is 0 for a row that is its own partner.
-    tangent = coupling * direction / maximum(abs(gap) + op.Sqrt(gap * gap + energy(coupling)), tiny)
+    tangent, moving = tangents(
+        own, lambda x: x.take(partners, 0), coupling + conj(at(coupling, partners)), side
+    )
     secant = op.Sqrt(1 + energy(tangent))
     # 1 − cos in place of cos, which would round to 1 and lengthen the rows a little at every turn.
     sine, versine = column(tangent / secant), column(energy(tangent) / (secant * (1 + secant)))

@@ -4,7 +4,20 @@ from typing import Literal
 
 import numpy as np
 
-from graphfix.language import Tensor, check, cond, full, maximum, op, rule, tensor, where
+from graphfix.language import (
+    Tensor,
+    Unread,
+    check,
+    cond,
+    full,
+    has_control_flow,
+    maximum,
+    op,
+    rule,
+    surely,
+    tensor,
+    where,
+)
 
 from ..elementwise.complex import AnyTensor
 from ..tensors.layout import adjoint
@@ -64,6 +77,8 @@ def lstsq(
     b: Vectors,
     rcond: float | None = None,
     driver: Literal["gels", "gelsy", "gelsd", "gelss"] = "gelsy",
+    *,
+    unread: Unread = (),
 ) -> tuple[AnyTensor, Tensor, Tensor, Tensor]:
     """The shortest solution, by `linalg_svd` for every driver.
 
@@ -76,13 +91,24 @@ def lstsq(
     kept = tensor(True) if driver == "gels" else _kept(values, a, None, rtol)
     x = matmul(_divided(vh, values, kept), matmul(adjoint(u), b))
     nothing = full([0], 0, values.dtype)
-    determined = driver != "gelsy" and tensor(m > n) & ((~kept).sum() == 0)
+    has_residuals = driver != "gelsy" and 1 not in unread and not surely(m <= n)
     return (
         at(x, 0, -1) if vectors else x,
-        cond(determined, lambda: energy(matmul(a, x) - b).sum(-2), lambda: nothing),
+        _residuals(matmul(a, x) - b, tensor(m > n) & ((~kept).sum() == 0)) if has_residuals else nothing,
         nothing.to(np.int64) if driver == "gels" else kept.sum(-1),
         values if driver in ("gelsd", "gelss") else nothing,
     )
+
+
+def _residuals(errors: AnyTensor, are_given: Tensor) -> Tensor:
+    """Unless they are given, PyTorch has an empty vector in their place, even for a batch."""
+    sums = energy(errors).sum(-2)
+    if sums.ndim == 1:
+        return sums[: where(are_given, sums.shape[0], 0)]
+    if has_control_flow():
+        return cond(are_given, lambda: sums, lambda: full([0], 0, sums.dtype))
+    check(are_given, "without an If, a batch has residuals only if its matrices are tall and of full rank")
+    return sums
 
 
 def _kept(values: Tensor, a: AnyTensor, atol: Tensor | None, rtol: Tensor | None) -> Tensor:

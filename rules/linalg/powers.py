@@ -5,10 +5,23 @@ from typing import Annotated
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, arange, check, full, loop, maximum, multilinear, op, rule, where
+from graphfix.language import (
+    Tensor,
+    arange,
+    check,
+    full,
+    has_control_flow,
+    loop,
+    maximum,
+    multilinear,
+    op,
+    rule,
+    where,
+)
 
 from ..common.constraints import NaturalDim, min_rank
 from ..common.dtypes import working_type
+from ..common.steps import for_each_bit
 from ..elementwise.complex import AnyTensor
 from .inverses import inv
 from .products import matmul
@@ -32,7 +45,7 @@ _DEGREES = {np.dtype(np.float32): 10, np.dtype(np.float64): 18}
 """Where the exponential's series falls below rounding, for a norm of 1."""
 
 _SQUARINGS = 32
-"""How many are written out for a small matrix."""
+"""How many are written out for a small matrix, or a target without a Loop."""
 
 
 @rule("aten::linalg_matrix_power.default", "aten::matrix_power.default")
@@ -52,21 +65,22 @@ def matrix_power(a: Annotated[AnyTensor, min_rank(2)], n: int) -> AnyTensor:
 def matrix_exp(a: Matrices) -> AnyTensor:
     """Taylor's series of the matrix halved to a norm of 1, squared as often.
 
-    Limits: the relative error is about the norm times the type's epsilon. Fixed sizes up to 8 need no `Loop`,
-    and the model then fails beyond a norm of 2³².
+    Limits: the relative error is about the norm times the type's epsilon. With fixed sizes up to 8, or for a
+    target without a `Loop`, there is none, and the model fails beyond a norm of 2³².
     """
     dtype = real_type(a)
     a = inward(square(a)).to(working_type(dtype))
     one, degree = identity(a.shape[0], a.shape[0], a), _DEGREES[real_type(a)]
     halvings = op.Ceil(op.Log(maximum(size(a).sum(0).amax(0), 1)) / math.log(2))
     failed = ~(halvings <= limits(a).maxexp)
-    if _is_small(a):
+    is_written_out = _is_small(a) or not has_control_flow()
+    if is_written_out:
         check(failed | (halvings <= _SQUARINGS), f"the matrix must have a norm of at most 2**{_SQUARINGS}")
     a = a * 0.5**halvings
     x = one + a / degree
     for k in range(degree - 1, 0, -1):
         x = one + _product(a, x) / k
-    count = _SQUARINGS if _is_small(a) else maximum(where(failed, 0, halvings).amax(), 0).to(np.int64)
+    count = _SQUARINGS if is_written_out else maximum(where(failed, 0, halvings).amax(), 0).to(np.int64)
     x = loop(count, lambda k, x: choose(halvings > k, _product(x, x), x), x, unroll=_SQUARINGS)
     return outward(spoiled(x, failed)).to(dtype)
 
@@ -79,13 +93,13 @@ def linalg_vander(x: AnyTensor, n: NaturalDim | None = None) -> AnyTensor:
     )
     exponents = arange(x.shape[-1] if n is None else n)
 
-    def step(bit: Dim, state: tuple[AnyTensor, AnyTensor, Tensor]) -> tuple[AnyTensor, AnyTensor, Tensor]:
+    def step(state: tuple[AnyTensor, AnyTensor, Tensor]) -> tuple[AnyTensor, AnyTensor, Tensor]:
         powers, base, rest = state
         return choose(rest % 2 == 1, powers * base, powers), base * base, rest // 2
 
     ones = like(full([*x.shape, exponents.shape[0]], 1, real_type(x)), x)
     state = ones, each(x, lambda half: half[..., None]), exponents
-    return loop(63, step, state, until=lambda state: state[2].sum() == 0, unroll=63)[0]
+    return for_each_bit(exponents.shape[0] - 1, step, state, "the number of powers")[0]
 
 
 @rule("aten::vander.default")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import numpy as np
 
-from graphfix.language import Tensor, check, cond, multilinear, op, promote, rule, surely, tensor
+from graphfix.language import Tensor, arange, check, maximum, multilinear, op, promote, rule, surely, tensor
 
 from ..common.checks import check_broadcasts, check_shape
 from ..common.constraints import not_empty, rank
@@ -110,16 +110,29 @@ def linalg_cross(a: Tensor, other: Tensor, dim: int = -1) -> Tensor:
 @rule("aten::cross.default")
 def cross(a: AnyTensor, other: AnyTensor, dim: int | None = None) -> AnyTensor:
     """`linalg_cross`, by default along the first axis of 3."""
-
-    def along_first(axis: int, *later: int) -> AnyTensor:
-        if later:
-            return cond(a.shape[axis] == 3, lambda: along_first(axis), lambda: along_first(*later))
-        product: AnyTensor = linalg_cross(a, other, axis)
-        return product
-
     axes = [axis for axis, n in enumerate(a.shape) if not surely(n != 3)] if dim is None else [dim]
+    axes = axes[: 1 + next((i for i, axis in enumerate(axes) if surely(a.shape[axis] == 3)), len(axes))]
     check(bool(axes), f"{a} has no axis of 3")
-    return along_first(*axes)
+    product: AnyTensor = _first_cross(a, other, axes) if axes[1:] else linalg_cross(a, other, axes[0])
+    return product
+
+
+@multilinear("a", "other")
+def _first_cross(a: Tensor, other: Tensor, axes: Sequence[int]) -> Tensor:
+    """Only the run tells along which of these axes, so the operands are rotated along each by 0 or more."""
+    is_found, steps = tensor(False), {}
+    for axis in axes:
+        is_first = ~is_found & (a.shape[axis] == 3)
+        check(~is_first | (other.shape[axis] == 3), "a cross product is of vectors of 3")
+        is_found, steps[axis] = is_found | is_first, is_first.to(np.int64)
+    check(is_found, "a cross product needs an axis of 3")
+
+    def rotated(x: Tensor) -> Tensor:
+        for axis, step in steps.items():
+            x = x.take((arange(x.shape[axis]) + step) % maximum(x.shape[axis], 1), axis)
+        return x
+
+    return rotated(a * rotated(other) - rotated(a) * other)
 
 
 @rule("aten::linalg_multi_dot.default", "aten::chain_matmul.default")

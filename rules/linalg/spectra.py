@@ -2,7 +2,21 @@
 
 from typing import Literal, cast
 
-from graphfix.language import Dim, Tensor, cond, full, maximum, minimum, op, rule, surely, tensor, where
+from graphfix.language import (
+    Complex,
+    Dim,
+    Tensor,
+    Unread,
+    arange,
+    full,
+    maximum,
+    minimum,
+    op,
+    rule,
+    surely,
+    tensor,
+    where,
+)
 
 from ..elementwise.complex import AnyTensor, real
 from ..tensors import layout
@@ -14,6 +28,7 @@ from .stacks import (
     adjoint,
     choose,
     diagonal,
+    each,
     inward,
     leading,
     length,
@@ -32,7 +47,7 @@ def eigh(a: Matrices, uplo: Literal["L", "U", "l", "u"] = "L") -> tuple[AnyTenso
 
     Limits: the error is a few epsilons of the largest eigenvalue, times √n. The vectors' signs or phases may
     differ from PyTorch's, as may the basis of a repeated value. An element that is not finite gives NaN.
-    Fixed sizes up to 6 need no `Loop`.
+    Fixed sizes up to 6 need no `Loop`. A target without one gets some 3,000 nodes for any other.
     """
     values, turns = diagonalise(inward(hermitian(a, uplo in "Uu")))
     negated, order = _descending(-values)
@@ -50,27 +65,29 @@ def eigvalsh(a: Matrices, uplo: Literal["L", "U", "l", "u"] = "L") -> AnyTensor:
 
 @rule("aten::linalg_svd.default")
 def svd(
-    a: Matrices, full_matrices: bool = True, driver: str | None = None
+    a: Matrices, full_matrices: bool = True, driver: str | None = None, *, unread: Unread = ()
 ) -> tuple[AnyTensor, Tensor, AnyTensor]:
     """One-sided Jacobi rotations, and a QR that completes the basis whatever the rank.
 
     Limits: the error is a few epsilons of the largest singular value, times √n. The vectors' signs or phases
     may differ from PyTorch's, as may the basis of a repeated value. An element that is not finite gives NaN.
-    No `Loop` if the sizes are fixed and the smaller is at most 6.
+    No `Loop` if the smaller size is fixed and at most 6. A target without one gets some 4,000 nodes.
     """
     m, n = a.shape[-2:]
     count, a = minimum(m, n), inward(a)
     rows, values, turns = _sorted_rows(a)
     packed, weights = triangulate(adjoint(rows))
-    long = basis(packed, weights, maximum(m, n) if full_matrices else count)
+    left, right = (side if full_matrices and i not in unread else count for i, side in ((0, m), (2, n)))
+    long = basis(packed, weights, maximum(left, right))
     short = adjoint(turns) * where(real(diagonal(packed)) < 0, -1.0, 1.0).to(values.dtype)
-    u, v = cond(m < n, lambda: (short, long), lambda: (long, short))
-    u, v = (_sized(x, side, side if full_matrices else count) for x, side in ((u, m), (v, n)))
+    u, v = _either(m < n, short, long, m, left), _either(m < n, long, short, n, right)
     return outward(u), outward(values, 1), outward(adjoint(v))
 
 
 @rule("aten::svd.default")
-def old_svd(a: Matrices, some: bool = True, compute_uv: bool = True) -> tuple[AnyTensor, Tensor, AnyTensor]:
+def old_svd(
+    a: Matrices, some: bool = True, compute_uv: bool = True, *, unread: Unread = ()
+) -> tuple[AnyTensor, Tensor, AnyTensor]:
     """`linalg_svd`, with V in place of its adjoint.
 
     Limits: as `linalg_svd`.
@@ -78,7 +95,7 @@ def old_svd(a: Matrices, some: bool = True, compute_uv: bool = True) -> tuple[An
     if not compute_uv:
         u, v = (like(full([*a.shape[:-2], n, n], 0, real_type(a)), a) for n in a.shape[-2:])
         return u, svdvals(a), v
-    u, values, vh = svd(a, not some)
+    u, values, vh = svd(a, not some, unread=unread)
     return u, values, layout.adjoint(vh)
 
 
@@ -101,9 +118,7 @@ def hermitian(a: Same, upper: bool = False) -> Same:
 
 def _sorted_rows(a: AnyTensor) -> tuple[AnyTensor, Tensor, AnyTensor]:
     """`orthogonalise` of the matrix or, unless it is wide, of its adjoint; the longest row comes first."""
-    m, n = a.shape[:2]
-    wide = _sized(cond(m < n, lambda: a, lambda: adjoint(a)), minimum(m, n), maximum(m, n))
-    rows, turns = orthogonalise(wide)
+    rows, turns = orthogonalise(_wide(a))
     values, order = _descending(length(rows, 1))
     return reordered(rows, order), values, reordered(turns, order)
 
@@ -115,6 +130,25 @@ def _descending(values: Tensor) -> tuple[Tensor, Tensor]:
     return ordered, order
 
 
-def _sized(a: AnyTensor, rows: Dim, columns: Dim) -> AnyTensor:
-    """With its sizes known again after an If."""
-    return leading(leading(a, rows), columns, 1)
+def _wide(a: AnyTensor) -> AnyTensor:
+    """By one Gather, if only the run tells whether that is the matrix or its adjoint."""
+    m, n = a.shape[:2]
+    is_wide, height, width = m < n, minimum(m, n), maximum(m, n)
+    if surely(is_wide) or surely(m >= n):
+        return leading(leading(a if surely(is_wide) else adjoint(a), height), width, 1)
+    places = arange(height)[:, None] * where(is_wide, n, 1) + arange(width) * where(is_wide, 1, n)
+    a = each(a, lambda half: half.flatten(0, 1).take(places, 0))
+    return Complex(a.real, where(is_wide, a.imag, -a.imag)) if isinstance(a, Complex) else a
+
+
+def _either(is_first: bool | Tensor, a: AnyTensor, b: AnyTensor, rows: Dim, columns: Dim) -> AnyTensor:
+    """The corner of one of two stacks, of which the other may be too small."""
+
+    def corner(x: Tensor) -> Tensor:
+        for axis, size in enumerate((rows, columns)):
+            x = leading(x.pad(axis, 0, maximum(size - x.shape[axis], 0)), size, axis)
+        return x
+
+    if surely(is_first) or surely(~tensor(is_first)):
+        return leading(leading(a if surely(is_first) else b, rows), columns, 1)
+    return choose(tensor(is_first), each(a, corner), each(b, corner))

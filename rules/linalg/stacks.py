@@ -21,11 +21,14 @@ from graphfix.language import (
     minimum,
     op,
     surely,
+    tensor,
     where,
 )
 
 from ..common.constraints import min_rank
+from ..common.steps import bounded
 from ..elementwise.complex import AnyTensor, conj
+from ..tensors.shapes import volume
 
 State = TypeVar("State")
 Same = TypeVar("Same", bound=AnyTensor)
@@ -33,6 +36,7 @@ Same = TypeVar("Same", bound=AnyTensor)
 
 SMALL = 8
 """A method of at most this many steps is written out, and a longer one is a Loop."""
+_MOST_STEPS = 32
 
 
 def _floating(x: AnyTensor, name: str) -> None:
@@ -47,7 +51,14 @@ Pivots: TypeAlias = Annotated[Tensor, min_rank(1)]
 
 
 def repeat(count: Dim, step: Callable[[Dim, State], State], state: State) -> State:
-    return loop(maximum(count, 0), step, state, unroll=SMALL)
+    return loop(
+        bounded(maximum(count, 0), _MOST_STEPS, "the steps of a factorisation"), step, state, unroll=SMALL
+    )
+
+
+def suits_matmul(a: AnyTensor) -> Tensor:
+    """Whether a stack's matrices are large or few. Else MatMul spends most of its time between them."""
+    return tensor(a.shape[0] > 16) | (volume(a.shape[2:]) < 16)
 
 
 def each(x: Same, function: Callable[[Tensor], Tensor]) -> Same:

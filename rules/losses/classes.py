@@ -4,11 +4,25 @@ from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, arange, check, full, loop, op, rule, surely, tensor, where
+from graphfix.language import (
+    Dim,
+    Tensor,
+    arange,
+    check,
+    full,
+    has_control_flow,
+    loop,
+    op,
+    rule,
+    surely,
+    tensor,
+    where,
+)
 
 from ..common.checks import check_indices, check_shape
 from ..common.constraints import min_rank, rank
 from ..common.floats import log_one_plus, widened
+from ..common.steps import check_fits
 from .reduction import MEAN, NONE, SUM, Reduction, reduced, total
 
 _Scores: TypeAlias = Annotated[Tensor, min_rank(1)]
@@ -115,7 +129,9 @@ def multilabel_margin_loss(x: _Rows, target: Tensor, reduction: Reduction = MEAN
     # These infinities leave out the pairs that do not count.
     rivals = where(chosen[:, :classes] == 0, scores + 1, -np.inf)
     leaders = where(listed, op.GatherElements(scores, where(listed, labels, 0), axis=1), np.inf)
-    if surely(classes <= _FEW_CLASSES):
+    if not has_control_flow():
+        check_fits(rows * classes * classes, "all pairs of classes")
+    if surely(classes <= _FEW_CLASSES) or not has_control_flow():
         lack = _positive_part(rivals[:, None] - leaders[..., None]).sum(1, 2)
     else:
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from graphfix.language import (
     Dim,
-    Refusal,
     Tensor,
     check,
     full,
+    has_control_flow,
     loop,
     minimum,
     op,
@@ -242,18 +242,17 @@ def _mixed(
     def experts(rows: Tensor, pick: _Pick) -> Tensor:
         return second(activation(first(rows, pick), None if third is None else third(rows, pick)), pick)
 
-    def add_expert(index: Dim, state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        total, used = state
-        expert = used.take(index, 0)
+    def add_expert(expert: Tensor, total: Tensor) -> Tensor:
         rows = op.NonZero(is_chosen.take(expert, 0))
         y = experts(tokens.take(rows, 0), lambda stack: stack.take(expert[None], 0))
         y = total.take(rows, 0) + y * shares.take(expert, 0).take(rows, 0).unsqueeze(2)
-        return op.ScatterND(total, rows.unsqueeze(2), y), used
+        return op.ScatterND(total, rows.unsqueeze(2), y)
 
-    used = op.NonZero(is_chosen.sum(1))[0]
-    try:  # As part of the state, `used` shows a target that the body's sizes are known only at run time.
-        y, _ = loop(used.shape[0], add_expert, (full(tokens.shape, 0, tokens.dtype), used), unroll=0)
-    except Refusal:  # The target runs no such Loop. Any other reason comes up again.
+    if has_control_flow():
+        used = op.NonZero(is_chosen.sum(1))[0]
+        start = full(tokens.shape, 0, tokens.dtype)
+        y = loop(used.shape[0], lambda index, total: add_expert(used.take(index, 0), total), start, unroll=0)
+    else:
         y = experts(tokens.expand(count, 1, 1), lambda stack: stack)
         y = where(is_chosen.unsqueeze(2), y * shares.unsqueeze(2), 0).sum(0)
     return y.to(x.dtype).reshape(*x.shape)

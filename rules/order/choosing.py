@@ -13,6 +13,7 @@ from ..common.checks import check_no_nan
 from ..common.constraints import NaturalDim, not_empty, rank
 from ..common.floats import widened
 from ..common.positions import unraveled
+from ..common.steps import bounded
 from ..elementwise.casts import as_type
 from ..elementwise.complex import AnyTensor
 from ..elementwise.relations import is_nonzero
@@ -123,7 +124,7 @@ def unique_dim(
     def refine(step: Dim, order: Tensor) -> Tensor:
         return order.take(in_order(rows[:, width - 1 - step].take(order, 0), 0)[1], 0)
 
-    order = loop(width, refine, arange(length), unroll=4)
+    order = loop(bounded(width, 32, "the elements of a slice"), refine, arange(length), unroll=4)
     values, places, lengths = _runs(x.take(order, dim), dim)
     return values, op.ScatterElements(order, order, places), lengths
 

@@ -12,7 +12,7 @@ from ..common.constraints import PositiveDim, rank
 from ..common.floats import widened
 from ..common.positions import coordinate
 from ..tensors.shapes import with_rank
-from .scans import running
+from .prefixes import running
 from .sorting import in_order, topk
 
 _Interpolation: TypeAlias = Literal["linear", "lower", "higher", "midpoint", "nearest"]
@@ -55,7 +55,7 @@ def mode(x: Tensor, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
     def place(rows: Tensor) -> Tensor:
         rows, places = widened(rows), coordinate(rows, -1).to(np.int32)
         before = cat([rows[..., :1], rows[..., :-1]], -1).reshape(*rows.shape)
-        starts = running(maximum, where(rows == before, 0, places), -1)
+        starts = running(maximum, where(rows == before, 0, places), 0, -1)
         return op.ArgMax(places - starts, axis=rows.ndim - 1)
 
     return _ranked(place, x, dim, keepdim)

@@ -2,26 +2,10 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 
-from graphfix.language import (
-    Complex,
-    Dim,
-    Tensor,
-    cat,
-    check,
-    linear,
-    loop,
-    maximum,
-    minimum,
-    op,
-    rule,
-    surely,
-    where,
-)
+from graphfix.language import Complex, Tensor, check, linear, maximum, minimum, op, rule, tensor, where
 
 from ..common.dtypes import float_limits
 from ..common.floats import widened
@@ -29,31 +13,7 @@ from ..common.positions import coordinate
 from ..elementwise.casts import as_type
 from ..elementwise.complex import AnyTensor
 from ..elementwise.logarithms import logaddexp
-from ..tensors.indexing import slice_
-
-Items: TypeAlias = tuple[Tensor, ...]
-
-
-def scan(combine: Callable[[Items, Items], Items], items: Items, axis: int) -> Items:
-    """Each element combined with all before it, in log2(length) passes that double their reach.
-
-    `combine(earlier, later)` must be associative. An element is spread over the tensors in `items`.
-    """
-    length = items[0].shape[axis]
-
-    def step(_: Dim, state: tuple[Dim, Items]) -> tuple[Dim, Items]:
-        reach, old = state
-        earlier, later = (tuple(x.narrow(axis, start, length - reach) for x in old) for start in (0, reach))
-        pairs = zip(old, combine(earlier, later), strict=True)
-        return 2 * reach, tuple(cat([x.narrow(axis, 0, reach), y], axis).reshape(*x.shape) for x, y in pairs)
-
-    start: tuple[Dim, Items] = 1, items
-    return loop(63, step, start, until=lambda state: state[0] >= length, unroll=63)[1]
-
-
-def running(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, axis: int) -> Tensor:
-    """`scan` of one tensor."""
-    return scan(lambda a, b: (combine(*a, *b),), (widened(x),), x.axis(axis))[0].to(x.dtype)
+from .prefixes import Items, running, scan
 
 
 @rule("CumSum")
@@ -61,7 +21,7 @@ def standard_cumsum(x: AnyTensor, axis: int, *, exclusive: bool = False, reverse
     """One scan."""
     if isinstance(x, Complex):
         return x.map(lambda half: op.CumSum(half, np.int64(axis), exclusive=exclusive, reverse=reverse))
-    return _standard(partial(running, Tensor.__add__), 0, x, axis, exclusive, reverse)
+    return _standard(lambda y, axis: running(Tensor.__add__, y, 0, axis), 0, x, axis, exclusive, reverse)
 
 
 @rule("CumProd")
@@ -94,27 +54,43 @@ def cumprod(x: AnyTensor, dim: int, dtype: int | None = None) -> AnyTensor:
         product = Complex(*a) * Complex(*b)
         return product.real, product.imag
 
-    products = Complex(*scan(multiply, (x.real, x.imag), x.axis(dim)))
-    _check_products(products, x, dim)
-    return products
+    def compare(stepped: Items, jumped: Items) -> None:
+        _check_products(Complex(*stepped), Complex(*jumped))
+
+    return Complex(*scan(multiply, (x.real, x.imag), [1, 0], x.axis(dim), compare))
 
 
 @rule("aten::cummax.default")
 def cummax(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     """A scan for the values, and one for the last place that set them."""
-    return _running_extreme(maximum, x, dim)
+    return _with_places(running_max(x, dim), x, dim)
 
 
 @rule("aten::cummin.default")
 def cummin(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     """A scan for the values, and one for the last place that set them."""
-    return _running_extreme(minimum, x, dim)
+    return _with_places(running_min(x, dim), x, dim)
 
 
 @rule("aten::logcumsumexp.default", "aten::_logcumsumexp.default")
 def logcumsumexp(x: Tensor, dim: int) -> Tensor:
     """A scan by `logaddexp`."""
-    return running(logaddexp, x, dim) if x.ndim else x
+    return running(logaddexp, x, -np.inf, dim) if x.ndim else x
+
+
+def running_max(x: Tensor, dim: int) -> Tensor:
+    return running(maximum, x, _limits(x)[0], dim) if x.ndim else x
+
+
+def running_min(x: Tensor, dim: int) -> Tensor:
+    return running(minimum, x, _limits(x)[1], dim) if x.ndim else x
+
+
+def _limits(x: Tensor) -> tuple[float, float]:
+    if x.is_floating:
+        return -np.inf, np.inf
+    limits = np.iinfo(widened(x).dtype)
+    return limits.min, limits.max
 
 
 def accumulated(x: AnyTensor, dtype: int | None) -> AnyTensor:
@@ -129,18 +105,13 @@ def _cumsum(x: Tensor, axis: int) -> Tensor:
 
 
 def _products(x: Tensor, axis: int) -> Tensor:
-    products = running(Tensor.__mul__, x, axis)
-    if x.is_floating:
-        _check_products(products, x, axis)
-    return products
+    compare = (lambda stepped, jumped: _check_products(*stepped, *jumped)) if x.is_floating else None
+    return scan(lambda a, b: (a[0] * b[0],), (x,), [1], x.axis(axis), compare)[0]
 
 
-def _check_products(products: AnyTensor, x: AnyTensor, axis: int) -> None:
-    """A scan multiplies stretches from the middle too. Where one left the type's range, the products jump."""
-    if surely(x.shape[axis] < 3):
-        return
-    stepped = slice_(products, axis, None, -1, 1) * slice_(x, axis, 1, None, 1)
-    gap, size = abs(slice_(products, axis, 1, None, 1) - stepped), abs(stepped)
+def _check_products(stepped: AnyTensor, jumped: AnyTensor) -> None:
+    """A scan multiplies stretches from the middle too. Where one left the type's range, the two differ."""
+    gap, size = abs(jumped - stepped), abs(stepped)
     least = math.sqrt(float_limits(size.dtype).tiny)
     close = gap < maximum(size, least) / 64
     check(close | ~(size < np.inf), "the product of every stretch along the axis must fit the type")
@@ -159,11 +130,9 @@ def _standard(
     return (y.flip(axis) if reverse else y).to(x.dtype)
 
 
-def _running_extreme(
-    choose: Callable[[Tensor, Tensor], Tensor], x: Tensor, dim: int
-) -> tuple[Tensor, Tensor]:
-    wide = widened(x if x.ndim else x[None])
-    values = running(choose, wide, dim)
-    sets = (wide == values) | (wide != wide) if x.is_floating else wide == values
-    indices = running(maximum, where(sets, coordinate(wide, dim), 0), dim)
-    return values.to(x.dtype).reshape(*x.shape), indices.reshape(*x.shape)
+def _with_places(extremes: Tensor, x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    if not x.ndim:
+        return x, tensor(0)
+    wide = widened(x)
+    sets = (wide == widened(extremes)) | op.IsNaN(wide) if x.is_floating else wide == widened(extremes)
+    return extremes, running(maximum, where(sets, coordinate(wide, dim), 0), 0, dim)

@@ -13,7 +13,6 @@ from graphfix.language import (
     check,
     full,
     linear,
-    loop,
     maximum,
     op,
     promote,
@@ -26,11 +25,12 @@ from ..common.checks import check_broadcasts, check_indices, check_shape
 from ..common.constraints import min_rank, rank
 from ..common.floats import widened
 from ..common.positions import unraveled
+from ..common.steps import for_each_bit
 from .sorting import in_order
 
 _Operand: TypeAlias = Tensor | bool | int | float
-_Search: TypeAlias = tuple[Dim, Tensor, Tensor]
-"""A bound on how many places are left, and for each value the first of them and their count."""
+_Search: TypeAlias = tuple[Tensor, Tensor]
+"""For each value, the first of the places that are left and their count."""
 
 
 @rule("aten::searchsorted.Scalar", "aten::searchsorted.Tensor")
@@ -124,15 +124,15 @@ def bisect(sequence: Tensor, x: Tensor, is_before: Callable[[Tensor, Tensor], Te
     length, padded = sequence.shape[-1], _lengthened(sequence)
     values = x.reshape(-1) if sequence.ndim == 1 else x
 
-    def halve(_: Dim, state: _Search) -> _Search:
-        span, start, count = state
+    def halve(state: _Search) -> _Search:
+        start, count = state
         half = op.Div(count, 2)
         probe = op.GatherElements(padded, start + half, axis=-1)
         onward = (is_before(probe, values) & (count > 0)).to(np.int32)
-        return span // 2, start + onward * (half + 1), op.Div(count - onward, 2)
+        return start + onward * (half + 1), op.Div(count - onward, 2)
 
-    first: _Search = length, full(values.shape, 0, np.int32), full(values.shape, length, np.int32)
-    places = loop(63, halve, first, until=lambda state: state[0] == 0, unroll=63)[1].to(np.int64)
+    first = full(values.shape, 0, np.int32), full(values.shape, length, np.int32)
+    places = for_each_bit(length, halve, first, "the sorted sequence")[0].to(np.int64)
     return unraveled(places, x.shape) if sequence.ndim == 1 else places
 
 

@@ -15,6 +15,7 @@ from graphfix.language import (
     arange,
     cat,
     full,
+    has_control_flow,
     loop,
     maximum,
     minimum,
@@ -28,7 +29,7 @@ from ..common.floats import widened
 from ..common.positions import along
 from ..reducing.reductions import exact_sum, extreme, product
 from ..tensors.shapes import volume
-from .scans import Items, scan
+from .prefixes import Items, scan
 from .sorting import first_in_order
 
 Reduction: TypeAlias = Literal["add", "mul", "max", "min"]
@@ -94,7 +95,8 @@ def combine_rows(x: Tensor, index: Tensor, updates: Tensor, reduction: Reduction
     updates = updates.to(wide.dtype)
     keys, order = first_in_order(index.to(np.int32), count, 0)  # One pass at opset 10, unlike int64.
     is_last = keys != cat([keys, tensor([-1], np.int32)])[1:].reshape(count)
-    if is_few(updates):  # The totals so far go to a spare first place, which keeps every size static.
+    if is_few(updates) or not has_control_flow():
+        # The totals so far go to a spare first place, so that no size depends on the values.
         places, totals = where(is_last, keys + 1, 0), _so_far(reduction, keys, updates.take(order, 0))
         order = arange(count)
     else:
@@ -117,7 +119,7 @@ def _so_far(reduction: Reduction, keys: Tensor, rows: Tensor) -> Tensor:
         combined = _MONOIDS[reduction].pair(earlier[1], later[1])
         return later[0], where(earlier[0] == later[0], combined, later[1])
 
-    return scan(combine, (along(keys, rows, 0), rows), 0)[1]
+    return scan(combine, (along(keys, rows, 0), rows), [-1, 0], 0)[1]
 
 
 def _totals(reduction: Reduction, stops: Tensor, order: Tensor, rows: Tensor) -> Items:

@@ -6,6 +6,7 @@ from graphfix.language import Dim, Tensor, op, rule, surely, tensor, where
 
 from ..common.constraints import NaturalDim
 from ..common.floats import widened
+from ..common.positions import coordinate
 
 
 @rule("aten::topk.default")
@@ -24,8 +25,10 @@ def topk(
     keys = where(is_nan, np.inf, wide)
     values, indices = first_in_order(keys, k, axis, largest)
     _, by_class = first_in_order((keys == np.inf).to(np.float32) + is_nan, k, axis, largest)
-    indices = where(values == np.inf, by_class, indices)
-    return op.GatherElements(x, indices, axis=axis), indices
+    # The values are found without the second TopK, which is dropped if nothing reads the indices.
+    places, nans = coordinate(values, axis), is_nan.sum(axis, keepdim=True)
+    is_beyond = places < nans if largest else places > x.shape[axis] - 1 - nans
+    return where(is_beyond, np.nan, values).to(x.dtype), where(values == np.inf, by_class, indices)
 
 
 @rule("aten::sort.default", "aten::sort.stable")

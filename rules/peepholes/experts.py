@@ -5,7 +5,20 @@ The Gather would copy a matrix for each token. Sorted by their experts, the toke
 
 import math
 
-from graphfix.language import Dim, Tensor, alone, arange, cat, constant, full, op, pattern, sizes, tensor
+from graphfix.language import (
+    Dim,
+    Tensor,
+    alone,
+    arange,
+    cat,
+    constant,
+    full,
+    has_control_flow,
+    op,
+    pattern,
+    sizes,
+    tensor,
+)
 
 from ..linalg.groups import joined
 from ..order.sorting import first_in_order
@@ -52,7 +65,7 @@ def group_in_einsum(x: Tensor, stack: Tensor, choices: Tensor, equation: str) ->
 
 
 def _pays(stack: Tensor, choices: Tensor) -> bool:
-    if stack.ndim != 3 or not stack.is_floating:
+    if stack.ndim != 3 or not stack.is_floating or not has_control_flow():
         return False
     count, *matrix = map(int, stack.shape)
     are_few = isinstance(tokens := math.prod(sizes(choices)), int) and tokens <= count

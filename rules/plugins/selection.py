@@ -8,6 +8,7 @@ from graphfix.language import Dim, Tensor, arange, cat, check, full, loop, op, r
 
 from ..common.constraints import min_rank, rank
 from ..common.dtypes import working_type
+from ..common.steps import bounded
 from ..order.scans import cummax, cummin
 from ..sampling.boxes import nms, overlaps
 from .names import openmmlab
@@ -75,30 +76,25 @@ def soft_nms(
 ) -> tuple[Tensor, Tensor]:
     """A Loop that keeps the best box, and lowers the scores of those that overlap it."""
     check(boxes.shape[0] == scores.shape[0], "each box must have one score")
-    corners = _grown(boxes, offset)
+    corners, count = _grown(boxes, offset), boxes.shape[0]
+    places = arange(count)
 
-    def keep_best(_: Dim, state: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        kept, kept_scores, queue, scores = state
-        place = op.ArgMax(scores, axis=0)
-        best = queue.take(place, 0)
-        overlap = overlaps(corners.take(best, 0), corners.take(queue, 0))
+    def keep_best(step: Dim, state: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        scores, waits, kept_at = state
+        best = op.ArgMax(where(waits, scores, -np.inf), axis=0)
+        overlap = overlaps(corners.take(best, 0), corners)
         if method == 2:
             lowered = scores * op.Exp(-overlap * overlap / sigma)
         else:
             lowered = scores * where(overlap >= iou_threshold, 1 - overlap if method else 0, 1)
-        stays = op.NonZero(~(lowered < min_score) & (queue != best))[0]
-        kept, kept_scores = cat([kept, best]), cat([kept_scores, scores.take(place, 0)])
-        return kept, kept_scores, queue.take(stays, 0), lowered.take(stays, 0)
+        is_kept, waits = waits & (places == best), waits & (places != best) & ~(lowered < min_score)
+        return where(waits, lowered, scores), waits, where(is_kept, step, kept_at)
 
-    count = boxes.shape[0]
-    start: tuple[Tensor, ...] = (
-        full([0], 0),
-        full([0], 0, corners.dtype),
-        arange(count),
-        scores.to(corners.dtype),
-    )
-    kept, scores, _, _ = loop(count, keep_best, start, until=lambda state: state[2].shape[0] < 1, unroll=0)
-    return cat([boxes.take(kept, 0), scores.to(boxes.dtype)[:, None]], 1), kept
+    start: tuple[Tensor, ...] = scores.to(corners.dtype), full([count], True), full([count], count)
+    steps = bounded(count, 128, "the number of boxes")
+    scores, _, kept_at = loop(steps, keep_best, start, until=lambda state: state[1].sum() < 1, unroll=0)
+    kept = op.ScatterElements(full([count + 1], 0), kept_at, places)[: (kept_at < count).sum()]
+    return cat([boxes.take(kept, 0), scores.take(kept, 0).to(boxes.dtype)[:, None]], 1), kept
 
 
 def _grown(boxes: Tensor, offset: int) -> Tensor:

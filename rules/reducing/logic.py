@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from onnx import TensorProto
 
-from graphfix.language import Tensor, cat, cond, op, rule, tensor
+from graphfix.language import Dim, Tensor, cat, linear, minimum, op, rule, surely, tensor
 
 from ..elementwise.arithmetic import eq
 from ..elementwise.comparisons import isclose
@@ -35,7 +35,10 @@ def equal(x: AnyTensor, other: AnyTensor) -> Tensor:
     if x.ndim != other.ndim:
         return tensor(False)
     same = reduce(and_, (m == n for m, n in zip(x.shape, other.shape, strict=True)), tensor(True))
-    return cond(same, lambda: all_(eq(x, other)), lambda: tensor(False))
+    if surely(~same):
+        return same
+    shared = list(map(minimum, x.shape, other.shape))  # So that the two broadcast.
+    return same & all_(eq(_corner(x, shared), _corner(other, shared)))
 
 
 @rule("aten::allclose.default")
@@ -70,3 +73,8 @@ def _count(x: AnyTensor, dim: Sequence[int] | None, keepdim: bool) -> Tensor:
 
 def _like(truth: Tensor, x: AnyTensor) -> Tensor:
     return truth.to(np.uint8) if isinstance(x, Tensor) and x.dtype == np.uint8 else truth
+
+
+@linear("x")
+def _corner(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    return x[tuple(slice(0, size) for size in shape)]

@@ -8,6 +8,7 @@ from graphfix.language import Dim, Tensor, full, loop, maximum, rule
 
 from ..common.constraints import rank
 from ..common.dtypes import working_type
+from ..common.steps import bounded
 from .grids import grid_sampler
 
 
@@ -35,5 +36,9 @@ def deformable_attention(
         samples = grid_sampler(images, grids[:, :, level], align_corners=False)
         return total + (samples * weights[:, None, :, level]).sum(3)
 
-    total = loop(levels, add_level, full([batch * heads, channels, queries], 0, dtype))
+    total = loop(
+        bounded(levels, 8, "the number of levels"),
+        add_level,
+        full([batch * heads, channels, queries], 0, dtype),
+    )
     return total.reshape(batch, heads * channels, queries).transpose(1, 2).to(value.dtype)

@@ -8,11 +8,25 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, arange, full, loop, maximum, minimum, op, rule, where
+from graphfix.language import (
+    Dim,
+    Tensor,
+    arange,
+    full,
+    has_control_flow,
+    loop,
+    maximum,
+    minimum,
+    op,
+    rule,
+    where,
+)
 
 from ..common.checks import check_indices
 from ..common.constraints import Positive, length
 from ..common.dtypes import working_type
+from ..common.steps import check_fits
+from ..tensors.shapes import volume
 from .regions import Images, Regions, by_bin
 
 
@@ -21,6 +35,13 @@ class _Spans(NamedTuple):
 
     first: Tensor
     length: Tensor
+
+
+class _Reduction(NamedTuple):
+    pair: Callable[[Tensor, Tensor], Tensor]
+    many: Callable[[Tensor], Tensor]
+    """Over the first axis."""
+    unit: float
 
 
 @rule("torchvision::roi_pool", "aten::roi_pool")
@@ -42,7 +63,13 @@ def max_roi_pool(
     wide, images = x.to(working_type(x.dtype)), _images(rois, x)
     rows, columns = _bins(rois, spatial_scale, pooled_shape, x.shape[2:], inclusive=True)
     least = float(np.finfo(np.float32).min)
-    pooled = _reduced(wide, images, rows, columns, lambda a, b: where(b > a, b, a), least)
+
+    def largest(pixels: Tensor) -> Tensor:
+        return where(pixels > least, pixels, least).amax(0)
+
+    pooled = _reduced(
+        wide, images, rows, columns, _Reduction(lambda a, b: where(b > a, b, a), largest, least)
+    )
     return where((rows.length * columns.length > 0)[:, None], pooled, 0).to(x.dtype)
 
 
@@ -53,7 +80,9 @@ def ps_roi_pool(x: Images, rois: Regions, spatial_scale: float, height: Positive
     images = _images(rois, x) * bins + arange(bins).reshape(height, width)
     limits = [size - 1 for size in x.shape[2:]]  # torchvision never reads the last row or column here.
     rows, columns = _bins(rois, spatial_scale, [height, width], limits, inclusive=False)
-    totals = _reduced(by_bin(wide, bins), images, rows, columns, Tensor.__add__, 0)
+    totals = _reduced(
+        by_bin(wide, bins), images, rows, columns, _Reduction(Tensor.__add__, lambda y: y.sum(0), 0)
+    )
     return (totals / maximum(rows.length * columns.length, 1)[:, None]).to(x.dtype)
 
 
@@ -82,25 +111,25 @@ def _bins(
     return spans(0), spans(1)
 
 
-def _reduced(
-    x: Tensor,
-    images: Tensor,
-    rows: _Spans,
-    columns: _Spans,
-    combine: Callable[[Tensor, Tensor], Tensor],
-    unit: float,
-) -> Tensor:
+def _reduced(x: Tensor, images: Tensor, rows: _Spans, columns: _Spans, reduction: _Reduction) -> Tensor:
     """[regions, channels, *bins]. A bin that has no more pixels reads the `unit`, behind them all."""
     count, channels, height, width = x.shape
-    pixels = x.moveaxis(1, -1).flatten(0, 2).pad(0, 0, 1, unit)
+    pixels = x.moveaxis(1, -1).flatten(0, 2).pad(0, 0, 1, reduction.unit)
     corners = (images * height + rows.first) * width + columns.first
     down, across = (spans.length.flatten().pad(0, 0, 1).amax() for spans in (rows, columns))
 
-    def step(index: Dim, total: Tensor) -> Tensor:
+    def read(index: Dim) -> Tensor:
         row, column = index // across, index % across
         inside = (row < rows.length) & (column < columns.length)
         places = where(inside, corners + (row * width + column), count * height * width)
-        return combine(total, pixels.take(places, 0))
+        return pixels.take(places, 0)
 
-    start = full([*corners.shape, channels], unit, x.dtype)
-    return loop(down * across, step, start, unroll=0).moveaxis(-1, 1)
+    if not has_control_flow():
+        down, across = maximum(down, 1), maximum(across, 1)
+        check_fits(volume([down, across, *corners.shape, channels]), "the pixels of all bins")
+        return reduction.many(read(arange(down * across).unsqueeze(1, 2, 3))).moveaxis(-1, 1)
+
+    start = full([*corners.shape, channels], reduction.unit, x.dtype)
+    return loop(down * across, lambda i, total: reduction.pair(total, read(i)), start, unroll=0).moveaxis(
+        -1, 1
+    )

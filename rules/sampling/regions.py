@@ -6,11 +6,26 @@ from typing import Annotated, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, arange, cat, check, full, loop, maximum, op, rule, tensor, where
+from graphfix.language import (
+    Dim,
+    Tensor,
+    arange,
+    cat,
+    check,
+    full,
+    has_control_flow,
+    loop,
+    maximum,
+    op,
+    rule,
+    tensor,
+    where,
+)
 
 from ..common.checks import check_indices
 from ..common.constraints import Positive, rank
 from ..common.dtypes import working_type
+from ..common.steps import check_fits
 from .kernels import LINEAR
 from .sampler import Sampler
 
@@ -22,13 +37,15 @@ class Pooling(NamedTuple):
     """How a bin's samples become one value."""
 
     combine: Callable[[Tensor, Tensor], Tensor]
+    reduce: Callable[[Tensor, int], Tensor]
+    """The same along an axis."""
     start: float
     blend: Callable[[Tensor, Tensor], Tensor] = Tensor.__add__
     """Of the four weighted pixels of a sample."""
 
 
-MEAN = Pooling(Tensor.__add__, 0)
-MAXIMUM = Pooling(maximum, float(np.finfo(np.float32).min))
+MEAN = Pooling(Tensor.__add__, Tensor.sum, 0)
+MAXIMUM = Pooling(maximum, Tensor.amax, float(np.finfo(np.float32).min))
 
 
 @rule("torchvision::roi_align", "aten::roi_align")
@@ -136,7 +153,7 @@ def standard_roi_align(
     if mode == "avg":
         return pool(MEAN)
     # As in onnxruntime and TensorRT, the maximum is over the weighted pixels, and is 0 without a sample.
-    highest = pool(Pooling(maximum, -np.inf, blend=maximum))
+    highest = pool(Pooling(maximum, Tensor.amax, -np.inf, blend=maximum))
     return where(highest == -np.inf, 0, highest)
 
 
@@ -177,8 +194,8 @@ def pool_regions(
     area, start = bins[0] * bins[1], pooling.start
     rows, columns = (places.to(dtype) for places in (arange(area) // bins[1], arange(area) % bins[1]))
 
-    def add_sample(total: Tensor, regions: Tensor, index: Dim) -> Tensor:
-        """`total` is [1, channels, regions · bins]."""
+    def sample(regions: Tensor, index: Dim) -> Tensor:
+        """One of each bin, as [1, channels, regions · bins]."""
         fields = (regions.narrow(1, i, 1) for i in range(int(regions.shape[1])))
         image, x0, y0, w, h, *angle, across, down = fields
         row = op.Floor((index + tensor(0.5, dtype)) / across)
@@ -192,25 +209,38 @@ def pool_regions(
         places = image.expand(1, area) if shifts is None else image + shifts, v, u
         image, ys, xs = (place.flatten()[None, None] for place in places)
         outside = (xs < -1) | (xs > width) | (ys < -1) | (ys > height)
-        values = sampler(image, ys, xs, scale=(~outside).to(dtype), combine=pooling.blend)
-        return pooling.combine(total, values)
+        return sampler(image, ys, xs, scale=(~outside).to(dtype), combine=pooling.blend)
 
     def lengthened(total: Tensor, regions: Dim) -> Tensor:
         return total.pad(2, 0, regions * area - total.shape[2], start)
 
     if ratio > 0:
         total = full([1, channels, count * area], start, dtype)
-        total = loop(ratio**2, lambda index, total: add_sample(total, table, index), total, unroll=4)
+        total = loop(
+            ratio**2, lambda index, total: pooling.combine(total, sample(table, index)), total, unroll=4
+        )
+    elif not has_control_flow():  # Every region takes as many samples as the largest, and ignores the rest.
+        most = maximum(samples.pad(0, 0, 1).amax().to(np.int64), 1)
+        check_fits(most * count * area * channels, "the samples of all bins")
+        indices, regions = arange(most * count) // maximum(count, 1), arange(most * count) % maximum(count, 1)
+        is_own = (indices.to(dtype) < samples.take(regions, 0))[:, None]
+        sampled = sample(
+            cat([images.to(dtype)[:, None], boxes, maximum(grids, 1)], 1).take(regions, 0), indices[:, None]
+        )
+        sampled = where(is_own, sampled.reshape(1, channels, most * count, area), start)
+        total = pooling.reduce(sampled.reshape(1, channels, most, count * area), 2)
     else:  # The regions join in by their number of samples, so that no time goes to ones that have fewer.
         ranked, order = op.TopK(samples, [count], outputs=2)
         table, most = table.take(order, 0), ranked.pad(0, 0, 1)[0].to(np.int64)
 
         def step(done: Dim, total: Tensor) -> Tensor:
             active = maximum((ranked >= most - done).sum(), 0)
-            return add_sample(lengthened(total, active), table.narrow(0, 0, active), most - done - 1)
+            return pooling.combine(
+                lengthened(total, active), sample(table.narrow(0, 0, active), most - done - 1)
+            )
 
         total = lengthened(loop(most, step, full([1, channels, 0], start, dtype), unroll=0), count)
     pooled = total.reshape(1, channels, count, *bins).squeeze(0).transpose(0, 1)
-    if ratio <= 0:
+    if ratio <= 0 and has_control_flow():
         pooled = pooled.take(op.ScatterElements(order, order, arange(count)), 0)
     return (pooled / maximum(samples, 1).unsqueeze(1, 2, 3) if pooling is MEAN else pooled).to(x.dtype)

@@ -4,11 +4,28 @@ from typing import Annotated
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, cat, full, loop, maximum, minimum, op, rule, tensor, where
+from graphfix.language import (
+    Dim,
+    Tensor,
+    arange,
+    cat,
+    full,
+    has_control_flow,
+    loop,
+    maximum,
+    minimum,
+    op,
+    rule,
+    stack,
+    tensor,
+    where,
+)
 
 from ..common.constraints import rank
 from ..common.dtypes import working_type
 from ..common.positions import unraveled
+from ..common.steps import check_fits
+from .boxes import unsuppressed
 
 NOISE = 1e-6  # The overlap that rounding can give to boxes that do not meet.
 LEAST_AREA = 1e-14  # torchvision takes a smaller box for none.
@@ -25,6 +42,8 @@ def nms_rotated(
 ) -> Tensor:
     """For each image and class, a Loop that keeps the best box and drops those that overlap it."""
     boxes, (images, classes, count) = boxes.to(working_type(boxes.dtype)).transpose(1, 2), scores.shape
+    if not has_control_flow():
+        return _by_all_pairs(boxes, scores, max(iou_threshold, NOISE), score_threshold)
 
     def suppress(index: Dim, kept: Tensor) -> Tensor:
         image, label = index // classes, index % classes
@@ -42,6 +61,21 @@ def nms_rotated(
         return loop(count, keep_best, (kept, queue), until=lambda state: state[1].shape[0] < 1, unroll=0)[0]
 
     return loop(images * classes, suppress, full([0, 3], 0), unroll=1)
+
+
+def _by_all_pairs(boxes: Tensor, scores: Tensor, most_overlap: float, least_score: float) -> Tensor:
+    """The boxes are [images, 5, n]."""
+    images, classes, n = scores.shape
+    check_fits(images * n * n * maximum(classes, 64), "all pairs of boxes and their corners")
+    fields = boxes.transpose(0, 1)
+    a, b = (x.expand(5, images, n, n).flatten(1) for x in (fields[..., None], fields[:, :, None]))
+    is_over = rotated_overlap(a, b).reshape(images, 1, n, n) > most_overlap
+    own, other = scores[..., None], scores[:, :, None]
+    is_ahead = (own > other) | ((own == other) & (arange(n)[:, None] < arange(n)))
+    kept = unsuppressed(is_over & is_ahead, scores > least_score)
+    order = op.TopK(scores, [n], outputs=2)[1]
+    image, label, place = op.NonZero(op.GatherElements(kept.to(np.float32), order, axis=2))
+    return stack([image, label, order.flatten().take((image * classes + label) * n + place, 0)], 1)
 
 
 @rule("torchvision::box_iou_rotated")

@@ -8,6 +8,7 @@ import numpy as np
 from graphfix.language import Dim, Tensor, cat, full, loop, rule, surely, tensor, where
 
 from ..common.floats import floating, is_finite
+from ..common.steps import bounded
 
 _Step: TypeAlias = Callable[[Tensor, Tensor, Tensor], Tensor]
 """From the degree k and the polynomials of degree k and k - 1, that of degree k + 1."""
@@ -91,5 +92,7 @@ def _recurrence(n: Tensor, first: Tensor, step: _Step) -> Tensor:
         return following if surely(going) else where(going, following, pair[0]), pair[0]
 
     start = first + (degree * 0).to(first.dtype)
-    last, _ = loop(highest - 1, advance, (start, full(start.shape, 1, first.dtype)))
+    last, _ = loop(
+        bounded(highest, 128, "the degree") - 1, advance, (start, full(start.shape, 1, first.dtype))
+    )
     return last if surely(degree > 0) else where(degree > 0, last, (degree == 0).to(first.dtype))

@@ -173,8 +173,8 @@ def test_a_long_static_istft_has_no_guard():
 @pytest.mark.parametrize(
     ("function", "good", "beyond"),
     [
-        (lambda x: x.cumprod(0), [1e-30, 1e-30, 0, -2, np.inf], [1e-30, 1e30, 1e30, 1e-30, 1]),
-        (lambda x: x.cumprod(0), [1e30, 1e30, 2, np.nan, 1], [1e30, 1e-30, 1e-30, 1e30, 1e30]),
+        (lambda x: x.cumprod(0), [1e-30, 1e-30, 0, -2, np.inf] * 4, [1e-30, 1e30, 1e30, 1e-30, 1] * 4),
+        (lambda x: x.cumprod(0), [1e30, 1e30, 2, np.nan, 1] * 4, [1e30, 1e-30, 1e-30, 1e30, 1] * 4),
         (linalg.matrix_exp, [[0.0, 1e9], [0, 0]], [[0.0, 1e12], [0, 0]]),
     ],
 )

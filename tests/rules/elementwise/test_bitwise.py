@@ -72,8 +72,9 @@ def test_any_constant(dtype, mask, count):
     compare(functions, extremes(dtype), force=FORCE)
 
 
-def test_a_low_mask_is_one_remainder():
-    assert compare({"&": lambda x: x & 255}, extremes(torch.int64), force=FORCE) == {"Mod": 1}
+def test_a_constant_mask_needs_no_table_and_no_division():
+    nodes = compare({"&": lambda x: x & 255}, extremes(torch.int64), force=FORCE)
+    assert nodes == {"Cast": 2, "BitShift": 2, "Sub": 1}
 
 
 def test_sizes_in_a_script():

@@ -1,0 +1,56 @@
+"""A shortcut for large square systems: one Loop of a few small nodes, and a test of its result."""
+
+from typing import NamedTuple
+
+from graphfix.language import Dim, Tensor, arange, cat, full, linear, loop, maximum, op, tensor
+
+from ..elementwise.complex import AnyTensor
+from ..tensors.layout import transpose
+from .products import matmul
+from .stacks import at, like, limits, real_type, size
+
+
+class _State(NamedTuple):
+    columns: AnyTensor
+    """Those of a and b, one to a row. The other three have a number for each equation."""
+    free: Tensor
+    """1 until it has been the pivot's."""
+    step: Tensor
+    """The step at which it was."""
+    pivots: AnyTensor
+
+
+def eliminate(a: AnyTensor, b: AnyTensor) -> tuple[AnyTensor, Tensor]:
+    """The x of a x = b by Gauss and Jordan, in PyTorch's layout, and whether it is as good as LU's.
+
+    The pivots are LU's, but no rows are swapped. A zero pivot or an overflow just fails the test.
+    """
+    n, dtype = a.shape[-1], real_type(a)
+    places, zeros = arange(n), full([*a.shape[:-2], 1, n], 0, dtype)
+
+    def clear_column(k: Dim, state: _State) -> _State:
+        column = at(state.columns, tensor([k]), -2)
+        candidates = column * state.free
+        chosen = (places == op.ArgMax(size(candidates), axis=a.ndim - 1)).to(dtype)
+        pivot, row = (matmul(x, transpose(chosen)) for x in (candidates, state.columns))
+        columns, free = state.columns - matmul(row, column / pivot - chosen), state.free - chosen
+        return _State(columns, free, state.step + free, state.pivots + pivot * chosen)
+
+    start = _State(_joined(transpose(a), transpose(b)), zeros + 1, zeros, like(zeros, a))
+    columns, _, step, pivots = loop(n, clear_column, start, unroll=0)
+    shuffled = transpose(at(columns, n + arange(b.shape[-1]), -2) / pivots)
+    x = matmul((places[:, None] == step.to(places.dtype)).to(dtype), shuffled)
+    return x, _is_solution(a, x, b)
+
+
+@linear("top", "bottom")
+def _joined(top: Tensor, bottom: Tensor) -> Tensor:
+    return cat([top, bottom], -2)
+
+
+def _is_solution(a: AnyTensor, x: AnyTensor, b: AnyTensor) -> Tensor:
+    """Oettli and Prager's test: it is exact for an a and b whose elements are each off by a few roundings."""
+    roundings = (tensor(a.shape[-1], real_type(a)) / 8 + 16) * float(limits(a).eps)
+    allowed = maximum((size(a) @ size(x) + size(b)) * roundings, float(limits(a).tiny))
+    passes = size(matmul(a, x) - b) / allowed < 1
+    return (~(passes & (allowed < float(limits(a).max)))).to("float32").sum() < 0.5
