@@ -5,11 +5,14 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
+from ..errors import GraphFixError
 from .intervals import HUGE
 from .sizes import Size, interval
 
 Axis: TypeAlias = int | range | None
 InputShapes: TypeAlias = Mapping[str, Sequence[Axis]]
+Bounds: TypeAlias = Mapping[int, range]
+"""The sizes that some axes of an input may have."""
 
 ANY_SIZE = range(HUGE)
 
@@ -37,6 +40,24 @@ def spelled(axis: Axis) -> str:
     if isinstance(axis, range) and axis != ANY_SIZE:
         return f"{axis.start}..{axis.stop - 1 if axis.stop < HUGE else ''}"
     return "?" if axis is None or isinstance(axis, range) else str(axis)
+
+
+def allowed(name: str, axis: Axis) -> range:
+    """The sizes that the user allows an axis of this input. There are none for what is no size."""
+    if isinstance(axis, range):
+        if axis.step != 1 or not 0 <= axis.start < min(axis.stop, HUGE):
+            raise GraphFixError(
+                f"cannot bound an axis of {name!r} by {axis}: it must be range(least, greatest + 1), "
+                "with 0 <= least <= greatest and no step"
+            )
+        return range(axis.start, min(axis.stop, HUGE))
+    if axis is None or axis == -1:
+        return ANY_SIZE
+    return range(axis, axis + 1) if hasattr(axis, "__index__") and 0 <= axis < 2**63 else range(0)
+
+
+def nearest(sizes: range, n: int) -> int:
+    return min(max(n, sizes.start), sizes[-1])
 
 
 def range_of(size: Size) -> range:

@@ -56,9 +56,12 @@ def formula(
     return ast.unparse(tree)
 
 
-def axis_names(inputs: Sequence[Value]) -> dict[Size, str]:
-    """What the user calls each dynamic axis."""
-    return {Expr.of(symbol): name for symbol, name in _Writer(inputs, labelled=True).axes.items()}
+def axis_names(inputs: Sequence[Value], value: Value) -> dict[int, str]:
+    """What the user calls each dynamic axis of one of the inputs."""
+    axes, shape = _Writer(inputs, labelled=True).axes, value.aval.shape or ()
+    names = {axis: axes[next(size.symbols())] for axis, size in enumerate(shape) if isinstance(size, Expr)}
+    are_distinct = len(set(names.values())) == len(names)
+    return names if are_distinct else {axis: f"{value.name}.shape[{axis}]" for axis in names}
 
 
 class _Writer:

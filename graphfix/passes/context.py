@@ -6,7 +6,7 @@ import logging
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -21,7 +21,7 @@ from ..files.drafts import draft_folder
 from ..files.external import Origin
 from ..files.messages import check_text
 from ..files.results import Draft
-from ..graph.bounds import InputShapes
+from ..graph.bounds import Bounds, InputShapes
 from ..graph.ir import Graph, Node
 from ..graph.read import Functions
 from ..graph.weights import Store
@@ -105,6 +105,8 @@ class Context:
     work: WorkBudget = field(init=False)
     vouched: Vouched = field(init=False)
     is_pinned: bool = field(init=False)
+    bounds: Mapping[str, Bounds] = field(init=False)
+    """Those that the user has given, by input, which are still to be guarded."""
     is_verbatim: bool = field(init=False)
     """No option and no placeholder calls for a change, so even a malformed node that runs stays as it is."""
 

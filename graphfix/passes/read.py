@@ -31,6 +31,7 @@ def read(context: Context) -> None:
     opset, ir_version = target.opset if opset or target.moves else None, target.ir_version or model.ir_version
     found.append(Statistics(target=name, nodes_before=nodes, opset=opset, ir_version=ir_version))
     pinned = shape_inputs(graph, context.settings.input_shapes)
+    context.bounds = {value.name: bounds for value, bounds in pinned.items()}
     normalise(graph, pinned, context)
     found.append(Statistics(operators_before=operator_counts(graph)))
     context.is_pinned = bool(pinned)

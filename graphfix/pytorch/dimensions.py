@@ -12,6 +12,7 @@ from torch.utils import _pytree as pytree
 from ..errors import GraphFixError
 from ..frontends.program.exported.conditions import Argument, assertions
 from ..frontends.program.ir import ASSERT, Block
+from ..graph.bounds import nearest
 from .arguments import Example
 from .interface import TensorSpecs
 from .trees import Path, children, tensors
@@ -41,6 +42,8 @@ class Dimension(NamedTuple):
 @dataclass(frozen=True)
 class Dimensions:
     by_input: Mapping[Path, Mapping[int, Dimension]] = field(default_factory=dict)
+    ranges: Mapping[str, range] = field(default_factory=dict)
+    """The bounds from `input_shapes`, by label."""
 
     @property
     def by_label(self) -> dict[str, Dimension]:
@@ -53,6 +56,10 @@ class Dimensions:
                 f"both `dynamic_axes` and `dynamic_shapes` describe {twice[0]!r}. Leave it out of one."
             )
         return {path: replace(x, axes=labels.get(path) or x.axes) for path, x in inputs.items()}
+
+    def within(self, inputs: TensorSpecs, bounds: Sequence[Mapping[int, range]]) -> "Dimensions":
+        pairs = zip(inputs.values(), bounds, strict=True)
+        return replace(self, ranges={x.axes[a]: own[a] for x, own in pairs for a in own if a in x.axes})
 
     def guarded(self, block: Block, inputs: TensorSpecs) -> Block:
         """The block takes these inputs first."""
@@ -78,10 +85,12 @@ class Dimensions:
 
     def fitted(self, lengths: Mapping[str, int]) -> dict[str, int]:
         """By label, those of these lengths that it has a say in, as near as it allows."""
+        inside = {label: nearest(x, lengths[label]) for label, x in self.ranges.items() if label in lengths}
+        lengths = {**lengths, **inside}
         dims, roots = [dim for dim in self.by_label.values() if dim.label in lengths], dict[str, int]()
         for dim in sorted(dims, key=lambda dim: dim.label != dim.root):
             roots.setdefault(dim.root, dim.nearest_root(lengths[dim.label]))
-        return {dim.label: int(dim.length(roots[dim.root])) for dim in dims}
+        return inside | {dim.label: int(dim.length(roots[dim.root])) for dim in dims}
 
 
 def declared(shapes: Any, example: Example, inputs: TensorSpecs) -> Dimensions:

@@ -27,7 +27,16 @@ from .capture.control.plans import Plans
 from .capture.jit.tracing import JitTracer
 from .capture.trace import Restriction, Trace, Tracer
 from .dimensions import Dimensions, declared
-from .interface import TensorSpecs, input_specs, output_names, pins, tensor_specs
+from .interface import (
+    TensorSpecs,
+    as_input_shapes,
+    bounds,
+    input_specs,
+    inside,
+    output_names,
+    pins,
+    tensor_specs,
+)
 from .runner import STATE, KeepsState, ModelRunner, unwrapped
 from .state import StateFound
 from .trees import Path
@@ -80,17 +89,25 @@ def _run(
     diagnostics += map(Warned, notes)
     dimensions = declared(request.dynamic_shapes, example, inputs)
     pinned = dict(zip(inputs, pins(inputs, settings.input_shapes), strict=True))
-    inputs = {path: replace(x, example=resized(x.example, pinned[path])) for path, x in inputs.items()}
+    ranges = dict(zip(inputs, bounds(inputs, settings.input_shapes), strict=True))
+    sizes = {path: pinned[path] | inside(x, ranges[path]) for path, x in inputs.items()}
+    inputs = {path: replace(x, example=resized(x.example, sizes[path])) for path, x in inputs.items()}
     example = example.with_inputs([spec.example for spec in inputs.values()])
     further = [_further(model, args, example) for args in request.examples]
-    settings = replace(settings, input_shapes={}, vouch=settings.vouch - {STATE})
+    settings = replace(
+        settings, input_shapes=as_input_shapes(inputs, [*ranges.values()]), vouch=settings.vouch - {STATE}
+    )
 
     expected = runner.expect(example, "the example")
     runner.refuse_state(example)
     probe = partial(without_fixed_axes, runner=runner, example=example)
     results = [path for path, x in expected.items() if isinstance(x, torch.Tensor)]
     inputs = input_axes(inputs, request.dynamic_axes, output_names(results, request.output_names), probe)
-    inputs = {path: x.static_in(pinned[path]) for path, x in dimensions.named(inputs).items()}
+    inputs = {
+        path: x.dynamic_in(ranges[path]).static_in(pinned[path])
+        for path, x in dimensions.named(inputs).items()
+    }
+    dimensions = dimensions.within(inputs, [*ranges.values()])
     optional = [label for label, dim in dimensions.by_label.items() if dim.is_optional]
     inputs = probe(without_fixed_lengths(inputs, example.state), optional)
     job = _Job(request, example, expected, further, inputs, dimensions, diagnostics, len(diagnostics))

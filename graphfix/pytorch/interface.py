@@ -1,7 +1,7 @@
 """The names of the ONNX model's inputs and outputs."""
 
 import inspect
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -10,7 +10,7 @@ import torch
 
 from ..errors import GraphFixError
 from ..frontends.program.naming import default_names
-from ..graph.bounds import InputShapes
+from ..graph.bounds import ANY_SIZE, Axis, InputShapes, allowed, nearest
 from ..text import listing
 from .arguments import Example
 from .arrays import as_real, element_type
@@ -30,6 +30,9 @@ class TensorSpec:
 
     def static_in(self, axes: Container[int]) -> "TensorSpec":
         return replace(self, axes={axis: label for axis, label in self.axes.items() if axis not in axes})
+
+    def dynamic_in(self, axes: Iterable[int]) -> "TensorSpec":
+        return replace(self, axes={axis: f"{self.name}_dim_{axis}" for axis in axes} | self.axes)
 
     def declaration(self) -> onnx.ValueInfoProto:
         x = as_real(self.example)
@@ -102,7 +105,30 @@ def pins(inputs: TensorSpecs, shapes: InputShapes) -> list[dict[int, int]]:
             raise GraphFixError(f"cannot pin the shape of {name!r}: the model's inputs are {listing(ranks)}")
         if len(shape) != ranks[name]:
             raise GraphFixError(f"cannot pin {name!r} to {list(shape)}: it has {ranks[name]} axes")
-    return [
-        {axis: size for axis, size in enumerate(shapes.get(name, ())) if size is not None and size != -1}
-        for name in ranks
-    ]
+        if not all(allowed(name, axis) for axis in shape):
+            raise GraphFixError(
+                f"cannot pin {name!r} to {list(shape)}: give a size, a range or None for each"
+            )
+    return [{axis: x.start for axis, x in _ranges(name, shapes).items() if len(x) == 1} for name in ranks]
+
+
+def bounds(inputs: TensorSpecs, shapes: InputShapes) -> list[dict[int, range]]:
+    """For each input, the ranges that the user gives, by axis."""
+    ranges = (_ranges(spec.name, shapes) for spec in inputs.values())
+    return [{axis: x for axis, x in own.items() if len(x) > 1 and x != ANY_SIZE} for own in ranges]
+
+
+def inside(spec: TensorSpec, ranges: Mapping[int, range]) -> dict[int, int]:
+    """The nearest sizes for those axes of the example that are out of bounds."""
+    shape = spec.example.shape
+    return {axis: nearest(sizes, shape[axis]) for axis, sizes in ranges.items() if shape[axis] not in sizes}
+
+
+def as_input_shapes(inputs: TensorSpecs, ranges: Sequence[Mapping[int, range]]) -> dict[str, list[Axis]]:
+    """These bounds, for the captured model. A complex input has one more axis there."""
+    pairs = zip(inputs.values(), ranges, strict=True)
+    return {x.name: [*map(own.get, range(as_real(x.example).ndim))] for x, own in pairs if own}
+
+
+def _ranges(name: str, shapes: InputShapes) -> dict[int, range]:
+    return {axis: allowed(name, given) for axis, given in enumerate(shapes.get(name, ()))}

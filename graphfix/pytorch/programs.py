@@ -27,8 +27,9 @@ from .capture.fx import signature
 from .capture.fx.examples import Symbols, made_up
 from .capture.fx.program import FlatProgram, flattened
 from .capture.trace import UNSTEERED, Steering, Trace, Tracer
+from .dimensions import Dimensions
 from .exporting import Request, interface_warnings, output_specs, review, unverified
-from .interface import TensorSpecs, output_names, pins, tensor_specs
+from .interface import TensorSpecs, as_input_shapes, bounds, inside, output_names, pins, tensor_specs
 from .runner import ModelRunner
 from .trees import Path
 from .verification.examples import Sizes, at_sizes
@@ -64,10 +65,11 @@ def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch
         seeds = [_example(program, made_up(program, attempt)) for attempt in range(_ATTEMPTS)]
     inputs = _input_specs(program, seeds[0], request, notes)
     symbols = Symbols(program, list(seeds[0].inputs.values()))
-    pinned = pins(inputs, settings.input_shapes)
+    pinned, ranges = pins(inputs, settings.input_shapes), bounds(inputs, settings.input_shapes)
     fixed = symbols.fixed_by(pinned)
     if settings.input_shapes:
         _check_pins(inputs, pinned)
+        symbols.values |= symbols.fixed_by([*map(inside, inputs.values(), ranges)])
         choices = [symbols.sizes(symbols.values | fixed), *symbols.others(fixed)]
         seeds = [at_sizes(x, _merged(sizes, pinned)) for sizes in choices for x in seeds]
     further = [_given(program, args) for args in request.examples]
@@ -81,7 +83,7 @@ def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch
         }
         outputs = _output_specs(program, inputs, request, notes)
         tracer = _Traced(runner, settings, request.opset, program, outputs, list(symbols.others(fixed)))
-        capture = Capture(tracer, tracer.trace(example), inputs, outputs)
+        capture = Capture(tracer, tracer.trace(example), inputs, outputs, Dimensions().within(inputs, ranges))
         diagnostics += map(Warned, notes + interface_warnings(request, capture))
         model, assumed = capture.assemble(diagnostics)
         for spec in islice(inputs.values(), len(program.arguments), None):
@@ -91,7 +93,12 @@ def run(request: Request, settings: Settings, diagnostics: Diagnostics) -> Fetch
             verify(capture, runner.expect(example, "the example"), further, request.tolerance, context)
 
         last = partial(review, assumed, check if request.verify else unverified)
-        return pipeline.run(Captured(model), last, replace(settings, input_shapes={}), diagnostics)
+        return pipeline.run(
+            Captured(model),
+            last,
+            replace(settings, input_shapes=as_input_shapes(inputs, ranges)),
+            diagnostics,
+        )
 
 
 @dataclass

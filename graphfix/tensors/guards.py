@@ -40,15 +40,20 @@ def check(condition: bool | Tensor, message: str) -> None:
     # Runtimes disagree on the minimum of nothing.
     test = test.reshape() if is_lone else (~test).to(np.float32).sum() < 0.5
     if (key := (test._value.aval.symbol or test._value, message)) not in builder.graph.guards:
-        node, line = builder.name_prefix, builder.place and f"{builder.place}: "
-        reason = message if message.partition(": ")[0] == node else f"{line}{message}, at {node}"
-        builder.graph.guards[key] = _guard(test, printable(guard_name(domain, reason)))
+        builder.graph.guards[key] = _guard(test, printable(guard_name(domain, located(message))))
     builder.assume(aval.condition)
+
+
+def located(message: str) -> str:
+    """With the node and the user's line that it comes from."""
+    node, line = current().name_prefix, current().place and f"{current().place}: "
+    return message if message.partition(": ")[0] == node else f"{line}{message}, at {node}"
 
 
 def add_guard(test: Tensor, domain: str, reason: str) -> None:
     """Have the model fail unless this scalar is true. `domain` states the same to the user."""
-    current().graph.guards[test._value] = _guard(test, printable(guard_name(domain, reason)))
+    if test._value not in (guards := current().graph.guards):
+        guards[test._value] = _guard(test, printable(guard_name(domain, reason)))
 
 
 def add_guard_node(shape: Tensor, name: str) -> None:

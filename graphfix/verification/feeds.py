@@ -26,6 +26,7 @@ InputSource: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 
 _FEW = 4
 _MAX_AXES = 6
+_MODEST = 2**20
 _MAX_RANDOM_ELEMENTS = 2**26
 _SIZE_OPERANDS = {"shape", "size", "sizes", "scales", "repeats", "limit", "pads", "split", "starts", "ends"}
 _SIZE_OPERANDS |= {"K", "M", "depth", "dft_length", "frame_step", "frame_length"}
@@ -106,10 +107,13 @@ class Feeds:
                 yield from (feed for signed in (True, False) if (feed := self._feed(lengths, signed)))
 
     def edges(self, base: Feed) -> Iterator[Feed]:
-        """Each axis at 1, all of them, and integers that count from the end. These are no alternatives."""
+        """Each axis at 1, all of them, each at its bound, and negative integers. These are no alternatives."""
         ones = [{name: 1} for name, n in base.lengths.items() if n != 1][:_MAX_AXES]
         for wish in [*ones, dict.fromkeys(base.lengths, 1)]:
             yield from filter(None, [self._feed(base.lengths | wish, base.signed)])
+        for name, n in itertools.islice(base.lengths.items(), _MAX_AXES):
+            if n < (most := self.axes.ranges[name][-1]) and base.size * most // max(n, 1) <= _MODEST:
+                yield from filter(None, [self._feed(base.lengths | {name: most}, base.signed)])
         yield from filter(None, [self._feed(base.lengths, base.signed, least=-1)])
 
     def _feed(self, lengths: Lengths, signed: bool, least: int = 0) -> Feed | None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
 
+from ..graph.bounds import ANY_SIZE, intersection, nearest, range_of
 from ..graph.ir import Graph, Value
 
 Lengths: TypeAlias = dict[str, int]
@@ -41,6 +42,10 @@ class Axes:
             for axis, name in enumerate(names):
                 if isinstance(name, str) and name not in fixed:
                     self.places.setdefault(name, min(axis, 3) if len(names) > 1 else 2)
+        self.ranges: dict[int | str, range] = {}
+        for value in inputs:
+            for name, size in zip(self.names[value.name], value.aval.shape or (), strict=True):
+                self.ranges[name] = intersection(self.ranges.get(name, ANY_SIZE), range_of(size)) or ANY_SIZE
         self.conditions = [tree for text in domain if (tree := _condition(text))]
 
     def guessed(self, guess: Sequence[int]) -> Lengths:
@@ -70,8 +75,10 @@ class Axes:
         own = [
             tree for tree in self.conditions if any(spelling in ast.unparse(tree) for spelling in spellings)
         ]
-        best, fewest = lengths[name], len(own) + 1
-        for n in sorted(range(1, max(_REACH, best + 1)), key=lambda n: abs(n - best)) if own else ():
+        sizes = self.ranges[name]
+        best, fewest = nearest(sizes, lengths[name]), len(own) + 1
+        reach = intersection(sizes, range(1, max(sizes.start + _REACH, best + 1)))
+        for n in sorted(reach, key=lambda n: abs(n - best)) if own else ():
             known = self._spelt(lengths | {name: n})
             if (failures := sum(not _holds(tree, known) for tree in own)) < fewest:
                 best, fewest = n, failures

@@ -17,6 +17,7 @@ from ...tensors.tensor import aval_of, value_of
 from ..onnx import OnnxModel
 from ..torchscript.normalise import normalise
 from ..torchscript.overloads import arguments_of
+from .bounds import assume_bounds, guard_bound
 
 _DOUBLE = TensorProto.DOUBLE
 _OUT_OF_SEQUENCES = ("graphfix::Item", "graphfix::Join")
@@ -37,11 +38,13 @@ class Captured(OnnxModel):
                 if node.call.graphs or (node.operator in rules and not keeps(node.operator)):
                     for value in node.results:  # Only a node that stays needs its declaration in the file.
                         inner.value_info.pop(value.name, None)
+        if graph is context.graph:
+            assume_bounds(graph)
         graph.has_stale_values = True
         distrust_specs(graph)
 
     def fixups(self, context: Context) -> list[Fixup]:
-        return [_as_declared]
+        return [guard_bound, _as_declared]
 
     def arguments(self, node: Node, operands: Sequence[Argument]) -> Arguments:
         given = super().arguments(node, operands)

@@ -28,7 +28,7 @@ from ...standard.schemas import is_malformed, schema_of
 from ...standard.target import COMPLEX_TYPES, Target, is_extension, is_foreign
 from ...standard.versions import with_positive_axes
 from ...tensors.tensor import aval_of, value_of
-from ..bounds import guard_bounds
+from ..bounds.guards import guard_bounds
 from ..context import Context
 from ..control import barred
 from ..problems import Event, Rejection, Unresolved, diagnose
@@ -66,9 +66,9 @@ class Legaliser(Walk[Event]):
         return _complex_constant(value.aval) or super().initializer(value)
 
     def contents(self, old: Graph, inputs: Sequence[Argument]) -> list[Argument]:
-        if old is self.old:
+        for value in self.builder.root.inputs if old is self.old else ():
             self.builder.name_prefix = "bounds"
-            guard_bounds(old, self.builder.root.inputs)
+            guard_bounds(value, self.context.bounds.get(value.name, {}), f"the bounds given for {value.name}")
         return super().contents(old, inputs)
 
     def visit(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:

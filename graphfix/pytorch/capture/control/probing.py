@@ -54,7 +54,12 @@ def constants(
 
     weights = {declared.name for declared in model.graph.input[inputs:]}
     rules = RuleSet({**given.rules.rules, FROZEN: {"": Rule(note, BUILT_IN)}}, [], given.rules.lowerings)
-    settings = Settings(rules=rules, target=TargetOptions(keep=given.target.keep), keep_unresolved=True)
+    settings = Settings(
+        rules=rules,
+        target=TargetOptions(keep=given.target.keep),
+        keep_unresolved=True,
+        input_shapes=given.input_shapes,
+    )
     with Context.open(Captured(model), settings, Diagnostics()) as context:
         context.run(read, tie_axes, legalise)
     return {key: found.get(key) for key in readings}
