@@ -6,23 +6,20 @@ from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
-from onnx import TensorProto
 
 from ..builder.builder import current
 from ..errors import Refusal
-from ..graph.abstract import AbstractValue
 from ..graph.ir import Call
+from ..standard.control import loop_header
 from ..standard.schemas import RULE_OPSET
 from ..tensors.complex import Complex
-from ..tensors.functions import stack, surely
+from ..tensors.functions import greatest, stack, surely
 from ..tensors.regions import Operand, build_body, build_branches, graph_attributes, halves, wholes
 from ..tensors.tensor import Dim, Tensor, aval_of, size_of, tensor, value_of
 from ..trees import leaves, refilled
 
 State = TypeVar("State")
 """A `Tensor`, a `Complex` or a number, or a tuple or named tuple of states."""
-
-_LOOP_HEADER = AbstractValue(TensorProto.INT64, ()), AbstractValue(TensorProto.BOOL, ())
 
 
 def has_control_flow() -> bool:
@@ -88,7 +85,9 @@ def loop(
         following = body(index + done if done else index, refilled(_items, state, inputs[2:]))
         return [going(following), *_flatten(following)]
 
-    graph, initial, _ = build_body(step, _flatten(state), None, _LOOP_HEADER, resizes=resizes)
+    graph, initial, _ = build_body(
+        step, _flatten(state), None, loop_header(greatest(count - done if done else count)), resizes=resizes
+    )
     inputs = halves([tensor(count - done if done else count, np.int64), going(state), *initial])
     call = Call("Loop", RULE_OPSET, inputs, graph_attributes("body"), len(inputs) - 2, graphs={"body": graph})
     return refilled(_items, state, wholes(current().emit(call), initial))
@@ -121,7 +120,7 @@ def _scan_in_a_loop(
         following, y = body(Tensor(halves(inputs[:1])[0]), refilled(_items, state, inputs[2:]))
         return [tensor(True), *_flatten(following), y]
 
-    graph, initial, _ = build_body(step, _flatten(state), None, _LOOP_HEADER)
+    graph, initial, _ = build_body(step, _flatten(state), None, loop_header(greatest(count)))
     inputs = halves([tensor(count, np.int64), tensor(True), *initial])
     call = Call("Loop", RULE_OPSET, inputs, graph_attributes("body"), len(inputs) - 1, graphs={"body": graph})
     *last, stacked = current().emit(call)

@@ -15,7 +15,7 @@ from ..graph.abstract import AbstractValue
 from ..graph.facts import NO_FACTS, Facts
 from ..graph.ir import Call, Graph, Spec, Value
 from ..graph.piecewise import select
-from ..graph.sizes import UNKNOWN, Size, is_positive
+from ..graph.sizes import UNKNOWN, Size, is_positive, symbol
 
 IF_SHAPES_MAY_DIFFER_SINCE = 11
 VEIL = "graphfix::veil"
@@ -59,6 +59,12 @@ def taken_branch(call: Call) -> Graph | None:
 
 def unveiled(value: Value) -> Value:
     return node.call.inputs[0] if (node := value.producer) and node.operator == VEIL else value
+
+
+def loop_header(most: int | None) -> list[AbstractValue]:
+    """The step's number and the condition that a body takes, in a Loop of at most so many steps."""
+    index = symbol(bounds=(0, math.inf if most is None else max(most - 1, 0)))
+    return [AbstractValue.of_elements(TensorProto.INT64, index), AbstractValue(TensorProto.BOOL, ())]
 
 
 def body_inputs(call: Call) -> tuple[list[AbstractValue], list[AbstractValue]]:

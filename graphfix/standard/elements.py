@@ -122,6 +122,11 @@ def _where(facts: Facts, condition: Size, a: Size, b: Size) -> Size:
     return select(condition, a, b, facts)
 
 
+def _clip(facts: Facts, x: Size, *limits: Size) -> Size:
+    x = maximum(x, limits[0], facts) if limits else x
+    return minimum(x, limits[1], facts) if limits[1:] else x
+
+
 _ELEMENTWISE: dict[str, Callable[..., Size]] = {
     "Add": lambda _, a, b: a + b,
     "Sub": lambda _, a, b: a - b,
@@ -132,6 +137,7 @@ _ELEMENTWISE: dict[str, Callable[..., Size]] = {
     "Mod": _modulo,
     "Max": lambda facts, *sizes: reduce(partial(maximum, facts=facts), sizes),
     "Min": lambda facts, *sizes: reduce(partial(minimum, facts=facts), sizes),
+    "Clip": _clip,
     "Less": lambda facts, a, b: less(a, b, facts),
     "Greater": lambda facts, a, b: less(b, a, facts),
     "LessOrEqual": lambda facts, a, b: 1 - less(b, a, facts),

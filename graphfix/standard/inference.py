@@ -14,6 +14,7 @@ from ..graph.ir import Call, Value
 from ..graph.read import is_fixed
 from ..graph.sizes import UNKNOWN, Size, least
 from .control import is_control_flow, malformation, output_avals
+from .counts import COUNTING, with_bounds
 from .editing import with_attributes
 from .elements import elements_of
 from .schemas import (
@@ -27,7 +28,7 @@ from .schemas import (
     schema,
     schema_of,
 )
-from .shapes import SHAPES, attention_shapes
+from .shapes import SEVERAL_SHAPES, SHAPES
 
 _CONSTANT_ATTRIBUTES = {"value_int": np.int64, "value_ints": np.int64, "value_string": object}
 _CONSTANT_ATTRIBUTES |= {"value_float": np.float32, "value_floats": np.float32}
@@ -58,6 +59,11 @@ def infer(call: Call, facts: Facts = NO_FACTS) -> list[AbstractValue]:
     if call.op == "Identity":
         require(len(call.inputs) == call.arity == 1, "it must have one input and one output")
         return [call.inputs[0].aval]
+    results = _recalled(call, signature, facts)
+    return with_bounds(call, results) if call.op in COUNTING else results
+
+
+def _recalled(call: Call, signature: Schema, facts: Facts) -> list[AbstractValue]:
     if (key := _question(call)) is None:
         return _infer(call, signature, facts)
     if (answer := _answers.get(key)) is None:
@@ -129,10 +135,14 @@ def _constant(call: Call) -> AbstractValue | None:
 
 
 def _by_formula(call: Call, signature: Schema) -> list[AbstractValue] | None:
-    if call.op not in SHAPES and call.op != "Attention":
+    if call.op not in SHAPES and call.op not in SEVERAL_SHAPES:
         return None
     try:
-        shapes = attention_shapes(call) if call.op == "Attention" else [SHAPES[call.op](call)] * call.arity
+        shapes = (
+            SEVERAL_SHAPES[call.op](call)
+            if call.op in SEVERAL_SHAPES
+            else [SHAPES[call.op](call)] * call.arity
+        )
     except NotKnown:
         return None
     if any(isinstance(dim, int) and not 0 <= dim < 2**63 for shape in shapes for dim in shape or ()):

@@ -320,6 +320,37 @@ def attention_shapes(call: Call) -> list[Sequence[Size]]:
     return [result, [*k[:2], total, k[3]], [*v[:2], total, v[3]], [*q[:3], total]]
 
 
+def _split(call: Call) -> list[Sequence[Size]]:
+    """Of a run-time length. Where it does not divide, the last part is shorter or the node fails."""
+    shape, parts = dims(call.inputs[0]), sizes(call, "split")
+    axis, count = _axis(argument(call, "axis"), len(shape)), call.arity
+    if isinstance(length := shape[axis], int) and not any(isinstance(part, Expr) for part in parts or ()):
+        raise NotKnown
+    if not parts and "num_outputs" in call.attrs:
+        each = (length + count - 1) // count
+        parts = [*[each] * (count - 1), length - each * (count - 1)]
+    parts = parts or [length // count] * count
+    require(len(parts) == count, "it must have an output for each part")
+    return [[*shape[:axis], part, *shape[axis + 1 :]] for part in parts]
+
+
+SEVERAL_SHAPES: dict[str, Callable[[Call], list[Sequence[Size]]]] = {
+    "Attention": attention_shapes,
+    "Split": _split,
+}
+"""For the operators whose outputs differ in shape."""
+
+
+@_shape("DepthToSpace", "SpaceToDepth")
+def _blocks(call: Call) -> Sequence[Size]:
+    shape, block = dims(call.inputs[0]), call.attribute("blocksize")
+    if len(shape) != 4 or block < 1 or call.inputs[0].aval.static_shape:
+        raise NotKnown
+    if call.op == "DepthToSpace":
+        return [shape[0], shape[1] // block**2, shape[2] * block, shape[3] * block]
+    return [shape[0], shape[1] * block**2, shape[2] // block, shape[3] // block]
+
+
 @_shape("Conv")
 def _conv(call: Call) -> Sequence[Size]:
     channels, _, *kernel = dims(call.inputs[1], 2)

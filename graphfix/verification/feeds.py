@@ -107,7 +107,7 @@ class Feeds:
                 yield from (feed for signed in (True, False) if (feed := self._feed(lengths, signed)))
 
     def edges(self, base: Feed) -> Iterator[Feed]:
-        """Each axis at 1, all of them, each at its bound, and negative integers. These are no alternatives."""
+        """Each axis at 1, all of them, each at its bound, and integers below 0. They are no alternatives."""
         ones = [{name: 1} for name, n in base.lengths.items() if n != 1][:_MAX_AXES]
         for wish in [*ones, dict.fromkeys(base.lengths, 1)]:
             yield from filter(None, [self._feed(base.lengths | wish, base.signed)])

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from onnx import TensorProto
 
 from ...builder.builder import current
 from ...errors import Refusal
@@ -17,6 +16,7 @@ from ...graph.ir import Call, Graph, Value
 from ...graph.sizes import Expr
 from ...language import Dim, Tensor, greatest, maximum, minimum, op, stack, surely, tensor, where
 from ...limits import MAX_UNROLLED_NODES
+from ...standard.control import loop_header
 from ...standard.evaluation import is_random
 from ...standard.inference import infer
 from ...standard.schemas import RULE_OPSET
@@ -79,8 +79,7 @@ def lower_scan(scan: Call) -> list[Tensor]:
         places = (count - 1 - index if is_backward else index for is_backward in backward)
         return [tensor(True), *Replay(body)([*carried, *map(Tensor.take, scanned, places, axes)])]
 
-    header = [AbstractValue(TensorProto.INT64, ()), AbstractValue(TensorProto.BOOL, ())]
-    graph, initial, _ = build_body(step, state, None, header)
+    graph, initial, _ = build_body(step, state, None, loop_header(greatest(count)))
     inputs, arity = halves([tensor(count), tensor(True), *initial]), len(body.outputs)
     loop = Call("Loop", RULE_OPSET, inputs, graph_attributes("body"), arity, graphs={"body": graph})
     try:

@@ -82,7 +82,7 @@ def test_bounds_flow_through_arithmetic():
             (height + 7) // 8 * 8,
             height + -height % 8,
         )
-        claims = height <= 2048, height <= 2047, height >= 32, width > 1, height * width <= 2048 * width
+        claims = height <= 2048, height <= 2047, height >= 32, width > 1, height + width < 4097
         return [*map(greatest, (*sizes, -height, (x[0, 0, 0] > 0).sum()))], [*map(surely, claims)]
 
     assert asked("x = Relu(img)", question) == (
@@ -216,6 +216,7 @@ def test_export_follows_only_the_branches_within_the_bounds(options):
             run(fixed, torch.randn(rows, 2))
 
 
+@pytest.mark.exhaustive
 def test_a_programs_ranges_are_bounds(tmp_path):
     module = Wrapper(lambda x: x.cumprod(0))
     program = torch.export.export(module, (torch.randn(4, 2),), dynamic_shapes=(({0: ROWS},),))
