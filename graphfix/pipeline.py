@@ -8,6 +8,7 @@ from .passes.control import lower_control_flow
 from .passes.copies import legalise_copies
 from .passes.declare import declare
 from .passes.domain import state_domain
+from .passes.fit import fit
 from .passes.legalise import legalise
 from .passes.read import read
 from .passes.save import save, write_draft
@@ -23,6 +24,7 @@ def run(frontend: Frontend, verify: Pass, settings: Settings, diagnostics: Diagn
         legalise,
         simplify,
         lower_control_flow,
+        fit,
         legalise_copies,
         work_around,
         state_domain,

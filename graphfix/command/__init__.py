@@ -71,7 +71,7 @@ def _parse_shapes(_context: object, _option: object, texts: tuple[str, ...]) -> 
     "--target",
     metavar="NAME_OR_FILE",
     help="Keep to what this runtime takes: onnxruntime, onnxruntime-web, openvino, opencv, tensorrt, "
-    "or your own profile.",
+    "tensorrt-8.6 or your own profile.",
 )
 @click.option(
     "--keep-unresolved", is_flag=True, help="Write the file although nodes without a rule remain; exit 1."

@@ -19,6 +19,8 @@ from ..standard.versions import FIRST_FULL_OPSET, convert_version, least_opset
 from ..tensors.tensor import value_of
 from .binding import Argument, Arguments
 from .control import lower_control
+from .narrowing import narrowed
+from .ranks import with_axes_merged
 from .rules import Rule, RuleSet
 from .search import Method, NoMethod, Search
 from .walk import Walk
@@ -27,6 +29,8 @@ from .widening import FLOATS, INTEGERS, widened
 CANNOT_EXPRESS = "cannot express"
 _MAX_DEPTH = 40
 _ARGUMENT_BYTES = 256
+_GUARDED_COST = 8
+"""A chain that is right on all inputs is worth some more work."""
 
 _Way: TypeAlias = Callable[[Call], Sequence[Argument] | None]
 _Method: TypeAlias = Method[Sequence[Value]]
@@ -78,12 +82,16 @@ class Lowering:
         (ours if own is None or own.is_built_in else theirs).append(by_rule)
         # Without an option that asks for them, a later opset serves the model better than these would.
         if self.target.is_restricted and not current().is_simplifying:
+            for cost, may_guard in ((RULE_COST, False), (_GUARDED_COST, True)):
+                narrower = partial(narrowed, results=results, may_guard=may_guard)
+                ours.append(method(("narrower", may_guard), cost, narrower))
             for rule, cost in self.rules.lowerings.get(call.op, ()):
                 (ours if rule.is_built_in else theirs).append(method(rule, cost, partial(_by_lowering, rule)))
         return [
             [method("floats", 0, partial(widened, results=results, options=FLOATS))],
             [method("early", 0, self._by_early_rule)],
             theirs,
+            [method("ranks", 0, partial(with_axes_merged, results=results))],
             ours,
             [method("definition", RULE_COST, self._by_definition)],
         ]

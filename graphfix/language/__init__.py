@@ -14,7 +14,7 @@ from .fusing import Fusible, operands_of
 from .inspection import Step, is_alone, is_constant, is_nested, is_same, step_of
 from .lifting import linear, multilinear
 from .patterns import alone, constant, either, filled, integers, named, sizes
-from .targets import has_operator, holds_all_scores, is_native
+from .targets import has_operator, holds_all_scores, is_native, widest_float
 from .weights import is_shared, reinterpreted
 
 __all__ = [
@@ -68,4 +68,5 @@ __all__ = [
     "surely",
     "tensor",
     "where",
+    "widest_float",
 ]

@@ -4,8 +4,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
+import numpy as np
+from onnx import TensorProto
+
 from ..builder.builder import current
 from ..errors import Refusal
+from ..standard.holding import Provisional
 from ..standard.kernels import has_version
 from ..standard.schemas import schema
 
@@ -50,6 +54,13 @@ def holds_all_scores(*, declared: bool = False) -> bool:
     """
     target = current().target
     return not target.profile.tiles_attention if target.profile else target.needs_kernels and not declared
+
+
+def widest_float() -> np.dtype[np.floating]:
+    """For precision that a rule can do without: float64, unless the target would hold that in float32."""
+    profile = current().target.profile
+    is_held = isinstance(profile, Provisional) and TensorProto.DOUBLE in profile.held
+    return np.dtype(np.float32 if is_held else np.float64)
 
 
 def _refuse(*_: object) -> NoReturn:

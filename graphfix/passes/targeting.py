@@ -7,12 +7,14 @@ import onnx
 from onnx import TensorProto, helper
 
 from ..diagnostics import Hint
+from ..engine.ranks import FOLDABLE
 from ..engine.rules import RuleSet, canonical
 from ..errors import GraphFixError, OptionError
 from ..graph.ir import DEFAULT_DOMAINS, Graph
 from ..graph.read import default_opset
 from ..graph.write import drop_uncalled_functions, drop_unused_imports
 from ..standard.additions import ADDITIONS, MICROSOFT, family_of
+from ..standard.holding import Provisional
 from ..standard.profile import type_name
 from ..standard.schemas import NEWEST_OPSET, RULE_OPSET
 from ..standard.target import RUNTIME_DOMAINS, Target, TargetOptions, in_runtime_domain
@@ -86,7 +88,7 @@ def resolve_target(model: onnx.ModelProto, options: TargetOptions) -> Target:
         options.keep,
         lower=options.lower,
         overridden=options.overridden,
-        profile=options.profile,
+        profile=options.profile and Provisional.of(options.profile, FOLDABLE),
         source_opset=own,
         ir_version=None if (opset, ir_version) == (own, model.ir_version) else ir_version,
         newest_type=_newest_type(ir_version),

@@ -117,6 +117,8 @@ class Profile:
     dtypes: frozenset[int] | None = None
     computes_in: Mapping[int, int] = field(default_factory=dict)
     """For a type that it takes, the narrower one in which it really holds the values."""
+    rounds_integers: frozenset[str] = frozenset()
+    """The operators that take integers through float32."""
     max_rank: int | None = None
     operators: frozenset[str] | None = None
     vendor_operators: frozenset[str] = frozenset()

@@ -218,6 +218,7 @@ _PROFILE: dict[str, Callable[[Any], Any]] = {
     "domains": lambda value: _set_of(str, value),
     "dtypes": _dtypes,
     "computes_in": _narrower,
+    "rounds_integers": _operators,
     "max_rank": _max_rank,
     "operators": _operators,
     "vendor_operators": lambda value: _set_of(str, value),
