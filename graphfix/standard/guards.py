@@ -5,9 +5,12 @@
 Every output of its graph has that zero subtracted, so no runtime can skip it. The node's name is its text.
 """
 
+from __future__ import annotations
+
 import re
 
 from ..graph.ir import Node
+from ..graph.sizes import Size
 
 GUARD = "graphfix::guard"
 """The `Node.operator` of such a Reshape, by which no pattern takes it for an ordinary one."""
@@ -32,6 +35,17 @@ def is_guard(node: Node) -> bool:
     """For a runtime that takes no such Reshape, it is a ScatterND at the place that the shape names."""
     arity = {"Reshape": 2, "ScatterND": 3}.get(node.operator)
     return len(node.call.inputs) == arity and guard_text(node.name) is not None
+
+
+def condition_of(node: Node) -> Size | None:
+    """What the node makes sure of, if it is a guard on sizes."""
+    choice = node.call.inputs[1].producer if node.operator == GUARD else None
+    if choice is None or choice.operator != "Where":
+        return None
+    test, then = choice.call.inputs[0].aval.condition, choice.call.inputs[1].aval.data
+    if test is None or then is None:
+        return None
+    return test if then.array().tolist() == PASSING else 1 - test
 
 
 def failed_guard(error: str) -> str | None:

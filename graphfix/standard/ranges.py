@@ -19,7 +19,7 @@ from ..graph.intervals import EVERYTHING, Interval, of_function, product
 from ..graph.ir import Call, Graph, Value
 from ..graph.sizes import Expr, Size, Symbol, least
 from .families import EXTREMES, MOVES
-from .guards import GUARD
+from .guards import condition_of
 from .holding import is_position, output_parameter
 from .schemas import NotKnown, argument, integers, schema_of
 
@@ -44,10 +44,8 @@ class Ranges:
     def within(root: Graph, axes: Mapping[Expr, int]) -> Ranges:
         """With what follows from the main graph's tensors and guards, and from these bounds on axes."""
         ranges, facts = Ranges(), NO_FACTS
-        for node in root.nodes:
-            choice = node.call.inputs[1].producer if node.operator == GUARD else None
-            if choice and choice.operator == "Where" and (test := choice.call.inputs[0].aval.condition):
-                facts = facts.given(test) or facts
+        for condition in filter(None, map(condition_of, root.nodes)):
+            facts = facts.given(condition) or facts
         for size in {size for value in root.inputs for size in value.aval.shape or ()}:
             if isinstance(size, Expr):
                 ranges._narrow(size, (0, min(facts.greatest(size) or math.inf, axes.get(size, math.inf))))
