@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from ...builder.builder import Builder
 from ...diagnostics import Rewritten
 from ...engine.lowering import Lowering
-from ...errors import GraphFixError, Refusal
+from ...errors import Refusal, UnresolvedError
 from ...graph.flow import prune
 from ...graph.ir import Graph, Node, Value
 from ...language import Tensor
@@ -35,7 +35,7 @@ class Editor(ABC):
             try:
                 self._edit(self.context.graph)
             except Refusal as refusal:
-                raise GraphFixError(f"{refusal}; nothing was written") from refusal
+                raise UnresolvedError(f"{refusal}; nothing was written") from refusal
         prune(self.context.graph)
         report_problems(self._unresolved, self.context)
 

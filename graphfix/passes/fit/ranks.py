@@ -6,7 +6,7 @@ from dataclasses import replace
 from onnx import TensorProto
 
 from ...engine.ranks import HANDLERS, Folded, folded_call
-from ...errors import GraphFixError, Refusal
+from ...errors import Refusal, UnresolvedError
 from ...graph.abstract import AbstractValue, Shape
 from ...graph.ir import Graph, Node, Spec, Value
 from ...graph.sizes import UNKNOWN, Size
@@ -71,7 +71,7 @@ class RankFolding(Editor):
         if graph is self.context.graph and self.profile.max_rank:
             for kind, values in (("input", graph.inputs), ("output", graph.outputs)):
                 if high := next(filter(self.is_high, values), None):
-                    raise GraphFixError(
+                    raise UnresolvedError(
                         f"the {kind} {high.name!r} is {high.aval}, but {self.profile.name} has no tensors "
                         f"above rank {self.max_rank}; nothing was written. Merge some of its axes in the "
                         "model, and split them again inside it."
