@@ -1,6 +1,5 @@
 """Whole models with onnxruntime's own operators become standard, and run in other runtimes."""
 
-import importlib.util
 from functools import partial
 
 import numpy as np
@@ -8,16 +7,11 @@ import onnx
 import pytest
 
 import graphfix
+from graphfix.runtimes import NotInstalled, Runtime
 from samples.make_optimised import VOCABULARY, Decoder
 
 from . import published
-from .runtimes import native
 from .support import SAMPLES, error_of, exhaustively, operators, session
-
-RUNTIMES = {
-    "openvino": ("openvino", "openvino", native.in_openvino),
-    "opencv": ("cv2", "opencv-python-headless", native.in_opencv),
-}
 
 
 @pytest.fixture(scope="module")
@@ -26,12 +20,11 @@ def runtime():
     started = {}
 
     def run(name, model, calls):
-        module, package, function = RUNTIMES[name]
-        if importlib.util.find_spec(module) is None:
-            pytest.skip(f"{package} is not installed")
-        return started.setdefault(name, native.Native(package, function)).run(
-            model.SerializeToString(), calls
-        )
+        try:
+            started[name] = started.get(name) or Runtime(name)
+        except NotInstalled:
+            pytest.skip(f"{name} is not installed")
+        return started[name].run(model, calls)
 
     yield run
     for child in started.values():

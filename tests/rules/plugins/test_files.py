@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import graphfix
+from graphfix.runtimes import Runtime
 
-from ...runtimes.native import Native, in_openvino
 from ...support import dims, exhaustively, export, fix, operators, run
 from . import references
 from .examples import Draw
@@ -139,7 +139,7 @@ def test_refusals(inputs, node, reason):
 def openvino():
     if not importlib.util.find_spec("openvino"):  # Only the child process imports it.
         pytest.skip("OpenVINO is not installed")
-    runtime = Native("openvino", in_openvino)
+    runtime = Runtime("openvino")
     yield runtime
     runtime.close()
 
@@ -158,6 +158,6 @@ def test_in_openvino(openvino, make, seed):
         scores += Draw(seed).floats(*scores.shape) / 32
     model = check(node, 16, dynamic=free_axes(node))
     calls = [{f"x{i}": x for i, x in enumerate(example)} for example in node.examples]
-    for actual, example in zip(openvino.run(model.SerializeToString(), calls), node.examples, strict=True):
+    for actual, example in zip(openvino.run(model, calls), node.examples, strict=True):
         expected = node.reference(*example, **node.attributes)
         assert_same(actual, expected[: node.outputs] if node.outputs > 1 else [expected])
