@@ -75,7 +75,7 @@ def test_encoder(encoder, opset):
     assert_same(in_onnxruntime(fixed, calls), in_onnxruntime(encoder, calls))
 
 
-@pytest.mark.parametrize("target", RUNTIMES)
+@pytest.mark.parametrize("target", ["openvino", "opencv"])
 def test_encoder_in_another_runtime(encoder, target, runtime):
     calls = list(sentences())
     assert_same(runtime(target, graphfix.fix(encoder, target=target), calls), in_onnxruntime(encoder, calls))

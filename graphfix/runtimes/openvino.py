@@ -44,7 +44,9 @@ def load(model: ModelFile) -> Run:
     ports = dict(zip(model.inputs, compiled.inputs, strict=True)) if is_complete else known
 
     def run(feed: Mapping[str, Any]) -> list[Any]:
-        request.infer({ports[name]: _tensor(x) for name, x in feed.items() if name in ports})
+        # On one thread `infer` swallows every error, and leaves the outputs as they were.
+        request.start_async({ports[name]: _tensor(x) for name, x in feed.items() if name in ports})
+        request.wait()
         return list(map(_array, request.output_tensors))
 
     return run
