@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from itertools import chain
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from ..builder.builder import current
 from ..errors import ModelError, Refusal, RuleError
@@ -40,7 +40,6 @@ class Lowering:
     def __init__(self, rules: RuleSet, target: Target) -> None:
         self.rules = rules
         self.target = target
-        self.active: list[tuple[str, object]] = []
         self.search = Search()
 
     def __call__(self, call: Call, results: Sequence[AbstractValue]) -> Sequence[Value]:
@@ -49,17 +48,14 @@ class Lowering:
             return self._straight(call, results)
         # A rule may emit its own operator in another form. The same form has met the same limit.
         key = call.op, _form(call)
-        if key in self.active or len(self.active) == _MAX_DEPTH:
+        self.search = search = self.search if self.search.chain else Search()
+        if key in search.chain or len(search.chain) == _MAX_DEPTH:
             return self._in_a_cycle(call, results, key)
-        self.search = self.search if self.active else Search()
-        self.active.append(key)
         try:
             with current().budget.for_one_node():
-                return self.search.solve((key, _operands(call)), self._methods(call, results))
+                return search.solve(key, _operands(call), self._methods(call, results))
         except NoMethod as failure:
             raise _Unavailable(self._need(call, results), call.op, failure.causes) from None
-        finally:
-            self.active.pop()
 
     def _straight(self, call: Call, results: Sequence[AbstractValue]) -> Sequence[Value]:
         try:
@@ -99,12 +95,13 @@ class Lowering:
     def _in_a_cycle(
         self, call: Call, results: Sequence[AbstractValue], key: tuple[str, object]
     ) -> Sequence[Value]:
-        start = self.active.index(key) if key in self.active else 0
-        cycle = dict.fromkeys(op for op, _ in self.active[start:])
+        active = cast("list[tuple[str, object]]", list(self.search.chain))
+        self.search.blocked_by(key if key in active else active[0])
+        cycle = dict.fromkeys(op for op, _ in active[active.index(key) if key in active else 0 :])
         if len(cycle) > 1 and all(rule and not rule.is_built_in for rule in map(self.rules.bare, cycle)):
             raise RuleError(f"the rules for {', '.join(cycle)} emit one another for ever")
         # The rule has nothing better than the call itself, which may only lack a kernel.
-        is_legal = key in self.active and self.target.legal_form(call, results)
+        is_legal = key in active and self.target.legal_form(call, results)
         if is_legal and (wide := widened(call, results, INTEGERS)):
             return _checked(wide, results)
         raise _Unavailable(self._need(call, results), call.op)

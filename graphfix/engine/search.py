@@ -13,6 +13,9 @@ from ..errors import GraphFixError, Refusal
 
 Result = TypeVar("Result")
 
+_MAX_BREAKS = 100
+"""Lowerings that need one another raise each other's bounds without end. From then on, any chain will do."""
+
 
 class Method(NamedTuple, Generic[Result]):
     name: Hashable
@@ -35,31 +38,48 @@ class _TooDear(GraphFixError):
         self.cost = cost
 
 
+class _Failure(NamedTuple):
+    causes: Sequence[Refusal]
+    blockers: set[Hashable]
+    """The forms further up the chain that it ran into. Only below those is it sure to fail again."""
+
+
 class Search:
     """For one call of the model, and all that its lowerings emit."""
 
     def __init__(self) -> None:
-        self._allowance = math.inf
+        self.chain: dict[Hashable, set[Hashable]] = {}
+        """The forms that are being lowered, each with the blockers that it has met so far."""
+        self._allowance, self._patience = math.inf, _MAX_BREAKS
         self._bounds: dict[Hashable, float] = {}
-        """What each method is known to cost at least for a goal. Every broken-off try raises one."""
-        self._failures: dict[Hashable, NoMethod] = {}
+        """What each method has been found to cost at least for a goal."""
+        self._failures: dict[Hashable, _Failure] = {}
 
-    def solve(self, goal: Hashable, tiers: Sequence[Sequence[Method[Result]]]) -> Result:
+    def solve(self, form: Hashable, operands: Hashable, tiers: Sequence[Sequence[Method[Result]]]) -> Result:
         """By the cheapest method of the first tier that has one. Raises `NoMethod`."""
-        if failure := self._failures.get(goal):
-            raise NoMethod(failure.causes)
-        earlier, causes = dict(self._failures), dict[Hashable, Refusal]()
-        try:
-            for tier in tiers:
-                if (result := self._cheapest(goal, tier, causes)) is not None:
-                    self._failures = earlier  # Those within may have failed only for want of this goal.
-                    return result
-        except _TooDear:
-            self._failures = earlier
-            raise
-        names = (method.name for tier in tiers for method in tier)
-        failure = self._failures[goal] = NoMethod([causes[name] for name in names if name in causes])
-        raise failure
+        failure = self._failures.get(goal := (form, operands))
+        if failure is None or not failure.blockers <= self.chain.keys():
+            causes = dict[Hashable, Refusal]()
+            self.chain[form] = blockers = set[Hashable]()
+            try:
+                for tier in tiers:
+                    if (result := self._cheapest(goal, tier, causes)) is not None:
+                        return result
+            finally:
+                del self.chain[form]
+            names = (method.name for tier in tiers for method in tier)
+            self._failures[goal] = failure = _Failure([causes[x] for x in names if x in causes], blockers)
+            for _, others in self._failures.values():  # What failed for want of it fails wherever it does.
+                if form in others:
+                    others |= blockers
+                    others.remove(form)
+        self.blocked_by(*failure.blockers)
+        raise NoMethod(failure.causes)
+
+    def blocked_by(self, *forms: Hashable) -> None:
+        """The current try needs these, which are being lowered already."""
+        if self.chain:
+            next(reversed(self.chain.values())).update(forms)
 
     def _cheapest(
         self, goal: Hashable, methods: Sequence[Method[Result]], causes: dict[Hashable, Refusal]
@@ -70,7 +90,8 @@ class Search:
         left, allowance = list(methods), self._allowance
         while left:
             best, *others = sorted(left, key=bound)
-            if bound(best) > allowance:
+            if bound(best) > allowance and self._patience:
+                self._patience -= 1
                 raise _TooDear(bound(best))
             self._allowance = min([allowance, *map(bound, others)]) - best.cost
             try:

@@ -75,7 +75,7 @@ def mul_by_div(a: Tensor, b: Tensor) -> Tensor | None:
 @lowering("Mul", cost=6)
 def mul_by_matmul(a: Tensor, b: Tensor) -> Tensor:
     """A MatMul of 1-by-1 matrices."""
-    return (a[..., None, None] @ b[..., None, None]).squeeze(-2, -1)
+    return (widened(a)[..., None, None] @ widened(b)[..., None, None]).squeeze(-2, -1).to(a.dtype)
 
 
 @lowering("Div")
@@ -153,9 +153,9 @@ def abs_by_max(x: Tensor) -> Tensor:
 
 
 @lowering("Abs")
-def abs_by_relu(x: Tensor) -> Tensor:
-    """The Relu of x plus that of -x."""
-    return op.Relu(x) + op.Relu(-x)
+def abs_by_relu(x: Tensor) -> Tensor | None:
+    """Of floats, the Relu of x plus that of -x."""
+    return op.Relu(x) + op.Relu(-x) if x.is_floating else None
 
 
 @lowering("Abs", cost=3)
@@ -200,9 +200,9 @@ def min_by_clip(*operands: Tensor) -> Tensor | None:
 
 @lowering("Max")
 def max_by_relu(*operands: Tensor) -> Tensor | None:
-    """With 0, a Relu."""
+    """Of floats and 0, a Relu."""
     pair = _with_number(operands)
-    return op.Relu(pair[0]) if pair and float(pair[1]) == 0 else None
+    return op.Relu(pair[0]) if pair and pair[0].is_floating and float(pair[1]) == 0 else None
 
 
 @lowering("Max", cost=4)

@@ -85,8 +85,8 @@ def local_response_norm(
 
 @lowering("MatMul")
 def matmul_by_gemm(a: Tensor, b: Tensor) -> Tensor | None:
-    """With a matrix, a Gemm of all the rows."""
-    if b.ndim != 2:
+    """With a matrix of floats, a Gemm of all the rows."""
+    if b.ndim != 2 or not b.is_floating:
         return None
     return op.Gemm(a.reshape(volume(a.shape[:-1]), a.shape[-1]), b).reshape(*a.shape[:-1], b.shape[1])
 

@@ -10,10 +10,12 @@ from graphfix.language import (
     arange,
     cat,
     check,
+    is_constant,
     lowering,
     maximum,
     minimum,
     op,
+    surely,
     tensor,
     where,
 )
@@ -166,7 +168,7 @@ def where_by_powers(condition: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
 @lowering("Where", cost=10)
 def where_by_bounds(condition: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
     """Of floats, the sum of each held within infinity or 0. The side that is not taken must not be NaN."""
-    if not a.is_floating:
+    if not a.is_floating or any(surely(op.IsNaN(side)) for side in (a, b) if is_constant(side)):
         return None
     x, y, taken = widened(a), widened(b), condition.to(widened(a).dtype)
     check(~((op.IsNaN(x) & ~condition) | (op.IsNaN(y) & condition)), "the side not taken must not be NaN")

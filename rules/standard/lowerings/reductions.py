@@ -94,7 +94,7 @@ def _by_pairs(
         def combined(rows: Tensor) -> Tensor:
             rows = _filled(rows, reduction)
             if not isinstance(length := rows.shape[1], int):
-                return running(pair, rows, 1)[:, -1:]
+                return running(pair, rows, unit(reduction, rows.dtype).numpy().item(), 1)[:, -1:]
             while length > 1:
                 half, is_odd = divmod(length, 2)
                 pairs = pair(rows[:, :half], rows[:, half : 2 * half])
