@@ -9,6 +9,7 @@ from .passes.copies import legalise_copies
 from .passes.declare import declare
 from .passes.domain import state_domain
 from .passes.fit import fit
+from .passes.interface import check_interface
 from .passes.legalise import legalise
 from .passes.read import read
 from .passes.save import save, write_draft
@@ -27,6 +28,7 @@ def run(frontend: Frontend, verify: Pass, settings: Settings, diagnostics: Diagn
         fit,
         legalise_copies,
         work_around,
+        check_interface,
         state_domain,
         declare,
         write,

@@ -32,6 +32,7 @@ class Limit:
     constant: frozenset[str] = frozenset()
     static: Mapping[str, Collection[int]] = field(default_factory=dict)
     """The axes of each input whose sizes must be known. None listed means all."""
+    single: frozenset[str] = frozenset()
     empty: bool = True
     absent: frozenset[str] = frozenset()
     present: frozenset[str] = frozenset()
@@ -45,6 +46,7 @@ class Limit:
             *self.constant,
             *self.from_sizes,
             *self.static,
+            *self.single,
             *self.absent,
             *self.present,
         }
@@ -94,6 +96,11 @@ class Limit:
         for parameter, value in signature.operands(call) if self.static else ():
             if parameter.name in self.static and not _is_static(value.aval, self.static[parameter.name]):
                 yield f"with run-time sizes in `{parameter.name}`"
+        for name in sorted(self.single):
+            if isinstance(given := argument(call, name, signature), Value) and set(given.aval.shape or ()) - {
+                1
+            }:
+                yield f"with several elements in `{name}`"
         if not self.empty and any(0 in (x.shape or ()) for x in (data, *results)):
             yield "of an empty tensor"
         present = {parameter.name for parameter, _ in signature.operands(call)} | set(call.attrs)
@@ -120,6 +127,8 @@ class Profile:
     rounds_integers: frozenset[str] = frozenset()
     """The operators that take integers through float32."""
     max_rank: int | None = None
+    interface: frozenset[int] | None = None
+    """The types of tensor that a caller can pass and get, if it can no others, nor sequences."""
     operators: frozenset[str] | None = None
     vendor_operators: frozenset[str] = frozenset()
     without: frozenset[str] = frozenset()

@@ -19,6 +19,7 @@ _FOLDER = Path(__file__).parent
 _MAX_BYTES = 2**20
 _MAX_DEPTH = 8
 _BARS = ("without", "slow")
+_TABLES = ("limits", "workarounds")
 _TYPES = {type_name(code): code for code in helper.get_all_tensor_dtypes()}
 
 
@@ -62,9 +63,10 @@ def _fields(target: str | os.PathLike[str], folder: Path, depth: int) -> dict[st
 def _extended(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     """What a profile bars adds up. Any other key replaces the base's."""
     bars = {key: base[key] | own[key] for key in _BARS if key in base and key in own}
-    theirs, ours = base.get("limits", {}), own.get("limits", {})
-    limits = {operator: [*theirs.get(operator, ()), *ours.get(operator, ())] for operator in theirs | ours}
-    return base | own | bars | {"limits": limits}
+    for key in _TABLES:
+        theirs, ours = base.get(key, {}), own.get(key, {})
+        bars[key] = {name: [*theirs.get(name, ()), *ours.get(name, ())] for name in theirs | ours}
+    return base | own | bars | {"misfuses": [*base.get("misfuses", ()), *own.get("misfuses", ())]}
 
 
 @cache
@@ -200,6 +202,7 @@ _LIMIT: dict[str, Callable[[Any], Any]] = {
     "attributes": lambda value: {name: _of(list, allowed) for name, allowed in _of(dict, value).items()},
     "constant": lambda value: _set_of(str, value),
     "static": lambda value: {name: _set_of(int, axes) for name, axes in _of(dict, value).items()},
+    "single": lambda value: _set_of(str, value),
     "empty": lambda value: _of(bool, value),
     "unless": lambda value: Limit(**_table(value, {k: v for k, v in _LIMIT.items() if k != "operators"})),
     "absent": lambda value: _set_of(str, value),
@@ -220,6 +223,7 @@ _PROFILE: dict[str, Callable[[Any], Any]] = {
     "computes_in": _narrower,
     "rounds_integers": _operators,
     "max_rank": _max_rank,
+    "interface": _dtypes,
     "operators": _operators,
     "vendor_operators": lambda value: _set_of(str, value),
     "without": _operators,

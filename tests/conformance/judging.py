@@ -9,6 +9,7 @@ import onnx
 
 import graphfix
 from graphfix.graph.read import all_nodes
+from graphfix.passes.validate import InvalidResult
 from graphfix.runtimes import Failure
 from graphfix.sessions import RunFailed, frugal_options, open_session, run_session
 from graphfix.standard.evaluation import RANDOM
@@ -37,8 +38,8 @@ def judge(case, target, runtime, earlier=None):
     except graphfix.UnresolvedError as error:
         return Verdict("refused", "; ".join(problem.reason for problem in error.report.problems))
     except graphfix.GraphFixError as error:
-        is_refusal = "guard" in str(error) or "--input-shape" in str(error)
-        return Verdict("refused" if is_refusal else "fails", f"graphfix: {error}")
+        is_ours = isinstance(error, InvalidResult) or "bug in graphfix" in str(error)
+        return Verdict("fails" if is_ours and _is_valid(case) else "refused", f"graphfix: {error}")
     model = result.model
     digest = hashlib.sha256(runtime.version.encode() + model.SerializeToString()).hexdigest()[:16]
     if earlier and earlier.digest == digest and earlier.outcome not in FAULTS:
@@ -54,6 +55,15 @@ def judge(case, target, runtime, earlier=None):
             if difference := _difference(*pair, case, is_random):
                 return Verdict("wrong", f"output {index} {difference}", digest)
     return Verdict("lowered" if result.report.rewritten else "right", "", digest)
+
+
+def _is_valid(case):
+    """A few cases do not pass ONNX's own checker."""
+    try:
+        onnx.checker.check_model(case.model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return False
+    return True
 
 
 def _draws(case):

@@ -23,12 +23,12 @@ from ...text import suggestion
 from ..context import Context
 from ..legalise.standard import leave
 from ..problems import Event, Unresolved, report_problems
-from . import arguments, emptiness, fusions, ordering, values
+from . import arguments, corners, emptiness, fusions, infinities, ordering, values
 from .site import Site, Workaround
 
 WORKAROUNDS: dict[str, Workaround] = {
     function.__name__: function
-    for module in (arguments, emptiness, fusions, ordering, values)
+    for module in (arguments, corners, infinities, emptiness, fusions, ordering, values)
     for function in module.WORKAROUNDS
 }
 _SELECTING = ("Compress", "NonMaxSuppression", "NonZero")

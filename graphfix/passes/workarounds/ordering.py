@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from ...language import Tensor, arange, cat, check, full, maximum, op, tensor, where
+from ...language import Tensor, arange, cat, check, full, maximum, op, surely, tensor, where
 from ...tensors.tensor import aval_of
 from .site import Results, Site, Workaround, number
+
+_INT32_END = 2**31
 
 
 def unstable_sorts(site: Site) -> Results:
@@ -19,7 +21,6 @@ def unstable_sorts(site: Site) -> Results:
     x = site.operands[0].moveaxis(axis, -1)
     values, indices = site.again({0: x}, axis=-1, sorted=1)
     n, count = x.shape[-1], k[0]
-    check(n * count < 2**31, "K times the length must be below 2**31")
 
     def least(keys: Tensor) -> Tensor:
         return op.TopK(keys, k, largest=0, outputs=2)[0]
@@ -30,9 +31,20 @@ def unstable_sorts(site: Site) -> Results:
     places = maximum(op.CumSum(is_tied.to(np.int64), -1) - 1, 0)
     indices = where(is_tied, op.GatherElements(ties, places, axis=-1), indices)
     # Each run of equal values gets an offset, so that one sort orders the indices within all runs.
-    starts_run = values != cat([values[..., :1], values[..., :-1]], -1)
-    offsets = op.CumSum(where(starts_run, n, 0), -1)
-    return [y.moveaxis(-1, axis) for y in (values, least(offsets + indices) - offsets)]
+    repeats = (values == cat([values[..., :1], values[..., :-1]], -1)) & (arange(count) > 0)
+    if surely(n * count < _INT32_END):
+        offsets = op.CumSum(where(repeats, 0, n), -1) - n
+        return [y.moveaxis(-1, axis) for y in (values, least(offsets + indices) - offsets)]
+    # Too many offsets would overflow 32 bits, so lone values get none, and stay out of that sort.
+    in_run = repeats | cat([repeats[..., 1:], repeats[..., :1]], -1)
+    runs = op.CumSum((in_run & ~repeats).to(np.int64), -1)
+    check(
+        runs < (_INT32_END - 1) // maximum(n, 1),
+        "a TopK's repeated values times its length must be below 2**31",
+    )
+    keys = least(where(in_run, runs * n + indices, _INT32_END - 1))
+    ordered = op.GatherElements(keys, maximum(op.CumSum(in_run.to(np.int64), -1) - 1, 0), axis=-1)
+    return [y.moveaxis(-1, axis) for y in (values, where(in_run, ordered - runs * n, indices))]
 
 
 def positive_scores(site: Site) -> Results:

@@ -1,0 +1,87 @@
+"""Operators that a runtime gets wrong only for an infinity or NaN.
+
+A layer's result is taken to be finite, so an ordinary network pays nothing.
+"""
+
+import numpy as np
+
+from ...graph.data import numpy_dtype
+from ...graph.ir import Call, Value
+from ...graph.sizes import is_positive
+from ...language import Tensor, op, tensor, where
+from ...standard.guards import GUARD
+from ...tensors.tensor import aval_of, product, value_of
+from .site import Results, Site, Workaround, reduced_axes
+
+_LAYERS = {
+    *("BatchNormalization", "Conv", "ConvTranspose", "DequantizeLinear", "Einsum", "Gemm", "GRU", "LSTM"),
+    *("GroupNormalization", "InstanceNormalization", "LayerNormalization", "MatMul", "RNN"),
+    *("Cos", "HardSigmoid", "Sigmoid", "Sin", "Softmax", "Tanh"),
+}
+_UNBOUNDED = {"Div", "Exp", "Log", "LogSoftmax", "Reciprocal", "Sqrt"}
+_MAX_BYTES = 2**24
+"""A larger constant is a weight, and is not read."""
+
+
+def infinite_extremes(site: Site) -> Results:
+    """The runtime gives the most extreme finite number where a maximum or minimum is infinite.
+
+    Of the halved operand, only that number overflows when it is doubled again.
+    """
+    x = site.operands[0]
+    if x.dtype != np.float32 or _is_from_guards(value_of(x)):
+        return None
+    if _may_be_special(value_of(x)):
+        y, *indices = site.again({0: x * 0.5})
+        return [y * 2, *indices]
+    axes, shape = reduced_axes(site.call) if site.call.op != "MaxPool" else [], aval_of(x).shape
+    if axes is None or shape is None or all(is_positive(shape[axis]) for axis in axes):
+        return None
+    is_empty = tensor(product([x.shape[axis] for axis in axes])) == 0
+    return site.again()[0] * where(is_empty, tensor(2, x.dtype), 1)
+
+
+def lost_nans(site: Site) -> Results:
+    """The runtime gives a number for NaN."""
+    (x,) = site.operands
+    return where(op.IsNaN(x), x, site.again()[0]) if _may_be_special(value_of(x)) else None
+
+
+def lost_infinities(site: Site) -> Results:
+    """The runtime gives NaN for infinity, which this activation should pass on."""
+    (x,) = site.operands
+    return where(x == np.inf, x, site.again()[0]) if _may_be_special(value_of(x)) else None
+
+
+def _may_be_special(start: Value) -> bool:
+    """Whether an input, a constant or a function like Log can make it infinite or NaN."""
+    pending, seen = [start], {start}
+    while pending:
+        aval, node = (value := pending.pop()).aval, value.producer
+        if value.absent or (aval.dtype and numpy_dtype(aval.dtype).kind in "biu"):
+            continue
+        if aval.data is not None:
+            if (aval.nbytes or 0) <= _MAX_BYTES and not np.isfinite(aval.data.array()).all():
+                return True
+        elif node is None or _is_unbounded(node.call):
+            return True
+        elif node.call.op not in _LAYERS and node.call.in_default_domain:
+            pending += (x for x in node.call.inputs if x not in seen)
+            seen.update(node.call.inputs)
+    return False
+
+
+def _is_unbounded(call: Call) -> bool:
+    if call.op == "Div" and call.inputs[1].aval.data is not None:
+        return not Tensor(call.inputs[1]).numpy().all()
+    return call.op in _UNBOUNDED or bool(call.graphs)
+
+
+def _is_from_guards(value: Value) -> bool:
+    node = value.producer
+    return node is not None and (
+        node.operator == GUARD or (node.operator == "Concat" and _is_from_guards(node.call.inputs[0]))
+    )
+
+
+WORKAROUNDS: list[Workaround] = [infinite_extremes, lost_nans, lost_infinities]
