@@ -47,14 +47,25 @@ def judge(case, target, runtime, earlier=None):
     try:
         results = runtime.run(model, [feed for feed, _ in case.calls])
     except Failure as failure:
-        guard = _failed_guard(model, case)
+        guard = _failed_guard(model, case, str(failure))
         return Verdict("guarded", guard, digest) if guard else Verdict("fails", str(failure), digest)
     is_random = not case.operators.isdisjoint(RANDOM) and _draws(case)
-    for actual, (_, expected) in zip(results, case.calls, strict=True):
+    for actual, (feed, expected) in zip(results, case.calls, strict=True):
+        if case.operators == {"DynamicQuantizeLinear"}:
+            actual[0] = _with_ties_settled(actual[0], expected[0], *feed.values(), expected[1:])
         for index, pair in enumerate(zip(actual, expected, strict=True)):
             if difference := _difference(*pair, case, is_random):
                 return Verdict("wrong", f"output {index} {difference}", digest)
     return Verdict("lowered" if result.report.rewritten else "right", "", digest)
+
+
+def _with_ties_settled(actual, expected, x, grid):
+    """A value that lies midway between two steps, but for its last digit, may go to either."""
+    if not grid or actual.shape != expected.shape:
+        return actual
+    steps = x.astype(np.float64) / grid[0]
+    is_tie = np.abs(steps % 1 - 0.5) <= 2**-23 * np.abs(steps)
+    return np.where(is_tie & (np.abs(np.int32(actual) - expected) == 1), expected, actual)
 
 
 def _is_valid(case):
@@ -71,13 +82,17 @@ def _draws(case):
     return "Dropout" not in case.operators or ("training" in case.name and "zero_ratio" not in case.name)
 
 
-def _failed_guard(model, case):
-    """onnxruntime says which one, where other runtimes may not."""
+def _failed_guard(model, case, message):
+    """onnxruntime decides whether one should fail. Where it lacks a kernel, the runtime's `message` does."""
+    if not (guards := list(filter(None, (guard_text(node.name) for node in all_nodes(model))))):
+        return None
     try:
-        if any(guard_text(node.name) for node in all_nodes(model)):
-            session = open_session(model.SerializeToString(), frugal_options())
-            for feed, _ in case.calls:
-                run_session(session, feed)
+        session = open_session(model.SerializeToString(), frugal_options())
+    except RunFailed:
+        return next((guard for guard in guards if guard in message), None)
+    try:
+        for feed, _ in case.calls:
+            run_session(session, feed)
     except RunFailed as error:
         return failed_guard(str(error.__cause__))
     return None

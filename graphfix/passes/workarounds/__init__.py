@@ -67,7 +67,8 @@ class _Wary(Builder):
         return outputs
 
     def _worked_around(self, call: Call, results: Avals, like: Node | None) -> Sequence[Value] | None:
-        due = [function for function in self.table.get(call.op, ()) if function not in self.applying]
+        listed = (*self.table.get(call.op, ()), *self.table.get("*", ()))
+        due = [function for function in listed if function not in self.applying]
         if (
             not due
             or self.is_paused

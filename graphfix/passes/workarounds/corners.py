@@ -6,11 +6,13 @@ from onnx import helper, numpy_helper
 from ...builder.builder import current
 from ...graph.abstract import AbstractValue
 from ...graph.ir import Call
-from ...language import Tensor, check, maximum, stack, surely, tensor
+from ...language import Tensor, check, maximum, op, stack, surely, tensor
 from ...standard.profile import extremes
 from ...standard.schemas import schema_of
 from ...tensors.tensor import aval_of, value_of
 from .site import Results, Site, Workaround
+
+_FAR_BACK = 1 - 2**31
 
 
 def late_windows(site: Site) -> Results:
@@ -112,11 +114,37 @@ def equal_overlaps(site: Site) -> Results:
     return site.again({0: boxes, 2: count, 3: threshold + maximum(threshold * (3 * 2.0**-25), 2.0**-126)})
 
 
+def cropped_data(site: Site) -> Results:
+    """The runtime needs indices as large as the data on the other axes, and drops a Slice from 0 to that."""
+    x, indices = site.operands
+    own, theirs = aval_of(x).shape or (), aval_of(indices).shape or ()
+    axes = [axis for axis in range(x.ndim) if axis != x.axis(site["axis"]) and own[axis] != theirs[axis]]
+    if not axes:
+        return None
+    return site.again(
+        {0: op.Slice(x, [_FAR_BACK] * len(axes), tensor([indices.shape[i] for i in axes]), axes)}
+    )
+
+
+def empty_products(site: Site) -> Results:
+    """The runtime fails on a sum of no products."""
+    a, b = site.operands
+    if (0,) not in ((aval_of(a).shape or ())[-1:], (aval_of(b).shape or ())[-2:][:1]):
+        return None
+    return op.MatMul(a.pad(-1, 0, 1), b.pad(max(b.ndim - 2, 0), 0, 1))
+
+
 def empty_constants(site: Site) -> Results:
     """The runtime reads an empty constant as a scalar, so the model makes it as it runs."""
     signature, builder, made = schema_of(site.call), current(), {}
     assert signature is not None
-    data = {value for parameter, value in signature.operands(site.call) if len(parameter.dtypes) > 1}
+    if site.call.graphs:
+        return None
+    data = {
+        x
+        for parameter, x in signature.operands(site.call)
+        if len(parameter.dtypes) > 1 and parameter.name != "roi"
+    }
     for index, value in enumerate(site.call.inputs):
         if value in data and value.aval.data is not None and 0 in (shape := value.aval.static_shape or ()):
             fill = helper.make_attribute("value", numpy_helper.from_array(np.zeros(1, Tensor(value).dtype)))
@@ -142,5 +170,7 @@ WORKAROUNDS: list[Workaround] = [
     broadcast_weights,
     short_masks,
     equal_overlaps,
+    cropped_data,
+    empty_products,
     empty_constants,
 ]

@@ -4,11 +4,12 @@ A layer's result is taken to be finite, so an ordinary network pays nothing.
 """
 
 import numpy as np
+from onnx import TensorProto
 
 from ...graph.data import numpy_dtype
 from ...graph.ir import Call, Value
 from ...graph.sizes import is_positive
-from ...language import Tensor, op, tensor, where
+from ...language import Tensor, check, op, tensor, where
 from ...standard.guards import GUARD
 from ...tensors.tensor import aval_of, product, value_of
 from .site import Results, Site, Workaround, reduced_axes
@@ -53,6 +54,24 @@ def lost_infinities(site: Site) -> Results:
     return where(x == np.inf, x, site.again()[0]) if _may_be_special(value_of(x)) else None
 
 
+def saturated_doubles(site: Site) -> Results:
+    """The runtime passes an infinite float64 in and out as the greatest float32."""
+    (x,), to = site.operands, site.results[0].dtype
+    if (
+        not x.is_floating
+        or (x.dtype == np.float64) == (to == TensorProto.DOUBLE)
+        or not _may_be_special(value_of(x))
+    ):
+        return None
+    (y,) = site.again()
+    if y.is_floating:
+        single = (y if x.dtype == np.float64 else x).to(np.float32)
+        check(
+            ~(abs(single) >= np.finfo(np.float32).max), "a float64 input or output must be finite in float32"
+        )
+    return y
+
+
 def _may_be_special(start: Value) -> bool:
     """Whether an input, a constant or a function like Log can make it infinite or NaN."""
     pending, seen = [start], {start}
@@ -84,4 +103,4 @@ def _is_from_guards(value: Value) -> bool:
     )
 
 
-WORKAROUNDS: list[Workaround] = [infinite_extremes, lost_nans, lost_infinities]
+WORKAROUNDS: list[Workaround] = [infinite_extremes, lost_nans, lost_infinities, saturated_doubles]

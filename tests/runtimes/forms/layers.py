@@ -217,6 +217,8 @@ def sampling():
         node("GridSample", data(1, 2, 4, 4, dtype=t), data(1, 3, 3, 2, dtype=t), opset=20) for t in FLOATS[1:]
     )
     for align, size in product((0, 1), ([2, 1, 3, 4], [2, 1, 1, 4], [2, 1, 2, 3, 4])):
+        if align and 1 in size[2:]:  # ONNX leaves open where that lone pixel lies.
+            continue
         yield node("AffineGrid", data(2, len(size) - 2, len(size) - 1), size, align_corners=align, opset=20)
     x, boxes = data(2, 3, 8, 9), floats(0, 0, 7, 7, 1.5, 2, 4, 9.5, 3, 3, 3.2, 3.2).reshape(3, 4)
     for mode, ratio, shift in product(("avg", "max"), (0, 2), ("half_pixel", "output_half_pixel")):

@@ -179,7 +179,8 @@ def reductions():
     x = data(2, 3, 4, low=0.5)
     for name in _REDUCTIONS:
         op = f"Reduce{name}"
-        for dtype in NUMBERS:
+        # Only the reference implementation has unsigned ones, and it miscomputes two of those.
+        for dtype in (t for t in NUMBERS if t[0] != "u" or name not in ("LogSumExp", "SumSquare")):
             yield node(op, data(3, 4, dtype=dtype, low=1, high=4), [1], opset=18)
         for axes, keep in product((None, [0], [-1], [0, 2], [2, 0, 1]), (0, 1)):
             yield node(op, x, axes, keepdims=keep, opset=18)
