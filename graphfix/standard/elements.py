@@ -70,10 +70,11 @@ def _slice(call: Call, result: AbstractValue) -> Array:
     return array
 
 
-def _product(call: Call, result: AbstractValue) -> Array:
-    if math.prod(result.static_shape or ()) != 1:
+def _reduced(function: Callable[[Size, Size], Size], call: Call, result: AbstractValue) -> Array:
+    sizes = [*_elements(call.inputs[0]).flat] or [1] * (call.op == "ReduceProd")
+    if math.prod(result.static_shape or ()) != 1 or not sizes:
         raise NotKnown
-    return np.full(result.static_shape or (), reduce(operator.mul, _elements(call.inputs[0]).flat, 1), object)
+    return np.full(result.static_shape or (), reduce(function, sizes), object)
 
 
 def _fill(call: Call, result: AbstractValue) -> Array:
@@ -87,7 +88,9 @@ _MOVES: dict[str, Callable[[Call, AbstractValue], Any]] = {
     "ConstantOfShape": _fill,
     "Expand": lambda call, result: np.broadcast_to(_elements(call.inputs[0]), result.static_shape or ()),
     "Gather": _gather,
-    "ReduceProd": _product,
+    "ReduceMax": partial(_reduced, maximum),
+    "ReduceMin": partial(_reduced, minimum),
+    "ReduceProd": partial(_reduced, operator.mul),
     "Slice": _slice,
     "Transpose": lambda call, _: _elements(call.inputs[0]).transpose(call.attribute("perm")),
 }

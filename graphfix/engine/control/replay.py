@@ -65,7 +65,11 @@ class Replay(Walk[None]):
     def emit(self, node: Node, call: Call) -> Sequence[Value]:
         if schema_of(call) is None:
             return self.builder.add(call, [old.aval.fixed_part.refined() for old in node.results])
-        values = self.builder.emit(call)
+        if call.op == "Expand" and (shape := call.inputs[1].aval.data) and 0 in shape.array():
+            return [value_of(Tensor(call.inputs[0]).expand(*shape.array().tolist()))]  # That minds a 0.
+        start, values = len(nodes := self.builder.graph.nodes), self.builder.emit(call)
+        if len(nodes) == start + 1 and nodes[-1].operator == node.operator:
+            nodes[-1].name = node.label
         for old, new in zip(node.results, values, strict=True):
             if new.aval.shape is None and old.aval.shape is not None:  # A rule may have known the rank.
                 new.aval = replace(new.aval, shape=(UNKNOWN,) * len(old.aval.shape)).refined()

@@ -19,6 +19,7 @@ from ...language import Tensor, tensor
 from ...standard.evaluation import computed, is_pure
 from ...standard.inference import infer_or_unknown
 from ...standard.schemas import schema_of
+from ...standard.windows import POOLS
 from ...standard.work import WorkBudget
 from ...tensors.tensor import aval_of, value_of
 from ..binding import Argument
@@ -29,8 +30,8 @@ _TRIES = 10
 _MAX_BYTES = 2**26
 _MAX_STEPS = 256
 _MAX_DEPTH = 16
-_UNMETERED = {"Compress", "NonMaxSuppression", "NonZero", "Unique"}
-"""Their results have sizes that only a run shows, and that are not much above their operands'."""
+_UNMETERED = {"Compress", "NonMaxSuppression", "NonZero", "Unique", "Conv", "ConvTranspose", *POOLS}
+"""Their results may have sizes that only a run shows, and that are not much above their operands'."""
 
 
 def find_witness(
@@ -118,10 +119,10 @@ def _is_few(value: Value) -> bool:
 
 
 def _compute(node: Node, call: Call) -> list[Array]:
-    if schema_of(call) is None or call.graphs:
-        raise Refusal(f"{node.operator} cannot be tried")
     results = infer_or_unknown(call)
-    if call.op not in _UNMETERED and all(aval.nbytes is not None for aval in results):
+    if schema_of(call) is None or call.graphs or any(aval.container for aval in results):
+        raise Refusal(f"graphfix cannot try its {node.operator}")
+    if all(aval.nbytes is not None for aval in results):
         is_heavy = is_pure(call) and not WorkBudget().affords(call, results)
         if is_heavy or sum(aval.nbytes or 0 for aval in results) > _MAX_BYTES:
             raise Refusal(f"{node.label!r} is too large to be tried")
