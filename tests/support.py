@@ -1,6 +1,7 @@
 """Exporting from PyTorch, running in onnxruntime, and comparing the two."""
 
 import io
+import tempfile
 import warnings
 from collections import Counter
 from copy import deepcopy
@@ -162,6 +163,17 @@ def check(function, traced, *others, tolerance=1e-5, rules=(), **options):
     for inputs in [traced, *others] if options.get("dynamic", True) else [traced]:
         assert_matches(fixed, function, *inputs, tolerance=tolerance)
     return fixed
+
+
+def optimised(model):
+    """As onnxruntime's session runs it, but for the layouts that depend on the processor."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.log_severity_level = 3
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = str(Path(folder, "optimised.onnx"))
+        onnxruntime.InferenceSession(model.SerializeToString(), options)
+        return onnx.load(options.optimized_model_filepath)
 
 
 def operators(model):

@@ -54,21 +54,21 @@ def named(axes):
     return {"input_names": list(dynamic), "dynamic_axes": dynamic}
 
 
-def by_graphfix(network, inputs, axes, verify=True):
-    return graphfix.export(network, inputs, opset=OPSET, verify=verify, **named(axes))
+def by_graphfix(network, inputs, axes, verify=True, opset=OPSET, target=None):
+    return graphfix.export(network, inputs, opset=opset, verify=verify, target=target, **named(axes))
 
 
-def by_dynamo(network, inputs, axes):
+def by_dynamo(network, inputs, axes, opset=OPSET):
     shapes = torch.export.ShapesCollection()
     for x, own in zip(inputs, axes, strict=True):
         shapes[x] = dict.fromkeys(own, torch.export.Dim.AUTO)
     shapes = shapes.dynamic_shapes(network, inputs)
-    options = {"opset_version": OPSET, "dynamic_shapes": shapes, "verbose": False}
+    options = {"opset_version": opset, "dynamic_shapes": shapes, "verbose": False}
     return torch.onnx.export(network, inputs, dynamo=True, **options).model_proto
 
 
-def by_torchscript(network, inputs, axes):
-    torch.onnx.export(network, inputs, file := io.BytesIO(), dynamo=False, opset_version=OPSET, **named(axes))
+def by_torchscript(network, inputs, axes, opset=OPSET):
+    torch.onnx.export(network, inputs, file := io.BytesIO(), dynamo=False, opset_version=opset, **named(axes))
     return onnx.load_from_string(file.getvalue())
 
 
