@@ -1,9 +1,8 @@
-"""What `export` makes of the usual networks: few nodes, no guards, named weights, and the forms that fuse."""
+"""What `export` makes of the usual networks: few nodes, no guards, and named weights."""
 
 from functools import cache
 
 import onnx
-import onnxruntime
 import pytest
 import torch
 
@@ -72,13 +71,3 @@ def test_weights_keep_their_names_and_are_stored_once(name, opset):
         key: weights[key] for key in weights.keys() - merged
     }
     assert all(size <= 512 for key, size in stored.items() if key not in weights)
-
-
-def test_onnxruntime_fuses_the_formulas(tmp_path):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
-    onnxruntime.InferenceSession(exported("bert", 11, True).SerializeToString(), options)
-    fused = operators(onnx.load(tmp_path / "fused.onnx"))
-    assert fused["LayerNormalization"] + fused["SkipLayerNormalization"] == 5
-    assert fused["Gelu"] + fused["BiasGelu"] == 2

@@ -111,7 +111,7 @@ class Attention:
         """Of one that is not `is_causal` and has a scale. It gives NaN where a query sees no key."""
         assert self.scale is not None and not self.is_causal
         factor = self.scale / (self.softcap or 1)
-        scores = by_group(lambda q, k: q @ k.transpose(2, 3), self.query * factor, self.key)
+        scores = by_group(lambda q, k: (q * factor) @ k.transpose(2, 3), self.query, self.key)
         if self.softcap:
             scores = op.Tanh(scores) * self.softcap
         if (mask := self.mask) is not None:

@@ -16,10 +16,12 @@ from graphfix.language import (
     full,
     has_operator,
     is_native,
+    named,
     op,
     operands_of,
     pattern,
     sizes,
+    surely,
     tensor,
 )
 
@@ -27,6 +29,8 @@ from ..common.dtypes import onnx_type
 from ..common.terms import number
 from ..layers.normalisation import standard_rms_norm
 
+_LEAST_MOVED = 128
+"""From so many channels on, a norm over them is faster between two transposes than as its formula."""
 _MAX_WIDTH = 2**14
 """The operators need a weight, and one of ones should not bloat the model."""
 
@@ -53,6 +57,10 @@ def _mean(x: Tensor, axes: Tensor) -> Tensor:
 @pattern(lambda x, over, axes, eps: _normalised(alone(x - _mean(x, over)), axes, eps))
 def layer_norm_by_formula(x: Tensor, over: list[int], axes: list[int], eps: Tensor) -> Tensor | None:
     """x less its mean, over the root of its variance, is LayerNormalization."""
+    if len(axes) == len(over) == 1 and (axis := x.axis(axes[0])) == x.axis(over[0]) < x.ndim - 1:
+        pays = isinstance(width := sizes(x)[axis], int) and width >= _LEAST_MOVED
+        y = _fused("LayerNormalization", x.moveaxis(axis, -1), [-1], eps) if pays else None
+        return None if y is None else y.moveaxis(-1, axis)
     return _fused("LayerNormalization", x, axes, eps) if _first(x, over) == _first(x, axes) else None
 
 
@@ -120,6 +128,25 @@ def weight_in_norm(kind: str, x: Tensor, w: Tensor, **rest: Any) -> Tensor:
 def bias_in_norm(x: Tensor, w: Tensor, b: Tensor, **rest: Any) -> Tensor:
     """A LayerNormalization without a bias takes in the term after it."""
     return cast(Tensor, op.LayerNormalization(x, w, _parameter(b, x, rest), **rest))
+
+
+def _moved_back(y: Tensor, x: Tensor, w: Tensor, order: Tensor, **rest: Tensor) -> Tensor:
+    return alone(op.Transpose(alone(named(y, op.LayerNormalization(x, w, **rest))), perm=order))
+
+
+@pattern(
+    lambda how, y, x, w, order, k, **rest: either(
+        *(apply(_moved_back(y, x, w, order, **rest), constant(k)) for apply in (op.Mul, op.Add)), operator=how
+    )
+)
+def parameters_before_transpose(how: str, y: Tensor, w: Tensor, order: list[int], k: Tensor) -> Tensor | None:
+    """A norm of channels that come first takes in its weight and bias across the transpose."""
+    if k.ndim > y.ndim or sorted(order) != [*range(y.ndim)] or (how == "Mul" and not surely(w == 1)):
+        return None
+    k = k.unsqueeze(*range(y.ndim - k.ndim)).permute(*map(order.index, range(y.ndim)))
+    if sizes(k) != [1] * (y.ndim - 1) + sizes(w):
+        return None
+    return (y * k if how == "Mul" else y + k).permute(*order)
 
 
 @pattern(lambda kind, x, to, **rest: op.Cast(_plain(kind, op.Cast(x, to=1), **rest), to=to))

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 import graphfix
 
 from ..support import export, operators
-from .timing import in_onnxruntime, race
+from .timing import best_of, in_onnxruntime
 
 WEIGHT, BIAS, RATES = torch.randn(768), torch.randn(768), torch.rand(32)
 LOWEST = torch.finfo(torch.float32).min
@@ -57,7 +57,7 @@ def ratio(name, function, *inputs):
     formula = export(function, *inputs, opset=14, dynamic=False)
     fused = graphfix.fix(formula, opset=23)
     assert name.partition(",")[0] in operators(fused)
-    ours, theirs = race(*(in_onnxruntime(model, *inputs) for model in (fused, formula)), rounds=2, burst=0.04)
+    ours, theirs = best_of(*(in_onnxruntime(x, *inputs) for x in (fused, formula)), races=4, burst=0.02)
     return ours / theirs
 
 

@@ -21,7 +21,7 @@ import torch
 from .. import networks
 from ..support import operators, optimised
 from .exporting import BATCH, IMAGE, TEXT, by_dynamo, by_graphfix, by_torchscript, image, timed, tokens
-from .timing import in_onnxruntime, race
+from .timing import best_of, in_onnxruntime
 
 LAYERS = {"num_hidden_layers": 2}
 TEXTS = {"vocab_size": 1000, "max_position_embeddings": 4096, **LAYERS}
@@ -75,7 +75,7 @@ def short(name, paths):
     runs = [in_onnxruntime(onnx.load(path), *inputs) for path in paths]
     for run in runs[1:]:
         np.testing.assert_allclose(run()[0], runs[0]()[0], atol=1e-3)
-    times = race(*runs, rounds=7, burst=0.08)
+    times = best_of(*runs, races=5, burst=0.08)
     ratios = [f" ({x / min(times[2:]):.2f})" for x in times[:2]]
     return [f"{x * 1e3:.1f} ms{ratio}" for x, ratio in zip_longest(times, ratios, fillvalue="")]
 
@@ -94,7 +94,7 @@ def fusions(name, paths):
 
     cells = []
     for path in paths:
-        own = {node.op_type for node in onnx.load(path).graph.node}
+        own = operators(onnx.load(path))
         kind = {"BERT": "bert", "ViT": "vit"}.get(name, "gpt2")
         models = optimised(onnx.load(path)), optimize_model(str(path), kind, opt_level=0).model
         counts = [{op: n for op, n in sorted(operators(model).items()) if op not in own} for model in models]

@@ -40,3 +40,9 @@ def race(*contenders, rounds=7, burst=0.15):
                 contender()
                 samples.append(time.perf_counter() - start)
     return list(map(statistics.median, times))
+
+
+def best_of(*contenders, races, burst):
+    """The least of each one's medians in several races, for differences of a few per cent."""
+    results = [race(*contenders, rounds=1, burst=burst) for _ in range(races)]
+    return list(map(min, zip(*results, strict=True)))

@@ -101,6 +101,12 @@ def test_a_width_that_only_the_weight_tells(name, norm):
     assert fused(lambda x: norm(x) * W, X[0], randn(3, 2, 1), dynamic=True) == {name: 1, "Expand": 1}
 
 
+def test_many_channels_that_come_first_are_moved_last():
+    w, b = randn(128, 1, 1), randn(1, 128, 1, 1)
+    found = fused(lambda x: w * standard(x, 1, 1) + b, randn(2, 128, 3, 2), dynamic=[0, 2, 3])
+    assert found == {"Transpose": 2, "LayerNormalization": 1}
+
+
 def test_the_casts_of_a_half_model_go_into_the_norm():
     x = (X[0] * 1000).half()  # Its squares overflow float16.
     found = fused(lambda x: W.half() * rms(x.float()).half(), x, tolerance=2e-3)
