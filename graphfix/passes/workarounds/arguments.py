@@ -101,10 +101,26 @@ def last_broadcasts(site: Site) -> Results:
     return site.again({2: b.expand(*a.shape)})
 
 
-def first_broadcasts(site: Site) -> Results:
-    """The runtime swaps the operands if it has to broadcast the first."""
-    a, b = site.operands
-    return None if aval_of(a).shape == site.results[0].shape else site.again({0: a.expand(*b.shape)})
+def broadcasts(site: Site) -> Results:
+    """The runtime broadcasts these operands rightly only if the second is one number."""
+    (a, b), shape = site.operands, site.results[0].shape
+    changed = {0: a.expand(*b.shape)} if aval_of(a).shape != shape else {}
+    changed |= {1: b.expand(*a.shape)} if aval_of(b).shape not in (shape, ()) else {}
+    return site.again(changed) if changed else None
+
+
+def norm_weights(site: Site) -> Results:
+    """The runtime does not broadcast the scale and the bias."""
+    x, *weights = site.operands
+    axis, shape = x.axis(site["axis"]), aval_of(x).shape or ()
+    lesser = {index: w for index, w in enumerate(weights, 1) if aval_of(w).shape != shape[axis:]}
+    return site.again({index: w.expand(*x.shape[axis:]) for index, w in lesser.items()}) if lesser else None
+
+
+def scalar_operands(site: Site) -> Results:
+    """The runtime computes nothing for a scalar here."""
+    (x,) = site.operands
+    return site.again({0: x.unsqueeze(0)})[0].squeeze(0) if aval_of(x).shape == () else None
 
 
 def _is_natural(indices: Tensor) -> bool:
@@ -121,5 +137,7 @@ WORKAROUNDS: list[Workaround] = [
     flat_scatters,
     early_starts,
     last_broadcasts,
-    first_broadcasts,
+    broadcasts,
+    norm_weights,
+    scalar_operands,
 ]

@@ -36,11 +36,13 @@ def empty_operands(site: Site) -> Results:
     if name.startswith("Reduce"):
         if (along := reduced_axes(site.call)) is None:
             raise Refusal("its axes are known only at run time")
-        if name == "ReduceMean":
-            return x.sum(*along, keepdim=bool(site["keepdims"])) / product([x.shape[axis] for axis in along])
     else:
         along = [x.axis(site["axis"])] if isinstance(site["axis"], int) else []
-    (y,) = site.again({0: _lengthened(x, empty, _neutral(name, x.dtype))})
+    longer = _lengthened(x, empty, _neutral(name, x.dtype))
+    if name == "ReduceMean" and set(along) & set(empty):
+        y = longer.sum(*along, keepdim=bool(site["keepdims"])) / product([x.shape[axis] for axis in along])
+    else:
+        (y,) = site.again({0: longer})
     reduces = name.startswith(("Reduce", "Arg"))
     for axis in (axis for axis in empty if not (reduces and axis in along)):
         dropped = sum(other < axis for other in along) if reduces and not site["keepdims"] else 0

@@ -2,9 +2,13 @@
 
 import math
 
+import numpy as np
+
 from ...builder.builder import current
+from ...graph.data import numpy_dtype
+from ...graph.flow import reads_values
 from ...graph.ir import Call
-from ...language import Tensor, maximum, minimum, op, tensor, where
+from ...language import Tensor, maximum, minimum, op, surely, tensor, where
 from ...standard.guards import FAILING, GUARD
 from ...tensors.tensor import aval_of, value_of
 from .site import Results, Site, Workaround, number
@@ -37,6 +41,30 @@ def whole_quotients(site: Site) -> Results:
     return site.again({0: where(whole * b == a, whole, quotient)})
 
 
+def crossed_bounds(site: Site) -> Results:
+    """The runtime does not give the upper bound where the lower one is greater."""
+    low, high = site["min"], site["max"]
+    if not isinstance(low, Tensor) or not isinstance(high, Tensor) or not surely(low > high):
+        return None
+    return minimum(maximum(site.operands[0], low), high)
+
+
+def saturating_casts(site: Site) -> Results:
+    """The runtime clamps an integer to a narrower type, where ONNX drops the higher bits."""
+    (x,), narrow = site.operands, numpy_dtype(site["to"])
+    if (
+        x.dtype.kind not in "iu"
+        or narrow.kind not in "iu"
+        or narrow.itemsize == 8
+        or np.can_cast(x.dtype, narrow)
+    ):
+        return None
+    if narrow.itemsize == 4 and not reads_values(value_of(x)):
+        return None  # A size fits.
+    least = int(np.iinfo(narrow).min)
+    return site.again({0: op.Mod(x.to(np.int64) - least, 256**narrow.itemsize) + least})
+
+
 def guards_by_scatter(site: Site) -> Results:
     """The runtime takes no guard that is a Reshape, since it needs all shapes before it runs.
 
@@ -54,4 +82,10 @@ def guards_by_scatter(site: Site) -> Results:
     return Tensor(result)
 
 
-WORKAROUNDS: list[Workaround] = [large_softplus, whole_quotients, guards_by_scatter]
+WORKAROUNDS: list[Workaround] = [
+    large_softplus,
+    whole_quotients,
+    crossed_bounds,
+    saturating_casts,
+    guards_by_scatter,
+]

@@ -41,7 +41,7 @@ def unary():
             ("infinite", [-np.inf, np.inf]),
             ("NaN", [np.nan, 1]),
         ):
-            if note == "NaN" and op in _CLAMPING:
+            if (note == "NaN" and op in _CLAMPING) or (note, op) == ("infinite", "Mish"):  # It has -inf * 0.
                 continue
             yield node(op, np.tile(floats(*values), 19), opset=20, note=note)
     for op in "Round", "Floor", "Ceil":

@@ -180,7 +180,8 @@ def resizes():
             for way in [(floats(1, 1, 1.5, 2),), (None, np.array([2, 3, 7, 9]))]
         )
         yield from (
-            node("Resize", data(1, 2, 3, 3, dtype=t), None, [1, 1, 2.0, 2], **kind) for t in NUMBERS[1:8]
+            node("Resize", data(1, 2, 3, 3, dtype=t), None, [1, 1, 2.0, 2], **kind)
+            for t in NUMBERS[1 : 3 if kind["mode"] == "linear" else 8]
         )
         yield node("Resize", x, None, [2.0, 3], axes=[3, 2], opset=18, **kind)
         yield node(

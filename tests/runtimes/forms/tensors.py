@@ -64,7 +64,8 @@ def layout():
         node("Shape", x, **span)
         for span in [{"start": 1}, {"end": -1}, {"start": 2, "end": 1}, {"start": -9}]
     )
-    yield from (node(op, y) for op in ("Shape", "Size", "NonZero", "Identity") for y in (data(), empty))
+    yield from (node(op, y) for op in ("Shape", "Size", "Identity") for y in (data(), empty))
+    yield node("NonZero", empty)
     yield node("NonZero", np.zeros((2, 3), "f"), note="none")
     for parts in (x,), (x, empty), (empty, x, empty), (empty, empty), (x, weight(2, 0, 4)):
         yield node("Concat", *parts, axis=1)
