@@ -1,9 +1,13 @@
 """Giving a node its arguments in the one form that a runtime reads rightly."""
 
+from functools import reduce
+
 import numpy as np
 from onnx import numpy_helper
 
-from ...language import Tensor, check, surely, tensor, where
+from ...builder.builder import current
+from ...graph.flow import reads_values
+from ...language import Tensor, check, full, maximum, minimum, op, surely, tensor, where
 from ...standard.profile import extremes
 from ...standard.schemas import schema_of
 from ...tensors.tensor import aval_of, product, value_of
@@ -31,6 +35,12 @@ def absent_inputs(site: Site) -> Results:
     """The runtime counts an input that is left out at the end, or is not used, as given."""
     if site.call.op == "Pad" and site["mode"] != "constant" and site["constant_value"] is not None:
         return site.again({2: None})
+    if (
+        site.call.op.startswith("Reduce")
+        and site.call.inputs[-1].aval.shape == (0,)
+        and len(site.operands) == 2
+    ):
+        return site.again({1: None})
     return site.again() if site.call.inputs[-1].absent else None
 
 
@@ -104,7 +114,7 @@ def last_broadcasts(site: Site) -> Results:
 def broadcasts(site: Site) -> Results:
     """The runtime broadcasts these operands rightly only if the second is one number."""
     (a, b), shape = site.operands, site.results[0].shape
-    changed = {0: a.expand(*b.shape)} if aval_of(a).shape != shape else {}
+    changed = {0: _tied(a, b)} if aval_of(a).shape != shape else {}
     changed |= {1: b.expand(*a.shape)} if aval_of(b).shape not in (shape, ()) else {}
     return site.again(changed) if changed else None
 
@@ -121,6 +131,63 @@ def scalar_operands(site: Site) -> Results:
     """The runtime computes nothing for a scalar here."""
     (x,) = site.operands
     return site.again({0: x.unsqueeze(0)})[0].squeeze(0) if aval_of(x).shape == () else None
+
+
+def vectors(site: Site) -> Results:
+    """The runtime multiplies only matrices."""
+    a, b = site.operands
+    if aval_of(a).shape is None or aval_of(b).shape is None or min(a.ndim, b.ndim) > 1:
+        return None
+    (y,) = site.again({0: a.unsqueeze(0) if a.ndim == 1 else a, 1: b.unsqueeze(1) if b.ndim == 1 else b})
+    return y.squeeze(*[-2] * (a.ndim == 1), *[-1] * (b.ndim == 1))
+
+
+def pairs(site: Site) -> Results:
+    """The runtime takes exactly two operands here."""
+    return None if len(site.operands) == 2 else reduce(getattr(op, site.call.op), site.operands)
+
+
+def first_axes(site: Site) -> Results:
+    """The runtime does not normalise over the first axis."""
+    x = site.operands[0]
+    return (
+        [y.squeeze(0) for y in site.again({0: x.unsqueeze(0)}, axis=1)] if x.axis(site["axis"]) == 0 else None
+    )
+
+
+def channel_slopes(site: Site) -> Results:
+    """The runtime takes a constant slope to be one for each channel."""
+    x, slope = site.operands
+    shape = aval_of(slope).static_shape
+    if aval_of(slope).data is None or shape is None:
+        return None
+    axes = {x.ndim - len(shape) + axis for axis, size in enumerate(shape) if size != 1}
+    return None if axes <= {1} else where(x < 0, x * slope, x)
+
+
+def absent_outputs(site: Site) -> Results:
+    """The runtime needs all outputs of a recurrent layer."""
+    arity = 3 if site.call.op == "LSTM" else 2
+    if site.call.arity == arity and not (site.node and any(value.absent for value in site.node.results)):
+        return None
+    return [Tensor(value) for value in current().emit(site.call._replace(arity=arity))[: site.call.arity]]
+
+
+def constant_states(site: Site) -> Results:
+    """The runtime fails on a batch whose initial states it can work out beforehand."""
+    x, weight, recurrence = site.operands[:3]
+    states = {index: site[name] for index, name in ((5, "initial_h"), (6, "initial_c"))}
+    known = {index: h for index, h in states.items() if h is None or not reads_values(value_of(h))}
+    if not known or site["layout"] or aval_of(x).shape[1:2] == (1,):  # type: ignore[index]
+        return None
+    zeros = full([weight.shape[0], 1, recurrence.shape[2]], 0, x.dtype)
+    columns = {5: x[:1, :, :1], 6: -x[:1, :, :1]}  # The two must not be one tensor either.
+    return site.again({index: _tied(zeros if h is None else h, columns[index]) for index, h in known.items()})
+
+
+def _tied(x: Tensor, other: Tensor) -> Tensor:
+    """`x`, broadcast with the other in a way that no optimiser undoes."""
+    return maximum(x, minimum(x, other))
 
 
 def _is_natural(indices: Tensor) -> bool:
@@ -140,4 +207,10 @@ WORKAROUNDS: list[Workaround] = [
     broadcasts,
     norm_weights,
     scalar_operands,
+    vectors,
+    pairs,
+    first_axes,
+    channel_slopes,
+    absent_outputs,
+    constant_states,
 ]

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from ...builder.builder import current
 from ...errors import Refusal
+from ...graph.abstract import AbstractValue
 from ...graph.data import numpy_dtype
 from ...graph.sizes import is_positive
 from ...language import Tensor, cat, full, tensor
@@ -12,10 +14,18 @@ from .site import Results, Site, Workaround, reduced_axes
 
 def empty_results(site: Site) -> Results:
     """The runtime fails to give an empty tensor here."""
-    shapes = [aval.static_shape for aval in site.results]
-    if not all(shape is not None and 0 in shape for shape in shapes):
-        return None
-    return [tensor(np.zeros(aval.static_shape or (), numpy_dtype(aval.dtype))) for aval in site.results]
+    if site.call.op == "NonMaxSuppression" and 0 in (site.call.inputs[1].aval.shape or ()):
+        return tensor(np.zeros((0, 3), np.int64))
+    are_empty = [0 in (aval.static_shape or ()) for aval in site.results]
+    if all(are_empty):
+        return list(map(_nothing, site.results))
+    if any(are_empty):
+        return list(map(Tensor, current().lower(site.call, site.results)))
+    given = {index: value.aval for index, value in enumerate(site.call.inputs) if not value.absent}
+    unknown = {index: aval for index, aval in given.items() if aval.data is None}
+    if unknown and all(0 in (aval.static_shape or ()) for aval in unknown.values()):
+        return site.again({index: _nothing(aval) for index, aval in unknown.items()})  # This folds.
+    return None
 
 
 def empty_operands(site: Site) -> Results:
@@ -48,6 +58,10 @@ def empty_operands(site: Site) -> Results:
         dropped = sum(other < axis for other in along) if reduces and not site["keepdims"] else 0
         y = y.narrow(axis - dropped, 0, x.shape[axis])
     return y
+
+
+def _nothing(aval: AbstractValue) -> Tensor:
+    return tensor(np.zeros(aval.static_shape or (), numpy_dtype(aval.dtype)))
 
 
 def _product(site: Site, empty: list[int]) -> Results:

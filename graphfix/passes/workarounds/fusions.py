@@ -50,8 +50,13 @@ def gelus(site: Site) -> Results:
 
 def biases(site: Site) -> Results:
     """The runtime takes what is added to a product for its bias, along whichever axis that lies."""
+    if site.call.op == "Gemm":
+        shape = site.call.inputs[-1].aval.shape if site["C"] is not None else None
+        is_column = shape and shape[-1] == 1 and set(shape) != {1}
+        return copied(site.again({2: None})[0]) + site["C"] * site["beta"] if is_column else None
     for operators, axis in (
         (("MatMul",), -1),
+        (("Gemm",), -1),
         (("Conv",), 1),
         (("ConvTranspose",), 1),
         (("Conv", "Reshape"), None),
@@ -62,7 +67,7 @@ def biases(site: Site) -> Results:
         other, result = _other(site, x).aval, product.results[0].aval.shape
         if other.static_shape is None or not result or product.call.inputs[1].aval.data is None:
             continue
-        width = result[axis or 1]
+        width = result[-1] if axis == -1 else result[1]
         along = [width, *[1] * (len(result) - 2 if axis == 1 else 0)]
         fits = axis and len(other.static_shape) <= len(result) and _trimmed(other.static_shape) in ([], along)
         is_taken = math.prod(other.static_shape) == width or (axis == -1 and other.data is not None)

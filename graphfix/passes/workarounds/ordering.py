@@ -55,8 +55,6 @@ def positive_scores(site: Site) -> Results:
     scores, threshold = site["scores"], site["score_threshold"]
     if threshold is not None and (number(site.call.inputs[4]) or 0) > 0:
         return None
-    if 0 in (aval_of(scores).shape or ()):
-        return full([0, 3], 0, np.int64)
     n = scores.shape[2]
     padded = scores.pad(2, 0, 1, -np.inf)  # A TopK must take something.
     order = op.TopK(padded, tensor([n + 1]), outputs=2)[1]

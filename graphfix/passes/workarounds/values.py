@@ -3,8 +3,10 @@
 import math
 
 import numpy as np
+from onnx import TensorProto
 
 from ...builder.builder import current
+from ...graph.abstract import AbstractValue
 from ...graph.data import numpy_dtype
 from ...graph.flow import reads_values
 from ...graph.ir import Call
@@ -13,6 +15,7 @@ from ...standard.guards import FAILING, GUARD
 from ...tensors.tensor import aval_of, value_of
 from .site import Results, Site, Workaround, number
 
+_SYMBOLIC = ("Add", "Concat", "Div", "Equal", "Gather", "Max", "Min", "Mul", "Sub", "Where")
 _LINEAR_FROM = 40
 """Softplus gives its operand from here, to the last place of a float64."""
 
@@ -39,6 +42,77 @@ def whole_quotients(site: Site) -> Results:
     a, b = map(Tensor, division.call.inputs)
     whole = op.Round(quotient)
     return site.again({0: where(whole * b == a, whole, quotient)})
+
+
+def large_exponents(site: Site) -> Results:
+    """The runtime clamps the operand of an Exp, which then neither overflows nor reaches 0."""
+    (root,) = site.again({0: site.operands[0] * 0.5})
+    return root * root
+
+
+def trivial_powers(site: Site) -> Results:
+    """The runtime gives NaN for an infinity to the power of 0, unless that is the only exponent."""
+    base, exponent = site.operands
+    if (
+        aval_of(exponent).shape == ()
+        or not base.is_floating
+        or (aval_of(exponent).data and exponent.numpy().all())
+    ):
+        return None
+    return where((exponent == 0) | (base == 1), 1, site.again()[0])
+
+
+def infinite_rectifiers(site: Site) -> Results:
+    """The runtime gives NaN for the Relu of -inf, unless it fuses that into a layer."""
+    is_fused = any(
+        site.behind(name) for name in ("Conv", "ConvTranspose", "BatchNormalization", "Gemm", "Add")
+    )
+    return None if is_fused else maximum(site.operands[0], 0)
+
+
+def infinite_extremes(site: Site) -> Results:
+    """The runtime starts a maximum or a minimum from the last finite number."""
+    if not (x := site.operands[0]).is_floating or site.behind(
+        "ScatterND", "Concat"
+    ):  # That joins the guards.
+        return None
+    sign = 1 if site.call.op == "ReduceMax" else -1
+    (extreme,), (has_more,) = site.again(), site.again({0: (x != -sign * math.inf).to(x.dtype) * sign})
+    return where(has_more * sign > 0, extreme, -sign * math.inf)
+
+
+def truncating_truths(site: Site) -> Results:
+    """The runtime casts to bool as if that were an integer."""
+    (x,) = site.operands
+    return x != 0 if site["to"] == TensorProto.BOOL and x.dtype != bool else None
+
+
+def integer_squares(site: Site) -> Results:
+    """The runtime has no kernel for the square of an integer."""
+    a, b = site.operands
+    return a * (a + 1) - a if value_of(a) is value_of(b) and not a.is_floating else None
+
+
+def symbolic_integers(site: Site) -> Results:
+    """The runtime holds sizes, and whatever is cast to int64, in a symbolic type that few operators take.
+
+    A CastLike gives a real int64. Sums and products of sizes stay symbolic, so that the sizes may be too.
+    """
+    computes_values = any(map(reads_values, site.call.inputs))
+    if site.call.op == "Cast":
+        return _real(site.operands[0]) if site["to"] == TensorProto.INT64 and computes_values else None
+    if site.call.op in _SYMBOLIC and not computes_values:
+        return None
+    integers = {index: x for index, x in enumerate(site.call.inputs) if x.aval.dtype == TensorProto.INT64}
+    sizes = {index: x for index, x in integers.items() if x.aval.data is None and not reads_values(x)}
+    return site.again({index: _real(Tensor(x)) for index, x in sizes.items()}) if sizes else None
+
+
+def _real(x: Tensor) -> Tensor:
+    builder, value = current(), value_of(x)
+    call = Call("CastLike", builder.opset, [value, value_of(tensor(0))])
+    aval = value.aval if x.dtype == np.int64 else AbstractValue(TensorProto.INT64, value.aval.shape)
+    return Tensor(builder.once(("real", value), lambda: builder.add(call, [aval]))[0])
 
 
 def crossed_bounds(site: Site) -> Results:
@@ -85,6 +159,13 @@ def guards_by_scatter(site: Site) -> Results:
 WORKAROUNDS: list[Workaround] = [
     large_softplus,
     whole_quotients,
+    large_exponents,
+    trivial_powers,
+    infinite_rectifiers,
+    infinite_extremes,
+    truncating_truths,
+    integer_squares,
+    symbolic_integers,
     crossed_bounds,
     saturating_casts,
     guards_by_scatter,

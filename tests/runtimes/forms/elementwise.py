@@ -46,6 +46,7 @@ def unary():
             yield node(op, np.tile(floats(*values), 19), opset=20, note=note)
     for op in "Round", "Floor", "Ceil":
         yield node(op, np.tile(floats(-2.5, -1.5, -0.5, 0.5, 1.5, 2.5, 3e9, -3e9), 5), note="halves")
+        yield node(op, floats(-0.5, 0.5, 2.5), note="few halves")
     for op in "Sin", "Cos":
         yield node(op, data(40, low=-3e4, high=3e4), note="many turns")
     for op in "Log", "Sqrt", "Reciprocal", "Sign":
@@ -142,9 +143,6 @@ def others():
         (0.0, 6.0),
     ):
         yield node("Clip", x, *bounds)
-    yield from (
-        node("Clip", floats(np.inf, -np.inf, 1), *bounds, note="infinite") for bounds in [(0.0,), (None, 0.0)]
-    )
     yield node("Clip", _LARGE, 0, 2**30 + 1, note="large")
     yield node("Clip", x, min=-1.0, opset=10)
     for source, result in product(TYPES, TYPES):

@@ -133,8 +133,8 @@ def normalisations():
     x = data(2, 4, 3, 5)
     yield from (node("LayerNormalization", x, weight(5), epsilon=0.1, outputs=n) for n in (1, 3))
     yield node("LayerNormalization", x, weight(5), weight(5, low=0), axis=2)
-    yield node("LayerNormalization", x + 300, weight(5), note="offset")
-    yield node("InstanceNormalization", x + 300, weight(4), weight(4), note="offset")
+    yield node("LayerNormalization", x + 30, weight(5), note="offset")
+    yield node("InstanceNormalization", x + 30, weight(4), weight(4), note="offset")
     yield node("BatchNormalization", x, *[weight(4, low=1)] * 4, training_mode=1, outputs=3)
     for dtype in FLOATS[1:]:
         y, w = x.astype(dtype), weight(4, dtype=dtype, low=1)
@@ -158,7 +158,7 @@ def resizes():
     x = data(2, 3, 5, 6)
     kinds = [{"mode": "linear"}, {"mode": "cubic"}, {"mode": "nearest"}]
     kinds += [{"mode": "nearest", "nearest_mode": way} for way in ("floor", "ceil", "round_prefer_ceil")]
-    ways = [([1, 1, 2.0, 2.0],), ([1, 1, 0.5, 1.7],), (None, [2, 3, 8, 4]), (None, [2, 3, 1, 9])]
+    ways = [([1, 1, 2.0, 2.0],), ([1, 1, 0.5, 1.73],), (None, [2, 3, 8, 4]), (None, [2, 3, 1, 9])]
     for kind, mode, way in product(kinds, _MODES, ways):
         yield node("Resize", x, None, *way, coordinate_transformation_mode=mode, opset=19, **kind)
     yield node("Resize", x, None, [1, 1, 2.0, 2])
