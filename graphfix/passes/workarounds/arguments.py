@@ -69,16 +69,6 @@ def lone_indices(site: Site) -> Results:
     )
 
 
-def smaller_indices(site: Site) -> Results:
-    """The runtime needs indices as large as the data on the other axes."""
-    x, indices = site.operands
-    own, theirs = aval_of(x).shape or (), aval_of(indices).shape or ()
-    axes = [axis for axis in range(x.ndim) if axis != x.axis(site["axis"]) and own[axis] != theirs[axis]]
-    for axis in axes:
-        x = x.narrow(axis, 0, indices.shape[axis])
-    return site.again({0: x}) if axes else None
-
-
 def flat_scatters(site: Site) -> Results:
     """The runtime scatters rightly only into the rows of a matrix."""
     x, indices, updates = site.operands
@@ -117,14 +107,6 @@ def broadcasts(site: Site) -> Results:
     changed = {0: _tied(a, b)} if aval_of(a).shape != shape else {}
     changed |= {1: b.expand(*a.shape)} if aval_of(b).shape not in (shape, ()) else {}
     return site.again(changed) if changed else None
-
-
-def norm_weights(site: Site) -> Results:
-    """The runtime does not broadcast the scale and the bias."""
-    x, *weights = site.operands
-    axis, shape = x.axis(site["axis"]), aval_of(x).shape or ()
-    lesser = {index: w for index, w in enumerate(weights, 1) if aval_of(w).shape != shape[axis:]}
-    return site.again({index: w.expand(*x.shape[axis:]) for index, w in lesser.items()}) if lesser else None
 
 
 def scalar_operands(site: Site) -> Results:
@@ -200,12 +182,10 @@ WORKAROUNDS: list[Workaround] = [
     negative_axes,
     negative_indices,
     lone_indices,
-    smaller_indices,
     flat_scatters,
     early_starts,
     last_broadcasts,
     broadcasts,
-    norm_weights,
     scalar_operands,
     vectors,
     pairs,

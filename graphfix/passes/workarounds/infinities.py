@@ -54,6 +54,12 @@ def lost_infinities(site: Site) -> Results:
     return where(x == np.inf, x, site.again()[0]) if _may_be_special(value_of(x)) else None
 
 
+def infinite_rectifiers(site: Site) -> Results:
+    """The runtime gives NaN for the Relu of -inf."""
+    (x,) = site.operands
+    return where(x < 0, 0, x) if _may_be_special(value_of(x)) else None
+
+
 def saturated_doubles(site: Site) -> Results:
     """The runtime passes an infinite float64 in and out as the greatest float32."""
     (x,), to = site.operands, site.results[0].dtype
@@ -103,4 +109,10 @@ def _is_from_guards(value: Value) -> bool:
     )
 
 
-WORKAROUNDS: list[Workaround] = [infinite_extremes, lost_nans, lost_infinities, saturated_doubles]
+WORKAROUNDS: list[Workaround] = [
+    infinite_extremes,
+    lost_nans,
+    lost_infinities,
+    infinite_rectifiers,
+    saturated_doubles,
+]

@@ -62,25 +62,6 @@ def trivial_powers(site: Site) -> Results:
     return where((exponent == 0) | (base == 1), 1, site.again()[0])
 
 
-def infinite_rectifiers(site: Site) -> Results:
-    """The runtime gives NaN for the Relu of -inf, unless it fuses that into a layer."""
-    is_fused = any(
-        site.behind(name) for name in ("Conv", "ConvTranspose", "BatchNormalization", "Gemm", "Add")
-    )
-    return None if is_fused else maximum(site.operands[0], 0)
-
-
-def infinite_extremes(site: Site) -> Results:
-    """The runtime starts a maximum or a minimum from the last finite number."""
-    if not (x := site.operands[0]).is_floating or site.behind(
-        "ScatterND", "Concat"
-    ):  # That joins the guards.
-        return None
-    sign = 1 if site.call.op == "ReduceMax" else -1
-    (extreme,), (has_more,) = site.again(), site.again({0: (x != -sign * math.inf).to(x.dtype) * sign})
-    return where(has_more * sign > 0, extreme, -sign * math.inf)
-
-
 def truncating_truths(site: Site) -> Results:
     """The runtime casts to bool as if that were an integer."""
     (x,) = site.operands
@@ -161,8 +142,6 @@ WORKAROUNDS: list[Workaround] = [
     whole_quotients,
     large_exponents,
     trivial_powers,
-    infinite_rectifiers,
-    infinite_extremes,
     truncating_truths,
     integer_squares,
     symbolic_integers,
