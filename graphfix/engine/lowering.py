@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, groupby
 from typing import TypeAlias, cast
 
 from ..builder.builder import current
@@ -28,6 +28,7 @@ from .widening import FLOATS, INTEGERS, widened
 
 CANNOT_EXPRESS = "cannot express"
 _MAX_DEPTH = 40
+_MAX_VISITS = 2
 _ARGUMENT_BYTES = 256
 _GUARDED_COST = 8
 """A chain that is right on all inputs is worth some more work."""
@@ -49,13 +50,22 @@ class Lowering:
         # A rule may emit its own operator in another form. The same form has met the same limit.
         key = call.op, _form(call)
         self.search = search = self.search if self.search.chain else Search()
-        if key in search.chain or len(search.chain) == _MAX_DEPTH:
+        if key in search.chain or len(search.chain) == _MAX_DEPTH or self._comes_back_again(call.op):
             return self._in_a_cycle(call, results, key)
         try:
             with current().budget.for_one_node():
                 return search.solve(key, _operands(call), self._methods(call, results))
         except NoMethod as failure:
             raise _Unavailable(self._need(call, results), call.op, failure.causes) from None
+
+    def _comes_back_again(self, op: str) -> bool:
+        """Two operators may need each other in ever new forms, as Mul and MatMul do with ever more axes."""
+        runs = [name for name, _ in groupby([*(name for name, _ in self._active), op])]
+        return runs.count(op) > _MAX_VISITS
+
+    @property
+    def _active(self) -> list[tuple[str, object]]:
+        return cast("list[tuple[str, object]]", list(self.search.chain))
 
     def _straight(self, call: Call, results: Sequence[AbstractValue]) -> Sequence[Value]:
         try:
@@ -95,8 +105,8 @@ class Lowering:
     def _in_a_cycle(
         self, call: Call, results: Sequence[AbstractValue], key: tuple[str, object]
     ) -> Sequence[Value]:
-        active = cast("list[tuple[str, object]]", list(self.search.chain))
-        self.search.blocked_by(key if key in active else active[0])
+        active = self._active
+        self.search.blocked_by(*[key] if key in active else [x for x in active if x[0] == call.op] or active)
         cycle = dict.fromkeys(op for op, _ in active[active.index(key) if key in active else 0 :])
         if len(cycle) > 1 and all(rule and not rule.is_built_in for rule in map(self.rules.bare, cycle)):
             raise RuleError(f"the rules for {', '.join(cycle)} emit one another for ever")
@@ -187,7 +197,7 @@ def _by_lowering(rule: Rule, call: Call) -> Sequence[Argument] | None:
 
 
 def _form(call: Call) -> Hashable:
-    """What a target's limits look at. There are finitely many, so every chain ends."""
+    """What a target's limits look at."""
     avals = (value.aval for value in call.inputs)
     operands = tuple((x.dtype, len(x.shape or ()), x.data is None, x.static_shape is None) for x in avals)
     return call.opset, call.arity, operands, frozenset(x.SerializeToString() for x in call.attrs.values())

@@ -9,10 +9,7 @@ import sys
 import time
 from collections import Counter, defaultdict
 
-from .sweep import CACHE, operators, subject
-
-CORE = {"Cast", "Reshape", "Shape"}
-"""What the random sets leave in, since most models would be refused without it."""
+from .sweep import CACHE, CORE, operators, subject
 
 
 def names():

@@ -17,6 +17,8 @@ from graphfix.sessions import RunFailed, open_session, run_session, session_opti
 CACHE = Path.home() / ".cache" / "graphfix" / "lowering"
 TOLERANCE = 1e-4
 """Of an output's largest magnitude."""
+CORE = {"Cast", "Reshape", "Shape"}
+"""The operators that nothing else can build."""
 NPU = """Add AveragePool Cast Clip Concat Conv Div Exp Gather Greater MatMul Max MaxPool Mul Pad
 ReduceMax ReduceMean Relu Reshape Resize Sigmoid Slice Softmax Sqrt Sub Tanh Transpose"""
 NPU_LIMITS = """

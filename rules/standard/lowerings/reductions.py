@@ -9,7 +9,7 @@ from graphfix.language import Tensor, cat, full, lowering, maximum, minimum, op,
 
 from ...common.floats import is_finite, widened
 from ...common.positions import coordinate
-from ...order.scans import running
+from ...order.prefixes import running
 from ...order.segments import Reduction, unit
 from ...tensors.shapes import volume
 
@@ -27,6 +27,15 @@ def _reduction(name: str, cost: int = 2) -> Callable[[_Over], Callable[..., Tens
                 x, places, keepdims = x[None], [0], False
             if (y := over(widened(x), places)) is None:
                 return None
+            may_be_empty = not surely(volume([x.shape[axis] for axis in places]) > 0)
+            if (
+                name in ("ReduceMax", "ReduceMin")
+                and may_be_empty
+                and y.dtype.kind == "i"
+                and y.dtype != x.dtype
+            ):
+                least, most = (0, 1) if x.dtype == bool else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+                y = minimum(maximum(y, least), most)  # The extreme of nothing is the narrow type's own.
             return (y if keepdims else y.squeeze(*places)).to(x.dtype)
 
         for attribute in ("__module__", "__name__", "__doc__"):
