@@ -25,6 +25,15 @@ for [onnxruntime and TensorFlow](vendors.md) and for [plugins](plugins.md) have 
 All serve static and dynamic sizes. *From* is the least opset that is promised; many rules also work below it,
 and the others then refuse and name the opset that they need.
 """
+_LOWERINGS = """
+## Further lowerings
+
+The other ways to build a standard operator that a target lacks.
+[The search](lowering.md#how-a-chain-is-found) takes the cheapest chain; an operator's rule above costs 2.
+
+| Operator | Cost | Method |
+| --- | --- | --- |
+"""
 
 
 def page():
@@ -39,7 +48,17 @@ def page():
         + "".join(sorted(_row(names, *terms) for terms, names in rows.items()))
         for module, rows in sorted(families.items(), key=lambda item: item[0].__name__)
     ]
-    return _HEAD + "".join(sections)
+    return _HEAD + "".join(sections) + _lowerings()
+
+
+def _lowerings():
+    rows = (
+        f"| `{operator}` | {cost} | {way.summary} |\n"
+        for operator, ways in sorted(load_rules().lowerings.items())
+        for way, cost in sorted(ways, key=lambda pair: pair[1])
+        if way.is_built_in
+    )
+    return _LOWERINGS + "".join(rows)
 
 
 def _title(module):

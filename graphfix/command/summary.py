@@ -63,7 +63,10 @@ def rule_list(sources: Sequence[str]) -> str:
             rows.append((operator, rule.pack, rule.summary + f" ({overloads})" * bool(overloads)))
     patterns = dict.fromkeys(pattern.replacement for pattern in rules.patterns)
     pattern_rows = [(rule.name, rule.pack, rule.summary) for rule in patterns]
-    return "\n".join(["Rules:", *table(rows), "Patterns:", *table(pattern_rows)])
+    ways = [
+        (name, way.pack, way.summary) for name in sorted(rules.lowerings) for way, _ in rules.lowerings[name]
+    ]
+    return "\n".join(["Rules:", *table(rows), "Lowerings:", *table(ways), "Patterns:", *table(pattern_rows)])
 
 
 def _moves(report: Report) -> list[str]:

@@ -23,7 +23,7 @@ def names():
 
 def single(subjects, options):
     users = defaultdict(list)
-    for name in sorted(subjects, key=lambda name: subjects[name].model.ByteSize()):
+    for name in sorted(subjects, key=lambda name: len(subjects[name].model.graph.node)):
         for operator in operators(subjects[name].model):
             users[operator].append(name)
     for operator in options.operators or sorted(users):

@@ -52,9 +52,8 @@ def sqrt_by_newton(x: Tensor) -> Tensor:
     """Newton's steps, once x is scaled by a power of 4."""
     near, root = x, tensor(1, x.dtype)
     for bits in _halvings(x)[:-1]:
-        factor = where(
-            near >= 2.0**bits, 2.0 ** (bits // 2), where(near < 2.0**-bits, _number(x, -bits // 2), 1)
-        )
+        up, down = _number(x, bits // 2), _number(x, -bits // 2)
+        factor = where(near >= 2.0**bits, up, 1) * where(near < 2.0**-bits, down, 1)
         near, root = near / factor / factor, root * factor
     guess = (near + 1) * 0.5
     for _ in range(3 if x.dtype == np.float32 else 4):
@@ -123,11 +122,15 @@ def log_by_series(x: Tensor) -> Tensor:
     near, count = x, tensor(0, x.dtype)
     for bits in _halvings(x):
         above, below = near >= 2.0 ** (bits - 0.5), near < 2.0 ** (0.5 - bits)
-        near = near * where(above, 2.0**-bits, where(below, _number(x, bits), 1))
+        near = near * where(above, _number(x, -bits), 1) * where(below, _number(x, bits), 1)
         count = count + (above.to(x.dtype) - below.to(x.dtype)) * bits
+    near = clip(near, 0.5, 2)
     ratio = (near - 1) / (near + 1)
     result = count * math.log(2) + ratio * power_series(ratio * ratio, lambda k: 2 / (2 * k + 1), 0.03)
-    return where(x > 0, where(x < np.inf, result, x), where(x == 0, tensor(-np.inf, x.dtype), np.nan))
+    # A division by 0 gives the infinities and NaN, since a Where may be dear on such a target.
+    flags = x > 0, x < 0, x > float(float_limits(x.dtype).max)
+    positive, negative, infinite = (flag.to(x.dtype) for flag in flags)
+    return result + (infinite + positive + negative - 1) / (positive - infinite)
 
 
 @lowering("Erf")
@@ -162,7 +165,7 @@ def sigmoid_by_tanh(x: Tensor) -> Tensor:
 @lowering("Cos")
 @floating
 def cos_by_sin(x: Tensor) -> Tensor:
-    """1 - 2 sin²(x / 2)."""
+    """1 - 2 sin(x / 2) ** 2."""
     return 1 - 2 * op.Sin(x * 0.5) * op.Sin(x * 0.5)
 
 

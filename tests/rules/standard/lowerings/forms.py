@@ -287,3 +287,10 @@ form("ScatterND", IMAGE, fixed([[0, 1, -1], [1, 3, 2]]), real(2, W))
 form("OneHot", whole(-5, 7, N, W), 5, f32(-1, 3), axis=1)
 form("Compress", IMAGE, flags(4), axis=1)
 form("NonZero", whole(0, 2, N, W, dtype=np.float32))
+
+# Selection
+BOXES, SCORES = whole(0, 6, N, (9, 0), 4, dtype=np.float32), whole(-3, 3, N, 3, (9, 0), dtype=np.float32)
+form("NonMaxSuppression", BOXES, SCORES, [4], f32(0.25), f32(-2))
+form("NonMaxSuppression", BOXES, SCORES, [2**63 - 1], f32(0.1), center_point_box=1)
+form("Unique", whole(0, 7, N, (9, 0), dtype=np.float32), outputs=4)
+form("Unique", whole(0, 7, N, W), outputs=4, sorted=0)

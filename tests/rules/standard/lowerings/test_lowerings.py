@@ -22,7 +22,7 @@ LOWERINGS = {
     f"{operator}-{way.name}": (operator, way.function)
     for operator, ways in load_rules().lowerings.items()
     for way, _ in ways
-    if operator not in RANDOM
+    if operator not in RANDOM and ".lowerings." in way.function.__module__
 }
 ELEMENTWISE = {
     "Sqrt",

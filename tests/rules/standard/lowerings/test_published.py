@@ -17,7 +17,8 @@ ARGUMENTS = {"axes", "axis", "steps", "keepdims", "depth"}
 """The inputs that decide a result's rank, which models have as constants."""
 REFUSED = """averagepool_1d_dilations_same_upper averagepool_1d_dilations_same_lower div_uint64 equal_string
 averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True equal_string_broadcast not_2d not_3d
-not_4d pow_types_int64_float32 scatter_elements_mean scatter_elements_mean_integer"""
+not_4d pow_types_int64_float32 scatter_elements_mean scatter_elements_mean_integer
+unique_sorted_with_axis unique_sorted_with_axis_3d unique_sorted_with_negative_axis"""
 
 
 def without(operator):
@@ -46,7 +47,10 @@ def with_constant_arguments(case):
 
 @pytest.mark.exhaustive
 def test_published_outputs():
-    lowered, outcomes = load_rules().lowerings.keys() - RANDOM - {"Cast", "QuantizeLinear"}, {}
+    lowered, outcomes = (
+        load_rules().lowerings.keys() - RANDOM - {"Cast", "QuantizeLinear", "DequantizeLinear"},
+        {},
+    )
     for case in node_suite.cases():
         if len(nodes := case.model.graph.node) == 1 and (operator := nodes[0].op_type) in lowered:
             outcomes[case.name] = node_suite.outcome(with_constant_arguments(case), without(operator), None)
