@@ -26,10 +26,9 @@ from ..problems import Event, Unresolved, report_problems
 from . import arguments, corners, emptiness, fusions, infinities, ordering, values
 from .site import Site, Workaround
 
+MODULES = (arguments, corners, infinities, emptiness, fusions, ordering, values)
 WORKAROUNDS: dict[str, Workaround] = {
-    function.__name__: function
-    for module in (arguments, corners, infinities, emptiness, fusions, ordering, values)
-    for function in module.WORKAROUNDS
+    function.__name__: function for module in MODULES for function in module.WORKAROUNDS
 }
 _SELECTING = ("Compress", "NonMaxSuppression", "NonZero")
 

@@ -45,6 +45,16 @@ def uniform_of_shape(x: Tensor, *, dtype: int | None = None, **attributes: Any) 
     return drawn.to(onnx_type(dtype) if dtype else x.dtype)
 
 
+@lowering("RandomUniformLike", cost=4)
+def uniform_by_normal(
+    x: Tensor, *, dtype: int | None = None, low: float = 0, high: float = 1, seed: float | None = None
+) -> Tensor:
+    """The normal distribution's own function of a normal draw."""
+    normal = op.RandomNormalLike(full(x.shape, 0.0), seed=seed)
+    share = minimum((op.Erf(normal * math.sqrt(0.5)) + 1) * 0.5, 1 - 2.0**-24)
+    return (share * (high - low) + low).to(onnx_type(dtype) if dtype else x.dtype)
+
+
 @lowering("RandomNormalLike", cost=4)
 def normal_by_uniform(
     x: Tensor, *, dtype: int | None = None, mean: float = 0, scale: float = 1, seed: float | None = None

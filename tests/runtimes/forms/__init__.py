@@ -23,13 +23,17 @@ FAMILIES = {
 
 
 def solved(family):
-    """Each valid form of the family, with its outputs declared, and their values."""
-    for form in FAMILIES[family]():
-        if (expected := _expected(form)) is not None:
-            for output, array in zip(form.model.graph.output, expected, strict=True):
-                code = helper.np_dtype_to_tensor_dtype(array.dtype)
-                output.type.CopyFrom(helper.make_tensor_type_proto(code, [None] * array.ndim))
-            yield form._replace(model=onnx.shape_inference.infer_shapes(form.model)), expected
+    return filter(None, map(solve, FAMILIES[family]()))
+
+
+def solve(form):
+    """The form with its outputs declared, and their values. None if it is not valid."""
+    if (expected := _expected(form)) is None:
+        return None
+    for output, array in zip(form.model.graph.output, expected, strict=True):
+        code = helper.np_dtype_to_tensor_dtype(array.dtype)
+        output.type.CopyFrom(helper.make_tensor_type_proto(code, [None] * array.ndim))
+    return form._replace(model=onnx.shape_inference.infer_shapes(form.model)), expected
 
 
 def _expected(form):
