@@ -14,7 +14,7 @@ from onnx import TensorProto
 from ..errors import Refusal, RuleError
 from ..graph.abstract import AbstractValue, Avals
 from ..graph.data import Array
-from ..graph.facts import NO_FACTS
+from ..graph.facts import NO_FACTS, Facts
 from ..graph.ir import Call, Graph, Node, Value
 from ..graph.sizes import Size, at_least
 from ..graph.weights import Store
@@ -60,6 +60,8 @@ class Builder:
         self.place = ""
         """The user's file and line that they come from, if that is known."""
         self.has_fusibles = False
+        self.reconsidered: dict[Value, tuple[Callable[..., Any], Facts]] = {}
+        """The values whose rules want to see their readers, and what was known where each was built."""
         self.shared: set[Value] = set()
         """The model's weights that several kinds of operator read."""
         self.is_simplifying = False

@@ -14,6 +14,7 @@ from .fusing import Fusible, operands_of
 from .inspection import Step, is_alone, is_constant, is_nested, is_same, step_of
 from .lifting import linear, multilinear
 from .patterns import alone, constant, either, filled, integers, named, sizes
+from .rebuilding import Offer, Readers, Step, edge_of, held, reconsider, reconsidering, step_of
 from .targets import has_operator, holds_all_scores, is_native, widest_float
 from .weights import is_shared, reinterpreted
 
@@ -21,6 +22,8 @@ __all__ = [
     "Complex",
     "Dim",
     "Fusible",
+    "Offer",
+    "Readers",
     "Refusal",
     "Size",
     "Step",
@@ -34,12 +37,14 @@ __all__ = [
     "cond",
     "constant",
     "derived",
+    "edge_of",
     "either",
     "filled",
     "full",
     "greatest",
     "has_control_flow",
     "has_operator",
+    "held",
     "holds_all_scores",
     "integers",
     "is_alone",
@@ -59,6 +64,8 @@ __all__ = [
     "operands_of",
     "pattern",
     "promote",
+    "reconsider",
+    "reconsidering",
     "reinterpreted",
     "rule",
     "scan",

@@ -30,6 +30,8 @@ def scaled(z: Complex, factor: Tensor | float) -> Complex:
 
 
 def divided(z: Complex, divisor: Tensor | float) -> Complex:
+    if z.packed_axis is not None and surely(divisor > 0):  # As in `scaled`.
+        return z / divisor
     a, b, c = promote(z.real, z.imag, divisor)
     zero = op.Sign(c) * 0
     return Complex((a + b * zero) / (c + zero), (b - a * zero) / (c + zero))

@@ -29,14 +29,38 @@ from ..tensors.shapes import volume
 Labels: TypeAlias = list[int]
 _Term: TypeAlias = tuple[Tensor, Labels]
 
+_HALVES = 0, 1
+"""The labels of the axes that hold the halves of two complex operands. No letter has these codes."""
 _TERM = re.compile(r"[A-Za-z]*(\.\.\.[A-Za-z]*)?")
 
 
 @rule("aten::einsum.default")
-@multilinear("tensors")
-def einsum(equation: str, tensors: Sequence[Tensor], path: Sequence[int] | None = None) -> Tensor:
-    """An Einsum for each choice of halves."""
-    return contract(tensors, *_parse(equation, tensors))
+def einsum(equation: str, tensors: Sequence[AnyTensor], path: Sequence[int] | None = None) -> AnyTensor:
+    """An Einsum for each choice of halves, or one MatMul for a product of two complex operands."""
+    inputs, output = _parse(equation, tensors)
+    match tensors:
+        case [Complex() as a, Complex() as b] if set(inputs[0]) & set(inputs[1]) - set(output):
+            return _complex_product(a, b, inputs, output)
+    result: AnyTensor = multilinear("tensors")(contract)(tensors, inputs, output)
+    return result
+
+
+def _complex_product(a: Complex, b: Complex, inputs: Sequence[Labels], output: Labels) -> Complex:
+    """The halves are one more axis of each. Einsum would rearrange a weight in every run, and four times."""
+    p, q = _HALVES
+    packed = [
+        (z, z.packed_axis or 0, labels, half) for z, labels, half in zip((a, b), inputs, _HALVES, strict=True)
+    ]
+    first, second = _terms(
+        [z.packed(axis) for z, axis, _, _ in packed],
+        [[*labels[:axis], half, *labels[axis:]] for _, axis, labels, half in packed],
+    )
+    product, labels = _product(first, second, {*output, p, q})
+    # The rows come before the columns, so taking a column's half moves no row's.
+    columns = [product.take(half, labels.index(q)) for half in (0, 1)]
+    rr, ir, ri, ii = (x.take(half, labels.index(p)) for x in columns for half in (0, 1))
+    rest = [label for label in labels if label not in _HALVES]
+    return Complex(_arranged((rr - ii, rest), output), _arranged((ri + ir, rest), output))
 
 
 @rule("Einsum")
@@ -44,8 +68,7 @@ def standard_einsum(*tensors: AnyTensor, equation: str) -> AnyTensor:
     """With complex operands, or before opset 12, where it is a MatMul for each operand after the first."""
     real = [x for x in tensors if not isinstance(x, Complex)]
     if len(real) < len(tensors):
-        lifted: AnyTensor = einsum(equation, tensors)
-        return lifted
+        return einsum(equation, tensors)
     inputs, output = _parse(equation, real)
     return _in_turn(_terms(real, inputs), output)
 
@@ -70,7 +93,7 @@ def contract(tensors: Sequence[Tensor], inputs: Sequence[Labels], output: Labels
     return op.Einsum(*operands, equation=f"{','.join(left)}->{right}")
 
 
-def _parse(equation: str, tensors: Sequence[Tensor]) -> tuple[list[Labels], Labels]:
+def _parse(equation: str, tensors: Sequence[AnyTensor]) -> tuple[list[Labels], Labels]:
     """A letter's label is its code. The axes of an ellipsis get negative ones, counted from its end."""
     left, arrow, right = equation.replace(" ", "").partition("->")
     texts = left.split(",")

@@ -22,9 +22,10 @@ from graphfix.language import (
 from ..common.checks import distinct_axes
 from ..common.constraints import NaturalDim
 from ..common.dtypes import float_type, working_type
-from .dft import Layout, Spec, interleaved_plane, is_dense, transform
+from .dft import Signal as Signal
+from .dft import Transform
+from .fusion import fusible
 
-Signal: TypeAlias = Tensor | Complex
 Norm: TypeAlias = Literal["backward", "ortho", "forward"] | None
 Sizes: TypeAlias = Sequence[Dim] | None
 Axes: TypeAlias = Sequence[int] | None
@@ -129,41 +130,24 @@ def _to_complex(
     if isinstance(x, Tensor) and sign == _INVERSE:  # As in PyTorch, whose zeros are thus negative.
         return _to_complex(x, lengths, _FORWARD, _OPPOSITE[norm], hermitian).conj()
     check(bool(lengths) or not hermitian, "`dim` must not be empty")
-    x, dtype = _widened(x)
+    signal, dtype = _widened(x)
+    if not lengths:
+        return Complex.of(signal).to(dtype)
     one_sided = lengths[-1:] if hermitian else []
     order = one_sided + sorted(lengths[: len(lengths) - len(one_sided)], key=lambda pair: -pair[0])
-    z = x
-    for axis, n in order:
-        along = partial(_along, z, axis, n, sign=sign, norm=norm, hermitian=hermitian and z is x)
-        interleaved = partial(along, Layout.AFTER) if axis == x.ndim - 1 else None
-        z = Complex.from_packed(along(Layout.BEFORE), axis, interleaved)
-    if hermitian and isinstance(x, Tensor) and [x.ndim - axis for axis, _ in order] == [1, 2]:
-        (_, width), (axis, height) = order
-        spec = Spec(Layout.REAL, Layout.AFTER, sign, _scaling(sign, norm), x.dtype, hermitian)
-        if surely(is_dense(spec, width)):
-            z = Complex.from_packed(
-                Complex.of(z).packed(axis), axis, partial(interleaved_plane, x, height, width, spec)
-            )
-    return Complex.of(z).to(dtype)
+    transform = Transform(dict(order), sign, _scaling(sign, norm), one_sided[0][0] if hermitian else None)
+    last = order[-1][0]
+    interleaved = partial(fusible, transform, signal, x.ndim) if transform.interleaves(signal) else None
+    return Complex.from_packed(fusible(transform, signal, last), last, interleaved).to(dtype)
 
 
 def _to_real(x: Signal, lengths: list[tuple[int, Dim]], sign: int, norm: Norm) -> Tensor:
     """From the first axis to the last, likewise."""
-    *others, (last, length) = lengths
+    *others, last = lengths
     x, dtype = _widened(x)
-    for axis, n in sorted(others, key=lambda pair: pair[0]):
-        x = Complex.from_packed(_along(x, axis, n, Layout.AFTER, sign, norm), axis + 1)
-    return _along(Complex.of(x), last, length, Layout.REAL, sign, norm, hermitian=True).to(dtype)
-
-
-def _along(
-    x: Signal, axis: int, n: Dim, result: Layout, sign: int, norm: Norm, hermitian: bool = False
-) -> Tensor:
-    source = Layout.REAL
-    if isinstance(x, Complex):
-        source = Layout.AFTER if x.packed_axis == axis + 1 else Layout.BEFORE
-        x = x.packed(axis + (source is Layout.AFTER))
-    return transform(x, axis, n, Spec(source, result, sign, _scaling(sign, norm), x.dtype, hermitian))
+    order = [*sorted(others, key=lambda pair: pair[0]), last]
+    transform = Transform(dict(order), sign, _scaling(sign, norm), last[0], is_real=True)
+    return fusible(transform, Complex.of(x), None).to(dtype)
 
 
 def _scaling(sign: int, norm: Norm) -> float:

@@ -14,6 +14,7 @@ from ..context import Context
 from ..problems import Unresolved, report_problems
 from .advice import with_advice
 from .driver import Legaliser, Tap
+from .rebuilding import rebuild
 
 
 def legalise(context: Context, tap: Tap | None = None) -> None:
@@ -30,6 +31,8 @@ def legalise(context: Context, tap: Tap | None = None) -> None:
         _blame_unresolved(walk, context)
         raise
     old.dismantle()
+    if context.folds and tap is None:  # A tap shows each node's own result.
+        rebuild(context, walk.builder)
     dead = {v for v in (_values(graph) if unread else ()) if v.name in unread and not v.generated}
     prune(graph, walk.tapped | dead)
     context.diagnostics += (event for event in walk.events if not isinstance(event, Unresolved))

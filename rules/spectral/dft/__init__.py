@@ -1,10 +1,12 @@
-"""The one transform along one axis that all of `torch.fft` stands on.
+"""The transform that all of `torch.fft` stands on.
 
-`transform` applies it, `matrices` has the dense form, `planner` the factored ones, and `programs` runs those.
+`axes` takes several axes in turn, and `transform` one. `matrices` has the dense form, `planner` the factored
+ones, and `programs` runs those. `pruning` fits them to the points that are given and the bins that are read.
 """
 
+from .axes import Signal, Transform
 from .matrices import Layout, Spec
-from .planner import is_dense
-from .transform import interleaved_plane, transform
+from .planner import is_dense, is_narrow
+from .pruning import Bins, Points, stage_order
 
-__all__ = ["Layout", "Spec", "interleaved_plane", "is_dense", "transform"]
+__all__ = ["Bins", "Layout", "Points", "Signal", "Spec", "Transform", "is_dense", "is_narrow", "stage_order"]

@@ -43,7 +43,7 @@ class Layout(Enum):
 
 @dataclass(frozen=True)
 class Spec:
-    """X[k] = n^-scaling · Σ x[j]·exp(sign·2πi·jk/n), for any length n."""
+    """X[k] = factor · n^-scaling · Σ x[j]·exp(sign·2πi·jk/n), for any length n."""
 
     source: Layout
     result: Layout
@@ -52,6 +52,7 @@ class Spec:
     dtype: np.dtype[Any]
     hermitian: bool = False
     """One side is real, and the other has only its first n // 2 + 1 points."""
+    factor: float = 1
 
     def inputs(self, n: Dim) -> Dim:
         return n // 2 + 1 if self.hermitian and self.result is Layout.REAL else n
@@ -60,18 +61,29 @@ class Spec:
         return n // 2 + 1 if self.hermitian and self.source is Layout.REAL else n
 
     def scale(self, n: Dim) -> Tensor:
-        return tensor(n, self.dtype) ** -self.scaling if self.scaling else tensor(1, self.dtype)
+        if not self.scaling:
+            return tensor(self.factor, self.dtype)
+        norm = tensor(n, self.dtype) ** -self.scaling
+        return norm if self.factor == 1 else norm * self.factor
 
 
 @cached
-def dense(spec: Spec, n: Dim, length: Dim) -> Tensor:
-    """The matrix for the first `length` inputs. So a short signal needs no padding."""
-    inputs = arange(length)
-    phases = arange(spec.outputs(n))[:, None] * inputs % n
-    cos, sin = (table.take(phases, 0) for table in roots(n, spec.sign, spec.scale(n)))
+def dense(spec: Spec, n: Dim, points: Tensor, bins: Tensor, part: int | None = None) -> Tensor:
+    """The matrix with the columns of these points and the rows of these bins, or of one `part` of them."""
+    phases, (cos, sin) = bins[:, None] * points % n, roots(n, spec.sign, spec.scale(n))
+
+    def rows(real: Tensor, imag: Tensor) -> Tensor:
+        """For one half of the result. Interleaving is slow, so it is done before the table is spread."""
+        if spec.source is Layout.AFTER:
+            return op.Reshape(stack([real, imag], 1).take(phases, 0), [0, -1])
+        return spec.source.join(real.take(phases, 0), imag.take(phases, 0))
+
+    if part is not None:
+        return rows(sin, cos) if part else rows(cos, -sin)
     if spec.result is Layout.REAL:
-        cos, sin = (half * multiplicity(inputs, n) for half in (cos, sin))
-    return real_form(cos, sin, spec.source, spec.result)
+        counts = multiplicity(points, n)
+        return rows(cos, -sin) * spec.source.join(counts, counts)
+    return spec.result.join(rows(cos, -sin), rows(sin, cos), -2)
 
 
 def real_form(cos: Tensor, sin: Tensor, source: Layout, result: Layout) -> Tensor:

@@ -27,6 +27,8 @@ _ALWAYS_DENSE = 2048
 _LONGEST_DENSE = 4096
 """Building this matrix takes half a gigabyte, and that grows with the square of the length."""
 _NEVER_DENSE = 1024
+_STATIC_MOVES, _DYNAMIC_MOVES = 40, 90
+_SMALL_MATRIX = 2**16
 
 
 @cached
@@ -44,17 +46,39 @@ def is_dense(spec: Spec, n: Dim) -> Tensor:
     return tensor(most is None or most <= _LONGEST_DENSE)
 
 
+def is_narrow(n: Dim, kept: Dim, most: int | None, lines: int) -> Tensor:
+    """Whether a dense matrix is the method where only `kept` of its rows, or of its columns, are left.
+
+    That is `most` at most. Unless the matrix is small, enough `lines` must share it to repay reading it.
+    """
+    if isinstance(n, int):
+        most = n if most is None else most
+        return (most <= _cost(n)) & (most * n <= _SMALL_MATRIX or most <= 2 * lines)
+    if most is not None and most <= min(_DYNAMIC_MOVES, 2 * lines):
+        return tensor(True)
+    if not has_control_flow():
+        return tensor(False)
+    return (tensor(kept) <= _DYNAMIC_MOVES) & (tensor(kept) * n <= _SMALL_MATRIX)
+
+
 def _is_dense_faster(spec: Spec, n: Dim) -> Tensor:
-    """Costs are in rows of the dense matrix, as measured in onnxruntime.
+    return n <= _cost(n) * (2 if Layout.REAL in (spec.source, spec.result) else 1)
+
+
+def _cost(n: Dim) -> Tensor:
+    """Of the factored form, in rows of the dense matrix, as measured in onnxruntime.
 
     A stage costs its radix, and moving the data a constant. A run-time length moves more, and has its tables
     built in every run.
     """
-    rest, radices = factorise(n)
-    is_real, is_static = Layout.REAL in (spec.source, spec.result), isinstance(n, int)
-    cooley_tukey_cost = radices.sum() + (40 if is_static else 90)
-    bluestein_cost = 512 if is_static else 256
-    return n <= where(rest == 1, cooley_tukey_cost, bluestein_cost) * (2 if is_real else 1)
+    rest, radices = _factors(n)
+    moves, bluestein_cost = (_STATIC_MOVES, 512) if isinstance(n, int) else (_DYNAMIC_MOVES, 256)
+    return where(rest == 1, radices.sum() + moves, bluestein_cost)
+
+
+def _factors(n: Dim) -> tuple[Tensor, Tensor]:
+    """A run-time length that is dense whatever its factors is spared the Loop that finds them."""
+    return factorise(n if isinstance(n, int) else where(n <= _DYNAMIC_MOVES, 1, n))
 
 
 @cached
@@ -70,7 +94,7 @@ def plan(spec: Spec, n: Dim) -> Program:
 
 
 def _plan(kind: type[P], spec: Spec, n: Dim) -> P:
-    dense, (rest, radices) = is_dense(spec, n), factorise(n)
+    dense, (rest, radices) = is_dense(spec, n), _factors(n)
     size = convolution_size(spec, n)
     fft = _inner_fft(kind, spec.dtype, size, (rest == 1) | dense)
 

@@ -47,6 +47,8 @@ class Listed:
         return cls()
 
     def gather(self, rows: Tensor) -> "Listed":
+        if self.steps and self.steps[-1].ndim == 1:
+            return Listed((*self.steps[:-1], self.steps[-1].take(rows, 0)))
         return Listed((*self.steps, rows))
 
     def multiply(self, matrices: Tensor) -> "Listed":
@@ -113,4 +115,8 @@ class Packed(NamedTuple):
                 lambda: x.take(op.Slice(self.rows, *spans[:2]), 1),
             )
 
-        return lambda x: loop(count, step, x.unsqueeze(*range(4 - x.ndim)), resizes=True)
+        def run(x: Tensor) -> Tensor:
+            blocks = x.flatten(0, x.ndim - 4) if x.ndim > 4 else x.unsqueeze(*range(4 - x.ndim))
+            return loop(count, step, blocks, resizes=True)
+
+        return run

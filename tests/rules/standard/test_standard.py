@@ -109,7 +109,7 @@ def test_an_exported_round_trip_moves_no_data():
         a = Unsqueeze(x, last) b = Div(a, k) c = DFT <onesided = 1> (b) d = Div(c, k) e = DFT(d, , one)
         f = DFT <inverse = 1> (e, , one) h = Mul(f, k) i = DFT <inverse = 1, onesided = 1> (h)
         j = Slice(i, first, second, last) y = Squeeze(j, last) }}"""
-    assert set(compare(text, (3, 5, 6), lower=["DFT"])) == {"MatMul", "Mul", "Reshape"}
+    assert set(compare(text, (3, 5, 6), lower=["DFT"])) == {"MatMul", "Reshape"}
 
 
 @pytest.mark.parametrize(("fill", "joins"), [("0.0", 0), ("0.5", 1)])
