@@ -14,7 +14,7 @@ from .fusing import Fusible, operands_of
 from .inspection import Step, is_alone, is_constant, is_nested, is_same, step_of
 from .lifting import linear, multilinear
 from .patterns import alone, constant, either, filled, integers, named, sizes
-from .rebuilding import Offer, Readers, Step, edge_of, held, reconsider, reconsidering, step_of
+from .rebuilding import Offer, Readers, edge_of, held, reconsider, reconsidering
 from .targets import has_operator, holds_all_scores, is_native, widest_float
 from .weights import is_shared, reinterpreted
 

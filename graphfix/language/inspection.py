@@ -28,7 +28,7 @@ def step_of(x: Tensor) -> Step:
     """
     value = value_of(x)
     node = None if value.aval.data else value.producer
-    call = convert_version(node.call, RULE_OPSET) if node else None
+    call = convert_version(node.call, RULE_OPSET) if node and node.operator == node.call.op else None
     if node is None or call is None or (signature := schema_of(call)) is None:
         return Step("", [], {})
     inputs = list(current().adopt(call, node.call).inputs)

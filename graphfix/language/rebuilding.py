@@ -1,28 +1,16 @@
 """Building a result again once the whole graph is legal, when all that feeds it and reads it is known."""
 
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from ..builder.builder import current
 from ..graph.sizes import Size
-from ..standard.schemas import RULE_OPSET
-from ..standard.versions import convert_version
 from ..tensors.tensor import Dim, Tensor, value_of
 
 Readers: TypeAlias = Callable[[Tensor], list[Tensor | None]]
 """The results, of those that are needed, of the nodes that read a tensor. None is an output or a subgraph."""
 Offer: TypeAlias = tuple[Tensor, Callable[[], Tensor]]
 """A tensor of the graph, and a function that computes the same from tensors that come before it."""
-
-
-class Step(NamedTuple):
-    """A standard node, in the form that `op` takes."""
-
-    operator: str
-    inputs: list[Tensor]
-    """Up to the last one that is given. One that is left out before that has no type."""
-    attributes: dict[str, Any]
-    results: list[Tensor]
 
 
 def reconsider(x: Tensor, function: Callable[[Readers], Iterable[Offer]]) -> None:
@@ -37,19 +25,6 @@ def reconsidering(x: Tensor) -> Callable[[Readers], Iterable[Offer]] | None:
     """The function that `reconsider` was given for this tensor."""
     function, _ = current().reconsidered.get(value_of(x), (None, None))
     return function
-
-
-def step_of(x: Tensor) -> Step | None:
-    """The node that computes `x`, if that is a standard one without subgraphs."""
-    node = value_of(x).producer
-    if node is None or node.operator != node.call.op or node.call.graphs:
-        return None
-    if (call := convert_version(node.call, RULE_OPSET)) is None:
-        return None
-    inputs = list(current().adopt(call, node.call).inputs)
-    while inputs and inputs[-1].absent:
-        inputs.pop()
-    return Step(call.op, list(map(Tensor, inputs)), call.attributes(), list(map(Tensor, node.results)))
 
 
 def edge_of(x: Tensor) -> Hashable:

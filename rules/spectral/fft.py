@@ -137,8 +137,11 @@ def _to_complex(
     order = one_sided + sorted(lengths[: len(lengths) - len(one_sided)], key=lambda pair: -pair[0])
     transform = Transform(dict(order), sign, _scaling(sign, norm), one_sided[0][0] if hermitian else None)
     last = order[-1][0]
-    interleaved = partial(fusible, transform, signal, x.ndim) if transform.interleaves(signal) else None
-    return Complex.from_packed(fusible(transform, signal, last), last, interleaved).to(dtype)
+    planar = fusible(transform, signal, last)
+    interleaved = (
+        partial(fusible, transform, signal, x.ndim, planar) if transform.interleaves(signal) else None
+    )
+    return Complex.from_packed(planar, last, interleaved).to(dtype)
 
 
 def _to_real(x: Signal, lengths: list[tuple[int, Dim]], sign: int, norm: Norm) -> Tensor:

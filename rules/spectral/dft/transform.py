@@ -128,7 +128,7 @@ class _Step:
         spec, n = self.spec, used(self.n)
         scattered = self.scattered
         points = cat(scattered.runs)[: used(self.length)] if scattered else arange(used(self.length))
-        bins = self.bins.positions[: used(self.count)] if self.bins else arange(spec.outputs(n))
+        bins = self.bins.positions[: used(self.count)] if self.bins else arange(used(self.count))
         matrix = dense(spec, n, points, bins, self.part)
         if scattered and not surely(scattered.length <= spec.inputs(self.n)):  # The rest are cut off.
             is_kept = (points < spec.inputs(n)).to(spec.dtype)

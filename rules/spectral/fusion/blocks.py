@@ -10,7 +10,6 @@ from operator import and_
 from typing import TypeAlias
 
 import numpy as np
-from onnx import numpy_helper
 
 from graphfix.language import (
     Dim,
@@ -22,6 +21,7 @@ from graphfix.language import (
     edge_of,
     full,
     integers,
+    is_constant,
     sizes,
     step_of,
     surely,
@@ -38,6 +38,7 @@ Cell: TypeAlias = tuple[Chain, ...]
 """For each of those, the positions of a block. An empty chain is the whole axis."""
 Block: TypeAlias = Callable[[], Tensor]
 
+_COPIES = "Cast", "Expand", "Gather", "Identity", "Reshape", "Slice", "Transpose", "Unsqueeze"
 _MAX_CELLS = 32
 _MAX_DEPTH = 100
 
@@ -125,9 +126,9 @@ class Finder:
         if (assignment := assignment_of(x, axes)) and not self.blocks(assignment.base, axes).is_whole:
             return self._assigned(x, axes, assignment)
         step, move = step_of(x), move_of(x)
-        if step and step.operator == "Pad" and step.attributes.get("mode", "constant") == "constant":
-            return self._padded(axes, *step.inputs)
-        if move is None or step is None:
+        if step.operator == "Pad" and step.attributes.get("mode", "constant") == "constant":
+            return self._padded(axes, *step.operands)
+        if move is None:
             return None
         if move.operator == "Concat" and not move.selections:
             axis = x.axis(step.attributes["axis"])
@@ -142,7 +143,9 @@ class Finder:
             return None
         before = tuple(sources[axis] for axis in axes)
         rolls = {axis: move.selections[axis].inverse for axis in before if axis in move.selections}
-        if None in rolls.values() or (rolls and len(data_readers(x, self.readers)) > 1):
+        if None in rolls.values():
+            return self._sliced(axes, move) if before == axes and len(move.selections) == 1 else None
+        if rolls and len(data_readers(x, self.readers)) > 1:
             return None
         prefix = tuple((back,) if (back := rolls.get(axis)) else () for axis in before)
         found = (
@@ -155,6 +158,17 @@ class Finder:
         return Blocks(
             {_within(prefix, cell): partial(moved, b) for cell, b in found.cells.items()}, found.fill
         )
+
+    def _sliced(self, axes: Axes, move: Move) -> Blocks | None:
+        """If each block is surely outside the slice, or is known to have been put inside it."""
+        ((axis, selection),), (x,) = move.selections.items(), move.operands
+        index, cells = axes.index(axis), dict[Cell, Block]()
+        for cell, block in self.blocks(x, axes).cells.items():
+            if cell[index][:1] == (selection,):
+                cells[(*cell[:index], cell[index][1:], *cell[index + 1 :])] = block
+            elif not cell[index] or not surely(~_is_among(cell[index], (selection,), length(x, axis))):
+                return None
+        return Blocks(cells)
 
     def _mapped(self, axes: Axes, move: Move) -> Blocks | None:
         """An elementwise node on one block, as in a soft threshold. What it makes of 0 lies around it."""
@@ -213,8 +227,7 @@ class Finder:
             masks = []
             for axis, own, new in zip(axes, cell, place, strict=True):
                 if new and own[:1] != new:
-                    old, covered = (positions(chain, length(x, axis)) for chain in (own, new))
-                    mask = (old[:, None] == covered).to(np.float32).sum(1) > 0
+                    mask = _is_among(own, new, length(x, axis))
                     if surely(~mask):
                         return block()
                     masks.append(mask.unsqueeze(*range(1, x.ndim - axis)))
@@ -223,16 +236,18 @@ class Finder:
         earlier = self.blocks(assignment.base, axes).cells
         cells: dict[Cell, Block] = {cell: partial(cleared, cell, block) for cell, block in earlier.items()}
         self.replaced += assignment.between
-        source = assignment.source
-        found = (
-            self.blocks(source, axes) if isinstance(source, Tensor) else Blocks({((),) * len(axes): source})
-        )
+        found = self.blocks(assignment.source, axes)
         return Blocks({**cells, **_placed(found, place).cells})  # An earlier block in the same cell is gone.
 
 
 def is_useful(found: Blocks, axes: Axes) -> bool:
     grid = math.prod(len(found.chains(index)) for index in range(len(axes)))
     return not found.is_whole and grid <= _MAX_CELLS
+
+
+def _is_among(own: Chain, others: Chain, count: Dim) -> Tensor:
+    """For each of its own positions."""
+    return (positions(own, count)[:, None] == positions(others, count)).to(np.float32).sum(1) > 0
 
 
 def _whole(x: Tensor, axes: Axes) -> Blocks:
@@ -255,21 +270,7 @@ def _is_natural(size: Size) -> bool:
     return (size if isinstance(size, int) else size.least) >= 0
 
 
-def _is_zero(x: Tensor, depth: int = 0) -> bool:
-    if (step := step_of(x)) is None:
-        with suppress(Refusal):
-            return not x.numpy().any()
-        return False
-    if step.operator == "ConstantOfShape":
-        return "value" not in step.attributes or not numpy_helper.to_array(step.attributes["value"]).any()
-    copies = step.operator in (
-        "Cast",
-        "Expand",
-        "Gather",
-        "Identity",
-        "Reshape",
-        "Slice",
-        "Transpose",
-        "Unsqueeze",
-    )
-    return copies and depth < _MAX_DEPTH and _is_zero(step.inputs[0], depth + 1)
+def _is_zero(x: Tensor) -> bool:
+    while (step := step_of(x)).operator in _COPIES:
+        x = step.operands[0]
+    return is_constant(x) and not x.numpy().any()

@@ -13,6 +13,7 @@ from graphfix.language import (
     Readers,
     Tensor,
     edge_of,
+    is_same,
     reconsidering,
     sizes,
     stack,
@@ -23,7 +24,7 @@ from graphfix.language import (
 
 from ...tensors.shapes import volume, with_rank
 from ..dft import Bins, Layout, Points, Signal, Spec, Transform, is_dense, stage_order
-from .moves import data_readers, same, scalar
+from .moves import data_readers, scalar
 
 Gain: TypeAlias = Callable[[], Tensor] | None
 """What a half of the spectrum is multiplied by. None is zero."""
@@ -38,8 +39,8 @@ def upstream(x: Tensor, depth: int = 0) -> Iterator[Tensor]:
     """The results of transforms from which `x` comes by arithmetic."""
     if reconsidering(x):
         yield x
-    elif depth < _MAX_DEPTH and (step := step_of(x)) and step.operator in _ARITHMETIC:
-        for operand in step.inputs:
+    elif depth < _MAX_DEPTH and (step := step_of(x)).operator in _ARITHMETIC:
+        for operand in step.operands:
             yield from upstream(operand, depth + 1)
 
 
@@ -62,7 +63,7 @@ class Filter:
 
         def has_no_other_reader(x: Tensor) -> bool:
             others = [y for y in data_readers(x, readers) if y is None or edge_of(y) not in self.between]
-            return len(others) <= any(same(x, half) for half in self.signal)
+            return len(others) <= any(is_same(x, half) for half in self.signal)
 
         return None not in self.forms and all(map(has_no_other_reader, self.between.values()))
 
@@ -105,7 +106,9 @@ class Filter:
             a, b = (
                 arranged(with_rank(gain() if gain else tensor(0, packed.dtype), z.ndim)) for gain in gains
             )
-            return a.unsqueeze(axis) if same(a, b) else stack([a.expand(*b.shape), b.expand(*a.shape)], axis)
+            return (
+                a.unsqueeze(axis) if is_same(a, b) else stack([a.expand(*b.shape), b.expand(*a.shape)], axis)
+            )
 
         result = packed * paired(real[0], imag[1])
         if real[1] or imag[0]:
@@ -115,7 +118,7 @@ class Filter:
     def _gain(self, x: Tensor, depth: int) -> Gain:
         """If `x` is the packed spectrum times what is the same for both halves."""
         gain: Gain = None
-        if same(x, self.spectrum):
+        if is_same(x, self.spectrum):
             gain = lambda: tensor(1, x.dtype)  # noqa: E731
         elif depth < _MAX_DEPTH and sizes(x) == sizes(self.spectrum):
             for source, factor, apply in _products(x):

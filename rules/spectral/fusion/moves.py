@@ -22,6 +22,8 @@ from graphfix.language import (
     edge_of,
     held,
     integers,
+    is_constant,
+    is_same,
     op,
     sizes,
     step_of,
@@ -90,7 +92,7 @@ class Move:
 
 def move_of(x: Tensor) -> Move | None:
     with suppress(Refusal):  # A rank or an argument may not be known.
-        if (step := step_of(x)) and (describe := _MOVES.get(step.operator)):
+        if describe := _MOVES.get((step := step_of(x)).operator):
             return describe(step, x)
     return None
 
@@ -101,10 +103,6 @@ def scalar(x: Tensor) -> float | None:
         if all(size == 1 for size in sizes(x)):
             return float(x.numpy().item())
     return None
-
-
-def same(a: Tensor, b: Tensor) -> bool:
-    return edge_of(a) == edge_of(b)
 
 
 def sliced(x: Tensor, axis: int) -> tuple[Tensor, Selection] | None:
@@ -120,8 +118,8 @@ def length(x: Tensor, axis: int) -> Dim:
     size, step, move = sizes(x)[axis], step_of(x), move_of(x)
     if (known := held(size)) is not None:
         return known
-    if step and step.operator == "Concat" and x.axis(step.attributes["axis"]) == axis:
-        return sum(length(piece, axis) for piece in step.inputs)
+    if step.operator == "Concat" and x.axis(step.attributes["axis"]) == axis:
+        return sum(length(piece, axis) for piece in step.operands)
     for operand, axes in zip(move.operands, move.axes, strict=True) if move else ():
         for source in (source for source, target in axes.items() if target == axis):
             whole = length(operand, source)
@@ -130,14 +128,10 @@ def length(x: Tensor, axis: int) -> Dim:
                 if move and source in move.selections
                 else whole
             )
-    if (
-        step
-        and step.operator in ("ConstantOfShape", "Expand")
-        and all(n == 1 for y in step.inputs[:-1] for n in sizes(y))
-    ):
-        return step.inputs[-1][axis - x.ndim]
-    if step and step.operator in ("Pad", "ScatterND") and sizes(step.inputs[0])[axis] == size:
-        return length(step.inputs[0], axis)
+    if step and step.operator == "Expand" and all(n == 1 for y in step.operands[:-1] for n in sizes(y)):
+        return step.operands[-1][axis - x.ndim]
+    if step.operator in ("Pad", "ScatterND") and sizes(step.operands[0])[axis] == size:
+        return length(step.operands[0], axis)
     return op.Shape(x).take(axis, 0)
 
 
@@ -154,7 +148,8 @@ def data_readers(x: Tensor, readers: Readers) -> list[Tensor | None]:
 
 
 def is_shape(x: Tensor | None) -> bool:
-    return x is not None and (step := step_of(x)) is not None and step.operator == "Shape"
+    """Whether it needs no more than its operand's sizes."""
+    return x is not None and (is_constant(x) or step_of(x).operator == "Shape")
 
 
 def shape_offers(replaced: Iterable[Tensor], readers: Readers) -> Iterator[Offer]:
@@ -167,11 +162,10 @@ def shape_offers(replaced: Iterable[Tensor], readers: Readers) -> Iterator[Offer
     while pending:
         x = pending.pop()
         for reader in () if edge_of(x) in seen else readers(x):
-            if reader is not None and (step := step_of(reader)):
-                if step.operator == "Shape":
-                    yield reader, partial(shape, x, **step.attributes)
-                elif (move := move_of(reader)) and move.selections:
-                    pending.append(reader)
+            if reader is not None and (step := step_of(reader)).operator == "Shape":
+                yield reader, partial(shape, x, **step.attributes)
+            elif reader is not None and (move := move_of(reader)) and move.selections:
+                pending.append(reader)
         seen.add(edge_of(x))
 
 
@@ -184,7 +178,7 @@ def _selecting(operator: str, x: Tensor, selections: dict[int, Selection]) -> Mo
 
 
 def _slice(step: Step, result: Tensor) -> Move | None:
-    x, starts, ends, *rest = step.inputs
+    x, starts, ends, *rest = step.operands
     axes = rest[0].numpy().tolist() if rest else range(len(integers(starts)))
     strides = rest[1].numpy().tolist() if rest[1:] else [1] * len(axes)
     selections = {}
@@ -209,20 +203,24 @@ def _cut(starts: Tensor, ends: Tensor, index: int, stride: int, x: Tensor, axis:
 
 
 def _split(step: Step, result: Tensor) -> Move | None:
-    x, index = step.inputs[0], list(map(edge_of, step.results)).index(edge_of(result))
-    axis = x.axis(step.attributes.get("axis", 0))
-    counts = [n for piece in step.results[: index + 1] if isinstance(n := sizes(piece)[axis], int)]
-    if len(counts) <= index:
+    x, *given = step.operands
+    axis = x.axis(step.attributes["axis"])
+    counts = integers(given[0]) if given else [sizes(result)[axis]] * (step.output + 1)
+    start, stop = sum(counts[: step.output]), sum(counts[: step.output + 1])
+    is_regular = given or stop // (step.output + 1) * step.attributes.get("num_outputs", 0) == sizes(x)[axis]
+    if not (isinstance(start, int) and isinstance(stop, int) and is_regular):
         return None
-    start, stop = sum(counts[:-1]), sum(counts)
-    pick = Selection(
+    return _selecting("Split", x, {axis: span_of(start, stop)})
+
+
+def span_of(start: int, stop: int) -> Selection:
+    return Selection(
         (start, stop, 1), lambda y, a: y.narrow(a, start, stop - start), stop - start, (start, stop)
     )
-    return _selecting("Split", x, {axis: pick})
 
 
 def _gather(step: Step, result: Tensor) -> Move | None:
-    (x, indices), axis = step.inputs, step.inputs[0].axis(step.attributes.get("axis", 0))
+    (x, indices), axis = step.operands, step.operands[0].axis(step.attributes.get("axis", 0))
     count = sizes(indices)[0] if indices.ndim else 1
     if indices.ndim > 1 or not isinstance(count, int):
         return None
@@ -240,10 +238,10 @@ def _gather(step: Step, result: Tensor) -> Move | None:
 
 def _concat(step: Step, result: Tensor) -> Move | None:
     axis = result.axis(step.attributes["axis"])
-    slices = [found for piece in step.inputs if (found := sliced(piece, axis))]
-    if len(slices) < len(step.inputs) or not all(same(x, slices[0][0]) for x, _ in slices):
+    slices = [found for piece in step.operands if (found := sliced(piece, axis))]
+    if len(slices) < len(step.operands) or not all(is_same(x, slices[0][0]) for x, _ in slices):
         others = {a: a for a in range(result.ndim) if a != axis}
-        return Move("Concat", step.inputs, [others] * len(step.inputs), lambda parts, _: cat(parts, axis))
+        return Move("Concat", step.operands, [others] * len(step.operands), lambda parts, _: cat(parts, axis))
     parts = tuple(part for _, part in slices)
     bounds = [part.most for part in parts if part.most is not None]
     pick = Selection(
@@ -272,16 +270,16 @@ def _unrolling(parts: Chain) -> Selection | None:
 def _transpose(step: Step, result: Tensor) -> Move | None:
     order = step.attributes.get("perm", range(result.ndim)[::-1])
     axes = {source: target for target, source in enumerate(order)}
-    return Move("Transpose", step.inputs, [axes], lambda operands, _: operands[0].permute(*order))
+    return Move("Transpose", step.operands, [axes], lambda operands, _: operands[0].permute(*order))
 
 
 def _squeeze(step: Step, result: Tensor) -> Move | None:
     """Or an Unsqueeze."""
-    if len(step.inputs) < 2:
+    if len(step.operands) < 2:
         return _reshape(step, result)
-    x, is_added = step.inputs[0], step.operator == "Unsqueeze"
+    x, is_added = step.operands[0], step.operator == "Unsqueeze"
     longer = result if is_added else x
-    ones = list(map(longer.axis, step.inputs[1].numpy().reshape(-1).tolist()))
+    ones = list(map(longer.axis, step.operands[1].numpy().reshape(-1).tolist()))
     pairs = list(enumerate(axis for axis in range(longer.ndim) if axis not in ones))
     axes = dict(pairs) if is_added else {long: short for short, long in pairs}
     return Move(
@@ -290,7 +288,7 @@ def _squeeze(step: Step, result: Tensor) -> Move | None:
 
 
 def _reshape(step: Step, result: Tensor) -> Move | None:
-    x, old, new = step.inputs[0], sizes(step.inputs[0]), sizes(result)
+    x, old, new = step.operands[0], sizes(step.operands[0]), sizes(result)
     axes: dict[int, int] = {}
     for source, size in enumerate(old):
         for target in range(max(axes.values(), default=-1) + 1, len(new)):
@@ -316,7 +314,7 @@ def _reshape(step: Step, result: Tensor) -> Move | None:
 
 def _elementwise(step: Step, result: Tensor) -> Move | None:
     shape, axes = sizes(result), []
-    for x in step.inputs:
+    for x in step.operands:
         lead = result.ndim - x.ndim
         axes.append({a: a + lead for a, size in enumerate(sizes(x)) if size == shape[a + lead]})
         if any(size not in (1, shape[a + lead]) for a, size in enumerate(sizes(x))):
@@ -330,12 +328,12 @@ def _elementwise(step: Step, result: Tensor) -> Move | None:
         return replay([operands[0], other], made)
 
     for index in {"Mul": (0, 1), "Div": (0,)}.get(step.operator, ()):
-        x, other = step.inputs[index], step.inputs[1 - index]
+        x, other = step.operands[index], step.operands[1 - index]
         number = scalar(other) if x.dtype in (np.float32, np.float64) and x.ndim == result.ndim else None
         if number is not None and 1 / _LARGEST_FACTOR < number < _LARGEST_FACTOR:
             factor = number if step.operator == "Mul" else 1 / number
             return Move(step.operator, [x], [axes[index]], partial(scaled, other), {}, False, factor)
-    return Move(step.operator, step.inputs, axes, replay, is_layout=False)
+    return Move(step.operator, step.operands, axes, replay, is_layout=False)
 
 
 _MOVES: dict[str, Callable[[Step, Tensor], Move | None]] = {

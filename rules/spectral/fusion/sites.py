@@ -29,12 +29,17 @@ _MOST_GATHERED = 256
 """For a run-time length. Beyond it, a Gather may well repeat bins, which a matrix would compute again."""
 
 
-def fusible(transform: Transform, x: Signal, halves: int | None) -> Tensor:
-    """The plain transform, with its halves along this axis. It is built again if less will do."""
+def fusible(transform: Transform, x: Signal, halves: int | None, twin: Tensor | None = None) -> Tensor:
+    """The plain transform, with its halves along this axis. It is built again if less will do.
+
+    A `twin` is the same in another layout. If the model reads both, they share their stages as they are.
+    """
     result = transform.packed(x, halves)
     axis = x.packed_axis if isinstance(x, Complex) else None
     parts = [x] if isinstance(x, Tensor) else [x.real, x.imag] if axis is None else [x.packed(axis)]
-    reconsider(result, _Site(transform, parts, axis, result, halves))
+    reconsider(result, _Site(transform, parts, axis, result, halves, [] if twin is None else [twin]))
+    if twin is not None and isinstance(site := reconsidering(twin), _Site):
+        site.twins.append(result)
     return result
 
 
@@ -52,8 +57,11 @@ class _Site:
     signal_halves: int | None
     result: Tensor
     halves: int | None
+    twins: list[Tensor]
 
     def __call__(self, readers: Readers) -> Iterator[Offer]:
+        if any(data_readers(twin, readers) for twin in self.twins):
+            return
         region, given, filtered = self._region(readers), self._input(readers), self._filter(readers)
         replaced = [*region.inner.values(), *given.replaced]
 

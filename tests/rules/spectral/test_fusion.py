@@ -10,7 +10,7 @@ import torch
 import graphfix
 
 from ... import spectral_layers as layers
-from ...support import exhaustively, operators, run
+from ...support import dynamo_export, exhaustively, export, fix, operators, run
 from .programs import program
 
 
@@ -121,7 +121,7 @@ def test_published_layers(layer, shape, transposes):
 def test_a_filtered_spectrum_stays_in_the_order_of_the_stages():
     layer, x = layers.LongConvolution(2, 512), torch.randn(3, 2, 512)
     fused, plain = (operators(graphfix.export(layer, x, verify=False, fold=fold)) for fold in (True, False))
-    assert fused["Gather"] <= 1 and not fused["Pad"] and plain["Pad"]
+    assert (fused["Gather"], fused["Transpose"]) == (1, 2) and plain["Transpose"] > 2
 
 
 @pytest.mark.parametrize("read", [lambda z: z, lambda z: z[:, 3:], lambda z: z.abs()])
@@ -148,3 +148,33 @@ def test_ignored_imaginary_parts_stay_ignored_in_a_block():
     loud[[2, 7]] = 1e20
     model = graphfix.export(function, x)
     np.testing.assert_array_equal(run(model, x + loud)[0], run(model, x)[0])
+
+
+def corners_by_real_views(x):
+    """PyTorch's own exporters cannot assign to a complex tensor."""
+    z = torch.view_as_real(torch.fft.rfft2(x))
+    kept = torch.zeros_like(z)
+    kept[:, :, :3, :2] = z[:, :, :3, :2] * 2
+    kept[:, :, -3:, :2] = z[:, :, -3:, :2].flip(1)
+    return torch.fft.irfft2(torch.view_as_complex(kept), s=x.shape[2:])
+
+
+@pytest.mark.parametrize("dynamic", [False, exhaustively([0, 2, 3])])
+def test_a_file_with_placeholders_is_pruned(dynamic):
+    x = torch.randn(2, 3, 48, 40)
+    model = fix(export(corners_by_real_views, x, dynamic=dynamic, opset=13))
+    assert not operators(model).keys() & {"ScatterND", "If", "Loop"}
+    for example in [x, torch.randn(1, 3, 4, 3), torch.randn(1, 3, 2, 2)] if dynamic else [x]:
+        assert_right(model, corners_by_real_views, example)
+
+
+@pytest.mark.exhaustive
+def test_the_dynamo_exporters_graphs_are_pruned():
+    x = torch.randn(2, 3, 48, 40)
+    model = fix(dynamo_export(corners_by_real_views, x), lower=["DFT"])
+    assert_right(model, corners_by_real_views, x)
+    assert largest_inner_tensor(model) < x.numel() / 4
+    layer, x = layers.LongConvolution(3, 512), torch.randn(2, 3, 512)
+    model = fix(dynamo_export(layer, x), lower=["DFT"])
+    assert_right(model, layer, x)
+    assert operators(model)["Transpose"] == 2 and not operators(model)["Pad"]
