@@ -153,7 +153,8 @@ class _Step:
                 signal = x.unflatten(axis, *spec.source.shape(self.length))
                 signal = spread(signal, along, scattered).narrow(along, 0, length) if scattered else signal
                 signal = signal.pad(along, 0, missing).reshape(*lead, spec.source.size(taken), *columns)
-            result = op.Reshape(runner(signal.moveaxis(-1, 0) if is_last else signal), result_shape)
+            result = runner(signal.moveaxis(-1, 0) if is_last else signal)
+            result = op.Reshape(result, result_shape, allowzero=1)
             return result.moveaxis(0, -1) if is_last else result
 
         return run

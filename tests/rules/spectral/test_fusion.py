@@ -153,7 +153,7 @@ def test_ignored_imaginary_parts_stay_ignored_in_a_block():
 def corners_by_real_views(x):
     """PyTorch's own exporters cannot assign to a complex tensor."""
     z = torch.view_as_real(torch.fft.rfft2(x))
-    kept = torch.zeros_like(z)
+    kept = torch.zeros(*x.shape[:-1], x.shape[-1] // 2 + 1, 2)
     kept[:, :, :3, :2] = z[:, :, :3, :2] * 2
     kept[:, :, -3:, :2] = z[:, :, -3:, :2].flip(1)
     return torch.fft.irfft2(torch.view_as_complex(kept), s=x.shape[2:])
