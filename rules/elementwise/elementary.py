@@ -215,7 +215,10 @@ def whole_power(base: Tensor, exponent: Tensor) -> Tensor:
 
     def step(_: Dim, state: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         result, square, rest = state
-        return where(rest % 2 == 1, result * square, result), square * square, op.Div(rest, 2)
+        base = where(
+            rest > 1, square, 1
+        )  # A square that is not needed must not overflow, which a guard may watch.
+        return result * where(rest % 2 == 1, square, 1), base * base, op.Div(rest, 2)
 
     start = where((count < 0) & (abs(x) != 1), tensor(0, x.dtype), 1), x, where(count < 0, count % 2, count)
     return loop(63, step, start, until=lambda state: (state[2] != 0).sum() == 0, unroll=63)[0].to(base.dtype)

@@ -55,9 +55,9 @@ No bound is known, so each is at least one more than the worst of 72,000 graded,
 matrices took, and the result is checked.
 """
 
-_STEPS = {4: (12, 16), 8: (20, 28), 16: (28, 40), 32: (36, 52)}
-"""Likewise the simultaneous steps for a target without a Loop, up to each size."""
-_STEPS_BEYOND = 44, 64
+_STEPS = {8: (20, 46), 32: (30, 54), 64: (40, 72)}
+"""The simultaneous steps for a target without a Loop, up to each size: a fifth more than such matrices took."""
+_STEPS_BEYOND = 56, 96
 
 _MOST_SWEEPS = 60
 _MOST_STEPS = 100

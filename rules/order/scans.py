@@ -79,18 +79,14 @@ def logcumsumexp(x: Tensor, dim: int) -> Tensor:
 
 
 def running_max(x: Tensor, dim: int) -> Tensor:
-    return running(maximum, x, _limits(x)[0], dim) if x.ndim else x
+    least = -np.inf if x.is_floating else np.iinfo(widened(x).dtype).min
+    return running(maximum, x, least, dim) if x.ndim else x
 
 
 def running_min(x: Tensor, dim: int) -> Tensor:
-    return running(minimum, x, _limits(x)[1], dim) if x.ndim else x
-
-
-def _limits(x: Tensor) -> tuple[float, float]:
-    if x.is_floating:
-        return -np.inf, np.inf
-    limits = np.iinfo(widened(x).dtype)
-    return limits.min, limits.max
+    if not x.is_floating:  # The greatest integer overflows in a runtime that compares them as floats.
+        return (-1 - running_max(-1 - widened(x), dim)).to(x.dtype)
+    return running(minimum, x, np.inf, dim) if x.ndim else x
 
 
 def accumulated(x: AnyTensor, dtype: int | None) -> AnyTensor:

@@ -92,7 +92,9 @@ def soft_nms(
 
     start: tuple[Tensor, ...] = scores.to(corners.dtype), full([count], True), full([count], count)
     steps = bounded(count, 128, "the number of boxes")
-    scores, _, kept_at = loop(steps, keep_best, start, until=lambda state: state[1].sum() < 1, unroll=0)
+    scores, _, kept_at = loop(
+        steps, keep_best, start, until=lambda x: x[1].to(np.float32).sum() < 1, unroll=0
+    )
     kept = op.ScatterElements(full([count + 1], 0), kept_at, places)[: (kept_at < count).sum()]
     return cat([boxes.take(kept, 0), scores.take(kept, 0).to(boxes.dtype)[:, None]], 1), kept
 

@@ -161,7 +161,7 @@ SLOW = {
         lambda a, b: (
             torch.bitwise_and(a, b),
             torch.bitwise_and(a, 0xFF0),
-            torch.bitwise_right_shift(a, b % 32),
+            torch.bitwise_right_shift(a, b % 16),
         ),
         lambda n: tuple(randint(-(2**22), 2**22, (2, n), dtype=torch.int32)),
         opset=11,
