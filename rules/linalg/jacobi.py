@@ -56,7 +56,7 @@ matrices took, and the result is checked.
 """
 
 _STEPS = {8: (20, 46), 32: (30, 54), 64: (40, 72)}
-"""The simultaneous steps for a target without a Loop, up to each size: a fifth more than such matrices took."""
+"""The simultaneous steps for a target without a Loop, up to each size: a fifth more than those took."""
 _STEPS_BEYOND = 56, 96
 
 _MOST_SWEEPS = 60

@@ -84,7 +84,7 @@ def running_max(x: Tensor, dim: int) -> Tensor:
 
 
 def running_min(x: Tensor, dim: int) -> Tensor:
-    if not x.is_floating:  # The greatest integer overflows in a runtime that compares them as floats.
+    if not x.is_floating:  # The greatest integer overflows in a runtime whose Pad goes through floats.
         return (-1 - running_max(-1 - widened(x), dim)).to(x.dtype)
     return running(minimum, x, np.inf, dim) if x.ndim else x
 

@@ -8,7 +8,7 @@ import math
 import numpy as np
 from numpy.polynomial.legendre import leggauss
 
-from graphfix.language import Dim, Tensor, loop, minimum, op, rule, tensor, where
+from graphfix.language import Dim, Tensor, loop, minimum, op, rule, tensor, where, widest_float
 
 from ..common.floats import exp_less_one, floating, log_one_plus
 from .gamma import STIRLING_FROM, positive_lgamma, stirling_rest
@@ -22,7 +22,8 @@ _SERIES_UP_TO = 2
 def igamma(a: Tensor, other: Tensor) -> Tensor:
     """A power series up to `other` = 2, and beyond it Gauss's quadrature of the smaller tail.
 
-    Limits: it computes in float64, with a relative error of about 1e-13, or 1e-15 √a if that is more.
+    Limits: it computes in float64 if the target does, with a relative error of about 500 epsilons, or 5 √a if
+    that is more.
     """
     tail, upper = _tail(a, other)
     return where(upper, 1 - tail, tail)
@@ -42,7 +43,8 @@ def igammac(a: Tensor, other: Tensor) -> Tensor:
 def _tail(a: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     """The share of the density on one side of x, and whether that is the upper side."""
     depth = -math.log(rounding(x))
-    a, x = a.to(np.float64), x.to(np.float64)
+    dtype = np.promote_types(x.dtype, widest_float())
+    a, x = a.to(dtype), x.to(dtype)
     upper = ((x > a) & ((x > _SERIES_UP_TO) | (a == 0))) | (x == np.inf)
     ratio = where(x > _SERIES_UP_TO, _quadrature(a, x, upper, depth), _series(a, x, depth))
     empty = (a == 0) | (x == 0) | (a == np.inf) | (x == np.inf)
@@ -74,7 +76,7 @@ def _quadrature(a: Tensor, x: Tensor, upper: Tensor, depth: float) -> Tensor:
     nodes, weights = leggauss(math.ceil(1.25 * depth))
 
     def add(index: Dim, total: Tensor) -> Tensor:
-        u = span * tensor((nodes + 1) / 2)[index]
-        return total + op.Exp((a - x) * u - x * (exp_less_one(u) - u)) * tensor(weights / 2)[index]
+        u = span * tensor((nodes + 1) / 2, x.dtype)[index]
+        return total + op.Exp((a - x) * u - x * (exp_less_one(u) - u)) * tensor(weights / 2, x.dtype)[index]
 
     return loop(len(nodes), add, span * 0) * width

@@ -177,13 +177,17 @@ SLOW = {
     "nms": Case(
         lambda *x: soft_nms(*x, method=0)[1],
         lambda n: tuple(x.double() for x in boxes(n)),
-        graph="(double[n,4] b, double[n] s) => (int64[k] y) <double t = {0.25}> { y = org.pytorch.aten.nms(b, s, t) }",
+        graph="""(double[n,4] b, double[n] s) => (int64[k] y) <double t = {0.25}> {
+            y = org.pytorch.aten.nms(b, s, t) }""",
     ),
     "soft_nms": Case(
         soft_nms,
         boxes,
+        (5, 1, 12),
+        {"b": (range(1, 13), 4)},
         graph="""(float[n,4] b, float[n] s) => (float[k,5] y, int64[k] i) {
-            y, i = mmcv.SoftNonMaxSuppression<iou_threshold=0.25, sigma=0.5, min_score=1e-6, method=2>(b, s) }""",
+            y, i = mmcv.SoftNonMaxSuppression
+                <iou_threshold = 0.25, sigma = 0.5, min_score = 1e-6, method = 2> (b, s) }""",
     ),
     "roi_pool": Case(
         lambda x, rois: torch.from_numpy(run(parse(f"g {ROI_POOL}"), x, rois)[0]),
@@ -246,11 +250,17 @@ def test_for_tensorrt(name):
 
 @pytest.mark.parametrize("name", [name if name == "cumprod" else exhaustively(name) for name in CASES])
 def test_in_a_runtime(name, runtime):
+    if (name, runtime.name) == ("nms", "openvino"):  # It has no float64.
+        with pytest.raises(graphfix.UnresolvedError, match="float64 in float32"):
+            converted(name, runtime.name)
+        return
     model = converted(name, runtime.name)
     assert_right(name, lambda examples: results_in(runtime, model, examples))
 
 
-def test_a_static_inverse_in_a_runtime(runtime):
-    a = matrices(24, 24)
-    model = graphfix.fix(export(linalg.inv, a, dynamic=False), target=runtime.name)
-    assert error_of(results_in(runtime, model, [[a]])[0][0], linalg.inv(a)) < 1e-4
+@pytest.mark.parametrize("name", ["inv", *map(exhaustively, ["lu", "ldl", "cholesky", "qr", "eigh"])])
+def test_a_static_factorisation_in_a_runtime(name, runtime):
+    function, a = CASES[name].function, matrices(2, 24, 24)
+    model = graphfix.fix(export(function, a, dynamic=False), target=runtime.name)
+    for actual, expected in zip(results_in(runtime, model, [[a]])[0], flat(function(a)), strict=True):
+        assert error_of(actual, expected) < 1e-4
