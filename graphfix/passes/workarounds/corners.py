@@ -1,5 +1,7 @@
 """Rare forms of common operators, which a limit could only bar together with the usual ones."""
 
+import math
+
 import numpy as np
 from onnx import helper, numpy_helper
 
@@ -126,6 +128,34 @@ def cropped_data(site: Site) -> Results:
     )
 
 
+def batched_weights(site: Site) -> Results:
+    """The runtime cannot broadcast an operand of run-time sizes against a stack of constant matrices."""
+    a, b = site.operands
+    own, weights = aval_of(a).shape, aval_of(b).static_shape
+    if own is None or weights is None or aval_of(b).data is None or aval_of(a).static_shape is not None:
+        return None
+    if (
+        len(own) < 2
+        or len(weights) < 3
+        or own[-len(weights) : -2] == weights[:-2]
+        or set(weights[:-2]) == {1}
+    ):
+        return None
+    return site.again({0: a.expand(*weights[:-2], 1, 1)})
+
+
+def column_biases(site: Site) -> Results:
+    """The runtime takes a constant for a product's bias if it has as many elements, whatever its shape."""
+    if (found := site.behind("MatMul")) is None:
+        return None
+    index = int(site.call.inputs[0] is value_of(found[0]))
+    other, width = site.call.inputs[index].aval, (aval_of(found[0]).shape or ())[-1:]
+    shape = other.static_shape
+    if other.data is None or not shape or shape[-1:] == width or (math.prod(shape),) != width:
+        return None
+    return site.again({index: site.operands[index].expand(math.prod(shape))})
+
+
 def empty_products(site: Site) -> Results:
     """The runtime fails on a sum of no products."""
     a, b = site.operands
@@ -171,6 +201,8 @@ WORKAROUNDS: list[Workaround] = [
     short_masks,
     equal_overlaps,
     cropped_data,
+    batched_weights,
+    column_biases,
     empty_products,
     empty_constants,
 ]
