@@ -11,7 +11,7 @@ from torch import linalg
 import graphfix
 
 from ...opinfo import factorisations
-from ...support import assert_matches, check, export, operators, run, script, session
+from ...support import assert_matches, check, exhaustively, export, operators, run, script, session
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -261,3 +261,38 @@ def test_integers():
         return linalg.matrix_power(a, 0), linalg.vander(a, N=20), torch.addbmm(a, a[None], a[None], alpha=2.5)
 
     check(function, torch.randint(-9, 9, (3, 3)), torch.randint(-9, 9, (2, 2)), opset=11, tolerance=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, exhaustively(torch.float64), exhaustively(torch.complex64)])
+def test_spectra_of_large_hard_matrices(dtype):
+    a = hard(20, 20, dtype, count=3)
+    judged(factorisations.svd, linalg.svd, a, dynamic=[0])
+    judged(factorisations.eigh, linalg.eigh, a, dynamic=[0])
+
+
+def test_sweeps_finish_what_the_simultaneous_rotations_leave(monkeypatch):
+    from graphfix_rules.linalg import jacobi
+
+    monkeypatch.setattr(jacobi, "_MOST_STEPS", 2)
+    check(linalg.eigvalsh, matrices(20, 20), dynamic=False)
+
+
+def test_large_inverses_that_gauss_jordan_cannot_give():
+    good, scales = matrices(20, 20), 10 ** torch.linspace(-20, 20, 20)
+    singular, infinite = good.clone(), torch.eye(20)
+    singular[:, 7], infinite[3, 3] = 0, torch.inf
+    inv_ex = converted(lambda a: tuple(linalg.inv_ex(a)), good[None], dynamic=[0])
+    for a in [good, good * scales, good * scales.sqrt()[:, None], infinite]:
+        (actual,), (info,) = inv_ex(a[None])
+        np.testing.assert_allclose(actual, linalg.inv(a.double()), rtol=0.02, atol=1e-30)
+        assert info == 0
+    actual, info = inv_ex(torch.stack([good, singular]))
+    assert info.tolist() == [0, 8] and np.isfinite(actual[0]).all() and np.isnan(actual[1]).all()
+
+
+def test_a_large_solution_has_a_small_residual_however_ill_conditioned():
+    u, v = (linalg.qr(torch.randn(24, 24))[0] for _ in "uv")
+    a = u * 10 ** torch.linspace(0, -6, 24) @ v
+    b = a @ torch.randn(24, 2)
+    (x,) = converted(linalg.solve, a, b, dynamic=False)(a, b)
+    assert np.abs(a.numpy() @ x - b.numpy()).max() < 2e-6

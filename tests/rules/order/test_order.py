@@ -213,3 +213,15 @@ def test_a_search_is_linear_in_memory():
     x = torch.rand(100_000)
     fixed = graphfix.fix(export(torch.bucketize, x, x, opset=11, dynamic=False, force=FORCED))
     assert_matches(fixed, torch.bucketize, x, x.sort()[0], tolerance=0)
+
+
+@pytest.mark.parametrize("length", [3, 16, 17, 250, 300, None])
+def test_scans_in_blocks(length):
+    """Short, in blocks with few totals or with many, and of a run-time length; along each axis."""
+
+    def function(x):
+        turned = x.transpose(1, 2)
+        return x.cumprod(2), turned.cumprod(1), *(x * 9).long().cummin(2)
+
+    inputs = [torch.rand(batch, 2, length or n) + 0.5 for batch, n in [(2, 9), (1, 1), (3, 8), (1, 777)]]
+    check(function, *inputs, dynamic=[0] if length else True)
