@@ -14,6 +14,7 @@ from ..graph.flow import prune
 from ..graph.ir import Call, Graph, Node
 from ..language import Tensor
 from ..standard.control import is_control_flow
+from ..standard.guards import condition_of
 from ..standard.target import Target
 from ..tensors.regions import set_outputs
 from ..tensors.tensor import value_of
@@ -56,8 +57,7 @@ def _lower_within(builder: Builder, context: Context) -> Iterator[Unresolved]:
             try:
                 _replace(node, builder)
             except Refusal as refusal:
-                if not _is_harmless(node, builder, nodes):
-                    yield Unresolved(node, "illegal", f"{why}, and it cannot be lowered: {refusal}")
+                yield Unresolved(node, "illegal", f"{why}, and it cannot be lowered: {refusal}")
             else:
                 context.diagnostics.append(Rewritten(node.operator, why))
                 continue
@@ -70,6 +70,7 @@ def _lower_within(builder: Builder, context: Context) -> Iterator[Unresolved]:
             ):
                 yield from _lower_within(builder, context)
         graph.nodes.append(node)
+        builder.assume(condition_of(node))
     if graph.guards:
         old.outputs, graph.outputs = graph.outputs, []
         old.output_specs, graph.output_specs = graph.output_specs, []
@@ -86,10 +87,3 @@ def _replace(node: Node, builder: Builder) -> None:
     for value, result in zip(values, node.results, strict=True):
         if not result.absent:
             builder.graph.nodes.append(Node(Call("Identity", builder.opset, [value]), [result], ""))
-
-
-def _is_harmless(node: Node, builder: Builder, siblings: list[Node]) -> bool:
-    """What such a runtime gets wrong is what lies behind an If, so one may end the model."""
-    if node.operator != "If" or builder.graph is not builder.root or not builder.target.has("If"):
-        return False
-    return not any(value in node.results for other in siblings for value in other.reads())

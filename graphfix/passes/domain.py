@@ -20,6 +20,6 @@ def state_domain(context: Context) -> None:
             elif fails:
                 raise GraphFixError(
                     f"the model only {text}, and at these sizes that is never so; nothing was written\n"
-                    "Pin sizes for which it holds, or export the model again at the sizes that you need."
+                    "Give sizes or bounds for which it holds, or export the model again for those you need."
                 )
     context.diagnostics += map(Guarded, dict.fromkeys(texts))

@@ -42,10 +42,11 @@ def condition_of(node: Node) -> Size | None:
     choice = node.call.inputs[1].producer if node.operator == GUARD else None
     if choice is None or choice.operator != "Where":
         return None
-    test, then = choice.call.inputs[0].aval.condition, choice.call.inputs[1].aval.data
-    if test is None or then is None:
+    test, *sides = (value.aval for value in choice.call.inputs)
+    shapes = [side.data and side.data.array().tolist() for side in sides]
+    if test.condition is None or FAILING not in shapes:
         return None
-    return test if then.array().tolist() == PASSING else 1 - test
+    return test.condition if shapes[1] == FAILING else 1 - test.condition
 
 
 def failed_guard(error: str) -> str | None:

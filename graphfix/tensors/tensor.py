@@ -87,7 +87,7 @@ class Tensor:
         """The contents of a constant."""
         if self._value.aval.data is None:
             raise Refusal(
-                "the rule needs a value that is known only at run time; a size can be pinned with "
+                "the rule needs a value that is known only at run time; a size can be pinned or bounded with "
                 "--input-shape, and a rule can use `cond`, `loop`, `where` or `maximum` in place of Python's"
             )
         return self._value.aval.data.array()

@@ -4,6 +4,7 @@ A step beyond the last real one repeats that one, on the same operands. So it ca
 the loop's.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from ...builder.builder import current
 from ...errors import Refusal
 from ...graph.abstract import AbstractValue
 from ...graph.ir import Call, Graph, Value
-from ...graph.sizes import Expr
+from ...graph.sizes import Expr, Symbol, interval
 from ...language import Dim, Tensor, greatest, maximum, minimum, op, stack, surely, tensor, where
 from ...limits import MAX_UNROLLED_NODES
 from ...standard.control import loop_header
@@ -28,7 +29,8 @@ from .speculation import made_safe
 
 _NO_LIMIT = 2**31 - 1
 """A count from here on stands for "until the condition is false"."""
-_BOUND = "bound the sizes that its count follows from, as in --input-shape 'x:?,..64', or pin them"
+_HALVINGS = 64
+"""By then, a number that is halved or doubled in each step has met any limit."""
 
 
 def unrolled(loop: Call) -> list[Tensor]:
@@ -103,7 +105,10 @@ def _most_steps(body: Graph, count: Tensor | None, state: Sequence[Tensor]) -> i
     if (found := _last_step(body, state, room if most is None else min(most, room))) is not None:
         return found
     if most is None:
-        raise Refusal(f"nothing bounds its number of steps; {_BOUND}")
+        raise Refusal(
+            "nothing bounds its number of steps; pin the model's sizes with --input-shape, or bound the "
+            "sizes that it follows from"
+        )
     if most > room:
         raise Refusal(
             f"up to {most:,} steps of {size} nodes are more than the {MAX_UNROLLED_NODES:,} nodes that "
@@ -126,9 +131,15 @@ def _last_step(body: Graph, state: Sequence[Tensor], limit: int) -> int | None:
             if surely(~going):
                 return index + 1
             condition, state = aval_of(going).condition, results[: len(state)]
-            if isinstance(condition, Expr) and not any(symbol.definition for symbol in condition.symbols()):
-                return None  # It follows from data alone.
+            if isinstance(condition, Expr) and not any(_may_settle(x, index) for x in condition.symbols()):
+                return None
     return None
+
+
+def _may_settle(clause: Symbol, index: int) -> bool:
+    """Whether a later step may decide it. Not if it follows from data, or counts up to an unbounded size."""
+    ends = [end for operand in clause.definition[1:] for end in interval(operand)]
+    return bool(ends) and (index < _HALVINGS or all(map(math.isfinite, ends)))
 
 
 def _any_step(body: Graph) -> list[Tensor]:

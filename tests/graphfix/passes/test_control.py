@@ -5,7 +5,7 @@ import pytest
 
 import graphfix
 from graphfix.language import Tensor, check, cond, loop, rule, scan
-from graphfix.runtimes import NotInstalled, Runtime
+from graphfix.runtimes import Failure, NotInstalled, Runtime
 
 from ...support import error_of, exhaustively, operators, parse, run
 
@@ -35,9 +35,7 @@ def branch(test, then, otherwise="q = Abs(x)"):
 
 def looping(count, body, going="", initial="x", results="z", rows=""):
     stop = "" if "more =" in body else "more = Identity(on)"
-    graph = f"l (int64 i, bool on, float[] s) => (more, t {rows}) {{ {body} {stop} }}".replace(
-        "float[] s", "s"
-    )
+    graph = f"l (int64 i, bool on, s) => (more, t {rows}) {{ {body} {stop} }}".replace("float[] s", "s")
     return f"{results} = Loop <body = {graph}> ({count}, {going or 'yes'}, {initial})"
 
 
@@ -62,10 +60,7 @@ TALL, POSITIVE = "c = Greater(h, two)", "c = Greater(total, half)"
 LARGE = "least = Min(h, w) c = Greater(least, two)"
 BRANCHES = {
     "light": branch(POSITIVE, "p = Exp(x)"),
-    "not a number": branch(POSITIVE, "n = Sub(x, x) d = Div(n, n) p = Sqrt(total)", "q = Abs(total)").replace(
-        "z = If", "v = If"
-    )
-    + " z = Add(x, v)",
+    "not a number": branch(POSITIVE, "r = Sqrt(total) p = Mul(x, r)"),
     "other shapes": branch(POSITIVE, "p = Transpose(x)"),
     "another length": branch(POSITIVE, "p = Concat<axis=1>(x, x)"),
     "an index": branch("c = Less(k, h)", "r = Gather(x, k) p = Unsqueeze(r, first)"),
@@ -79,6 +74,10 @@ BRANCHES = {
         "c = LessOrEqual(k, w)", "n = Max(k, one) m = Unsqueeze(n, first) p, places = TopK(x, m)"
     ),
     "a selection": branch(POSITIVE, "m = Greater(x, half) n = NonZero(m) p = Cast<to=1>(n)"),
+    "a number alone": branch(
+        TALL, "r = Gather(x, two) p = ReduceMax<keepdims=0>(r)", "q = ReduceMin<keepdims=0>(x)"
+    ).replace("z = If", "v = If")
+    + " z = Add(x, v)",
     "nested": branch(
         TALL,
         """d = Greater(w, three) p = If <then_branch = e () => (r) { u = Gather<axis=1>(x, three)
@@ -121,11 +120,10 @@ def test_sides_of_other_ranks():
         graphfix.fix(model, target="openvino")
 
 
-def test_a_side_that_may_always_fail_is_refused():
-    model = model_of(branch(POSITIVE, "p = Gather(x, shape)".replace("x, shape", "x, far")))
-    model.graph.node.insert(1, parse("g () => () { far = Abs(shape) }").graph.node[0])
+def test_a_side_that_runs_on_nothing_is_refused():
+    model = model_of(branch(POSITIVE, "p = Gather(x, shape)"))  # The height is never an index of a row.
     with pytest.raises(graphfix.UnresolvedError, match="not safe to compute"):
-        lowered(model, input_shapes={"x": (2, 2)}, lower="If")
+        lowered(model)
 
 
 ADD_ROW = "r = Gather(x, i) t = Add(s, r)"
@@ -166,6 +164,8 @@ LOOPS = {
                                   else_branch = b () => (q) { q = Neg(s) }> (c)""",
     ),
     "in a branch": branch(TALL, looping("h", ADD_ROW, results="p")),
+    "a static state": looping("h", "r = Gather(x, i) m = ReduceSum(r) t = Add(s, m)", "", "start", "v")
+    + " z = Add(x, v)",
     "scan": """last, z = Scan <num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
         scan_output_axes = [-1], scan_output_directions = [1],
         body = l (s, r) => (t, o) { m = ReduceSum(r) t = Add(s, m) o = Mul(r, t) }> (start, x)""",
@@ -230,6 +230,23 @@ def test_a_guard_acts_only_where_its_subgraph_ran(nodes):
         run(fixed, *feeds([(3, 3)])[0])
 
 
+def test_a_guard_bounds_a_loop():
+    @rule("acme::Few")
+    def few(x: Tensor) -> Tensor:
+        check(x.shape[0] <= 6, "there must be few rows")
+        return -x
+
+    model = model_of("v = acme.Few(x)" + looping("h", ADD_ROW, initial="v"))
+    assert_same(graphfix.fix(model, rules=[few]), lowered(model, rules=[few]), feeds(numbers=[0]))
+
+
+def test_a_constant_count_may_fill_a_sequence():
+    body = "r = Mul(x, x) t = SequenceInsert(s, r)"
+    nodes = looping("three", body, initial="e", results="f")
+    model = model_of(f"e = SequenceEmpty() {nodes} z = ConcatFromSequence<axis=0>(f)")
+    assert_same(model, lowered(model), feeds(numbers=[0]))
+
+
 @rule("acme::Sums")
 def sums(x: Tensor) -> Tensor:
     rows = x.shape[0]
@@ -258,3 +275,5 @@ def test_the_results_run_in_the_runtime(target):
             results = runtime.run(fixed, [{"x": x, "k": np.array(k)} for x, k in inputs])
             for (actual,), feed in zip(results, inputs, strict=True):
                 assert error_of(actual, run(model, *feed)[0]) < 1e-4, name
+            with pytest.raises(Failure):
+                runtime.run(fixed, [{"x": np.ones((7, 4), "f"), "k": np.array(1)}])
