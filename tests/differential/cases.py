@@ -136,4 +136,7 @@ def _conversions(g, feeds):
     other = {"lower": g.pick(*lowered)} if lowered and g.chance(0.6) else {"opset": g.pick(*_OPSETS[1:])}
     if g.chance(0.15):  # Then graphfix declares the outputs' sizes itself.
         other["input_shapes"] = {"x": tuple(g.pick(n, None) for n in feeds[0]["x"].shape)}
-    return [{}, other]
+    if not g.chance(0.25):
+        return [{}, other]
+    bounds = tuple(range(min(n), max(n) + 1) for n in zip(*(feed["x"].shape for feed in feeds), strict=True))
+    return [{}, other, {"input_shapes": {"x": bounds}, "lower": ["If", "Loop"]}]

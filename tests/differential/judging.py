@@ -38,7 +38,7 @@ def references(case, pinned=()):
     """Each of the case's feeds that the input runs on, with its results. `pinned` fixes sizes of `x`."""
     model, found = copy.deepcopy(case.model), []
     for dim, size in zip(model.graph.input[0].type.tensor_type.shape.dim, pinned, strict=False):
-        if size is not None:
+        if isinstance(size, int):
             dim.dim_value = size
     with suppress(Exception):  # onnxruntime's errors share no base class.
         onnx.checker.check_model(model, full_check=True)

@@ -38,7 +38,7 @@ def shape_inputs(graph: Graph, shapes: InputShapes) -> dict[Value, Bounds]:
             changed[value] |= {axis: range_of(shape[axis]) for axis in bounds}  # A new guard takes its place.
             passing = Value("passing", AbstractValue.of(np.array(PASSING, np.int64)), generated=True)
             graph.initializers.append(passing)
-            guard.rewire([guard.call.inputs[0], passing])
+            guard.rewire([guard.call.inputs[0], passing, *guard.call.inputs[2:]])
     return {value: bounds for value, bounds in changed.items() if bounds or value in repinned}
 
 

@@ -35,7 +35,7 @@ def branch(test, then, otherwise="q = Abs(x)"):
 
 def looping(count, body, going="", initial="x", results="z", rows=""):
     stop = "" if "more =" in body else "more = Identity(on)"
-    graph = f"l (int64 i, bool on, s) => (more, t {rows}) {{ {body} {stop} }}".replace("float[] s", "s")
+    graph = f"l (int64 i, bool on, s) => (more, t {rows}) {{ {body} {stop} }}"
     return f"{results} = Loop <body = {graph}> ({count}, {going or 'yes'}, {initial})"
 
 
