@@ -6,7 +6,18 @@ ones, and `programs` runs those. `pruning` fits them to the points that are give
 
 from .axes import Signal, Transform
 from .matrices import Layout, Spec
-from .planner import is_dense, is_narrow
+from .planner import head_radix, is_dense, is_narrow
 from .pruning import Bins, Points, stage_order
 
-__all__ = ["Bins", "Layout", "Points", "Signal", "Spec", "Transform", "is_dense", "is_narrow", "stage_order"]
+__all__ = [
+    "Bins",
+    "Layout",
+    "Points",
+    "Signal",
+    "Spec",
+    "Transform",
+    "head_radix",
+    "is_dense",
+    "is_narrow",
+    "stage_order",
+]

@@ -33,6 +33,8 @@ class Transform:
     bins: Mapping[int, Bins] = field(default_factory=dict)
     part: int | None = None
     """0 or 1 if only the real or the imaginary part is wanted."""
+    head: int | None = None
+    """As in `Spec`, where there is one axis."""
 
     def outputs(self, axis: int) -> Dim:
         """Before any are picked."""
@@ -103,7 +105,7 @@ class Transform:
         is_half = axis == self.one_sided
         result = Layout.REAL if is_half and self.is_real else result
         factor = self.factor if axis == self._order()[0] else 1
-        return Spec(source, result, self.sign, self.scaling, dtype, is_half, factor)
+        return Spec(source, result, self.sign, self.scaling, dtype, is_half, factor, self.head)
 
     def _is_plane(self, x: Signal) -> bool:
         is_whole = not (self.points or self.bins or self.is_real) and self.part is None

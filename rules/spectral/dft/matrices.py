@@ -53,6 +53,8 @@ class Spec:
     hermitian: bool = False
     """One side is real, and the other has only its first n // 2 + 1 points."""
     factor: float = 1
+    head: int | None = None
+    """The radix of Cooley-Tukey's first stage, if the planner is not to choose it."""
 
     def inputs(self, n: Dim) -> Dim:
         return n // 2 + 1 if self.hermitian and self.result is Layout.REAL else n

@@ -8,6 +8,7 @@ from graphfix.language import (
     Dim,
     Tensor,
     cached,
+    cat,
     check,
     cond,
     greatest,
@@ -28,6 +29,10 @@ _LONGEST_DENSE = 4096
 """Building this matrix takes half a gigabyte, and that grows with the square of the length."""
 _NEVER_DENSE = 1024
 _STATIC_MOVES, _DYNAMIC_MOVES = 40, 90
+_STAGE_MOVES = 10
+"""What one stage's pass over the data costs, beside its radix."""
+_LONGEST_HEADED = 2**16
+"""A longer transform needs small last radices, for the sake of its tables."""
 _SMALL_MATRIX = 2**16
 
 
@@ -59,6 +64,22 @@ def is_narrow(n: Dim, kept: Dim, most: int | None, lines: int) -> Tensor:
     if not has_control_flow():
         return tensor(False)
     return (tensor(kept) <= _DYNAMIC_MOVES) & (tensor(kept) * n <= _SMALL_MATRIX)
+
+
+def head_radix(n: Dim, share: float) -> int | None:
+    """The best first radix for a real signal that fills this share of its points, and is padding beyond.
+
+    That stage is real and skips the padding, so it affords a larger radix than the others. The larger it is,
+    the fewer mirror images it hands on.
+    """
+    if not isinstance(n, int) or n > _LONGEST_HEADED or not surely(factorise(n)[0] == 1):
+        return None
+
+    def cost(head: int) -> float:
+        others = sum(_STAGE_MOVES + int(radix) for radix in factorise(n // head)[1].numpy())
+        return (_STAGE_MOVES * (1 + share) / 2 + head * share / 2 + others) * 2 * (head // 2 + 1) / head
+
+    return min((head for head in range(8, min(n // 2, 128) + 1) if n % head == 0), key=cost, default=None)
 
 
 def _is_dense_faster(spec: Spec, n: Dim) -> Tensor:
@@ -95,6 +116,8 @@ def plan(spec: Spec, n: Dim) -> Program:
 
 def _plan(kind: type[P], spec: Spec, n: Dim) -> P:
     dense, (rest, radices) = is_dense(spec, n), _factors(n)
+    if spec.head:
+        radices = cat([tensor([spec.head]), factorise(n // spec.head)[1]])
     size = convolution_size(spec, n)
     fft = _inner_fft(kind, spec.dtype, size, (rest == 1) | dense)
 

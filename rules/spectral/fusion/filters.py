@@ -23,7 +23,7 @@ from graphfix.language import (
 )
 
 from ...tensors.shapes import volume, with_rank
-from ..dft import Bins, Layout, Points, Signal, Spec, Transform, is_dense, stage_order
+from ..dft import Bins, Layout, Points, Signal, Spec, Transform, head_radix, is_dense, stage_order
 from .moves import data_readers, scalar
 
 Gain: TypeAlias = Callable[[], Tensor] | None
@@ -72,23 +72,19 @@ class Filter:
         (axis, n), *others = first.lengths.items()
         if others or [*second.lengths] != [axis]:
             return second.of(self._applied(Complex.of(first.of(x)), lambda gain: gain))
-        inverse = Spec(
-            Layout.AFTER,
-            Layout.REAL if second.is_real else Layout.BEFORE,
-            second.sign,
-            second.scaling,
-            self.spectrum.dtype,
-            second.is_real,
-            second.factor,
-        )
+        result = Layout.REAL if second.is_real else Layout.BEFORE
+        inverse = Spec(Layout.AFTER, result, second.sign, second.scaling, self.spectrum.dtype, second.is_real)
         # Each stage needs many columns, so a last axis goes to the front, once for both transforms.
         place = 0 if surely(volume(x.shape[axis + 1 :]) == 1) and not surely(is_dense(inverse, n)) else axis
         first, second = (transform.moved(axis, place) for transform in (first, second))
+        head, given = None, first.points[place].most if first.points else x.shape[axis]
+        if second.is_real and isinstance(n, int) and isinstance(given, int):
+            head = head_radix(n, min(given / n, 1))
         are_alike = first.one_sided == second.one_sided and surely(n == second.lengths[place])
-        order = stage_order(inverse, n) if are_alike else None
+        order = stage_order(replace(inverse, head=head), n) if are_alike else None
         if order is not None:
-            first = replace(first, bins={place: Bins(order, is_stage_order=True)})
-            second = replace(second, points={place: Points((), n, is_stage_order=True)})
+            first = replace(first, bins={place: Bins(order, is_stage_order=True)}, head=head)
+            second = replace(second, points={place: Points((), n, is_stage_order=True)}, head=head)
 
         def arranged(gain: Tensor) -> Tensor:
             gain = gain.moveaxis(axis, place)
