@@ -14,9 +14,10 @@ Offer: TypeAlias = tuple[Tensor, Callable[[], Tensor]]
 
 
 def reconsider(x: Tensor, function: Callable[[Readers], Iterable[Offer]]) -> None:
-    """If the model needs `x` in the end, call the function, and take its offers. It may only make constants.
+    """If the model needs `x` in the end, call the function, and take its offers.
 
-    The graph must be right without them: an offer that raises `Refusal` is dropped. `--no-fold` takes none.
+    Of what the function itself builds, only constants stay. The graph must be right without the offers: one
+    that raises `Refusal` is dropped, and `--no-fold` takes none.
     """
     current().reconsidered.setdefault(value_of(x), (function, current().facts))
 

@@ -40,9 +40,9 @@ def test_adding_scatters():
     check(on_complex(case), *inputs(SHAPES), opset=11)
 
 
-def test_einsum_is_one_node_where_the_opset_has_it():
+def test_einsum_of_two_complex_operands_is_one_product():
     function = on_complex(lambda z, w, x: [torch.einsum("abc,abd->acd", z, w)])
-    assert operators(check(function, *inputs(SHAPES), opset=12))["Einsum"] == 4
+    assert operators(check(function, *inputs(SHAPES), opset=12))["MatMul"] == 1
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

@@ -130,11 +130,16 @@ class _Step:
         points = cat(scattered.runs)[: used(self.length)] if scattered else arange(used(self.length))
         bins = self.bins.positions[: used(self.count)] if self.bins else arange(used(self.count))
         matrix = dense(spec, n, points, bins, self.part)
-        if scattered and not surely(scattered.length <= spec.inputs(self.n)):  # The rest are cut off.
-            is_kept = (points < spec.inputs(n)).to(spec.dtype)
-            matrix = matrix * spec.source.join(is_kept, is_kept)
         matrix = matrix.transpose(0, 1) if self.is_last else matrix
-        return lambda: x @ matrix if self.is_last else matrix @ x
+
+        def run() -> Tensor:
+            signal = x
+            if scattered and not surely(scattered.length <= spec.inputs(self.n)):  # The rest are cut off.
+                is_kept = spec.source.join(points, points) < spec.inputs(n)
+                signal = where(is_kept if self.is_last else is_kept[:, None], x, 0)
+            return signal @ matrix if self.is_last else matrix @ signal
+
+        return run
 
     def by_program(self, x: Tensor) -> Callable[[], Tensor]:
         """The batch of a last axis becomes the columns, since each MatMul needs many."""

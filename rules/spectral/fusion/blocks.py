@@ -196,7 +196,8 @@ class Finder:
         self, axes: Axes, x: Tensor, pads: Tensor, value: Tensor | None = None, *rest: Tensor
     ) -> Blocks | None:
         widths = integers(pads)
-        if rest or (value is not None and scalar(value) != 0) or not all(map(_is_natural, widths)):
+        is_plain = not rest and len(widths) == 2 * x.ndim and all(map(_is_natural, widths))
+        if not is_plain or (value is not None and scalar(value) != 0):
             return None
         padded = [axis for axis in range(x.ndim) if widths[axis :: x.ndim] != [0, 0]]
         if not set(padded) <= set(axes):

@@ -20,6 +20,7 @@ from graphfix.language import (
     arange,
     cat,
     edge_of,
+    greatest,
     held,
     integers,
     is_constant,
@@ -49,7 +50,7 @@ class Selection:
     on: Callable[[Tensor, int], Tensor] = field(compare=False)
     """Picks them from a tensor, along an axis. From `arange`, that gives the positions themselves."""
     most: int | None = field(default=None, compare=False)
-    """A bound on their number."""
+    """A bound on their number. Only the choice of a method rests on it."""
     span: tuple[Size, Size] | None = field(default=None, compare=False)
     """The start and the stop, if they are a slice with a step of 1."""
     inverse: "Selection | None" = field(default=None, compare=False)
@@ -181,13 +182,16 @@ def _slice(step: Step, result: Tensor) -> Move | None:
     x, starts, ends, *rest = step.operands
     axes = rest[0].numpy().tolist() if rest else range(len(integers(starts)))
     strides = rest[1].numpy().tolist() if rest[1:] else [1] * len(axes)
+    if len({len(integers(starts)), len(integers(ends)), len(axes), len(strides)}) > 1:
+        return None
     selections = {}
     for index, (axis, stride) in enumerate(zip(map(x.axis, axes), strides, strict=True)):
         start, stop = integers(starts)[index], integers(ends)[index]
         is_open = isinstance(stop, int) and stop >= END
         width = -start if is_open else stop - start
         stop = END if is_open or stop == sizes(x)[axis] else stop
-        most = width if stride > 0 and isinstance(width, int) and width > 0 else None
+        most = width if isinstance(width, int) else greatest(ends[index] - starts[index])
+        most = most if stride > 0 and most is not None and 0 < most < END // 2 else None
         most = size if isinstance(size := sizes(result)[axis], int) else most
         if (start, stop, stride) != (0, END, 1):
             pick = partial(_cut, starts, ends, index, stride)
