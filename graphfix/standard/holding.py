@@ -18,6 +18,8 @@ SMALL_INTEGERS = (_T.INT8, _T.UINT8, _T.INT16, _T.UINT16)
 WIDER: Mapping[int, int] = {_T.BFLOAT16: _T.FLOAT, **dict.fromkeys(SMALL_INTEGERS, _T.INT32)}
 NARROWER: Mapping[int, int] = {_T.INT64: _T.INT32, _T.DOUBLE: _T.FLOAT}
 _INDICES = {_T.INT32, _T.INT64}
+_ONLY_INT64 = ("Pad", "axes"), ("CenterCropPad", "shape")
+"""Their schemas allow int32, but ONNX's inference or definition fails on that."""
 
 
 def held_types(profile: Profile) -> dict[int, int]:
@@ -31,8 +33,7 @@ def held_as(op: str, parameter: Parameter, dtype: int, held: Mapping[int, int]) 
     """The type of one operand or result. It keeps its own where ONNX or the operator's meaning needs that."""
     is_quantised = dtype in SMALL_INTEGERS and op.endswith("izeLinear")
     is_contained = "Sequence" in op.removeprefix("Reverse") or "Optional" in op
-    is_misread = (op, parameter.name) == ("Pad", "axes")  # ONNX's inference fails on int32 ones.
-    is_bound = is_quantised or is_contained or is_misread or op == "BitCast"
+    is_bound = is_quantised or is_contained or (op, parameter.name) in _ONLY_INT64 or op == "BitCast"
     return held[dtype] if held.get(dtype) in parameter.dtypes and not is_bound else dtype
 
 
