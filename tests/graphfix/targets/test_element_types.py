@@ -1,5 +1,6 @@
 """Element types that a profile lacks, or takes but computes in 32 bits."""
 
+from functools import partial
 from importlib.util import find_spec
 
 import ml_dtypes
@@ -9,7 +10,12 @@ import torch
 from onnx import TensorProto
 
 import graphfix
+from graphfix.graph.abstract import AbstractValue
+from graphfix.graph.ir import Call, Value
 from graphfix.runtimes import Failure, Runtime
+from graphfix.standard.kernels import has_kernel
+from graphfix.standard.schemas import schema
+from graphfix.targets import load_profile, standard_arguments
 
 from ...support import assert_matches, exhaustively, operators
 from .support import assert_same, computing_in, parse, profile, run, tensors
@@ -136,7 +142,8 @@ def test_the_state_of_a_loop_is_guarded_in_each_step(npu):
 
 @pytest.mark.parametrize(("has", "large"), [("int32", 2**16), ("float32", 2**12 + 1)])
 def test_a_limit_on_the_types_of_one_operator(tmp_path, has, large):
-    target = profile(tmp_path, f'[[limits]]\noperators = ["Mul"]\ndtypes = ["{has}"]')
+    products = '["CumProd", "Einsum", "Gemm", "MatMul", "Mul", "PRelu", "ReduceProd"]'
+    target = profile(tmp_path, f'[[limits]]\noperators = {products}\ndtypes = ["{has}", "float32"]')
     fixed = graphfix.fix(model := binary("Mul"), target=target)
     assert "Mul" not in computing_in(fixed, TensorProto.INT64)
     assert_same(fixed, model, **pair(-4000, 4001))
@@ -251,21 +258,24 @@ def test_keep_accepts_the_rounding():
     assert "Sqrt" in operators(graphfix.fix(doubles("y = Sqrt(w)", "double"), target="openvino", keep="Sqrt"))
 
 
-@pytest.mark.parametrize("opset", [17, 21])
-def test_onnxruntime_gets_only_types_that_it_has_kernels_for(opset):
-    mode = "bilinear" if opset < 20 else "linear"
-    sampled = parse(
-        f'(double[1,1,3,3] x, double[1,2,2,2] g) => (double[1,1,2,2] y) {{ y = GridSample <mode = "{mode}"> (x, g) }}',
-        opset,
-    )
+def test_onnxruntime_gets_no_float64_grid_sample_before_opset_20():
+    model = parse("(double[1,1,3,3] x, double[1,2,2,2] g) => (double[1,1,2,2] y) { y = GridSample(x, g) }")
     x, grid = torch.rand(1, 1, 3, 3).double(), torch.rand(1, 2, 2, 2).double()
-    fixed = graphfix.fix(sampled, target="onnxruntime", strict=True)
-    assert_matches(fixed, lambda *xs: torch.nn.functional.grid_sample(*xs, align_corners=False), x, grid)
-    halves = parse(
-        "(float[2,2] x) => (float[2,2] y) { a = Cast <to = 16> (x)  b = MatMul(a, a)  c = Tanh(b)  y = Cast <to = 1> (c) }",
-        opset,
-    )
-    fixed = graphfix.fix(halves, target="onnxruntime", strict=True)
+    fixed = graphfix.fix(model, target="onnxruntime", strict=True)
+    assert_matches(fixed, partial(torch.nn.functional.grid_sample, align_corners=False), x, grid)
+
+
+def test_onnxruntime_s_profile_bars_bfloat16_wherever_it_has_no_kernel():
+    limits, missed = load_profile("onnxruntime"), []
+    half = AbstractValue(TensorProto.BFLOAT16)
+    for name in sorted(standard_arguments().keys() - {"Cast", "CastLike"}):
+        if (signature := schema(name, 21)) and signature.inputs and signature.inputs[0].holds(half):
+            call = Call(name, 21, [Value("x", half)])
+            if not has_kernel(call, ()) and not limits.why_illegal(call, signature, ()):
+                missed.append(name)
+    assert not missed
+    steps = "a = Cast <to = 16> (x)  b = MatMul(a, a)  c = Tanh(b)  y = Cast <to = 1> (c)"
+    fixed = graphfix.fix(parse(f"(float[2,2] x) => (float[2,2] y) {{ {steps} }}"), target="onnxruntime")
     assert_matches(
-        fixed, lambda x: (x.bfloat16() @ x.bfloat16()).tanh().float(), x[0, 0, :2, :2].float(), tolerance=1e-2
+        fixed, lambda x: (x.bfloat16() @ x.bfloat16()).tanh().float(), torch.rand(2, 2), tolerance=1e-2
     )

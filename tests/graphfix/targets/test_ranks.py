@@ -12,7 +12,7 @@ from .high_ranks import make_case
 from .support import assert_same, greatest_rank, parse, profile, run
 
 
-@pytest.mark.parametrize("seeds", [range(40), exhaustively(range(40, 1000))], ids=str)
+@pytest.mark.parametrize("seeds", [range(25), exhaustively(range(25, 1000))], ids=str)
 def test_random_models_of_high_rank(tmp_path, seeds):
     for seed in seeds:
         model, feeds, _ = make_case(seed)

@@ -1,4 +1,4 @@
-"""The TensorRT profiles. TensorRT itself is not run: results are held to its table, and run in onnxruntime."""
+"""The TensorRT profiles. It is not run: results are held to its table, and run in onnxruntime."""
 
 import numpy as np
 import onnx
@@ -24,7 +24,8 @@ def constants(model, op, index):
 @pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.onnx")), ids=lambda path: path.stem)
 def test_every_sample_converts_with_dynamic_sizes(target, path):
     options = {"target": target, "rules": SAMPLES / "custom_rules.py"}
-    fixed = graphfix.convert(path, verify=True, **options).model
+    sizes = {"size": np.array([2, 3, 5, 4]), "theta": np.random.rand(2, 2, 3).astype("f")}
+    fixed = graphfix.fix(path, verify=True, inputs=sizes if path.stem == "affine_grid" else None, **options)
     assert not {"If", "Loop"} & set(operators(fixed))
     assert not graphfix.analyze(fixed, **options).problems
 
@@ -96,7 +97,8 @@ def test_a_fake_quantised_layer_keeps_its_int8_weight(target):
 
 def test_version_11_keeps_what_8_6_must_decompose():
     model = parse(
-        """(float[1,2,n,4] x) => (float[1,2,n,4] y) <float[4] g = {1,2,3,4}, float[2,4] s = {1,2,3,4,5,6,7,8}> {
+        """(float[1,2,n,4] x) => (float[1,2,n,4] y)
+        <float[4] g = {1,2,3,4}, float[2,4] s = {1,2,3,4,5,6,7,8}> {
         w = DequantizeLinear <axis = 0, block_size = 2> (q, s)
         a = RMSNormalization(x, g)
         b = MatMul(a, w)
