@@ -20,6 +20,7 @@ from graphfix.language import (
     surely,
     tensor,
     where,
+    widest_float,
 )
 
 from ..common.checks import check_shape
@@ -182,6 +183,6 @@ def _edges(values: Tensor, bins: Dim, limits: Sequence[Tensor] | None) -> Tensor
     low, high = limits or _range_of(values, (0, 1))
     low, high = _opened(low, high, by=0.5)
     low, high, steps = low.to(values.dtype), high.to(values.dtype), arange(bins + 1)
-    width = ((high - low) / bins).to(np.float64)
+    width = ((high - low) / bins).to(np.promote_types(values.dtype, widest_float()))
     edges = op.Where(steps < (bins + 1) // 2, low + width * steps, high - width * (bins - steps))
     return edges.to(values.dtype)

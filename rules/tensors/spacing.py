@@ -1,8 +1,22 @@
 """Evenly spaced numbers."""
 
+from typing import Any
+
 import numpy as np
 
-from graphfix.language import Refusal, Tensor, arange, check, maximum, op, rule, surely, tensor, where
+from graphfix.language import (
+    Refusal,
+    Tensor,
+    arange,
+    check,
+    maximum,
+    op,
+    rule,
+    surely,
+    tensor,
+    where,
+    widest_float,
+)
 
 from ..common.constraints import NaturalDim
 from ..common.dtypes import aten_type
@@ -36,7 +50,7 @@ def arange_(
     places = arange(count)
     if wanted.kind in "iu":
         return (first.to(np.int64) + gap.to(np.int64) * places).to(wanted)
-    return (first + gap * places.to(np.float64)).to(wanted)
+    return _stepped(first, gap, places, wanted).to(wanted)
 
 
 @rule("aten::range.default", "aten::range.step")
@@ -44,7 +58,8 @@ def range_(start: Real, end: Real, step: Real = 1, dtype: int | None = None) -> 
     """As `arange`, but with the end."""
     check(not surely(step == 0), "`step` must not be 0")
     first, last, gap = (tensor(x, np.float64).reshape() for x in (start, end, step))
-    numbers = first + gap * arange(((last - first) / gap + 1).to(np.int64)).to(np.float64)
+    wanted = np.dtype(np.float32) if dtype is None else aten_type(dtype)
+    numbers = _stepped(first, gap, arange(((last - first) / gap + 1).to(np.int64)), wanted)
     return numbers.to(np.float32) if dtype is None else as_type(numbers, dtype)
 
 
@@ -68,8 +83,19 @@ def linspace(start: Tensor, end: Tensor, steps: NaturalDim, dtype: int | None = 
     wanted = np.dtype(np.float32) if dtype is None else aten_type(dtype)
     if wanted.kind in "bc":
         raise Refusal(f"it does not make {wanted}")
-    first, last = (x.to(wanted).to(np.float64) for x in (start, end))
-    places, gaps = arange(steps).to(np.float64), tensor(steps - 1, np.float64)
+    working = _working_type(wanted)
+    first, last = (x.to(wanted).to(working) for x in (start, end))
+    places, gaps = arange(steps).to(working), tensor(steps - 1, working)
     step = (last - first) / maximum(gaps, 1)
-    is_early = places < tensor(maximum(steps // 2, 1), np.float64)
+    is_early = places < tensor(maximum(steps // 2, 1), working)
     return where(is_early, first + step * places, last - step * (gaps - places)).to(wanted)
+
+
+def _stepped(first: Tensor, gap: Tensor, places: Tensor, wanted: np.dtype[Any]) -> Tensor:
+    first, gap, places = (x.to(_working_type(wanted)) for x in (first, gap, places))
+    return first + gap * places
+
+
+def _working_type(wanted: np.dtype[Any]) -> np.dtype[np.floating]:
+    """Only for a narrower float is float64 a luxury."""
+    return widest_float() if wanted.kind not in "iu" and wanted.itemsize < 8 else np.dtype(np.float64)

@@ -30,7 +30,9 @@ _TO_INTEGERS = ("Cast", "Ceil", "Floor", "Round")
 _OF_EXACT = ("ArgMax", "ArgMin", "CastLike", "If", "IsInf", "Loop", "Scan", "Unique")
 _FUNCTIONS = ("Atan", "Cos", "Erf", "Exp", "Log", "Sigmoid", "Sin", "Tanh")
 _FUNCTION_ERROR = 4
-_MAX_ERROR = 32
+_MAX_ERROR = 100
+_MAX_LOSS = 16
+"""By what factor a sum may be smaller than its terms."""
 _MAX_FRACTION = 8
 _MODERATE = 2.0**60
 """A product or a quotient of two numbers within this factor of 1 is a normal float32."""
@@ -128,9 +130,9 @@ class DoubleGuards(Editor):
     def _whole(self, node: Node, fraction: int) -> _Form:
         """Such a number is exact as long as it has no more than 24 bits."""
         result, limit = node.results[0], 2.0 ** (24 - fraction)
-        if not is_within(self.ranges.of(result), (-limit, limit)):
+        if not is_within(bounds := self.ranges.of(result), (-limit, limit)):
             x = in_floats(node.call) if node.operator in SUMS else Tensor(result)
-            check(~(abs(x) >= limit), self.why)
+            check(~((x if bounds[0] >= 0 else abs(x)) >= limit), self.why)
             self.ranges.assume(result, (-limit, limit))
         return _Form(0, fraction)
 
@@ -141,7 +143,7 @@ class DoubleGuards(Editor):
             bounds = [self.ranges.of(value) for value in operands]
             signs = [(low >= 0) - (high <= 0) for low, high in bounds]
             if any(errors) and signs[0] * signs[1] != (1 if op == "Add" else -1):
-                raise _Inexact("it may cancel numbers that float32 has rounded")
+                return self._unless_cancelled(node, max(errors))
             error = max(errors) + 1
         elif op in ("Div", "Mul", "Reciprocal", "Sqrt"):
             error = sum(errors) + 2  # A runtime may divide by a reciprocal.
@@ -159,6 +161,14 @@ class DoubleGuards(Editor):
         if is_clear and not is_within(self.ranges.of(operands[0]), (-(2**22), 2**22)):
             check(abs(Tensor(operands[0])) < 2**22, self.why)
         return _Form(error, None, is_clear)
+
+    def _unless_cancelled(self, node: Node, error: float) -> _Form:
+        """Of many sums one would always be near 0, so only a lone one is worth a guard."""
+        if node.results[0].aval.static_shape not in ((), (1,)):
+            raise _Inexact("it may cancel numbers that float32 has rounded")
+        a, b, total = (abs(Tensor(x)) for x in (*node.call.inputs, *node.results))
+        check(total * _MAX_LOSS >= a + b, f"{self.why}, which is too coarse for so small a difference")
+        return _Form(_MAX_LOSS * error + 1)
 
     def _is_small(self, exponent: Value) -> bool:
         return not self._form(exponent).error and is_within(self.ranges.of(exponent), (-2, 2))

@@ -1,5 +1,7 @@
 """TopK, for the devices that limit its K or lack it. Equal elements keep their order."""
 
+from bisect import bisect_left
+
 import numpy as np
 
 from graphfix.language import (
@@ -10,10 +12,12 @@ from graphfix.language import (
     check,
     full,
     greatest,
+    has_control_flow,
     is_native,
     loop,
     lowering,
     maximum,
+    minimum,
     op,
     surely,
     tensor,
@@ -73,6 +77,23 @@ def top_by_arg_max(
         return None
     index = (op.ArgMax if largest else op.ArgMin)(x, axis=x.axis(axis))
     return op.GatherElements(x, index, axis=x.axis(axis)), index
+
+
+@lowering("TopK", cost=3)
+def top_within_limit(
+    x: Tensor, k: Dim, *, axis: int = -1, largest: bool = True, sorted: bool = True
+) -> tuple[Tensor, ...] | None:
+    """A K without a bound is guarded to what the target takes, since no Loop could go beyond that."""
+
+    def top(most: int) -> tuple[Tensor, ...]:
+        return op.TopK(x, tensor([minimum(k, most)]), axis=axis, largest=int(largest), outputs=2)
+
+    if greatest(k) is not None or has_control_flow():
+        return None
+    if not (most := bisect_left(range(1, _MAX_PAIRS), True, key=lambda n: not is_native(lambda: top(n)))):
+        return None
+    check(k <= most, f"a TopK may give {most} elements on this target; for more give the axis an upper bound")
+    return top(most)
 
 
 @lowering("TopK", cost=6)

@@ -17,7 +17,7 @@ from graphfix.standard.kernels import has_kernel
 from graphfix.standard.schemas import schema
 from graphfix.targets import load_profile, standard_arguments
 
-from ...support import assert_matches, exhaustively, operators
+from ...support import assert_matches, exhaustively, operators, session
 from .support import assert_same, computing_in, parse, profile, run, tensors
 
 
@@ -216,12 +216,19 @@ def test_float64_arithmetic_on_sizes_is_exact_in_float32(npu, factor, op):
         assert_same(fixed, model, x=np.zeros(n, "f"))
 
 
+@pytest.mark.parametrize("factor", [0.7, 0.29, 1.1, 1 / 3, 2.3])
+def test_a_size_times_a_decimal_is_rounded_as_in_float64(npu, factor):
+    runner = session(graphfix.fix(scaled_size(factor), target=npu))
+    lengths = [*range(200), *range(0, 30_000, 30), *range(0, 30_000, 100)]
+    found = [runner.run(None, {"x": np.empty(n, "f")})[0].item() for n in lengths]
+    assert found == [int(n * factor) for n in lengths]
+
+
 def test_a_rounded_float64_fails_at_the_edge_of_an_integer(npu):
-    fixed = graphfix.fix(model := scaled_size(0.7), target=npu)
-    assert_same(fixed, model, x=np.zeros(91, "f"))
-    assert run(model, x=np.zeros(90, "f"))[0] == 62 != int(np.float32(90) * np.float32(0.7))
+    fixed = graphfix.fix(model := scaled_size(0.7, "Div"), target=npu)
+    assert_same(fixed, model, x=np.zeros(20, "f"))
     with pytest.raises(Exception, match="npu has no float64"):
-        run(fixed, x=np.zeros(90, "f"))
+        run(fixed, x=np.zeros(21, "f"))
 
 
 def doubles(steps, result="float"):

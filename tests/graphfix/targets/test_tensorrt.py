@@ -121,3 +121,12 @@ def test_grid_sample_stays_only_where_its_mode_is_understood(opset, stays):
         "(float[1,1,3,3] x, float[1,2,2,2] g) => (float[1,1,2,2] y) { y = GridSample(x, g) }", opset
     )
     assert ("GridSample" in operators(graphfix.fix(model, target="tensorrt"))) == stays
+
+
+def test_a_sort_of_unbounded_length_is_guarded():
+    function, axes = lambda x: x.sort(1).values, {"x": {1: "n"}}
+    model = graphfix.export(function, torch.randn(2, 5), dynamic_axes=axes, target="tensorrt", verify=False)
+    assert operators(model)["TopK"] == 1
+    assert_matches(model, function, torch.randn(2, 3839))
+    with pytest.raises(Exception, match="a TopK may give 3839 elements"):
+        assert_matches(model, function, torch.randn(2, 3840))
