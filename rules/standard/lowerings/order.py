@@ -92,8 +92,9 @@ def top_within_limit(
         return None
     if not (most := bisect_left(range(1, _MAX_PAIRS), True, key=lambda n: not is_native(lambda: top(n)))):
         return None
+    found = top(most)  # Behind the guard, the minimum would be taken for idle.
     check(k <= most, f"a TopK may give {most} elements on this target; for more give the axis an upper bound")
-    return top(most)
+    return found
 
 
 @lowering("TopK", cost=6)
