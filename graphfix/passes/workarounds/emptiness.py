@@ -7,7 +7,7 @@ from ...errors import Refusal
 from ...graph.abstract import AbstractValue
 from ...graph.data import numpy_dtype
 from ...graph.sizes import is_positive
-from ...language import Tensor, cat, full, tensor
+from ...language import Tensor, cat, check, full, tensor
 from ...tensors.tensor import aval_of, product, value_of
 from .site import Results, Site, Workaround, reduced_axes
 
@@ -31,13 +31,17 @@ def empty_results(site: Site) -> Results:
 def empty_operands(site: Site) -> Results:
     """The runtime fails on an empty operand here.
 
-    Each axis that is empty, or that a selection may leave empty, gets one neutral element more.
+    Each axis that is empty, or that a selection may leave empty, gets one neutral element more. That copy would
+    slow every dynamic model, so the other axes are guarded instead.
     """
     x, name = site.operands[0], site.call.op
     shape = aval_of(x).shape or ()
     is_selected = value_of(x) in site.selected
     empty = [axis for axis, size in enumerate(shape) if size == 0 or (is_selected and not is_positive(size))]
+    if name == "MatMul" and aval_of(site.operands[1]).data is None and 0 not in shape:
+        return None  # Only a packed weight is at fault.
     if not empty:
+        _guard(site, [axis for axis, size in enumerate(shape) if not is_positive(size)])
         return None
     if name in ("MatMul", "Gemm"):
         return _product(site, empty)
@@ -58,6 +62,11 @@ def empty_operands(site: Site) -> Results:
         dropped = sum(other < axis for other in along) if reduces and not site["keepdims"] else 0
         y = y.narrow(axis - dropped, 0, x.shape[axis])
     return y
+
+
+def _guard(site: Site, axes: list[int]) -> None:
+    for axis in axes if site.call.op != "Pad" or site["mode"] == "constant" else ():
+        check(site.operands[0].shape[axis] > 0, "the runtime takes no empty tensor here")
 
 
 def _nothing(aval: AbstractValue) -> Tensor:
