@@ -9,7 +9,7 @@ from ...graph.data import numpy_dtype
 from ...graph.sizes import is_positive
 from ...language import Tensor, cat, check, full, tensor
 from ...tensors.tensor import aval_of, product, value_of
-from .site import Results, Site, Workaround, reduced_axes
+from .site import Results, Site, Workaround, number, reduced_axes
 
 
 def empty_results(site: Site) -> Results:
@@ -40,8 +40,11 @@ def empty_operands(site: Site) -> Results:
     empty = [axis for axis, size in enumerate(shape) if size == 0 or (is_selected and not is_positive(size))]
     if name == "MatMul" and aval_of(site.operands[1]).data is None and 0 not in shape:
         return None  # Only a packed weight is at fault.
+    if name == "Pad" and (site["constant_value"] is None or number(site.call.inputs[2]) == 0):
+        return None  # It gives zeros.
     if not empty:
-        _guard(site, [axis for axis, size in enumerate(shape) if not is_positive(size)])
+        for axis in (axis for axis, size in enumerate(shape) if not is_positive(size)):
+            check(x.shape[axis] > 0, "the runtime takes no empty tensor here")
         return None
     if name in ("MatMul", "Gemm"):
         return _product(site, empty)
@@ -62,11 +65,6 @@ def empty_operands(site: Site) -> Results:
         dropped = sum(other < axis for other in along) if reduces and not site["keepdims"] else 0
         y = y.narrow(axis - dropped, 0, x.shape[axis])
     return y
-
-
-def _guard(site: Site, axes: list[int]) -> None:
-    for axis in axes if site.call.op != "Pad" or site["mode"] == "constant" else ():
-        check(site.operands[0].shape[axis] > 0, "the runtime takes no empty tensor here")
 
 
 def _nothing(aval: AbstractValue) -> Tensor:
