@@ -21,6 +21,8 @@ def load(model: ModelFile) -> Run:
         for name, array in feed.items():
             net.setInput(cv2.Mat(array, wrap_channels=False), name)  # Else a third axis is taken for colour.
         outputs = zip(net.forward(model.outputs), model.output_types, strict=True)
-        return [np.array(x, None if x.size else dtype) for x, dtype in outputs]  # It converts no empty one back.
+        return [
+            np.array(x, None if x.size else dtype) for x, dtype in outputs
+        ]  # It converts no empty one back.
 
     return run

@@ -3,10 +3,11 @@
 from functools import reduce
 
 import numpy as np
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from ...builder.builder import current
 from ...graph.flow import reads_values
+from ...graph.ir import Call
 from ...language import Tensor, check, full, maximum, minimum, op, surely, tensor, where
 from ...standard.profile import extremes
 from ...standard.schemas import schema_of
@@ -167,6 +168,15 @@ def constant_states(site: Site) -> Results:
     return site.again({index: _tied(zeros if h is None else h, columns[index]) for index, h in known.items()})
 
 
+def narrow_constants(site: Site) -> Results:
+    """The runtime crashes on an output that is an empty constant of 16 bits or less."""
+    (x,), builder = site.operands, current()
+    if aval_of(x).data is None or 0 not in x.shape or x.dtype.itemsize > 2:
+        return None
+    wide, to = tensor(x.numpy().astype(np.float32)), helper.make_attribute("to", aval_of(x).dtype)
+    return Tensor(builder.add(Call("Cast", builder.opset, [value_of(wide)], {"to": to}), site.results)[0])
+
+
 def _tied(x: Tensor, other: Tensor) -> Tensor:
     """`x`, broadcast with the other in a way that no optimiser undoes."""
     return maximum(x, minimum(x, other))
@@ -193,4 +203,5 @@ WORKAROUNDS: list[Workaround] = [
     channel_slopes,
     absent_outputs,
     constant_states,
+    narrow_constants,
 ]

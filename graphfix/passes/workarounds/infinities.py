@@ -3,6 +3,8 @@
 A layer's result is taken to be finite, so an ordinary network pays nothing.
 """
 
+from functools import reduce
+
 import numpy as np
 from onnx import TensorProto
 
@@ -44,8 +46,8 @@ def infinite_extremes(site: Site) -> Results:
 
 def lost_nans(site: Site) -> Results:
     """The runtime gives a number for NaN."""
-    (x,) = site.operands
-    return where(op.IsNaN(x), x, site.again()[0]) if _may_be_special(value_of(x)) else None
+    special = [x for x in site.operands if _may_be_special(value_of(x))]
+    return reduce(lambda y, x: where(op.IsNaN(x), x, y), special, site.again()[0]) if special else None
 
 
 def lost_infinities(site: Site) -> Results:
