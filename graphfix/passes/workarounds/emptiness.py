@@ -31,8 +31,8 @@ def empty_results(site: Site) -> Results:
 def empty_operands(site: Site) -> Results:
     """The runtime fails on an empty operand here.
 
-    Each axis that is empty, or that a selection may leave empty, gets one neutral element more. That copy would
-    slow every dynamic model, so the other axes are guarded instead.
+    Each axis that is empty, or that a selection may leave empty, gets one neutral element more. That copy
+    would slow every dynamic model, so the other axes are guarded instead.
     """
     x, name = site.operands[0], site.call.op
     shape = aval_of(x).shape or ()
