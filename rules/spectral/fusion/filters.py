@@ -24,7 +24,7 @@ from graphfix.language import (
 
 from ...tensors.shapes import volume, with_rank
 from ..dft import Bins, Layout, Points, Signal, Spec, Transform, head_radix, is_dense, stage_order
-from .moves import data_readers, scalar
+from .moves import data_readers, factor_in, scalar
 
 Gain: TypeAlias = Callable[[], Tensor] | None
 """What a half of the spectrum is multiplied by. None is zero."""
@@ -71,7 +71,7 @@ class Filter:
         """`second` of the filtered result of `first`."""
         (axis, n), *others = first.lengths.items()
         if others or [*second.lengths] != [axis]:
-            return second.of(self._applied(Complex.of(first.of(x)), lambda gain: gain))
+            return self._then(second, Complex.of(first.of(x)), lambda gain: gain)
         result = Layout.REAL if second.is_real else Layout.BEFORE
         inverse = Spec(Layout.AFTER, result, second.sign, second.scaling, self.spectrum.dtype, second.is_real)
         # Each stage needs many columns, so a last axis goes to the front, once for both transforms.
@@ -91,10 +91,10 @@ class Filter:
             return gain if order is None or sizes(gain)[place] == 1 else gain.take(order, place)
 
         spectrum = first.of(_moved(x, axis, place), Layout.BEFORE if order is None else Layout.AFTER)
-        return _moved(second.of(self._applied(Complex.of(spectrum), arranged)), place, axis)
+        return _moved(self._then(second, Complex.of(spectrum), arranged), place, axis)
 
-    def _applied(self, z: Complex, arranged: Callable[[Tensor], Tensor]) -> Complex:
-        """On both halves at once: each times its own gain, plus the other half times that one's."""
+    def _then(self, second: Transform, z: Complex, arranged: Callable[[Tensor], Tensor]) -> Signal:
+        """The filter acts on both halves at once: each times its own gain, plus the other times its."""
         axis = z.packed_axis or 0
         packed, (real, imag) = z.packed(axis), (form for form in self.forms if form)
 
@@ -106,10 +106,14 @@ class Filter:
                 a.unsqueeze(axis) if is_same(a, b) else stack([a.expand(*b.shape), b.expand(*a.shape)], axis)
             )
 
-        result = packed * paired(real[0], imag[1])
+        direct = paired(real[0], imag[1])
         if real[1] or imag[0]:
-            result = result + packed.take(tensor([1, 0]), axis) * paired(real[1], imag[0])
-        return Complex.from_packed(result, axis)
+            packed = packed * direct + packed.take(tensor([1, 0]), axis) * paired(real[1], imag[0])
+        elif factor := factor_in(direct):
+            second = replace(second, factor=second.factor * factor)
+        else:
+            packed = packed * direct
+        return second.of(Complex.from_packed(packed, axis))
 
     def _gain(self, x: Tensor, depth: int) -> Gain:
         """If `x` is the packed spectrum times what is the same for both halves."""

@@ -106,6 +106,12 @@ def scalar(x: Tensor) -> float | None:
     return None
 
 
+def factor_in(x: Tensor) -> float | None:
+    """The number in a constant that may go into a matrix. A negative one would change the signs of zeros."""
+    number = scalar(x)
+    return number if number is not None and 1 / _LARGEST_FACTOR < number < _LARGEST_FACTOR else None
+
+
 def sliced(x: Tensor, axis: int) -> tuple[Tensor, Selection] | None:
     """What `x` is a slice of, if it is one along just this axis, with a step of 1."""
     move = move_of(x)
@@ -333,8 +339,8 @@ def _elementwise(step: Step, result: Tensor) -> Move | None:
 
     for index in {"Mul": (0, 1), "Div": (0,)}.get(step.operator, ()):
         x, other = step.operands[index], step.operands[1 - index]
-        number = scalar(other) if x.dtype in (np.float32, np.float64) and x.ndim == result.ndim else None
-        if number is not None and 1 / _LARGEST_FACTOR < number < _LARGEST_FACTOR:
+        number = factor_in(other) if x.dtype in (np.float32, np.float64) and x.ndim == result.ndim else None
+        if number:
             factor = number if step.operator == "Mul" else 1 / number
             return Move(step.operator, [x], [axes[index]], partial(scaled, other), {}, False, factor)
     return Move(step.operator, step.operands, axes, replay, is_layout=False)

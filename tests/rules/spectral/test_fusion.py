@@ -178,3 +178,12 @@ def test_the_dynamo_exporters_graphs_are_pruned():
     model = fix(dynamo_export(layer, x), lower=["DFT"])
     assert_right(model, layer, x)
     assert operators(model)["Transpose"] == 2 and not operators(model)["Pad"]
+
+
+def test_constant_factors_go_into_the_matrices():
+    def function(x):
+        return torch.fft.irfft2(torch.fft.rfft2(x * 3) / 7) * 0.5
+
+    model = graphfix.export(function, x := torch.randn(2, 6, 8), verify=False)
+    assert_right(model, function, x)
+    assert operators(model).keys() == {"MatMul", "Reshape"}
