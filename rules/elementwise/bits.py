@@ -1,5 +1,6 @@
 """Taking integers of 32 or 64 bits apart. Mod takes 30 times as long as BitShift, and Div 3 times."""
 
+from itertools import accumulate, pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -29,7 +30,7 @@ def upper_bits(x: Tensor, start: int) -> Tensor:
     """With the bits below this one cleared."""
     if not start:
         return x
-    if _can_shift(x):
+    if x.ndim and _can_shift(x):
         return _shifted(_shifted(x, start, "RIGHT"), start, "LEFT").to(x.dtype)
     if 2**start > np.iinfo(x.dtype).max:  # Only the sign bit is left.
         return (x < 0).to(x.dtype) * int(np.iinfo(x.dtype).min)
@@ -38,10 +39,13 @@ def upper_bits(x: Tensor, start: int) -> Tensor:
 
 def common_bytes(a: Tensor, b: Tensor, length: int) -> Tensor:
     """a & b in the lowest so many bytes, by a table of all pairs of bytes."""
-    pairs = [p * 256 + q for p, q in zip(_bytes(a, length), _bytes(b, length), strict=True)]
-    byte = np.arange(256, dtype=np.uint8)
+    # Each of these holds a pair of bytes, and 256 times the next.
+    quotients = _quotients if _can_shift(a) and _can_shift(b) else _divided
+    tails = [p * 256 + q for p, q in zip(quotients(a, length), quotients(b, length), strict=True)]
+    pairs = [tail - following * 256 for tail, following in pairwise(tails)] + tails[-1:]
+    byte = np.arange(256, dtype=np.int32)
     table = (byte[:, None] & byte).ravel()
-    *lower, result = (_looked_up(table, places).to(a.dtype) for places in pairs)
+    *lower, result = (_looked_up(table, places.to(np.int32)).to(a.dtype) for places in pairs[:length])
     for x in reversed(lower):
         result = result * 256 + x
     return result
@@ -54,20 +58,19 @@ def _looked_up(table: np.ndarray[Any, Any], places: Tensor) -> Tensor:
     return unraveled(op.GatherElements(tensor(table), places.reshape(-1)), places.shape)
 
 
-def _bytes(x: Tensor, length: int) -> list[Tensor]:
-    """As int32, from the lowest."""
-    if _can_shift(x):
-        return [(_shifted(x, 8 * n, "RIGHT") if n else x).to(np.uint8).to(np.int32) for n in range(length)]
-    found = []
-    for _ in range(length):
-        rest = floor_divided(x, 256)
-        found.append((x - rest * 256).to(np.int32))
-        x = rest
-    return found
+def _quotients(x: Tensor, count: int) -> list[Tensor]:
+    """The low 32 bits of x over 1, 256, 256² and so on, up to this power or until nothing is left."""
+    shifts = range(1, min(count + 1, x.dtype.itemsize))
+    return [x.to(np.int32), *(_shifted(x, 8 * n, "RIGHT").to(np.int32) for n in shifts)]
+
+
+def _divided(x: Tensor, count: int) -> list[Tensor]:
+    """As `_quotients`, for a target without BitShift."""
+    return list(accumulate([256] * count, floor_divided, initial=x))
 
 
 def _can_shift(x: Tensor) -> bool:
-    return bool(x.ndim) and is_native(lambda: _shifted(x, 8, "RIGHT").to(np.uint8))
+    return is_native(lambda: _shifted(x, 8, "RIGHT"))
 
 
 def _shifted(x: Tensor, count: int, direction: Literal["LEFT", "RIGHT"]) -> Tensor:
