@@ -3,11 +3,9 @@
 from typing import Literal, cast
 
 from graphfix.language import (
-    Complex,
     Dim,
     Tensor,
     Unread,
-    arange,
     full,
     maximum,
     minimum,
@@ -118,7 +116,8 @@ def hermitian(a: Same, upper: bool = False) -> Same:
 
 def _sorted_rows(a: AnyTensor) -> tuple[AnyTensor, Tensor, AnyTensor]:
     """`orthogonalise` of the matrix or, unless it is wide, of its adjoint; the longest row comes first."""
-    rows, turns = orthogonalise(_wide(a))
+    m, n = a.shape[:2]
+    rows, turns = orthogonalise(_either(m < n, a, adjoint(a), minimum(m, n), maximum(m, n)))
     values, order = _descending(length(rows, 1))
     return reordered(rows, order), values, reordered(turns, order)
 
@@ -130,21 +129,11 @@ def _descending(values: Tensor) -> tuple[Tensor, Tensor]:
     return ordered, order
 
 
-def _wide(a: AnyTensor) -> AnyTensor:
-    """By one Gather, if only the run tells whether that is the matrix or its adjoint."""
-    m, n = a.shape[:2]
-    is_wide, height, width = m < n, minimum(m, n), maximum(m, n)
-    if surely(is_wide) or surely(m >= n):
-        return leading(leading(a if surely(is_wide) else adjoint(a), height), width, 1)
-    places = arange(height)[:, None] * where(is_wide, n, 1) + arange(width) * where(is_wide, 1, n)
-    a = each(a, lambda half: half.flatten(0, 1).take(places, 0))
-    return Complex(a.real, where(is_wide, a.imag, -a.imag)) if isinstance(a, Complex) else a
-
-
 def _either(is_first: bool | Tensor, a: AnyTensor, b: AnyTensor, rows: Dim, columns: Dim) -> AnyTensor:
     """The corner of one of two stacks, of which the other may be too small."""
 
     def corner(x: Tensor) -> Tensor:
+        x = x[:rows, :columns]
         for axis, size in enumerate((rows, columns)):
             x = leading(x.pad(axis, 0, maximum(size - x.shape[axis], 0)), size, axis)
         return x

@@ -1,5 +1,7 @@
 """Linear algebra against PyTorch eager: python -m tests.benchmarks.linalg"""
 
+from functools import partial
+
 import torch
 from torch import linalg
 
@@ -30,6 +32,18 @@ def main():
         a = a @ a.mT / n + torch.eye(n)
         function = FUNCTIONS[name]
         against_eager(f"{name} of {count}×{n}×{n}", export(function, a, dynamic=[0]), function, a)
+    a = torch.randn(1, 64, 64)
+    for name in ["inv", "svd"]:
+        function = FUNCTIONS[name]
+        against_eager(f"{name} of a random 1×64×64", export(function, a, dynamic=[0]), function, a)
+    a = torch.randn(10_000, 3)
+    model = export(lambda a: tuple(linalg.svd(a))[1:], a[:9], dynamic=[0])
+    against_eager(
+        "svd of 10000×3 with U unread, against the reduced form",
+        model,
+        partial(linalg.svd, full_matrices=False),
+        a,
+    )
 
 
 if __name__ == "__main__":
