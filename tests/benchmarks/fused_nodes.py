@@ -1,15 +1,18 @@
 """Each operator that simplification writes, beside its formula: python -m tests.benchmarks.fused_nodes
 
 The formula is the TorchScript exporter's file at opset 14, with whatever onnxruntime fuses in it by itself.
+Both run on one thread, as waking a second takes as long as some of these kernels.
 """
+
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 
 import graphfix
 
-from ..support import export, operators
-from .timing import best_of, in_onnxruntime
+from ..support import export, operators, session
+from .timing import race
 
 WEIGHT, BIAS, RATES = torch.randn(768), torch.randn(768), torch.rand(32)
 LOWEST = torch.finfo(torch.float32).min
@@ -57,7 +60,9 @@ def ratio(name, function, *inputs):
     formula = export(function, *inputs, opset=14, dynamic=False)
     fused = graphfix.fix(formula, opset=23)
     assert name.partition(",")[0] in operators(fused)
-    ours, theirs = best_of(*(in_onnxruntime(x, *inputs) for x in (fused, formula)), races=4, burst=0.02)
+    feed = {f"x{index}": x.numpy() for index, x in enumerate(inputs)}
+    runs = [partial(session(model).run, None, feed) for model in (fused, formula)]
+    ours, theirs = race(*runs, rounds=2, burst=0.05, summary=min)
     return ours / theirs
 
 

@@ -21,7 +21,7 @@ import torch
 from .. import networks
 from ..support import operators, optimised
 from .exporting import BATCH, IMAGE, TEXT, by_dynamo, by_graphfix, by_torchscript, image, timed, tokens
-from .timing import best_of, in_onnxruntime
+from .timing import in_onnxruntime, race
 
 LAYERS = {"num_hidden_layers": 2}
 TEXTS = {"vocab_size": 1000, "max_position_embeddings": 4096, **LAYERS}
@@ -70,12 +70,12 @@ def files_of(name, opset, folder):
 
 
 def short(name, paths):
-    """At 128 tokens or 224 pixels: the time, and ours over the faster exporter's."""
+    """At 128 tokens or 224 pixels: the least time, and ours over the faster exporter's."""
     inputs = inputs_of(name, 1, 128)
     runs = [in_onnxruntime(onnx.load(path), *inputs) for path in paths]
     for run in runs[1:]:
         np.testing.assert_allclose(run()[0], runs[0]()[0], atol=1e-3)
-    times = best_of(*runs, races=5, burst=0.08)
+    times = race(*runs, rounds=8, burst=0.1, summary=min)
     ratios = [f" ({x / min(times[2:]):.2f})" for x in times[:2]]
     return [f"{x * 1e3:.1f} ms{ratio}" for x, ratio in zip_longest(times, ratios, fillvalue="")]
 

@@ -24,7 +24,7 @@ def in_pytorch(function, *inputs):
     return torch.no_grad()(lambda: function(*inputs))
 
 
-def race(*contenders, rounds=7, burst=0.15):
+def race(*contenders, rounds=7, burst=0.15, summary=statistics.median):
     """The median seconds of each. They take turns in bursts, so that all meet the same machine."""
     times = [[] for _ in contenders]
     for contender in contenders:
@@ -39,10 +39,4 @@ def race(*contenders, rounds=7, burst=0.15):
             while (start := time.perf_counter()) < stop:
                 contender()
                 samples.append(time.perf_counter() - start)
-    return list(map(statistics.median, times))
-
-
-def best_of(*contenders, races, burst):
-    """The least of each one's medians in several races, for differences of a few per cent."""
-    results = [race(*contenders, rounds=1, burst=burst) for _ in range(races)]
-    return list(map(min, zip(*results, strict=True)))
+    return list(map(summary, times))
