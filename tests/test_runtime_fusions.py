@@ -29,14 +29,16 @@ def llama(opset, masked=False):
     return model
 
 
-@pytest.mark.parametrize(("name", "opset"), [("bert", 11), ("bert", 17), ("vit", 13), ("vit", 17)])
+@pytest.mark.parametrize(
+    ("name", "opset"), [("bert", 11), *(exhaustively(*x) for x in [("bert", 17), ("vit", 13), ("vit", 17)])]
+)
 def test_norms_gelu_and_products_of_an_encoder(name, opset):
     found = fusions(exported(name, opset, True))
     assert found["LayerNormalization"] + found["SkipLayerNormalization"] == 5
     assert (found["BiasGelu"], found["FusedMatMul"], found["Erf"]) == (2, 2, 0)
 
 
-@pytest.mark.parametrize("opset", [11, 17])
+@pytest.mark.parametrize("opset", [exhaustively(11), 17])
 def test_skip_layer_norm_where_the_sizes_are_static(opset):
     assert fusions(exported("bert", opset, False))["SkipLayerNormalization"] >= 4
 

@@ -112,12 +112,13 @@ class _Blocks:
             keys = minimum(maximum(stop + self.reach, 1), keys)
         if attention.is_causal:
             mask = replace(mask, bands=[*mask.bands, Band(1, 0, attention.query)])
-        given = self._filled(mask.window(start, stop, keys))
-        if self.bias is not None:
-            bias = window(self.bias, start, stop, keys)
-            given = bias if given is None else bias + as_bias(given, bias)
-        key, value = (x[:, :, :keys] for x in (attention.key, attention.value))
         query = attention.query[:, :, start:stop]
+        key, value = (x[:, :, :keys] for x in (attention.key, attention.value))
+        part = start, query.shape[2], key.shape[2]
+        given = self._filled(mask.window(*part))
+        if self.bias is not None:
+            bias = window(self.bias, *part)
+            given = bias if given is None else bias + as_bias(given, bias)
         return self.write(replace(attention, query=query, key=key, value=value, mask=given, is_causal=False))
 
     def _filled(self, visible: Tensor | None) -> Tensor | None:

@@ -95,10 +95,10 @@ class Mask:
         ]
         return reduce(operator.and_, parts) if (parts := bands + self.conditions) else None
 
-    def window(self, start: Dim, stop: Dim, keys: Dim) -> Tensor | None:
-        """`whole`, for these queries and the first keys."""
-        bands = [band.between(op.Range(tensor(start), stop, 1), arange(keys)) for band in self.bands]
-        parts = bands + [window(x, start, stop, keys) for x in self.conditions]
+    def window(self, start: Dim, queries: Dim, keys: Dim) -> Tensor | None:
+        """`whole`, for so many queries from the start and so many keys from the first."""
+        bands = [band.between(arange(queries) + start, arange(keys)) for band in self.bands]
+        parts = bands + [window(x, start, queries, keys) for x in self.conditions]
         return reduce(operator.and_, parts) if parts else None
 
     def blind(self) -> Tensor | None:
@@ -161,10 +161,13 @@ def _length(x: Tensor, axis: int, depth: int) -> Dim:
     return op.Shape(x)[x.axis(axis)]
 
 
-def window(x: Tensor, start: Dim, stop: Dim, keys: Dim) -> Tensor:
-    """The part of a mask or a bias for these queries and the first keys."""
-    cuts = zip([slice(0, keys), slice(start, stop)], sizes(x)[::-1], strict=False)
-    return x[(..., *[slice(None) if size == 1 else cut for cut, size in cuts][::-1])]
+def window(x: Tensor, start: Dim, queries: Dim, keys: Dim) -> Tensor:
+    """That part of a mask or a bias. It is given these very sizes, so that it need not be expanded."""
+    for axis, first, length in [(-1, 0, keys), (-2, start, queries)][: x.ndim]:
+        if sizes(x)[axis] != 1:
+            part = x.narrow(axis, first, length)
+            x = part.reshape(*part.shape[:axis], length, *part.shape[axis:][1:])
+    return x
 
 
 def as_bias(visible: Tensor, like: Tensor, fill: float = -math.inf) -> Tensor:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 import graphfix
 
-from ...support import export, operators
+from ...support import exhaustively, export, operators
 from ..peepholes.fusing import fused, randn, simplified
 
 LOWEST, INF = torch.finfo(torch.float32).min, math.inf
@@ -85,7 +85,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("name", FORMS)
-@pytest.mark.parametrize("dynamic", [False, TOKENS], ids=["static", "dynamic"])
+@pytest.mark.parametrize("dynamic", [exhaustively(False), TOKENS], ids=["static", "dynamic"])
 def test_a_formula_becomes_the_operator(name, dynamic):
     found = fused(with_mask(FORMS[name]), *examples()[: 5 if dynamic else 2], dynamic=dynamic)
     assert (found["Attention"], found["Softmax"]) == (1, 0)
@@ -104,7 +104,7 @@ def buffer(x):
     return torch.ones(9, 9).tril()[None, None][:, :, : x.shape[2], : x.shape[2]]
 
 
-@pytest.mark.parametrize("dynamic", [(), (0, 2)])
+@pytest.mark.parametrize("dynamic", [exhaustively(()), (0, 2)])
 @pytest.mark.parametrize(
     "function",
     [
@@ -119,7 +119,7 @@ def test_a_causal_mask_is_never_built(function, dynamic):
     assert (operands, attributes["is_causal"]) == (3, 1)
 
 
-@pytest.mark.parametrize("dynamic", [(), (0, 2)])
+@pytest.mark.parametrize("dynamic", [exhaustively(()), (0, 2)])
 @pytest.mark.parametrize(
     "visible", [lambda x: causal(x, 1), lambda x: causal(x).T, lambda x: causal(x) & ~causal(x, -2)]
 )

@@ -5,7 +5,7 @@ import torch
 
 import graphfix
 
-from ...support import export, operators
+from ...support import exhaustively, export, operators
 from .fusing import fused, randn, simplified
 
 RATES = randn(4)
@@ -81,7 +81,7 @@ def test_a_formula_becomes_the_operator(function):
         lambda x: turned(x, x),
     ],
 )
-@pytest.mark.parametrize("dynamic", [False, [0, 2]])
+@pytest.mark.parametrize("dynamic", [exhaustively(False), [0, 2]])
 def test_a_near_miss_stays(function, dynamic):
     assert "RotaryEmbedding" not in fused(function, X[0], dynamic=dynamic)
 
