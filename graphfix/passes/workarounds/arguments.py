@@ -3,9 +3,10 @@
 from functools import reduce
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 from ...builder.builder import current
+from ...errors import Refusal
 from ...graph.flow import reads_values
 from ...graph.ir import Call
 from ...language import Tensor, check, full, maximum, minimum, op, surely, tensor, where
@@ -168,11 +169,20 @@ def constant_states(site: Site) -> Results:
     return site.again({index: _tied(zeros if h is None else h, columns[index]) for index, h in known.items()})
 
 
+def byte_casts(site: Site) -> Results:
+    """The runtime crashes on a Cast of an input to uint8."""
+    (x,) = site.operands
+    is_direct = site["to"] == TensorProto.UINT8 and value_of(x).producer is None
+    return site.again({0: -(-x.to(np.int32))}) if is_direct else None
+
+
 def narrow_constants(site: Site) -> Results:
     """The runtime crashes on an output that is an empty constant of 16 bits or less."""
     (x,), builder = site.operands, current()
     if aval_of(x).data is None or 0 not in x.shape or x.dtype.itemsize > 2:
         return None
+    if x.dtype == np.uint8:
+        raise Refusal("it cannot cast a constant to uint8 either")
     wide, to = tensor(x.numpy().astype(np.float32)), helper.make_attribute("to", aval_of(x).dtype)
     return Tensor(builder.add(Call("Cast", builder.opset, [value_of(wide)], {"to": to}), site.results)[0])
 
@@ -203,5 +213,6 @@ WORKAROUNDS: list[Workaround] = [
     channel_slopes,
     absent_outputs,
     constant_states,
+    byte_casts,
     narrow_constants,
 ]
