@@ -10,7 +10,7 @@ from ...graph.abstract import AbstractValue
 from ...graph.ir import Call
 from ...language import Tensor, check, maximum, op, stack, surely, tensor
 from ...standard.profile import extremes
-from ...standard.schemas import schema_of
+from ...standard.schemas import argument, schema_of
 from ...tensors.tensor import aval_of, value_of
 from .site import Results, Site, Workaround
 
@@ -59,6 +59,15 @@ def pad_axes(site: Site) -> Results:
     if site["axes"] is None:
         return None
     return _lowered(site) if aval_of(site["axes"]).data else site.fenced(site.operands[0])
+
+
+def wide_pads(site: Site) -> Results:
+    """The runtime takes a Pad into a pool, and then refuses a width that is not below the kernel's."""
+    if (found := site.behind("Pad")) is None:
+        return None
+    x, (padding,) = found
+    widest = extremes(argument(padding.call, "pads"))[1] + max(site["pads"] or [0])
+    return site.again({0: op.Max(x, x)}) if min(site["kernel_shape"]) <= widest < math.inf else None
 
 
 def deep_crops(site: Site) -> Results:
@@ -195,6 +204,7 @@ WORKAROUNDS: list[Workaround] = [
     diagonals,
     resized_batches,
     pad_axes,
+    wide_pads,
     deep_crops,
     uneven_splits,
     broadcast_weights,
