@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from graphfix.language import Complex, Refusal, op, rule
+from graphfix.language import Complex, Refusal, Tensor, op, rule
 
 from ..common.floats import widened
 from ..elementwise.complex import AnyTensor
@@ -27,6 +27,8 @@ def _lowering(name: str) -> Callable[..., Any]:
         if noop_with_empty_axes and not axes:  # The steps before and after the reduction still apply.
             return reduce(x[None], [0], keepdims=False)
         result: AnyTensor = getattr(op, name)(widened(x), [*map(x.axis, axes)] or None, keepdims=keepdims)
+        if x.dtype == bool and isinstance(result, Tensor):  # The maximum of no integers is negative.
+            return result > 0
         return result.to(x.dtype)
 
     return reduce

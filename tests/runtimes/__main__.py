@@ -1,6 +1,6 @@
 """Runs the fixed samples in other runtimes and compares with PyTorch: python -m tests.runtimes [TARGET...]
 
-It fails if a model that graphfix wrote does not run or is wrong, if one with pinned sizes is refused, or if a
+It fails if a model that graphfix wrote does not run or is wrong, if one is refused, or if a
 guard lets an input through.
 """
 
@@ -25,8 +25,7 @@ def trial(case, target, host):
     try:
         model = case.convert(target)
     except graphfix.GraphFixError as error:
-        is_helpful = case.sizes == "dynamic" and "--input-shape" in str(error)
-        return "refused", None if is_helpful else str(error)
+        return "refused", str(error)
     names = [value.name for value in model.graph.input]
     feeds = [{name: x.numpy() for name, x in zip(names, call, strict=True)} for call in case.calls]
     try:

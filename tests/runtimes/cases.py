@@ -47,7 +47,9 @@ def _committed(name, sample):
 
 def _exported(name, kind, example, axes):
     def exporting(call, axes):
-        return lambda target: graphfix.export(module, tuple(call), dynamic_axes=axes, target=target)
+        return lambda target: graphfix.export(
+            module, tuple(call), dynamic_axes=axes, target=target, verify=False
+        )
 
     torch.manual_seed(0)
     module, others = kind().eval(), OTHER_CALLS[name]()
