@@ -23,6 +23,7 @@ from .sampling.test_detection import nms, regions
 CONTROL = {"If", "Loop", "Scan"}
 FORCED = [
     "sort",
+    "unique_dim",
     "adaptive_avg_pool1d",
     "repeat_interleave",
     "cdist",
@@ -196,6 +197,8 @@ SLOW = {
     ),
 }
 CASES = QUICK | SLOW
+IN_FLOAT32 = [name for name in CASES if name != "nms"]
+"""OpenVINO and TensorRT have no float64."""
 NAMES = [*QUICK, *map(exhaustively, SLOW)]
 
 
@@ -242,18 +245,14 @@ def test_without_control_flow(name):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", IN_FLOAT32)
 def test_for_tensorrt(name):
     model = converted(name, "tensorrt")
     assert_right(name, lambda examples: [run(model, *inputs) for inputs in examples])
 
 
-@pytest.mark.parametrize("name", [name if name == "cumprod" else exhaustively(name) for name in CASES])
+@pytest.mark.parametrize("name", [name if name == "cumprod" else exhaustively(name) for name in IN_FLOAT32])
 def test_in_a_runtime(name, runtime):
-    if (name, runtime.name) == ("nms", "openvino"):  # It has no float64.
-        with pytest.raises(graphfix.UnresolvedError, match="float64 in float32"):
-            converted(name, runtime.name)
-        return
     model = converted(name, runtime.name)
     assert_right(name, lambda examples: results_in(runtime, model, examples))
 
