@@ -7,12 +7,12 @@ from graphfix.language import Dim, Tensor, arange, cat, full, linear, loop, maxi
 from ..elementwise.complex import AnyTensor
 from ..tensors.layout import transpose
 from .products import matmul
-from .stacks import at, like, limits, real_type, size
+from .stacks import at, each, leading, like, limits, real_type, size
 
 
 class _State(NamedTuple):
     columns: AnyTensor
-    """Those of a and b, one to a row. The other three have a number for each equation."""
+    """Those of a that are left and those of b, one to a row. The others have a number for each equation."""
     free: Tensor
     """1 until it has been the pivot's."""
     step: Tensor
@@ -20,26 +20,31 @@ class _State(NamedTuple):
     pivots: AnyTensor
 
 
-def eliminate(a: AnyTensor, b: AnyTensor) -> tuple[AnyTensor, Tensor]:
+def eliminate(a: AnyTensor, b: AnyTensor | None) -> tuple[AnyTensor, Tensor]:
     """The x of a x = b by Gauss and Jordan, in PyTorch's layout, and whether it is as good as LU's.
 
-    The pivots are LU's, but no rows are swapped. A zero pivot or an overflow just fails the test.
+    The pivots are LU's, but no rows are swapped. A zero pivot or an overflow just fails the test. Without `b`
+    it is the inverse. A column of the identity stays as it is until its row is the pivot's, so it joins then.
     """
     n, dtype = a.shape[-1], real_type(a)
     places, zeros = arange(n), full([*a.shape[:-2], 1, n], 0, dtype)
 
-    def clear_column(k: Dim, state: _State) -> _State:
-        column = at(state.columns, tensor([k]), -2)
+    def clear_first(_: Dim, state: _State) -> _State:
+        column, rest = at(state.columns, tensor([0]), -2), each(state.columns, lambda half: half[..., 1:, :])
         candidates = column * state.free
         chosen = (places == op.ArgMax(size(candidates), axis=a.ndim - 1)).to(dtype)
-        pivot, row = (matmul(x, transpose(chosen)) for x in (candidates, state.columns))
-        columns, free = state.columns - matmul(row, column / pivot - chosen), state.free - chosen
+        rest = _joined(rest, chosen) if b is None else rest
+        pivot, row = (matmul(x, transpose(chosen)) for x in (candidates, rest))
+        columns, free = rest - matmul(row, column / pivot - chosen), state.free - chosen
         return _State(columns, free, state.step + free, state.pivots + pivot * chosen)
 
-    start = _State(_joined(transpose(a), transpose(b)), zeros + 1, zeros, like(zeros, a))
-    columns, _, step, pivots = loop(n, clear_column, start, unroll=0)
-    shuffled = transpose(at(columns, n + arange(b.shape[-1]), -2) / pivots)
-    x = matmul((places[:, None] == step.to(places.dtype)).to(dtype), shuffled)
+    columns = transpose(a) if b is None else _joined(transpose(a), transpose(b))
+    columns, _, step, pivots = loop(
+        n, clear_first, _State(columns, zeros + 1, zeros, like(zeros, a)), unroll=0
+    )
+    order = (places[:, None] == step.to(places.dtype)).to(dtype)
+    x = matmul(order, transpose(leading(columns, n if b is None else b.shape[-1], -2) / pivots))
+    x, b = (matmul(x, order), (places[:, None] == places).to(dtype)) if b is None else (x, b)
     return x, _is_solution(a, x, b)
 
 

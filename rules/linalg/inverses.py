@@ -54,7 +54,7 @@ def inv_ex(a: Matrices, check_errors: bool = False) -> tuple[AnyTensor, Tensor]:
     Limits: as `inv`. The inverse is NaN wherever `info` is not 0.
     """
     a = inward(square(a))
-    x, info = _solve(a, identity(a.shape[0], a.shape[0], a))
+    x, info = _solve(a, identity(a.shape[0], a.shape[0], a), inverts=True)
     return outward(x), info
 
 
@@ -137,7 +137,7 @@ def logdet(a: Matrices) -> AnyTensor:
     return Complex(logarithm, angle(sign)) if isinstance(sign, Complex) else spoiled(logarithm, sign < 0)
 
 
-def _solve(a: AnyTensor, b: AnyTensor) -> tuple[AnyTensor, Tensor]:
+def _solve(a: AnyTensor, b: AnyTensor, *, inverts: bool = False) -> tuple[AnyTensor, Tensor]:
     def by_lu() -> tuple[AnyTensor, Tensor]:
         factors = factorise(a)
         return spoiled(apply_inverse(factors.packed, factors.order, b), factors.info > 0), factors.info
@@ -146,7 +146,8 @@ def _solve(a: AnyTensor, b: AnyTensor) -> tuple[AnyTensor, Tensor]:
         return by_lu()
     # LU factorises a matrix that the batch shares only once.
     pays = reduce(Tensor.__and__, map(tensor, map(eq, a.shape[2:], b.shape[2:])), suits_matmul(a))
-    x, is_right = cond(pays, lambda: eliminate(outward(a), outward(b)), lambda: (outward(b), tensor(False)))
+    given = None if inverts else outward(b)
+    x, is_right = cond(pays, lambda: eliminate(outward(a), given), lambda: (outward(b), tensor(False)))
     return cond(is_right, lambda: (inward(x), full(a.shape[2:], 0, np.int32)), by_lu)
 
 

@@ -277,6 +277,17 @@ def test_sweeps_finish_what_the_simultaneous_rotations_leave(monkeypatch):
     check(linalg.eigvalsh, matrices(20, 20), dynamic=False)
 
 
+@pytest.mark.parametrize("name", ["inv", "solve"])
+def test_gauss_jordan_needs_no_help_with_ordinary_matrices(name, monkeypatch):
+    from graphfix_rules.linalg import inverses
+
+    def function(a):
+        return flat((SQUARE[name](a), SQUARE[name](torch.complex(a, a.flip(-1) / 2))))
+
+    monkeypatch.setattr(inverses, "apply_inverse", lambda packed, order, b: b * np.nan)
+    check(function, matrices(2, 4, 4), matrices(20, 17, 17), torch.randn(1, 64, 64), tolerance=1e-3)
+
+
 def test_large_inverses_that_gauss_jordan_cannot_give():
     good, scales = matrices(20, 20), 10 ** torch.linspace(-20, 20, 20)
     singular, infinite = good.clone(), torch.eye(20)
