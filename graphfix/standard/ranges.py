@@ -87,7 +87,7 @@ class Ranges:
             bounds = of_type(aval.dtype)
             if aval.data:
                 bounds = _common(bounds, of_constant(aval))
-            elif node and depth and schema_of(node.call):
+            elif node and depth and aval.dtype and schema_of(node.call):
                 found = self.result(node.call, node.results.index(value), aval, depth - 1)
                 bounds = found if is_within(found, bounds) else bounds  # Beyond them, it wraps round.
             if aval.elements is not None and aval.elements.size == 1:
@@ -162,7 +162,7 @@ class Ranges:
         if not isinstance(size, Expr):
             return size, size
         terms = (
-            reduce(product, (self._symbol(x, depth) for x in factors), (c, c))
+            reduce(product, [(c, c), *(self._symbol(x, depth) for x in factors)])
             for factors, c in size.terms.items()
         )
         bounds = _common(_arithmetic("Sum", [*terms], is_integer=True), (least(size), math.inf))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ...builder.builder import current
+from ...errors import Refusal
 from ...graph.abstract import AbstractValue, Avals
 from ...graph.ir import Call
 from ...language import Tensor
@@ -17,6 +18,8 @@ FOLDABLE = frozenset([*HANDLERS, "Constant", "If", "Loop"])
 
 def folded_call(call: Call, operands: Sequence[Folded], results: Avals, max_rank: int) -> list[Folded]:
     """It has an operand for each input that is present. Raises `Refusal`."""
+    if not all(aval.dtype for aval in results):
+        raise Refusal("it is not valid, or its operands are not known")
     found = HANDLERS[call.op](Site(call, operands, results, max_rank))
     return list(map(_as_inferred, [found] if isinstance(found, Folded) else found, results))
 

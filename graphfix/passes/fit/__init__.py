@@ -7,9 +7,11 @@ from dataclasses import replace
 
 from onnx import TensorProto
 
+from ...diagnostics import Kept, Warned
 from ...graph.ir import Graph
 from ...report import Problem
 from ...standard.holding import NARROWER, WIDER, Provisional
+from ...standard.schemas import is_malformed
 from ..context import Context
 from ..simplify import simplify
 from .doubles import DoubleGuards
@@ -20,7 +22,11 @@ from .retyping import Retyping
 
 def fit(context: Context) -> None:
     profile, graph = context.target.profile, context.graph
-    if not isinstance(profile, Provisional) or context.diagnostics.has(Problem):
+    if not isinstance(profile, Provisional):
+        return
+    if context.diagnostics.has(Problem, Kept) and any(is_malformed(node.call) for node in graph.all_nodes()):
+        why = "as it keeps a malformed standard node"
+        context.diagnostics.append(Warned(f"the model's ranks and types may not suit {profile.name}, {why}"))
         return
     context.announce("fitting ranks and types")
     context.target = replace(context.target, profile=replace(profile, foldable=()))

@@ -11,7 +11,7 @@ from onnx import TensorProto
 from ...engine.narrowing import IN_INT32, WIDE_INTEGERS, require_fit, require_of_result
 from ...errors import Refusal
 from ...graph.ir import Graph, Node, Value
-from ...graph.sizes import Expr, Size
+from ...graph.sizes import Expr, Size, Symbol
 from ...language import Tensor, check
 from ...standard.guards import GUARD
 from ..context import Context
@@ -108,7 +108,7 @@ def _axes_behind(overflows: Iterable[Overflow], root: Graph) -> list[Expr]:
 
 
 def _atoms(*sizes: Size) -> Iterator[Expr]:
-    pending, seen = [size for size in sizes if isinstance(size, Expr)], set()
+    pending, seen = [size for size in sizes if isinstance(size, Expr)], set[Symbol]()
     while pending:
         for symbol in set(pending.pop().symbols()) - seen:
             seen.add(symbol)

@@ -286,3 +286,11 @@ def test_onnxruntime_s_profile_bars_bfloat16_wherever_it_has_no_kernel():
     assert_matches(
         fixed, lambda x: (x.bfloat16() @ x.bfloat16()).tanh().float(), torch.rand(2, 2), tolerance=1e-2
     )
+
+
+def test_a_model_with_unresolved_nodes_is_guarded_too():
+    model = parse("(int64[n] a, float[n] x) => (int64[n] y, float[n] z) { y = Add(a, a)  z = acme.Odd(x) }")
+    model.opset_import.add(domain="acme", version=1)
+    with pytest.warns(graphfix.GraphFixWarning, match="unresolved node"):
+        result = graphfix.convert(model, target="openvino", keep_unresolved=True)
+    assert [text for text in result.report.domain if "holds int64 in 32 bits" in text]

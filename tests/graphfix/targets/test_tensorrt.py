@@ -11,6 +11,7 @@ import graphfix
 from ...support import SAMPLES, assert_matches, exhaustively, operators
 from .support import assert_same, computing_in, parse, tensors
 
+QUICK = "affine_grid", "fourier_unit", "log_mel", "unfold"
 both = pytest.mark.parametrize("target", ["tensorrt", "tensorrt-8.6"])
 
 
@@ -21,7 +22,11 @@ def constants(model, op, index):
 
 
 @pytest.mark.parametrize("target", ["tensorrt-8.6", exhaustively("tensorrt")])
-@pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.onnx")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    [x if x.stem in QUICK else exhaustively(x) for x in sorted(SAMPLES.glob("*.onnx"))],
+    ids=lambda path: path.stem,
+)
 def test_every_sample_converts_with_dynamic_sizes(target, path):
     options = {"target": target, "rules": SAMPLES / "custom_rules.py"}
     sizes = {"size": np.array([2, 3, 5, 4]), "theta": np.random.rand(2, 2, 3).astype("f")}
