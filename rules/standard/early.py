@@ -10,6 +10,8 @@ from ..common.floats import widened
 from ..special.error import erfc
 from ..tensors.shapes import volume
 
+_ENDLESS = 2**62
+
 
 @rule("Slice-early")
 def slice_(
@@ -27,6 +29,8 @@ def slice_(
 
 
 def _bound(index: Tensor, size: Tensor, least: int, most: Tensor) -> Tensor:
+    if surely(index < -_ENDLESS) or surely(index > _ENDLESS):  # A target with 32 bits could not add these.
+        return tensor(least) if surely(index < 0) else most
     index = where(index < 0, index + size, index)
     return where(index < least, least, where(index > most, most, index))
 

@@ -16,6 +16,8 @@ from ...tensors.tensor import aval_of, product, value_of
 from .site import Results, Site, Workaround
 
 _EXACT_IN_FLOAT32 = 2**24
+_MOVING = ("Expand", "Gather", "Reshape", "Slice", "Squeeze", "Tile", "Transpose", "Unsqueeze")
+_FINDING = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "TopK")
 
 
 def defaults(site: Site) -> Results:
@@ -172,8 +174,11 @@ def constant_states(site: Site) -> Results:
 def byte_casts(site: Site) -> Results:
     """The runtime crashes on a Cast of an input to uint8."""
     (x,) = site.operands
-    is_direct = site["to"] == TensorProto.UINT8 and value_of(x).producer is None
-    return site.again({0: -(-x.to(np.int32))}) if is_direct else None
+    if site["to"] != TensorProto.UINT8:
+        return None
+    if 0 in (aval_of(x).shape or ()):
+        raise Refusal("on that of an empty tensor")
+    return site.again({0: op.Neg(-x.to(np.int32))}) if value_of(x).producer is None else None
 
 
 def narrow_constants(site: Site) -> Results:
@@ -193,7 +198,11 @@ def _tied(x: Tensor, other: Tensor) -> Tensor:
 
 
 def _is_natural(indices: Tensor) -> bool:
-    return extremes(value_of(indices))[0] >= 0
+    value = value_of(indices)
+    while (node := value.producer) and node.operator in _MOVING:
+        value = node.call.inputs[0]
+    is_found = node is not None and node.operator in _FINDING and value is node.results[-1]
+    return is_found or extremes(value)[0] >= 0 or extremes(value_of(indices))[0] >= 0
 
 
 WORKAROUNDS: list[Workaround] = [
