@@ -85,7 +85,7 @@ class Provisional(Profile):
         if schema_of(call) and (self.dtypes or self.held or self.folds_to):
             operands = ((signature.input(index), value) for index, value in enumerate(call.inputs))
             call = call.on(
-                [Value(x.name, self._fitted(operator, p, x.aval)) if p else x for p, x in operands]
+                [_like(x, self._fitted(operator, p, x.aval)) if p else x for p, x in operands]
             )
             results = [
                 self._fitted(operator, output_parameter(signature, i), x) for i, x in enumerate(results)
@@ -99,3 +99,10 @@ class Provisional(Profile):
         if shape and op in self.foldable:
             shape = shape[: self.folds_to]
         return replace(aval, dtype=dtype, shape=shape)
+
+
+def _like(value: Value, aval: AbstractValue) -> Value:
+    """It keeps its producer, since a limit may ask what the value is computed from."""
+    other = Value(value.name, aval)
+    other.producer = value.producer
+    return other
