@@ -23,6 +23,14 @@ def geometry(call: Call, lengths: Sequence[Size], kernel: Sequence[Size]) -> tup
     return strides, dilations, pads
 
 
+def overhangs(pool: Call) -> bool:
+    """Whether a window is larger than the padded input, of static size. Few runtimes take that."""
+    lengths, kernel = (pool.inputs[0].aval.static_shape or ())[2:], pool.attribute("kernel_shape")
+    _, dilations, pads = geometry(pool, lengths, kernel)
+    padded = (n + sum(pads[axis :: len(kernel)]) for axis, n in enumerate(lengths))
+    return any(n <= step * (size - 1) for n, step, size in zip(padded, dilations, kernel, strict=True))
+
+
 def window_counts(call: Call, lengths: Sequence[Size], kernel: Sequence[Size]) -> list[Size]:
     rank, mode = len(kernel), argument(call, "auto_pad")
     strides, dilations, pads = geometry(call, lengths, kernel)

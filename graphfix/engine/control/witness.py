@@ -19,7 +19,7 @@ from ...language import Tensor, tensor
 from ...standard.evaluation import computed, is_pure
 from ...standard.inference import infer_or_unknown
 from ...standard.schemas import schema_of
-from ...standard.windows import POOLS
+from ...standard.windows import POOLS, overhangs
 from ...standard.work import WorkBudget
 from ...tensors.tensor import aval_of, value_of
 from ..binding import Argument
@@ -43,28 +43,40 @@ def find_witness(
             raise Refusal(
                 f"it may fail, and reads {value.name!r}, which is no numeric tensor of a known rank"
             )
-    failure, tried = Refusal("no sizes were found at which it runs"), set()
-    sizes = [size for x in given.values() for size in aval_of(x).shape or ()]
+    failure, doubtful = Refusal("no sizes were found at which it runs"), []
+    for arrays in _attempts(given, runs):
+        try:
+            if _runs_plainly(graph, arrays, inputs):
+                return arrays
+            doubtful.append(arrays)
+        except Refusal as refusal:
+            failure = refusal
+        if len(doubtful) == _TRIES:
+            break
+    if not doubtful:
+        raise Refusal(f"it is not safe to compute where it would not run, since {failure}")
+    return doubtful[0]
+
+
+def _attempts(given: Mapping[Value, Tensor], runs: Tensor) -> Iterator[dict[Value, Array]]:
+    sizes, tried = [size for x in given.values() for size in aval_of(x).shape or ()], set()
     for examples in (_Examples(instance, fill) for instance in _candidates(sizes, runs) for fill in (0, 1)):
         try:
             arrays = {value: examples.of(value_of(x)) for value, x in given.items()}
-            if (
-                key := tuple((x.shape, x.flat[:MAX_ELEMENTS].tobytes()) for x in arrays.values())
-            ) not in tried:
-                tried.add(key)
-                _try(graph, arrays, inputs)
-                return arrays
         except Undefined:
             continue
-        except Refusal as refusal:
-            failure = refusal
-    raise Refusal(f"it is not safe to compute where it would not run, since {failure}")
+        if (key := tuple((x.shape, x.flat[:MAX_ELEMENTS].tobytes()) for x in arrays.values())) not in tried:
+            tried.add(key)
+            yield arrays
 
 
-def _try(graph: Graph, arrays: Mapping[Value, Array], inputs: Sequence[Tensor]) -> None:
+def _runs_plainly(graph: Graph, arrays: Mapping[Value, Array], inputs: Sequence[Tensor]) -> bool:
+    """Whether it meets nothing that other runtimes may take less well. Raises `Refusal` if it fails."""
     with rehearsing(current().facts):
         given = {value: Tensor(_constant(array)) for value, array in arrays.items()}
-        _Run(graph, given)([given.get(value, x) for value, x in zip(graph.inputs, inputs, strict=True)])
+        run = _Run(graph, given)
+        run([given.get(value, x) for value, x in zip(graph.inputs, inputs, strict=True)])
+    return run.is_plain
 
 
 def _candidates(sizes: Sequence[Size], runs: Tensor) -> Iterator[Instance]:
@@ -136,10 +148,16 @@ def _compute(node: Node, call: Call) -> list[Array]:
 class _Run(Rehearsal):
     """Every value is a constant."""
 
+    is_plain = True
+    """No tensor of floats was empty, and no window was larger than its image."""
+
     def emit(self, node: Node, call: Call) -> Sequence[Value]:
         if call.op == "Constant":
             return super().emit(node, call)
-        return list(map(_constant, _compute(node, call)))
+        arrays = _compute(node, call)
+        if any(x.dtype.kind == "f" and not x.size for x in arrays) or (call.op in POOLS and overhangs(call)):
+            self.is_plain = False
+        return list(map(_constant, arrays))
 
     def control_flow(self, node: Node, operands: Sequence[Argument]) -> Sequence[Argument]:
         given = [x if isinstance(x, Tensor) else None for x in operands]

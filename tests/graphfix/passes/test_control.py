@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+import torch
+import torch.nn.functional as F
 
 import graphfix
 from graphfix.language import Tensor, check, cond, loop, rule, scan
@@ -262,18 +264,59 @@ def test_what_a_rule_emits_is_lowered_too(options):
     assert_same(graphfix.fix(model, rules=[sums]), fixed, feeds(numbers=[0]))
 
 
-@pytest.mark.parametrize("target", [exhaustively("openvino"), exhaustively("opencv")])
-def test_the_results_run_in_the_runtime(target):
+@pytest.fixture(params=[exhaustively("openvino"), exhaustively("opencv")])
+def runtime(request):
     try:
-        runtime = Runtime(target)
+        started = Runtime(request.param)
     except NotInstalled:
-        pytest.skip(f"{target} is not installed")
-    with runtime:
-        for name, nodes in (BRANCHES | LOOPS).items():
-            model, inputs = model_of(nodes), feeds(numbers=[1, 3])
-            fixed = graphfix.fix(model, target=target, input_shapes={"x": (range(1, 7),) * 2})
-            results = runtime.run(fixed, [{"x": x, "k": np.array(k)} for x, k in inputs])
-            for (actual,), feed in zip(results, inputs, strict=True):
-                assert error_of(actual, run(model, *feed)[0]) < 1e-4, name
-            with pytest.raises(Failure):
-                runtime.run(fixed, [{"x": np.ones((7, 4), "f"), "k": np.array(1)}])
+        pytest.skip(f"{request.param} is not installed")
+    with started:
+        yield started
+
+
+def test_the_results_run_in_the_runtime(runtime):
+    for name, nodes in (BRANCHES | LOOPS).items():
+        model, inputs = model_of(nodes), feeds(numbers=[1, 3])
+        fixed = graphfix.fix(model, target=runtime.name, input_shapes={"x": (range(1, 7),) * 2})
+        results = runtime.run(fixed, [{"x": x, "k": np.array(k)} for x, k in inputs])
+        for (actual,), feed in zip(results, inputs, strict=True):
+            assert error_of(actual, run(model, *feed)[0]) < 1e-4, name
+        with pytest.raises(Failure):
+            runtime.run(fixed, [{"x": np.ones((7, 4), "f"), "k": np.array(1)}])
+
+
+def shifted_windows(x):
+    """As a Swin block does, it pads and shifts only the images that need it."""
+    batch, height, width, channels = x.shape
+    y = F.pad(x, (0, 0, 0, -width % 4, 0, -height % 4)) if height % 4 or width % 4 else x
+    rows, columns = y.shape[1] // 4, y.shape[2] // 4
+    if is_shifted := min(rows, columns) > 1:
+        y = y.roll((-2, -2), (1, 2))
+    y = y.reshape(batch, rows, 4, columns, 4, channels).transpose(2, 3).reshape(-1, 16, channels)
+    scores = y @ y.mT
+    if is_shifted:
+        mask = x.new_zeros(rows * 4, columns * 4)
+        mask[-2:] = -9
+        mask = mask.view(rows, 4, columns, 4).transpose(1, 2).reshape(-1, 1, 16)
+        scores = (scores.view(batch, -1, 16, 16) + mask).flatten(0, 1)
+    y = (scores.softmax(-1) @ y).view(batch, rows, columns, 4, 4, channels).transpose(2, 3)
+    return x + y.reshape(batch, rows * 4, columns * 4, channels)[:, :height, :width]
+
+
+def pooled_and_resized(x):
+    x = x.permute(0, 3, 1, 2)
+    if x.shape[2] > 8:
+        x = F.interpolate(F.avg_pool2d(x, 2), x.shape[2:], mode="nearest") + x
+    return x.tanh()
+
+
+@pytest.mark.parametrize("function", [shifted_windows, pooled_and_resized])
+def test_exported_branches_run_in_the_runtime(runtime, function):
+    images = [
+        torch.randn(*shape, 8) for shape in [(2, 9, 10), (1, 4, 4), (1, 8, 12), (2, 13, 4), (1, 16, 17)]
+    ]
+    source = graphfix.export(function, (images[0],), dynamic_axes={"x": [0, 1, 2]}, verify=False)
+    fixed = graphfix.fix(source, target=runtime.name)
+    assert operators(source)["If"] and not operators(fixed)["If"]
+    for (actual,), x in zip(runtime.run(fixed, [{"x": x.numpy()} for x in images]), images, strict=True):
+        assert error_of(actual, function(x)) < 1e-4
