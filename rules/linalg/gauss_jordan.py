@@ -54,8 +54,9 @@ def _joined(top: Tensor, bottom: Tensor) -> Tensor:
 
 
 def _is_solution(a: AnyTensor, x: AnyTensor, b: AnyTensor) -> Tensor:
-    """Oettli and Prager's test: it is exact for an a and b whose elements are each off by a few roundings."""
+    """Whether it is exact for a matrix that is off by a few roundings, each on the scale of its own row."""
     roundings = (tensor(a.shape[-1], real_type(a)) / 8 + 16) * float(limits(a).eps)
-    allowed = maximum((size(a) @ size(x) + size(b)) * roundings, float(limits(a).tiny))
+    scale = size(a) @ size(x) + size(a).amax(-1, keepdim=True) * size(x).amax(-2, keepdim=True)
+    allowed = maximum(scale * roundings, float(limits(a).tiny))
     passes = size(matmul(a, x) - b) / allowed < 1
     return (~(passes & (allowed < float(limits(a).max)))).to("float32").sum() < 0.5

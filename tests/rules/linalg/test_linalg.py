@@ -288,6 +288,14 @@ def test_gauss_jordan_needs_no_help_with_ordinary_matrices(name, monkeypatch):
     check(function, matrices(2, 4, 4), matrices(20, 17, 17), torch.randn(1, 64, 64), tolerance=1e-3)
 
 
+@pytest.mark.parametrize("opset", [11, 17])
+def test_empty_systems(opset):
+    inputs = [
+        (matrices(k, n, n), torch.randn(k, n, r)) for k, n, r in [(2, 3, 2), (2, 0, 2), (0, 3, 2), (2, 3, 0)]
+    ]
+    check(lambda a, b: (linalg.inv(a), linalg.solve(a, b)), *inputs, opset=opset)
+
+
 def test_large_inverses_that_gauss_jordan_cannot_give():
     good, scales = matrices(20, 20), 10 ** torch.linspace(-20, 20, 20)
     singular, infinite = good.clone(), torch.eye(20)
