@@ -77,7 +77,7 @@ def _squares(points: Tensor, modulus: Dim) -> Tensor:
         return points * points % modulus
     points, base = points % modulus, max(_EXACT_INTEGERS // (2 * most), 2)
     digits = next(count for count in range(1, 64) if base**count >= most)
-    total = points // base ** (digits - 1) * points % modulus
+    total: Tensor = points // base ** (digits - 1) * points % modulus
     for place in reversed(range(digits - 1)):
         total = (total * base + points // base**place % base * points) % modulus
     return total

@@ -69,7 +69,7 @@ def _scattered(x: Tensor, axes: Collection[int]) -> Assignment | None:
     _, (base, points, source), attributes, _ = step_of(x)
     if attributes.get("reduction", "none") != "none" or sizes(points)[-1] != points.ndim - 1:
         return None
-    region = {}
+    region: dict[int, Selection] = {}
     for axis in range(points.ndim - 1):
         count = sizes(base)[axis]
         found = _range(points, axis, count)
