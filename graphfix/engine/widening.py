@@ -45,7 +45,10 @@ def widened(call: Call, results: Avals, options: Sequence[Mapping[int, int]]) ->
         legal = builder.target.legal_form(trial, wide_results := infer(trial))
         if legal and builder.target.has_kernel(legal, wide_results):
             inputs = [_wide(x, types[x]) if x in types else x for x in call.inputs]
-            return list(map(_narrow, builder.emit(trial.on(inputs)), results))
+            outputs = builder.emit(trial.on(inputs))
+            if call.op == "ReduceMax" and results[0].dtype == _T.BOOL:  # That of no integers is negative.
+                return [Tensor(outputs[0]) > 0]
+            return list(map(_narrow, outputs, results))
     return None
 
 

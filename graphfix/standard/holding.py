@@ -84,9 +84,7 @@ class Provisional(Profile):
             return f"{self.name} has no tensors of rank {rank_of(call, results)}"
         if schema_of(call) and (self.dtypes or self.held or self.folds_to):
             operands = ((signature.input(index), value) for index, value in enumerate(call.inputs))
-            call = call.on(
-                [_like(x, self._fitted(operator, p, x.aval)) if p else x for p, x in operands]
-            )
+            call = call.on([_like(x, self._fitted(operator, p, x.aval)) if p else x for p, x in operands])
             results = [
                 self._fitted(operator, output_parameter(signature, i), x) for i, x in enumerate(results)
             ]

@@ -8,11 +8,11 @@ from onnx import helper, numpy_helper
 from ...builder.builder import current
 from ...graph.abstract import AbstractValue
 from ...graph.ir import Call
-from ...language import Tensor, check, maximum, op, stack, surely, tensor
+from ...language import Tensor, check, full, maximum, op, stack, surely, tensor
 from ...standard.profile import extremes
 from ...standard.schemas import argument, schema_of
 from ...tensors.tensor import aval_of, value_of
-from .site import Results, Site, Workaround
+from .site import Results, Site, Workaround, chain
 
 _FAR_BACK = 1 - 2**31
 
@@ -165,6 +165,16 @@ def column_biases(site: Site) -> Results:
     return site.again({index: site.operands[index].expand(math.prod(shape))})
 
 
+def empty_gathers(site: Site) -> Results:
+    """The runtime crashes on indices that it can tell are empty."""
+    x, indices = site.operands
+    reshaping = chain(indices, "Reshape")
+    if 0 not in ((reshaping[0].call.inputs[0].aval if reshaping else aval_of(indices)).shape or ()):
+        return None
+    axis = x.axis(site["axis"])
+    return full([*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]], 0, x.dtype)
+
+
 def empty_products(site: Site) -> Results:
     """The runtime fails on a sum of no products."""
     a, b = site.operands
@@ -213,6 +223,7 @@ WORKAROUNDS: list[Workaround] = [
     cropped_data,
     batched_weights,
     column_biases,
+    empty_gathers,
     empty_products,
     empty_constants,
 ]
