@@ -18,10 +18,14 @@ from .cases import cases
 from .hosts import start
 
 TOLERANCE = 1e-5
+SHAPED_BY_VALUES = {"tract": ("affine_grid", "two_heads")}
+"""An input's value decides these samples' output shapes, which that runtime must know before it runs."""
 
 
 def trial(case, target, host):
     """The table's cell, and what went wrong if anything did."""
+    if case.sample in SHAPED_BY_VALUES.get(target, ()):
+        return "not possible", None
     try:
         model = case.convert(target)
     except graphfix.GraphFixError as error:

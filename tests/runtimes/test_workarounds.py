@@ -115,6 +115,15 @@ def test_opencv_draws_from_a_multinomial(runtimes):
     np.testing.assert_allclose(np.bincount(draws[0]) / 4000, chances, atol=0.04)
 
 
+def test_mnn_broadcasts_a_product_after_a_batch_of_one(runtimes):
+    source = parse("g (float[4,3,3] w, float[n,4,3,5] x) => (float[n,4,3,5] y) { y = MatMul(w, x) }")
+    feeds = [{"w": data(4, 3, 3), "x": data(batch, 4, 3, 5)} for batch in (1, 3)]
+    for actual, feed in zip(
+        runtimes("mnn").run(graphfix.fix(source, target="mnn"), feeds), feeds, strict=True
+    ):
+        assert are_right(actual, [feed["w"] @ feed["x"]])
+
+
 @pytest.mark.parametrize("target", FAULTS)
 @pytest.mark.parametrize("case", guards.CASES)
 def test_a_guard_fails_in_the_runtime(case, target, runtimes):

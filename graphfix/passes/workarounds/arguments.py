@@ -1,6 +1,7 @@
 """Giving a node its arguments in the one form that a runtime reads rightly."""
 
 from functools import reduce
+from itertools import zip_longest
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
@@ -128,6 +129,26 @@ def vectors(site: Site) -> Results:
     return y.squeeze(*[-2] * (a.ndim == 1), *[-1] * (b.ndim == 1))
 
 
+def batch_broadcasts(site: Site) -> Results:
+    """The runtime keeps the plan of a product without broadcasts when later sizes need them."""
+    batches = [(aval_of(x).shape or ())[:-2] for x in site.operands]
+    if any(set(batch) <= {1} for batch in batches) or all(
+        isinstance(n, int) for n in (*batches[0], *batches[1])
+    ):
+        return None
+    sizes = zip_longest(*(batch[::-1] for batch in batches), fillvalue=1)
+    if not any((m == 1) != (n == 1) for m, n in sizes):
+        return None
+    a, b = site.operands
+    return site.again({0: a.expand(*b.shape[:-2], 1, 1), 1: b.expand(*a.shape[:-2], 1, 1)})
+
+
+def scalar_thresholds(site: Site) -> Results:
+    """The runtime needs the count and the thresholds as vectors."""
+    scalars = {index: x for index, x in enumerate(site.call.inputs) if x.aval.shape == () and not x.absent}
+    return site.again({index: Tensor(x).unsqueeze(0) for index, x in scalars.items()}) if scalars else None
+
+
 def pairs(site: Site) -> Results:
     """The runtime takes exactly two operands here."""
     return None if len(site.operands) == 2 else reduce(getattr(op, site.call.op), site.operands)
@@ -217,6 +238,8 @@ WORKAROUNDS: list[Workaround] = [
     broadcasts,
     scalar_operands,
     vectors,
+    batch_broadcasts,
+    scalar_thresholds,
     pairs,
     first_axes,
     channel_slopes,
