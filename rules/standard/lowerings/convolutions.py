@@ -34,8 +34,8 @@ def in_two_dimensions(
     taps = [tap.transpose(1, 2) for tap in depth.slices(padded(x, [depth]))]
     planes = stack([tap.flatten(0, 1) for tap in taps], 2).flatten(1, 2)
     w = _rearranged(w, lambda w: w.reshape(w.shape[0], w.shape[1] * w.shape[2], *w.shape[3:]))
-    y = op.Conv(planes, w, bias, group=group, **_along(geometry, *range(1, x.ndim - 2)))
-    return y.unflatten(0, *taps[0].shape[:2]).transpose(1, 2)
+    flat: Tensor = op.Conv(planes, w, bias, group=group, **_along(geometry, *range(1, x.ndim - 2)))
+    return flat.unflatten(0, *taps[0].shape[:2]).transpose(1, 2)
 
 
 @lowering("Conv", cost=1)

@@ -5,7 +5,7 @@ import numpy as np
 from graphfix.language import Tensor, check, derived, lowering, minimum, op, where
 
 from ...common.constraints import Positive
-from ...common.floats import floating
+from ...common.floats import floating, widened
 from ...tensors.shapes import volume
 from ..windows import Images
 
@@ -77,10 +77,11 @@ def local_response_norm(
     x: Images, *, size: Positive, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1
 ) -> Tensor:
     """An AveragePool of the squares, along the channels."""
-    squares = (x * x).reshape(x.shape[0], 1, x.shape[1], volume(x.shape[2:]))
+    wide = widened(x)
+    squares = (wide * wide).reshape(x.shape[0], 1, x.shape[1], volume(x.shape[2:]))
     pads = [(size - 1) // 2, 0, size // 2, 0]
     means = op.AveragePool(squares, kernel_shape=[size, 1], pads=pads, count_include_pad=1)
-    return x / (means.reshape(*x.shape) * alpha + bias) ** beta
+    return (wide / (means.reshape(*x.shape) * alpha + bias) ** beta).to(x.dtype)
 
 
 @lowering("MatMul")

@@ -103,7 +103,7 @@ def top_by_network(
 ) -> tuple[Tensor, Tensor] | None:
     """For a long axis, a bitonic sorting network."""
     length = x.shape[x.axis(axis)]
-    if surely(length <= _MAX_RANKED):
+    if surely(length <= _MAX_RANKED) or not (greatest(length) or has_control_flow()):
         return None
     keys, most = _keys(x, largest).moveaxis(axis, 0), greatest(length)
     levels: Dim = (most - 1).bit_length() if most else (tensor(2 ** np.arange(31)) < length).sum()
@@ -125,6 +125,22 @@ def top_by_network(
     start: tuple[Tensor, ...] = tensor(1), tensor(1), keys, positions[spread].expand(*keys.shape)
     indices = loop(levels * (levels + 1) // 2, exchange, start)[3][:k].moveaxis(0, axis)
     return op.GatherElements(x, indices, axis=x.axis(axis)), indices
+
+
+@lowering("TopK", cost=7)
+def top_up_to_a_limit(
+    x: Tensor, k: Dim, *, axis: int = -1, largest: bool = True, sorted: bool = True
+) -> tuple[Tensor, ...] | None:
+    """For a run-time K without a bound, one TopK. K must be within the target's limit."""
+
+    def top(most: int) -> tuple[Tensor, ...]:
+        return op.TopK(x, tensor([minimum(k, most)]), axis=x.axis(axis), largest=int(largest), outputs=2)
+
+    if isinstance(k, int) or not is_native(lambda: top(1)):
+        return None
+    most = bisect_left(range(1, _MAX_PAIRS), True, key=lambda n: not is_native(lambda: top(n)))
+    check(k <= most, f"TopK's K must be at most {most}, unless the size that it follows from has a bound")
+    return top(most)
 
 
 @lowering("TopK", cost=8)

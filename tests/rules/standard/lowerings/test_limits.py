@@ -76,6 +76,15 @@ def test_a_sort_of_bounded_length_under_a_limit_on_k(profile):
         np.testing.assert_array_equal(run(fixed, x)[1], np.argsort(-x, kind="stable"))
 
 
+def test_a_sort_without_a_bound_or_a_loop_is_guarded(profile):
+    text = "g (float[n] x) => (float[n] y, int64[n] i) { k = Shape(x) y, i = TopK(x, k) }"
+    path = profile('dynamic_control = false\n[[limits]]\noperators = ["TopK"]\ngreatest = { K = 16 }')
+    fixed, x = graphfix.fix(parse(text), target=path), np.arange(17, dtype=np.float32)
+    np.testing.assert_array_equal(run(fixed, x[1:])[0], x[:0:-1])
+    with pytest.raises(Exception, match="at most 16"):
+        run(fixed, x)
+
+
 @pytest.mark.parametrize(
     ("lacking", "node", "good", "bad", "reason"),
     [
