@@ -462,3 +462,18 @@ def test_function_without_a_symbolic_gets_advice_on_exporting():
     with pytest.raises(graphfix.UnresolvedError, match="give it a `symbolic`") as raised:
         graphfix.fix(export(Doubled.apply, X))
     assert "Write a rule" not in str(raised.value)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("opset", [10, 17])
+def test_a_roll_beyond_the_length_is_repaired(opset, dynamic):
+    rolled = lambda x: x.roll((20, -13), (2, -1))  # noqa: E731
+    check(rolled, X, LARGER, torch.randn(1, 1, 30, 1), opset=opset, dynamic=dynamic)
+
+
+def test_the_models_own_slices_are_no_roll():
+    check(lambda x: torch.cat([x[..., -20:], x[..., :-20]], 3), X, torch.randn(1, 1, 2, 30))
+
+
+def test_a_roll_within_the_length_stays():
+    assert not graphfix.convert(export(lambda x: x.roll(3, 2), X, dynamic=[0])).report.rewritten

@@ -15,10 +15,10 @@ from ....graph.read import all_nodes, function_key
 from ....passes.context import Context
 from ....report import Problem
 from ....standard.target import is_foreign
-from . import pools, resizes, scatters, transposes, unfolds
+from . import pools, resizes, rolls, scatters, transposes, unfolds
 from .suspect import Suspect
 
-_KINDS = (unfolds, pools, resizes, transposes, scatters)
+_KINDS = (unfolds, pools, resizes, transposes, scatters, rolls)
 _MARK = "graphfix.inspected"
 """The key in `metadata_props` of a model whose suspects are known to be what it does."""
 
