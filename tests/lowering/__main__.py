@@ -41,7 +41,7 @@ def sets(subjects, options):
 
 
 def npu(subjects, options):
-    return (("npu", name, x.on_npu()) for name, x in subjects.items())
+    return (("npu", name, x.on_npu(name)) for name, x in subjects.items())
 
 
 def main():

@@ -15,6 +15,7 @@ from graphfix.graph.read import nested_nodes
 from graphfix.sessions import RunFailed, open_session, run_session, session_options
 
 CACHE = Path.home() / ".cache" / "graphfix" / "lowering"
+SAMPLES = Path(__file__).parents[2] / "samples"
 TOLERANCE = 1e-4
 """Of an output's largest magnitude."""
 CORE = {"Cast", "Reshape", "Shape"}
@@ -55,12 +56,15 @@ class Subject(NamedTuple):
     def without(self, lacking):
         return self._judged(f"without = {json.dumps(sorted(lacking))}", set(lacking).isdisjoint)
 
-    def on_npu(self):
-        """With the sizes of the first feed, as such a device needs them."""
-        allowed, shapes = NPU.split(), {name: x.shape for name, x in self.feeds[0].items()}
-        pinned = Subject(self.model, self.feeds[:1], self.expected[:1])
+    def on_npu(self, name=""):
+        """With the sizes of the first feed, as such a device needs them, and a sample from its own file."""
+        allowed, shapes = NPU.split(), {key: x.shape for key, x in self.feeds[0].items()}
+        source = path if (path := SAMPLES / f"{name}.onnx").exists() else self.model
+        pinned = Subject(source, self.feeds[:1], self.expected[:1])
         text = f"operators = {json.dumps(allowed)}\n{NPU_LIMITS}"
-        return pinned._judged(text, set(allowed).issuperset, input_shapes=shapes)
+        return pinned._judged(
+            text, set(allowed).issuperset, input_shapes=shapes, rules=SAMPLES / "custom_rules.py"
+        )
 
     def _judged(self, profile, takes, **options):
         with tempfile.TemporaryDirectory() as folder:
