@@ -103,7 +103,11 @@ class _Reader:
             case "Trilu", [a, *k], attributes, _ if self.truth(a).is_natural:
                 offset: Dim = _dim(k[0].reshape()) if k else 0
                 lead = (0,) * (x.ndim - 2)
-                return Ramp(-offset, (*lead, -1, 1)) if attributes["upper"] else Ramp(offset, (*lead, 1, -1))
+                return (
+                    Ramp(_sum(0, offset, -1), (*lead, -1, 1))
+                    if attributes["upper"]
+                    else Ramp(offset, (*lead, 1, -1))
+                )
         return self.moved(x, step, self.truth)
 
     def either(self, strict: Tensor, equal: Tensor, x: Tensor) -> Ramp:
