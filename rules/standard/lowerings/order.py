@@ -127,22 +127,6 @@ def top_by_network(
     return op.GatherElements(x, indices, axis=x.axis(axis)), indices
 
 
-@lowering("TopK", cost=7)
-def top_up_to_a_limit(
-    x: Tensor, k: Dim, *, axis: int = -1, largest: bool = True, sorted: bool = True
-) -> tuple[Tensor, ...] | None:
-    """For a run-time K without a bound, one TopK. K must be within the target's limit."""
-
-    def top(most: int) -> tuple[Tensor, ...]:
-        return op.TopK(x, tensor([minimum(k, most)]), axis=x.axis(axis), largest=int(largest), outputs=2)
-
-    if isinstance(k, int) or not is_native(lambda: top(1)):
-        return None
-    most = bisect_left(range(1, _MAX_PAIRS), True, key=lambda n: not is_native(lambda: top(n)))
-    check(k <= most, f"TopK's K must be at most {most}, unless the size that it follows from has a bound")
-    return top(most)
-
-
 @lowering("TopK", cost=8)
 def top_by_ranks(
     x: Tensor, k: Dim, *, axis: int = -1, largest: bool = True, sorted: bool = True

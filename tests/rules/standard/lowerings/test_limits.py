@@ -81,7 +81,7 @@ def test_a_sort_without_a_bound_or_a_loop_is_guarded(profile):
     path = profile('dynamic_control = false\n[[limits]]\noperators = ["TopK"]\ngreatest = { K = 16 }')
     fixed, x = graphfix.fix(parse(text), target=path), np.arange(17, dtype=np.float32)
     np.testing.assert_array_equal(run(fixed, x[1:])[0], x[:0:-1])
-    with pytest.raises(Exception, match="at most 16"):
+    with pytest.raises(Exception, match="may give 16"):
         run(fixed, x)
 
 

@@ -102,12 +102,15 @@ def as_rule(operator, function):
 def test_a_lowering(name, request):
     """An ordinary run stops at the first form that it serves."""
     (operator, function), served = LOWERINGS[name], 0
+    lower = ["Loop"] if name == "TopK-top_within_limit" else []  # It is for targets without one.
     for form in (form for form in FORMS[operator] if form.opset > 11):
         if name == "Where-where_by_bounds" and np.isnan(form.inputs[1][0] if form.inputs[1] else 0).any():
             continue  # Its guard has a test of its own.
         for dynamic in (True, False):
             try:
-                fixed = graphfix.fix(declared(form, dynamic, "acme"), rules=as_rule(operator, function))
+                fixed = graphfix.fix(
+                    declared(form, dynamic, "acme"), rules=as_rule(operator, function), lower=lower
+                )
             except graphfix.UnresolvedError as error:
                 assert [problem.kind for problem in error.report.problems] == ["refused"], error
                 continue

@@ -18,7 +18,8 @@ ARGUMENTS = {"axes", "axis", "steps", "keepdims", "depth"}
 REFUSED = """averagepool_1d_dilations_same_upper averagepool_1d_dilations_same_lower div_uint64 equal_string
 averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True equal_string_broadcast not_2d not_3d
 not_4d pow_types_int64_float32 scatter_elements_mean scatter_elements_mean_integer
-unique_sorted_with_axis unique_sorted_with_axis_3d unique_sorted_with_negative_axis"""
+unique_sorted_with_axis unique_sorted_with_axis_3d unique_sorted_with_negative_axis
+unique_not_sorted_with_axis"""
 
 
 def without(operator):
