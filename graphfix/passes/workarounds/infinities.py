@@ -62,6 +62,18 @@ def infinite_rectifiers(site: Site) -> Results:
     return where(x < 0, 0, x) if _may_be_special(value_of(x)) else None
 
 
+def low_pools(site: Site) -> Results:
+    """The runtime starts a MaxPool from -2**24.
+
+    Below that, a second pool of the scaled operand serves. Its own start overflows when it is scaled back.
+    """
+    (x,) = site.operands
+    if not _may_be_special(value_of(x)):
+        return None
+    (y,), (low,) = site.again(), site.again({0: x * 2.0**-105})
+    return where(y > -(2.0**24), y, low * 2.0**105)
+
+
 def saturated_doubles(site: Site) -> Results:
     """The runtime passes an infinite float64 in and out as the greatest float32."""
     (x,), to = site.operands, site.results[0].dtype
@@ -116,5 +128,6 @@ WORKAROUNDS: list[Workaround] = [
     lost_nans,
     lost_infinities,
     infinite_rectifiers,
+    low_pools,
     saturated_doubles,
 ]
