@@ -49,6 +49,10 @@ FAULTS = {
         node("Slice", IMAGE, [-99], [2], [-1]),
         node("Cast", floats(0.4, 0, -0.4), to=9),
         node("Exp", HUGE),
+        node("Equal", floats(np.nan, 0, 1), floats(np.nan, -0.0, 1)),
+        node("ArgMax", np.array([-3, -1, -2])),
+        node("MaxPool", IMAGE * 1e9 - 4e9, kernel_shape=[2, 2], strides=[2, 2]),
+        node("Slice", IMAGE, [-1], [-99], [1], [-1]),
         graph("c = Conv(x, w) y = Add(c, k)", x=IMAGE, w=weight(4, 4, 1, 1), k=weight(4)),
         graph("d = Div(x, c) y = Floor(d)", x=np.arange(99, dtype="f") * 41, c=41.0),
     ],
@@ -151,6 +155,14 @@ def test_ordinary_layers_get_no_more_nodes(target):
     given = {"w": weight(4, 4, 1, 1), "scales": [1, 1, 2.0, 2], "k": weight(8, 3), "b": weight(3)}
     source = forms.solve(graph(text, x=IMAGE, **given))[0].model
     assert operators(graphfix.fix(source, target=target)) == operators(graphfix.fix(source))
+
+
+def test_a_guard_gets_no_guard_of_its_own():
+    source = parse("g (float[n] x) => (float[n] y) { y = Neg(x) }")
+    for target in FAULTS:
+        assert (
+            len(graphfix.guards(graphfix.fix(source, target=target, input_shapes={"x": [range(1, 5)]}))) == 1
+        )
 
 
 def test_a_shape_that_depends_on_values_is_refused_for_tract():

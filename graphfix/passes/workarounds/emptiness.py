@@ -9,7 +9,7 @@ from ...graph.data import numpy_dtype
 from ...graph.sizes import is_positive
 from ...language import Tensor, cat, check, full, tensor
 from ...tensors.tensor import aval_of, product, value_of
-from .site import Results, Site, Workaround, number, reduced_axes
+from .site import Results, Site, Workaround, is_from_guards, number, reduced_axes
 
 
 def empty_results(site: Site) -> Results:
@@ -35,6 +35,8 @@ def empty_operands(site: Site) -> Results:
     would slow every dynamic model, so the other axes are guarded instead.
     """
     x, name = site.operands[0], site.call.op
+    if is_from_guards(value_of(x)):
+        return None
     shape = aval_of(x).shape or ()
     is_selected = value_of(x) in site.selected
     empty = [axis for axis, size in enumerate(shape) if size == 0 or (is_selected and not is_positive(size))]

@@ -12,9 +12,8 @@ from ...graph.data import numpy_dtype
 from ...graph.ir import Call, Value
 from ...graph.sizes import is_positive
 from ...language import Tensor, check, op, tensor, where
-from ...standard.guards import GUARD
 from ...tensors.tensor import aval_of, product, value_of
-from .site import Results, Site, Workaround, reduced_axes
+from .site import Results, Site, Workaround, is_from_guards, reduced_axes
 
 _LAYERS = {
     *("BatchNormalization", "Conv", "ConvTranspose", "DequantizeLinear", "Einsum", "Gemm", "GRU", "LSTM"),
@@ -32,7 +31,7 @@ def infinite_extremes(site: Site) -> Results:
     Of the halved operand, only that number overflows when it is doubled again.
     """
     x = site.operands[0]
-    if x.dtype != np.float32 or _is_from_guards(value_of(x)):
+    if x.dtype != np.float32 or is_from_guards(value_of(x)):
         return None
     if _may_be_special(value_of(x)):
         y, *indices = site.again({0: x * 0.5})
@@ -114,13 +113,6 @@ def _is_unbounded(call: Call) -> bool:
     if call.op == "Div" and call.inputs[1].aval.data is not None:
         return not Tensor(call.inputs[1]).numpy().all()
     return call.op in _UNBOUNDED or bool(call.graphs)
-
-
-def _is_from_guards(value: Value) -> bool:
-    node = value.producer
-    return node is not None and (
-        node.operator == GUARD or (node.operator == "Concat" and _is_from_guards(node.call.inputs[0]))
-    )
 
 
 WORKAROUNDS: list[Workaround] = [

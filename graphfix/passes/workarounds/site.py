@@ -11,6 +11,7 @@ from ...builder.builder import current
 from ...graph.abstract import Avals
 from ...graph.ir import Call, Node, Value
 from ...language import Tensor, op
+from ...standard.guards import GUARD
 from ...standard.schemas import NotKnown, argument, integers, make_attribute, schema_of
 from ...tensors.tensor import aval_of, value_of
 
@@ -73,6 +74,13 @@ def chain(x: Tensor, *operators: str) -> list[Node]:
         return [node]
     earlier = (chain(Tensor(value), *operators[:-1]) for value in node.call.inputs)
     return next(([*nodes, node] for nodes in earlier if nodes), [])
+
+
+def is_from_guards(value: Value) -> bool:
+    node = value.producer
+    return node is not None and (
+        node.operator == GUARD or (node.operator == "Concat" and is_from_guards(node.call.inputs[0]))
+    )
 
 
 def number(value: Value) -> float | None:
