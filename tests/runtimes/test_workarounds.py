@@ -52,7 +52,7 @@ FAULTS = {
         node("Equal", floats(np.nan, 0, 1), floats(np.nan, -0.0, 1)),
         node("ArgMax", np.array([-3, -1, -2])),
         node("MaxPool", IMAGE * 1e9 - 4e9, kernel_shape=[2, 2], strides=[2, 2]),
-        node("Slice", IMAGE, [-1], [-99], [1], [-1]),
+        node("Slice", data(2, 3, 8, 10), [-1], [5], [3], [-1]),
         graph("c = Conv(x, w) y = Add(c, k)", x=IMAGE, w=weight(4, 4, 1, 1), k=weight(4)),
         graph("d = Div(x, c) y = Floor(d)", x=np.arange(99, dtype="f") * 41, c=41.0),
     ],
