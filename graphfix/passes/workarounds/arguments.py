@@ -207,8 +207,8 @@ def narrow_constants(site: Site) -> Results:
     (x,), builder = site.operands, current()
     if aval_of(x).data is None or 0 not in x.shape or x.dtype.itemsize > 2:
         return None
-    if x.dtype == np.uint8:
-        raise Refusal("it cannot cast a constant to uint8 either")
+    if x.dtype.kind in "bu":
+        raise Refusal(f"it cannot cast an empty tensor to {x.dtype} either")
     wide, to = tensor(x.numpy().astype(np.float32)), helper.make_attribute("to", aval_of(x).dtype)
     return Tensor(builder.add(Call("Cast", builder.opset, [value_of(wide)], {"to": to}), site.results)[0])
 
