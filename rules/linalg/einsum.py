@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from string import ascii_lowercase
+from itertools import chain
+from string import ascii_letters, ascii_lowercase
 from typing import TypeAlias
 
 import numpy as np
@@ -31,13 +32,40 @@ _Term: TypeAlias = tuple[Tensor, Labels]
 
 _HALVES = 0, 1
 """The labels of the axes that hold the halves of two complex operands. No letter has these codes."""
+_TYPICAL_SIZE = 32
+"""What a run-time size is taken for, in choosing an order."""
 _TERM = re.compile(r"[A-Za-z]*(\.\.\.[A-Za-z]*)?")
 
 
 @rule("aten::einsum.default")
 def einsum(equation: str, tensors: Sequence[AnyTensor], path: Sequence[int] | None = None) -> AnyTensor:
-    """An Einsum for each choice of halves, or one MatMul for a product of two complex operands."""
+    """Pair by pair in the cheapest order, each an Einsum, or one MatMul if both are complex."""
     inputs, output = _parse(equation, tensors)
+    terms = list(zip(tensors, inputs, strict=True))
+    for step in _order(tensors, inputs, output):
+        operands, labelled = zip(*(terms[index] for index in step), strict=True)
+        terms = [term for index, term in enumerate(terms) if index not in step]
+        needed = {*output, *(label for _, labels in terms for label in labels)}
+        kept = [label for label in dict.fromkeys(chain(*labelled)) if label in needed] if terms else output
+        terms.append((_contracted(operands, labelled, kept), kept))
+    return terms[0][0]
+
+
+def _order(tensors: Sequence[AnyTensor], inputs: Sequence[Labels], output: Labels) -> list[tuple[int, ...]]:
+    """The operands of each step, whose result goes last. From left to right it can take for ever."""
+    sizes: dict[int, int] = {}
+    for x, labels in zip(tensors, inputs, strict=True):
+        for label, n in zip(labels, x.shape, strict=True):
+            sizes[label] = max(sizes.get(label, 1), n if isinstance(n, int) else _TYPICAL_SIZE)
+    if len(tensors) < 3 or len(sizes) > len(ascii_letters):
+        return [tuple(range(len(tensors)))]
+    letters = dict(zip(sizes, ascii_letters, strict=False))
+    *left, right = ("".join(letters[label] for label in labels) for labels in (*inputs, output))
+    blanks = [np.broadcast_to(False, [sizes[label] for label in labels]) for labels in inputs]
+    return np.einsum_path(f"{','.join(left)}->{right}", *blanks, optimize=("greedy", 2**62))[0][1:]
+
+
+def _contracted(tensors: Sequence[AnyTensor], inputs: Sequence[Labels], output: Labels) -> AnyTensor:
     match tensors:
         case [Complex() as a, Complex() as b] if set(inputs[0]) & set(inputs[1]) - set(output):
             return _complex_product(a, b, inputs, output)

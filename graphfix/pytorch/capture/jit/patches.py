@@ -4,7 +4,6 @@ import ctypes
 import gc
 import importlib
 import math
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -16,6 +15,7 @@ from torch.utils import _pytree as pytree
 
 from ....frontends.program.naming import last_name
 from .graphs import C, Graph, inputs_of, outputs_of
+from .libraries import without_shortcuts
 
 _FUNCTION_BASE = torch.autograd.function._SingleLevelFunction
 _APPLY = vars(C._FunctionBase)["apply"]
@@ -29,16 +29,8 @@ def exporting() -> Iterator[None]:
     """Models ask `is_in_onnx_export()`. The hook goes below `Function.apply`, which may be bound already."""
     flags = importlib.import_module("torch.onnx._internal.exporter._flags")
     applying = mock.patch.object(_FUNCTION_BASE, "apply", classmethod(_apply), create=True)
-    with mock.patch.object(flags, "_is_onnx_exporting", True), applying, _one_attention():
+    with mock.patch.object(flags, "_is_onnx_exporting", True), applying, without_shortcuts():
         yield
-
-
-def _one_attention() -> AbstractContextManager[object]:
-    """transformers has a shortcut for one query, which would be an If in each layer. Compilers skip it."""
-    module = sys.modules.get("transformers.integrations.sdpa_attention")
-    if not hasattr(module, "pack_gqa"):
-        return nullcontext()
-    return mock.patch.object(module, "is_torchdynamo_compiling", lambda: True, create=True)
 
 
 @contextmanager
