@@ -70,6 +70,16 @@ def wide_pads(site: Site) -> Results:
     return site.again({0: op.Max(x, x)}) if min(site["kernel_shape"]) <= widest < math.inf else None
 
 
+def padded_maxima(site: Site) -> Results:
+    """The runtime takes a Pad of zeros into a MaxPool, whose own padding never wins."""
+    if (found := site.behind("Pad")) is None or site.behind("Relu", "Pad"):
+        return None
+    x, (padding,) = found
+    least, greatest = extremes(argument(padding.call, "constant_value"))
+    may_be_zero = least <= 0 <= greatest or least > greatest  # A value that is left out has no elements.
+    return site.again({0: op.Max(x, x)}) if may_be_zero else None
+
+
 def deep_crops(site: Site) -> Results:
     """The runtime crashes where a negative width exceeds the size."""
     x, pads = site.operands[0], site["pads"]
@@ -215,6 +225,7 @@ WORKAROUNDS: list[Workaround] = [
     resized_batches,
     pad_axes,
     wide_pads,
+    padded_maxima,
     deep_crops,
     uneven_splits,
     broadcast_weights,
