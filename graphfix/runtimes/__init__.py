@@ -25,7 +25,7 @@ from .protocol import ModelFile, decode, encode
 RUNTIMES = {
     "mnn": "pip install MNN",
     "onnxruntime": "pip install onnxruntime",
-    "onnxruntime-web": "npm install onnxruntime-web",
+    "onnxruntime-web": "npm install onnxruntime-web && export NODE_PATH=$PWD/node_modules",
     "opencv": "pip install opencv-python-headless",
     "openvino": "pip install openvino",
     "tract": "pip install tract",

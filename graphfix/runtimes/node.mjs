@@ -1,4 +1,5 @@
-// The worker for onnxruntime-web. It takes the package that a script in the working folder would.
+// The worker for onnxruntime-web. It finds the package through NODE_PATH, and never in the working folder,
+// which may have come with an untrusted model.
 
 import { readFileSync, readdirSync } from "node:fs";
 import { createRequire } from "node:module";
@@ -23,7 +24,7 @@ const host = {
 
 let answer;
 try {
-  answer = answering(createRequire(join(process.cwd(), "script.js"))("onnxruntime-web"), host);
+  answer = answering(createRequire(import.meta.url)("onnxruntime-web"), host);
 } catch (error) {
   answer = () => ({ error: error.message.split("\n")[0] });
 }

@@ -10,7 +10,7 @@ import torch
 
 import graphfix
 from graphfix import runtimes
-from graphfix.runtimes import Failure, Runtime, protocol
+from graphfix.runtimes import Failure, NotInstalled, Runtime, protocol
 
 from ...support import parse
 
@@ -100,3 +100,13 @@ def test_a_result_is_verified_in_an_installed_runtime(target, module):
     report = graphfix.analyze(DOUBLING, target=target, verify=True)
     lines = report.checked if find_spec(module) else report.not_checked
     assert any(line.startswith(f"the result in {target}") for line in lines)
+
+
+def test_no_package_is_run_from_the_working_folder(tmp_path, monkeypatch):
+    (package := tmp_path / "node_modules" / "onnxruntime-web").mkdir(parents=True)
+    (package / "index.js").write_text('require("fs").writeFileSync("ran", "");')
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("NODE_PATH", raising=False)
+    with pytest.raises(NotInstalled):
+        Runtime("onnxruntime-web")
+    assert not (tmp_path / "ran").exists()
