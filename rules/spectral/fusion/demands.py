@@ -44,6 +44,7 @@ class Region:
         self._found: dict[Hashable, dict[Hashable, Tensor] | None] = {}
         found = self._leaves(root, 0)
         self.leaves = [root] if found is None else list(found.values())
+        self._drop_those_behind_leaves()
 
     def demands(self) -> list[Demand]:
         """Those that the leaves make of the root."""
@@ -86,6 +87,12 @@ class Region:
             if found is not None:
                 self.inner[edge_of(x)] = x
         return self._found[edge_of(x)]
+
+    def _drop_those_behind_leaves(self) -> None:
+        """The search passes some readers of a tensor before it meets one that needs all of it."""
+        for edge, x in list(self.inner.items())[::-1]:  # Each comes before its readers.
+            if x is not self.root and self.inner.keys().isdisjoint(map(edge_of, _move(x).operands)):
+                del self.inner[edge]
 
     def _search(self, x: Tensor, depth: int) -> dict[Hashable, Tensor] | None:
         leaves: dict[Hashable, Tensor] = {}

@@ -58,6 +58,16 @@ def test_random_surroundings(sizes, seed):
     check_program(seed, sizes)
 
 
+def test_a_slice_that_is_read_both_whole_and_in_part():
+    def function(x):
+        spectrum = torch.fft.rfft(x).real
+        low = spectrum[:, :8]
+        return (low[:, 2:6] + spectrum[:, 10:14])[:, :2], low.sin()
+
+    x = torch.randn(3, 128, generator=torch.Generator().manual_seed(0))
+    assert_right(graphfix.export(function, x, verify=False), function, x)
+
+
 def largest_inner_tensor(model):
     """Its elements, among those that come of the input, but for the views and the bias at either end."""
     graph = onnx.shape_inference.infer_shapes(model).graph
