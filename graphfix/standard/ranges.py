@@ -103,6 +103,8 @@ class Ranges:
         assert signature is not None
         if call.graphs:
             return EVERYTHING
+        if aval.dtype == TensorProto.BOOL:  # A Cast makes 1 of a fraction too.
+            return 0, 1
         if op != "Cast" and is_position(output_parameter(signature, index)):
             return self._position(call)
         if op == "ConstantOfShape":
