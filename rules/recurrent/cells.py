@@ -39,13 +39,13 @@ class Weights(NamedTuple):
 
 
 def _lstm(inputs: Tensor, hidden: Tensor, state: State) -> State:
-    admit, forget, candidate, emit = _gates(inputs + hidden, 4)
+    admit, forget, candidate, emit = split_gates(inputs + hidden, 4)
     memory = op.Sigmoid(forget) * state[1] + op.Sigmoid(admit) * op.Tanh(candidate)
     return op.Sigmoid(emit) * op.Tanh(memory), memory
 
 
 def _gru(inputs: Tensor, hidden: Tensor, state: State) -> State:
-    (reset, update, new), (old_reset, old_update, old) = _gates(inputs, 3), _gates(hidden, 3)
+    (reset, update, new), (old_reset, old_update, old) = split_gates(inputs, 3), split_gates(hidden, 3)
     candidate = op.Tanh(new + op.Sigmoid(reset + old_reset) * old)
     return (candidate + op.Sigmoid(update + old_update) * (state[0] - candidate),)
 
@@ -57,7 +57,7 @@ def _elman(activation: str) -> Cell:
     return Cell(step, "RNN", [0], lambda directions: {"activations": [activation] * directions})
 
 
-def _gates(x: Tensor, count: int) -> tuple[Tensor, ...]:
+def split_gates(x: Tensor, count: int) -> tuple[Tensor, ...]:
     return op.Split(x, axis=1, num_outputs=count, outputs=count)
 
 

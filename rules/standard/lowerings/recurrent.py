@@ -28,7 +28,7 @@ from graphfix.language import (
 from ...common import floats
 from ...common.checks import check_indices
 from ...common.constraints import Vector, rank
-from ...recurrent.cells import State
+from ...recurrent.cells import State, split_gates
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
 Step: TypeAlias = Callable[[Tensor, State], State]
@@ -78,7 +78,7 @@ class Cell:
     def lstm(self, peepholes: Tensor | None, couples: bool, inputs: Tensor, state: State) -> State:
         """Its gates are in ONNX's order: input, output, forget and candidate."""
         (f, g, squash), (h, c) = self.functions, state
-        gates = _split(inputs + self.recurrence(h), 4)
+        gates = split_gates(inputs + self.recurrence(h), 4)
 
         def gate(index: int, memory: Tensor | None = None) -> Tensor:
             y = gates[index]
@@ -92,7 +92,7 @@ class Cell:
         """`recall` gives the state's part of the candidate, from the reset gate and the state."""
         (f, g), (h,) = self.functions, state
         size = h.shape[1]
-        keep, reset = _split(f(self.clipped(inputs[:, : 2 * size] + self.recurrence(h))), 2)
+        keep, reset = split_gates(f(self.clipped(inputs[:, : 2 * size] + self.recurrence(h))), 2)
         return ((1 - keep) * g(self.clipped(inputs[:, 2 * size :] + recall(reset, h))) + keep * h,)
 
 
@@ -275,7 +275,3 @@ def _recall(product: Activation, bias: Tensor | None, is_linear: bool, reset: Te
     if not is_linear:
         return product(reset * h)
     return reset * (product(h) if bias is None else product(h) + bias)
-
-
-def _split(x: Tensor, count: int) -> State:
-    return op.Split(x, axis=1, num_outputs=count, outputs=count)
