@@ -98,7 +98,7 @@ def scan(
 ) -> tuple[State, Tensor]:
     """`state, y = body(i, state)` for i below `count`: the last state, and each `y` stacked.
 
-    It is a Loop, or each step by itself for a target that would not run that reliably.
+    It is a Loop, which is lowered for a target that lacks it. A constant count is then written out here.
     """
     target, trips = current().target, size_of(count)
     if not isinstance(trips, int) or trips < 1:
