@@ -94,9 +94,11 @@ class DoubleGuards(Editor):
         fraction = None if None in fractions else max(filter(None, fractions), default=0)
         if op == "ConstantOfShape":
             return _of_constant(AbstractValue.of(node.call.attribute("value")))
-        if op == "Cast" and not operands:
-            is_whole = numpy_dtype(node.call.inputs[0].aval.dtype or _DOUBLE).kind in "biu"
-            return self._whole(node, 0) if is_whole else _Form()
+        if op in ("Cast", "CastLike") and result.aval.dtype == _DOUBLE:
+            source = node.call.inputs[0]
+            if numpy_dtype(source.aval.dtype or _DOUBLE).kind in "biu":
+                return self._whole(node, 0)
+            return self._form(source) if source.aval.dtype == _DOUBLE else _Form()
         if op in _BY_SIGN or (op == "Cast" and result.aval.dtype in (*_NARROW_FLOATS, TensorProto.BOOL)):
             return _Form(0, 0)
         if op in _CHOOSING and node.call.attribute("reduction", "none") not in ("add", "mul"):

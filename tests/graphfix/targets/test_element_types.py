@@ -261,6 +261,23 @@ def test_float64_that_float32_cannot_stand_in_for_is_refused(npu, target, model,
         graphfix.fix(model, target=target or npu)
 
 
+@pytest.mark.parametrize(
+    ("steps", "small", "wrong"),
+    [
+        ("i = Cast <to = 7> (x)  j = Mul(i, i)  a = CastLike(j, w)", 5, 4097),
+        ("k = Constant <value = double {1000000}> ()  v = Cast <to = 11> (w)  a = Add(v, k)", 0.5, 0.999),
+    ],
+    ids=["CastLike", "idle Cast"],
+)
+def test_casts_that_simplifying_would_remove_are_guarded_too(tmp_path, steps, small, wrong):
+    model = doubles(f"{steps}  y = Cast <to = 7> (a)", "int64")
+    target = profile(tmp_path, 'computes_in = { float64 = "float32" }')
+    fixed = graphfix.fix(model, target=target, fold=False)
+    assert_same(fixed, model, x=np.array([small], "f"))
+    with pytest.raises(Exception, match="computes float64 in float32"):
+        run(fixed, x=np.array([wrong], "f"))
+
+
 def test_keep_accepts_the_rounding():
     assert "Sqrt" in operators(graphfix.fix(doubles("y = Sqrt(w)", "double"), target="openvino", keep="Sqrt"))
 
