@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphfix.language import Dim, Tensor, arange, cached, cat, op, stack, tensor, where
+from graphfix.language import Dim, Tensor, arange, cached, cat, op, stack, surely, tensor, where
 
 
 class Layout(Enum):
@@ -29,16 +29,23 @@ class Layout(Enum):
             return real
         if self is Layout.BEFORE:
             return cat([real, imag], axis)
-        kept = real.axis(axis)  # To Reshape, 0 means "as it is".
-        return op.Reshape(
-            stack([real, imag], axis), [0] * kept + [-1, *(real.shape[kept + 1 :] if axis < -1 else ())]
-        )
+        return _interleaved(stack([real, imag], axis), real.axis(axis))
 
     def rows(self, points: Tensor, length: Dim) -> tuple[Tensor, Tensor]:
         """Where the halves of these points are, along an axis of `length` points."""
         if self is Layout.AFTER:
             return 2 * points, 2 * points + 1
         return points, points + length if self is Layout.BEFORE else points
+
+
+def _interleaved(pairs: Tensor, axis: int) -> Tensor:
+    """Merge this axis with the axis of 2 behind it.
+
+    To Reshape, 0 means "as it is". It cannot work out a -1 beside an empty axis, such as no bins.
+    """
+    lead, trail = pairs.shape[:axis], pairs.shape[axis + 2 :]
+    is_filled = all(surely(size > 0) for size in (*lead, *trail))
+    return op.Reshape(pairs, [0] * axis + [-1 if is_filled else 2 * pairs.shape[axis], *trail])
 
 
 @dataclass(frozen=True)
@@ -77,7 +84,7 @@ def dense(spec: Spec, n: Dim, points: Tensor, bins: Tensor, part: int | None = N
     def rows(real: Tensor, imag: Tensor) -> Tensor:
         """For one half of the result. Interleaving is slow, so it is done before the table is spread."""
         if spec.source is Layout.AFTER:
-            return op.Reshape(stack([real, imag], 1).take(phases, 0), [0, -1])
+            return _interleaved(stack([real, imag], 1).take(phases, 0), 1)
         return spec.source.join(real.take(phases, 0), imag.take(phases, 0))
 
     if part is not None:

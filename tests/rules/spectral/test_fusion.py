@@ -68,6 +68,15 @@ def test_a_slice_that_is_read_both_whole_and_in_part():
     assert_right(graphfix.export(function, x, verify=False), function, x)
 
 
+def test_a_slice_that_leaves_no_bins():
+    def function(x):
+        return torch.view_as_real(torch.fft.rfft2(x)[:, 3:6, 2:5])
+
+    model = graphfix.export(function, torch.randn(2, 8, 10), dynamic_axes={"x": [1, 2]}, verify=False)
+    for sides in (8, 10), (2, 9), (7, 1), (1, 1):
+        assert_right(model, function, torch.randn(2, *sides))
+
+
 def largest_inner_tensor(model):
     """Its elements, among those that come of the input, but for the views and the bias at either end."""
     graph = onnx.shape_inference.infer_shapes(model).graph
