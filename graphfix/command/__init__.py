@@ -70,8 +70,8 @@ def _parse_shapes(_context: object, _option: object, texts: tuple[str, ...]) -> 
 @click.option(
     "--target",
     metavar="NAME_OR_FILE",
-    help="Keep to what this runtime takes: onnxruntime, onnxruntime-web, openvino, opencv, tensorrt, "
-    "tensorrt-8.6 or your own profile.",
+    help="Keep to what this runtime takes: onnxruntime, onnxruntime-web, openvino, opencv, mnn, tract, "
+    "tensorrt, tensorrt-8.6 or your own profile.",
 )
 @click.option(
     "--keep-unresolved", is_flag=True, help="Write the file although nodes without a rule remain; exit 1."

@@ -53,7 +53,12 @@ def allowed(name: str, axis: Axis) -> range:
         return range(axis.start, min(axis.stop, HUGE))
     if axis is None or axis == -1:
         return ANY_SIZE
-    return range(axis, axis + 1) if hasattr(axis, "__index__") and 0 <= axis < 2**63 else range(0)
+    if not hasattr(axis, "__index__"):
+        raise GraphFixError(
+            f"cannot give an axis of {name!r} the size {axis!r:.60}: each axis must be an integer, None "
+            "to leave it, or range(least, greatest + 1) to bound it"
+        )
+    return range(axis, axis + 1) if 0 <= axis < 2**63 else range(0)
 
 
 def nearest(sizes: range, n: int) -> int:

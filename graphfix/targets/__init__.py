@@ -131,7 +131,9 @@ def _chain(value: Any) -> list[str]:
 
 
 def _dtypes(value: Any) -> frozenset[int]:
-    _among(names := _set_of(str, value), _TYPES, "a type")
+    if "float" in (names := _set_of(str, value)):  # The nearest name is float64, but ONNX means float32.
+        raise _Fault("'float' is not a type; write float32 or float64")
+    _among(names, _TYPES, "a type")
     return frozenset(_TYPES[name] for name in names)
 
 

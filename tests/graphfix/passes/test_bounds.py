@@ -161,6 +161,7 @@ def test_bounds_decide_a_rules_guard():
         ((None, range(2, 9), None, None), r"cannot bound 'img' to \?,2..8,\?,\?: the model has it as"),
         ((None, 1, range(9, 2), None), "least <= greatest"),
         ((None, 1, range(8, 65, 8), None), "no step"),
+        ((None, 1, (32, 64), None), r"the size \(32, 64\): .* or range\(least"),
         ((None, 1, range(1, 9), None), "the model only holds for 32 <= height"),
         ((None, 1, 8, None), "the model only holds for 32 <= height"),
     ],

@@ -212,7 +212,8 @@ def test_an_idle_keep_is_warned_of():
         ("opsets = [17, 11]", "the least and the greatest"),
         ("opset = 11", "did you mean opsets"),
         ('opsets = [11, 17]\nwithout = ["Col2im"]', "did you mean Col2Im"),
-        ('opsets = [11, 17]\ndtypes = ["float"]', "not a type"),
+        ('opsets = [11, 17]\ndtypes = ["float"]', "not a type; write float32"),
+        ('opsets = [11, 17]\ndtypes = ["long"]', "not a type"),
         (
             'opsets = [11, 17]\n[[limits]]\noperators = ["Pad"]\nconstant = ["width"]',
             "not an argument of Pad",
