@@ -30,6 +30,7 @@ FAULTS = {
         node("NonMaxSuppression", BOXES, data(1, 2, 12), [9], [0.3]),
         node("MaxRoiPool", IMAGE, floats(1, 0, 0, 3, 2)[None], pooled_shape=[2, 2]),
         graph("s = SplitToSequence <axis = 1> (x) y = SequenceAt(s, i)", x=ROWS, i=1),
+        node("Trilu", ROWS, -2, upper=0),
         node("LogSoftmax", HUGE),
         node("Softplus", HUGE),
         node("ReduceSum", data(2, 0), [1]),
@@ -126,6 +127,32 @@ def test_mnn_broadcasts_a_product_after_a_batch_of_one(runtimes):
         runtimes("mnn").run(graphfix.fix(source, target="mnn"), feeds), feeds, strict=True
     ):
         assert are_right(actual, [feed["w"] @ feed["x"]])
+
+
+@pytest.mark.parametrize(("start", "end", "step"), [(1, 2**63 - 1, 2), (3, -3, 2), (0, -3, 1), (-9, -2, 3)])
+def test_mnn_slices_nothing_from_a_short_axis(start, end, step, runtimes):
+    source = parse(
+        f"""g (float[2,w] x) => (float[2,?] y)
+        <int64[1] a = {{{start}}}, int64[1] b = {{{end}}}, int64[1] axis = {{-1}}, int64[1] c = {{{step}}}>
+        {{ s = Slice(x, a, b, axis, c) y = Concat <axis = 1> (x, s) }}"""
+    )
+    inputs = [data(2, width) for width in (1, 2, 4, 6, 11)]
+    results = runtimes("mnn").run(graphfix.fix(source, target="mnn"), [{"x": x} for x in inputs])
+    for actual, x in zip(results, inputs, strict=True):
+        assert are_right(actual, [np.concatenate([x, x[:, start:end:step]], 1)])
+
+
+@pytest.mark.parametrize("target", ["openvino", "tract"])
+@pytest.mark.parametrize("step", [1, 2, -2])
+def test_a_range_with_its_limit_behind_its_start_is_empty(step, target, runtimes):
+    source = parse(
+        f"""g (float[n] x) => (float[?] y) <int64 start = {{4}}, int64 step = {{{step}}}>
+        {{ n = Size(x) r = Range(start, n, step) f = Cast <to = 1> (r) y = Concat <axis = 0> (x, f) }}"""
+    )
+    inputs = [data(length) for length in (1, 3, 4, 5, 9)]
+    results = runtimes(target).run(graphfix.fix(source, target=target), [{"x": x} for x in inputs])
+    for actual, x in zip(results, inputs, strict=True):
+        assert are_right(actual, [np.concatenate([x, np.arange(4, len(x), step, "f")])])
 
 
 @pytest.mark.parametrize("target", FAULTS)

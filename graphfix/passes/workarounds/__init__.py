@@ -23,10 +23,10 @@ from ...text import suggestion
 from ..context import Context
 from ..legalise.standard import leave
 from ..problems import Event, Unresolved, report_problems
-from . import arguments, corners, emptiness, fusions, infinities, ordering, positions, values
+from . import arguments, corners, emptiness, fusions, infinities, ordering, positions, ranges, values
 from .site import Site, Workaround
 
-MODULES = (arguments, corners, infinities, emptiness, fusions, ordering, positions, values)
+MODULES = (arguments, corners, infinities, emptiness, fusions, ordering, positions, ranges, values)
 WORKAROUNDS: dict[str, Workaround] = {
     function.__name__: function for module in MODULES for function in module.WORKAROUNDS
 }

@@ -10,7 +10,7 @@ from ...builder.builder import current
 from ...errors import Refusal
 from ...graph.flow import reads_values
 from ...graph.ir import Call
-from ...language import Tensor, check, full, maximum, minimum, op, surely, tensor, where
+from ...language import Tensor, check, full, maximum, minimum, op, tensor, where
 from ...standard.profile import extremes
 from ...standard.schemas import schema_of
 from ...tensors.tensor import aval_of, product, value_of
@@ -57,7 +57,7 @@ def negative_axes(site: Site) -> Results:
 def negative_indices(site: Site) -> Results:
     """The runtime does not count these indices from the back."""
     x, indices = site.operands[:2]
-    if _is_natural(indices):
+    if is_natural(indices):
         return None
     if site.call.op.endswith("ND"):
         first = site["batch_dims"] or 0
@@ -83,19 +83,9 @@ def flat_scatters(site: Site) -> Results:
         return None
     rows, width, count = product(x.shape[:depth]), product(x.shape[depth:]), product(indices.shape[:-1])
     sizes, strides = tensor(x.shape[:depth]), tensor([product(x.shape[k + 1 : depth]) for k in range(depth)])
-    places = (indices if _is_natural(indices) else where(indices < 0, indices + sizes, indices)) * strides
+    places = (indices if is_natural(indices) else where(indices < 0, indices + sizes, indices)) * strides
     flat = {0: x.reshape(rows, width), 1: places.sum(-1).reshape(count, 1), 2: updates.reshape(count, width)}
     return site.again(flat)[0].reshape(*x.shape)
-
-
-def early_starts(site: Site) -> Results:
-    """The runtime wraps a start before the front of its axis round, where ONNX clamps it."""
-    x, starts = site.operands[:2]
-    if _is_natural(starts):
-        return None
-    axes = site["axes"] if site["axes"] is not None else tensor(list(range(int(starts.shape[0]))))
-    sizes = tensor(x.shape).take(axes, 0, signed=True).to(starts.dtype)
-    return None if surely(starts >= -sizes) else site.again({1: where(starts < -sizes, -sizes, starts)})
 
 
 def last_broadcasts(site: Site) -> Results:
@@ -218,7 +208,7 @@ def _tied(x: Tensor, other: Tensor) -> Tensor:
     return maximum(x, minimum(x, other))
 
 
-def _is_natural(indices: Tensor) -> bool:
+def is_natural(indices: Tensor) -> bool:
     value = value_of(indices)
     while (node := value.producer) and node.operator in _MOVING:
         value = node.call.inputs[0]
@@ -233,7 +223,6 @@ WORKAROUNDS: list[Workaround] = [
     negative_indices,
     lone_indices,
     flat_scatters,
-    early_starts,
     last_broadcasts,
     broadcasts,
     scalar_operands,
