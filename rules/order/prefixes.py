@@ -75,9 +75,11 @@ def _interleave(parts: Sequence[Items], axis: int, length: Dim) -> Items:
         if axis == parts[0].ndim - 1:
             joined = cat(parts).reshape(size, -1).transpose(0, 1)
             return joined.reshape(*outer, count * size).narrow(axis, 0, length)
+        if surely(count == 1) and surely(length == size):
+            return cat(parts, axis)
         blocks = arange(length) // size
         places = (arange(length) - blocks * size) * count + blocks
-        return cat(parts, axis) if surely(count == 1) else cat(parts, axis).take(places, axis)
+        return cat(parts, axis).take(places, axis)
 
     return parts[0] if len(parts) == 1 else tuple(map(interleave, *parts))
 

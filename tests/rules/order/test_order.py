@@ -90,6 +90,16 @@ def test_awkward_values_at_other_sizes(function, opset, dynamic, dtype):
     assert dynamic or not {"If", "Loop"} & set(operators(fixed))
 
 
+def test_a_scan_along_an_axis_that_is_at_most_one_block():
+    def function(x):
+        return x[:, :8].cummax(1)[0], x[:, :4].cumprod(1)
+
+    model = graphfix.export(function, torch.randn(3, 12, 5), dynamic_axes={"x": [0, 1, 2]}, verify=False)
+    for x in (torch.randn(2, length, 3) for length in (12, 5, 1)):
+        for actual, wanted in zip(run(model, x), function(x), strict=True):
+            np.testing.assert_allclose(actual, wanted, rtol=1e-6)
+
+
 def test_quantiles_and_sums_of_exponentials():
     def function(x):
         q = torch.tensor([0, 0.3, 0.5, 1])
