@@ -136,6 +136,8 @@ def _best_form(scores: Scores, value: Tensor, soft: Tensor) -> Tensor | None:
     heads = [sizes(x)[1] for x in (scores.key, value) if is_grouped(scores.query, x)]
     if set(heads) - {1} and sizes(scores.key)[1] != sizes(value)[1]:
         return None  # Only one of the products is by groups, or each by others.
+    if sizes(scores.key)[2] == 1 != sizes(value)[2]:
+        return None  # A mask may stretch the scores of the one key over all values.
     bias = reduce(operator.add, scores.biases) if scores.biases else None
     precision = None if soft.dtype == value.dtype else 1
     spelt = Attention(scores.query, scores.key, value, scores.scale, bias, False, scores.softcap, precision)

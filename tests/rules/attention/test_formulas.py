@@ -169,6 +169,11 @@ def test_operands_that_broadcast_at_run_time():
     assert found["Attention"] == 1
 
 
+def test_one_key_that_a_bias_stretches_over_the_values():
+    inputs = randn(1, 2, 3, 4), randn(1, 2, 1, 4), randn(1, 2, 5, 4), randn(3, 5)
+    assert "Attention" not in fused(lambda q, k, v, b: (q @ k.transpose(2, 3) + b).softmax(-1) @ v, inputs)
+
+
 def test_float16_with_its_softmax_in_float32():
     def function(x):
         q, k, v = parts(x)
