@@ -245,13 +245,10 @@ def _masked(name: str) -> Callable[..., State | None]:
     return masked
 
 
-globals().update(  # A pack's lowerings are found among its globals.
-    {
-        f"{name}{make.__name__}": make(name)
-        for make in (_time_first, _masked, _forwards, _stepwise)
-        for name in _USUAL
-    }
-)
+time_first_lstm, time_first_gru, time_first_rnn = map(_time_first, _USUAL)
+masked_lstm, masked_gru, masked_rnn = map(_masked, _USUAL)
+forwards_lstm, forwards_gru, forwards_rnn = map(_forwards, _USUAL)
+stepwise_lstm, stepwise_gru, stepwise_rnn = map(_stepwise, _USUAL)
 
 
 def _node(name: str, *operands: Tensor | None, **attributes: Any) -> State:
