@@ -74,6 +74,7 @@ class Writer:
                 f"torch.fft.ifftshift(x, {axes})",
                 f"x.roll({draw.choice([-3, 1, 20])}, {a})",
                 f"x.flip({a})",
+                f"(lambda z: z + z.roll({m}, {a}))(torch.cat([torch.zeros_like(x), x], {a}))",
                 draw.choice(["x * 0.25", "x / 3", "x * -2", "-x", "x.conj()", "x + 1"]),
                 f"x * gains(x, {axes}).cos()",
                 f"x.transpose(0, {a}).contiguous().transpose(0, {a})",
@@ -82,6 +83,20 @@ class Writer:
 
     def surround(self, most):
         self.lines += [f"x = {self.around()}" for _ in range(self.random.randint(0, most))]
+
+    def share(self):
+        """Slices of `x` and of each other that meet again, and a few of them to return."""
+        draw, a, widths = self.random, self.axis(), {"x": 8}  # Each has the first so many, if `x` has.
+        for index in range(draw.randint(3, 7)):
+            p, q = draw.choice(list(widths)[-2:]), draw.choice(["x", *widths])
+            m = draw.randint(-(-min(widths[p], widths[q]) // 2), min(widths[p], widths[q]))
+            head, tail = p + along(a, f":{m}"), q + along(a, f"-{m}:")
+            forms = [head, tail, f"{head} + {tail}", f"{tail} - {head}", f"{head}.roll(1, {a}) * 0.5"]
+            self.lines.append(f"v{index} = {draw.choice(forms)}")
+            widths[f"v{index}"] = m
+        *earlier, last = list(widths)[1:]
+        whole = [f"parts({name}).tanh()" for name in draw.sample(earlier, draw.randint(0, 2))]
+        return [last + along(a, ":1"), *whole]
 
     def transform(self, names, sizes):
         name, norm = self.random.choice(names), self.random.choice([None, "ortho", "forward"])
@@ -110,8 +125,12 @@ class Writer:
             self.transform(["irfftn", "irfftn", "ifftn"], draw.choice(["s", "s", [5] * len(self.axes)]))
         if self.is_complex and draw.random() < 0.4:
             self.lines.append(f"x = x.{draw.choice(['real', 'real', 'imag', 'abs()'])}")
-        self.surround(2)
-        if draw.random() < 0.2:
+        ending = draw.random()
+        if ending < 0.3:
+            outputs[:1] = self.share()
+        else:
+            self.surround(2)
+        if ending > 0.85:
             outputs[:1] = self.cut(), self.cut()
         results = ", ".join(f"parts({output})" for output in outputs)
         return "\n    ".join(["def program(x):", *self.lines, f"return {results},"])
