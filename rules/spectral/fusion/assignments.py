@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from graphfix.language import Dim, Size, Tensor, greatest, is_constant, is_same, sizes, step_of
 
-from .moves import END, Selection, length, move_of, scalar, sliced, span_of
+from ...common.terms import number
+from .moves import END, Selection, length, move_of, sliced, span_of
 
 
 @dataclass(frozen=True)
@@ -115,10 +116,7 @@ def _range(points: Tensor, axis: int, count: Size) -> Selection | None:
     move = move_of(x)
     x, found = (move.operands[0], move.selections.get(0)) if move and move.operator == "Slice" else (x, None)
     match step_of(x):
-        case ("Range", [start, _, stride], _, _) if (scalar(start), scalar(stride), sizes(x)) == (
-            0,
-            1,
-            [count],
-        ):
-            return found or Selection((0, END, 1), lambda y, _: y, span=(0, END))
+        case ("Range", [start, _, stride], _, _) if sizes(x) == [count]:
+            if (number(start), number(stride)) == (0, 1):
+                return found or Selection((0, END, 1), lambda y, _: y, span=(0, END))
     return None

@@ -29,8 +29,9 @@ from graphfix.language import (
     where,
 )
 
+from ...common.terms import number
 from .assignments import Assignment, assignment_of, run_of
-from .moves import Chain, Move, data_readers, length, move_of, positions, scalar
+from .moves import Chain, Move, data_readers, length, move_of, positions
 
 Axes: TypeAlias = tuple[int, ...]
 """Where the transform's axes are in a tensor."""
@@ -175,7 +176,7 @@ class Finder:
         found: list[Blocks | Tensor] = []
         for operand, places in zip(move.operands, move.axes, strict=True):
             is_aligned = all(places.get(axis) == axis for axis in axes)
-            if not is_aligned and scalar(operand) is None:
+            if not is_aligned and number(operand) is None:
                 return None
             found.append(self._blocks(operand, axes) if is_aligned else operand)
         cells = {tuple(x.cells) for x in found if isinstance(x, Blocks)}
@@ -185,19 +186,19 @@ class Finder:
             x if isinstance(x, Tensor) else tensor(0, y.dtype) if x.fill is None else x.fill
             for x, y in zip(found, move.operands, strict=True)
         ]
-        number = move.replay(fills, ()).numpy()
+        around = move.replay(fills, ()).numpy()
 
         def mapped() -> Tensor:
             return move.replay([x if isinstance(x, Tensor) else x.cells[only[0]]() for x in found], ())
 
-        return Blocks({only[0]: mapped}, tensor(number.reshape(())) if number.any() else None)
+        return Blocks({only[0]: mapped}, tensor(around.reshape(())) if around.any() else None)
 
     def _padded(
         self, axes: Axes, x: Tensor, pads: Tensor, value: Tensor | None = None, *rest: Tensor
     ) -> Blocks | None:
         widths = integers(pads)
         is_plain = not rest and len(widths) == 2 * x.ndim and all(map(_is_natural, widths))
-        if not is_plain or (value is not None and scalar(value) != 0):
+        if not is_plain or (value is not None and number(value) != 0):
             return None
         padded = [axis for axis in range(x.ndim) if widths[axis :: x.ndim] != [0, 0]]
         if not set(padded) <= set(axes):

@@ -22,9 +22,10 @@ from graphfix.language import (
     tensor,
 )
 
+from ...common.terms import number
 from ...tensors.shapes import volume, with_rank
 from ..dft import Bins, Layout, Points, Signal, Spec, Transform, head_radix, is_dense, stage_order
-from .moves import data_readers, factor_in, scalar
+from .moves import data_readers, factor_in
 
 Gain: TypeAlias = Callable[[], Tensor] | None
 """What a half of the spectrum is multiplied by. None is zero."""
@@ -88,7 +89,11 @@ class Filter:
 
         def arranged(gain: Tensor) -> Tensor:
             gain = gain.moveaxis(axis, place)
-            return gain if order is None or sizes(gain)[place] == 1 else gain.take(order, place)
+            if order is None or sizes(gain)[place] == 1:
+                return gain
+            if not isinstance(sizes(gain)[place], int):  # It may be 1 at run time.
+                gain = gain.expand(first.outputs(place), *[1] * (gain.ndim - 1 - place))
+            return gain.take(order, place)
 
         spectrum = first.of(_moved(x, axis, place), Layout.BEFORE if order is None else Layout.AFTER)
         return _moved(self._then(second, Complex.of(spectrum), arranged), place, axis)
@@ -138,10 +143,10 @@ class Filter:
 
     def _described(self, x: Tensor, depth: int) -> Form | None:
         match step_of(x):
-            case ("Gather", [packed, index], attributes, _) if not index.ndim and scalar(index) in (0, 1):
+            case ("Gather", [packed, index], attributes, _) if not index.ndim and number(index) in (0, 1):
                 is_half = packed.axis(attributes.get("axis", 0)) == self.halves
                 if is_half and (gain := self._gain(packed, depth)):
-                    return (None, gain) if scalar(index) else (gain, None)
+                    return (None, gain) if number(index) else (gain, None)
             case ("Neg", [operand], _, _) if form := self._form(operand, depth):
                 return _negated(form[0]), _negated(form[1])
             case (("Add" | "Sub") as name, operands, _, _):
@@ -151,7 +156,7 @@ class Filter:
                     return _sum(a[0], real), _sum(a[1], imag)
         for source, factor, apply in _products(x):
             if form := self._form(source, depth):
-                if apply is operator.mul and scalar(factor) == 0:
+                if apply is operator.mul and number(factor) == 0:
                     return None, None
                 return _scaled(form[0], apply, factor), _scaled(form[1], apply, factor)
         return None
@@ -169,7 +174,7 @@ def _products(x: Tensor) -> list[tuple[Tensor, Tensor, Callable[[Tensor, Tensor]
 
 def _scaled(gain: Gain, apply: Callable[[Tensor, Tensor], Tensor], factor: Tensor) -> Gain:
     def scaled(own: Tensor) -> Tensor:
-        return factor if apply is operator.mul and not own.ndim and scalar(own) == 1 else apply(own, factor)
+        return factor if apply is operator.mul and not own.ndim and number(own) == 1 else apply(own, factor)
 
     return gain and (lambda: scaled(gain()))
 

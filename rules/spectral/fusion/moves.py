@@ -31,6 +31,8 @@ from graphfix.language import (
     tensor,
 )
 
+from ...common.terms import number
+
 END = 2**31 - 1
 """A slice that stops here or later is one to the end. Exporters write that in 32 bits or in 64."""
 _LARGEST_FACTOR = 2.0**40
@@ -98,18 +100,10 @@ def move_of(x: Tensor) -> Move | None:
     return None
 
 
-def scalar(x: Tensor) -> float | None:
-    """The number in a constant of one element."""
-    with suppress(Refusal):
-        if all(size == 1 for size in sizes(x)):
-            return float(x.numpy().item())
-    return None
-
-
 def factor_in(x: Tensor) -> float | None:
     """The number in a constant that may go into a matrix. A negative one would change the signs of zeros."""
-    number = scalar(x)
-    return number if number is not None and 1 / _LARGEST_FACTOR < number < _LARGEST_FACTOR else None
+    factor = number(x)
+    return factor if factor is not None and 1 / _LARGEST_FACTOR < factor < _LARGEST_FACTOR else None
 
 
 def sliced(x: Tensor, axis: int) -> tuple[Tensor, Selection] | None:
@@ -339,9 +333,9 @@ def _elementwise(step: Step, result: Tensor) -> Move | None:
 
     for index in {"Mul": (0, 1), "Div": (0,)}.get(step.operator, ()):
         x, other = step.operands[index], step.operands[1 - index]
-        number = factor_in(other) if x.dtype in (np.float32, np.float64) and x.ndim == result.ndim else None
-        if number:
-            factor = number if step.operator == "Mul" else 1 / number
+        given = factor_in(other) if x.dtype in (np.float32, np.float64) and x.ndim == result.ndim else None
+        if given:
+            factor = given if step.operator == "Mul" else 1 / given
             return Move(step.operator, [x], [axes[index]], partial(scaled, other), {}, False, factor)
     return Move(step.operator, step.operands, axes, replay, is_layout=False)
 

@@ -143,6 +143,16 @@ def test_a_filtered_spectrum_stays_in_the_order_of_the_stages():
     assert (fused["Gather"], fused["Transpose"]) == (1, 2) and plain["Transpose"] > 2
 
 
+def test_a_filter_may_be_one_number_at_run_time():
+    def function(x, gain):
+        return torch.fft.irfft(torch.fft.rfft(x) * gain)
+
+    x, gain = torch.randn(3, 1024), torch.randn(513)
+    model = graphfix.export(function, (x, gain), dynamic_axes={"gain": [0]}, verify=False)
+    for given in gain, gain[:1]:
+        np.testing.assert_allclose(run(model, x, given)[0], function(x, given), atol=1e-4)
+
+
 @pytest.mark.parametrize("read", [lambda z: z, lambda z: z[:, 3:], lambda z: z.abs()])
 def test_a_spectrum_that_is_read_twice_is_computed_once(read):
     def once(x):
