@@ -97,7 +97,7 @@ class _Reader:
             case "Equal", [a, b], _, _:
                 gap = self.spread(a, x).plus(self.spread(b, x), -1)
                 _require(not any(gap.steps) and isinstance(gap.first, int))
-                return Ramp(-abs(gap.first), gap.steps)
+                return Ramp(-abs(int(gap.first)), gap.steps)
             case "Or", [a, b], _, _:  # Old opsets spell `<=` so.
                 return self.either(a, b, x)
             case "Trilu", [a, *k], attributes, _ if self.truth(a).is_natural:
