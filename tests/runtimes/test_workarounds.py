@@ -51,6 +51,7 @@ FAULTS = {
         node("Cast", floats(0.4, 0, -0.4), to=9),
         node("Exp", HUGE),
         node("Equal", floats(np.nan, 0, 1), floats(np.nan, -0.0, 1)),
+        node("Greater", floats(-1, -2, -3)[None], floats(-2.5, -1.5)[:, None]),
         node("ArgMax", np.array([-3, -1, -2])),
         node("MaxPool", IMAGE * 1e9 - 4e9, kernel_shape=[2, 2], strides=[2, 2]),
         node("Slice", data(2, 3, 8, 10), [-1], [5], [3], [-1]),

@@ -104,6 +104,15 @@ def broadcasts(site: Site) -> Results:
     return site.again(changed) if changed else None
 
 
+def outer_comparisons(site: Site) -> Results:
+    """The runtime compares the bits of floats where it broadcasts both operands."""
+    (a, b), shape = site.operands, site.results[0].shape
+    shapes = [aval_of(x).shape for x in (a, b)]
+    if not a.is_floating or any(own == shape or set(own or ()) <= {1} for own in shapes):
+        return None
+    return site.again({0: a.expand(*b.shape)})
+
+
 def scalar_operands(site: Site) -> Results:
     """The runtime computes nothing for a scalar here."""
     (x,) = site.operands
@@ -224,6 +233,7 @@ WORKAROUNDS: list[Workaround] = [
     lone_indices,
     flat_scatters,
     last_broadcasts,
+    outer_comparisons,
     broadcasts,
     scalar_operands,
     vectors,
