@@ -96,14 +96,8 @@ class _Reader:
                 return self.spread(a, x, self.truth).negated()
             case "Equal", [a, b], _, _:
                 gap = self.spread(a, x).plus(self.spread(b, x), -1)
-<<<<<<< Updated upstream
                 _require(not any(gap.steps) and isinstance(gap.first, int))
                 return Ramp(-abs(int(gap.first)), gap.steps)
-=======
-                if any(gap.steps) or not isinstance(gap.first, int):
-                    raise _Unknown
-                return Ramp(-abs(gap.first), gap.steps)
->>>>>>> Stashed changes
             case "Or", [a, b], _, _:  # Old opsets spell `<=` so.
                 return self.either(a, b, x)
             case "Trilu", [a, *k], attributes, _ if self.truth(a).is_natural:
