@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ...builder.builder import current
 from ...errors import Refusal
-from ...language import Dim, Tensor, cat, maximum, op, surely, tensor, where
+from ...language import Dim, Tensor, cat, maximum, op, stack, surely, tensor, where
 from ...tensors.tensor import aval_of, product, size_of, value_of
 
 _ALLOWS_ZERO_SINCE = 14
@@ -24,12 +26,20 @@ def choose(test: Tensor, a: Tensor, b: Tensor) -> Tensor:
     equal = map(current().facts.are_equal, first, second)
     differing = [axis for axis, is_equal in enumerate(equal) if not is_equal]
     if not differing:
-        return where(test, a, b)
+        return _of_one_shape(test, a, b)
     if len(differing) == 1:
         (axis,) = differing
         return _part(test, a, b, axis, a.shape[axis], b.shape[axis])
     flat = _part(test, a.reshape(-1), b.reshape(-1), 0, product(a.shape), product(b.shape))
     return _shaped(flat, [_size(test, m, n) for m, n in zip(a.shape, b.shape, strict=True)])
+
+
+def _of_one_shape(test: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """onnxruntime's Where turns -0.0 into 0.0, which a later division would show."""
+    profile = current().target.profile
+    if a.is_floating and (profile is None or (profile.runtime or "").startswith("onnxruntime")):
+        return stack([b, a]).take(test.to(np.int64), 0)
+    return where(test, a, b)
 
 
 def _shaped(flat: Tensor, shape: Sequence[Dim]) -> Tensor:

@@ -103,7 +103,8 @@ def test_an_if_takes_empty_tensors(name, options):
 
 def test_sides_that_cannot_fail_need_only_a_choice():
     counts = operators(lowered(model_of(BRANCHES["light"])))
-    assert counts == dict.fromkeys(["ReduceSum", "Greater", "Exp", "Abs", "Where", "Neg"], 1)
+    choice = {"Unsqueeze": 2, "Concat": 1, "Cast": 1, "Gather": 1}
+    assert counts == dict.fromkeys(["ReduceSum", "Greater", "Exp", "Abs", "Neg"], 1) | choice
 
 
 def test_a_side_does_not_run_away_where_it_is_not_taken():
@@ -320,3 +321,12 @@ def test_exported_branches_run_in_the_runtime(runtime, function):
     assert operators(source)["If"] and not operators(fixed)["If"]
     for (actual,), x in zip(runtime.run(fixed, [{"x": x.numpy()} for x in images]), images, strict=True):
         assert error_of(actual, function(x)) < 1e-4
+
+
+def test_a_lowered_if_keeps_the_sign_of_zero():
+    model = parse("""g (bool c, float[n] x) => (float[n] y) { y = If(c) <
+        then_branch = a () => (float[n] t) { t = Neg(x) },
+        else_branch = b () => (float[n] e) { e = Abs(x) }> }""")
+    lowered = graphfix.fix(model, lower="If")
+    for taken in (True, False):
+        assert np.signbit(run(lowered, np.array(taken), np.zeros(2, np.float32))[0]).tolist() == [taken] * 2
