@@ -139,3 +139,9 @@ def test_the_magnitude_of_halves_that_numpy_has_no_limits_for():
         fixed = graphfix.fix(model, rules=magnitude)
     (y,) = ReferenceEvaluator(fixed).run(None, {"x": np.array([3, 1e30], ml_dtypes.bfloat16)})
     np.testing.assert_allclose(y, np.array([3, 1e30]) * 2**0.5, rtol=2**-6)
+
+
+def test_a_tensor_of_strings_as_an_early_aten_argument():
+    node = 'y = ATen<operator = "cumsum", dim = string[2] {"a", "b"}>(x)'
+    with pytest.raises(graphfix.UnresolvedError, match="no argument of ATen's"):
+        graphfix.fix(model(node))

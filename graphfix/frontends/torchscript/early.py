@@ -45,7 +45,7 @@ def rewrite_early(walk: Legaliser, node: Node, operands: Sequence[Argument]) -> 
         attrs={"overload_name": helper.make_attribute("overload_name", overload.name)}
     )
     try:
-        results = walk.apply(rule, modern, arguments_of(modern, placed))
+        results = walk.apply(rule, modern, arguments_of(modern, placed), walk.unread(node))
     except Refusal as refusal:
         raise Rejection("refused", rule.explain(refusal)) from refusal
     except RuleError as error:
@@ -84,7 +84,9 @@ def _is_item(x: Argument) -> bool:
 def _operand(value: Any, formal: Formal) -> Argument:
     """As the exporter writes a Python value."""
     if isinstance(value, TensorProto | Data):
-        return tensor((value if isinstance(value, Data) else Data(value)).array())
+        value = (value if isinstance(value, Data) else Data(value)).array()
+        if value.dtype.kind not in "cO":
+            return tensor(value)
     if not all(
         isinstance(item, int | float | str) for item in (value if isinstance(value, list) else [value])
     ):

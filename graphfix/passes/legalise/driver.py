@@ -114,7 +114,7 @@ class Legaliser(Walk[Event]):
         try:
             if rule.is_built_in and is_malformed(node.call):  # A user's may be for a namesake of ONNX's.
                 raise Refusal(why)
-            results = self.apply(rule, node, arguments)
+            results = self.apply(rule, node, arguments, self.unread(node))
         except Refusal as refusal:
             return self._reject(node, operands, "refused", rule.explain(refusal))
         except RuleError as error:
@@ -122,9 +122,13 @@ class Legaliser(Walk[Event]):
         self.events.append(Rewritten(node.operator, why if is_extension(node.call) else ""))
         return results
 
-    def apply(self, rule: Rule, node: Node, arguments: Arguments) -> Sequence[Argument]:
+    def unread(self, node: Node) -> list[int]:
+        return [i for i, old in enumerate(node.results) if not (old.consumers or old in self.graph_outputs)]
+
+    def apply(
+        self, rule: Rule, node: Node, arguments: Arguments, unread: Sequence[int]
+    ) -> Sequence[Argument]:
         """The rule's results for the node's outputs, under their names. Raises `Refusal`."""
-        unread = [i for i, old in enumerate(node.results) if not (old.consumers or old in self.graph_outputs)]
         if not self.tap:  # Verifying needs them all, to judge a choice such as the signs of singular vectors.
             arguments = arguments._replace(unread=unread)
         results = [*rule.apply(arguments, node.call.arity), *[None] * node.call.arity][: node.call.arity]

@@ -73,7 +73,7 @@ def _repaired(walk: Legaliser, suspect: Suspect, repair: Repair) -> Sequence[Arg
     rule, arguments = walk.rules.find(walk.context.frontend.arguments(placeholder, repair.operands))
     assert rule is not None
     try:
-        results = walk.apply(rule, placeholder, arguments)
+        results = walk.apply(rule, placeholder, arguments, walk.unread(node))
     except Refusal as refusal:
         raise Refusal(
             f"it looks like an {placeholder.operator} that the exporter got wrong, and cannot be repaired, "
