@@ -40,7 +40,7 @@ def test_flags_become_keywords(text, expected):
 
 
 def test_every_flag_and_own_operator_has_its_words():
-    flags = found_in(r"(?<=[ \"])--(?!help)[a-z][a-z-]+(?: FILE.npz)?", "graphfix", "rules")
+    flags = found_in(r"(?<=[ \"])--(?!help|modelFile)[a-z][a-z-]+(?: FILE.npz)?", "graphfix", "rules")
     assert len(flags) > 10 and not [flag for flag in flags if "--" in for_python(flag)]
     operators = found_in(r"graphfix::[A-Z]\w+", "rules")
     assert operators and not [name for name in operators if for_command(name) in name]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from graphfix.language import Dim, Tensor, is_native, lowering, op, surely
+from graphfix.language import Dim, Tensor, check, is_native, lowering, op, surely
 
 from ...common.constraints import NaturalDim
 from ...sampling.resizing import scaled
@@ -68,7 +68,9 @@ def _amounts(
 ) -> dict[int, float | Dim]:
     """For each axis that may change, its scale as a float, or its size."""
     given: Sequence[float | Dim] = sizes or scales
-    pairs = zip(map(x.axis, axes or range(x.ndim)), given, strict=False)
+    places = [*map(x.axis, axes or range(x.ndim))]
+    check(len(given) == len(places), "`scales` or `sizes` must have an element for each axis")
+    pairs = zip(places, given, strict=True)
     return {axis: n for axis, n in pairs if not surely(n == (x.shape[axis] if sizes else 1))}
 
 

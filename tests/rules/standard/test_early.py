@@ -138,11 +138,14 @@ def test_a_refusal_names_the_opset_at_which_the_whole_model_converts():
     def turn(x: Tensor) -> Tensor:
         return op.ReverseSequence(x[:, None], [2])[:, 0]
 
-    model = parse("g (float[n] x) => (float[?] y) { a = acme.Turn(x) y, b, c = com.microsoft.Unique(a) }", 8)
-    model.opset_import.add(domain="com.microsoft", version=1)
-    options = {"lower": ["com.microsoft"], "rules": turn}
+    @rule("acme::Distinct")
+    def distinct(x: Tensor) -> Tensor:
+        return op.Unique(x[:, None], axis=0)[:, 0]
+
+    model = parse("g (float[n] x) => (float[?] y) { a = acme.Turn(x) y = acme.Distinct(a) }", 8)
+    options = {"rules": [turn, distinct]}
     with pytest.raises(
         graphfix.UnresolvedError, match=r"ReverseSequence.*opset 8 cannot express.*; use `opset=11`"
     ):
         graphfix.fix(model, **options)
-    assert run(graphfix.fix(model, opset=11, **options), np.float32([1, 2, 1, 3]))[0].tolist() == [2, 1, 3]
+    assert run(graphfix.fix(model, opset=11, **options), np.float32([1, 2, 1, 3]))[0].tolist() == [1, 2, 3]
