@@ -104,3 +104,13 @@ def test_onnxruntime_pads_the_named_axis_behind_a_transpose():
     with Runtime("onnxruntime") as runtime:
         ((actual,),) = runtime.run(graphfix.fix(model, target="onnxruntime"), [{"x": TIES}])
     np.testing.assert_array_equal(actual, np.pad(TIES, [(0, 1), (0, 0)]))
+
+
+@pytest.mark.parametrize(("opset", "node"), [(9, "TopK <k = 20> (x)"), (10, "TopK(x, k)")])
+def test_ties_are_ordered_at_old_opsets(opset, node):
+    model = onnx.parser.parse_model(
+        f'<ir_version: 5, opset_import: ["": {opset}]> g (float[2,40] x) => (int64[2,20] y) '
+        f"<int64[1] k = {{20}}> {{ v, y = {node} }}"
+    )
+    session = open_session(graphfix.fix(model, target="openvino").SerializeToString(), frugal_options())
+    np.testing.assert_array_equal(session.run(None, {"x": TIES})[0], np.argsort(-TIES, stable=True)[:, :20])

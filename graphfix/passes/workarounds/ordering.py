@@ -11,7 +11,7 @@ _INT32_END = 2**31
 
 def unstable_sorts(site: Site) -> Results:
     """The runtime does not put the lower index first among equal values."""
-    node, k = site.node, site["K"]
+    node, k = site.node, tensor([site["k"]]) if site["K"] is None else site["K"]  # An attribute before 10.
     is_unread = (
         node is not None and not node.results[1].consumers and node.results[1].name not in site.outputs
     )
@@ -19,7 +19,7 @@ def unstable_sorts(site: Site) -> Results:
         return None
     axis = site.operands[0].axis(site["axis"])
     x = site.operands[0].moveaxis(axis, -1)
-    values, indices = site.again({0: x}, axis=-1, sorted=1)
+    values, indices = site.again({0: x}, axis=-1, **({"sorted": 1} if site["sorted"] == 0 else {}))
     n, count = x.shape[-1], k[0]
 
     def least(keys: Tensor) -> Tensor:
