@@ -233,7 +233,13 @@ def test_minilm_up_and_down():
     tokens = np.random.default_rng(0).integers(1000, 20000, (2, 19))
     inputs = tokens, (np.arange(19) < [[19], [11]]).astype(np.int64), np.zeros_like(tokens)
     expected = run(model, *inputs, optimise=False)[0]
+    moved = simplified = model
     for opset in (21, 11):
-        model = graphfix.fix(model, opset=opset)
-        assert model.opset_import[0].version == opset
-        np.testing.assert_array_equal(run(model, *inputs, optimise=False)[0], expected)
+        moved, simplified = (
+            graphfix.fix(moved, opset=opset, fold=False),
+            graphfix.fix(simplified, opset=opset),
+        )
+        assert moved.opset_import[0].version == simplified.opset_import[0].version == opset
+        np.testing.assert_array_equal(run(moved, *inputs, optimise=False)[0], expected)
+        # Simplifying fuses the norms and Gelu, whose kernels round in other places.
+        assert error_of(run(simplified, *inputs, optimise=False)[0], expected) < 1e-6
