@@ -15,6 +15,7 @@ import numpy as np
 
 from .protocol import ModelFile, Run
 
+_WINOGRAD_MEMORY_LEVEL = 3
 _BYTES = {"uint8": MNN.expr.uint8}
 
 
@@ -29,9 +30,9 @@ def load(model: ModelFile) -> Run:
         _tools.mnnconvert(["mnnconvert", "-f", "ONNX", "--modelFile", source, "--MNNModel", "model.mnn"])
         if not Path("model.mnn").exists():
             raise RuntimeError("its converter refuses the model")
-        net = MNN.nn.load_module_from_file(
-            "model.mnn", model.inputs, model.outputs, thread_num=model.threads or 1
-        )
+        manager = MNN.nn.create_runtime_manager(({"backend": 0, "numThread": model.threads or 1},))
+        manager.set_hint(_WINOGRAD_MEMORY_LEVEL, 0)  # Its larger tiles cost a convolution digits.
+        net = MNN.nn.load_module_from_file("model.mnn", model.inputs, model.outputs, runtime_manager=manager)
 
     def run(feed: Mapping[str, Any]) -> list[Any]:
         outputs = net.forward([_variable(feed[name]) for name in model.inputs])
