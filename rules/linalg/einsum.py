@@ -59,10 +59,8 @@ def _order(tensors: Sequence[AnyTensor], inputs: Sequence[Labels], output: Label
             sizes[label] = max(sizes.get(label, 1), n if isinstance(n, int) else _TYPICAL_SIZE)
     if len(tensors) < 3 or len(sizes) > len(ascii_letters):
         return [tuple(range(len(tensors)))]
-    letters = dict(zip(sizes, ascii_letters, strict=False))
-    *left, right = ("".join(letters[label] for label in labels) for labels in (*inputs, output))
     blanks = [np.broadcast_to(False, [sizes[label] for label in labels]) for labels in inputs]
-    return np.einsum_path(f"{','.join(left)}->{right}", *blanks, optimize=("greedy", 2**62))[0][1:]
+    return np.einsum_path(_equation(inputs, output), *blanks, optimize=("greedy", 2**62))[0][1:]
 
 
 def _contracted(tensors: Sequence[AnyTensor], inputs: Sequence[Labels], output: Labels) -> AnyTensor:
@@ -114,11 +112,16 @@ def contract(tensors: Sequence[Tensor], inputs: Sequence[Labels], output: Labels
     operands, labelled = zip(*(terms := _terms(tensors, inputs)), strict=True)
     if operands[0].dtype == np.int64:  # onnxruntime's Einsum sums them as float64.
         return _in_turn(terms, output)
-    used = sorted({label for labels in labelled for label in labels})
-    if len(used) > len(ascii_lowercase):
+    if len(set(chain(*labelled))) > len(ascii_lowercase):
         raise Refusal("ONNX's Einsum has letters for only 26 axes")
-    *left, right = ("".join(ascii_lowercase[used.index(n)] for n in labels) for labels in (*labelled, output))
-    return op.Einsum(*operands, equation=f"{','.join(left)}->{right}")
+    return op.Einsum(*operands, equation=_equation(labelled, output))
+
+
+def _equation(inputs: Sequence[Labels], output: Labels) -> str:
+    """In small letters, as far as they go."""
+    used = sorted(set(chain(*inputs)))
+    *left, right = ("".join(ascii_letters[used.index(n)] for n in labels) for labels in (*inputs, output))
+    return f"{','.join(left)}->{right}"
 
 
 def _parse(equation: str, tensors: Sequence[AnyTensor]) -> tuple[list[Labels], Labels]:
