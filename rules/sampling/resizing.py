@@ -65,9 +65,7 @@ def standard_resize(
         "exclude_outside": exclude_outside,
         "extrapolation_value": extrapolation_value,
     }
-    places = [*map(x.axis, axes or range(x.ndim))]
-    if len(sizes or scales) != len(places):
-        raise Refusal("`scales` or `sizes` must have an element for each axis")
+    places = resized_axes(x, axes, len(sizes or scales))
     stretches = keep_aspect_ratio_policy == "stretch" or not sizes
     if stretches and axes:
         with suppress(Refusal):
@@ -183,6 +181,14 @@ def _resized(
         kernel = LINEAR if mode == "linear" else cubic(cubic_coeff_a)
         y = filtered(x.to(extent.dtype), axis, inner, kernel, step if antialias else None, exclude_outside)
     return where(along(inner == positions, y, axis), y, tensor(extrapolation_value, y.dtype)) if box else y
+
+
+def resized_axes(x: Tensor, axes: Sequence[int], count: int) -> list[int]:
+    """The axes that a Resize's `count` scales or sizes are for."""
+    places = [*map(x.axis, axes or range(x.ndim))]
+    if count != len(places):
+        raise Refusal("`scales` or `sizes` must have an element for each axis")
+    return places
 
 
 def scaled(length: Dim, scale: float | Tensor, precision: type[np.floating] = np.float64) -> Dim:

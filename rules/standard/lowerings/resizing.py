@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from graphfix.language import Dim, Tensor, check, is_native, lowering, op, surely
+from graphfix.language import Dim, Tensor, is_native, lowering, op, surely
 
 from ...common.constraints import NaturalDim
-from ...sampling.resizing import scaled
+from ...sampling.resizing import resized_axes, scaled
 from ...tensors.shapes import volume
 
 
@@ -68,9 +68,7 @@ def _amounts(
 ) -> dict[int, float | Dim]:
     """For each axis that may change, its scale as a float, or its size."""
     given: Sequence[float | Dim] = sizes or scales
-    places = [*map(x.axis, axes or range(x.ndim))]
-    check(len(given) == len(places), "`scales` or `sizes` must have an element for each axis")
-    pairs = zip(places, given, strict=True)
+    pairs = zip(resized_axes(x, axes, len(given)), given, strict=True)
     return {axis: n for axis, n in pairs if not surely(n == (x.shape[axis] if sizes else 1))}
 
 
